@@ -1,0 +1,310 @@
+"""The typed program: what the checker returns and the compiler reads.
+
+Names are resolved, named sets are inlined, comparison chains are split, and every index is
+attached to the sum or constraint that owns it. Nodes compare and hash without their spans.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Literal
+
+from cse.dsl.diagnostics import Source, Span
+
+Size = str | int
+Shape = tuple[Size, ...]
+
+
+@dataclass(frozen=True)
+class Node:
+    span: Span = field(compare=False, repr=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Expr(Node):
+    """A value. An axis cut out by a group index `g` has the size `"size(g)"`."""
+
+    shape: Shape = field(default=(), kw_only=True)
+
+
+@dataclass(frozen=True)
+class Number(Expr):
+    value: float
+
+
+@dataclass(frozen=True)
+class Unknown(Expr):
+    name: Literal["theta", "z"]
+
+
+@dataclass(frozen=True)
+class Given(Expr):
+    """A parameter or a size; in an output, also the input."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class IndexValue(Expr):
+    """An index used as a number, as in `for i < j`."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class GroupSize(Expr):
+    """`size(g)`."""
+
+    index: str
+    partition: str
+
+
+@dataclass(frozen=True)
+class Negate(Expr):
+    operand: Expr
+
+
+@dataclass(frozen=True)
+class Binary(Expr):
+    """Except for `@`, the operands have one shape, or one is a scalar.
+
+    In outputs a stack also combines with one matrix, class by class.
+    """
+
+    operator: Literal["+", "-", "*", "/", "^", "@"]
+    left: Expr
+    right: Expr
+
+
+@dataclass(frozen=True)
+class Call(Expr):
+    """A function. `norm` always has two arguments; the second is the Number 1, 2 or inf."""
+
+    function: str
+    arguments: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Position:
+    """The subscript `index + offset`, or the fixed position `offset` when there is no index."""
+
+    index: str | None
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Members:
+    """The subscript `g` on an axis that `partition` labels: all entries of that group."""
+
+    index: str
+    partition: str
+
+
+@dataclass(frozen=True)
+class All:
+    """The subscript `:`."""
+
+
+Subscript = Position | Members | All
+
+
+@dataclass(frozen=True)
+class Entry(Expr):
+    """Part of an array, with one subscript for each axis."""
+
+    array: Unknown | Given
+    subscripts: tuple[Subscript, ...]
+
+
+@dataclass(frozen=True)
+class Index:
+    """An index over `range(size)`. A group index counts the groups of its `partition`."""
+
+    name: str
+    size: Size
+    partition: str | None = None
+
+
+@dataclass(frozen=True)
+class Condition(Node):
+    """A comparison of scalars that involves neither theta nor z."""
+
+    left: Expr
+    operator: Literal["<", "<=", "==", "!=", ">=", ">"]
+    right: Expr
+
+
+@dataclass(frozen=True)
+class Sum(Expr):
+    """The total over `indices` and over all entries of `body`.
+
+    Index values that fail a condition are skipped. So are those that put a subscript out of range,
+    where the subscript belongs to the innermost sum or constraint around it.
+    """
+
+    body: Expr
+    indices: tuple[Index, ...] = ()
+    conditions: tuple[Condition, ...] = ()
+
+
+@dataclass(frozen=True)
+class Constraint(Node):
+    """Holds for all values of `indices` and all entries.
+
+    `a >= b` is stored as `b <= a`, and `z[i,i] free` as `z[i,i] <= inf`.
+    """
+
+    left: Expr
+    operator: Literal["<=", "=="]
+    right: Expr
+    indices: tuple[Index, ...] = ()
+    conditions: tuple[Condition, ...] = ()
+
+
+@dataclass(frozen=True)
+class Set(Node):
+    pass
+
+
+@dataclass(frozen=True)
+class Constrained(Set):
+    constraints: tuple[Constraint, ...]
+
+
+@dataclass(frozen=True)
+class Minkowski(Set):
+    """In a sum, an entry that a `Constrained` part does not mention is 0 in that part."""
+
+    parts: tuple[Set, ...]
+
+
+@dataclass(frozen=True)
+class Scaled(Set):
+    factor: Expr
+    base: Set
+
+
+@dataclass(frozen=True)
+class Dual(Set):
+    penalty: Expr
+
+
+@dataclass(frozen=True)
+class Polar(Set):
+    constraints: tuple[Constraint, ...]
+
+
+@dataclass(frozen=True)
+class Registered(Set):
+    """A set declared from Python."""
+
+    name: str
+    arguments: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Type:
+    """Shapes: vector (n,), symmetric and graph (p, p), matrix (n, d), stack (m, p, p), partition (n,)."""
+
+    kind: Literal["real", "int", "vector", "symmetric", "matrix", "stack", "partition", "graph"]
+    shape: Shape = ()
+    groups: Size | None = None
+
+
+@dataclass(frozen=True)
+class Statistic:
+    name: str
+    of_spins: bool = False
+
+
+@dataclass(frozen=True)
+class Bound(Node):
+    operator: Literal["<", "<=", ">=", ">"]
+    limit: Expr
+
+
+@dataclass(frozen=True)
+class Input(Node):
+    """`weighted_by` names a vector parameter that multiplies each class of a stack."""
+
+    name: str
+    space: Type
+    statistic: Statistic | None = None
+    weighted_by: str | None = None
+
+
+@dataclass(frozen=True)
+class Parameter(Node):
+    """Bounds and defaults are scalars that use sizes and earlier scalar parameters."""
+
+    name: str
+    type: Type
+    bounds: tuple[Bound, ...] = ()
+    default: Expr | None = None
+    statistic: Statistic | None = None
+
+
+@dataclass(frozen=True)
+class Generator(Node):
+    formula: Expr
+    constraints: tuple[Constraint, ...] = ()
+
+
+@dataclass(frozen=True)
+class Symmetry(Node):
+    group: str
+
+
+@dataclass(frozen=True)
+class Output(Node):
+    name: str
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Program(Node):
+    """One estimator. `sources` holds its own file first, then every file that it imports."""
+
+    name: str
+    description: str
+    input: Input
+    parameters: tuple[Parameter, ...]
+    generator: Generator
+    symmetry: Symmetry
+    support: Set
+    outputs: tuple[Output, ...]
+    sources: tuple[Source, ...] = field(compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The names that the compiler and its extensions offer to programs.
+
+    `groups` gives the kinds of space that each acts on. `sets` and `atoms` give argument counts; an
+    atom maps an array that depends on theta, then constants, to a scalar.
+    """
+
+    groups: Mapping[str, tuple[str, ...]]
+    sets: Mapping[str, int] = field(default_factory=dict)
+    atoms: Mapping[str, int] = field(default_factory=dict)
+
+
+def children(node: Node) -> Iterator[Node]:
+    for member in fields(node):
+        value = getattr(node, member.name)
+        for child in value if isinstance(value, tuple) else (value,):
+            if isinstance(child, Node):
+                yield child
+
+
+def walk(node: Node) -> Iterator[Node]:
+    """`node` and everything beneath it, parents first."""
+    yield node
+    for child in children(node):
+        yield from walk(child)
+
+
+def varies(node: Node) -> bool:
+    """Whether `node` depends on theta or z."""
+    return any(isinstance(part, Unknown) for part in walk(node))
