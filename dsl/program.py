@@ -174,8 +174,6 @@ class Constrained(Set):
 
 @dataclass(frozen=True)
 class Minkowski(Set):
-    """In a sum, an entry that a `Constrained` part does not mention is 0 in that part."""
-
     parts: tuple[Set, ...]
 
 
