@@ -1,0 +1,58 @@
+"""Small array helpers that emitted modules and solvers share."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+Array = np.ndarray
+# A number stands for a constant array and is never expanded.
+Values = Any
+
+EPSILON = float(np.finfo(np.float64).eps)
+# The relative error up to which an equality or a bound counts as holding to rounding.
+SLACK = 1e-12
+
+
+def times(left: Values, right: Values) -> Values:
+    """A product in which 0 * inf is inf: an infinite weight forces a zero even at lam = 0."""
+    if not isinstance(left, np.ndarray) and not isinstance(right, np.ndarray):
+        product = float(left) * float(right)
+        return product if product == product else float(left) + float(right)
+    with np.errstate(invalid="ignore"):
+        products = left * right
+    undefined = np.isnan(products)
+    return np.where(undefined, left + right, products) if undefined.any() else products
+
+
+def pick(array: Values, *positions: Values) -> Values:
+    """`array[positions]`. Positions out of range read some entry; the caller's condition discards it."""
+    if np.ndim(array) == 0:
+        return array
+    inside = [np.clip(position, 0, size - 1) for position, size in zip(positions, array.shape)]
+    if scipy.sparse.issparse(array):
+        return array[tuple(np.broadcast_arrays(*inside))]
+    return array[tuple(inside)]
+
+
+def largest(values: Values) -> float:
+    """The largest absolute value, without a temporary."""
+    return float(max(np.max(values, initial=0.0), -np.min(values, initial=0.0)))
+
+
+def as_vector(values: Values) -> Array:
+    """A writable float vector for a kernel; a number becomes a vector of length 1."""
+    return np.require(values, np.float64, "CW").reshape(-1)
+
+
+def frozen(array: Array) -> Array:
+    """A read-only view, so that a kernel compiles once whether or not the user's array is writable."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def by_first_appearance(labels: Array) -> Array:
+    """Renumber labels 0, 1, ... in the order in which they first appear."""
+    _, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[inverse]

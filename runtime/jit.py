@@ -1,0 +1,49 @@
+"""The one way that kernels are compiled and cached."""
+
+import hashlib
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+
+from cse.runtime.cache import cache_folder
+
+_digests: dict[str, str] = {}
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile `function` on first use. It releases the GIL and keeps IEEE arithmetic."""
+    return _compile(function, fastmath=False)
+
+
+def vector_kernel(function: Callable[..., Any]) -> Any:
+    """As `kernel`, but sums may be reordered so that they vectorise. Infinities still work."""
+    return _compile(function, fastmath={"reassoc", "contract", "nsz"})
+
+
+def _compile(function: Callable[..., Any], fastmath: bool | set[str]) -> Any:
+    # numba notices edits to a kernel's own file only, so the folder's name covers its callees too.
+    users_folder = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(cache_folder() / "kernels" / _digest(function))
+    try:
+        return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=fastmath)(function)
+    finally:
+        numba.config.CACHE_DIR = users_folder
+
+
+def _digest(function: Callable[..., Any]) -> str:
+    """A hash of the kernel's file and of every file that it imports kernels from."""
+    module = function.__module__
+    if module not in _digests:
+        imported = {value.py_func.__module__ for value in function.__globals__.values() if _is_kernel(value)}
+        files = (Path(inspect.getfile(function)), Path(__file__))
+        callees = "".join(_digests.get(name, "") for name in sorted(imported))
+        content = b"".join(file.read_bytes() for file in files) + callees.encode()
+        _digests[module] = hashlib.sha256(content).hexdigest()[:16]
+    return _digests[module]
+
+
+def _is_kernel(value: object) -> bool:
+    return isinstance(value, numba.core.dispatcher.Dispatcher)
