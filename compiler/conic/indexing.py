@@ -1,0 +1,232 @@
+"""The values that indices take, and the entries of arrays that they select."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from cse.compiler.conic.limits import BYTES_PER_INDEX_VALUE, reserve
+from cse.compiler.conic.values import Value
+from cse.dsl import program as tree
+from cse.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A batch of index values. An expression on a grid has a first axis with one row for each.
+
+    Each group index has one size throughout a grid, so arrays are never ragged. `parents` gives each
+    row's place in the enclosing grid, `cut` whether parameters are cut to the block, and `known` the
+    expressions already lowered.
+    """
+
+    parents: np.ndarray = field(default_factory=lambda: np.zeros(1, dtype=int))
+    indices: Mapping[str, np.ndarray] = field(default_factory=dict)
+    cut: bool = True
+    known: dict[tree.Expr, Value] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.parents)
+
+    def select(self, rows: np.ndarray, **more: np.ndarray) -> Grid:
+        indices = {name: values[rows] for name, values in self.indices.items()}
+        return Grid(self.parents[rows], indices | more, self.cut)
+
+    def at(self, subscript: tree.Position) -> np.ndarray:
+        start = np.zeros(len(self), dtype=int) if subscript.index is None else self.indices[subscript.index]
+        return start + subscript.offset
+
+
+def _own_entries(node: tree.Node) -> Iterator[tree.Entry]:
+    """The entries beneath `node` that no inner sum answers for."""
+    for child in tree.children(node):
+        if isinstance(child, tree.Entry):
+            yield child
+        elif not isinstance(child, tree.Sum):
+            yield from _own_entries(child)
+
+
+class Indexer:
+    """Sizes, parameters and the block being solved."""
+
+    def __init__(self, program: tree.Program, given: Mapping[str, Any], members: np.ndarray | None) -> None:
+        self.given = given
+        self.members = members
+        self.space = program.input.space
+        self.types = {parameter.name: parameter.type for parameter in program.parameters}
+        self._groups: dict[tuple[str, bool], tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
+
+    def length(self, size: tree.Size) -> int:
+        return size if isinstance(size, int) else int(self.given[size])
+
+    def _type(self, array: tree.Unknown | tree.Given) -> tree.Type:
+        return self.space if isinstance(array, tree.Unknown) else self.types[array.name]
+
+    def _block_on(self, array: tree.Type, axis: int) -> np.ndarray | None:
+        """The block's members if this axis runs over the variables."""
+        over_classes = array.kind == "stack" and axis == 0
+        return self.members if array.shape[axis] == self.space.shape[-1] and not over_classes else None
+
+    def groups(self, partition: str, cut: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The entries in order of their group, and each group's start and size."""
+        if (partition, cut) not in self._groups:
+            labels = np.asarray(self.given[partition])
+            block = self._block_on(self.types[partition], 0) if cut else None
+            entries = np.arange(len(labels)) if block is None else block
+            sizes = np.bincount(labels[entries], minlength=labels.max() + 1)
+            ordered = entries[np.argsort(labels[entries], kind="stable")]
+            self._groups[partition, cut] = ordered, np.cumsum(sizes) - sizes, sizes
+        return self._groups[partition, cut]
+
+    def coordinates(self, entry: tree.Entry, grid: Grid) -> tuple[np.ndarray, ...]:
+        """One array of coordinates for each axis, in the entry's shape. Unknowns count within the block."""
+        array = self._type(entry.array)
+        rank = sum(not isinstance(subscript, tree.Position) for subscript in entry.subscripts)
+        coordinates, opened = [], 0
+        for axis, subscript in enumerate(entry.subscripts):
+            block = self._block_on(array, axis) if grid.cut else None
+            length = self.length(array.shape[axis])
+            shape = [1] * (rank + 1)
+            if isinstance(subscript, tree.Position):
+                along = grid.at(subscript)
+                if ((along < 0) | (along >= length)).any():
+                    raise InputError(f"`{entry.span.text}` is out of range: that axis has {length} entries.")
+            else:
+                if isinstance(subscript, tree.Members):
+                    ordered, starts, sizes = self.groups(subscript.partition, grid.cut)
+                    group = grid.indices[subscript.index]
+                    along = ordered[starts[group, None] + np.arange(sizes[group[0]])]
+                else:
+                    along = (np.arange(length) if block is None else block)[None]
+                opened += 1
+                shape[opened] = along.shape[1]
+            if block is not None and isinstance(entry.array, tree.Unknown):
+                along = np.searchsorted(block, along)
+            shape[0] = len(along)
+            coordinates.append(along.reshape(shape))
+        extent = np.broadcast_shapes((len(grid),) + (1,) * rank, *(along.shape for along in coordinates))
+        reserve(BYTES_PER_INDEX_VALUE * np.prod(extent, dtype=float), f"the entries of `{entry.span.text}`")
+        return tuple(np.broadcast_to(along, extent) for along in coordinates)
+
+    def look_up(self, name: str, coordinates: tuple[np.ndarray, ...]) -> np.ndarray:
+        array, shape = self.given[name], coordinates[0].shape
+        if sparse.issparse(array):
+            return np.asarray(array[tuple(along.ravel() for along in coordinates)], float).reshape(shape)
+        if np.ndim(array) == 0:
+            return np.broadcast_to(float(array), shape)
+        return np.asarray(array)[coordinates].astype(float)
+
+    def grids(self, owner: tree.Sum | tree.Constraint, outer: Grid) -> Iterator[Grid]:
+        """The index values of `owner` that keep its subscripts in range, before its conditions."""
+        grid = replace(outer, parents=np.arange(len(outer)), known={})
+        pending = {index.name: index for index in owner.indices}
+        if edges := self._edges(owner):
+            first, second, graph = edges
+            if second not in pending:
+                first, second = second, first
+            if first in pending:
+                grid = self._extend(grid, pending.pop(first), owner)
+            del pending[second]
+            neighbours = graph[grid.indices[first]].tocoo()
+            grid = grid.select(neighbours.row, **{second: neighbours.col.astype(int)})
+        for index in pending.values():
+            grid = self._extend(grid, index, owner)
+        grid = grid.select(self._in_range(owner, grid))
+
+        partitions = [(index.name, index.partition) for index in owner.indices if index.partition]
+        if partitions and len(grid):
+            sizes = np.column_stack(
+                [
+                    self.groups(partition, cut)[2][grid.indices[name]]
+                    for name, partition in partitions
+                    for cut in (grid.cut, False)
+                ]
+            )
+            distinct, kinds = np.unique(sizes, axis=0, return_inverse=True)
+            for kind in np.flatnonzero(distinct.all(axis=1)):
+                yield grid.select(kinds.ravel() == kind)
+        elif len(grid):
+            yield grid
+
+    def _extend(self, grid: Grid, index: tree.Index, owner: tree.Node) -> Grid:
+        values = np.arange(self.length(index.size))
+        in_block = [
+            block - subscript.offset
+            for entry in tree.walk(owner)
+            if isinstance(entry, tree.Entry) and isinstance(entry.array, tree.Unknown)
+            for axis, subscript in enumerate(entry.subscripts)
+            if isinstance(subscript, tree.Position) and subscript.index == index.name
+            if (block := self._block_on(self.space, axis)) is not None
+        ]
+        if in_block:
+            values = np.intersect1d(values, np.concatenate(in_block))
+        reserve(BYTES_PER_INDEX_VALUE * len(grid) * len(values), f"the indices of `{owner.span.text}`")
+        rows = np.repeat(np.arange(len(grid)), len(values))
+        return grid.select(rows, **{index.name: np.tile(values, len(grid))})
+
+    def _in_range(self, owner: tree.Node, grid: Grid) -> np.ndarray:
+        inside = np.ones(len(grid), dtype=bool)
+        for entry in set(_own_entries(owner)):
+            array = self._type(entry.array)
+            for axis, subscript in enumerate(entry.subscripts):
+                if isinstance(subscript, tree.Position):
+                    along, block = grid.at(subscript), self._block_on(array, axis)
+                    inside &= (along >= 0) & (along < self.length(array.shape[axis]))
+                    if block is not None and isinstance(entry.array, tree.Unknown):
+                        inside &= np.isin(along, block)
+        return inside
+
+    def _edges(self, owner: tree.Sum | tree.Constraint) -> tuple[str, str, sparse.csr_array] | None:
+        """Two indices and a graph, if `owner` concerns only the pairs that the graph joins."""
+        if isinstance(owner, tree.Sum):
+            candidates = [self._graph_factors([owner.body])]
+        else:
+            candidates = [self._graph_factors(list(filter(tree.varies, (owner.left, owner.right))))]
+        candidates += [
+            self._graph_factors([condition.left])
+            for condition in owner.conditions
+            if condition.operator in (">", "!=")
+            and isinstance(condition.right, tree.Number)
+            and condition.right.value == 0
+        ]
+        owned = {index.name for index in owner.indices}
+        for factors in candidates:
+            pairs = {pair for pair, _ in factors}
+            if len(pairs) == 1 and owned & (pair := pairs.pop()):
+                first, second = sorted(pair)
+                graphs = [sparse.csr_array(self.given[name] != 0) for _, name in factors]
+                return first, second, sum(graphs[1:], graphs[0])
+        return None
+
+    def _graph_factors(self, terms: Sequence[tree.Expr]) -> list[tuple[frozenset[str], str]]:
+        """Pairs of indices and their graphs, away from whose edges all `terms` are zero; else none."""
+        found = []
+        for term in terms:
+            match term:
+                case tree.Entry(tree.Given(name), (tree.Position(str(i), 0), tree.Position(str(j), 0))) if (
+                    i != j and sparse.issparse(self.given[name])
+                ):
+                    factors = [(frozenset((i, j)), name)]
+                case tree.Binary("*", left, right):
+                    factors = self._graph_factors([left]) or self._graph_factors([right])
+                case tree.Binary("+" | "-", left, right):
+                    factors = self._graph_factors([left, right])
+                case tree.Binary("^", inner, tree.Number(exponent)) if exponent > 0:
+                    factors = self._graph_factors([inner])
+                case (
+                    tree.Negate(inner)
+                    | tree.Binary("/", inner, _)
+                    | tree.Call("abs" | "sqrt" | "norm" | "sum_squares", (inner, *_))
+                    | tree.Sum(inner, ())
+                ):
+                    factors = self._graph_factors([inner])
+                case _:
+                    factors = []
+            if not factors:
+                return []
+            found += factors
+        return found

@@ -1,0 +1,320 @@
+"""An interpreter of expressions and constraints, run on all values of their indices at once."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from cse.compiler.conic import formulas, no_form
+from cse.compiler.conic.indexing import Grid, Indexer
+from cse.compiler.conic.ising import log_partition
+from cse.compiler.conic.limits import BYTES_PER_COEFFICIENT, reserve
+from cse.compiler.conic.model import Model
+from cse.compiler.conic.spectral import Formula, Spectrum, log_determinant
+from cse.compiler.conic.values import Leaf, Opaque, Value, constant, diagonal, entries_of, joined
+from cse.dsl import program as tree
+from cse.dsl.diagnostics import Span
+
+Declared = Mapping[str, Callable[..., Any] | None]
+
+COMPARISONS = {
+    "<": operator.lt,
+    "<=": operator.le,
+    "==": operator.eq,
+    "!=": operator.ne,
+    ">=": operator.ge,
+    ">": operator.gt,
+}
+
+
+def _aligned(left: Value, right: Value) -> tuple[Value, Value]:
+    """Give a scalar operand as many axes as the other."""
+    rank = max(len(left.shape), len(right.shape))
+    left, right = (v.reshape(*v.shape, *[1] * (rank - len(v.shape))) for v in (left, right))
+    return left, right
+
+
+def _spectra(node: tree.Expr) -> set[tree.Expr]:
+    """The arrays that `node` combines entry by entry, if one is a spectrum that varies; else none."""
+
+    def arrays(part: tree.Expr) -> Iterator[tree.Expr]:
+        operands = [child for child in tree.children(part) if isinstance(child, tree.Expr) and child.shape]
+        by_entry = all(operand.shape == part.shape for operand in operands)
+        if operands and by_entry and not isinstance(part, tree.Entry):
+            for operand in operands:
+                yield from arrays(operand)
+        else:
+            yield part
+
+    found = set(arrays(node)) if node.shape else set()
+    return found if any(map(_is_spectrum, found)) else set()
+
+
+def _is_spectrum(node: tree.Expr) -> bool:
+    return isinstance(node, tree.Call) and node.function in ("eig", "sv") and tree.varies(node)
+
+
+class Lowering:
+    """Lowers expressions in one unknown, whose entries are `columns` of `leaf` (negative for zero)."""
+
+    def __init__(
+        self, model: Model, indexer: Indexer, declared: Declared, leaf: Leaf, columns: np.ndarray
+    ) -> None:
+        self.model, self.indexer, self.declared = model, indexer, declared
+        self.leaf, self.columns = leaf, columns
+
+    def scalar(self, node: tree.Expr) -> Value:
+        """A whole generator or penalty. In a block, its terms on entries outside are skipped."""
+        if self.indexer.members is None or not tree.varies(node):
+            return self.value(node, Grid())
+        match node:
+            case tree.Negate(operand):
+                return -self.scalar(operand)
+            case tree.Binary("+" | "-" | "*" | "/", left, right):
+                return self._binary(node, self.scalar(left), self.scalar(right))
+        return self.value(tree.Sum(node, span=node.span), Grid())
+
+    def require(self, constraint: tree.Constraint) -> None:
+        left, right = constraint.left, constraint.right
+        excess = tree.Binary("-", left, right, shape=left.shape or right.shape, span=constraint.span)
+        for grid in self._grids(constraint, Grid()):
+            if _spectra(excess):
+                for spectrum, formula in self._spectral_rows(excess, grid):
+                    spectrum.require_nonpositive(formula)
+                    if constraint.operator == "==":
+                        spectrum.require_nonpositive(_then(formula, operator.neg))
+            elif constraint.operator == "==":
+                self.model.zero(self.value(excess, grid))
+            else:
+                self.model.nonpositive(self.value(excess, grid))
+
+    def declared_form(self, name: str, array: Value, constants: Sequence[Value], span: Span) -> Value:
+        """A registered atom, or the support function of a registered set, at one array."""
+        form = self.declared.get(name)
+        if form is None:
+            raise no_form(span, f"give `{name}` a cvxpy form when registering it")
+        arguments = [value.offset if value.shape else float(value.offset) for value in constants]
+        return entries_of(Opaque(form(array.shaped(), *arguments), span))
+
+    def value(self, node: tree.Expr, grid: Grid) -> Value:
+        if node not in grid.known:
+            # A scalar computed from parameters is the same number in every block.
+            whole = grid.cut and not node.shape and not tree.varies(node)
+            grid.known[node] = self._lower(node, replace(grid, cut=False, known={}) if whole else grid)
+        return grid.known[node]
+
+    def _lower(self, node: tree.Expr, grid: Grid) -> Value:
+        match node:
+            case tree.Number(number):
+                return constant(np.full(len(grid), number))
+            case tree.Given(name) if not node.shape:
+                return constant(np.zeros(len(grid)) + self.indexer.given[name])
+            case tree.Given() | tree.Unknown():
+                everything = (tree.All(),) * len(node.shape)
+                return self._lower(tree.Entry(node, everything, shape=node.shape, span=node.span), grid)
+            case tree.Entry(tree.Unknown()):
+                return entries_of(self.leaf, self.columns[self.indexer.coordinates(node, grid)])
+            case tree.Entry(tree.Given(name)):
+                return constant(self.indexer.look_up(name, self.indexer.coordinates(node, grid)))
+            case tree.IndexValue(name):
+                return constant(grid.indices[name])
+            case tree.GroupSize(index, partition):
+                return constant(self.indexer.groups(partition, cut=False)[2][grid.indices[index]])
+            case tree.Negate(operand):
+                return -self.value(operand, grid)
+            case tree.Binary("@"):
+                return self._matrix_product(node, grid)
+            case tree.Binary(_, left, right):
+                return self._binary(node, *_aligned(self.value(left, grid), self.value(right, grid)))
+            case tree.Sum(body):
+                result = constant(np.zeros(len(grid)))
+                for inner in self._grids(node, grid):
+                    result += self._totals(body, inner).added_into(inner.parents, len(grid))
+                return result
+            case tree.Call():
+                return self._call(node, grid)
+        raise no_form(node.span)
+
+    def _grids(self, owner: tree.Sum | tree.Constraint, outer: Grid) -> Iterator[Grid]:
+        for grid in self.indexer.grids(owner, outer):
+            for condition in owner.conditions:
+                if len(grid):
+                    left, right = (
+                        self.value(side, grid).offset for side in (condition.left, condition.right)
+                    )
+                    grid = grid.select(COMPARISONS[condition.operator](left, right))
+            if len(grid):
+                yield grid
+
+    def _binary(self, node: tree.Binary, left: Value, right: Value) -> Value:
+        match node.operator:
+            case "+":
+                return left + right
+            case "-":
+                return left - right
+            case "/" if not tree.varies(node):
+                return constant(left.offset / right.offset)
+            case "/":
+                return self._multiply(node, left, formulas.power(right, -1, node.span))
+            case "^":
+                return self._raise(left, right, node.span)
+        return self._multiply(node, left, right)
+
+    def _multiply(self, node: tree.Binary, left: Value, right: Value) -> Value:
+        if not tree.varies(node):
+            # An infinite weight stays infinite at lam = 0, and `-lam` keeps its sign there.
+            a, b = left.offset, right.offset
+            infinite = np.copysign(np.inf, a) * np.copysign(1, b)
+            return constant(np.where(np.isinf(a) | np.isinf(b), infinite, a * b))
+        if not tree.varies(node.left):
+            return self.model.weighted(right, left.offset)
+        if not tree.varies(node.right):
+            return self.model.weighted(left, right.offset)
+        if node.operator == "*" and node.left == node.right:
+            return formulas.power(left, 2, node.span)
+        return formulas.product(left, right, node.span)
+
+    def _raise(self, base: Value, exponent: Value, span: Span) -> Value:
+        if not base.terms and not exponent.terms:
+            return constant(base.offset**exponent.offset)
+        if not base.terms:
+            return formulas.entrywise("exp", exponent * np.log(base.offset), span)
+        if exponent.terms or not np.isfinite(exponent.offset).all():
+            raise no_form(span)
+        parts = []
+        for number in np.unique(exponent.offset):
+            chosen = exponent.offset == number
+            parts.append(formulas.power(base * chosen, float(number), span) * chosen)
+        return reduce(operator.add, parts)
+
+    def _matrix_product(self, node: tree.Binary, grid: Grid) -> Value:
+        right = self.value(node.right, grid)
+        columns = right.shape[2:]
+        if isinstance(node.left, tree.Given) and sparse.issparse(graph := self.indexer.given[node.left.name]):
+            if grid.cut and (block := self.indexer.members) is not None:
+                graph = graph[block][:, block]
+            across = sparse.kron(graph, sparse.eye_array(int(np.prod(columns))))
+            return right.mapped_by(sparse.kron(sparse.eye_array(len(grid)), across, "csr")).reshape(
+                *right.shape
+            )
+        left = self.value(node.left, grid)
+        rows, inner = left.shape[1:-1], left.shape[-1]
+        reserve(BYTES_PER_COEFFICIENT * left.size * int(np.prod(columns)), f"`{node.span.text}`")
+        left = left.reshape(len(grid), -1, 1, inner)
+        right = right.reshape(len(grid), 1, inner, -1).transposed()
+        return (
+            self._multiply(node, left, right).reshape(-1, inner).totals().reshape(len(grid), *rows, *columns)
+        )
+
+    def _call(self, node: tree.Call, grid: Grid) -> Value:
+        span, first = node.span, node.arguments[0]
+
+        def absolute(value: Value) -> Value:
+            return formulas.entrywise("abs", value, span)
+
+        def square(value: Value) -> Value:
+            return formulas.power(value, 2, span)
+
+        match node.function, node.arguments[1:]:
+            case "sum_squares", ():
+                return self._totals(first, grid, square)
+            case "norm", (tree.Number(1),):
+                return self._totals(first, grid, absolute)
+            case "norm", (tree.Number(2),):
+                return formulas.power(self._totals(first, grid, square), 0.5, span)
+            case "norm", _:
+                return self._maxima(first, grid, absolute)
+            case "max", ():
+                return self._maxima(first, grid, lambda value: value)
+            case "min", ():
+                return -self._maxima(first, grid, operator.neg)
+        return self._apply(node, [self.value(argument, grid) for argument in node.arguments])
+
+    def _apply(self, node: tree.Call, arguments: list[Value]) -> Value:
+        span, value = node.span, arguments[0]
+        rows = range(value.shape[0])
+
+        def larger(left: Value, right: Value) -> Value:
+            return formulas.maximum(*_aligned(left, right), span)
+
+        match node.function:
+            case "abs" | "exp":
+                return formulas.entrywise(node.function, value, span)
+            case "log":
+                return formulas.logarithm(value, span)
+            case "sqrt":
+                return formulas.power(value, 0.5, span)
+            case "cosh":
+                return (
+                    formulas.entrywise("exp", value, span) + formulas.entrywise("exp", -value, span)
+                ) * 0.5
+            case "max":
+                return reduce(larger, arguments)
+            case "min":
+                return -reduce(larger, [-argument for argument in arguments])
+            case "diag":
+                return diagonal(value)
+            case "trace":
+                return diagonal(value).totals()
+            case "logdet" if tree.varies(node):
+                return joined([log_determinant(self.model, value[row], span) for row in rows])
+            case "ising":
+                means = arguments[1].offset if arguments[1:] else np.zeros(value.shape[:2])
+                return joined([log_partition(self.model, value[row], means[row], span) for row in rows])
+            case name if name in CONSTANTS_ONLY:
+                if tree.varies(node):
+                    raise no_form(span)
+                return constant(CONSTANTS_ONLY[name](value.offset))
+        return joined(
+            [
+                self.declared_form(node.function, value[row], [other[row] for other in arguments[1:]], span)
+                for row in rows
+            ]
+        )
+
+    def _totals(self, node: tree.Expr, grid: Grid, outer: Formula = lambda value: value) -> Value:
+        """For each row, the sum of `outer` over the entries of `node`."""
+        if not _spectra(node):
+            return outer(self.value(node, grid)).totals()
+        rows = self._spectral_rows(node, grid)
+        return joined([spectrum.total(_then(formula, outer)) for spectrum, formula in rows])
+
+    def _maxima(self, node: tree.Expr, grid: Grid, outer: Formula) -> Value:
+        if not _spectra(node):
+            return formulas.row_maxima(outer(self.value(node, grid)), node.span)
+        ends = [outer(formula(spectrum.extremes())) for spectrum, formula in self._spectral_rows(node, grid)]
+        return formulas.row_maxima(joined(ends).reshape(len(grid), -1), node.span)
+
+    def _spectral_rows(self, node: tree.Expr, grid: Grid) -> Iterator[tuple[Spectrum, Formula]]:
+        """For each row, the spectrum in `node`, and `node` as a function of it."""
+        call, *others = _spectra(node)
+        if others or not isinstance(call, tree.Call):
+            raise no_form(node.span, "combine a spectrum only with scalars")
+        matrices = self.value(call.arguments[0], grid)
+        for row in range(len(grid)):
+
+            def formula(values: Value, row: int = row) -> Value:
+                alone = grid.select(np.array([row]))
+                alone.known[call] = values.reshape(1, -1)
+                return self.value(node, alone).reshape(-1)
+
+            yield Spectrum(self.model, matrices[row], call.function == "sv", call.span), formula
+
+
+def _then(first: Formula, second: Formula) -> Formula:
+    return lambda value: second(first(value))
+
+
+CONSTANTS_ONLY: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "sinh": np.sinh,
+    "tanh": np.tanh,
+    "eig": np.linalg.eigvalsh,
+    "sv": np.linalg.svdvals,
+    "logdet": lambda matrices: np.log(np.linalg.eigvalsh(matrices)).sum(axis=-1),
+}
