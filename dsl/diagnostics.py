@@ -1,14 +1,19 @@
 """Places in source text, and the one renderer of errors in programs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cse.errors import SpecError
+
+EXCERPT_WIDTH = 120
 
 
 @dataclass(frozen=True)
 class Source:
+    """The loader fills in `imports`: the name of the source that each import line led to."""
+
     name: str
     text: str
+    imports: tuple[str, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,10 @@ class Span:
         return self.start - self.source.text.rfind("\n", 0, self.start)
 
     @property
+    def place(self) -> str:
+        return f"{self.source.name}:{self.line}:{self.column}"
+
+    @property
     def text(self) -> str:
         """The source text on one line, without comments."""
         lines = self.source.text[self.start : self.end].split("\n")
@@ -34,16 +43,33 @@ class Span:
 
 def refusal(span: Span, cause: str, fix: str, notes: tuple[str, ...] = ()) -> SpecError:
     """The error to raise for a fault at `span`."""
-    line = span.source.text.split("\n")[span.line - 1]
+    before, marked, after = _excerpt(span)
     margin = " " * len(str(span.line))
-    width = max(1, min(span.end - span.start, len(line) - span.column + 1))
     rows = [
         cause,
-        f"{margin}--> {span.source.name}:{span.line}:{span.column}",
+        f"{margin}--> {span.place}",
         f"{margin} |",
-        f"{span.line} | {line}",
-        f"{margin} | {' ' * (span.column - 1)}{'^' * width}",
+        f"{span.line} | {before}{marked}{after}".rstrip(),
+        f"{margin} | {' ' * len(before)}{'^' * max(1, len(marked))}",
         *(f"{margin} = note: {note}" for note in notes),
         f"{margin} = help: {fix}",
     ]
     return SpecError("\n".join(rows))
+
+
+def _excerpt(span: Span) -> tuple[str, str, str]:
+    """The first line of `span`, cut to a readable length: the text before, inside and after it."""
+    line = span.source.text.split("\n")[span.line - 1]
+    start = span.column - 1
+    end = start + span.end - span.start
+    first = 0 if len(line) <= EXCERPT_WIDTH else max(0, start - EXCERPT_WIDTH // 2)
+    last = first + EXCERPT_WIDTH
+    return (
+        ("..." if first else "") + _visible(line[first:start]),
+        _visible(line[start : min(end, last)]),
+        _visible(line[end:last]) + ("..." if last < len(line) else ""),
+    )
+
+
+def _visible(text: str) -> str:
+    return "".join(letter if letter.isprintable() else "?" for letter in text.replace("\t", "    "))

@@ -1,0 +1,209 @@
+"""The input and the parameters: names, types, statistics, bounds and defaults."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from cse.dsl.checks.arithmetic import RELATIONS, constant, whole
+from cse.dsl.checks.definitions import check_word
+from cse.dsl.checks.expressions import scalar
+from cse.dsl.checks.scope import Scope
+from cse.dsl.diagnostics import refusal
+from cse.dsl.limits import MAX_DECLARATIONS, MAX_INTEGER
+from cse.dsl.program import Bound, Expr, Input, Parameter, Size, Statistic, Type
+from cse.dsl.syntax import Syntax
+from cse.dsl.words import FIT_ATTRIBUTES, FIT_OPTIONS, PAIR_STATISTICS, STATISTICS, keyword_fix
+from cse.errors import suggestion
+
+_SPACES = ("vector", "symmetric", "matrix", "stack")
+_TYPES = {
+    "real": ("real", 0),
+    "int": ("int", 0),
+    "vector": ("vector(n)", 1),
+    "symmetric": ("symmetric(p)", 1),
+    "matrix": ("matrix(n, d)", 2),
+    "stack": ("stack(m, symmetric(p))", 2),
+    "partition": ("partition(n, m)", 2),
+    "graph": ("graph(n)", 1),
+}
+
+
+class Namespace:
+    """The names of one estimator: its input, sizes, parameters and outputs."""
+
+    def __init__(self) -> None:
+        self.types: dict[str, Type] = {}
+        self.sizes: set[str] = set()
+        self._declared: dict[str, tuple[str, Syntax]] = {}
+
+    def declare(self, name: Syntax, role: str) -> None:
+        word = name.word
+        check_word(name)
+        if word in FIT_OPTIONS or word in FIT_ATTRIBUTES:
+            hidden = "an option" if word in FIT_OPTIONS else "an attribute"
+            raise refusal(
+                name.span, f"`{word}` is {hidden} of every fit, so it cannot name {role}", keyword_fix(word)
+            )
+        if word in self._declared:
+            earlier_role, earlier = self._declared[word]
+            note = f"it is declared at {earlier.span.place}"
+            raise refusal(name.span, f"`{word}` already names {earlier_role}", "Rename one of them.", (note,))
+        if len(self._declared) == MAX_DECLARATIONS:
+            cause = f"an estimator may declare at most {MAX_DECLARATIONS} names"
+            raise refusal(name.span, cause, "Gather numbers into array parameters.")
+        self._declared[word] = role, name
+
+    def declare_typed(self, statement: Syntax) -> None:
+        name, written = statement.parts[0], statement.first("type")
+        is_input = statement.kind == "input"
+        self.declare(name, "the input" if is_input else "a parameter")
+        self.types[name.word] = self._type(written, is_input) if written else Type("real")
+
+    def _type(self, node: Syntax, is_input: bool) -> Type:
+        name, *arguments = node.parts
+        kind: Any = name.word
+        known = _SPACES if is_input else tuple(_TYPES)
+        if kind not in known:
+            cause = f"`{kind}` is not a {'space for an input' if is_input else 'type'}"
+            raise refusal(name.span, cause, suggestion(kind, known))
+        form, count = _TYPES[kind]
+        if len(arguments) != count:
+            cause = f"`{kind}` takes {count} argument{'' if count == 1 else 's'}, not {len(arguments)}"
+            raise refusal(node.span, cause, f"Write `{form}`.")
+        if kind == "stack":
+            if arguments[1].kind != "type" or arguments[1].parts[0].word != "symmetric":
+                raise refusal(arguments[1].span, "a stack holds symmetric matrices", f"Write `{form}`.")
+            return Type(kind, (self._size(arguments[0]), *self._type(arguments[1], is_input).shape))
+        sizes = tuple(self._size(argument) for argument in arguments)
+        if kind == "partition":
+            if sizes[0] == sizes[1]:
+                cause = "a partition's number of groups must have a size of its own"
+                raise refusal(arguments[1].span, cause, f"Write `{form}`: n entries in m groups.")
+            return Type(kind, sizes[:1], sizes[1])
+        return Type(kind, sizes * 2 if kind in ("symmetric", "graph") else sizes)
+
+    def _size(self, node: Syntax) -> Size:
+        if node.kind == "number" and whole(float(node.word)) and float(node.word) >= 1:
+            return int(float(node.word))
+        if len(node.parts) != 1:
+            cause = f"a size is a name, or a whole number from 1 to {MAX_INTEGER:,}"
+            raise refusal(node.span, cause, "A name such as `n` takes its value from the data.")
+        name = node.parts[0]
+        if name.word not in self.sizes:
+            self.declare(name, "a size")
+            self.sizes.add(name.word)
+            self.types[name.word] = Type("int")
+        return name.word
+
+
+def check_input(statement: Syntax, names: Namespace) -> Input:
+    name = statement.parts[0].word
+    space = names.types[name]
+    statistic = _statistic(statement)
+    fitting = {"vector": ("mean",), "matrix": ("rows",)}.get(space.kind, PAIR_STATISTICS)
+    if statistic and statistic.name not in fitting:
+        cause = f"an input in `{_written(space)}` cannot come from `{statistic.name}`"
+        fix = f"Change the space, or choose from: {', '.join(fitting)}."
+        raise refusal(statement.every("statistic")[0].span, cause, fix)
+    weighting = statement.first("weighting")
+    if weighting is None:
+        return Input(name, space, statistic, span=statement.span)
+    weights = weighting.parts[0]
+    if space.kind != "stack":
+        raise refusal(weighting.span, "only the classes of a stack can be weighted", "Remove `weighted by`.")
+    if names.types.get(weights.word) != Type("vector", space.shape[:1]):
+        cause = f"`{weights.word}` must be a parameter with one weight for each class"
+        raise refusal(weights.span, cause, f"Declare `param {weights.word} : vector({space.shape[0]}) > 0`.")
+    return Input(name, space, statistic, weights.word, span=statement.span)
+
+
+def check_parameter(statement: Syntax, scope: Scope) -> Parameter:
+    """`scope` shows the sizes and the earlier scalar parameters."""
+    name = statement.parts[0].word
+    scope = replace(scope, place="declaration")
+    kind = scope.types[name].kind
+    written = statement.first("default")
+    if kind == "partition" and (extra := statement.first("bound") or written):
+        raise refusal(extra.span, "a partition has no bounds and no default", "Remove this.")
+    bounds = tuple(_bound(bound, scope) for bound in statement.every("bound"))
+    default = written and scalar(
+        written.parts[0], scope, "a default", "A number stands for a constant array."
+    )
+    _check_constants(name, kind, bounds, default)
+    statistic = _statistic(statement)
+    if statistic:
+        _check_source(statement.every("statistic")[0], scope.types[name], scope.input)
+    return Parameter(name, scope.types[name], bounds, default, statistic, span=statement.span)
+
+
+def _bound(node: Syntax, scope: Scope) -> Bound:
+    relation, limit = node.parts
+    operator: Any = relation.word
+    if operator in ("==", "!="):
+        fix = "Use `<`, `<=`, `>=` or `>`. To give a usual value, write `default`."
+        raise refusal(relation.span, f"`{operator}` is not a bound", fix)
+    return Bound(operator, scalar(limit, scope, "a bound", "It applies to every entry."), span=node.span)
+
+
+def _check_constants(name: str, kind: str, bounds: tuple[Bound, ...], default: Expr | None) -> None:
+    known = [(bound, limit) for bound in bounds if (limit := constant(bound.limit)) is not None]
+    lows = [(limit, bound.operator == ">") for bound, limit in known if ">" in bound.operator]
+    low, strict = max(lows, default=(-math.inf, False))
+    for bound, limit in known:
+        if "<" in bound.operator and not RELATIONS["<" if strict else bound.operator](low, limit):
+            raise refusal(
+                bound.span, f"no value of `{name}` meets its bounds", "Loosen or remove one of them."
+            )
+    value = constant(default) if default else None
+    if default is None or value is None:
+        return
+    if kind == "int" and not value.is_integer():
+        raise refusal(default.span, f"`{name}` is an `int`, but its default is not", "Use a whole number.")
+    for bound, limit in known:
+        if not RELATIONS[bound.operator](value, limit):
+            cause = f"the default of `{name}` breaks its bound `{bound.span.text}`"
+            raise refusal(default.span, cause, "Change the default or the bound.")
+
+
+def _statistic(statement: Syntax) -> Statistic | None:
+    node = statement.first("statistic")
+    if node is None:
+        return None
+    name, *coding = node.parts
+    if name.word not in STATISTICS:
+        raise refusal(name.span, f"there is no statistic `{name.word}`", suggestion(name.word, STATISTICS))
+    if coding and coding[0].word != "spins":
+        raise refusal(coding[0].span, "only `spins` can follow `of`", f"Write `from {name.word} of spins`.")
+    return Statistic(name.word, bool(coding))
+
+
+def _check_source(node: Syntax, declared: Type, given: Input) -> None:
+    """Refuse a parameter whose type is not what its statistic gives for the input's samples."""
+    name, space = node.parts[0].word, given.space
+    classes = space.shape[:1] if space.kind == "stack" else ()
+    if name == "class_sizes" and not classes:
+        raise refusal(node.span, "`class_sizes` needs an input that is a stack", "Remove `from class_sizes`.")
+    # The input fixes a side of the table only if it is itself made from that side.
+    from_columns = given.statistic or space.kind in ("symmetric", "stack")
+    columns = space.shape[-1] if from_columns or not declared.shape else declared.shape[-1]
+    from_rows = given.statistic is not None and given.statistic.name == "rows"
+    rows = space.shape[0] if from_rows else declared.shape[0] if declared.kind in ("matrix", "graph") else "n"
+    if name in PAIR_STATISTICS:
+        wanted = Type("stack" if classes else "symmetric", (*classes, columns, columns))
+    elif name in ("mean", "scale"):
+        wanted = Type("matrix" if classes else "vector", (*classes, columns))
+    elif name == "class_sizes":
+        wanted = Type("vector", classes)
+    else:
+        wanted = Type("matrix", (rows, columns)) if name == "rows" else Type("graph", (rows, rows))
+    if declared != wanted:
+        cause = f"`{name}` gives a `{_written(wanted)}` here, but the parameter is `{_written(declared)}`"
+        raise refusal(node.span, cause, f"Declare the parameter as `{_written(wanted)}`.")
+
+
+def _written(declared: Type) -> str:
+    kind, shape = declared.kind, declared.shape
+    if kind == "stack":
+        return f"stack({shape[0]}, symmetric({shape[1]}))"
+    sizes = (*shape, declared.groups)[: _TYPES[kind][1]]
+    return f"{kind}({', '.join(map(str, sizes))})" if sizes else kind

@@ -1,0 +1,132 @@
+"""Whole estimators."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from cse.dsl.checks.constraints import constraints
+from cse.dsl.checks.coverage import check_coverage
+from cse.dsl.checks.declarations import Namespace, check_input, check_parameter
+from cse.dsl.checks.definitions import SetDefinition
+from cse.dsl.checks.expressions import expression, scalar
+from cse.dsl.checks.scope import Budget, Scope, measure
+from cse.dsl.checks.sets import whole_set
+from cse.dsl.diagnostics import Source, refusal
+from cse.dsl.limits import MAX_ESTIMATORS
+from cse.dsl.program import Expr, Generator, Given, Output, Parameter, Program, Symmetry, Vocabulary
+from cse.dsl.syntax import Syntax
+from cse.errors import suggestion
+
+_REQUIRED = {
+    "input": "Add one, such as `input x : vector(n)`.",
+    "generator": "Add one, such as `generator sum_squares(theta) / 2`.",
+    "symmetry": "Add one, such as `symmetry signs`, or `symmetry none` to claim nothing.",
+    "support": "Add one, such as `support abs(z) <= 1`, or `support z == 0` for no penalty.",
+}
+_MERGES = {
+    "input": "Pass further data as parameters.",
+    "generator": "Add the formulas with `+`.",
+    "symmetry": "Keep one group.",
+    "support": "Add the sets with `+`, or separate constraints with commas.",
+}
+
+
+def check_estimators(
+    nodes: list[Syntax],
+    sets: Mapping[str, SetDefinition],
+    vocabulary: Vocabulary,
+    sources: tuple[Source, ...],
+) -> dict[str, Program]:
+    if len(nodes) > MAX_ESTIMATORS:
+        cause = f"a file may define at most {MAX_ESTIMATORS} estimators"
+        raise refusal(nodes[MAX_ESTIMATORS].parts[0].span, cause, "Split the file.")
+    programs: dict[str, Program] = {}
+    for node in nodes:
+        title = node.parts[0]
+        if title.word in programs:
+            note = f"the first definition is at {programs[title.word].span.place}"
+            raise refusal(
+                title.span, f"the estimator `{title.word}` is defined twice", "Rename one of them.", (note,)
+            )
+        programs[title.word] = _estimator(node, sets, vocabulary, sources)
+    return programs
+
+
+def _estimator(
+    node: Syntax, sets: Mapping[str, SetDefinition], vocabulary: Vocabulary, sources: tuple[Source, ...]
+) -> Program:
+    statements = {kind: _only(node, kind) for kind in _REQUIRED}
+    names = Namespace()
+    for statement in node.parts:
+        if statement.kind in ("input", "param"):
+            names.declare_typed(statement)
+    values = {
+        name: Given(name, shape=declared.shape, span=node.span) for name, declared in names.types.items()
+    }
+    given = check_input(statements["input"], names)
+    scope = Scope(given, names.types, values, sets, vocabulary, Budget(), "generator")
+
+    parameters = _parameters(node, names, scope)
+    generator = _generator(statements["generator"], scope)
+    symmetry = _symmetry(statements["symmetry"], scope)
+    support = whole_set(statements["support"].parts[0], scope)
+    measure(support, statements["support"].span)
+    check_coverage(support, parameters, scope)
+    outputs = _outputs(node, names, scope)
+    quoted = node.first("string")
+    description = " ".join(quoted.word[1:-1].split()) if quoted else ""
+    title = node.parts[0].word
+    return Program(
+        title, description, given, parameters, generator, symmetry, support, outputs, sources, span=node.span
+    )
+
+
+def _only(node: Syntax, kind: str) -> Syntax:
+    title, found = node.parts[0], node.every(kind)
+    if not found:
+        raise refusal(title.span, f"the estimator `{title.word}` has no `{kind}` statement", _REQUIRED[kind])
+    if len(found) > 1:
+        note = f"the first is at {found[0].span.place}"
+        raise refusal(found[1].span, f"an estimator has only one `{kind}` statement", _MERGES[kind], (note,))
+    return found[0]
+
+
+def _parameters(node: Syntax, names: Namespace, scope: Scope) -> tuple[Parameter, ...]:
+    visible = {size: scope.values[size] for size in names.sizes}
+    parameters = []
+    for statement in node.every("param"):
+        parameter = check_parameter(statement, replace(scope, values=visible))
+        parameters.append(parameter)
+        if not parameter.type.shape:
+            visible[parameter.name] = scope.values[parameter.name]
+    return tuple(parameters)
+
+
+def _generator(statement: Syntax, scope: Scope) -> Generator:
+    formula = scalar(statement.parts[0], scope, "the generator", "Add its entries with `sum(...)`.")
+    clauses = statement.first("clauses")
+    return Generator(formula, constraints(clauses.parts, scope) if clauses else (), span=statement.span)
+
+
+def _symmetry(statement: Syntax, scope: Scope) -> Symmetry:
+    name, groups, kind = statement.parts[0], scope.vocabulary.groups, scope.input.space.kind
+    if name.word not in groups:
+        raise refusal(name.span, f"there is no group `{name.word}`", suggestion(name.word, groups))
+    if kind not in groups[name.word]:
+        fitting = ", ".join(sorted(group for group, kinds in groups.items() if kind in kinds))
+        note = f"it acts on: {', '.join(groups[name.word])}"
+        cause = f"the group `{name.word}` does not act on a `{kind}` input"
+        raise refusal(name.span, cause, f"Choose from: {fitting}.", (note,))
+    return Symmetry(name.word, span=statement.span)
+
+
+def _outputs(node: Syntax, names: Namespace, scope: Scope) -> tuple[Output, ...]:
+    visible: dict[str, Expr] = dict(scope.values)
+    outputs = []
+    for statement in node.every("output"):
+        name, formula = statement.parts
+        names.declare(name, "an output")
+        value = expression(formula, replace(scope, values=visible, place="output"))
+        measure(value, formula.span)
+        visible[name.word] = value
+        outputs.append(Output(name.word, value, span=statement.span))
+    return tuple(outputs)

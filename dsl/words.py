@@ -1,0 +1,34 @@
+"""The fixed words of the language."""
+
+STATEMENTS = ("input", "param", "generator", "symmetry", "support", "output")
+KEYWORDS = (
+    *STATEMENTS,
+    *("import", "set", "estimator", "from", "of", "default", "weighted", "by"),
+    *("subject", "to", "for", "in", "and", "free"),
+)
+RESERVED_VALUES = ("theta", "z", "inf")
+FIT_OPTIONS = (
+    *("tol", "max_iter", "time_limit", "reduce", "backend", "executor", "progress"),
+    *("missing", "data", "statistic", "classes", "over"),
+)
+FIT_ATTRIBUTES = (
+    *("sparse", "frame", "edges", "objective", "gap", "status"),
+    *("reduction", "params", "solver", "labels"),
+)
+
+ENTRYWISE_FUNCTIONS = ("exp", "log", "sqrt", "abs", "cosh", "sinh", "tanh", "max", "min")
+OUTPUT_FUNCTIONS = ("inv", "outer", "partial")
+FUNCTIONS = (
+    *ENTRYWISE_FUNCTIONS,
+    *OUTPUT_FUNCTIONS,
+    *("sum", "size", "sum_squares", "norm", "trace", "logdet", "diag", "eig", "sv", "ising"),
+)
+SET_FUNCTIONS = ("dual", "polar")
+
+PAIR_STATISTICS = ("covariance", "correlation", "second_moment", "spearman", "kendall", "normal_scores")
+STATISTICS = (*PAIR_STATISTICS, "mean", "scale", "rows", "neighbours", "class_sizes")
+
+
+def keyword_fix(name: str) -> str:
+    replacement = "lam" if name == "lambda" else f"my_{name.lstrip('_')}"
+    return f"Choose another name, such as `{replacement}`."
