@@ -10,49 +10,24 @@ import cvxpy as cp
 import numpy as np
 
 from cse.compiler.conic.limits import MEMORY_LIMIT, interior_point_bytes, reserve, triangle
+from cse.compiler.conic.model import infeasible
 from cse.errors import InputError, NoSolutionError, suggestion
 
+SOLVERS = ("CLARABEL", "SCS")
 # Past this many operations for each factorisation of the semidefinite cones, SCS is the quicker.
-INTERIOR_POINT_WORK = 2e9
-# Near the solution the error in theta can be the square root of the gap, so aim well below `tol`.
-CLARABEL_MARGIN = 1e-4
+INTERIOR_POINT_WORK = 2e8
 SMALLEST_TOLERANCE = 1e-13
+SCS_ITERATIONS = 100_000
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`solution` is cvxpy's record, or None if a limit stopped the solver before it had a point."""
+    """`solution` is cvxpy's record, or None if there is no point. `interrupted` is by the caller's limits."""
 
     solution: Any
     converged: bool
+    interrupted: bool
     iterations: int
-
-
-def _clarabel_options(tol: float, seconds: float | None, max_iter: int | None) -> dict[str, Any]:
-    aim = max(tol * CLARABEL_MARGIN, SMALLEST_TOLERANCE)
-    return {
-        "tol_gap_abs": aim,
-        "tol_gap_rel": aim,
-        "tol_feas": aim,
-        "time_limit": seconds,
-        "max_iter": max_iter,
-    }
-
-
-def _clarabel_report(raw: Any, tol: float) -> tuple[bool, int]:
-    gap = abs(raw.obj_val - raw.obj_val_dual) / max(1.0, abs(raw.obj_val))
-    return bool(np.max([gap, raw.r_prim, raw.r_dual]) <= max(tol, SMALLEST_TOLERANCE)), raw.iterations
-
-
-def _scs_options(tol: float, seconds: float | None, max_iter: int | None) -> dict[str, Any]:
-    return {"eps_abs": tol, "eps_rel": tol, "time_limit_secs": seconds, "max_iters": max_iter}
-
-
-def _scs_report(raw: Any, tol: float) -> tuple[bool, int]:
-    return raw["info"]["status"] == "solved", raw["info"]["iter"]
-
-
-SOLVERS = {"CLARABEL": (_clarabel_options, _clarabel_report), "SCS": (_scs_options, _scs_report)}
 
 
 def choose_solvers(cone_sides: list[int], solver: str | None) -> list[str]:
@@ -73,27 +48,69 @@ def choose_solvers(cone_sides: list[int], solver: str | None) -> list[str]:
 def run(
     problem: cp.Problem, solvers: list[str], tol: float, time_limit: float | None, max_iter: int | None
 ) -> Outcome:
-    deadline = None if time_limit is None else monotonic() + time_limit
+    deadline = np.inf if time_limit is None else monotonic() + time_limit
+    tol = max(tol, SMALLEST_TOLERANCE)
+    inaccurate = None
     for solver in solvers:
-        make_options, report = SOLVERS[solver]
-        try:
-            data, chain, inverse = problem.get_problem_data(solver, solver_opts={})
-            # SCS reads a limit of zero as no limit.
-            seconds = None if deadline is None else max(deadline - monotonic(), 1e-6)
-            options = {k: v for k, v in make_options(tol, seconds, max_iter).items() if v is not None}
-            raw = chain.solve_via_data(problem, data, solver_opts=options)
-            solution = chain.invert(raw, inverse)
-        except cp.SolverError:
-            continue
-        converged, iterations = report(raw, tol)
-        if solution.status == cp.UNBOUNDED:
-            raise NoSolutionError("The problem has no solution: its objective is unbounded below.")
-        if solution.status == cp.INFEASIBLE:
-            raise NoSolutionError("The problem has no solution: its constraints cannot all hold.")
-        if solution.status in cp.settings.SOLUTION_PRESENT:
-            return Outcome(solution, converged, iterations)
-        if (max_iter is not None and iterations >= max_iter) or (deadline and monotonic() >= deadline):
-            return Outcome(None, False, iterations)
+        if inaccurate and solver == "SCS":
+            break  # It would take far longer to get as close as an interior-point method has.
+        for settings in _settings(solver, tol):
+            try:
+                outcome = _attempt(problem, solver, settings, tol, deadline, max_iter)
+            except cp.SolverError:
+                continue
+            if outcome.converged:
+                return outcome
+            if outcome.interrupted:
+                return inaccurate or outcome
+            if outcome.solution is not None:
+                inaccurate = outcome
+    if inaccurate:
+        return inaccurate
     raise NoSolutionError(
         f"{' and '.join(solvers)} found no solution: the problem is unbounded, infeasible or badly scaled."
     )
+
+
+def _settings(solver: str, tol: float) -> list[dict[str, float]]:
+    if solver == "SCS":
+        return [{"eps_abs": tol, "eps_rel": tol, "max_iters": SCS_ITERATIONS}]
+    # The error in theta can be the square root of the gap, so first aim well below `tol`.
+    # If that overshoots and loses accuracy, aim at `tol` itself with shorter steps.
+    return [
+        {"tol_gap_abs": aim, "tol_gap_rel": aim, "tol_feas": aim, "max_step_fraction": step}
+        for aim, step in ((max(tol * 1e-4, SMALLEST_TOLERANCE), 0.99), (tol, 0.8))
+    ]
+
+
+def _attempt(
+    problem: cp.Problem,
+    solver: str,
+    settings: dict[str, float],
+    tol: float,
+    deadline: float,
+    max_iter: int | None,
+) -> Outcome:
+    data, chain, inverse = problem.get_problem_data(solver, solver_opts={})
+    seconds, steps = ("time_limit_secs", "max_iters") if solver == "SCS" else ("time_limit", "max_iter")
+    if deadline < np.inf:
+        # SCS reads a limit of zero as no limit.
+        settings[seconds] = max(deadline - monotonic(), 1e-6)
+    if max_iter is not None:
+        settings[steps] = max_iter
+    raw = chain.solve_via_data(problem, data, solver_opts=settings)
+    solution = chain.invert(raw, inverse)
+    if solution.status == cp.UNBOUNDED:
+        raise NoSolutionError("The problem has no solution: its objective is unbounded below.")
+    if solution.status == cp.INFEASIBLE:
+        raise infeasible()
+
+    if solver == "SCS":
+        accurate, iterations = solution.status == cp.OPTIMAL, raw["info"]["iter"]
+    else:
+        gap = abs(raw.obj_val - raw.obj_val_dual) / max(1.0, abs(raw.obj_val))
+        accurate, iterations = bool(np.max([gap, raw.r_prim, raw.r_dual]) <= tol), raw.iterations
+    present = solution.status in cp.settings.SOLUTION_PRESENT
+    converged = present and accurate
+    out_of_budget = monotonic() >= deadline or (max_iter is not None and iterations >= max_iter)
+    return Outcome(solution if present else None, converged, out_of_budget and not converged, iterations)

@@ -18,10 +18,13 @@ from cse.compiler.conic.model import Model, mirrored
 from cse.compiler.conic.support import support_function
 from cse.compiler.conic.values import CONVEX, Leaf, Value, entries_of, total
 from cse.dsl import program as tree
-from cse.errors import InputError
+from cse.errors import InputError, NoSolutionError
 
 # A slope this small, relative to the input that it cancels, is rounding.
 FLAT_SLOPE = 1e-9
+# An objective that falls only logarithmically, as log-det does on a singular input, has no certificate
+# of unboundedness. The solver stops at a huge theta, whose terms exceed the objective by this factor.
+RUNAWAY = 1e6
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,13 @@ def solve(
     z[kept] = multipliers[columns[kept]] / np.bincount(columns[kept])[columns[kept]]
     if symmetric:
         z = (z + z.swapaxes(-1, -2)) / 2
-    return Answer(theta, z, float(outcome.solution.opt_val), outcome.converged, outcome.iterations)
+    least = float(outcome.solution.opt_val)
+    if not outcome.interrupted and np.abs((x - z) * theta).sum() > RUNAWAY * max(1.0, abs(least)):
+        raise NoSolutionError(
+            f"The problem has no solution, or is too ill-conditioned for cvxpy: theta grew to "
+            f"{np.abs(theta).max():.0e} along a direction in which the objective is almost flat."
+        )
+    return Answer(theta, z, least, outcome.converged, outcome.iterations)
 
 
 def _check_size(program: tree.Program, x: np.ndarray, keep: np.ndarray | None) -> None:

@@ -17,7 +17,8 @@ OFF_DIAGONAL = "abs(z[i,j]) <= lam for i != j, z[i,i] == 0"
 
 def program(space, generator, support, *parameters):
     declarations = " ".join(f"param {parameter}" for parameter in parameters)
-    text = f"estimator e {{ input x : {space} {declarations} generator {generator} symmetry none support {support} }}"
+    body = f"input x : {space} {declarations} generator {generator} symmetry none support {support}"
+    text = f"estimator e {{ {body} }}"
     return read_programs(Source("test.cse", text), VOCABULARY, None)["e"]
 
 
