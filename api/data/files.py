@@ -1,0 +1,239 @@
+"""Reading tables, matrices and vectors from CSV, TSV, Excel, Parquet and NumPy files."""
+
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import pandas as pd
+
+from cse.data import cells, frames, layout
+from cse.data.naming import refuse_repeated_columns
+from cse.errors import InputError, suggestion
+
+EXCEL = (".xlsx", ".xlsm", ".xls", ".ods")
+PARQUET = (".parquet", ".pq")
+NUMPY = (".npy", ".npz")
+DELIMITER_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
+
+
+@dataclass(frozen=True)
+class _Options:
+    index_col: str | int | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    sheet: str | int | None = None
+    keep: Collection[str] = ()
+
+
+def read_table(
+    path: str | PathLike[str],
+    *,
+    index_col: str | int | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    sheet: str | int | None = None,
+    keep: Collection[str] = (),
+) -> pd.DataFrame | np.ndarray:
+    """Read samples in rows: a DataFrame, or an array if the file has no labels.
+
+    An option left at None is worked out from the file. `index_col` and `sheet` take a name, or a position
+    from 0. The columns in `keep` stay as they are written and never become the row names.
+    """
+    with _reading(path):
+        return _read(Path(path), _Options(index_col, delimiter, decimal, header, sheet, keep))
+
+
+def read_array(path: str | PathLike[str], ndim: int, **options: Any) -> pd.DataFrame | pd.Series | np.ndarray:
+    """Read an input or a parameter with `ndim` axes, with the options of `read_table`."""
+    with _reading(path):
+        data = _read(Path(path), _Options(**options), vector=ndim == 1)
+        if ndim == 1 and data.ndim == 2 and 1 in data.shape:
+            return _vector(data)
+        if data.ndim != ndim:
+            wanted = {1: "one column or one row", 2: "a matrix"}.get(ndim, f"{ndim} axes, in a .npy file")
+            fix = " If a column holds names, give --index-col." if ndim == 1 and data.ndim == 2 else ""
+            raise InputError(f"Expected {wanted}, but found the shape {data.shape}.{fix}")
+        return data if isinstance(data, np.ndarray) else _matrix(data)
+
+
+@contextmanager
+def _reading(path: str | PathLike[str]) -> Iterator[None]:
+    """Turn each way in which reading fails into an InputError that names the file."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 ('CSV UTF-8' in Excel).") from None
+    except ImportError as error:
+        raise InputError(
+            f"Cannot read {path}: a package is missing. For .xlsx and Parquet, run "
+            f"pip install 'cse-lang[tables]'. {str(error).splitlines()[0]}"
+        ) from error
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def _decoding(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (ValueError, KeyError, EOFError, SyntaxError, BadZipFile, zlib.error) as error:
+        raise InputError(f"The file is damaged, or is not {kind}.") from error
+
+
+def _read(path: Path, options: _Options, vector: bool = False) -> pd.DataFrame | np.ndarray:
+    suffix = path.suffix.lower()
+    if options.decimal not in (None, ".", ","):
+        raise InputError(f"The decimal mark is '.' or ',', not {options.decimal!r}.")
+    if options.sheet is not None and suffix not in EXCEL:
+        raise InputError("Only an Excel file has sheets. Leave out --sheet.")
+    if suffix in NUMPY + PARQUET:
+        data = _read_numpy(path, options) if suffix in NUMPY else _read_parquet(path)
+        if isinstance(data, np.ndarray) and (options.index_col is None or data.ndim != 2):
+            return data
+        return _indexed(pd.DataFrame(data), options)
+    delimiter = None
+    if suffix in EXCEL:
+        rows = _sheet_rows(path, options.sheet, options.decimal)
+    else:
+        delimiter = DELIMITER_NAMES.get(options.delimiter or "", options.delimiter)
+        if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+            raise InputError(f"The delimiter is one character, 'tab' or 'space', not {delimiter!r}.")
+        rows, delimiter = layout.split_text(path.read_text(encoding="utf-8-sig"), delimiter, options.decimal)
+    header = options.header
+    if vector and header is None and sum(any(row) for _, row in rows) == 1:
+        header = False
+    return _parse(layout.find_table(rows, header), options, delimiter)
+
+
+def _read_numpy(path: Path, options: _Options) -> pd.DataFrame | np.ndarray:
+    with path.open("rb") as file, _decoding("a NumPy file of plain arrays (pickled objects are never read)"):
+        stored = np.load(file, allow_pickle=False)
+        if isinstance(stored, np.ndarray):
+            return stored
+        if "data" not in stored and len(stored) != 1:
+            raise InputError(f"Expected an array named 'data', but found: {', '.join(stored) or 'none'}.")
+        if "indptr" in stored or ("format" in stored and "shape" in stored):
+            raise InputError("The file holds a SciPy sparse matrix. Save it as a dense array.")
+        data = stored["data" if "data" in stored else stored.files[0]]
+        names = stored["columns"].astype(str) if "columns" in stored and options.header is not False else None
+        kept = {name: stored[name] for name in options.keep if name in stored}
+    if data.ndim not in (1, 2) or (names is None and not kept):
+        return data
+    data = np.atleast_2d(data)
+    if names is not None and names.shape != data.shape[1:]:
+        raise InputError(f"'columns' has {names.size} names, but 'data' has {data.shape[1]} columns.")
+    if names is not None:
+        refuse_repeated_columns(names.tolist(), "Rename them, or give --no-header to number the columns.")
+    for name, column in kept.items():
+        if column.shape != data.shape[:1]:
+            raise InputError(f"{name!r} has {column.size} values, but 'data' has {len(data)} rows.")
+    return pd.DataFrame(data, columns=names, copy=False).assign(**kept)
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    # pandas would fetch a path that looks like a URL; an open file is always local.
+    with path.open("rb") as file, _decoding("a Parquet file"):
+        return pd.read_parquet(file)
+
+
+def _sheet_rows(path: Path, sheet: str | int | None, decimal: str | None) -> list[layout.Row]:
+    with path.open("rb") as file, _decoding("an Excel file"), pd.ExcelFile(file) as book:
+        names = [str(name) for name in book.sheet_names]
+        if sheet is not None:
+            if str(sheet) not in names and not _is_position(sheet, len(names)):
+                raise InputError(f"There is no sheet {sheet!r}. {suggestion(str(sheet), names)}")
+            names = [str(sheet) if str(sheet) in names else names[int(sheet)]]
+        sheets = pd.read_excel(book, names, header=None, dtype=object, na_filter=False)
+    filled = {name: frame for name, frame in sheets.items() if not frame.empty}
+    # A sheet without a single number is a cover or notes, if another has some.
+    tables = {
+        name: frame
+        for name, frame in filled.items()
+        if any(cells.is_number(str(cell)) for cell in frame.to_numpy().flat)
+    } or filled
+    if len(tables) > 1:
+        raise InputError(f"Several sheets hold data: {', '.join(map(repr, tables))}. Pick one with --sheet.")
+    rows = next(iter(tables.values())).to_numpy().tolist() if tables else []
+    return [(line, [_as_typed(cell, decimal) for cell in row]) for line, row in enumerate(rows, 1)]
+
+
+def _as_typed(cell: object, decimal: str | None) -> str:
+    return str(cell).replace(".", decimal or ".") if isinstance(cell, float) else str(cell).strip()
+
+
+def _is_position(choice: str | int, count: int) -> bool:
+    return cells.is_integer(str(choice)) and 0 <= int(choice) < count
+
+
+def _index_position(names: list[Any], index_col: str | int) -> int:
+    if index_col not in names and _is_position(index_col, len(names)):
+        return int(index_col)
+    return frames.find_column(names, index_col)
+
+
+def _parse(grid: layout.Grid, options: _Options, delimiter: str | None) -> pd.DataFrame | np.ndarray:
+    names: list[Any] = list(range(len(grid.columns)))
+    if grid.names is not None:
+        names = [name or f"Unnamed: {j}" for j, name in enumerate(grid.names)]
+        refuse_repeated_columns(names)
+    parsed: dict[int, Any] = {}
+    for j in (frames.find_column(names, name) for name in options.keep):
+        written = zip(grid.columns[j], cells.parse_labels(grid.columns[j]))
+        parsed[j] = [None if cell.upper() in ("", "NA", "NAN") else label for cell, label in written]
+    if options.index_col is not None:
+        j = _index_position(names, options.index_col)
+        parsed[j] = cells.parse_labels(grid.columns[j])
+    elif grid.names is not None and len(names) > 1 and not grid.names[0] and all(grid.columns[0]):
+        parsed[0] = cells.parse_labels(grid.columns[0])
+    rest = {j: column for j, column in enumerate(grid.columns) if j not in parsed}
+    decimal = options.decimal or cells.decimal_mark(rest.values(), grid.lines, delimiter)
+    parsed |= {j: cells.parse_column(column, decimal) for j, column in rest.items()}
+    frame = pd.DataFrame({name: parsed[j] for j, name in enumerate(names)})
+    if grid.names is None and len(rest) == len(names) and (frame.dtypes == np.float64).all():
+        return frame.to_numpy(copy=True)
+    frame = _indexed(frame, options)
+    if grid.names is None:
+        return frame.set_axis(range(frame.shape[1]), axis=1).rename_axis(index=None)
+    return frame
+
+
+def _indexed(frame: pd.DataFrame, options: _Options) -> pd.DataFrame:
+    names = frame.columns.tolist()
+    refuse_repeated_columns(names)
+    for name in options.keep:
+        frames.find_column(names, name)
+    if options.index_col is not None:
+        frame = frame.set_index(names[_index_position(names, options.index_col)])
+    return frames.with_row_names(frame, options.keep)
+
+
+def _vector(data: pd.DataFrame | np.ndarray) -> pd.Series | np.ndarray:
+    if isinstance(data, np.ndarray):
+        return data.ravel()
+    return data.iloc[:, 0] if data.shape[1] == 1 else data.iloc[0].rename(None)
+
+
+def _matrix(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame as floats. A square one gets the same labels on both axes, unless they plainly differ."""
+    frame = pd.DataFrame(frames.numbers(frame), index=frame.index, columns=frame.columns)
+    if frame.shape[0] != frame.shape[1]:
+        return frame
+    rows, columns = frame.index.astype(str), frame.columns.astype(str)
+    if frames.labels(frame.columns) is None:
+        return frame.set_axis(frame.index, axis=1)
+    if set(rows) == set(columns):
+        return frame.iloc[rows.get_indexer(columns)].set_axis(frame.columns)
+    numbered = rows.tolist() in ([str(start + i) for i in range(len(rows))] for start in (0, 1))
+    return frame.set_axis(frame.columns) if numbered else frame

@@ -1,0 +1,32 @@
+"""How messages refer to rows and columns: the position, counted from 0, and the label if there is one."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+
+from cse.errors import InputError
+
+Labels = tuple[Hashable, ...] | None
+MOST_LISTED = 8
+
+
+def place(axis: str, position: int, labels: Labels) -> str:
+    """For example "column 3 ('height')"."""
+    if labels is None or labels[position] == position:
+        return f"{axis} {position}"
+    return f"{axis} {position} ({labels[position]!r})"
+
+
+def places(axis: str, positions: Iterable[int], labels: Labels) -> str:
+    return listing([place(axis, int(position), labels) for position in positions])
+
+
+def listing(items: Sequence[str]) -> str:
+    rest = len(items) - MOST_LISTED
+    return ", ".join(items[:MOST_LISTED]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def refuse_repeated_columns(columns: Sequence[Hashable], fix: str = "Give each its own name.") -> None:
+    if len(set(columns)) < len(columns):
+        name = next(name for name, count in Counter(columns).items() if count > 1)
+        positions = [str(j) for j, other in enumerate(columns) if other == name]
+        raise InputError(f"Columns {listing(positions)} share the name {name!r}. {fix}")
