@@ -111,7 +111,7 @@ def _likely_fix(token: Token, previous: Token | None, statement: str, expected: 
         return f"Did you mean '{nearest[0]}'?"
     if previous and "`*`" in expected and previous.line == token.line:
         return "Put an operator between the two, such as `*`."
-    if "`,`" in expected and "`for`" in expected:
+    if "`,`" in expected and expected & {"`for`", "`and`"}:
         return "Separate constraints with commas; a line break is not enough."
     if "`param`" in expected:
         return f"A statement starts with one of: {', '.join(STATEMENTS)}."
@@ -129,7 +129,7 @@ def _summary(expected: set[str]) -> str:
         return "a name"
     choices = set(expected)
     if "`*`" in choices:
-        choices = choices - _OPERATORS - {"`(`", "`free`", "a comparison"} | {"an operator"}
+        choices = choices - _OPERATORS - {"`(`", "`free`"} | {"an operator"}
     if "`param`" in choices:
         choices = choices - {f"`{word}`" for word in STATEMENTS} | {"a statement"}
     *others, last = sorted(choices, key=lambda choice: (choice.startswith("`"), choice))

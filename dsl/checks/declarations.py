@@ -126,9 +126,8 @@ def check_parameter(statement: Syntax, scope: Scope) -> Parameter:
     if kind == "partition" and (extra := statement.first("bound") or written):
         raise refusal(extra.span, "a partition has no bounds and no default", "Remove this.")
     bounds = tuple(_bound(bound, scope) for bound in statement.every("bound"))
-    default = written and scalar(
-        written.parts[0], scope, "a default", "A number stands for a constant array."
-    )
+    fix = "A number stands for a constant array."
+    default = scalar(written.parts[0], scope, "a default", fix) if written else None
     _check_constants(name, kind, bounds, default)
     statistic = _statistic(statement)
     if statistic:

@@ -29,7 +29,7 @@ def apply(name: str, arguments: tuple[Expr, ...], span: Span, scope: Scope) -> E
     if name not in ("max", "min"):
         check_count(name, len(arguments), _COUNTS.get(name, (1,)), span, scope)
     elif len(arguments) < 2:
-        fix = "It works entry by entry, as in `max(theta[i], 0)`. For the largest magnitude, write `norm(v, inf)`."
+        fix = "It works entry by entry, as in `max(theta[i], 0)`. The largest magnitude is `norm(v, inf)`."
         raise scope.refuse(span, f"`{name}` takes two or more arguments", fix)
 
     if name in ENTRYWISE_FUNCTIONS:
@@ -49,13 +49,16 @@ def _norm(arguments: tuple[Expr, ...], span: Span, scope: Scope) -> Expr:
     value = arguments[0]
     order = constant(arguments[1]) if len(arguments) == 2 else 2.0
     if order is None or order not in (1, 2, math.inf):
-        fix = "For another power, write it out, as in `sum(abs(theta[i])^3)^(1/3)`; for the nuclear norm, `sum(sv(theta))`."
+        fix = (
+            "Write other norms out, as in `sum(abs(theta[i])^3)` or, for the nuclear norm, `sum(sv(theta))`."
+        )
         raise scope.refuse(arguments[1].span, "the order of a norm is 1, 2 or `inf`", fix)
     if value.shape:
         return Call("norm", (value, Number(order, span=arguments[-1].span)), span=span)
     # With a partition at hand, the norm of one entry is nearly always a forgotten `for g in groups`.
     if (partitions := scope.partitions()) and not any(slot.partition for slot in scope.indices.values()):
-        fix = f"For a group, add `for {next(reversed(list(scope.indices)), 'g')} in {partitions[0]}`. For one entry, write `abs(...)`."
+        index = next(iter(scope.indices), "g")
+        fix = f"For a group, add `for {index} in {partitions[0]}`. For one entry, write `abs(...)`."
         raise scope.refuse(span, "this is the norm of a single number", fix)
     return Call("abs", (value,), span=span)
 

@@ -69,10 +69,8 @@ def entry(array: Expr, node: Syntax, scope: Scope) -> Expr:
         return array  # A number passed to a named set stands for a constant array.
     if len(parts) != len(array.shape):
         example = ("", "[i]", "[i,j]", "[c,i,j]")[len(array.shape)]
-        cause = (
-            f"`{written.span.text}` is {describe(array.shape)}, "
-            f"so it takes {len(array.shape) or 'no'} subscript{'' if len(array.shape) == 1 else 's'}, not {len(parts)}"
-        )
+        wanted = ("no subscripts", "one subscript", "two subscripts", "three subscripts")[len(array.shape)]
+        cause = f"`{written.span.text}` is {describe(array.shape)}, so it takes {wanted}"
         hint = "; `:` stands for a whole axis" if array.shape else ", or declare it as an array"
         raise scope.refuse(node.span, cause, f"Write `{written.span.text}{example}`{hint}.")
     _check_indexable(array, node.span, scope)
@@ -132,7 +130,7 @@ def _bind_group(membership: Syntax, slots: dict[str, Slot], scope: Scope) -> Non
     slot = slots.get(index.word)
     if slot is None or slot.partition:
         cause = f"`{index.word}` is already in use, so it cannot name the groups here"
-        fix = f"Choose another name, or put `{membership.span.text}` on the outermost sum or constraint that uses it."
+        fix = f"Choose another name, or put `{membership.span.text}` on the outer sum or constraint."
         raise scope.refuse(index.span, cause, fix)
     slot.partition, slot.size, slot.sized_at = partition.name, scope.types[partition.name].groups, index.span
 
@@ -180,7 +178,7 @@ def _position(node: Syntax, scope: Scope) -> tuple[Slot | None, int]:
         return scope.indices[node.word], 0
     elif node.kind == "name" and (value or node.word in RESERVED_VALUES):
         cause = f"`{node.word}` is already declared, so it cannot be an index"
-        fix = "Choose an unused name. To pick a position by a size or parameter, write a condition: `for i == n - 1`."
+        fix = "Choose an unused name. To pick a position, write a condition such as `for i == n - 1`."
         raise scope.refuse(node.span, cause, fix)
     elif node.kind == "name":
         raise unowned(node, scope)
@@ -200,7 +198,7 @@ def _position(node: Syntax, scope: Scope) -> tuple[Slot | None, int]:
 def _check_indexable(array: Expr, span: Span, scope: Scope) -> None:
     if isinstance(array, Call) and array.function in ("eig", "sv"):
         cause = f"`{array.function}` cannot be indexed"
-        fix = f"Use all the values at once, as in `{array.function}(theta) <= 1` or `sum({array.function}(theta))`."
+        fix = f"Use all the values at once, as in `{array.span.text} <= 1`, or add them with `sum`."
         raise scope.refuse(span, cause, fix)
     if isinstance(array, Entry) and any(isinstance(subscript, Members) for subscript in array.subscripts):
         raise scope.refuse(

@@ -39,7 +39,7 @@ _DRAWS = 8
 
 @dataclass
 class Trial:
-    """`choices` holds the value of each scalar parameter, and values for the entries of an array to cycle through."""
+    """`choices` holds values for each parameter: a scalar takes the first, an array cycles through all."""
 
     types: Mapping[str, Type]
     sizes: dict[str, int]
@@ -63,7 +63,7 @@ class Trial:
                 return grid[name].astype(float)
             case GroupSize(index, partition):
                 return np.bincount(self.labels(partition), minlength=self.groups(partition))[grid[index]]
-            case Given(name):
+            case Given():
                 return self.scalar(node)
             case Entry(Given(name), subscripts):
                 place = sum(

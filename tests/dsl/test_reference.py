@@ -1,0 +1,21 @@
+import re
+from pathlib import Path
+
+import pytest
+from language_helpers import read
+
+from cse.dsl.words import FIT_ATTRIBUTES, FIT_OPTIONS, FUNCTIONS, KEYWORDS, STATISTICS
+
+REFERENCE = (Path(__file__).parents[2] / "docs" / "language.md").read_text(encoding="utf-8")
+EXAMPLES = re.findall(r"```cse\n(.*?)```", REFERENCE, flags=re.DOTALL)
+
+
+@pytest.mark.parametrize("number", range(len(EXAMPLES)))
+def test_examples_check(number):
+    text = EXAMPLES[number]
+    assert list(read(text)) == re.findall(r"^estimator (\w+)", text, flags=re.MULTILINE) != []
+
+
+def test_every_word_is_documented():
+    documented = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", REFERENCE))))
+    assert {*FUNCTIONS, *KEYWORDS, *STATISTICS, *FIT_OPTIONS, *FIT_ATTRIBUTES} - documented == set()
