@@ -41,7 +41,7 @@ def split_text(text: str, delimiter: str | None, decimal: str | None) -> tuple[l
 
 def find_table(rows: list[Row], header: bool | None) -> Grid:
     """Drop blank rows, titles and empty margins, check that a rectangle is left, and split off its header."""
-    filled = [row for row in rows if any(row[1])]
+    filled = [row for row in rows if any(row[1]) and not _is_ornament(row[1])]
     if not filled:
         raise InputError("The file is empty.")
     titles = _count_titles(filled, header)
@@ -113,8 +113,13 @@ def _find_delimiter(text: str, decimal: str | None) -> str:
     return max(shares, key=shares.__getitem__, default="\t" if decimal == "," else ",")
 
 
+def _is_ornament(cells: list[str]) -> bool:
+    """Whether a row is a rule of dashes or a code fence. A single dash is a missing value."""
+    return cells[0].startswith("```") or (len(cells) > 1 and not any(cell.strip("-=") for cell in cells))
+
+
 def _usual_width(rows: Iterable[Sequence[str]]) -> int:
-    return Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
+    return Counter(map(len, rows)).most_common(1)[0][0]
 
 
 def _used(cells: Sequence[str]) -> int:

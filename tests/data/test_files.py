@@ -27,6 +27,7 @@ def saved(tmp_path):
         "sep=;\na;b;c\n1.5;0.25;7\n-2;NA;8\n1250;3;4\n",
         "Results, final\n\na\tb\tc\n1.5\t.25\t7\n\n-2\t.\t8\n1.25e3\t3\t4\n\t\t\n",
         'Results,,,\n,,,\na, b, c,\n1.5, 0.25, 7,\n\N{MINUS SIGN}2, n/a, 8,\n"1,250", 3, 4,\n',
+        "```csv\na,b,c\n-,-,-\n1.5,0.25,7\n-2,-,8\n1250,3,4\n```\n",
         "Date:,today\na,b,c\n1.5,0.25,7\n-2,?,8\n1250,3,4\n",
         "# a b c\n1.5  0.25 7\n -2  nan  8\n1250 3    4\n",
         'a,b,c\n"1,5","0,25",7\n-2,,8\n1250,3,4\n',
