@@ -1,0 +1,38 @@
+"""cse: a language and compiler for penalised estimators.
+
+Names load on first use, so that importing the package, or only its runtime, stays quick.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cse.errors import *  # noqa: F403
+    from cse.estimator import Estimator as Estimator
+    from cse.fit import Fit as Fit
+    from cse.loading import compile as compile
+    from cse.loading import load as load
+    from cse.samples import statistic as statistic
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "errors": "Error SpecError InputError NoSolutionError LimitError ConvergenceWarning FallbackWarning DataWarning",
+    "estimator": "Estimator",
+    "fit": "Fit",
+    "loading": "load compile",
+    "samples": "statistic",
+}
+_MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'cse' has no attribute '{name}'")
+    globals()[name] = getattr(importlib.import_module(f"cse.{_MODULES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

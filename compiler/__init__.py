@@ -1,0 +1,1 @@
+"""Typed program -> normal forms -> proof -> plan -> module text."""

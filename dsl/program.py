@@ -306,3 +306,12 @@ def walk(node: Node) -> Iterator[Node]:
 def varies(node: Node) -> bool:
     """Whether `node` depends on theta or z."""
     return any(isinstance(part, Unknown) for part in walk(node))
+
+
+def own_entries(*nodes: Node) -> Iterator[Entry]:
+    """The subscripted arrays that are not inside an inner sum."""
+    for node in nodes:
+        if isinstance(node, Entry):
+            yield node
+        elif not isinstance(node, Sum):
+            yield from own_entries(*children(node))

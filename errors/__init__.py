@@ -32,6 +32,10 @@ class FallbackWarning(UserWarning):
     """No native solver covers the program, so cvxpy ran."""
 
 
+class DataWarning(UserWarning):
+    """The data may not suit the statistic or the model."""
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or lists them all when none is near."""
     names = sorted(known)

@@ -25,6 +25,12 @@ def times(left: Values, right: Values) -> Values:
     return np.where(undefined, left + right, products) if undefined.any() else products
 
 
+def ratio(top: Values, bottom: Values) -> Values:
+    """A quotient that is infinite, and silent, at a zero divisor."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.divide(top, bottom)
+
+
 def pick(array: Values, *positions: Values) -> Values:
     """`array[positions]`. Positions out of range read some entry; the caller's condition discards it."""
     if np.ndim(array) == 0:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,11 @@ class Layout:
     def coordinates(self, positions: Array) -> tuple[Array, ...]:
         return tuple(axis[positions] for axis in self.index)
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether the flat vector is the array itself."""
+        return self.size == math.prod(self.space)
+
     def axis(self, name: str) -> Array:
         return self.index[AXES[len(self.space)].index(name)]
 
@@ -63,6 +68,12 @@ class Layout:
     @cached_property
     def off_diagonal(self) -> Subset:
         return self.select(np.flatnonzero(self.axis("i") != self.axis("j")))
+
+    def by_diagonal(self, off: Values, on: Values) -> Array:
+        """`off` at each entry, but `on`, which is given on `self.diagonal`, there."""
+        values = np.full(self.size, off, float)
+        values[self.diagonal.positions] = on
+        return values
 
     def cells(self, *keys: Array) -> Array:
         """Number the entries so that those which agree in every key share a number."""
@@ -138,7 +149,8 @@ class Run:
 class Blocks(Layout):
     """Dense blocks one after another, and in a stack all of them again for each class.
 
-    `rows` and `columns` list the members of all blocks; `heights` and `widths` cut them up.
+    `rows` and `columns` list the members of all blocks; `heights` and `widths` cut them up. A block
+    that holds everything lists its members in order.
     """
 
     def __init__(
@@ -224,11 +236,6 @@ class Blocks(Layout):
     def variables(self) -> int:
         return self.classes * len(self.rows)
 
-    @property
-    def is_whole(self) -> bool:
-        """Members are sorted within a block, so one block of full size is the array itself."""
-        return len(self.heights) == 1 and self.area == self.space[-1] * self.space[-2]
-
     def lines(self, axis: str) -> Array:
         if axis == "c":
             return np.arange(self.size).reshape(self.classes, -1).T.copy()
@@ -253,6 +260,13 @@ class Blocks(Layout):
     def put(self, array: Array, values: Array) -> None:
         for run in self.runs:
             array[..., run.rows[:, :, None], run.columns[:, None, :]] = run.view(values, self.classes)
+
+
+@lru_cache(maxsize=16)
+def nowhere(space: tuple[int, ...]) -> Layout:
+    """No entries: enough to see which bounds of a set are plain numbers."""
+    nothing = np.empty(0, np.int64)
+    return Subset(space, (nothing,) * len(space), nothing)
 
 
 def whole(space: tuple[int, ...]) -> Layout:

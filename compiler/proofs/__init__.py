@@ -1,0 +1,1 @@
+"""Convexity, symmetry and the four checks behind a reduction."""

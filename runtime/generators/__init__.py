@@ -1,0 +1,1 @@
+"""Terms of the generator A, each with its value, its prox and a bound on its conjugate."""

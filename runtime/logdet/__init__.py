@@ -1,0 +1,1 @@
+"""The log-determinant generator with a product of intervals."""

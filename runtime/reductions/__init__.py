@@ -1,0 +1,1 @@
+"""Reductions: from x and a cell test to the range of Q."""

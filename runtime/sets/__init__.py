@@ -1,0 +1,1 @@
+"""Support sets C, each with its prox and its support function, built on a layout."""

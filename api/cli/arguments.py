@@ -1,0 +1,89 @@
+"""The options that say what to fit, shared by the commands that fit."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from cse.errors import InputError
+from cse.estimator import BACKENDS, Estimator
+
+_READING = ("index_col", "delimiter", "decimal", "header", "sheet")
+
+spec_options = [
+    click.argument("spec"),
+    click.option("--name", help="Which estimator, if the file has several."),
+]
+problem_options = [
+    click.option("--data", metavar="FILE", multiple=True, help="Samples in rows. For a stack, one file a class."),
+    click.option("--input", "inputs", metavar="FILE", multiple=True, help="The input x itself."),
+    click.option("--set", "settings", metavar="NAME=VALUE", multiple=True, help="A parameter; @FILE reads an array."),
+    click.option("--statistic", metavar="NAME", help="How samples become x, in place of the program's choice."),
+    click.option("--missing", type=click.Choice(["error", "pairwise", "complete"]), help="[default: error]"),
+    click.option("--classes", metavar="COLUMN", help="The column that gives each sample's class."),
+    click.option("--index-col", metavar="COLUMN", help="The column of row names."),
+    click.option("--delimiter", metavar="CHARACTER", help="What separates cells."),
+    click.option("--decimal", metavar="CHARACTER", help="The decimal mark."),
+    click.option("--header/--no-header", default=None, help="Whether the first row names the columns."),
+    click.option("--sheet", help="The sheet of a workbook."),
+    click.option("--tol", type=float, help="The relative duality gap to reach."),
+    click.option("--max-iter", type=int),
+    click.option("--time-limit", type=float, metavar="SECONDS"),
+    click.option("--reduce/--no-reduce", default=True, help="Whether to apply the reduction."),
+    click.option("--backend", type=click.Choice(BACKENDS)),
+]
+report_options = [
+    click.option("--out", metavar="FOLDER", help="Write the results here."),
+    click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON."),
+]
+
+
+def with_options(*groups: list[Any]) -> Callable[[Callable[..., Any]], Any]:
+    def decorate(command: Callable[..., Any]) -> Any:
+        for option in reversed([option for group in groups for option in group]):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def read_arguments(estimator: Estimator, options: dict[str, Any]) -> dict[str, Any]:
+    """The keyword arguments of a Python call, from the values of `problem_options`."""
+    from cse.data.files import read_array, read_table
+
+    signature = estimator.module.SIGNATURE
+    reading = {name: options.pop(name) for name in _READING}
+    tables, inputs, settings = (options.pop(name) for name in ("data", "inputs", "settings"))
+    if bool(tables) == bool(inputs):
+        raise click.UsageError("give either --data (samples) or --input (the input x itself)")
+    several = len(tables or inputs) > 1
+    if several and signature.input.kind != "stack":
+        raise click.UsageError(f"'{estimator.name}' takes one file")
+    arguments = {name: value for name, value in options.items() if value is not None}
+    if tables:
+        keep = (options["classes"],) if options["classes"] else ()
+        values = [read_table(path, keep=keep, **reading) for path in tables]
+    else:
+        values = [read_array(path, len(signature.input.shape) - several, **reading) for path in inputs]
+    arguments["data" if tables else "x"] = values if several else values[0]
+    shapes = {parameter.name: parameter.shape for parameter in signature.parameters}
+    for setting in settings:
+        name, equals, text = (part.strip() for part in setting.partition("="))
+        if not equals or not text:
+            raise click.UsageError(f"--set takes NAME=VALUE, but got '{setting}'")
+        signature.require_known({name: text})
+        if name in arguments:
+            raise click.UsageError(f"--set gives {name} twice")
+        is_file = text.startswith("@") and shapes[name]
+        arguments[name] = read_array(text[1:], len(shapes[name])) if is_file else _value(name, text, bool(shapes[name]))
+    return arguments
+
+
+def _value(name: str, text: str, is_array: bool) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        if is_array and text.isidentifier():  # a statistic
+            return text
+        hint = f" For an array, write {name}=@FILE." if is_array else ""
+        raise InputError(f"{name} must be a number, but it is '{text}'.{hint}") from None

@@ -1,0 +1,68 @@
+"""The names that pandas objects bring, and putting labelled arrays in one order."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from cse.errors import InputError
+from cse.runtime.signature import Declared
+
+Names = tuple[Hashable, ...] | None
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Values, with the names along each axis where they are known."""
+
+    values: Any
+    axes: tuple[Names, ...]
+
+
+def is_pandas(value: Any) -> bool:
+    return hasattr(value, "iloc")
+
+
+def names_of(index: Any) -> Names:
+    """None for the positions that pandas gives by default."""
+    return None if type(index).__name__ == "RangeIndex" and index.start == 0 and index.step == 1 else tuple(index)
+
+
+def labelled_input(declared: Declared, x: Any) -> Labelled:
+    if declared.kind == "stack" and isinstance(x, list | tuple | dict) and len(x):
+        layers = list(x.values()) if isinstance(x, dict) else list(x)
+        names = next((names_of(layer.columns) for layer in layers if hasattr(layer, "columns")), None)
+        values = [aligned(f"{declared.name}[{c}]", layer, (names, names)) for c, layer in enumerate(layers)]
+        return Labelled(values, (tuple(x) if isinstance(x, dict) else None, names, names))
+    if not is_pandas(x):
+        return Labelled(x, (None,) * len(declared.shape))
+    if declared.kind == "matrix" and x.ndim == 2:
+        from cse.data.tables import as_table
+
+        table = as_table(x, rows_are_input=True)
+        return Labelled(table.values, (table.rows, table.columns))
+    axes = tuple(map(names_of, x.axes))
+    if declared.kind == "symmetric" and x.ndim == 2:
+        axes = (axes[1] or axes[0],) * 2
+        return Labelled(aligned(declared.name, x, axes) if x.shape[0] == x.shape[1] else x, axes)
+    return Labelled(x.to_numpy(), axes)
+
+
+def aligned(name: str, value: Any, axes: tuple[Names, ...]) -> Any:
+    """The values of a pandas object, in the order of `axes` wherever both sides have names."""
+    if not is_pandas(value):
+        return value
+    own = list(map(names_of, value.axes))
+    if len(own) == 2 and value.shape[0] == value.shape[1] and len(axes) == 2 and axes[0] == axes[1]:
+        own = [own[0] or own[1], own[1] or own[0]]  # a square table may name one axis only
+    array = value.to_numpy()
+    for axis, (have, wanted) in enumerate(zip(own, axes)):
+        if have is None or wanted is None or have == wanted:
+            continue
+        places = {str(label): position for position, label in enumerate(have)}
+        wanted_text = list(map(str, wanted))
+        if strangers := [label for label in wanted_text if label not in places] or sorted(set(places) - set(wanted_text)):
+            raise InputError(f"the labels of {name} do not match the variables: '{strangers[0]}' is in only one of them")
+        if len(places) < len(have):
+            raise InputError(f"{name} repeats a label, so it cannot be put in the order of the variables")
+        array = array.take([places[label] for label in wanted_text], axis=axis)
+    return array

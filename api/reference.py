@@ -1,0 +1,47 @@
+"""The cvxpy backend: the unreduced program, lowered straight from its text."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cse.compiler import registry
+from cse.compiler.fallback import solve_conic
+from cse.dsl.loader import reread
+from cse.errors import NoSolutionError
+from cse.runtime.arrays import largest
+from cse.runtime.problem import Problem
+from cse.runtime.reductions.reduction import no_reduction
+from cse.runtime.solution import Solution
+from cse.runtime.solvers import splitting
+from cse.runtime.solvers.certificate import uncertified
+
+if TYPE_CHECKING:
+    from cse.estimator import Estimator
+
+POLISHING_STEPS = 100
+
+
+def conic_answer(estimator: "Estimator", problem: Problem) -> Any:
+    program = reread(estimator.artefact.sources, registry.vocabulary())[estimator.name]
+    return solve_conic(program, problem.x.dense(), problem.given, problem.job)
+
+
+def solve_reference(estimator: "Estimator", problem: Problem) -> Solution:
+    """cvxpy's answer. A few splitting steps give it exact zeros and a gap, if they confirm its objective."""
+    answer, reduction, module = conic_answer(estimator, problem), no_reduction(problem.x), estimator.module
+    at, theta, z = reduction.at, answer.theta.ravel(), answer.z.ravel()
+    part = uncertified(at, theta, z, answer.objective, None)
+    if hasattr(module, "model") and np.isfinite(answer.objective):
+        x = problem.x.take(at)
+        step = (largest(theta) or 1.0) / (largest(x) or 1.0)
+        constant = module.constant(problem, reduction) if hasattr(module, "constant") else 0.0
+        job = replace(problem.job, max_iter=POLISHING_STEPS)
+        try:
+            polished = splitting.solve(x, module.model(at, problem.given), job, (theta + step * z, step))
+        except NoSolutionError:
+            polished = part
+        certificate = polished.certificate.shifted(constant)
+        if abs(certificate.objective - answer.objective) <= 1e-6 * (certificate.terms + abs(certificate.scale)):
+            part = replace(polished, certificate=certificate)
+    return Solution(problem.x, reduction, [part], part.certificate, part.stop or "optimal", "cvxpy")

@@ -1,0 +1,51 @@
+"""The arguments of one call, turned into a problem for an emitted module."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from cse.errors import InputError
+from cse.labels import Names, aligned, labelled_input
+from cse.runtime.problem import OPTIONS, Problem, pose
+from cse.samples import Samples, read_samples
+
+DATA_OPTIONS = ("data", "statistic", "missing", "classes")
+
+
+@dataclass(frozen=True)
+class Request:
+    problem: Problem
+    axes: tuple[Names, ...]
+    samples: Samples | None
+
+
+def read_request(module: ModuleType, x: Any, arguments: Mapping[str, Any], options: tuple[str, ...] = ()) -> Request:
+    """`options` names what the caller has taken out of `arguments`, for suggestions."""
+    signature = module.SIGNATURE
+    declared = signature.input
+    values = dict(arguments)
+    x = values.pop(declared.name, None) if x is None else x
+    signature.require_known(values, (*OPTIONS, *DATA_OPTIONS, *options))
+    data, statistic, missing, classes = (values.pop(name, None) for name in DATA_OPTIONS)
+    if (x is None) == (data is None):
+        raise InputError(f"pass either {declared.name} itself or samples as data=, {'not both' if data is not None else 'one of the two'}")
+    if data is None and declared.statistic == "rows":
+        data, x = x, None
+    samples = None
+    if data is not None:
+        samples = read_samples(signature, data, statistic, missing or "error", classes)
+    elif statistic is not None or classes is not None or missing not in (None, "error"):
+        raise InputError(f"statistic=, missing= and classes= describe samples: pass data= in place of {declared.name}")
+    labelled = samples.input() if samples else labelled_input(declared, x)
+    names = dict(zip(declared.shape, labelled.axes))
+    for parameter in signature.parameters:
+        value = values.get(parameter.name)
+        if samples and value is None and parameter.statistic:
+            values[parameter.name] = samples.parameter(parameter.statistic, parameter.of_spins)
+        elif samples and isinstance(value, str) and parameter.shape:
+            values[parameter.name] = samples.parameter(value)
+        elif value is not None and parameter.shape:
+            values[parameter.name] = aligned(parameter.name, value, tuple(map(names.get, parameter.shape)))
+    problem = pose(signature, labelled.values, values, module.TRAITS["tol"], labelled.axes[-1])
+    return Request(problem, labelled.axes, samples)

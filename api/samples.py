@@ -1,0 +1,95 @@
+"""From a table of samples to the input and the parameters that a program takes from it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cse.data.statistics import Summary, advice, summarise
+from cse.data.tables import Table, as_table, split_classes
+from cse.errors import InputError
+from cse.labels import Labelled, is_pandas
+from cse.runtime.memory import require_room
+from cse.runtime.signature import Declared, Signature
+
+_SPACES = {"mean": ("vector",), "rows": ("matrix",)}
+
+
+@dataclass(frozen=True)
+class Samples:
+    """One table for each class, and the statistic of each."""
+
+    statistic: str
+    summaries: list[Summary]
+    classes: tuple[Any, ...] | None = None
+    missing: str = "error"
+    notes: tuple[str, ...] = field(default=())
+
+    @property
+    def n(self) -> float:
+        return sum(summary.n for summary in self.summaries)
+
+    def input(self) -> Labelled:
+        table = self.summaries[0].table
+        axes = {"mean": (table.columns,), "rows": (table.rows, table.columns)}.get(self.statistic, (table.columns,) * 2)
+        values = self._per_class([summary.value for summary in self.summaries])
+        return Labelled(values, axes if self.classes is None else (self.classes, *axes))
+
+    def parameter(self, name: str, of_spins: bool = False) -> Any:
+        """The value of a parameter that is `from` the statistic `name`."""
+        if name == "class_sizes":
+            return np.array([float(summary.n) for summary in self.summaries])
+        if name == "scale":
+            return 1.0 if self.summaries[0].scale is None else self._per_class([s.scale for s in self.summaries])
+        tables = [as_table(s.table, spins=True) if of_spins and not s.table.spins else s.table for s in self.summaries]
+        return self._per_class([_summary(table, name, self.missing).value for table in tables])
+
+    def _per_class(self, values: list[Any]) -> Any:
+        return values[0] if self.classes is None else np.stack(values)
+
+
+def read_samples(signature: Signature, data: Any, statistic: str | None, missing: str, classes: Any) -> Samples:
+    declared = signature.input
+    name = statistic or declared.statistic
+    if name is None:
+        raise InputError(
+            f"this estimator does not say how samples become {declared.name}: pass {declared.name} itself "
+            "(--input), or name a statistic with statistic= (--statistic)"
+        )
+    names, tables = tables_of(declared, data, classes, name)
+    summaries = [_summary(table, name, missing) for table in tables]
+    if declared.kind not in _SPACES.get(name, ("symmetric", "stack")):
+        raise InputError(f"the statistic '{name}' does not give a {declared.kind} input")
+    notes = [note for summary in summaries for note in (*summary.notes, *advice(summary, name))]
+    return Samples(name, summaries, names, missing, tuple(dict.fromkeys(notes)))
+
+
+def tables_of(declared: Declared, data: Any, classes: Any, statistic: str) -> tuple[tuple[Any, ...] | None, list[Table]]:
+    if declared.kind == "stack":
+        return split_classes(data, classes, spins=declared.of_spins)
+    if classes is not None:
+        raise InputError("classes= is for estimators whose input is a stack")
+    return None, [as_table(data, spins=declared.of_spins, rows_are_input=statistic == "rows")]
+
+
+def _summary(table: Table, name: str, missing: str) -> Summary:
+    if name not in _SPACES:
+        size = table.values.shape[1]
+        require_room(1.2, size * size, f"the {name} matrix of {size:,} variables")
+    return summarise(table, name, missing=missing)
+
+
+def statistic(data: Any, name: str = "correlation", *, missing: str = "error") -> Any:
+    """The input x that `data=` would give, as a DataFrame if `data` is one. Such as "covariance of spins"."""
+    plain = name.removesuffix(" of spins") if isinstance(name, str) else name
+    table = as_table(data, spins=plain != name, rows_are_input=plain == "rows")
+    if plain == "scale":
+        values, axes = _summary(table, "correlation", missing).scale, (table.columns,)
+    else:
+        labelled = Samples(plain, [_summary(table, plain, missing)]).input()
+        values, axes = labelled.values, labelled.axes
+    if not is_pandas(data):
+        return values
+    import pandas as pd
+
+    return pd.Series(values, axes[0]) if len(axes) == 1 else pd.DataFrame(values, *axes)

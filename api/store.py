@@ -1,0 +1,94 @@
+"""Compiled programs on disk, found by the content of everything that went into them."""
+
+import functools
+import hashlib
+import importlib.util
+import json
+import os
+import sys
+import tempfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from types import ModuleType
+
+from cse.dsl.diagnostics import Source
+from cse.dsl.sources import read_source
+from cse.errors import SpecError
+from cse.runtime.cache import cache_folder
+
+
+@dataclass(frozen=True)
+class Artefact:
+    """All that a fit needs of the compiler. `sources` holds the program's file, then its imports."""
+
+    name: str
+    description: str
+    proof: str
+    module: str
+    sources: tuple[Source, ...]
+
+
+def digest(*texts: str) -> str:
+    return hashlib.sha256("\0".join(texts).encode(errors="replace")).hexdigest()[:24]
+
+
+def fetch(key: str) -> Artefact | None:
+    """The stored result, if it is whole and the files that it imported are unchanged."""
+    try:
+        fields = json.loads(_entry(key).read_text(encoding="utf-8"))
+        sources = tuple(Source(s["name"], s["text"], tuple(map(tuple, s["imports"]))) for s in fields.pop("sources"))
+        if all(read_source(Path(source.name)).text == source.text for source in sources[1:]):
+            return Artefact(**fields, sources=sources)
+    except (OSError, ValueError, KeyError, TypeError, SpecError):
+        pass
+    return None
+
+
+def keep(key: str, artefact: Artefact) -> None:
+    _write(_entry(key), json.dumps(asdict(artefact)))
+
+
+def import_text(name: str, text: str) -> ModuleType:
+    """Run an emitted module. Its file is there for tracebacks and readers; the text is what runs."""
+    unique = f"cse_{name[:40]}_{digest(text)}"
+    if unique not in sys.modules:
+        module = ModuleType(unique)
+        module.__file__ = str(cache_folder() / "programs" / f"{unique}.py")
+        if not os.path.exists(module.__file__):
+            _write(Path(module.__file__), text)
+        exec(compile(text, module.__file__, "exec"), vars(module))
+        sys.modules[unique] = module
+    return sys.modules[unique]
+
+
+def _entry(key: str) -> Path:
+    return cache_folder() / "programs" / f"{digest(key, _toolchain())}.json"
+
+
+@functools.cache
+def _toolchain() -> str:
+    """Our sources, and the libraries that shape the emitted text, without importing them."""
+    hasher = hashlib.sha256()
+    for package in ("cse.dsl", "cse.compiler", "cse.runtime"):
+        for path in sorted(_origin(package).parent.rglob("*")):
+            if path.suffix in (".py", ".lark"):
+                hasher.update(path.read_bytes())
+    installed = [(path := _origin(library), path.stat().st_mtime_ns) for library in ("sympy", "lark")]
+    return hasher.hexdigest() + str(installed)
+
+
+def _origin(package: str) -> Path:
+    spec = importlib.util.find_spec(package)
+    assert spec is not None and spec.origin is not None
+    return Path(spec.origin)
+
+
+def _write(path: Path, text: str) -> None:
+    """Whole or not at all. A full disk only costs the next run a compilation."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as file:
+            file.write(text)
+        os.replace(file.name, path)
+    except OSError:
+        pass

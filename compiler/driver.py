@@ -1,0 +1,38 @@
+"""The compiler in one call."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from cse.compiler import registry
+from cse.compiler.emit.module import emit
+from cse.compiler.plan import make_plan
+from cse.dsl import program as ast
+from cse.dsl.diagnostics import Source
+from cse.dsl.loader import read_programs
+from cse.errors import SpecError, suggestion
+
+
+@dataclass(frozen=True)
+class Compiled:
+    program: ast.Program
+    proof: str
+    module: str
+
+
+def compile_source(source: Source, folder: Path | None, name: str | None) -> Compiled:
+    return compile_program(select(read_programs(source, registry.vocabulary(), folder), name, source))
+
+
+def compile_program(program: ast.Program) -> Compiled:
+    plan = make_plan(program)
+    return Compiled(program, plan.explanation(), emit(plan))
+
+
+def select(programs: dict[str, ast.Program], name: str | None, source: Source) -> ast.Program:
+    if not programs:
+        raise SpecError(f"{source.name} defines no estimator")
+    if name is None and len(programs) > 1:
+        raise SpecError(f"{source.name} defines several estimators: {', '.join(programs)}. Pick one with name= (--name).")
+    if name is not None and name not in programs:
+        raise SpecError(f"{source.name} has no estimator '{name}'. {suggestion(name, programs)}")
+    return programs[name] if name else next(iter(programs.values()))

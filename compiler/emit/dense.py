@@ -1,0 +1,92 @@
+"""Typed expressions as NumPy code on whole arrays, for outputs, defaults and counterexamples."""
+
+import math
+
+from cse.compiler import registry
+from cse.dsl import program as ast
+
+_FUNCTIONS = {
+    **{name: f"np.{name}" for name in ("exp", "log", "sqrt", "abs", "cosh", "sinh", "tanh", "trace")},
+    **{name: f"functions.{name}" for name in ("sum_squares", "norm", "logdet", "inv", "outer", "partial")},
+    "max": "functions.maximum",
+    "min": "functions.minimum",
+    "diag": "np.diag",
+    "eig": "np.linalg.eigvalsh",
+    "sv": "np.linalg.svdvals",
+}
+
+
+def number_code(value: float) -> str:
+    if math.isinf(value):
+        return "np.inf" if value > 0 else "-np.inf"
+    return repr(int(value)) if value.is_integer() and abs(value) < 1e15 else repr(value)
+
+
+def size_code(size: ast.Size) -> str:
+    return str(size) if isinstance(size, int) else f"given.{size}"
+
+
+def shape_code(shape: ast.Shape) -> str:
+    return f"({', '.join(map(size_code, shape))}{',' if len(shape) == 1 else ''})"
+
+
+def dense_code(node: ast.Expr, expand: bool = True) -> str:
+    """Parameters are attributes of `given`. Without `expand`, a number that stands for an array stays one."""
+    text = _code(node, expand)
+    return text[1:-1] if isinstance(node, ast.Binary) and node.operator in "+-*@" else text
+
+
+def _code(node: ast.Expr, expand: bool) -> str:
+    match node:
+        case ast.Number(value=value):
+            return number_code(value)
+        case ast.Unknown():
+            return "theta"
+        case ast.Given(name=name):
+            return f"functions.full(given.{name}, {shape_code(node.shape)})" if node.shape and expand else f"given.{name}"
+        case ast.IndexValue(name=name):
+            return _index(name)
+        case ast.GroupSize(index=index, partition=partition):
+            return f"np.sum(given.{partition} == {_index(index)})"
+        case ast.Negate(operand=operand):
+            return f"-{_code(operand, expand)}"
+        case ast.Binary("/" | "^" as operator, left, right):
+            function = "np.divide" if operator == "/" else "np.float_power"
+            return f"{function}({dense_code(left, expand)}, {dense_code(right, expand)})"
+        case ast.Binary(operator, left, right):
+            return f"({_code(left, expand)} {operator} {_code(right, expand)})"
+        case ast.Call(function, arguments):
+            name = _FUNCTIONS.get(function) or f"functions.resolve({registry.ATOMS[function].value!r})"
+            return f"{name}({', '.join(dense_code(argument, expand) for argument in arguments)})"
+        case ast.Entry(array, subscripts):
+            return f"functions.part({_code(array, True)}, {', '.join(map(_subscript, subscripts))})"
+    assert isinstance(node, ast.Sum)
+    return f"sum(np.sum({dense_code(node.body)}) {loops_code(node.indices, node.conditions, node.body)})"
+
+
+def loops_code(indices: tuple[ast.Index, ...], conditions: tuple[ast.Condition, ...], *bodies: ast.Expr) -> str:
+    """The clauses of a comprehension over the index values that count."""
+    loops = [f"for {_index(index.name)} in range({size_code(index.size)})" for index in indices] or ["for _ in [0]"]
+    tests = [
+        f"0 <= {_subscript(place)} < {size_code(size)}"
+        for entry in ast.own_entries(*bodies, *conditions)
+        for place, size in zip(entry.subscripts, entry.array.shape)
+        if isinstance(place, ast.Position) and place.offset and place.index
+    ]
+    tests += [f"{dense_code(test.left)} {test.operator} {dense_code(test.right)}" for test in conditions]
+    return " ".join([*loops, *(f"if {test}" for test in tests)])
+
+
+def _index(name: str) -> str:
+    # No name of ours ends in an underscore, so a program's cannot hide one.
+    return f"{name}_"
+
+
+def _subscript(place: ast.Subscript) -> str:
+    if isinstance(place, ast.All):
+        return "None"
+    if isinstance(place, ast.Members):
+        return f"given.{place.partition} == {_index(place.index)}"
+    if place.index is None:
+        return str(place.offset)
+    return _index(place.index) + (f" {place.offset:+d}" if place.offset else "")

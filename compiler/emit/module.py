@@ -1,0 +1,153 @@
+"""The module for a plan. The same plan always gives the same text."""
+
+import textwrap
+
+import sympy
+
+from cse.compiler.emit.dense import dense_code
+from cse.compiler.emit.generators import generator_code
+from cse.compiler.emit.interface import write_outputs, write_signature, write_traits
+from cse.compiler.emit.sets import cells_code, everywhere, piece_code, set_code, values_code
+from cse.compiler.emit.writer import Writer, call, sequence
+from cse.compiler.forms.readings import SINGLE
+from cse.compiler.forms.symbols import ZERO, T
+from cse.compiler.plan import Plan, scale_of
+from cse.compiler.proofs.reduction import order_direction
+from cse.compiler.solvers import Reduced, Solver, choose
+
+
+def emit(plan: Plan) -> str:
+    writer = Writer()
+    write_signature(writer, plan.program)
+    write_traits(writer, plan)
+    _write_support(writer, plan)
+    _write_reduction(writer, plan)
+    _write_solver(writer, plan, plan.unreduced, choose(plan.unreduced), "")
+    if plan.reduced is not plan.unreduced:
+        _write_solver(writer, plan, plan.reduced, plan.solver, "reduced_")
+    _write_driver(writer, plan)
+    write_outputs(writer, plan.program)
+    return writer.text(_header(plan))
+
+
+def _header(plan: Plan) -> str:
+    program = plan.program
+    rows = {
+        "A": program.generator.span.text.removeprefix("generator "),
+        "C": program.support.span.text,
+        "Reduction": f"{plan.rule.kind}: {plan.rule.statement}",
+        "Solver": f"{plan.solver.name}: {plan.solver.method}",
+    }
+    table = [textwrap.fill(text, 100, initial_indent=f"{name:<11}", subsequent_indent=" " * 11) for name, text in rows.items()]
+    title = f"{program.name}: {program.description}" if program.description else program.name
+    aim = "Written by the cse compiler. `solve` minimises A(theta) - <x, theta> + h_C(theta)."
+    return "\n".join([title, "", aim, "", *table])
+
+
+def _write_support(writer: Writer, plan: Plan) -> None:
+    if plan.unreduced.has_projection:
+        about = f"C on the entries `at` (line {plan.program.support.span.line})."
+        writer.function("support(at, given)", about, f"return {set_code(plan.unreduced.facts, plan.unreduced.pieces)}")
+
+
+def _write_cell_test(writer: Writer, plan: Plan) -> str:
+    """Returns the name of the function that builds the set under test."""
+    rule, facts = plan.rule, plan.reduced.facts
+    tests = []
+    if rule.method == "diagonal":
+        tests.append(f"{set_code(facts, plan.reduced.pieces)}.outside(x)")
+    elif rule.tests_cells:
+        outside = "support(at, given).outside(x)"
+        whole_cells = set(rule.cell) != {SINGLE} and rule.method != "blocks"
+        tests.append(f"spread({outside}, {cells_code(facts, rule.cell)})" if whole_cells else outside)
+    if rule.box is not None:
+        writer.function("intervals(at, given)", "The part of C that is a box.", f"return {piece_code(facts, rule.box)}")
+        tests.append("intervals(at, given).outside(x)")
+    writer.function("keep(x, at, given)", "The entries that dual feasibility does not let go.", f"return {' & '.join(tests)}")
+    return "support" if rule.tests_cells else "intervals"
+
+
+def _write_reduction(writer: Writer, plan: Plan) -> None:
+    rule, mirrored = plan.rule, plan.reduced.facts.mirrored
+    kind, forgets = f'"{rule.kind}"', None if rule.forgets else False
+    known = (kind, "problem.x", "problem.given")
+    if rule.method == "none":
+        built = "no_reduction(problem.x)"
+    elif rule.method == "pooling":
+        built = call("Pooling", kind, "problem.x", direction=order_direction(plan.unreduced.pieces))
+    elif rule.method == "fusion":
+        built = call("fusion", *known, "support")
+    elif rule.method == "diagonal" and mirrored:
+        built = call("Diagonalisation", *known, keep="None")
+    else:
+        tested = _write_cell_test(writer, plan)
+        grouped = rule.tests_cells and rule.cell[-2:][0] != SINGLE
+        tied = f"problem.given.{rule.cell[-1]}" if grouped else None
+        built = {
+            "diagonal": call("Diagonalisation", *known, "keep"),
+            "entries": call("thresholding", *known, "keep", forgets=forgets),
+            "blocks": call("single_linkage", *known, tested, "keep", forgets=forgets, tied=tied),
+            "rows and columns": call("bipartite_linkage", *known, tested, "keep", forgets=forgets, by_rows=not grouped),
+        }[rule.method]
+    writer.function("reduce(problem)", f"{rule.statement[0].upper()}{rule.statement[1:]}.", f"return {built}")
+
+
+def _write_solver(writer: Writer, plan: Plan, problem: Reduced, solver: Solver, prefix: str) -> None:
+    kernel = writer.kernel(solver.kernel)
+    if solver.name == "cvxpy":
+        sources = sequence([repr((s.name if k else "program", s.text, s.imports)) for k, s in enumerate(plan.program.sources)])
+        support = "support" if problem.has_projection else None
+        built = call(kernel, repr(plan.program.name), sources, support=support, apart=_is_apart(plan))
+        writer.statement(f"{prefix}solve_part = {built}")
+        return
+    main, *extras = generator_code(writer, problem, prefix)
+    support = set_code(problem.facts, problem.pieces) if prefix else "support(at, given)"
+    scale = f'"{scale_of(plan.unreduced)}"'
+    model = call("Model", "at", main, support, scale=scale, extras=sequence(extras) if extras else None)
+    about = "The problem that the reduction leaves." if prefix else "The problem on the entries `at`."
+    writer.function(f"{prefix}model(at, given)", about, f"return {model}")
+    about = f"{solver.method[0].upper()}{solver.method[1:]}."
+    writer.function(f"{prefix}solve_part(x, at, given, job)", about, f"return {kernel}(x, {prefix}model(at, given), job)")
+
+
+def _is_apart(plan: Plan) -> bool:
+    # cvxpy sees the generator whole, so it would count a constant once for each block.
+    return plan.rule.apart and not (plan.solver.name == "cvxpy" and (_constants(plan.reduced) or not plan.reduced.facts.mirrored))
+
+
+def _constants(problem: Reduced) -> list[str]:
+    """The parts of A that no solver sees: constant terms, and formulas on the entries that are dropped."""
+    form = problem.generator
+    parts = [dense_code(term.as_sum() if term.indices or term.body.shape else term.body) for term in form.constants]
+    parts = [part for part in parts if part != "0"]
+    at_zero = form.entrywise.formula.map(lambda formula: formula.xreplace({T: ZERO}))
+    at_zero = at_zero if at_zero.on.is_finite else at_zero.constant(at_zero.off)
+    if (at_zero.off != 0 or at_zero.on != 0) and at_zero.off.is_finite is not False and not at_zero.off.has(sympy.nan):
+        parts.append(f"left_out(reduction, lambda at: {values_code(at_zero)})")
+    if not problem.facts.mirrored and (lost := form.spectral.formula.off.xreplace({T: ZERO})) != 0:
+        parts.append(f"({everywhere(lost)}) * (min(problem.x.shape) - reduction.at.spectrum.size)")
+    return parts
+
+
+def _write_driver(writer: Writer, plan: Plan) -> None:
+    def solved(problem: Reduced, solver: Solver, prefix: str) -> str:
+        constant = None
+        if solver.name != "cvxpy" and (parts := _constants(problem)):
+            constant, about = f"{prefix}constant(problem, reduction)", "The part of A that no solver sees."
+            writer.function(constant, about, "given = problem.given", f"return float({' + '.join(parts)})")
+        arguments = f"{prefix}solve_part", "problem", "reduction", f'"{solver.name}"'
+        return "return " + call("solve_reduced", *arguments, apart=_is_apart(plan), constant=constant)
+
+    body = [solved(plan.unreduced, choose(plan.unreduced), "")]
+    if plan.reduced is not plan.unreduced:
+        body = ["if problem.reduce:", textwrap.indent(solved(plan.reduced, plan.solver, "reduced_"), "    "), *body]
+    writer.function("run(problem, reduction)", "Solve on the range of Q, and certify the original problem.", *body)
+
+    solve = "return run(problem, reduce(problem) if problem.reduce else no_reduction(problem.x))"
+    writer.function(
+        "solve(x, /, **arguments)",
+        "Takes the parameters, and tol, max_iter, time_limit and reduce.\n\n"
+        "The result has theta, z, objective, gap, status and reduction.",
+        'problem = pose(SIGNATURE, x, arguments, TRAITS["tol"])',
+        solve,
+    )

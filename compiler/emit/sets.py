@@ -1,0 +1,69 @@
+"""Code that builds a set on the layout `at`."""
+
+import sympy
+
+from cse.compiler import registry
+from cse.compiler.emit.dense import dense_code
+from cse.compiler.emit.formulas import Printer
+from cse.compiler.emit.writer import call, sequence
+from cse.compiler.forms.pieces import Ball, Box, Chain, Clique, Declared, Fusion, Meet, Piece, SpectralBox
+from cse.compiler.forms.readings import ALL, SINGLE, Cell
+from cse.compiler.forms.scalars import Facts
+from cse.compiler.forms.sets import Pieces, composes
+from cse.compiler.forms.symbols import Regional
+
+everywhere, on_diagonal = Printer("at"), Printer("at.diagonal")
+
+
+def set_code(facts: Facts, pieces: Pieces) -> str:
+    parts = [piece_code(facts, piece) for piece in pieces]
+    return parts[0] if len(parts) == 1 else call("Sum", *parts, composes=composes(pieces) or None)
+
+
+def piece_code(facts: Facts, piece: Piece) -> str:
+    match piece:
+        case Box(lower=lower, upper=upper):
+            uniform = lower.is_uniform and upper.is_uniform
+            diagonal = None if uniform else sequence([on_diagonal(lower.on), on_diagonal(upper.on)])
+            return call("Intervals", "at", everywhere(lower.off), everywhere(upper.off), diagonal=diagonal)
+        case Ball(cell=cell, upper=radius, order=order):
+            return call("EuclideanBalls" if order == 2 else "CrossPolytopes", cells_code(facts, cell), values_code(radius))
+        case Chain(lower=lower, upper=upper, axis=axis):
+            return call("Chains", "at", f'"{axis}"', values_code(lower), values_code(upper))
+        case Clique(upper=weight, axis=axis):
+            return call("Cliques", "at", f'"{axis}"', values_code(weight))
+        case SpectralBox(lower=lower, upper=upper):
+            bounds = map(Printer("at.spectrum"), (lower.off, upper.off))
+            return call("SpectralIntervals", "at", *bounds, singular=not facts.mirrored)
+        case Meet(parts=parts):
+            return call("Intersection", *(piece_code(facts, part) for part in parts))
+        case Fusion(weight=weight, order=order, graph=graph):
+            edges = call("edges_of", "at", f"given.{graph}" if graph else "1.0")
+            return call("Flows", "at", edges, f"lambda edges: {Printer('edges')(weight)}", everywhere(sympy.S(order)))
+    assert isinstance(piece, Declared)
+    declaration = registry.SETS[piece.name]
+    kernels = {name: getattr(declaration, name) for name in ("support", "projection", "prox")}
+    return call(
+        "DeclaredSet",
+        "at",
+        sequence([dense_code(argument) for argument in piece.arguments]) if piece.arguments else "()",
+        factor=None if piece.factor == 1 else everywhere(piece.factor),
+        **{name: address and repr(address) for name, address in kernels.items()},
+    )
+
+
+def values_code(values: Regional) -> str:
+    if values.is_uniform:
+        return everywhere(values.off)
+    return call("at.by_diagonal", everywhere(values.off), on_diagonal(values.on))
+
+
+def cells_code(facts: Facts, cell: Cell) -> str:
+    if cell == (ALL, SINGLE, SINGLE):
+        return "at.fibres()"
+    keys = [
+        f'at.axis("{axis}")' if tag == SINGLE else f'at.read(given.{tag}, "{axis}")'
+        for axis, tag in zip(facts.axes, cell)
+        if tag != ALL
+    ]
+    return keys[0] if len(keys) == 1 else call("at.cells", *keys)

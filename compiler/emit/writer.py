@@ -1,0 +1,89 @@
+"""Assembling the text of a module."""
+
+import re
+import textwrap
+
+WIDTH = 110
+
+# Where each name that emitted code may use comes from.
+_HOMES = {
+    "cse.errors": "LimitError NoSolutionError",
+    "cse.runtime": "functions",
+    "cse.runtime.advice": "advised",
+    "cse.runtime.arrays": "pick ratio times",
+    "cse.runtime.convex": "spread",
+    "cse.runtime.generators.composed": "Composed",
+    "cse.runtime.generators.constraints": "Inside Norm Rescaled",
+    "cse.runtime.generators.declared": "DeclaredAtom",
+    "cse.runtime.generators.entrywise": "Entrywise",
+    "cse.runtime.generators.formula": "Formula Quadratic",
+    "cse.runtime.generators.spectral": "Spectral",
+    "cse.runtime.layout": "Vector",
+    "cse.runtime.problem": "pose",
+    "cse.runtime.reductions.diagonal": "Diagonalisation",
+    "cse.runtime.reductions.fusion": "fusion",
+    "cse.runtime.reductions.linkage": "bipartite_linkage single_linkage",
+    "cse.runtime.reductions.pooling": "Pooling",
+    "cse.runtime.reductions.reduction": "left_out no_reduction thresholding",
+    "cse.runtime.scheduling": "solve_reduced",
+    "cse.runtime.sets.balls": "CrossPolytopes EuclideanBalls",
+    "cse.runtime.sets.combined": "Intersection Sum",
+    "cse.runtime.sets.declared": "DeclaredSet",
+    "cse.runtime.sets.differences": "Chains Cliques",
+    "cse.runtime.sets.flows": "Flows edges_of",
+    "cse.runtime.sets.intervals": "Intervals",
+    "cse.runtime.sets.spectral": "SpectralIntervals",
+    "cse.runtime.signature": "Declared Signature",
+    "cse.runtime.solvers.certificate": "Model",
+}
+
+
+def call(function: str, *arguments: str, **keywords: object) -> str:
+    """On one line if that is short, else one argument to a line. Keywords that are None are left out."""
+    parts = [*arguments, *(f"{name}={value}" for name, value in keywords.items() if value is not None)]
+    line = f"{function}({', '.join(parts)})"
+    if len(line) <= WIDTH - 20 and "\n" not in line:
+        return line
+    return f"{function}(\n" + "".join(textwrap.indent(f"{part},\n", "    ") for part in parts) + ")"
+
+
+def sequence(items: list[str]) -> str:
+    return f"({items[0]},)" if len(items) == 1 else call("", *items)
+
+
+def docstring(text: str) -> str:
+    """`text` as a string literal that it cannot break out of."""
+    lines = [repr(line.replace("'", "\0"))[1:-1].replace("\\x00", "'").replace('"', '\\"') for line in text.split("\n")]
+    return '"""' + "\n".join(lines) + ('\n"""' if len(lines) > 1 else '"""')
+
+
+class Writer:
+    def __init__(self) -> None:
+        self.blocks: list[str] = []
+        self.imports: dict[str, set[str]] = {}
+
+    def statement(self, text: str) -> None:
+        self.blocks.append(text)
+
+    def function(self, signature: str, about: str, *body: str) -> None:
+        self.blocks.append(f"def {signature}:\n" + textwrap.indent("\n".join([docstring(about), *body]), "    "))
+
+    def kernel(self, address: str) -> str:
+        """Import "module:name" and say how to refer to it."""
+        module, name = address.split(":")
+        package, _, last = module.rpartition(".")
+        if name[0].isupper():
+            self.imports.setdefault(module, set()).add(name)
+            return name
+        self.imports.setdefault(package, set()).add(last)
+        return f"{last}.{name}"
+
+    def text(self, about: str) -> str:
+        body = "\n\n\n".join(self.blocks)
+        code = re.sub(r'""".*?(?<!\\)"""', "", body, flags=re.DOTALL)
+        for module, names in _HOMES.items():
+            if used := {name for name in names.split() if re.search(rf"(?<![\w.'\"]){name}[(.,)]", code)}:
+                self.imports.setdefault(module, set()).update(used)
+        lines = [f"from {module} import {', '.join(sorted(names))}" for module, names in sorted(self.imports.items())]
+        numpy = "import numpy as np\n\n" if "np." in code else ""
+        return f"{docstring(about)}\n\n{numpy}" + "\n".join(lines) + f"\n\n{body}\n"

@@ -1,0 +1,37 @@
+"""Positive homogeneity, read off the syntax."""
+
+from cse.dsl import program as ast
+
+_KEEP_DEGREE = ("abs", "max", "min", "norm", "trace", "diag", "eig", "sv")
+
+
+def degree(node: ast.Expr) -> float | None:
+    """The d for which scaling theta by s > 0 scales `node` by s^d, if the syntax shows one."""
+    if not ast.varies(node):
+        return 0.0
+    match node:
+        case ast.Unknown() | ast.Entry():
+            return 1.0
+        case ast.Negate(operand=inner) | ast.Sum(body=inner) | ast.Call("norm", (inner, _)):
+            return degree(inner)
+        case ast.Binary("+" | "-", left, right):
+            return _common(left, right)
+        case ast.Binary("*" | "@" | "/" as operator, left, right):
+            first, second = degree(left), degree(right)
+            return None if first is None or second is None else first + (-second if operator == "/" else second)
+        case ast.Binary("^", inner, ast.Number(power)):
+            return _times(degree(inner), power)
+        case ast.Call("sqrt" | "sum_squares" as function, (inner,)):
+            return _times(degree(inner), 0.5 if function == "sqrt" else 2)
+        case ast.Call(function, arguments) if function in _KEEP_DEGREE:
+            return _common(*arguments)
+    return None
+
+
+def _common(*nodes: ast.Expr) -> float | None:
+    degrees = {degree(node) for node in nodes if not (isinstance(node, ast.Number) and node.value == 0)}
+    return degrees.pop() if len(degrees) == 1 else None
+
+
+def _times(inner: float | None, factor: float) -> float | None:
+    return None if inner is None else inner * factor

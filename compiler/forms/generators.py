@@ -1,0 +1,220 @@
+"""The normal form of a generator: entrywise, spectral, coupling and opaque terms."""
+
+import operator
+from dataclasses import dataclass, field, replace
+
+import sympy
+
+from cse.compiler import registry
+from cse.compiler.forms.degrees import degree
+from cse.compiler.forms.pieces import Bounded, Box, Fusion, Piece, SpectralBox
+from cse.compiler.forms.readings import Reading, read
+from cse.compiler.forms.scalars import Facts, Scope, leaves
+from cse.compiler.forms.sets import constraint_piece, penalty_piece, printable
+from cse.compiler.forms.sublevels import Interval, natural_domain, solved
+from cse.compiler.forms.symbols import COORDINATE, INFINITY, ONE, ZERO, Formula, Regional, T, Test, Unsupported, When, mean
+from cse.compiler.forms.terms import Clause, Coordinates, as_multiple, as_sum, opened, regional, subscripts_of, terms
+from cse.dsl import program as ast
+from cse.dsl.diagnostics import Span
+
+FREE = (-INFINITY, INFINITY)
+POSITIVE = sympy.Symbol("positive t", positive=True)
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """`formula` added over entries or over the spectrum, with bounds on each and on their total."""
+
+    formula: Regional = field(default=Regional.constant(ZERO))
+    lower: Regional = field(default=Regional.constant(-INFINITY))
+    upper: Regional = field(default=Regional.constant(INFINITY))
+    total: Interval | None = None
+    spans: tuple[Span, ...] = ()
+
+    def __add__(self, other: "Scalar") -> "Scalar":
+        total = self.total or other.total
+        if self.total and other.total:
+            total = sympy.Max(self.total[0], other.total[0]), sympy.Min(self.total[1], other.total[1])
+        return Scalar(
+            self.formula.map(operator.add, other.formula),
+            self.lower.map(sympy.Max, other.lower),
+            self.upper.map(sympy.Min, other.upper),
+            total,
+            self.spans + other.spans,
+        )
+
+    @property
+    def is_unconstrained(self) -> bool:
+        return replace(self, formula=Scalar().formula, spans=()) == Scalar()
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.formula.is_uniform and self.lower.is_uniform and self.upper.is_uniform
+
+
+@dataclass(frozen=True)
+class Coupling:
+    """`weight * atom(factor * theta, arguments)` for a registered atom."""
+
+    name: str
+    weight: Formula
+    factor: Formula
+    arguments: tuple[ast.Expr, ...]
+
+
+@dataclass(frozen=True)
+class Composed:
+    """A smooth formula added over the entries of `matrix @ theta`."""
+
+    matrix: ast.Expr
+    formula: Formula
+
+
+@dataclass(frozen=True)
+class GeneratorForm:
+    """The sum of all its fields. `clauses` lists the source of all but the entrywise terms, for the proofs."""
+
+    entrywise: Scalar = field(default=Scalar())
+    spectral: Scalar = field(default=Scalar())
+    couplings: tuple[Coupling | Composed, ...] = ()
+    regions: tuple[Piece, ...] = ()
+    norms: tuple[Piece, ...] = ()
+    constants: tuple[Clause, ...] = ()
+    opaque: tuple[Clause, ...] = ()
+    clauses: tuple[tuple[Clause, str | None, str], ...] = ()
+
+
+def normal_generator(facts: Facts, generator: ast.Generator) -> GeneratorForm:
+    form = GeneratorForm()
+    sources: list[tuple[Clause, ast.Constraint | None]] = [(term, None) for term in terms(generator.formula)]
+    sources += [(Clause.of(constraint), constraint) for constraint in generator.constraints]
+    for clause, constraint in sources:
+        try:
+            slot, value = _constraint(facts, constraint) if constraint else _term(facts, clause)
+        except Unsupported:
+            slot, value = "opaque", clause
+        addition = replace(value, spans=(clause.span,)) if isinstance(value, Scalar) else (value,)
+        form = replace(form, **{slot: getattr(form, slot) + addition})
+        if slot != "constants" and (slot != "entrywise" or getattr(value, "total", None)):
+            form = replace(form, clauses=(*form.clauses, (clause, constraint and constraint.operator, slot)))
+    return form
+
+
+def _term(facts: Facts, term: Clause) -> tuple[str, object]:
+    found = leaves(term.body)
+    if not found:
+        return "constants", term
+    leaf = found[0]
+    if len(found) == 1 and isinstance(leaf, ast.Call) and leaf.function in registry.ATOMS:
+        return "couplings", _coupling(facts, term, leaf)
+    if len(found) == 1 and isinstance(leaf, ast.Binary):
+        return "couplings", _composed(facts, term, leaf)
+    reading = read(facts, term)
+    if reading.kind in ("entry", "spectrum"):
+        return "entrywise" if reading.kind == "entry" else "spectral", _scalar(facts, reading)
+    piece = penalty_piece(facts, term) if degree(term.body) == 1 else None
+    if piece is None or isinstance(piece, Fusion):
+        raise Unsupported
+    return "norms", piece
+
+
+def _scalar(facts: Facts, reading: Reading) -> Scalar:
+    singular = reading.kind == "spectrum" and not facts.mirrored
+
+    def formula(coordinates: Coordinates) -> Formula:
+        test, value = reading.at(coordinates)
+        if singular:
+            value = value.xreplace({T: POSITIVE}).xreplace({POSITIVE: T})
+        return printable(test * value)
+
+    formulas = regional(facts, formula, mean)
+    domains = formulas.map(lambda part: natural_domain(facts, part))
+    # A domain would have to follow the condition.
+    if any(f.has(Test, When) and ends != FREE for f, ends in ((formulas.off, domains.off), (formulas.on, domains.on))):
+        raise Unsupported
+    return Scalar(formulas, domains.map(lambda ends: ends[0]), domains.map(lambda ends: ends[1]))
+
+
+def _constraint(facts: Facts, constraint: ast.Constraint) -> tuple[str, object]:
+    found = leaves(constraint.left, constraint.right)
+    if len(found) == 1 and not constraint.indices and (slot := _totalled(facts, found[0])):
+        if constraint.conditions or Clause.of(constraint).body.shape:
+            raise Unsupported
+        total = as_sum(found[0])
+        assert total is not None
+        inner = leaves(total.body)[0]
+        factor = ONE
+        if isinstance(inner, ast.Call):
+            factor = facts.formula(inner.arguments[0], None, {as_multiple(inner.arguments[0], facts): ONE})
+            factor = sympy.Abs(factor) if inner.function == "sv" else factor
+        formula = facts.formula(Clause.of(constraint).body, None, {found[0]: factor * T})
+        return slot, Scalar(total=solved(facts, formula, constraint.operator))
+    piece = constraint_piece(facts, constraint)
+    if isinstance(piece, Box | SpectralBox):
+        return "entrywise" if isinstance(piece, Box) else "spectral", Scalar(lower=piece.lower, upper=piece.upper)
+    assert isinstance(piece, Bounded)
+    return "regions", piece
+
+
+def _totalled(facts: Facts, leaf: ast.Expr) -> str | None:
+    """Which values `leaf` is the plain total of, if any."""
+    total = as_sum(leaf)
+    if total is None or total.conditions or facts.space.kind == "stack":
+        return None
+    body = opened(total.body, total.indices)
+    match body:
+        case ast.Call("abs", (ast.Call("sv") as inner,)):
+            body = inner
+    if isinstance(body, ast.Call) and body.function in (("eig", "diag") if facts.mirrored else ("sv",)):
+        reference = as_multiple(body.arguments[0], facts)
+        return "spectral" if isinstance(reference, ast.Unknown) else None
+    is_whole = isinstance(body, ast.Unknown | ast.Entry) and set(subscripts_of(body)) == {ast.All()}
+    return "entrywise" if is_whole else None
+
+
+def _coupling(facts: Facts, term: Clause, leaf: ast.Call) -> Coupling:
+    reference = as_multiple(leaf.arguments[0], facts)
+    if term.indices or term.conditions or term.body.shape or not isinstance(reference, ast.Unknown):
+        raise Unsupported
+    weight = facts.formula(term.body, None, {leaf: T}) / T
+    factor = facts.formula(leaf.arguments[0], None, {reference: ONE})
+    if weight.has(T) or not weight.is_positive or not factor.is_nonzero:
+        raise Unsupported
+    return Coupling(leaf.function, weight, factor, leaf.arguments[1:])
+
+
+def _composed(facts: Facts, term: Clause, leaf: ast.Binary) -> Composed:
+    if term.indices or term.conditions or not isinstance(leaf.right, ast.Unknown) or len(leaf.shape) != 1:
+        raise Unsupported
+    formula = printable(facts.formula(term.body, Scope(free=(COORDINATE["i"],)), {leaf: T}))
+    if ast.varies(leaf.left) or not is_smooth(formula) or natural_domain(facts, formula) != FREE:
+        raise Unsupported
+    return Composed(leaf.left, formula)
+
+
+def is_smooth(formula: Formula) -> bool:
+    return not any(part.has(T) for part in formula.atoms(sympy.Abs, sympy.Max, sympy.Min))
+
+
+def quadratic_slope(formula: Formula) -> tuple[Formula, Formula, Formula] | None:
+    """(a, b, c) if the derivative is `a * t + b + c / t`."""
+    if not is_smooth(formula) or any(p.exp.is_number and abs(p.exp) > 2 and p.has(T) for p in formula.atoms(sympy.Pow)):
+        return None
+    coefficients = {T: ZERO, ONE: ZERO, 1 / T: ZERO}
+    for term in sympy.Add.make_args(sympy.expand(formula.diff(T))):
+        coefficient, power = term.as_independent(T, as_Add=False)
+        if term != 0 and power not in coefficients:
+            return None
+        coefficients[power if term != 0 else ONE] += coefficient
+    a, b, c = coefficients.values()
+    return a, b, c
+
+
+def as_spectral(entrywise: Scalar) -> Scalar | None:
+    """The entrywise terms as a formula of the spectrum: a Frobenius norm and a trace are both."""
+    off, on = quadratic_slope(entrywise.formula.off), quadratic_slope(entrywise.formula.on)
+    if off is None or on is None or not entrywise.is_unconstrained or entrywise.formula.depends_on("ij"):
+        return None
+    if off[1:] != (0, 0) or on[0] != off[0] or on[2] != 0 or entrywise.formula.off.xreplace({T: ZERO}) != 0:
+        return None
+    return replace(entrywise, formula=Regional.constant(entrywise.formula.on))

@@ -1,0 +1,136 @@
+"""The normal form of a set: a Minkowski sum of pieces, each a product over its cells."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from cse.compiler.forms.readings import ALL, Cell
+from cse.compiler.forms.scalars import Facts
+from cse.compiler.forms.symbols import ONE, Formula, Regional, scaled
+from cse.dsl import program as ast
+from cse.dsl.diagnostics import Span
+
+
+@dataclass(frozen=True)
+class Piece:
+    cell: Cell
+    # Whether zeroing any entries of a member gives a member.
+    zeroable: ClassVar[bool] = False
+
+    def times(self, factor: Formula) -> "Piece":
+        raise NotImplementedError
+
+    def holds_zero(self, facts: Facts, diagonal: bool) -> bool:
+        """Whether 0 is provably in every cell, leaving the diagonal aside unless asked."""
+        return True
+
+
+@dataclass(frozen=True)
+class Bounded(Piece):
+    lower: Regional
+    upper: Regional
+
+    def times(self, factor: Formula) -> Piece:
+        factors = Regional.constant(factor)
+        return replace(self, lower=self.lower.map(scaled, factors), upper=self.upper.map(scaled, factors))
+
+    def holds_zero(self, facts: Facts, diagonal: bool) -> bool:
+        margins = [-self.lower.off, self.upper.off, *([-self.lower.on, self.upper.on] if diagonal else [])]
+        return all(map(facts.is_nonnegative, margins))
+
+
+@dataclass(frozen=True)
+class Box(Bounded):
+    """An interval for each entry."""
+
+
+@dataclass(frozen=True)
+class SpectralBox(Bounded):
+    """An interval for each eigenvalue, or in a rectangular matrix each singular value."""
+
+
+@dataclass(frozen=True)
+class Chain(Bounded):
+    """The image of a box under differences of neighbours along `axis`."""
+
+    axis: str
+
+
+@dataclass(frozen=True)
+class Ball(Bounded):
+    """A ball of the 1-norm or the 2-norm on each cell, with radius `upper`."""
+
+    order: float
+    zeroable = True
+
+    def holds_zero(self, facts: Facts, diagonal: bool) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class Clique(Bounded):
+    """Every pair along `axis` costs `upper` times their distance."""
+
+    axis: str
+
+
+@dataclass(frozen=True)
+class Fusion(Piece):
+    """Rows i < j cost `weight` times the `order`-norm of their difference. Only edges of `graph` count, if given."""
+
+    weight: Formula
+    order: float
+    graph: str | None
+
+    def times(self, factor: Formula) -> Piece:
+        return replace(self, weight=factor * self.weight)
+
+
+@dataclass(frozen=True)
+class Meet(Piece):
+    """An intersection."""
+
+    parts: tuple[Piece, ...]
+
+    def times(self, factor: Formula) -> Piece:
+        return replace(self, parts=tuple(part.times(factor) for part in self.parts))
+
+    def holds_zero(self, facts: Facts, diagonal: bool) -> bool:
+        return all(part.holds_zero(facts, diagonal) for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Declared(Piece):
+    """A registered set, whose traits are taken on trust."""
+
+    name: str
+    arguments: tuple[ast.Expr, ...]
+    contains_zero: bool
+    closed_under_zeroing: bool
+    factor: Formula = ONE
+
+    def times(self, factor: Formula) -> Piece:
+        return replace(self, factor=factor * self.factor)
+
+    def holds_zero(self, facts: Facts, diagonal: bool) -> bool:
+        return self.contains_zero
+
+
+@dataclass(frozen=True)
+class Opaque(Piece):
+    """Convex, but with no projection that the compiler knows."""
+
+    span: Span
+
+    @classmethod
+    def at(cls, span: Span, facts: Facts) -> "Opaque":
+        return cls((ALL,) * len(facts.axes), span)
+
+    def times(self, factor: Formula) -> Piece:
+        return self
+
+    def holds_zero(self, facts: Facts, diagonal: bool) -> bool:
+        return False
+
+
+def is_zeroable(piece: Piece) -> bool:
+    return piece.closed_under_zeroing if isinstance(piece, Declared) else piece.zeroable

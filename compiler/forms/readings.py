@@ -1,0 +1,173 @@
+"""What a clause is a formula *of*: an entry, the spectrum, a norm, or a difference."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import sympy
+
+from cse.compiler.forms.scalars import Facts, Scope, leaves, operands
+from cse.compiler.forms.symbols import COORDINATE, ONE, Formula, T, Unsupported, assuming, compare
+from cse.compiler.forms.terms import (
+    Clause,
+    Coordinates,
+    as_multiple,
+    as_norm,
+    is_matrix,
+    is_reference,
+    locate,
+    subscripts_of,
+)
+from cse.dsl import program as ast
+
+# For each axis of the space: "one", "all", or the partition whose groups a cell spans.
+Cell = tuple[str, ...]
+SINGLE, ALL = " one", " all"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """`at(coordinates)` gives a test for where the clause applies, and its body as a formula in t.
+
+    For "pairs" there is one more coordinate: the other end of the pair along `axis`.
+    """
+
+    kind: Literal["entry", "spectrum", "norm", "chain", "pairs"]
+    at: Callable[[Coordinates], tuple[Formula, Formula]]
+    cell: Cell
+    order: float = 1.0
+    axis: str = ""
+
+
+def read(facts: Facts, clause: Clause) -> Reading:
+    found = leaves(clause.body)
+    if len(found) == 2 and all(map(is_reference, found)):
+        return _difference(facts, clause, found, lambda scope, known: facts.formula(clause.body, scope, known))
+    if len(found) != 1:
+        raise Unsupported
+    leaf = found[0]
+    if is_reference(leaf):
+        return _placed(facts, clause, "entry", leaf, lambda scope: {leaf: T}, (SINGLE,) * len(facts.axes))
+    if isinstance(leaf, ast.Call) and leaf.function == "diag":
+        return _diagonal(facts, clause, leaf)
+    if isinstance(leaf, ast.Call) and leaf.function in ("eig", "sv"):
+        return _spectrum(facts, clause, leaf)
+    if (norm := as_norm(leaf)) is not None and not clause.body.shape:
+        return _norm(facts, clause, leaf, *norm)
+    raise Unsupported
+
+
+def _placed(
+    facts: Facts,
+    clause: Clause,
+    kind: Literal["entry", "spectrum", "norm"],
+    reference: ast.Expr,
+    known: Callable[[Scope], dict[ast.Expr, Formula]],
+    cell: Cell,
+) -> Reading:
+    if clause.body.shape and not leaves(clause.body)[0].shape:
+        raise Unsupported
+
+    def at(coordinates: Coordinates) -> tuple[Formula, Formula]:
+        scope = locate(facts, clause, subscripts_of(reference), coordinates)
+        return scope.test, facts.formula(clause.body, scope, known(scope))
+
+    return Reading(kind, at, cell)
+
+
+def _diagonal(facts: Facts, clause: Clause, leaf: ast.Call) -> Reading:
+    inner = leaves(leaf.arguments[0])
+    if len(inner) != 1 or not is_reference(inner[0]) or not is_matrix(inner[0]):
+        raise Unsupported
+
+    def at(coordinates: Coordinates) -> tuple[Formula, Formula]:
+        scope = locate(facts, clause, subscripts_of(inner[0]), coordinates)
+        entry = facts.formula(leaf.arguments[0], scope, {inner[0]: T})
+        test = scope.test * compare(coordinates[-2], "==", coordinates[-1])
+        return test, facts.formula(clause.body, replace(scope, free=scope.free[:1]), {leaf: entry})
+
+    return Reading("entry", at, (SINGLE,) * len(facts.axes))
+
+
+def _spectrum(facts: Facts, clause: Clause, leaf: ast.Call) -> Reading:
+    reference = as_multiple(leaf.arguments[0], facts)
+    if not is_matrix(reference) or any(part.shape and part != leaf for part in operands(clause.body)):
+        raise Unsupported
+
+    def known(scope: Scope) -> dict[ast.Expr, Formula]:
+        factor = facts.formula(leaf.arguments[0], scope, {reference: ONE})
+        return {leaf: factor * T if leaf.function == "eig" else sympy.Abs(factor * T)}
+
+    return _placed(facts, clause, "spectrum", reference, known, (SINGLE, ALL, ALL)[-len(facts.axes) :])
+
+
+def _norm(facts: Facts, clause: Clause, leaf: ast.Expr, inner: ast.Expr, order: float, power: int) -> Reading:
+    """Here t stands for any number whose size is the norm."""
+    found = leaves(inner)
+    if len(found) == 2 and all(map(is_reference, found)) and not any(
+        part.shape and part not in found for part in operands(inner)
+    ):
+
+        def of_difference(scope: Scope, known: dict[ast.Expr, Formula]) -> Formula:
+            difference = sympy.expand(facts.formula(inner, scope, known))
+            if (difference / T).has(T):
+                raise Unsupported
+            return facts.formula(clause.body, scope, {leaf: sympy.Abs(difference) ** power})
+
+        reading = _difference(facts, clause, found, of_difference)
+        if reading.kind != "pairs" or facts.space.kind != "matrix" or found[0].shape != facts.space.shape[1:]:
+            raise Unsupported
+        return replace(reading, order=order, cell=(ALL, ALL))
+    reference = as_multiple(inner, facts)
+    cell = tuple(
+        ALL if isinstance(place, ast.All) else place.partition if isinstance(place, ast.Members) else SINGLE
+        for place in subscripts_of(reference)
+    )
+    if facts.mirrored and cell[-1] != cell[-2]:  # rows of a symmetric matrix overlap
+        raise Unsupported
+
+    def known(scope: Scope) -> dict[ast.Expr, Formula]:
+        return {leaf: sympy.Abs(facts.formula(inner, scope, {reference: T})) ** power}
+
+    return replace(_placed(facts, clause, "norm", reference, known, cell), order=order)
+
+
+def _difference(
+    facts: Facts, clause: Clause, ends: list[ast.Expr], body: Callable[[Scope, dict[ast.Expr, Formula]], Formula]
+) -> Reading:
+    """Two references that differ along one axis; t is the later one minus the earlier."""
+    first, second = map(subscripts_of, ends)
+    differing = [number for number, (a, b) in enumerate(zip(first, second)) if a != b]
+    if len(differing) != 1 or (facts.mirrored and facts.axes[differing[0]] != "c"):
+        raise Unsupported
+    number = differing[0]
+    here, there = first[number], second[number]
+    if not (isinstance(here, ast.Position) and isinstance(there, ast.Position)):
+        raise Unsupported
+    is_chain = here.index == there.index and abs(here.offset - there.offset) == 1
+    if not is_chain and not (here.index and there.index and here.offset == there.offset == 0):
+        raise Unsupported
+    if here.offset > there.offset:
+        ends, first = ends[::-1], second
+    axis, base = facts.axes[number], sympy.Dummy(real=True)
+    # A step's first entry is never the last of its line.
+    inside = {facts.size(facts.space.shape[number]): COORDINATE[axis] + 2 + sympy.Dummy(nonnegative=True)}
+
+    def at(coordinates: Coordinates) -> tuple[Formula, Formula]:
+        other = {} if is_chain else {str(there.index): coordinates[-1]}
+        scope = locate(facts, clause, first, coordinates, other)
+        formula = body(scope, {ends[0]: base, ends[1]: base + T})
+        formula = formula if not formula.has(base) else sympy.expand(formula, multinomial=False)
+        if formula.has(base):
+            raise Unsupported
+        symbolic = isinstance(facts.space.shape[number], str)
+        return (assuming(scope.test, inside) if is_chain and symbolic else scope.test), formula
+
+    cell = tuple(ALL if name == axis else SINGLE for name in facts.axes)
+    return Reading("chain" if is_chain else "pairs", at, cell, axis=axis)
+
+
+def join(*cells: Cell) -> Cell:
+    """The smallest cell that is a union of cells of each kind."""
+    spans = [set(tags) - {SINGLE} for tags in zip(*cells)]
+    return tuple(SINGLE if not tags else tags.pop() if len(tags) == 1 else ALL for tags in spans)

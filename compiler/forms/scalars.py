@@ -1,0 +1,190 @@
+"""From typed expressions to sympy formulas. No text is parsed on the way."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+import sympy
+
+from cse.compiler.emit.dense import dense_code
+from cse.compiler.forms.ranges import ANYTHING, Range, range_of
+from cse.compiler.forms.symbols import AXES, COORDINATE, INFINITY, ONE, Formula, Unsupported, compare
+from cse.dsl import program as ast
+from cse.dsl.diagnostics import refusal
+
+ENTRYWISE: Mapping[str, Callable[..., Formula]] = {
+    "exp": sympy.exp,
+    "log": sympy.log,
+    "sqrt": sympy.sqrt,
+    "abs": sympy.Abs,
+    "cosh": sympy.cosh,
+    "sinh": sympy.sinh,
+    "tanh": sympy.tanh,
+    "max": sympy.Max,
+    "min": sympy.Min,
+}
+_ARITHMETIC: Mapping[str, Callable[..., Formula]] = {
+    "+": lambda a, b: a + b,
+    "-": lambda a, b: a - b,
+    "*": lambda a, b: a * b,
+    "/": lambda a, b: a / b,
+    "^": lambda a, b: a**b,
+}
+
+
+def is_entrywise(node: ast.Expr) -> bool:
+    if isinstance(node, ast.Binary):
+        return node.operator != "@"
+    return isinstance(node, ast.Negate) or (isinstance(node, ast.Call) and node.function in ENTRYWISE)
+
+
+def operands(node: ast.Expr) -> Iterator[ast.Expr]:
+    """The outermost parts of `node` that are not entrywise arithmetic."""
+    if is_entrywise(node):
+        for child in ast.children(node):
+            assert isinstance(child, ast.Expr)
+            yield from operands(child)
+    else:
+        yield node
+
+
+def leaves(*nodes: ast.Expr) -> list[ast.Expr]:
+    """The distinct operands that depend on theta or z."""
+    return list(dict.fromkeys(part for node in nodes for part in operands(node) if ast.varies(part)))
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The values of indices, and the coordinates along the axes of array values. `test` is 1 where it applies."""
+
+    indices: Mapping[str, Formula] = field(default_factory=dict)
+    free: tuple[Formula, ...] = ()
+    test: Formula = ONE
+
+
+def anywhere(node: ast.Node) -> Scope:
+    """A scope that knows nothing about the indices of `node`."""
+    names = {part.name for part in ast.walk(node) if isinstance(part, ast.IndexValue)}
+    names |= {part.index for part in ast.walk(node) if isinstance(part, ast.GroupSize)}
+    for part in ast.walk(node):
+        if isinstance(part, ast.Entry):
+            names |= {index for s in part.subscripts if (index := getattr(s, "index", None))}
+    indices = {name: sympy.Symbol(f"index {name}", integer=True, nonnegative=True) for name in names}
+    return Scope(indices, tuple(COORDINATE.values()))
+
+
+class Facts:
+    """What the declarations of a program say about its space, sizes and parameters."""
+
+    def __init__(self, program: ast.Program) -> None:
+        self.program, self.space = program, program.input.space
+        self.axes = AXES[len(self.space.shape)]
+        self.mirrored = self.space.kind in ("symmetric", "stack")
+        self.types = {parameter.name: parameter.type for parameter in program.parameters}
+        self.ranges: dict[str, Range] = {}
+        self.assumptions: dict[str, dict[str, bool]] = {}
+        for parameter in program.parameters:
+            self._declare(parameter)
+
+    def _declare(self, parameter: ast.Parameter) -> None:
+        low, high = (0.0, math.inf) if parameter.type.kind in ("graph", "partition") else ANYTHING
+        known = {"integer" if parameter.type.kind in ("int", "partition") else "real": True}
+        for bound in parameter.bounds:
+            least, most = self.range(self.formula(bound.limit))
+            low, high = (max(low, least), high) if ">" in bound.operator else (low, min(high, most))
+            if bound.operator == ">" and least >= 0:
+                known["positive"] = True
+            if bound.operator == "<" and most <= 0:
+                known["negative"] = True
+        signs = {"positive": low > 0, "nonnegative": low >= 0, "negative": high < 0, "nonpositive": high <= 0}
+        known |= {name: True for name, holds in signs.items() if holds}
+        if low > high or ("positive" in known and high <= 0) or ("negative" in known and low >= 0):
+            raise refusal(parameter.span, f"no value of '{parameter.name}' meets all its bounds", "loosen a bound")
+        self.ranges[f"given.{parameter.name}"], self.assumptions[parameter.name] = (low, high), known
+
+    def range(self, formula: Formula, **more: Range) -> Range:
+        return range_of(formula, {**self.ranges, **more})
+
+    def is_nonnegative(self, formula: Formula) -> bool:
+        return bool(formula.is_extended_nonnegative) or self.range(formula)[0] >= 0
+
+    def size(self, size: ast.Size) -> Formula:
+        if isinstance(size, int):
+            return sympy.Integer(size)
+        self.ranges[f"given.{size}"] = (1.0, math.inf)
+        return sympy.Symbol(f"given.{size}", integer=True, positive=True)
+
+    def parameter(self, name: str, *coordinates: Formula) -> Formula:
+        if name not in self.types:
+            return self.size(name)
+        if not coordinates:
+            return sympy.Symbol(f"given.{name}", **self.assumptions[name])
+        if self.types[name].kind in ("symmetric", "stack", "graph"):
+            coordinates = (*coordinates[:-2], *sorted(coordinates[-2:], key=sympy.default_sort_key))
+        return sympy.Function(f"given.{name}", **self.assumptions[name])(*coordinates)
+
+    def formula(
+        self, node: ast.Expr, scope: Scope | None = None, known: Mapping[ast.Expr, Formula] | None = None
+    ) -> Formula:
+        """One entry of `node`, with the parts in `known` replaced."""
+        scope, known = scope or Scope(), known or {}
+        if node in known:
+            return known[node]
+        match node:
+            case ast.Number(value=value):
+                return INFINITY if math.isinf(value) else sympy.Rational(Fraction(repr(value)))
+            case ast.Given(name=name):
+                return self.parameter(name, *_last(scope.free, len(node.shape)))
+            case ast.IndexValue(name=name):
+                return _index(scope, name)
+            case ast.GroupSize(index=index, partition=partition):
+                return sympy.Function(f"size of given.{partition}", positive=True)(_index(scope, index))
+            case ast.Entry(array=ast.Given(name=name), subscripts=subscripts):
+                free = iter(_last(scope.free, len(node.shape)))
+                places = [position(s, scope) if isinstance(s, ast.Position) else next(free) for s in subscripts]
+                return self.parameter(name, *places)
+            case ast.Negate(operand=operand):
+                return -self.formula(operand, scope, known)
+            case ast.Binary(operator=operator, left=left, right=right) if operator != "@":
+                return _ARITHMETIC[operator](self.formula(left, scope, known), self.formula(right, scope, known))
+            case ast.Call(function=function, arguments=arguments) if function in ENTRYWISE:
+                return ENTRYWISE[function](*(self.formula(part, scope, known) for part in arguments))
+        return self._constant(node, scope)
+
+    def _constant(self, node: ast.Expr, scope: Scope) -> Formula:
+        """A value such as `norm(w)`, known only by the code that computes it."""
+        inner = {index.name for part in ast.walk(node) if isinstance(part, ast.Sum) for index in part.indices}
+        if ast.varies(node):
+            raise Unsupported
+        if isinstance(node, ast.Sum):
+            nonnegative = self.is_nonnegative(self.formula(node.body, anywhere(node)))
+        else:
+            nonnegative = isinstance(node, ast.Call) and node.function in ("norm", "sum_squares", "sv")
+        known = {"real": True, **({"nonnegative": True} if nonnegative else {})}
+        outer = [_index(scope, name) for name in sorted(set(anywhere(node).indices) - inner)]
+        if outer:  # proofs can use it, but it cannot be printed
+            return sympy.Function(f"unprintable {dense_code(node)}", **known)(*outer, *scope.free)
+        if node.shape:
+            return sympy.Function(dense_code(node), **known)(*_last(scope.free, len(node.shape)))
+        return sympy.Symbol(dense_code(node), **known)
+
+
+def position(subscript: ast.Position, scope: Scope) -> Formula:
+    return sympy.Integer(subscript.offset) + (_index(scope, subscript.index) if subscript.index else 0)
+
+
+def in_range(value: Formula, size: Formula) -> Formula:
+    return compare(0, "<=", value) * compare(value, "<", size)
+
+
+def _index(scope: Scope, name: str) -> Formula:
+    if name not in scope.indices:
+        raise Unsupported
+    return scope.indices[name]
+
+
+def _last(free: tuple[Formula, ...], count: int) -> tuple[Formula, ...]:
+    if count > len(free):
+        raise Unsupported
+    return free[len(free) - count :]

@@ -1,0 +1,266 @@
+"""Bring a set into normal form. `dual` and `polar` disappear here; index families are never unrolled."""
+
+import math
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import sympy
+from sympy.core.function import AppliedUndef
+
+from cse.compiler import registry
+from cse.compiler.forms.pieces import (
+    Ball,
+    Bounded,
+    Box,
+    Chain,
+    Clique,
+    Declared,
+    Fusion,
+    Meet,
+    Opaque,
+    Piece,
+    SpectralBox,
+)
+from cse.compiler.forms.readings import ALL, SINGLE, Cell, Reading, join, read
+from cse.compiler.forms.scalars import Facts
+from cse.compiler.forms.sublevels import Interval, solved
+from cse.compiler.forms.symbols import (
+    COORDINATE,
+    INFINITY,
+    ONE,
+    ZERO,
+    Formula,
+    Regional,
+    T,
+    Unsupported,
+    When,
+    assuming,
+    mean,
+)
+from cse.compiler.forms.terms import Clause, Coordinates, regional, terms
+from cse.dsl import program as ast
+from cse.dsl.diagnostics import refusal
+
+Pieces = tuple[Piece, ...]
+# Proxes compose in this order.
+_ORDER = (Chain, Clique, Fusion, Declared, Box, Ball, SpectralBox, Meet, Opaque)
+
+
+def normal_set(facts: Facts, node: ast.Set) -> Pieces:
+    return summed(facts, _pieces(facts, node))
+
+
+def _pieces(facts: Facts, node: ast.Set) -> Iterable[Piece]:
+    match node:
+        case ast.Minkowski(parts=parts):
+            return [piece for part in parts for piece in _pieces(facts, part)]
+        case ast.Scaled(factor=factor, base=base):
+            return [piece.times(facts.formula(factor)) for piece in _pieces(facts, base)]
+        case ast.Constrained(constraints=constraints):
+            return intersection(facts, [or_opaque(facts, c.span, constraint_piece, c) for c in constraints])
+        case ast.Dual(penalty=penalty):
+            return [or_opaque(facts, term.span, penalty_piece, term) for term in terms(penalty) if ast.varies(term.body)]
+        case ast.Polar(constraints=constraints):
+            return [or_opaque(facts, c.span, _polar_piece, c) for c in constraints]
+    assert isinstance(node, ast.Registered)
+    return [_declared(facts, node)]
+
+
+def or_opaque(facts: Facts, span: ast.Span, convert: Callable[..., Piece], node: object) -> Piece:
+    try:
+        return convert(facts, node)
+    except Unsupported:
+        return Opaque.at(span, facts)
+
+
+def _bounds(
+    facts: Facts,
+    reading: Reading,
+    interval: Callable[[Formula], Interval],
+    elsewhere: Interval,
+    merges: tuple[Callable[..., Formula], Callable[..., Formula]],
+) -> tuple[Regional, Regional]:
+    def end(side: int) -> Regional:
+        def build(coordinates: Coordinates) -> Formula:
+            test, formula = reading.at(coordinates)
+            bound = When(test, interval(formula)[side], elsewhere[side]) if test != 0 else elsewhere[side]
+            return printable(bound)
+
+        return regional(facts, build, merges[side])
+
+    return end(0), end(1)
+
+
+def printable(formula: Formula) -> Formula:
+    if any(part.name.startswith("unprintable") for part in formula.atoms(AppliedUndef)):
+        raise Unsupported
+    return formula
+
+
+def constraint_piece(facts: Facts, constraint: ast.Constraint) -> Piece:
+    """The points that meet one constraint; entries that it does not mention are free."""
+    match constraint.left:
+        case ast.Call("norm", (inner, ast.Number(math.inf))) if constraint.operator == "<=":
+            sizes = ast.Call("abs", (inner,), span=inner.span, shape=inner.shape)
+            constraint = replace(constraint, left=sizes)
+    reading = read(facts, Clause.of(constraint))
+    lower, upper = _bounds(
+        facts, reading, lambda f: solved(facts, f, constraint.operator), (-INFINITY, INFINITY), (sympy.Max, sympy.Min)
+    )
+    if reading.kind == "entry" or (reading.kind == "norm" and reading.order == math.inf):
+        return Box((SINGLE,) * len(facts.axes), lower, upper)
+    if reading.kind == "spectrum":
+        return SpectralBox(reading.cell, lower, upper)
+    if reading.kind == "norm":
+        return Ball(reading.cell, upper.map(operator.neg), upper, reading.order)
+    raise Unsupported
+
+
+def penalty_piece(facts: Facts, term: Clause) -> Piece:
+    """The set whose support function is one sublinear term."""
+    return _from_slopes(facts, read(facts, term), lambda f: (-f.xreplace({T: -ONE}), f.xreplace({T: ONE})))
+
+
+def _polar_piece(facts: Facts, constraint: ast.Constraint) -> Piece:
+    def slopes(formula: Formula) -> Interval:
+        lower, upper = solved(facts, formula, constraint.operator)
+        return (-INFINITY if lower == 0 else ZERO), (INFINITY if upper == 0 else ZERO)
+
+    return _from_slopes(facts, read(facts, Clause.of(constraint)), slopes)
+
+
+def _from_slopes(facts: Facts, reading: Reading, slopes: Callable[[Formula], Interval]) -> Piece:
+    """`slopes` gives the penalty's slope to the left and to the right of t = 0."""
+    if reading.kind == "pairs":
+        return _pairs(facts, reading, slopes)
+    lower, upper = _bounds(facts, reading, slopes, (ZERO, ZERO), (mean, mean))
+    if reading.kind == "entry" or (reading.kind == "norm" and reading.order == 1):
+        return Box((SINGLE,) * len(facts.axes), lower, upper)
+    if reading.kind == "spectrum":
+        return SpectralBox(reading.cell, lower, upper)
+    if reading.kind == "chain":
+        return Chain(reading.cell, lower, upper, reading.axis)
+    return Ball(reading.cell, lower, upper, 2.0 if reading.order == 2 else 1.0)
+
+
+def _pairs(facts: Facts, reading: Reading, slopes: Callable[[Formula], Interval]) -> Piece:
+    """Differences of all pairs along one axis."""
+    number = facts.axes.index(reading.axis)
+    first, second = (sympy.Symbol(name, integer=True, nonnegative=True) for name in ("first", "second"))
+    ordered = {second: first + sympy.Dummy(integer=True, positive=True)}
+
+    def weight(coordinates: Coordinates) -> Formula:
+        total = ZERO
+        for here, there in ((first, second), (second, first)):
+            test, formula = reading.at((*coordinates[:number], here, *coordinates[number + 1 :], there))
+            lower, upper = slopes(formula)
+            if lower != -upper or upper.is_infinite:
+                raise Unsupported
+            total += When(assuming(test, ordered), upper, ZERO)
+        return printable(total)
+
+    weights = regional(facts, weight, mean)
+    if reading.order == 1 and not weights.off.has(first, second) and not weights.on.has(first, second):
+        cell = tuple(ALL if axis == reading.axis else SINGLE for axis in facts.axes)
+        return Clique(cell, weights.map(operator.neg), weights, reading.axis)
+    if facts.mirrored or reading.axis != "i" or weights.depends_on("j"):
+        raise Unsupported
+    formula = weights.off.xreplace({first: COORDINATE["i"], second: COORDINATE["j"]})
+    edges = [
+        name
+        for name, declared in facts.types.items()
+        if declared.kind == "graph"
+        and formula.xreplace({facts.parameter(name, COORDINATE["i"], COORDINATE["j"]): ZERO}) == 0
+    ]
+    return Fusion((ALL,) * len(facts.axes), formula, reading.order, next(iter(edges), None))
+
+
+def _declared(facts: Facts, node: ast.Registered) -> Piece:
+    declaration = registry.SETS[node.name]
+    count = len(facts.axes)
+    if facts.space.kind not in declaration.spaces:
+        spaces = " or ".join(declaration.spaces)
+        raise refusal(node.span, f"'{node.name}' is not a set of this space", f"give the estimator a {spaces} input")
+    cells: dict[str, Cell] = {"entries": (SINGLE,) * count, "fibres": (ALL, SINGLE, SINGLE), "rows": (SINGLE, ALL)}
+    cell = cells.get(declaration.cells, (ALL,) * count)
+    if declaration.cells == "groups":
+        names = [a.name for a in node.arguments if isinstance(a, ast.Given) and a.name in facts.types]
+        partitions = [name for name in names if facts.types[name].kind == "partition"]
+        if not partitions:
+            raise refusal(node.span, f"the cells of '{node.name}' are groups", "pass it a partition parameter")
+        cell = (partitions[0],)
+    signed = "signs" in declaration.invariant_under or (
+        "orthogonal" in declaration.invariant_under and facts.space.kind == "vector"
+    )
+    return Declared(cell, node.name, node.arguments, declaration.contains_zero or signed, signed)
+
+
+def _merged(pieces: Iterable[Piece], lower: Callable[..., Formula], upper: Callable[..., Formula]) -> list[Piece]:
+    """Join the pieces that differ only in their bounds, and put all in the order in which they compose."""
+    families: dict[object, Piece] = {}
+    for number, piece in enumerate(pieces):
+        if not isinstance(piece, Bounded):
+            families[number] = piece
+            continue
+        blank = Regional.constant(ZERO)
+        key = replace(piece, lower=blank, upper=blank)
+        if isinstance(other := families.get(key), Bounded):
+            piece = replace(piece, lower=piece.lower.map(lower, other.lower), upper=piece.upper.map(upper, other.upper))
+        families[key] = piece
+
+    def rank(piece: Piece) -> tuple[float, ...]:
+        coarseness = sum(0 if tag == SINGLE else 2 if tag == ALL else 1 for tag in piece.cell)
+        return _ORDER.index(type(piece)), getattr(piece, "order", 0), coarseness
+
+    return sorted(families.values(), key=rank)
+
+
+def summed(facts: Facts, pieces: Iterable[Piece]) -> Pieces:
+    origin = Box((SINGLE,) * len(facts.axes), Regional.constant(ZERO), Regional.constant(ZERO))
+    return tuple(piece for piece in _merged(pieces, operator.add, operator.add) if piece != origin) or (origin,)
+
+
+def intersection(facts: Facts, pieces: Iterable[Piece]) -> Pieces:
+    parts = _merged(pieces, sympy.Max, sympy.Min)
+    if len(parts) == 1 or isinstance(parts[-1], Opaque):
+        return (parts[-1],)
+    if facts.mirrored and all(isinstance(p, Box | Ball) and p.cell[-1] == SINGLE for p in parts):
+        # Pieces that bind in different regions form a product, which is a sum once "free" becomes 0.
+        owned = [_owned(part, [other for other in parts if other is not part]) for part in parts]
+        if all(part is not None for part in owned):
+            return tuple(part for part in owned if part is not None)
+    return (Meet(join(*(part.cell for part in parts)), tuple(parts)),)
+
+
+def _owned(piece: Piece, others: list[Piece]) -> Piece | None:
+    """`piece` as {0} in the regions that another piece binds, or None if they both bind one."""
+    assert isinstance(piece, Bounded)
+
+    def binds(other: Piece, region: str) -> bool:
+        assert isinstance(other, Bounded)
+        return (getattr(other.lower, region), getattr(other.upper, region)) != (-INFINITY, INFINITY)
+
+    for region in ("off", "on"):
+        if any(binds(other, region) for other in others):
+            if binds(piece, region):
+                return None
+            blank = {region: ZERO}
+            piece = replace(piece, lower=replace(piece.lower, **blank), upper=replace(piece.upper, **blank))
+    return piece
+
+
+def composes(pieces: Pieces) -> bool:
+    """Whether the prox of the sum is each piece's prox in turn."""
+
+    def may_follow(earlier: Piece, later: Piece) -> bool:
+        if isinstance(later, Box):  # a common interval keeps the order along a line
+            return isinstance(earlier, Chain | Clique) and not (
+                later.lower.depends_on(earlier.axis) or later.upper.depends_on(earlier.axis)
+            )
+        if isinstance(later, Ball):  # shrinking keeps signs, and a Euclidean ball keeps the direction too
+            nested = join(earlier.cell, later.cell) == later.cell
+            return isinstance(earlier, Box) or (later.order == 2 and nested and not isinstance(earlier, Meet | Fusion))
+        return False
+
+    return all(may_follow(earlier, later) for k, later in enumerate(pieces) for earlier in pieces[:k])

@@ -1,0 +1,58 @@
+"""Solve `lower <= formula(t) <= upper` for t, by undoing one operation at a time."""
+
+import sympy
+
+from cse.compiler.forms.scalars import Facts
+from cse.compiler.forms.symbols import INFINITY, ZERO, Formula, T, Unsupported, scaled
+
+Interval = tuple[Formula, Formula]
+
+
+def solved(facts: Facts, formula: Formula, operator: str) -> Interval:
+    """The t for which `formula <= 0`, or `formula == 0`."""
+    if formula == -INFINITY:
+        return -INFINITY, INFINITY
+    return undone(facts, formula, ZERO if operator == "==" else -INFINITY, ZERO)
+
+
+def undone(facts: Facts, formula: Formula, lower: Formula, upper: Formula) -> Interval:
+    if formula == T:
+        return lower, upper
+    if not formula.has(T):
+        raise Unsupported
+    shift, rest = formula.as_independent(T, as_Add=True)
+    if shift != 0:
+        return undone(facts, rest, lower - shift, upper - shift)
+    factor, rest = (sympy.collect(formula, T) if formula.is_Add else formula).as_independent(T, as_Add=False)
+    if factor != 1 and facts.is_nonnegative(factor):
+        return undone(facts, rest, scaled(lower, 1 / factor), scaled(upper, 1 / factor))
+    if factor != 1 and facts.is_nonnegative(-factor):
+        return undone(facts, rest, scaled(-upper, -1 / factor), scaled(-lower, -1 / factor))
+    inner = formula.args[0]
+    if isinstance(formula, sympy.log) and upper == INFINITY:
+        return undone(facts, inner, sympy.exp(lower), upper)
+    if lower != -INFINITY:
+        raise Unsupported
+    if isinstance(formula, sympy.Abs):
+        return undone(facts, inner, -upper, upper)
+    if isinstance(formula, sympy.exp):
+        return undone(facts, inner, lower, sympy.log(upper))
+    if isinstance(formula, sympy.Max) and all(part.has(T) for part in formula.args):
+        lows, highs = zip(*(undone(facts, part, lower, upper) for part in formula.args))
+        return sympy.Max(*lows), sympy.Min(*highs)
+    if formula.is_Pow and formula.exp.is_positive and (formula.exp.is_even or isinstance(inner, sympy.Abs)):
+        if not facts.is_nonnegative(upper):
+            raise Unsupported
+        return undone(facts, sympy.Abs(inner), lower, upper ** (1 / formula.exp))
+    raise Unsupported
+
+
+def natural_domain(facts: Facts, formula: Formula) -> Interval:
+    """Where the logarithms and fractional powers of a formula in t are defined, with the boundary."""
+    lower, upper = -INFINITY, INFINITY
+    for part in formula.atoms(sympy.log, sympy.Pow):
+        inner = part.args[0]
+        if inner.has(T) and not (part.is_Pow and part.exp.is_integer) and not facts.is_nonnegative(inner):
+            low, high = undone(facts, inner, ZERO, INFINITY)
+            lower, upper = sympy.Max(lower, low), sympy.Min(upper, high)
+    return lower, upper

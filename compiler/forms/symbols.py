@@ -1,0 +1,119 @@
+"""The sympy vocabulary of normal forms: formulas in an entry `t` and its coordinates c, i, j."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+
+Formula = Any
+T = sympy.Symbol("t", real=True)
+COORDINATE = {axis: sympy.Symbol(axis, integer=True, nonnegative=True) for axis in "cij"}
+AXES = {1: "i", 2: "ij", 3: "cij"}
+ZERO, ONE, INFINITY = sympy.S.Zero, sympy.S.One, sympy.oo
+
+
+class Unsupported(Exception):
+    """The expression is outside the normal forms, so it stays opaque."""
+
+
+class Test(sympy.Function):
+    """1 where its argument compares with 0 as `operator` says, else 0."""
+
+    operator = ""
+    fact = ""
+    is_integer = is_nonnegative = True
+
+    @classmethod
+    def eval(cls, difference: Formula) -> Formula:
+        known = getattr(difference, cls.fact)
+        if known is not None:
+            return ONE if known else ZERO
+        if cls.operator in ("==", "!=") and difference.could_extract_minus_sign():
+            return cls(-difference)
+        return None
+
+
+class Less(Test):
+    operator, fact = "<", "is_extended_negative"
+
+
+class AtMost(Test):
+    operator, fact = "<=", "is_extended_nonpositive"
+
+
+class Equal(Test):
+    operator, fact = "==", "is_zero"
+
+
+class Unequal(Test):
+    operator, fact = "!=", "is_extended_nonzero"
+
+
+def compare(left: Formula, operator: str, right: Formula) -> Formula:
+    if operator in (">", ">="):
+        return compare(right, operator.replace(">", "<"), left)
+    return {"<": Less, "<=": AtMost, "==": Equal, "!=": Unequal}[operator](left - right)
+
+
+class When(sympy.Function):
+    """`When(test, a, b)` is a where the product of tests is 1, else b. Either may be infinite."""
+
+    is_extended_real = True
+
+    @classmethod
+    def eval(cls, test: Formula, chosen: Formula, otherwise: Formula) -> Formula:
+        if test == 1 or chosen == otherwise:
+            return chosen
+        return otherwise if test == 0 else None
+
+    def _eval_derivative(self, variable: Formula) -> Formula:
+        return When(self.args[0], *(choice.diff(variable) for choice in self.args[1:]))
+
+
+def assuming(formula: Formula, substitution: dict[Formula, Formula]) -> Formula:
+    """Decide the tests that `substitution` decides, and change nothing else."""
+
+    def decide(test: Formula) -> Formula:
+        outcome = test.func(test.args[0].xreplace(substitution))
+        return outcome if outcome.is_Integer else test
+
+    return formula.replace(lambda part: isinstance(part, Test), decide)
+
+
+def scaled(bound: Formula, factor: Formula) -> Formula:
+    """`bound` times a factor that is not negative. Infinite bounds stay so, even at a factor of 0."""
+    if bound.is_infinite:
+        return bound
+    if isinstance(bound, When):
+        return When(bound.args[0], *(scaled(choice, factor) for choice in bound.args[1:]))
+    if isinstance(bound, sympy.Min | sympy.Max | sympy.Add) and bound.has(INFINITY, -INFINITY):
+        return bound.func(*(scaled(part, factor) for part in bound.args))
+    return factor * bound
+
+
+@dataclass(frozen=True)
+class Regional:
+    """A formula off the diagonal and one on it. In a space with no mirror they are the same."""
+
+    off: Formula
+    on: Formula
+
+    @classmethod
+    def constant(cls, formula: Formula) -> "Regional":
+        return cls(formula, formula)
+
+    def map(self, rule: Callable[..., Formula], *others: "Regional") -> "Regional":
+        return Regional(rule(self.off, *(o.off for o in others)), rule(self.on, *(o.on for o in others)))
+
+    def depends_on(self, axes: str) -> bool:
+        return any(part.has(*(COORDINATE[axis] for axis in axes)) for part in (self.off, self.on))
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether the first formula serves the diagonal too."""
+        return self.on in (self.off, self.off.xreplace({COORDINATE["j"]: COORDINATE["i"]}))
+
+
+def mean(first: Formula, second: Formula) -> Formula:
+    return first if first == second else scaled(first, sympy.S.Half) + scaled(second, sympy.S.Half)

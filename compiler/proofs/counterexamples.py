@@ -1,0 +1,162 @@
+"""When no proof is found, look for small numbers that show the claim to be false."""
+
+import contextlib
+import itertools
+import pkgutil
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from cse.compiler import registry
+from cse.compiler.emit.dense import dense_code, loops_code
+from cse.compiler.forms.scalars import Facts
+from cse.dsl import program as ast
+from cse.errors import Error
+
+Function = Callable[[np.ndarray, SimpleNamespace], float]
+TRIALS = 150
+
+
+def numeric(formula: ast.Expr | None, constraints: tuple[ast.Constraint, ...]) -> Function:
+    """The formula plus the indicator of the constraints. The code comes from the typed tree, never from text."""
+    namespace = {"np": np, "functions": pkgutil.resolve_name("cse.runtime.functions")}
+    tests = [
+        f"all(np.all({'np.abs' if c.operator == '==' else ''}(({dense_code(c.left)}) - ({dense_code(c.right)})) <= 1e-9) "
+        f"{loops_code(c.indices, c.conditions, c.left, c.right)})"
+        for c in constraints
+    ]
+    value = dense_code(formula) if formula else "0"
+    compiled = eval(f"lambda theta, given: ({value}) if {' and '.join(tests) or 'True'} else np.inf", namespace)
+
+    def evaluate(theta: np.ndarray, given: SimpleNamespace) -> float:
+        with np.errstate(all="ignore"), contextlib.suppress(ArithmeticError, ValueError, Error):
+            result = float(compiled(theta, given))
+            return np.inf if np.isnan(result) or result == -np.inf else result
+        return np.inf
+
+    return evaluate
+
+
+def sample_given(facts: Facts, random: np.random.Generator, size: int) -> SimpleNamespace:
+    """Small sizes, and parameters within their bounds."""
+    given: dict[str, Any] = {}
+
+    def sized(shape: ast.Shape) -> tuple[int, ...]:
+        return tuple(n if isinstance(n, int) else given.setdefault(n, size) for n in shape)
+
+    sized(facts.space.shape)
+    for parameter in facts.program.parameters:
+        kind, shape = parameter.type.kind, sized(parameter.type.shape)
+        if kind == "partition":
+            groups = parameter.type.groups
+            count = groups if isinstance(groups, int) else given.setdefault(str(groups), max(1, (shape[0] + 1) // 2))
+            given[parameter.name] = np.arange(shape[0]) * min(count, shape[0]) // shape[0]
+    for parameter in facts.program.parameters:
+        kind, shape = parameter.type.kind, sized(parameter.type.shape)
+        low, high = (0.0 if kind == "graph" else -np.inf), np.inf
+        for bound in parameter.bounds:
+            limit = numeric(bound.limit, ())(np.empty(0), SimpleNamespace(**given))
+            low, high = (max(low, limit), high) if ">" in bound.operator else (low, min(high, limit))
+        low = low if np.isfinite(low) else min(high - 2, -1.0)
+        share = random.integers(1, 8, shape) / 8
+        value = low + share * (min(high, low + 2) - low)
+        if kind in ("symmetric", "stack", "graph"):
+            value = np.triu(value) + np.triu(value, 1).mT
+        if kind != "partition":
+            given[parameter.name] = round(float(value)) if kind == "int" else value if shape else float(value)
+    return SimpleNamespace(**given)
+
+
+def _samples(facts: Facts, count: int) -> Iterator[tuple[SimpleNamespace, list[np.ndarray]]]:
+    """Round numbers, on several scales and often definite or of one sign, so that some lie in the domain."""
+    random = np.random.default_rng(0)
+    types = [facts.space, *facts.types.values()]
+    if any(isinstance(size, int) and size > 30 for declared in types for size in declared.shape):
+        return
+    for size in (2, 3, 4):
+        for trial in range(TRIALS):
+            if trial % 10 == 0:
+                given = sample_given(facts, random, size)
+            shape = tuple(n if isinstance(n, int) else getattr(given, n) for n in facts.space.shape)
+            unit, style = random.choice([1, 1, 0.25, 0.125, 2]), random.integers(5)
+            points = [random.integers(-2, 3, shape) * unit for _ in range(count)]
+            if facts.mirrored:
+                points = [np.triu(point) + np.triu(point, 1).mT for point in points]
+                shift = (0, 0, 2 * size * unit, -2 * size * unit, 0.5)[style] * np.eye(shape[-1])
+                points = [point + shift for point in points]
+            elif style > 2:
+                points = [(np.abs(point) + unit) * (1 if style == 3 else -1) for point in points]
+            yield given, [point + 0.0 for point in points]
+
+
+def _differ(larger: float, smaller: float) -> bool:
+    return bool(np.isfinite(smaller)) and larger > smaller + 1e-7 * (1 + abs(smaller))
+
+
+def _show(array: Any) -> str:
+    return str(np.round(array, 4).tolist()).replace(".0,", ",").replace(".0]", "]")
+
+
+def _with_parameters(facts: Facts, node: ast.Node, given: SimpleNamespace) -> tuple[str, ...]:
+    names = dict.fromkeys(part.name for part in ast.walk(node) if isinstance(part, ast.Given))
+    values = [f"{name} = {_show(getattr(given, name))}" for name in names if name in facts.types]
+    return (f"with {', '.join(values)}",) if values else ()
+
+
+def against_convexity(facts: Facts, node: ast.Node, function: Function, variable: str) -> tuple[str, ...]:
+    for given, (first, second) in _samples(facts, 2):
+        ends = function(first, given), function(second, given)
+        middle = function((first + second) / 2, given)
+        if _differ(middle, sum(ends) / 2):
+            points = f"{variable} = {_show(first)} and {variable} = {_show(second)}"
+            if np.isinf(middle):
+                return (f"{points} are allowed, but their midpoint is not", *_with_parameters(facts, node, given))
+            found = f"at {points} it is {ends[0]:.6g} and {ends[1]:.6g}, but at their midpoint {middle:.6g}"
+            return (found, *_with_parameters(facts, node, given))
+    return ()
+
+
+def against_symmetry(facts: Facts, group: registry.Group) -> tuple[str, ...]:
+    generator = facts.program.generator
+    function = numeric(generator.formula, generator.constraints)
+    for given, (theta,) in _samples(facts, 1):
+        before = function(theta, given)
+        for move, moved in _moves(facts, group, theta) if np.isfinite(before) else ():
+            after = function(moved + 0.0, given)
+            if _differ(after, before) or _differ(before, after):
+                return (
+                    f"at theta = {_show(theta)} the generator is {before:.6g}",
+                    f"{move} gives theta = {_show(moved + 0.0)}, where it is {after:.6g}",
+                    *_with_parameters(facts, generator, given),
+                )
+    return ()
+
+
+def _moves(
+    facts: Facts, group: registry.Group, theta: np.ndarray
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Elements that generate the group."""
+    masks = group.masks[facts.space.kind]
+    if masks == "means":
+        for row in range(len(theta) - 1):
+            order = np.arange(len(theta))
+            order[[row, row + 1]] = row + 1, row
+            yield f"swapping positions {row} and {row + 1}", theta[order]
+    elif masks == "entries":
+        for entry in np.ndindex(theta.shape):
+            moved = theta.copy()
+            for place in {entry, (*entry[:-2], *entry[-2:][::-1]) if facts.mirrored else entry}:
+                moved[place] *= -1
+            yield f"flipping the sign of entry {list(entry)}", moved
+    else:
+        for axis, place in itertools.product((-1,) if facts.mirrored else (-2, -1), range(min(theta.shape[-2:]))):
+            signs = np.where(np.arange(theta.shape[axis]) == place, -1, 1)
+            factor = np.outer(signs, signs) if facts.mirrored else signs if axis == -1 else signs[:, None]
+            noun = "variable" if facts.mirrored else "column" if axis == -1 else "row"
+            yield f"flipping the sign of {noun} {place}", theta * factor
+    if group.rotates and (size := theta.shape[-1 if facts.mirrored else 0]) > 1:
+        turn = np.eye(size)
+        turn[:2, :2] = [[0.6, -0.8], [0.8, 0.6]]
+        yield "a rotation in the first two coordinates", turn @ theta @ turn.T if facts.mirrored else turn @ theta

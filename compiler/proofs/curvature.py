@@ -1,0 +1,159 @@
+"""Convexity by the rules of composition, with calculus for scalar formulas outside them."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import sympy
+
+from cse.compiler import registry
+from cse.compiler.forms.ranges import ANYTHING, Range, Ranges, range_of
+from cse.compiler.forms.scalars import Facts, anywhere, leaves, operands
+from cse.compiler.forms.symbols import Formula, T, When
+from cse.compiler.forms.terms import as_norm, as_sum, is_reference
+from cse.compiler.proofs import calculus
+from cse.dsl import program as ast
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """What is proved. Both flags mean affine."""
+
+    convex: bool
+    concave: bool
+    values: Range = ANYTHING
+
+    @property
+    def is_affine(self) -> bool:
+        return self.convex and self.concave
+
+
+AFFINE, UNKNOWN = Curvature(True, True), Curvature(False, False)
+NONNEGATIVE = (0.0, math.inf)
+
+
+def curvature(facts: Facts, node: ast.Expr, symmetric_use: bool = False) -> Curvature:
+    """Entry by entry. With `symmetric_use` all entries are added or bounded alike, so `eig` may appear."""
+    known: dict[ast.Expr, Formula] = {}
+    unknowns: dict[Formula, Curvature] = {}
+    arrays = {part for part in operands(node) if part.shape}
+    for number, leaf in enumerate(leaves(node)):
+        symbol = sympy.Symbol(f"leaf {number}", real=True)
+        norm = as_norm(leaf)
+        if norm is not None:
+            unknowns[symbol], known[leaf] = _norm(facts, norm[0]), symbol ** norm[2]
+        else:
+            unknowns[symbol], known[leaf] = _leaf(facts, leaf, symmetric_use and arrays == {leaf}), symbol
+        if _is_sum_of_exponentials(facts, leaf):  # its logarithm is convex
+            unknowns[symbol], known[leaf] = Curvature(True, False), sympy.exp(symbol)
+    return composed(facts.formula(node, anywhere(node), known), unknowns, facts.ranges)
+
+
+def _norm(facts: Facts, inner: ast.Expr) -> Curvature:
+    shape = curvature(facts, inner, symmetric_use=True)
+    convex = shape.is_affine or (shape.convex and shape.values[0] >= 0) or (shape.concave and shape.values[1] <= 0)
+    return Curvature(convex, False, NONNEGATIVE)
+
+
+def _is_sum_of_exponentials(facts: Facts, leaf: ast.Expr) -> bool:
+    match leaf:
+        case ast.Sum(ast.Call("exp", (inner,))):
+            return curvature(facts, inner, symmetric_use=True).convex
+    return False
+
+
+def _leaf(facts: Facts, leaf: ast.Expr, symmetric_use: bool) -> Curvature:
+    if is_reference(leaf):
+        return AFFINE
+    if (total := as_sum(leaf)) is not None:
+        shape = curvature(facts, total.body, symmetric_use=True)
+        values = (0.0 if shape.values[0] >= 0 else -math.inf, 0.0 if shape.values[1] <= 0 else math.inf)
+        return Curvature(shape.convex, shape.concave, values)
+    if isinstance(leaf, ast.Binary):
+        varying = [side for side in (leaf.left, leaf.right) if ast.varies(side)]
+        return AFFINE if len(varying) == 1 and curvature(facts, varying[0]).is_affine else UNKNOWN
+    assert isinstance(leaf, ast.Call)
+    inner = curvature(facts, leaf.arguments[0])
+    if leaf.function == "diag":
+        return inner
+    if not inner.is_affine or any(map(ast.varies, leaf.arguments[1:])):
+        return UNKNOWN
+    # A symmetric convex function of the spectrum is convex in the matrix; for sv it must also increase.
+    if leaf.function in ("eig", "sv") and symmetric_use:
+        return AFFINE if leaf.function == "eig" else Curvature(True, False, NONNEGATIVE)
+    return Curvature(leaf.function in registry.ATOMS, False)
+
+
+def composed(formula: Formula, unknowns: Mapping[Formula, Curvature], known: Ranges) -> Curvature:
+    ranges = {**known, **{symbol.name: shape.values for symbol, shape in unknowns.items()}}
+    convex, concave = (_is_convex(sign * formula, unknowns, ranges) for sign in (1, -1))
+    return Curvature(convex, concave, range_of(formula, ranges))
+
+
+def _is_convex(formula: Formula, unknowns: Mapping[Formula, Curvature], ranges: Ranges) -> bool:
+    if not formula.has(*unknowns):
+        return True
+    factor, core = formula.as_independent(*unknowns, as_Add=False)
+    low, high = range_of(factor, ranges)
+    signs = [sign for sign, possible in ((1, high > 0), (-1, low < 0)) if possible]
+    return all(_has_sign(core, sign, unknowns, ranges) for sign in signs)
+
+
+def _has_sign(core: Formula, sign: int, unknowns: Mapping[Formula, Curvature], ranges: Ranges) -> bool:
+    """Whether `sign * core` is convex."""
+
+    def convex(part: Formula) -> bool:
+        return _is_convex(part, unknowns, ranges)
+
+    if core in unknowns:
+        return unknowns[core].convex if sign > 0 else unknowns[core].concave
+    if core.is_Add or isinstance(core, sympy.Max if sign > 0 else sympy.Min):
+        if all(convex(sign * part) for part in core.args):
+            return True
+    elif isinstance(core, When):
+        return all(convex(sign * part) for part in core.args[1:])
+    elif sign > 0 and isinstance(core, sympy.log) and _is_log_convex(core.args[0], unknowns, ranges):
+        return True
+    for inner in _inner_parts(core, unknowns):
+        outer = sign * core.xreplace({inner: T})
+        low, high = range_of(inner, ranges)
+        rises, falls = convex(inner), convex(-inner)
+        needs_positive = isinstance(core, sympy.log) or (core.is_Pow and not core.exp.is_integer)
+        if falls and needs_positive and inner == core.args[0]:  # the domain {inner >= 0} is convex
+            low = max(low, 0.0)
+        if _is_defined(outer, (low, high), ranges) and calculus.is_convex(outer, (low, high), ranges):
+            if rises and (falls or calculus.is_increasing(outer, (low, high), ranges)):
+                return True
+            if falls and calculus.is_increasing(-outer, (low, high), ranges):
+                return True
+    return False
+
+
+def _is_defined(formula: Formula, domain: Range, ranges: Ranges) -> bool:
+    bases = [p.args[0] for p in formula.atoms(sympy.log, sympy.Pow) if not (p.is_Pow and p.exp.is_integer)]
+    return all(range_of(base, {**ranges, "t": domain})[0] >= 0 for base in bases if base.has(T))
+
+
+def _is_log_convex(total: Formula, unknowns: Mapping[Formula, Curvature], ranges: Ranges) -> bool:
+    for term in sympy.Add.make_args(total):
+        factor, core = term.as_independent(*unknowns, as_Add=False)
+        exponential = isinstance(core, sympy.exp) and _is_convex(core.args[0], unknowns, ranges)
+        if range_of(factor, ranges)[0] < 0 or not (core == 1 or exponential):
+            return False
+    return True
+
+
+def _inner_parts(formula: Formula, unknowns: Mapping[Formula, Curvature]) -> Iterator[Formula]:
+    """The proper parts through which alone the formula depends on the unknowns, outermost first."""
+    marker = sympy.Dummy(real=True)
+    for part in dict.fromkeys(sympy.preorder_traversal(formula)):
+        if part != formula and part.has(*unknowns) and not formula.xreplace({part: marker}).has(*unknowns):
+            yield part
+
+
+def is_convex_on(formula: Formula, domain: Range, known: Ranges) -> bool:
+    """For a formula in t on a range that lies within its natural domain."""
+    symbol = sympy.Symbol("entry", real=True)
+    ranges = {**known, "entry": domain}
+    by_rules = _is_convex(formula.xreplace({T: symbol}), {symbol: Curvature(True, True, domain)}, ranges)
+    return by_rules or calculus.is_convex(formula, domain, known)

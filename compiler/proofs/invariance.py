@@ -1,0 +1,176 @@
+"""Invariance under a group, from the structure of an expression. Each function gives its reason, or None."""
+
+import sympy
+
+from cse.compiler import registry
+from cse.compiler.forms.generators import Scalar, quadratic_slope
+from cse.compiler.forms.scalars import Facts, anywhere, is_entrywise, leaves
+from cse.compiler.forms.symbols import COORDINATE, Formula, T, Unsupported, When
+from cse.compiler.forms.terms import Clause, as_multiple, as_norm, is_matrix, is_reference, subscripts_of
+from cse.compiler.proofs.calculus import is_zero
+from cse.dsl import program as ast
+
+_SPECTRAL = ("eig", "sv", "logdet", "trace")
+# How a value moves under the group: not at all, or with the sign of the entries that a key names.
+FIXED = "fixed"
+
+
+def entrywise_reason(facts: Facts, group: registry.Group, terms: Scalar) -> str | None:
+    masks = group.masks[facts.space.kind]
+    parts = (terms.formula, terms.lower, terms.upper)
+    if masks == "means":
+        return None if any(part.depends_on("i") for part in parts) else "every row is treated alike"
+    if group.rotates:
+        off, on = quadratic_slope(terms.formula.off), quadratic_slope(terms.formula.on)
+        if off is None or on is None or not terms.is_unconstrained:
+            return None
+        uniform = not any(value.has(*_turning_coordinates(facts)) for value in (*off, *on))
+        is_norm = uniform and off[1:] == (0, 0) and on[0] == off[0] and on[2] == 0
+        return "this is a squared norm and a trace, which rotations keep" if is_norm else None
+    regions = ["off"] if masks == "blocks" else ["off", "on"]
+    for region in regions:
+        formula, lower, upper = (getattr(part, region) for part in parts)
+        if not is_zero(formula - formula.xreplace({T: -T})) or _negated(lower) != upper:
+            return None
+    return "even in each entry" + (" off the diagonal, and the diagonal never flips" if masks == "blocks" else "")
+
+
+def _turning_coordinates(facts: Facts) -> list[Formula]:
+    return [COORDINATE[axis] for axis in facts.axes if axis != "c"]
+
+
+def _negated(bound: Formula) -> Formula:
+    if isinstance(bound, When):
+        return When(bound.args[0], *map(_negated, bound.args[1:]))
+    if isinstance(bound, sympy.Max | sympy.Min):
+        return (sympy.Min if isinstance(bound, sympy.Max) else sympy.Max)(*map(_negated, bound.args))
+    return -bound
+
+
+def clause_reason(facts: Facts, group: registry.Group, clause: Clause, operator: str | None) -> str | None:
+    """For a term, or with an operator for a constraint."""
+    if group.masks[facts.space.kind] == "means":
+        return "every row is treated alike" if _ignores_row_order(facts, group, clause) else None
+    motion = _motion(facts, group, clause.body)
+    if motion != FIXED and not (operator == "==" and motion is not None and not group.rotates):
+        return None
+    for call in ast.walk(clause.body):
+        if isinstance(call, ast.Call) and (atom := registry.ATOMS.get(call.function)):
+            if atom.monotone_because and len(call.arguments) > 1:
+                return atom.monotone_because
+            return f"{atom.name} is invariant" + ("" if atom.kernel else " (declared, not proved)")
+    if any(isinstance(call, ast.Call) and call.function in _SPECTRAL for call in ast.walk(clause.body)):
+        return "it depends on theta only through its spectrum, which the group keeps"
+    return "it depends on theta only through sizes that the group keeps"
+
+
+def _motion(facts: Facts, group: registry.Group, node: ast.Expr) -> object:
+    """FIXED, the key of the signs that the value takes on, or None if unknown."""
+    if not ast.varies(node):
+        return FIXED
+    if is_reference(node):
+        return _key(facts, group, node)
+    if is_entrywise(node):
+        return _formula_motion(facts, group, node)
+    if (norm := as_norm(node)) is not None:
+        inner = _motion(facts, group, norm[0])
+        if inner == FIXED or (inner is not None and (norm[1] == 2 or not group.rotates)):
+            return FIXED
+    if isinstance(node, ast.Sum):
+        return FIXED if _motion(facts, group, node.body) == FIXED else None
+    if not isinstance(node, ast.Call):
+        varying = [side for side in ast.children(node) if isinstance(side, ast.Expr)]
+        return FIXED if all(_motion(facts, group, side) == FIXED for side in varying) else None
+    if _motion(facts, group, node.arguments[0]) == FIXED:
+        return FIXED
+    masks = group.masks[facts.space.kind]
+    try:
+        reference = as_multiple(node.arguments[0], facts)
+    except Unsupported:
+        return None
+    if node.function == "diag":
+        return None if group.rotates or not is_matrix(reference) else FIXED if masks == "blocks" else ("diagonal", reference)
+    if node.function in _SPECTRAL:
+        claims: tuple[str, ...] = ("orthogonal",)
+    else:
+        claims = atom.invariant_under if (atom := registry.ATOMS.get(node.function)) else ()
+    whole = is_matrix(reference) or isinstance(reference, ast.Unknown)
+    return FIXED if whole and registry.implied(group, facts.space.kind, claims) else None
+
+
+def _key(facts: Facts, group: registry.Group, reference: ast.Expr) -> object:
+    subscripts = subscripts_of(reference)
+    if group.rotates:
+        moving = subscripts[-2:]
+        return moving if set(moving) == {ast.All()} else None
+    if group.masks[facts.space.kind] != "blocks":
+        return subscripts
+    row, column = subscripts[-2:]
+    return FIXED if row == column and isinstance(row, ast.Position) else (row, column)
+
+
+def _formula_motion(facts: Facts, group: registry.Group, node: ast.Expr) -> object:
+    symbols = {leaf: sympy.Symbol(f"leaf {k}", real=True) for k, leaf in enumerate(leaves(node))}
+    motions = {symbol: _motion(facts, group, leaf) for leaf, symbol in symbols.items()}
+    keys = set(motions.values()) - {FIXED}
+    if None in keys or not keys:
+        return None if keys else FIXED
+    formula = facts.formula(node, anywhere(node), symbols)
+    if group.rotates:  # only a scalar multiple still turns with theta
+        try:
+            as_multiple(node, facts)
+        except Unsupported:
+            return None
+        return keys.pop()
+    odd = []
+    for key in keys:
+        flipped = formula.xreplace({symbol: -symbol for symbol, motion in motions.items() if motion == key})
+        if not is_zero(formula - flipped):
+            if not is_zero(formula + flipped):
+                return None
+            odd.append(key)
+    return FIXED if not odd else odd[0] if len(odd) == 1 else frozenset(odd)
+
+
+def _ignores_row_order(facts: Facts, group: registry.Group, clause: Clause) -> bool:
+    """Rows are reached only by plain indices that nothing else reads, except to ask if two are equal."""
+    nodes = list(ast.walk(clause.as_sum()))
+    entries = [node for node in [*nodes, *clause.entries] if isinstance(node, ast.Entry)]
+    firsts = [entry.subscripts[0] for entry in entries if is_reference(entry)]
+    if any(not isinstance(s, ast.All) and (not isinstance(s, ast.Position) or s.offset or not s.index) for s in firsts):
+        return False
+    rows = {place.index for place in firsts if isinstance(place, ast.Position)}
+    for entry in entries:
+        if any(getattr(place, "index", None) in rows for place in entry.subscripts[is_reference(entry) :]):
+            return False
+
+    def is_row(node: ast.Node) -> bool:
+        return isinstance(node, ast.IndexValue) and node.name in rows
+
+    conditions = [node for node in nodes if isinstance(node, ast.Condition) and node.operator in ("==", "!=")]
+    if sum(map(is_row, nodes)) > 2 * sum(is_row(c.left) and is_row(c.right) for c in conditions):
+        return False
+    for node in nodes:
+        if isinstance(node, ast.Binary | ast.Call) and ast.varies(node) and not _keeps_rows(facts, group, node):
+            return False
+    return True
+
+
+def _keeps_rows(facts: Facts, group: registry.Group, node: ast.Binary | ast.Call) -> bool:
+    """No array that stays in place meets one whose rows move."""
+    if isinstance(node, ast.Call) and (atom := registry.ATOMS.get(node.function)):
+        return registry.implied(group, facts.space.kind, atom.invariant_under) and is_reference(node.arguments[0])
+    if isinstance(node, ast.Binary) and node.operator == "@":
+        return not ast.varies(node.right) and len(node.left.shape) == 2
+    arrays = [part for part in ast.children(node) if isinstance(part, ast.Expr) and part.shape]
+    moving = {_has_rows(part) for part in arrays}
+    return len(moving) < 2 and not (isinstance(node, ast.Call) and node.function in ("eig", "logdet", "trace", "diag"))
+
+
+def _has_rows(node: ast.Expr) -> bool:
+    return any(is_reference(leaf) and subscripts_of(leaf)[0] == ast.All() for leaf in _through_products(node))
+
+
+def _through_products(node: ast.Expr) -> list[ast.Expr]:
+    found = leaves(node)
+    return [part for leaf in found for part in (_through_products(leaf.left) if isinstance(leaf, ast.Binary) else [leaf])]

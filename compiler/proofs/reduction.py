@@ -1,0 +1,227 @@
+"""The four checks. The group says which projections average; the set's cells say which of them x allows."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from cse.compiler import registry
+from cse.compiler.emit.formulas import readable
+from cse.compiler.forms.degrees import degree
+from cse.compiler.forms.generators import GeneratorForm, as_spectral
+from cse.compiler.forms.pieces import (
+    Ball,
+    Box,
+    Chain,
+    Declared,
+    Fusion,
+    Opaque,
+    Piece,
+    SpectralBox,
+    is_zeroable,
+)
+from cse.compiler.forms.readings import ALL, SINGLE, Cell, join
+from cse.compiler.forms.scalars import Facts
+from cse.compiler.forms.sets import Pieces
+from cse.compiler.forms.symbols import INFINITY, ZERO, Regional
+from cse.compiler.forms.terms import Clause, is_reference, subscripts_of
+from cse.compiler.proofs.claims import Step, quoted
+from cse.compiler.proofs.wording import AVERAGING, describe_cells, describe_set, outside_interval
+from cse.dsl import program as ast
+
+Method = Literal["none", "entries", "blocks", "rows and columns", "diagonal", "pooling", "fusion"]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A derived reduction.
+
+    A mask keeps the cells in which x leaves the set, if `tests_cells`, and of those only the entries in
+    which it leaves `box`, if there is one.
+    """
+
+    method: Method = "none"
+    kind: str = "none"
+    statement: str = "keep everything"
+    cell: Cell = ()
+    tests_cells: bool = True
+    box: Box | None = None
+    forgets: bool = True
+    apart: bool = False
+    minimal: str = "there is nothing to minimise"
+    steps: tuple[Step, ...] = field(default=(), compare=False)
+
+
+def derive(facts: Facts, group: registry.Group, generator: GeneratorForm, pieces: Pieces) -> Rule:
+    masks = group.masks[facts.space.kind]
+    if masks == "nothing":
+        return _no_reduction(Step("Averaging", None, ("with no symmetry, only Q = I averages",)), None)
+    if group.rotates and _factors_in_basis_of_x(facts, generator, pieces):
+        return _diagonal(facts, pieces[0])
+    through = ("its sign changes are enough",) if group.rotates else ()
+    averaging = Step("Averaging", True, (AVERAGING[masks], *through))
+    if masks == "means":
+        return _means(facts, averaging, generator, pieces)
+    return _mask(facts, masks, averaging, generator, pieces)
+
+
+def _no_reduction(averaging: Step, obstacle: str | None) -> Rule:
+    feasibility = Step("Dual feasibility", False if obstacle else None, (obstacle or "nothing is dropped",))
+    idle = [Step(name, None, ("nothing is dropped",)) for name in ("Dual invariance", "Separability")]
+    return Rule(steps=(averaging, feasibility, *idle))
+
+
+def _mask(facts: Facts, masks: Method, averaging: Step, generator: GeneratorForm, pieces: Pieces) -> Rule:
+    cell = join(*(piece.cell for piece in pieces))
+    box = next((piece for piece in pieces if isinstance(piece, Box)), None)
+    others = [piece for piece in pieces if piece is not box]
+    exception = box if others and all(map(is_zeroable, others)) else None
+    tests_cells = can_drop_cells(masks, cell, pieces)
+    if not tests_cells and exception is None:
+        return _no_reduction(averaging, _obstacle(facts, masks, cell, pieces))
+    if tests_cells and masks != "entries":
+        exception = None
+
+    reasons = [describe_set(facts, pieces)]
+    if tests_cells:
+        reasons.append(f"C is a product over {describe_cells(facts, cell)}; a cell may be zeroed when x lies in it")
+    if exception is not None:
+        reasons.append("an entry in its interval may go alone, since the rest of C is closed under zeroing entries")
+    if tests_cells and masks == "blocks" and cell[-1] != SINGLE:
+        reasons.append("the diagonal stays and no cell may be cut, so each group stays in one block")
+    forgets = all(piece.holds_zero(facts, diagonal=masks != "blocks") for piece in pieces)
+    invariance = "0 lies in every cell that can go, so x may be replaced by Qx"
+    if not forgets:
+        invariance = "0 is not known to lie in every cell that can go, so theta is reduced and x is not"
+    apart, separability = separates(facts, masks, generator, cell if not tests_cells else None)
+    steps = (averaging, Step("Dual feasibility", True, tuple(reasons)), Step("Dual invariance", forgets, (invariance,)))
+    rule = Rule(masks, cell=cell, tests_cells=tests_cells, box=exception, forgets=forgets, apart=apart)
+    tested = pieces if tests_cells else (box,) if box else ()
+    return replace(_named(facts, rule, tested), steps=(*steps, separability))
+
+
+def can_drop_cells(masks: Method, cell: Cell, pieces: Pieces) -> bool:
+    """Whether the group has a mask that zeroes some cell whole, and the cell has a test."""
+    if any(isinstance(piece, Opaque | Fusion) for piece in pieces):
+        return False
+    if masks == "blocks":
+        return cell[-1] == cell[-2] != ALL
+    return set(cell) != {ALL} or (masks == "entries" and [type(p) for p in pieces] in ([Ball], [Box, Ball], [Declared]))
+
+
+def _obstacle(facts: Facts, masks: Method, cell: Cell, pieces: Pieces) -> str:
+    for piece in pieces:
+        if isinstance(piece, Opaque):
+            return f"{quoted(piece.span)} has no cells that the compiler can test"
+    reason = "that cell holds the diagonal, which stays" if masks == "blocks" else "no part of it can go alone"
+    return f"{describe_set(facts, pieces)}; it ties all entries into one cell, and {reason}"
+
+
+def _named(facts: Facts, rule: Rule, tested: Pieces) -> Rule:
+    """The rule is already fixed; this only finds the words for it."""
+    first = tested[0]
+    shape = "cells"
+    if len(tested) == 1 and isinstance(first, Box):
+        bounded = (first.lower.off != -INFINITY, first.upper.off != INFINITY)
+        shape = {(False, True): "above", (True, False): "below"}.get(bounded, "interval")
+        test = outside_interval(facts, first)
+    else:
+        test = "x lies outside the cell" + (" and the entry outside its interval" if rule.box else "")
+    if rule.method == "entries":
+        kind = {"interval": "hard thresholding", "cells": "block thresholding"}.get(shape, "one-sided thresholding")
+        if isinstance(first, Box) and shape in ("above", "below") and ZERO in (first.lower.off, first.upper.off):
+            kind = "positive part" if shape == "above" else "negative part"
+        if set(rule.cell) == {ALL} and isinstance(first, Declared):
+            kind = "all or nothing"
+        statement = f"keep an entry when {test}"
+        provable = len(tested) == 1 and (isinstance(first, Box) or (isinstance(first, Ball) and first.order == 2))
+        minimal = "yes: least squares is one of the estimators that it serves, and its solution determines Qx"
+        minimal = minimal if provable and rule.forgets and rule.tests_cells else "not established"
+    else:
+        kind = {"above": "SLT+", "below": "SLT-"}.get(shape, "SLT")
+        kind = kind if rule.method == "blocks" else f"bipartite {kind}"
+        ends = "variables i and j" if rule.method == "blocks" else "row i and column j"
+        statement = f"link {ends} when {test}; keep the blocks of the connected components"
+        minimal = "an open question: no smaller mask of this kind passes, but another statistic might"
+    if not rule.forgets:
+        kind = "screening of theta" if rule.method == "entries" else "block splitting of theta"
+    return replace(rule, kind=kind, statement=statement, minimal=minimal)
+
+
+def separates(facts: Facts, masks: Method, generator: GeneratorForm, joint_cell: Cell | None) -> tuple[bool, Step]:
+    """Whether blocks can be solved apart."""
+
+    def verdict(apart: bool, holds: bool, reason: str) -> tuple[bool, Step]:
+        return apart, Step("Separability", holds, (reason,))
+
+    if joint_cell is not None:
+        return verdict(False, False, "the penalty ties the blocks together, so they are solved jointly")
+    for clause, _, slot in generator.clauses:
+        if slot not in ("spectral", "entrywise") and not _adds_over_blocks(facts, clause):
+            return verdict(False, False, f"{quoted(clause.span)} does not add over blocks, so they are solved jointly")
+    if generator.spectral.total or generator.entrywise.total:
+        return verdict(False, True, "all terms add over blocks, but for the bound on a total: they share its multiplier")
+    if masks == "entries":
+        return verdict(False, True, "all terms add over cells, and the kept cells are solved in one pass")
+    return verdict(True, True, "all terms add over blocks, so each block is solved apart")
+
+
+def _adds_over_blocks(facts: Facts, clause: Clause) -> bool:
+    calls = [part for part in ast.walk(clause.body) if isinstance(part, ast.Call) and part.function in registry.ATOMS]
+    if calls:
+        return all(registry.ATOMS[call.function].separable for call in calls) and _is_linear_in(clause.body, calls[0])
+    # Otherwise each term must read one position of the matrix, and vanish with it.
+    entries = [part for part in ast.walk(clause.body) if isinstance(part, ast.Entry) and is_reference(part)]
+    unknowns = sum(isinstance(part, ast.Unknown) for part in ast.walk(clause.body))
+    places = {subscripts_of(entry)[-2:] for entry in entries}
+    own = {ast.Position(index.name) for index in clause.indices}
+    return unknowns == len(entries) and len(places) == 1 and set(places.pop()) <= own and (degree(clause.body) or 0) > 0
+
+
+def _is_linear_in(node: ast.Expr, call: ast.Call) -> bool:
+    if isinstance(node, ast.Binary) and node.operator in "*/":
+        inner, factor = (node.left, node.right) if ast.varies(node.left) else (node.right, node.left)
+        return not ast.varies(factor) and _is_linear_in(inner, call)
+    return node == call
+
+
+def _factors_in_basis_of_x(facts: Facts, generator: GeneratorForm, pieces: Pieces) -> bool:
+    if facts.space.kind == "stack" or [type(piece) for piece in pieces] != [SpectralBox]:
+        return False
+    return not generator.opaque and not generator.couplings and as_spectral(generator.entrywise) is not None
+
+
+def _diagonal(facts: Facts, piece: Piece) -> Rule:
+    assert isinstance(piece, SpectralBox)
+    basis = "eigenvectors" if facts.mirrored else "singular vectors"
+    steps = (
+        Step("Averaging", True, (f"sign changes along the {basis} of x average to keeping the diagonal in that basis",)),
+        Step("Dual feasibility", True, (describe_set(facts, (piece,)), "in that basis C is an interval for each value")),
+        Step("Dual invariance", True, ("x is diagonal in its own basis, and 0 lies in every cell that can go",)),
+        Step("Separability", True, ("the generator depends only on the spectrum, so a vector problem is left",)),
+    )
+    if facts.mirrored:
+        return Rule("diagonal", statement="solve for the eigenvalues; none is dropped, as the diagonal stays", steps=steps)
+    statement = f"keep a singular value when it exceeds {readable(piece.upper.off)}"
+    minimal = "yes: least squares is one of the estimators that it serves, and its solution determines Qx"
+    return Rule("diagonal", "spectral thresholding", statement, (SINGLE,), minimal=minimal, steps=steps)
+
+
+def order_direction(pieces: Pieces) -> int:
+    """1 if the set is the polar of the increasing cone, -1 for the decreasing one, else 0."""
+    if len(pieces) != 1 or not isinstance(chain := pieces[0], Chain):
+        return 0
+    cones = {(-INFINITY, ZERO): 1, (ZERO, INFINITY): -1}
+    return next((d for ends, d in cones.items() if (chain.lower, chain.upper) == tuple(map(Regional.constant, ends))), 0)
+
+
+def _means(facts: Facts, averaging: Step, generator: GeneratorForm, pieces: Pieces) -> Rule:
+    described = describe_set(facts, pieces)
+    if facts.space.kind == "vector" and order_direction(pieces) and not generator.opaque:
+        steps = (
+            averaging,
+            Step("Dual feasibility", True, (described, "within a pool of adjacent violators, x - Qx lies in C")),
+            Step("Dual invariance", True, ("averaging neighbours maps C into itself, so x may be replaced by Qx",)),
+            Step("Separability", True, ("Qx is in order, and so is its solution with no penalty",)),
+        )
+        minimal = "yes: least squares is one of the estimators that it serves, and its solution is Qx"
+        return Rule("pooling", "pooling", "replace each pool of adjacent violators by its mean", minimal=minimal, steps=steps)
+    return _no_reduction(averaging, f"{described}; no mean of rows is known to keep x - C")

@@ -1,0 +1,100 @@
+"""Sets and cells in a statistician's words, and the layout of a proof."""
+
+import textwrap
+
+from cse.compiler.emit.formulas import readable
+from cse.compiler.forms.pieces import Ball, Bounded, Box, Chain, Clique, Declared, Fusion, Meet, Piece, SpectralBox
+from cse.compiler.forms.readings import ALL, SINGLE, Cell
+from cse.compiler.forms.scalars import Facts
+from cse.compiler.forms.symbols import INFINITY, Formula
+from cse.compiler.proofs.claims import Step
+
+WIDTH = 100
+AVERAGING = {
+    "entries": "zeroing any entries is an average of sign flips, so it never raises A",
+    "blocks": "zeroing all entries between blocks of variables is an average of sign flips, so it never raises A",
+    "rows and columns": "zeroing all entries between blocks of rows and columns is an average of sign flips, "
+    "so it never raises A",
+    "means": "replacing any rows by their mean is an average of permutations, so it never raises A",
+}
+
+
+def _entry(facts: Facts, name: str, cell: Cell | None = None) -> str:
+    tags = cell or (SINGLE,) * len(facts.axes)
+    groups = iter("gh")
+    places = [axis if tag == SINGLE else ":" if tag == ALL else next(groups) for axis, tag in zip(facts.axes, tags)]
+    return name if set(places) == {":"} else f"{name}[{','.join(places)}]"
+
+
+def _interval(subject: str, lower: Formula, upper: Formula) -> str:
+    if lower == upper:
+        return f"{subject} == {readable(upper)}"
+    if lower == -INFINITY:
+        return f"{subject} free" if upper == INFINITY else f"{subject} <= {readable(upper)}"
+    if lower == -upper:
+        return f"abs({subject}) <= {readable(upper)}"
+    return f"{subject} >= {readable(lower)}" if upper == INFINITY else f"{readable(lower)} <= {subject} <= {readable(upper)}"
+
+
+def outside_interval(facts: Facts, box: Box) -> str:
+    entry, lower, upper = _entry(facts, "x"), box.lower.off, box.upper.off
+    if lower == -upper:
+        return f"abs({entry}) > {readable(upper)}"
+    sides = [(f"{entry} < {readable(lower)}", lower), (f"{entry} > {readable(upper)}", upper)]
+    return " or ".join(text for text, bound in sides if not bound.is_infinite)
+
+
+def _regions(piece: Bounded, subject: str) -> str:
+    def say(lower: Formula, upper: Formula) -> str:
+        return f"{subject} <= {readable(upper)}" if isinstance(piece, Ball) else _interval(subject, lower, upper)
+
+    text = say(piece.lower.off, piece.upper.off)
+    if piece.lower.is_uniform and piece.upper.is_uniform:
+        return text
+    return f"{text} for i != j, {say(piece.lower.on, piece.upper.on).replace('i,j', 'i,i')}"
+
+
+def _piece(facts: Facts, piece: Piece) -> str:
+    match piece:
+        case Box():
+            return f"{{ {_regions(piece, _entry(facts, 'z'))} }}"
+        case Ball():
+            norm = f"norm({_entry(facts, 'z', piece.cell)}{', 1' if piece.order == 1 else ''})"
+            return f"{{ {_regions(piece, norm)} }}"
+        case SpectralBox():
+            bounds = piece.lower.off if facts.mirrored else -INFINITY, piece.upper.off
+            return f"{{ {_interval('eig(z)' if facts.mirrored else 'sv(z)', *bounds)} }}"
+        case Chain():
+            return f"the flows u between neighbours along {piece.axis} with {_regions(piece, 'u')}"
+        case Clique():
+            return f"the flows u between all pairs along {piece.axis} with {_regions(piece, 'u')}"
+        case Fusion():
+            return f"the flows between rows i < j of dual norm at most {readable(piece.weight)}"
+        case Meet():
+            return f"the intersection of {' and '.join(_piece(facts, part) for part in piece.parts)}"
+        case Declared():
+            return f"{piece.name} (its cells and invariances are declared, not proved)"
+    return "a convex set with no known projection"
+
+
+def describe_set(facts: Facts, pieces: tuple[Piece, ...]) -> str:
+    return f"C is {' + '.join(_piece(facts, piece) for piece in pieces)}"
+
+
+def describe_cells(facts: Facts, cell: Cell) -> str:
+    if set(cell) == {SINGLE}:
+        return "single entries"
+    return "one cell" if set(cell) == {ALL} else f"the cells {_entry(facts, 'z', cell)}"
+
+
+def layout(title: str, sections: list[list[Step]]) -> str:
+    """Names on the left, then the verdict, then one reason to a paragraph."""
+    lines = [title]
+    for section in sections:
+        lines.append("")
+        for step in section:
+            lead = f"{step.name:<17}{'' if step.holds is None else 'holds' if step.holds else 'fails':<7}"
+            for reason in step.reasons:
+                lines += textwrap.wrap(reason, WIDTH, initial_indent=lead, subsequent_indent=" " * 26, break_on_hyphens=False)
+                lead = " " * 24
+    return "\n".join(lines)

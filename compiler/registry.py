@@ -1,0 +1,146 @@
+"""Groups, atoms and sets, by name. Built-in and outside declarations come in through `register`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from cse.dsl.program import Vocabulary
+from cse.errors import SpecError, suggestion
+
+SPACES = ("vector", "symmetric", "matrix", "stack")
+# A function, or its address as "module:function".
+Kernel = Callable[..., Any] | str
+# The projections that a group's averages include.
+Masks = Literal["entries", "blocks", "rows and columns", "means", "nothing"]
+
+
+@dataclass(frozen=True)
+class Group:
+    """`masks` says which projections average, for each space that the group acts on.
+
+    `within` names, for each space, the larger groups whose invariants are invariant under this one.
+    """
+
+    name: str
+    action: str
+    masks: Mapping[str, Masks]
+    within: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    rotates: bool = False
+
+
+@dataclass(frozen=True)
+class Atom:
+    """A convex scalar function for generators. Its functions take theta, then the atom's arguments."""
+
+    name: str
+    value: Kernel | None = None
+    prox: Kernel | None = None
+    gradient: Kernel | None = None
+    conjugate: Kernel | None = None
+    arguments: int = 0
+    spaces: tuple[str, ...] = SPACES
+    invariant_under: tuple[str, ...] = ()
+    separable: bool = False
+    cvxpy: Kernel | None = None
+    # In place of the functions: a runtime `Generator` class, built from a layout and the arguments.
+    kernel: str | None = None
+    # Why the group's projections never raise the atom, where it has arguments that break invariance.
+    monotone_because: str | None = None
+    is_likelihood: bool = False
+
+
+@dataclass(frozen=True)
+class Set:
+    """A closed convex set. Its functions take an array of the input's shape, then the set's arguments."""
+
+    name: str
+    support: Kernel
+    projection: Kernel | None = None
+    prox: Kernel | None = None
+    arguments: int = 0
+    spaces: tuple[str, ...] = ("vector",)
+    cells: Literal["whole", "entries", "groups", "rows", "fibres"] = "whole"
+    invariant_under: tuple[str, ...] = ()
+    contains_zero: bool = False
+    cvxpy: Kernel | None = None
+
+
+GROUPS: dict[str, Group] = {}
+ATOMS: dict[str, Atom] = {}
+SETS: dict[str, Set] = {}
+
+
+def register(declaration: Group | Atom | Set) -> None:
+    if isinstance(declaration, Group):
+        GROUPS[declaration.name] = declaration
+        return
+    for name in declaration.invariant_under:
+        if name not in GROUPS:
+            raise SpecError(f"'{declaration.name}' claims an unknown group '{name}'. {suggestion(name, GROUPS)}")
+    if isinstance(declaration, Atom):
+        ATOMS[declaration.name] = declaration
+    else:
+        SETS[declaration.name] = declaration
+
+
+def vocabulary() -> Vocabulary:
+    """The names that programs may use. Atoms with a runtime class are part of the language itself."""
+    return Vocabulary(
+        {name: tuple(group.masks) for name, group in GROUPS.items()},
+        {name: declared.arguments for name, declared in SETS.items()},
+        {name: atom.arguments + 1 for name, atom in ATOMS.items() if not atom.kernel},
+    )
+
+
+def implied(group: Group, space: str, claims: tuple[str, ...]) -> bool:
+    """Whether invariance under the groups in `claims` gives invariance under `group`."""
+    return bool({group.name, *group.within.get(space, ())} & set(claims))
+
+
+register(Group("none", "does nothing", dict.fromkeys(SPACES, "nothing")))
+register(Group("signs", "flips the sign of any entries", dict.fromkeys(SPACES, "entries"), {"vector": ("orthogonal",)}))
+register(
+    Group(
+        "switching",
+        "flips the sign of any variables (theta -> D theta D)",
+        {"symmetric": "blocks", "stack": "blocks"},
+        dict.fromkeys(("symmetric", "stack"), ("signs", "orthogonal")),
+    )
+)
+register(
+    Group(
+        "row_column_signs",
+        "flips the sign of any rows and columns (theta -> D1 theta D2)",
+        {"matrix": "rows and columns"},
+        {"matrix": ("signs", "orthogonal")},
+    )
+)
+register(
+    Group(
+        "orthogonal",
+        "rotates theta",
+        {"vector": "entries", "symmetric": "blocks", "stack": "blocks", "matrix": "rows and columns"},
+        rotates=True,
+    )
+)
+register(
+    Group(
+        "permutations",
+        "reorders the entries of a vector or the rows of a matrix",
+        {"vector": "means", "matrix": "means"},
+        dict.fromkeys(("vector", "matrix"), ("orthogonal",)),
+    )
+)
+register(
+    Atom(
+        "ising",
+        value="cse.runtime.ising.model:log_partition",
+        kernel="cse.runtime.ising.model:Ising",
+        spaces=("symmetric",),
+        invariant_under=("switching",),
+        separable=True,
+        monotone_because="for fixed means it is not invariant, but zeroing entries between blocks never raises it, "
+        "since the best distribution for a block-diagonal theta is a product",
+        is_likelihood=True,
+    )
+)

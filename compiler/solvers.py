@@ -1,0 +1,116 @@
+"""Each solver declares what it needs; the first whose needs are met is chosen."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from cse.compiler.forms.generators import Coupling, GeneratorForm, Scalar, quadratic_slope
+from cse.compiler.forms.pieces import Box, Fusion, Meet, Opaque
+from cse.compiler.forms.scalars import Facts
+from cse.compiler.forms.sets import Pieces
+from cse.compiler.forms.symbols import INFINITY, ZERO, Formula
+
+
+@dataclass(frozen=True)
+class Reduced:
+    """The problem that is left to solve. `is_vector` says that it lives on the spectrum of x."""
+
+    facts: Facts
+    generator: GeneratorForm
+    pieces: Pieces
+    is_vector: bool = False
+
+    @property
+    def main(self) -> Scalar:
+        return self.generator.spectral if self.generator.spectral.spans else self.generator.entrywise
+
+    @property
+    def terms(self) -> list[str]:
+        """The kinds of term in the generator, leaving constants aside."""
+        form = self.generator
+        scalars = [name for name in ("spectral", "entrywise") if getattr(form, name).spans]
+        listed = [name for name in ("couplings", "regions", "norms", "opaque") for _ in getattr(form, name)]
+        return scalars + listed
+
+    @property
+    def is_box(self) -> bool:
+        return [type(piece) for piece in self.pieces] == [Box]
+
+    @property
+    def has_projection(self) -> bool:
+        return not any(isinstance(piece, Opaque | Fusion) for piece in self.pieces)
+
+    def slope(self, axes: str = "cij") -> tuple[Formula, Formula, Formula] | None:
+        """(a, b, c) if the main formula has slope `a t + b + c / t`, the same along `axes`."""
+        formula = self.main.formula
+        return quadratic_slope(formula.off) if formula.is_uniform and not formula.depends_on(axes) else None
+
+
+@dataclass(frozen=True)
+class Solver:
+    """`kernel` is "module:function", called with x, the model and the job."""
+
+    name: str
+    method: str
+    kernel: str
+    needs: Callable[[Reduced], bool]
+
+
+def _is_least_squares(problem: Reduced) -> bool:
+    slope = problem.slope()
+    plain = problem.terms == ["entrywise"] and problem.main.is_unconstrained
+    return plain and slope is not None and bool(slope[0].is_positive) and slope[2] == 0
+
+
+def _is_log_det(problem: Reduced) -> bool:
+    main, slope = problem.main, problem.slope()
+    if problem.terms != ["spectral"] or slope is None or main.total:
+        return False
+    half_line = (main.lower.off, main.upper.off) in ((-INFINITY, ZERO), (ZERO, INFINITY))
+    return half_line and slope[0] == 0 and bool(slope[2].is_negative) and problem.facts.mirrored
+
+
+def _is_plain_atom(problem: Reduced, name: str) -> bool:
+    term = problem.generator.couplings[0] if problem.terms == ["couplings"] else None
+    return isinstance(term, Coupling) and (term.name, term.weight, term.factor) == (name, 1, 1)
+
+
+def _is_native(problem: Reduced) -> bool:
+    return problem.has_projection and "opaque" not in problem.terms
+
+
+SOLVERS = [
+    Solver(
+        "closed form",
+        "for least squares the solution is one prox of the penalty",
+        "cse.runtime.solvers.direct:least_squares",
+        lambda problem: _is_native(problem) and _is_least_squares(problem) and not isinstance(problem.pieces[0], Meet),
+    ),
+    Solver(
+        "entry by entry",
+        "each entry solves one equation, in closed form or by safeguarded Newton steps",
+        "cse.runtime.solvers.direct:entry_by_entry",
+        lambda problem: problem.terms == ["entrywise"] and problem.is_box and not problem.main.total,
+    ),
+    Solver(
+        "log-det",
+        "block coordinate ascent on x - z, each entry in its own interval",
+        "cse.runtime.logdet.solver:solve",
+        lambda problem: _is_log_det(problem) and problem.is_box,
+    ),
+    Solver(
+        "splitting",
+        "accelerated Douglas-Rachford between the prox of the generator and that of the penalty",
+        "cse.runtime.solvers.splitting:solve",
+        _is_native,
+    ),
+    Solver(
+        "cvxpy",
+        "some term has no prox that the compiler knows, so the reduced problem goes to a conic solver",
+        "cse.compiler.fallback:ConicSolver",
+        lambda problem: True,
+    ),
+]
+
+
+def choose(problem: Reduced) -> Solver:
+    return next(solver for solver in SOLVERS if solver.needs(problem))

@@ -1,0 +1,92 @@
+"""The language's functions on whole arrays. Those for outputs also take batches of blocks."""
+
+import functools
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from cse.errors import InputError, SpecError
+from cse.runtime.arrays import Array, Values
+
+# Registered functions by address, which serves even those that no import can reach.
+KERNELS: dict[str, Callable[..., Any]] = {}
+
+
+def resolve(address: str) -> Callable[..., Any]:
+    """The function at "module:name"."""
+    try:
+        return KERNELS.get(address) or pkgutil.resolve_name(address)
+    except (ImportError, AttributeError, ValueError):
+        raise SpecError(f"this program needs the extension function {address}, which cannot be imported") from None
+
+
+def full(value: Values, shape: tuple[int, ...]) -> Array:
+    return value.toarray() if scipy.sparse.issparse(value) else np.broadcast_to(value, shape)
+
+
+def part(array: Array, *subscripts: Any) -> Values:
+    """Index each axis on its own, by a position, a mask, or None for all of it."""
+    for axis, subscript in reversed(list(enumerate(subscripts))):
+        if isinstance(subscript, int) and not 0 <= subscript < array.shape[axis]:
+            raise InputError(f"the program reads position {subscript} of an axis of size {array.shape[axis]}")
+        if subscript is not None:
+            array = array[(slice(None),) * axis + (subscript,)]
+    return array
+
+
+def maximum(*values: Values) -> Values:
+    return functools.reduce(np.maximum, values)
+
+
+def minimum(*values: Values) -> Values:
+    return functools.reduce(np.minimum, values)
+
+
+def sum_squares(values: Values) -> float:
+    return float(np.vdot(values, values))
+
+
+def norm(values: Values, order: float) -> float:
+    return float(np.linalg.norm(np.ravel(values), order))
+
+
+def logdet(matrix: Array) -> float:
+    eigenvalues = np.linalg.eigvalsh(matrix)
+    return float(np.log(eigenvalues).sum()) if eigenvalues.min() > 0 else -np.inf
+
+
+def outer(left: Values, right: Values) -> Values:
+    left, right = np.atleast_1d(left, right)
+    return left[..., :, None] * right[..., None, :]
+
+
+def inv(matrices: Array) -> Array:
+    """The inverse, exactly symmetric if the matrices are."""
+    try:
+        inverse = np.linalg.inv(matrices)
+    except np.linalg.LinAlgError:
+        raise InputError("this output inverts a matrix that is singular at the solution") from None
+    return (inverse + inverse.mT) / 2 if np.array_equal(matrices, matrices.mT) else inverse
+
+
+def partial(precisions: Array) -> Array:
+    """Partial correlations, with a zero diagonal."""
+    roots = np.sqrt(np.diagonal(precisions, axis1=-2, axis2=-1))
+    correlations = np.divide(precisions, -outer(roots, roots), out=np.zeros(precisions.shape), where=precisions != 0)
+    np.einsum("...ii->...i", correlations)[...] = 0
+    return correlations
+
+
+def log_cosh(t: Values) -> Values:
+    return np.where(np.abs(t) < 20, np.log1p(2 * np.sinh(np.clip(t, -20, 20) / 2) ** 2), np.abs(t) - np.log(2))
+
+
+def softplus(t: Values) -> Values:
+    return np.logaddexp(0.0, t)
+
+
+def logistic(t: Values) -> Values:
+    return np.exp(-softplus(-t))

@@ -1,0 +1,133 @@
+"""Convex functions of one number, applied to whole vectors."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cse.errors import NoSolutionError
+from cse.runtime.arrays import EPSILON, Array, Values
+
+Rule = Callable[[Array], Values]
+TINY = float(np.finfo(np.float64).tiny)
+
+
+@dataclass(kw_only=True)
+class Formula:
+    """f on [lower, upper], with its first two derivatives and, if known, the inverse of the first."""
+
+    value: Rule
+    slope: Rule
+    curvature: Rule
+    inverse_slope: Rule | None = None
+    lower: Values = -np.inf
+    upper: Values = np.inf
+    smooth: bool = True
+
+    def __post_init__(self) -> None:
+        if (ordered := self.lower <= self.upper) is not True and not np.all(ordered):
+            raise NoSolutionError("with these parameters no theta meets the generator's bounds")
+
+    def values(self, t: Array) -> Array:
+        """f(t) for t within the bounds; infinite where the formula is undefined."""
+        with np.errstate(all="ignore"):
+            values = np.broadcast_to(self.value(t), t.shape)
+            undefined = np.isnan(values)
+            if undefined.any():  # a limit at the edge of the domain, such as t * log(t) at 0
+                nudged = self.value(t + np.where(t <= self.lower, 1, -1) * (TINY + EPSILON * np.abs(t)))
+                values = np.where(undefined, np.nan_to_num(nudged, nan=np.inf, posinf=np.inf), values)
+        return values
+
+    def slopes_at_zero(self, size: int) -> tuple[Array, Array]:
+        """The subdifferential at 0; both ends are the same infinity if 0 is outside the bounds."""
+        with np.errstate(all="ignore"):
+            left, right = (self.slope(np.full(size, side * TINY)) for side in (-1, 1))
+        left = np.where(self.upper < 0, np.inf, np.where(self.lower >= 0, -np.inf, left))
+        right = np.where(self.lower > 0, -np.inf, np.where(self.upper <= 0, np.inf, right))
+        return left, right
+
+    def argmin(self, y: Array, weight: float) -> Array:
+        """Minimise `f(t) + weight * t^2 / 2 - y * t`. Infinite where no minimiser exists."""
+        with np.errstate(all="ignore"):
+            return self._newton(y, weight)
+
+    def _newton(self, y: Array, weight: float) -> Array:
+        """Newton's method inside a bracket. It works on |t|, on the side of 0 where the root lies."""
+        left, right = self.slopes_at_zero(len(y))
+        side = np.where(y > right, 1.0, np.where(y < left, -1.0, 0.0))
+        near = np.maximum(np.where(side > 0, self.lower, -self.upper), 0.0) * (side != 0) + 0.0
+        far = np.where(side == 0, 0.0, np.where(side > 0, self.upper, -self.lower)) + 0.0
+
+        def excess(size: Array) -> Array:
+            return side * (self.slope(side * size) - y) + weight * size
+
+        far = np.where((near > 0) & (excess(near) >= 0), near, far)
+        near = np.where(np.isfinite(far) & (excess(far) <= 0), far, near)
+        bracketed = np.isfinite(far)
+        guess = np.abs(y) / (weight or 1.0)
+        if self.inverse_slope is not None and not weight:
+            guess = side * self.inverse_slope(y)
+        size = np.where((near < guess) & (guess < far), guess, _between(near, far))
+        done = near == far
+        last_move = earlier_move = np.full(len(y), np.inf)
+        for _ in range(300):
+            residual = excess(size)
+            below = residual < 0  # an overflow gives NaN, which counts as too far
+            near, far = np.where(below, size, near), np.where(below, far, size)
+            bracketed |= residual >= 0
+            bend = self.curvature(side * size) + weight
+            move = np.where(residual == 0, 0.0, residual / np.where(bend < np.inf, bend, np.nan))
+            converged = np.abs(move) <= 4 * EPSILON * size
+            bracketed |= converged
+            done |= converged | (far - near <= 4 * EPSILON * near)
+            if done.all():
+                break
+            target = size - move
+            useful = (near < target) & (target < far) & (np.abs(move) < earlier_move / 2)
+            target = np.where(done, size, np.where(useful, target, _between(near, far)))
+            earlier_move, last_move, size = last_move, np.abs(target - size), target
+        if self.smooth and not weight:  # a slope that has levelled off at y reaches it only in the limit
+            open_ended = np.isinf(np.where(side > 0, self.upper, self.lower))
+            bracketed &= ~(open_ended & (size > 0) & (excess(2 * size) <= 0))
+        return np.where(bracketed, side * size, side * np.inf)
+
+
+def _between(near: Array, far: Array) -> Array:
+    """The middle float between non-negative ones: 64 halvings close any bracket, however wide."""
+    low, high = near.view(np.int64), far.view(np.int64)
+    return (low + (high - low) // 2).view(np.float64)
+
+
+@dataclass(kw_only=True)
+class Quadratic(Formula):
+    """A formula whose slope is `a * t + b + c / t`, so that `argmin` solves a quadratic equation.
+
+    With `c`, which is at most 0, the bounds lie on one side of 0.
+    """
+
+    slope: Rule = field(init=False)
+    curvature: Rule = field(init=False)
+    a: Values = 0.0
+    b: Values = 0.0
+    c: Values = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        a, b, c = self.a, self.b, self.c
+        self.slope = lambda t: a * t + b + c / t
+        self.curvature = lambda t: a - c / (t * t)
+
+    def argmin(self, y: Array, weight: float) -> Array:
+        a, pull = self.a + weight, y - self.b
+        with np.errstate(all="ignore"):
+            if np.any(self.c):
+                side = np.where(self.lower >= 0, 1.0, -1.0)
+                pull = side * pull
+                root = np.sqrt(pull * pull - 4 * a * self.c)
+                t = side * np.where(pull >= 0, np.divide(pull + root, 2 * a), 2 * self.c / (pull - root))
+                t = np.where(np.isnan(t), np.where(self.c == 0, 0.0, side * np.inf), t)
+            else:
+                t = pull / a
+                if not np.all(a):
+                    t[pull == 0] = 0
+        return np.clip(t, self.lower, self.upper, out=t)

@@ -1,0 +1,87 @@
+"""Scalar formulas of eigenvalues or singular values. All blocks share the bound on their total."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from cse.runtime.arrays import Array, largest
+from cse.runtime.convex import Generator
+from cse.runtime.generators.entrywise import Entrywise
+from cse.runtime.generators.formula import Formula
+from cse.runtime.layout import Blocks
+from cse.runtime.spectra import Spectra
+
+
+class Spectral(Generator):
+    def __init__(
+        self, at: Blocks, formula: Formula, singular: bool = False, total: tuple[float, float] | None = None
+    ) -> None:
+        self.at, self.formula, self.total, self.spectra = at, formula, total, Spectra(at, singular)
+
+    @cached_property
+    def scalar(self) -> Entrywise:
+        return Entrywise(self.at.spectrum, self.formula, total=self.total)
+
+    def value(self, theta: Array) -> float:
+        return self.scalar.value(self.spectra.values(theta))
+
+    def prox(self, v: Array, step: float) -> Array:
+        return self.spectra.map(v, lambda spectrum: self.scalar.prox(spectrum, step))
+
+    def conjugate(self, y: Array) -> float:
+        return self.scalar.conjugate(self.spectra.values(y))
+
+    def start(self, x: Array) -> tuple[Array, float]:
+        return np.zeros(len(x)), self.scalar.start(np.full(self.scalar.at.size, largest(x)))[1]
+
+    def settle(self, theta: Array) -> Array:
+        return self.pull_inside(theta, lambda anchor: anchor)
+
+    def candidates(self, sparse: Array, own: Array, settle: Callable[[Array], Array]) -> Iterator[Array]:
+        if self.scalar.total is not None:
+            # Mixing in the identity would give every variable a share, so keep the rank instead.
+            yield self.on_support(own, sparse)
+            yield own
+        yield self.pull_inside(sparse, settle)
+        yield own
+
+    def on_support(self, theta: Array, sparse: Array) -> Array:
+        """`theta` without the rows and columns that are zero in `sparse`, made feasible again."""
+        kept = np.zeros(len(theta), bool)
+        for mask, run in zip(self.at.matrices(kept), self.at.matrices(sparse)):
+            mask[...] = run.any(axis=-1)[..., :, None] & run.any(axis=-2)[..., None, :]
+
+        def restore(spectrum: Array) -> Array:
+            spectrum[np.abs(spectrum) < 1e-13 * largest(spectrum)] = 0
+            inside = self.scalar.settle(spectrum)
+            return self.scalar.meet_total(inside)
+
+        return self.spectra.map(theta * kept, restore) * kept
+
+    def pull_inside(self, theta: Array, settle: Callable[[Array], Array]) -> Array:
+        """Move toward a diagonal matrix inside the bounds. This keeps zeros and signs off the diagonal."""
+        scalar, formula = self.scalar, self.scalar.formula
+        spectrum = self.spectra.values(theta)
+        if self.spectra.singular:
+            with np.errstate(all="ignore"):
+                room = min(np.nanmin(formula.upper / spectrum, initial=1.0), 1.0)
+            surplus = max(scalar.surplus(room * spectrum), 0.0)
+            return theta * (room - surplus / (spectrum.sum() or 1.0))
+        diagonal = self.at.diagonal.positions
+        shift = scalar.surplus(spectrum) / max(len(spectrum), 1)
+        theta, spectrum = theta.copy(), spectrum - shift
+        theta[diagonal] -= shift
+        lower, upper = np.max(formula.lower), np.min(formula.upper)
+        below, above = lower - spectrum.min(initial=np.inf), spectrum.max(initial=-np.inf) - upper
+        if below <= 0 and above <= 0:
+            return theta
+        anchor = np.zeros(len(theta))
+        margin = min((upper - lower) / 2, largest(spectrum) + max(below, above))
+        anchor[diagonal] = lower + margin if below > 0 else upper - margin
+        if scalar.total is not None:
+            anchor[diagonal] = spectrum.mean()
+        anchor = settle(anchor)
+        rooms = anchor[diagonal].min() - lower, upper - anchor[diagonal].max()
+        share = max(miss / (miss + max(room, 0)) for miss, room in zip((below, above), rooms) if miss > 0)
+        return theta + share * (anchor - theta)

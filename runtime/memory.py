@@ -1,0 +1,27 @@
+"""Refusing a job before it runs out of memory."""
+
+import math
+
+from cse.runtime.advice import BlockTooLarge
+
+GIB = 1 << 30
+
+
+def available() -> float:
+    import psutil
+
+    free = float(psutil.virtual_memory().available)
+    if hasattr(psutil, "RLIMIT_AS"):
+        process = psutil.Process()
+        cap = process.rlimit(psutil.RLIMIT_AS)[0]
+        if cap != psutil.RLIM_INFINITY:
+            free = min(free, cap - process.memory_info().vms)
+    return free
+
+
+def require_room(copies: float, entries: int, what: str) -> None:
+    """Room for `copies` arrays of `entries` doubles each."""
+    needed = 8 * copies * entries
+    if needed > GIB / 8 and needed > (free := available()):
+        message = f"{what} needs about {needed / GIB:.1f} GiB, and {free / GIB:.1f} GiB is free."
+        raise BlockTooLarge(message, limit=math.isqrt(int(max(free, 0) / (8 * copies))))

@@ -1,0 +1,77 @@
+"""One call of an estimator: checked arguments, and what its solvers are asked for."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Any
+
+from cse.errors import InputError
+from cse.runtime.arrays import Array
+from cse.runtime.inputs import Input
+from cse.runtime.signature import Given, Labels, Signature
+
+OPTIONS = ("tol", "max_iter", "time_limit", "reduce")
+
+
+@dataclass
+class Job:
+    """When to stop. Solvers ask `exhausted` about once per iteration."""
+
+    tol: float
+    max_iter: int | None = None
+    deadline: float = float("inf")
+    labels: Labels = None
+    cancelled: bool = False
+
+    def exhausted(self, iterations: int, usual_limit: int) -> str | None:
+        """The reason to stop now, if there is one."""
+        if iterations >= (self.max_iter or usual_limit):
+            return "max_iter"
+        return "time_limit" if self.cancelled or time.time() > self.deadline else None
+
+    def name(self, variable: int) -> str:
+        return f"{variable} ({self.labels[variable]})" if self.labels else str(variable)
+
+
+@dataclass(frozen=True)
+class Start:
+    """A guess at theta and z on a layout."""
+
+    theta: Array
+    z: Array
+
+
+@dataclass(frozen=True)
+class Problem:
+    x: Input
+    given: Given
+    job: Job
+    reduce: bool = True
+    # A solution of a nearby problem, to start from.
+    previous: Any = field(default=None, repr=False)
+
+
+def pose(signature: Signature, x: Any, arguments: Mapping[str, Any], tol: float, labels: Labels = None) -> Problem:
+    """Check x and the parameters and options in `arguments`; `tol` is the program's default."""
+    signature.require_known(arguments, OPTIONS)
+    started = time.time()
+    job = Job(
+        tol=_positive("tol", arguments.get("tol"), Real) or tol,
+        max_iter=_positive("max_iter", arguments.get("max_iter"), Integral),
+        deadline=started + (_positive("time_limit", arguments.get("time_limit"), Real) or float("inf")),
+        labels=labels,
+    )
+    reduce = arguments.get("reduce", True)
+    if reduce not in (True, False):
+        raise InputError(f"reduce must be True or False, but it is {reduce!r}")
+    return Problem(*signature.bind(x, arguments, labels), job, bool(reduce))
+
+
+def _positive(name: str, value: Any, kind: type) -> Any:
+    if value is not None and not (isinstance(value, kind) and value > 0):  # type: ignore[operator]
+        number = "whole number" if kind is Integral else "number"
+        raise InputError(f"{name} must be a positive {number}, but it is {value!r}")
+    return value

@@ -1,0 +1,45 @@
+"""Under `orthogonal`, a spectral set factors in the basis of x, and leaves a vector problem."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from cse.runtime.arrays import Array
+from cse.runtime.inputs import Input
+from cse.runtime.layout import Blocks, Layout, Vector, whole
+from cse.runtime.reductions.reduction import CellTest, Reduction
+from cse.runtime.signature import Given
+from cse.runtime.solution import Part
+from cse.runtime.spectra import Spectra
+
+
+class Diagonalisation(Reduction):
+    """The reduced problem lives on the spectrum of x. `keep` tests singular values; eigenvalues all stay."""
+
+    def __init__(self, kind: str, source: Input, given: Given, keep: CellTest | None) -> None:
+        self.everything = whole(source.shape)
+        assert isinstance(self.everything, Blocks)
+        self.spectra = Spectra(self.everything, singular=keep is not None)
+        matrix = source.take(self.everything).reshape(source.shape)
+        self.left, self.spectrum, self.right = self.spectra.factor(matrix)
+        at: Layout = Vector(len(self.spectrum))
+        if keep is not None:
+            at = at.select(np.flatnonzero(keep(self.spectrum, at, given)))
+        super().__init__(kind, source, at, np.zeros(source.shape[0], int))
+
+    def compose(self, values: Array, rest: Array | float) -> Array:
+        spectrum = np.full(len(self.spectrum), rest)
+        self.at.put(spectrum, values)
+        return self.spectra.compose(self.left, spectrum, self.right)
+
+    @cached_property
+    def x(self) -> Array:
+        return self.compose(self.take(self.at), 0.0)
+
+    def take(self, at: Layout) -> Array:
+        return at.take(self.spectrum)
+
+    def lift(self, part: Part) -> Part:
+        theta, z = self.compose(part.theta, 0.0), self.compose(part.z, self.spectrum)
+        return replace(part, at=self.everything, primal=theta.ravel(), dual=z.ravel())

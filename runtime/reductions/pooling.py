@@ -1,0 +1,66 @@
+"""Pooling: under `permutations`, an order cone lets adjacent violators be averaged."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from cse.runtime.arrays import Array, frozen
+from cse.runtime.inputs import Input
+from cse.runtime.jit import kernel
+from cse.runtime.layout import Layout, whole
+from cse.runtime.reductions.reduction import Reduction
+from cse.runtime.solution import Part
+
+
+class Pooling(Reduction):
+    """Qx is already in order, and so is its unpenalised solution: the cone has nothing left to do."""
+
+    def __init__(self, kind: str, source: Input, direction: int) -> None:
+        super().__init__(kind, source, whole(source.shape), None)
+        self.direction = direction
+        values = source.take(self.at)
+        means, sizes = np.empty(len(values)), np.empty(len(values), np.int64)
+        count = _pool(frozen(values), float(direction), means, sizes)
+        self.means, self.sizes = means[:count].copy(), sizes[:count].copy()
+
+    @property
+    def labels(self) -> Array:
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    @cached_property
+    def x(self) -> Array:
+        return np.repeat(self.means, self.sizes)
+
+    def take(self, at: Layout) -> Array:
+        return self.x
+
+    def lift(self, part: Part) -> Part:
+        # Sorting leaves A as it is and cannot lower <Qx, theta>; averaging cannot raise A.
+        theta = part.theta
+        starts = np.cumsum(self.sizes) - self.sizes
+        levels = theta[starts]
+        if not (np.all(self.direction * np.diff(levels) >= 0) and np.array_equal(theta, levels.repeat(self.sizes))):
+            ordered = np.sort(self.direction * theta)
+            levels = self.direction * np.maximum.accumulate(np.add.reduceat(ordered, starts) / self.sizes)
+            theta = levels.repeat(self.sizes)
+        return replace(part, primal=theta, dual=self.residual)
+
+    def residual(self) -> Array:
+        return self.source.dense() - self.x
+
+
+@kernel
+def _pool(x: Array, direction: float, means: Array, sizes: Array) -> int:
+    count = 0
+    for k in range(len(x)):
+        total, size = x[k], 1
+        while count and direction * means[count - 1] * size > direction * total * sizes[count - 1]:
+            count -= 1
+            total += means[count]
+            size += sizes[count]
+        means[count], sizes[count] = total, size  # totals, until the end
+        count += 1
+    for pool in range(count):
+        means[pool] /= sizes[pool]
+    return count

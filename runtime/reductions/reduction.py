@@ -1,0 +1,75 @@
+"""The projection Q for one input."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from cse.runtime.arrays import Array, Values
+from cse.runtime.convex import Set
+from cse.runtime.inputs import Input
+from cse.runtime.layout import Layout, nowhere, whole
+from cse.runtime.signature import Given
+from cse.runtime.solution import Part
+
+# An emitted module's `support` and `keep`.
+Support = Callable[[Layout, Given], Set]
+CellTest = Callable[[Array, Layout, Given], Array]
+
+
+class Reduction:
+    """A mask: the solution is 0 outside `at`. If `forgets`, so much of the input may go too."""
+
+    def __init__(self, kind: str, source: Input, at: Layout, labels: Array | None, forgets: bool = True) -> None:
+        self.kind, self.source, self.at, self._labels, self.forgets = kind, source, at, labels, forgets
+
+    @property
+    def labels(self) -> Array:
+        """The block of each variable; for a mask of entries, 0 where kept and -1 where dropped."""
+        if self._labels is None:
+            self._labels = np.full(self.source.shape, -1)
+            self.at.put(self._labels, np.zeros(self.at.size, int))
+        return self._labels
+
+    @cached_property
+    def x(self) -> Array:
+        """Qx, or x itself where dual invariance fails."""
+        x = self.source.dense()
+        if not self.forgets:
+            return x
+        reduced = np.zeros(x.shape)
+        self.at.put(reduced, self.at.take(x))
+        return reduced
+
+    def take(self, at: Layout) -> Array:
+        """The input of the reduced problem."""
+        return self.source.take(at)
+
+    def lift(self, part: Part) -> Part:
+        """A solution of the reduced problem as one of the original."""
+        return part
+
+    def __repr__(self) -> str:
+        return f"<Reduction: {self.kind}, keeps {self.at.size:,} of {np.prod(self.source.shape):,} entries>"
+
+
+def no_reduction(x: Input) -> Reduction:
+    count = x.shape[-1] if len(x.shape) == 3 else x.shape[0]
+    return Reduction("none", x, whole(x.shape), np.zeros(count, int))
+
+
+def thresholding(kind: str, x: Input, given: Given, keep: CellTest, forgets: bool = True) -> Reduction:
+    """Under `signs` any entries may go, so the mask is the cell test itself."""
+    everything = whole(x.shape)
+    kept = keep(x.take(everything), everything, given)
+    return Reduction(kind, x, everything.select(np.flatnonzero(kept)), None, forgets)
+
+
+def left_out(reduction: Reduction, value_at_zero: Callable[[Layout], Values]) -> float:
+    """What an entrywise formula adds on the entries that the mask sets to 0."""
+    at = reduction.at
+    if np.ndim(value := value_at_zero(nowhere(at.space))) == 0:
+        return float(value * (np.prod(at.space) - at.size))
+    dropped = np.ones(at.space, bool)
+    at.put(dropped, np.zeros(at.size, bool))
+    return float(np.sum(value_at_zero(whole(at.space).select(np.flatnonzero(dropped)))))

@@ -1,0 +1,87 @@
+"""Solve the parts of a reduced problem, largest first, and add up their certificates."""
+
+import functools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cse.runtime.arrays import Array
+from cse.runtime.layout import Blocks, Layout
+from cse.runtime.problem import Job, Problem
+from cse.runtime.reductions.reduction import Reduction
+from cse.runtime.signature import Given
+from cse.runtime.solution import Certificate, Part, Solution
+
+SolvePart = Callable[[Array, Layout, Given, Job], Part]
+
+# Smaller blocks go to a solver together, up to this many entries at a time.
+BATCH_ENTRIES = 1 << 14
+
+
+def solve_reduced(
+    solve_part: SolvePart, problem: Problem, reduction: Reduction, solver: str, apart: bool, constant: float = 0.0
+) -> Solution:
+    """Solve on the range of Q, block by block if `apart`. `constant` is the part of A that solvers leave out."""
+    layouts = batches(reduction.at) if apart else [reduction.at]
+    job = problem.job
+
+    def solve(at: Layout, job: Job) -> Part:
+        return reduction.lift(solve_part(reduction.take(at), at, problem.given, job))
+
+    offset = Certificate(0.0, 0.0, 0.0, 0.0).shifted(constant)
+    parts = run_all(solve, [at for at in layouts if at.size], job)
+    total = sum((part.certificate for part in parts), offset)
+    if not total.meets(job.tol) and not any(part.stop for part in parts):
+        # The parts' objectives cancel, so each must do better than its own size asks.
+        sizes = sum(abs(part.certificate.scale) for part in parts)
+        parts = run_all(solve, layouts, replace(job, tol=job.tol * abs(total.scale) / (2 * sizes)))
+        total = sum((part.certificate for part in parts), offset)
+    stops = [part.stop for part in parts if part.stop]
+    status = "optimal" if total.meets(job.tol) else next(iter(stops), "stalled")
+    return Solution(problem.x, reduction, parts, total, status, solver)
+
+
+def batches(at: Layout) -> list[Layout]:
+    if not isinstance(at, Blocks) or at.area <= BATCH_ENTRIES:
+        return [at]
+    ends = at.starts[0]
+    layouts: list[Layout] = []
+    first = 0
+    while first < len(at.heights):
+        stop = max(first + 1, int(np.searchsorted(ends, ends[first] + BATCH_ENTRIES, side="right")) - 1)
+        layouts.append(at.part(first, stop))
+        first = stop
+    return layouts
+
+
+def run_all(solve: Callable[[Layout, Job], Part], layouts: list[Layout], job: Job) -> list[Part]:
+    """On threads, unless one layout is most of the work: then BLAS should have the cores."""
+    sizes = [at.size for at in layouts]
+    if len(sizes) < 2 or cores() < 2 or sum(sizes) < 1.25 * sizes[0]:
+        return [solve(at, job) for at in layouts]
+    with single_threaded_blas(), ThreadPoolExecutor(cores()) as pool:
+        try:
+            return list(pool.map(solve, layouts, [job] * len(layouts)))
+        except BaseException:
+            job.cancelled = True
+            raise
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def single_threaded_blas() -> Any:
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    import scipy.linalg  # noqa: F401  (SciPy has its own BLAS, which must be loaded to be found)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

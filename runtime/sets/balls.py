@@ -1,0 +1,79 @@
+"""Norm balls on disjoint cells: group penalties."""
+
+import numpy as np
+
+from cse.runtime.arrays import Array, Values, frozen
+from cse.runtime.convex import Set
+from cse.runtime.jit import kernel
+from cse.runtime.sets.intervals import require_nonempty
+
+
+class Balls(Set):
+    """A ball on each cell. `radius` is given entry by entry and is constant on a cell."""
+
+    def __init__(self, cells: Array, radius: Values) -> None:
+        require_nonempty(-radius, radius)
+        self.cells = cells
+        self.radii = np.zeros(cells.max(initial=-1) + 1)
+        self.radii[cells] = radius
+
+    def dual_norms(self, theta: Array) -> Array:
+        raise NotImplementedError
+
+    def value(self, theta: Array) -> float:
+        norms = self.dual_norms(theta)
+        used = norms > 0
+        return float(self.radii[used] @ norms[used])
+
+    def settle(self, theta: Array) -> Array:
+        return np.where(np.isinf(self.radii)[self.cells], 0.0, theta)
+
+
+class EuclideanBalls(Balls):
+    """`norm(z[cell]) <= radius`; the penalty is the Euclidean norm."""
+
+    def dual_norms(self, theta: Array) -> Array:
+        squares = np.zeros(len(self.radii))
+        _add_squares(frozen(theta), self.cells, squares)
+        return np.sqrt(squares)
+
+    def prox(self, v: Array, step: float) -> Array:
+        norms, reach = self.dual_norms(v), step * self.radii
+        kept = norms > reach
+        factors = np.zeros(len(norms))
+        factors[kept] = 1 - reach[kept] / norms[kept]
+        return v * factors[self.cells]
+
+    def outside(self, x: Array) -> Array:
+        return (self.dual_norms(x) > self.radii)[self.cells]
+
+
+class CrossPolytopes(Balls):
+    """`norm(z[cell], 1) <= radius`; the penalty is the max norm."""
+
+    def dual_norms(self, theta: Array) -> Array:
+        norms = np.zeros(len(self.radii))
+        np.maximum.at(norms, self.cells, np.abs(theta))
+        return norms
+
+    def prox(self, v: Array, step: float) -> Array:
+        # Newton's method on sum(max(|v| - cap, 0)) = radius rises to the root in a few exact steps.
+        sizes, count = np.abs(v), len(self.radii)
+        caps = np.zeros(count)
+        while True:
+            above = sizes > caps[self.cells]
+            cells = self.cells[above]
+            members = np.bincount(cells, minlength=count)
+            raised = (np.bincount(cells, sizes[above], count) - step * self.radii) / np.maximum(members, 1)
+            if not (raised > caps).any():
+                return np.clip(v, -caps[self.cells], caps[self.cells])
+            caps = np.maximum(caps, raised)
+
+    def outside(self, x: Array) -> Array:
+        return (np.bincount(self.cells, np.abs(x), len(self.radii)) > self.radii)[self.cells]
+
+
+@kernel
+def _add_squares(values: Array, cells: Array, squares: Array) -> None:
+    for k in range(len(values)):
+        squares[cells[k]] += values[k] * values[k]

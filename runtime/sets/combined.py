@@ -1,0 +1,122 @@
+"""Sums and intersections, by block coordinate ascent over their parts."""
+
+import numpy as np
+
+from cse.runtime.arrays import SLACK, Array, largest
+from cse.runtime.convex import Function, Set
+
+PASSES = 30
+
+
+class Sum(Set):
+    """A Minkowski sum of sets, which is the sum of their penalties. Parts may be any functions.
+
+    The first pass composes the parts' proxes; `composes` says that this is already the answer.
+    Otherwise passes go on from the last call's multipliers. Each multiplier is a subgradient of its
+    part at all times, so an unfinished prox still yields a true dual bound.
+    """
+
+    def __init__(self, *parts: Function, composes: bool = False) -> None:
+        self.parts, self.composes = parts, composes
+        self.points: list[Array] = []
+        self.multipliers: list[Array] = []
+
+    def value(self, theta: Array) -> float:
+        return sum(part.value(theta) for part in self.parts)
+
+    def settle(self, theta: Array) -> Array:
+        for part in self.parts:
+            theta = part.settle(theta)
+        return theta
+
+    def prox(self, v: Array, step: float) -> Array:
+        theta = v
+        if self.composes or not self.multipliers:
+            self.points, self.multipliers = [], []
+            for part in self.parts:
+                self.points.append(part.prox(theta, step))
+                self.multipliers.append((theta - self.points[-1]) / step)
+                theta = self.points[-1]
+            if self.composes:
+                return theta
+        return self._ascend(v - step * sum(self.multipliers), step, largest(v))
+
+    def _ascend(self, theta: Array, step: float, size: float) -> Array:
+        first_change = None
+        for _ in range(PASSES):
+            change = 0.0
+            for k, part in enumerate(self.parts):
+                released = theta + step * self.multipliers[k]
+                self.points[k] = part.prox(released, step)
+                self.multipliers[k] = (released - self.points[k]) / step
+                change = max(change, largest(self.points[k] - theta))
+                theta = self.points[k]
+            first_change = first_change or change
+            if change <= max(1e-15 * size, 1e-3 * first_change):
+                break
+        return theta
+
+    def sparsest(self) -> Array:
+        """The last prox with the zeros that any part gave it. At the solution all parts agree."""
+        if self.composes:
+            return self.points[-1]
+        return self.settle(np.where(np.all(self.points, axis=0), self.points[-1], 0.0))
+
+    def admit(self, z: Array) -> Array | None:
+        members = [part.admit(y) for part, y in zip(self.parts, self.multipliers) if isinstance(part, Set)]
+        return None if any(member is None for member in members) else np.sum(np.array(members), axis=0)
+
+    def project(self, v: Array) -> Array:
+        self.prox(v, 1.0)
+        return np.sum(self.multipliers, axis=0)
+
+    def outside(self, x: Array) -> Array:
+        self.multipliers = []
+        return super().outside(x)
+
+
+class Intersection(Set):
+    """An intersection of sets. Its penalty is the cheapest way to share theta among their penalties."""
+
+    def __init__(self, *parts: Set) -> None:
+        self.parts = parts
+        self.shares: list[Array] = []
+
+    def outside(self, x: Array) -> Array:
+        return np.logical_or.reduce([part.outside(x) for part in self.parts])
+
+    def prox(self, v: Array, step: float) -> Array:
+        self.shares = self.shares or [np.zeros(len(v)) for _ in self.parts]
+        rest = v - sum(self.shares)
+        first_change = None
+        for _ in range(PASSES):
+            change = 0.0
+            for k, part in enumerate(self.parts):
+                released = rest + self.shares[k]
+                share = part.prox(released, step)
+                change = max(change, largest(share - self.shares[k]))
+                rest, self.shares[k] = released - share, share
+            first_change = first_change or change
+            if change <= max(1e-15 * largest(v), 1e-2 * first_change):
+                break
+        return np.sum(self.shares, axis=0)
+
+    def value(self, theta: Array) -> float:
+        """An upper bound from the last prox's shares; one part takes up any difference."""
+        costs = [part.value(share) for part, share in zip(self.parts, self.shares)]
+        difference = theta - np.sum(self.shares, axis=0)
+        if largest(difference) <= SLACK * largest(theta):
+            return sum(costs)
+        return sum(costs) + min(part.value(difference) for part in self.parts)
+
+    def admit(self, z: Array) -> Array | None:
+        """Project on the first part, then shrink toward 0 until the others agree."""
+        z = self.parts[0].project(z)
+        distance = max(largest(part.prox(z, 1.0)) for part in self.parts)
+        shrinkage = distance / (largest(z) or 1.0)
+        while distance > SLACK * largest(z):
+            if shrinkage > 1:
+                return None
+            z, shrinkage = z * (1 - shrinkage), 2 * shrinkage
+            distance = max(largest(part.prox(z, 1.0)) for part in self.parts)
+        return z

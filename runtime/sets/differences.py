@@ -1,0 +1,100 @@
+"""Penalties on differences along the lines of one axis: the fused lasso and order cones."""
+
+import numpy as np
+
+from cse.runtime.arrays import Array, Values, as_vector, frozen, times
+from cse.runtime.convex import Set
+from cse.runtime.jit import kernel
+from cse.runtime.layout import Layout
+from cse.runtime.sets.intervals import Intervals
+
+
+class Chains(Set):
+    """Each step `next - this` along `axis` costs `upper` per unit up and `-lower` per unit down.
+
+    The bounds are given at the first entry of the step. An infinite one forbids that direction.
+    """
+
+    def __init__(self, at: Layout, axis: str, lower: Values, upper: Values) -> None:
+        self.lines = at.lines(axis)
+        first = self.lines[:, :-1]
+        self.steps = Intervals(at, *(bound[first].ravel() if np.ndim(bound) else bound for bound in (lower, upper)))
+
+    def value(self, theta: Array) -> float:
+        return self.steps.value(np.diff(theta[self.lines]).ravel())
+
+    def prox(self, v: Array, step: float) -> Array:
+        lower, upper = (as_vector(times(step, bound)) for bound in self.steps.bounds)
+        theta = np.empty(len(v))
+        _fuse_lines(frozen(v), self.lines, lower, upper, theta)
+        return theta
+
+    def settle(self, theta: Array) -> Array:
+        return theta if np.isfinite(self.value(theta)) else self.prox(theta, 0.0)
+
+
+class Cliques(Set):
+    """Every pair of entries on a line along `axis` costs `weight` times their distance."""
+
+    def __init__(self, at: Layout, axis: str, weight: Values) -> None:
+        self.lines = at.lines(axis)
+        length = self.lines.shape[1]
+        weights = np.broadcast_to(weight, at.size)[self.lines[:, :1]]
+        # On a sorted line the penalty is linear, with these slopes.
+        self.slopes = weights * (2 * np.arange(length) - length + 1)
+
+    def value(self, theta: Array) -> float:
+        return float(np.vdot(np.sort(theta[self.lines]), self.slopes))
+
+    def prox(self, v: Array, step: float) -> Array:
+        ranked = np.take_along_axis(self.lines, np.argsort(v[self.lines]), axis=1)
+        theta = np.empty(len(v))
+        theta[ranked] = v[ranked] - step * self.slopes
+        _fuse_lines(frozen(theta.copy()), ranked, as_vector(-np.inf), as_vector(0.0), theta)
+        return theta
+
+
+@kernel
+def _fuse_lines(v: Array, lines: Array, lower: Array, upper: Array, theta: Array) -> None:
+    """The exact prox in linear time, by dynamic programming.
+
+    The derivative of the best cost of the entries so far, as a function of the last one, is piecewise
+    linear. Its knots stand in a deque, each with the change of slope there. A step clips it.
+    """
+    length = lines.shape[1]
+    knots, bends = np.empty(2 * length + 2), np.empty(2 * length + 2)
+    floors, ceilings = np.empty(length), np.empty(length)
+    for line in range(len(lines)):
+        head = tail = length + 1
+        left_slope = right_slope = left_offset = right_offset = 0.0
+        for k in range(length):
+            left_slope += 1
+            right_slope += 1
+            left_offset -= v[lines[line, k]]
+            right_offset -= v[lines[line, k]]
+            low = high = 0.0
+            if k < length - 1:
+                step = line * (length - 1) + k
+                low, high = lower[step if len(lower) > 1 else 0], upper[step if len(upper) > 1 else 0]
+            while head < tail and left_slope * knots[head] + left_offset < low:
+                left_slope += bends[head]
+                left_offset -= bends[head] * knots[head]
+                head += 1
+            while head < tail and right_slope * knots[tail - 1] + right_offset > high:
+                tail -= 1
+                right_slope -= bends[tail]
+                right_offset += bends[tail] * knots[tail]
+            floors[k] = (low - left_offset) / left_slope
+            ceilings[k] = max(floors[k], (high - right_offset) / right_slope)
+            if low > -np.inf:
+                head -= 1
+                knots[head], bends[head] = floors[k], left_slope
+                left_slope, left_offset = 0.0, low
+            if high < np.inf:
+                knots[tail], bends[tail] = ceilings[k], -right_slope
+                tail += 1
+                right_slope, right_offset = 0.0, high
+        current = floors[length - 1]
+        for k in range(length - 1, -1, -1):
+            current = min(max(current, floors[k]), ceilings[k])
+            theta[lines[line, k]] = current

@@ -1,0 +1,28 @@
+"""Sets that bound eigenvalues or singular values: nuclear norms and semidefinite cones."""
+
+import numpy as np
+
+from cse.runtime.arrays import SLACK, Array, Values, largest
+from cse.runtime.convex import Set
+from cse.runtime.layout import Blocks
+from cse.runtime.sets.intervals import Intervals
+from cse.runtime.spectra import Spectra
+
+
+class SpectralIntervals(Set):
+    """`lower <= eig(z) <= upper`, or the same for singular values."""
+
+    def __init__(self, at: Blocks, lower: Values, upper: Values, singular: bool) -> None:
+        self.spectra = Spectra(at, singular)
+        self.intervals = Intervals(at.spectrum, lower, upper)
+
+    def value(self, theta: Array) -> float:
+        spectrum = self.spectra.values(theta)
+        spectrum[np.abs(spectrum) <= SLACK * largest(spectrum)] = 0
+        return self.intervals.value(spectrum)
+
+    def prox(self, v: Array, step: float) -> Array:
+        return self.spectra.map(v, lambda spectrum: self.intervals.prox(spectrum, step))
+
+    def settle(self, theta: Array) -> Array:
+        return theta if np.isfinite(self.value(theta)) else self.spectra.map(theta, self.intervals.settle)

@@ -1,0 +1,128 @@
+"""Results, stored part by part."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cse.runtime.arrays import EPSILON, Array
+from cse.runtime.inputs import Input
+from cse.runtime.layout import Layout
+
+if TYPE_CHECKING:
+    from cse.runtime.reductions.reduction import Reduction
+
+# How many roundings of the objective's terms a gap may be and still count as zero.
+ROUNDINGS = 200 * EPSILON
+
+
+@dataclass(frozen=True)
+class Nonzeros:
+    """A flat vector that is 0 except at `positions`."""
+
+    positions: Array
+    values: Array
+
+    @classmethod
+    def of(cls, values: Array) -> Nonzeros:
+        positions = np.flatnonzero(values)
+        return cls(positions, values[positions])
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """`gap` bounds the error of `objective`. `tol` is relative to `scale`; `terms` is the sum of their sizes."""
+
+    objective: float
+    gap: float
+    scale: float
+    terms: float
+
+    def meets(self, tol: float) -> bool:
+        return self.gap < np.inf and self.gap <= max(tol * abs(self.scale), ROUNDINGS * self.terms)
+
+    def shifted(self, constant: float) -> Certificate:
+        return Certificate(self.objective + constant, self.gap, self.scale, self.terms + abs(constant))
+
+    def __add__(self, other: Certificate) -> Certificate:
+        return Certificate(
+            self.objective + other.objective, self.gap + other.gap, self.scale + other.scale, self.terms + other.terms
+        )
+
+
+@dataclass(frozen=True)
+class Part:
+    """The solution on one layout. `stop` says why the solver gave up, if it did.
+
+    A solver may give z as a function, to be built when someone asks.
+    """
+
+    at: Layout
+    primal: Array | Nonzeros
+    dual: Array | Callable[[], Array]
+    certificate: Certificate
+    iterations: int = 0
+    stop: str | None = None
+
+    @property
+    def theta(self) -> Array:
+        if not isinstance(self.primal, Nonzeros):
+            return self.primal
+        theta = np.zeros(self.at.size)
+        theta[self.primal.positions] = self.primal.values
+        return theta
+
+    @property
+    def nonzeros(self) -> Nonzeros:
+        return self.primal if isinstance(self.primal, Nonzeros) else Nonzeros.of(self.primal)
+
+    @property
+    def z(self) -> Array:
+        return self.dual() if callable(self.dual) else self.dual
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Outside its parts theta is 0, and z is x: the lift that dual feasibility puts in C."""
+
+    x: Input
+    reduction: Reduction
+    parts: Sequence[Part]
+    certificate: Certificate
+    status: str
+    solver: str
+
+    @property
+    def objective(self) -> float:
+        return self.certificate.objective
+
+    @property
+    def gap(self) -> float:
+        return self.certificate.gap
+
+    @property
+    def iterations(self) -> int:
+        return max((part.iterations for part in self.parts), default=0)
+
+    @cached_property
+    def theta(self) -> Array:
+        if len(self.parts) == 1 and self.parts[0].at.is_whole:
+            return self.parts[0].theta.reshape(self.x.shape)
+        theta = np.zeros(self.x.shape)
+        for part in self.parts:
+            nonzeros = part.nonzeros
+            theta[part.at.coordinates(nonzeros.positions)] = nonzeros.values
+        return theta
+
+    @cached_property
+    def z(self) -> Array:
+        if len(self.parts) == 1 and self.parts[0].at.is_whole:
+            return self.parts[0].z.reshape(self.x.shape)
+        z = self.x.dense()
+        for part in self.parts:
+            part.at.put(z, part.z)
+        return z

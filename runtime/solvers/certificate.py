@@ -1,0 +1,88 @@
+"""The duality gap for any generator and set."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from cse.runtime.arrays import SLACK, Array, largest
+from cse.runtime.convex import Function, Generator, Set
+from cse.runtime.layout import Layout
+from cse.runtime.sets.combined import Sum
+from cse.runtime.solution import Certificate, Part
+
+# What `tol` is relative to.
+Scale = Literal["variables", "least squares", "linear", "objective"]
+
+
+@dataclass(frozen=True)
+class Model:
+    """The problem on one layout: A is `generator` plus the `extras`, and C is `support`."""
+
+    at: Layout
+    generator: Generator
+    support: Set
+    scale: Scale
+    extras: tuple[Function, ...] = ()
+
+    def penalty(self) -> Sum:
+        """Everything but the main generator, as one function."""
+        if isinstance(self.support, Sum):
+            return Sum(*self.support.parts, *self.extras, composes=self.support.composes and not self.extras)
+        return Sum(self.support, *self.extras, composes=not self.extras)
+
+    def certificate(self, x: Array, theta: Array, terms: tuple[float, float], bound: float) -> Certificate:
+        """From the values of the generator and the penalty at theta, and a lower bound on the optimum."""
+        fit = float(x @ theta)
+        objective = terms[0] - fit + terms[1]
+        if self.scale == "variables":
+            scale = float(self.at.variables)
+        elif self.scale == "least squares":
+            scale = objective + float(x @ x) / 2
+        else:
+            scale = max(abs(objective), largest(x)) if self.scale == "linear" else objective
+        sizes = abs(terms[0]) + abs(fit) + abs(terms[1]) + abs(bound)
+        return Certificate(objective, objective - bound, scale, sizes if np.isfinite(sizes) else 0.0)
+
+
+def primal_point(model: Model, penalty: Sum, own: Array) -> tuple[Array, tuple[float, float]]:
+    """The best feasible point to hand, with the values of the generator and the penalty there."""
+    for theta in model.generator.candidates(penalty.sparsest(), own, penalty.settle):
+        terms = model.generator.value(theta), penalty.value(theta)
+        if np.isfinite(terms).all():
+            break
+    return theta, terms
+
+
+def dual_point(x: Array, model: Model, penalty: Sum, own: Array, slope: Array) -> tuple[Array, float]:
+    """A point of C and the dual bound there. `slope` is a subgradient of the generator at `own`."""
+    others, conjugates = np.zeros(len(x)), 0.0
+    for part, point, multiplier in zip(penalty.parts, penalty.points, penalty.multipliers):
+        if not isinstance(part, Set):  # the multiplier is a subgradient at the point, which gives the conjugate
+            others += multiplier
+            conjugates += float(multiplier @ point) - part.value(point)
+    z = penalty.admit(x)
+    if z is None:
+        return x - slope, -np.inf
+    conjugate = model.generator.conjugate(x - z - others)
+    if conjugate is None or conjugate == np.inf:
+        # The conjugate's domain may be thin. Start from a point that lies in it, and move that into C.
+        if isinstance(model.support, Sum) or (z := model.support.admit(model.support.project(x - slope - others))) is None:
+            z = penalty.admit(x)
+            assert z is not None
+        if largest(x - z - others - slope) <= SLACK * (largest(x) + largest(slope)):
+            conjugate = float(slope @ own) - model.generator.value(own)
+        elif (conjugate := model.generator.conjugate(x - z - others)) is None:
+            conjugate = np.inf
+    bound = -conjugate - conjugates
+    return z, bound if np.isfinite(bound) else -np.inf
+
+
+def uncertified(at: Layout, theta: Array, z: Array, objective: float, support: Set | None) -> Part:
+    """Another solver's answer, with no dual bound. One short prox step gives it the penalty's exact zeros."""
+    if support is not None and np.isfinite(objective):
+        step = 1e-2 * (largest(theta) or 1.0) / (largest(z) or 1.0)
+        shifted = theta + step * z
+        theta = support.prox(shifted, step)
+        z = (shifted - theta) / step
+    return Part(at, theta, z, Certificate(objective, np.inf, abs(objective), 0.0), stop="uncertified")

@@ -1,0 +1,58 @@
+"""Problems that need no iteration."""
+
+import numpy as np
+
+from cse.errors import NoSolutionError
+from cse.runtime.arrays import Array
+from cse.runtime.generators.entrywise import Entrywise
+from cse.runtime.generators.formula import Formula, Quadratic
+from cse.runtime.problem import Job
+from cse.runtime.sets.intervals import Intervals
+from cse.runtime.solution import Part
+from cse.runtime.solvers import splitting
+from cse.runtime.solvers.certificate import Model
+
+
+def least_squares(x: Array, model: Model, job: Job) -> Part:
+    """For `a * theta^2 / 2 + b * theta` the solution is one prox of the penalty."""
+    generator, penalty = model.generator, model.penalty()
+    assert isinstance(generator, Entrywise) and isinstance(generator.formula, Quadratic)
+    a, b = generator.formula.a, generator.formula.b
+    centred = x - b if np.any(b) else x
+    penalty.prox(centred / a if a != 1 else centred, 1 / a)
+    theta, z = penalty.sparsest(), penalty.admit(x)
+    if z is not None:
+        terms = generator.value(theta), penalty.value(theta)
+        certificate = model.certificate(x, theta, terms, -generator.conjugate(x - z))
+        if certificate.meets(job.tol):
+            return Part(model.at, theta, z, certificate)
+    return splitting.solve(x, model, job)
+
+
+def entry_by_entry(x: Array, model: Model, job: Job) -> Part:
+    """A scalar formula with an interval: z is the point of the interval that best lets theta be 0."""
+    generator, intervals = model.generator, model.support
+    assert isinstance(generator, Entrywise) and isinstance(intervals, Intervals)
+
+    def nearest_slope_at_zero(formula: Formula, y: Array) -> Array:
+        return np.clip(y, *formula.slopes_at_zero(len(y)))
+
+    wanted = x - generator.by_region(x - intervals.project(x), nearest_slope_at_zero)
+    z = intervals.project(wanted)
+    _refuse_where(~np.isfinite(z), model, "infeasible: the generator and the penalty allow no common value")
+    minimiser = generator.argmin(x - z)
+    theta = np.where(z == wanted, 0.0, minimiser)
+    _refuse_where(~np.isfinite(theta), model, "unbounded: the objective has no minimum")
+    bound = generator.value(theta) - float((x - z) @ theta)
+    if np.isfinite(minimiser).all():
+        bound = generator.value(minimiser) - float((x - z) @ minimiser)
+    terms = generator.value(theta), intervals.value(theta)
+    _refuse_where(np.full(len(x), not np.isfinite(terms[0])), model, "infeasible: the generator is infinite")
+    certificate = model.certificate(x, theta, terms, bound)
+    return Part(model.at, theta, z, certificate, stop=None if certificate.meets(job.tol) else "stalled")
+
+
+def _refuse_where(failed: Array, model: Model, reason: str) -> None:
+    if failed.any():
+        entry = ", ".join(str(axis[0]) for axis in model.at.coordinates(np.flatnonzero(failed)[:1]))
+        raise NoSolutionError(f"the problem is {reason} at theta[{entry}].")

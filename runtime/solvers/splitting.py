@@ -1,0 +1,81 @@
+"""Accelerated Douglas-Rachford splitting: any generator with a prox, any set with a projection."""
+
+import numpy as np
+
+from cse.errors import NoSolutionError
+from cse.runtime.arrays import Array, largest
+from cse.runtime.problem import Job
+from cse.runtime.solution import Part
+from cse.runtime.solvers.anderson import Anderson
+from cse.runtime.solvers.certificate import Model, dual_point, primal_point
+
+USUAL_LIMIT = 20_000
+RELAXATION = 1.6
+# Iterates that grow by this factor with no certificate in sight are running away.
+RUNAWAY = 1e13
+HISTORY_ENTRIES = 1 << 25
+
+
+def solve(x: Array, model: Model, job: Job, start: tuple[Array, float] | None = None) -> Part:
+    """`start` is the first state, theta + step * z, and the first step."""
+    generator, penalty = model.generator, model.penalty()
+    state, step = start or generator.start(x)
+    accelerator = Anderson(len(x), int(np.clip(HISTORY_ENTRIES // len(x), 2, 12)))
+    tuner = StepTuner(x, step)
+    best: Part | None = None
+    next_check = 1
+    for iteration in range(1, 1 << 62):
+        theta = penalty.prox(state, step)
+        multiplier = (state - theta) / step
+        reflected = theta + step * (x - multiplier)
+        own = generator.prox(reflected, step)
+        stop = job.exhausted(iteration, USUAL_LIMIT)
+        if iteration >= next_check or stop:
+            next_check = iteration + min(4 + iteration // 8, 25)
+            point, terms = primal_point(model, penalty, own)
+            z, bound = dual_point(x, model, penalty, own, (reflected - own) / step)
+            part = Part(model.at, point, z, model.certificate(x, point, terms, bound), iteration)
+            if part.certificate.meets(job.tol):
+                return part
+            if best is None or not best.certificate.gap < part.certificate.gap:
+                best = part
+            if stop:
+                return Part(model.at, best.primal, best.dual, best.certificate, iteration, stop)
+            if not np.isfinite(best.certificate.gap):
+                tuner.refuse_runaway(theta, multiplier)
+        if (tuned := tuner.update(iteration, theta, multiplier, step)) != step:
+            state, step = theta + tuned * multiplier, tuned
+            accelerator.reset()
+        else:
+            residual = RELAXATION * (own - theta)
+            state = accelerator.next(state + residual, residual)
+    raise AssertionError("unreachable")
+
+
+class StepTuner:
+    """Keeps the step near the ratio of the distances that theta and its multiplier travel."""
+
+    def __init__(self, x: Array, step: float) -> None:
+        self.data_size = largest(x) or 1.0
+        self.theta_size = step * self.data_size
+        self.due = 2
+        self.marks: tuple[Array, Array] | None = None
+
+    def update(self, iteration: int, theta: Array, multiplier: Array, step: float) -> float:
+        if iteration < self.due:
+            return step
+        self.due = iteration + 6 + iteration // 8
+        marks, self.marks = self.marks, (theta, multiplier)
+        if marks is None:
+            return step
+        primal, dual = np.linalg.norm(theta - marks[0]), step * np.linalg.norm(multiplier - marks[1])
+        if primal + dual <= 1e-13 * (np.linalg.norm(theta) + step * np.linalg.norm(multiplier)):
+            return step
+        factor = np.sqrt(np.clip(primal / max(dual, 1e-300), 1e-2, 1e2))
+        return step if 0.6 < factor < 1.7 else step * float(factor)
+
+    def refuse_runaway(self, theta: Array, multiplier: Array) -> None:
+        if not largest(theta) < RUNAWAY * max(self.theta_size, 1.0):
+            raise NoSolutionError("the problem is unbounded: the objective keeps falling as theta grows.")
+        if not largest(multiplier) < RUNAWAY * max(self.data_size, 1.0):
+            raise NoSolutionError("the problem is infeasible: no theta meets both the generator and the penalty.")

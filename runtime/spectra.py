@@ -1,0 +1,42 @@
+"""Eigenvalues and singular values of the blocks of a layout."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from cse.runtime.arrays import Array
+from cse.runtime.layout import Blocks
+
+
+class Spectra:
+    """The spectrum of all blocks as one vector, in the order of `at.spectrum`."""
+
+    def __init__(self, at: Blocks, singular: bool) -> None:
+        self.at, self.singular = at, singular
+
+    def values(self, matrices: Array) -> Array:
+        decompose = np.linalg.svdvals if self.singular else np.linalg.eigvalsh
+        return np.concatenate([np.empty(0), *(decompose(run).ravel() for run in self.at.matrices(matrices))])
+
+    def map(self, matrices: Array, rule: Callable[[Array], Array]) -> Array:
+        """The matrices with the same vectors and `rule` applied to the whole spectrum."""
+        factors = [self.factor(run) for run in self.at.matrices(matrices)]
+        spectrum = rule(np.concatenate([np.empty(0), *(values.ravel() for _, values, _ in factors)]))
+        result, start = np.empty(len(matrices)), 0
+        for run, (left, values, right) in zip(self.at.matrices(result), factors):
+            run[...] = self.compose(left, spectrum[start : start + values.size].reshape(values.shape), right)
+            start += values.size
+        return result
+
+    def factor(self, matrices: Array) -> tuple[Array, Array, Array]:
+        if self.singular:
+            return np.linalg.svd(matrices, full_matrices=False)
+        values, vectors = np.linalg.eigh(matrices)
+        return vectors, values, vectors.mT
+
+    def compose(self, left: Array, values: Array, right: Array) -> Array:
+        used = (values != 0).reshape(-1, values.shape[-1]).any(axis=0)
+        if not used.all():
+            left, values, right = left[..., used], values[..., used], right[..., used, :]
+        product = (left * values[..., None, :]) @ right
+        return product if self.singular else (product + product.mT) / 2
