@@ -22,6 +22,8 @@ _HOMES = {
     "fit": "Fit",
     "loading": "load compile",
     "samples": "statistic",
+    "collection": "reduce",
+    "extensions": "register Set Atom Group",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
 __all__ = sorted(_MODULES)

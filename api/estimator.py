@@ -72,11 +72,13 @@ class Estimator:
 
         module = self.module
         try:
-            return module.run(problem, reduction or (module.reduce(problem) if problem.reduce else no_reduction(problem.x)))
+            return module.run(
+                problem, reduction or (module.reduce(problem) if problem.reduce else no_reduction(problem.x))
+            )
         except (LimitError, NoSolutionError) as error:
             if not module.TRAITS["levels"] or not hasattr(module, "support"):
                 raise
-            raise advised(error, module.TRAITS["levels"][0], problem, module.support, module.reduce) from None
+            raise advised(error, module.TRAITS["levels"][0], problem, module) from None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Estimator, (self.artefact,)

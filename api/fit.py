@@ -9,7 +9,8 @@ import numpy as np
 import scipy.sparse
 
 from cse import outputs
-from cse.errors import ConvergenceWarning, InputError, suggestion
+from cse.errors import ConvergenceWarning, DataWarning, InputError, suggestion
+from cse.findings import Findings
 from cse.request import Request
 from cse.runtime.arrays import Array
 from cse.runtime.layout import Blocks
@@ -30,14 +31,21 @@ class Fit:
         samples = request.samples
         self._sampled = {"statistic": samples.statistic, "n": samples.n} if samples else {}
         self._notes = samples.notes if samples else ()
+        self._findings = Findings(estimator, solution, self._given)
         self.objective, self.gap = float(solution.objective), float(solution.gap)
         self.status, self.solver, self.reduction = solution.status, solution.solver, solution.reduction
 
     def _warned(self) -> Fit:
+        for note in self._findings.notes():
+            warnings.warn(note, DataWarning, 3)
         if self.status == "uncertified" or (self.status != "optimal" and self.gap == np.inf):
-            warnings.warn(f"no dual bound was found, so the gap is infinite ({self.status})", ConvergenceWarning, 3)
+            warnings.warn(
+                f"no dual bound was found, so the gap is infinite ({self.status})", ConvergenceWarning, 3
+            )
         elif self.status != "optimal":
-            message = f"stopped ({self.status}) with a gap of {self.gap:.2g}, which does not meet tol={self._tol:g}"
+            message = (
+                f"stopped ({self.status}) with a gap of {self.gap:.2g}, which does not meet tol={self._tol:g}"
+            )
             warnings.warn(message, ConvergenceWarning, 3)
         return self
 
@@ -69,21 +77,24 @@ class Fit:
         elif name in (extras := self._extras()):
             value = extras[name]()
         else:
-            raise AttributeError(f"a fit of '{self._estimator.name}' has no '{name}'. {suggestion(name, dir(self))}")
+            raise AttributeError(
+                f"a fit of '{self._estimator.name}' has no '{name}'. {suggestion(name, dir(self))}"
+            )
         setattr(self, name, value)
         return value
 
     def _extras(self) -> dict[str, Any]:
         return {
             "iterations": lambda: self._solution.iterations,
-            "notes": lambda: self._notes,
+            "notes": lambda: (*self._notes, *self._findings.notes()),
             "names": lambda: self._axes[-1],
             "outputs": lambda: tuple(self._estimator.module.OUTPUTS),
+            **self._findings.offered(),
         }
 
     def _tables(self) -> list[str]:
         """What is worth a file."""
-        return list(self._estimator.module.OUTPUTS) or ["theta"]
+        return [*(self._estimator.module.OUTPUTS or ["theta"]), *self._findings.tables()]
 
     def __dir__(self) -> list[str]:
         own = [name for name in super().__dir__() if not name.startswith("_")]
@@ -131,12 +142,18 @@ class Fit:
         name = self._known(name)
         values = np.atleast_1d(getattr(self, name))
         named = dict(zip(self._solution.x.shape[::-1], self._axes[::-1]))
-        axes = self._axes if values.shape == self._solution.x.shape else [named.get(size) for size in values.shape]
+        axes = (
+            self._axes
+            if values.shape == self._solution.x.shape
+            else [named.get(size) for size in values.shape]
+        )
         if values.ndim == 1:
             return pd.DataFrame({name: values}, index=axes[0])
         if values.ndim == 2:
             return pd.DataFrame(values, *axes)
-        rows = pd.MultiIndex.from_product([axes[k] or range(values.shape[k]) for k in (0, 1)], names=["class", None])
+        rows = pd.MultiIndex.from_product(
+            [axes[k] or range(values.shape[k]) for k in (0, 1)], names=["class", None]
+        )
         return pd.DataFrame(values.reshape(len(rows), -1), rows, axes[2])
 
     def edges(self) -> pd.DataFrame:
@@ -153,7 +170,9 @@ class Fit:
             chosen = chosen[coordinates[-2][chosen] < coordinates[-1][chosen]]
         columns = {
             column: places[chosen] if names is None else pd.Index(names, tupleize_cols=False)[places[chosen]]
-            for column, places, names in zip(("class", "source", "target")[-len(shape) :], coordinates, self._axes)
+            for column, places, names in zip(
+                ("class", "source", "target")[-len(shape) :], coordinates, self._axes
+            )
         }
         return pd.DataFrame({**columns, "weight": values[chosen]})
 
@@ -168,8 +187,16 @@ class Fit:
         summary["reduction"] = self.reduction.kind
         if isinstance(at, Blocks) and self.reduction.kind != "none":
             sizes = at.heights if symmetric else at.heights + at.widths
-            summary |= {"blocks": sizes[sizes > 1].tolist(), "singletons": len(self.labels) - int(sizes[sizes > 1].sum())}
-        summary |= {"edges": int(np.sum(coordinates[-2] < coordinates[-1]))} if symmetric else {"nonzeros": len(values)}
+            summary |= {
+                "blocks": sizes[sizes > 1].tolist(),
+                "singletons": len(self.labels) - int(sizes[sizes > 1].sum()),
+            }
+        summary |= (
+            {"edges": int(np.sum(coordinates[-2] < coordinates[-1]))}
+            if symmetric
+            else {"nonzeros": len(values)}
+        )
+        summary |= self._findings.summary()
         summary |= {name: getattr(self, name) for name in ("solver", "status", "objective", "gap")}
         return summary | {"notes": list(self._extras()["notes"]())}
 

@@ -24,7 +24,11 @@ def is_pandas(value: Any) -> bool:
 
 def names_of(index: Any) -> Names:
     """None for the positions that pandas gives by default."""
-    return None if type(index).__name__ == "RangeIndex" and index.start == 0 and index.step == 1 else tuple(index)
+    return (
+        None
+        if type(index).__name__ == "RangeIndex" and index.start == 0 and index.step == 1
+        else tuple(index)
+    )
 
 
 def labelled_input(declared: Declared, x: Any) -> Labelled:
@@ -60,8 +64,12 @@ def aligned(name: str, value: Any, axes: tuple[Names, ...]) -> Any:
             continue
         places = {str(label): position for position, label in enumerate(have)}
         wanted_text = list(map(str, wanted))
-        if strangers := [label for label in wanted_text if label not in places] or sorted(set(places) - set(wanted_text)):
-            raise InputError(f"the labels of {name} do not match the variables: '{strangers[0]}' is in only one of them")
+        if strangers := [label for label in wanted_text if label not in places] or sorted(
+            set(places) - set(wanted_text)
+        ):
+            raise InputError(
+                f"the labels of {name} do not match the variables: '{strangers[0]}' is in only one of them"
+            )
         if len(places) < len(have):
             raise InputError(f"{name} repeats a label, so it cannot be put in the order of the variables")
         array = array.take([places[label] for label in wanted_text], axis=axis)

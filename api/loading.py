@@ -15,7 +15,9 @@ def load(spec: str | os.PathLike[str], name: str | None = None) -> Estimator:
     if not isinstance(spec, str | os.PathLike):
         raise SpecError(f"load takes a library name or a path, but got {type(spec).__name__}")
     if isinstance(spec, str) and "{" in spec:
-        raise SpecError("this looks like a program's text: pass it to cse.compile, and a name or a path to cse.load")
+        raise SpecError(
+            "this looks like a program's text: pass it to cse.compile, and a name or a path to cse.load"
+        )
     path = library_path(spec) if isinstance(spec, str) and spec.isidentifier() else Path(spec)
     return _build(read_source(path), path.resolve().parent, name)
 
@@ -23,7 +25,9 @@ def load(spec: str | os.PathLike[str], name: str | None = None) -> Estimator:
 def compile(source: str, name: str | None = None) -> Estimator:
     """An estimator from a program's text. Its imports are relative to the current folder."""
     if not isinstance(source, str):
-        raise SpecError(f"compile takes a program's text, but got {type(source).__name__}. Use cse.load for a path.")
+        raise SpecError(
+            f"compile takes a program's text, but got {type(source).__name__}. Use cse.load for a path."
+        )
     return _build(Source("<program>", source), Path.cwd(), name)
 
 
@@ -35,6 +39,8 @@ def _build(source: Source, folder: Path, name: str | None) -> Estimator:
 
         compiled = compile_source(source, folder, name)
         program = compiled.program
-        artefact = store.Artefact(program.name, program.description, compiled.proof, compiled.module, program.sources)
+        artefact = store.Artefact(
+            program.name, program.description, compiled.proof, compiled.module, program.sources
+        )
         store.keep(key, artefact)
     return Estimator(artefact)

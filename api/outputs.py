@@ -16,7 +16,9 @@ Triplets = tuple[tuple[Array, ...], Array]
 
 
 def is_blockwise(module: ModuleType, name: str, solution: Solution) -> bool:
-    return name == "theta" or (module.OUTPUTS[name][1] and all(isinstance(part.at, Blocks) for part in solution.parts))
+    return name == "theta" or (
+        module.OUTPUTS[name][1] and all(isinstance(part.at, Blocks) for part in solution.parts)
+    )
 
 
 def whole_output(module: ModuleType, name: str, solution: Solution, given: Given) -> Any:
@@ -30,7 +32,11 @@ def sparse_output(module: ModuleType, name: str, solution: Solution, given: Give
     nothing = np.empty(0, int)
     pieces = [((nothing,) * len(solution.x.shape), np.empty(0))]
     for part in solution.parts:
-        nonzeros = part.nonzeros if name == "theta" else _on_blocks(module.OUTPUTS[name][0], part, module.SIGNATURE, given)
+        nonzeros = (
+            part.nonzeros
+            if name == "theta"
+            else _on_blocks(module.OUTPUTS[name][0], part, module.SIGNATURE, given)
+        )
         pieces.append((part.at.coordinates(nonzeros.positions), nonzeros.values))
     coordinates, values = zip(*pieces)
     return tuple(map(np.concatenate, zip(*coordinates))), np.concatenate(values)
@@ -53,5 +59,7 @@ def _cut(signature: Signature, given: Given, run: Run) -> Given:
         if np.ndim(value) and parameter.shape[-1] == size and signature.input.is_symmetric:
             square = parameter.is_symmetric or parameter.shape == (size, size)
             value = value.toarray() if parameter.kind == "graph" else value
-            scope[parameter.name] = value[..., run.rows[:, :, None], run.rows[:, None, :]] if square else value[..., run.rows]
+            scope[parameter.name] = (
+                value[..., run.rows[:, :, None], run.rows[:, None, :]] if square else value[..., run.rows]
+            )
     return Given(**scope)

@@ -42,6 +42,8 @@ def solve_reference(estimator: "Estimator", problem: Problem) -> Solution:
         except NoSolutionError:
             polished = part
         certificate = polished.certificate.shifted(constant)
-        if abs(certificate.objective - answer.objective) <= 1e-6 * (certificate.terms + abs(certificate.scale)):
+        if abs(certificate.objective - answer.objective) <= 1e-6 * (
+            certificate.terms + abs(certificate.scale)
+        ):
             part = replace(polished, certificate=certificate)
     return Solution(problem.x, reduction, [part], part.certificate, part.stop or "optimal", "cvxpy")

@@ -20,7 +20,9 @@ class Request:
     samples: Samples | None
 
 
-def read_request(module: ModuleType, x: Any, arguments: Mapping[str, Any], options: tuple[str, ...] = ()) -> Request:
+def read_request(
+    module: ModuleType, x: Any, arguments: Mapping[str, Any], options: tuple[str, ...] = ()
+) -> Request:
     """`options` names what the caller has taken out of `arguments`, for suggestions."""
     signature = module.SIGNATURE
     declared = signature.input
@@ -29,14 +31,18 @@ def read_request(module: ModuleType, x: Any, arguments: Mapping[str, Any], optio
     signature.require_known(values, (*OPTIONS, *DATA_OPTIONS, *options))
     data, statistic, missing, classes = (values.pop(name, None) for name in DATA_OPTIONS)
     if (x is None) == (data is None):
-        raise InputError(f"pass either {declared.name} itself or samples as data=, {'not both' if data is not None else 'one of the two'}")
+        raise InputError(
+            f"pass either {declared.name} itself or samples as data=, {'not both' if data is not None else 'one of the two'}"
+        )
     if data is None and declared.statistic == "rows":
         data, x = x, None
     samples = None
     if data is not None:
         samples = read_samples(signature, data, statistic, missing or "error", classes)
     elif statistic is not None or classes is not None or missing not in (None, "error"):
-        raise InputError(f"statistic=, missing= and classes= describe samples: pass data= in place of {declared.name}")
+        raise InputError(
+            f"statistic=, missing= and classes= describe samples: pass data= in place of {declared.name}"
+        )
     labelled = samples.input() if samples else labelled_input(declared, x)
     names = dict(zip(declared.shape, labelled.axes))
     for parameter in signature.parameters:

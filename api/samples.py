@@ -31,7 +31,9 @@ class Samples:
 
     def input(self) -> Labelled:
         table = self.summaries[0].table
-        axes = {"mean": (table.columns,), "rows": (table.rows, table.columns)}.get(self.statistic, (table.columns,) * 2)
+        axes = {"mean": (table.columns,), "rows": (table.rows, table.columns)}.get(
+            self.statistic, (table.columns,) * 2
+        )
         values = self._per_class([summary.value for summary in self.summaries])
         return Labelled(values, axes if self.classes is None else (self.classes, *axes))
 
@@ -40,15 +42,22 @@ class Samples:
         if name == "class_sizes":
             return np.array([float(summary.n) for summary in self.summaries])
         if name == "scale":
-            return 1.0 if self.summaries[0].scale is None else self._per_class([s.scale for s in self.summaries])
-        tables = [as_table(s.table, spins=True) if of_spins and not s.table.spins else s.table for s in self.summaries]
+            return (
+                1.0 if self.summaries[0].scale is None else self._per_class([s.scale for s in self.summaries])
+            )
+        tables = [
+            as_table(s.table, spins=True) if of_spins and not s.table.spins else s.table
+            for s in self.summaries
+        ]
         return self._per_class([_summary(table, name, self.missing).value for table in tables])
 
     def _per_class(self, values: list[Any]) -> Any:
         return values[0] if self.classes is None else np.stack(values)
 
 
-def read_samples(signature: Signature, data: Any, statistic: str | None, missing: str, classes: Any) -> Samples:
+def read_samples(
+    signature: Signature, data: Any, statistic: str | None, missing: str, classes: Any
+) -> Samples:
     declared = signature.input
     name = statistic or declared.statistic
     if name is None:
@@ -64,7 +73,9 @@ def read_samples(signature: Signature, data: Any, statistic: str | None, missing
     return Samples(name, summaries, names, missing, tuple(dict.fromkeys(notes)))
 
 
-def tables_of(declared: Declared, data: Any, classes: Any, statistic: str) -> tuple[tuple[Any, ...] | None, list[Table]]:
+def tables_of(
+    declared: Declared, data: Any, classes: Any, statistic: str
+) -> tuple[tuple[Any, ...] | None, list[Table]]:
     if declared.kind == "stack":
         return split_classes(data, classes, spins=declared.of_spins)
     if classes is not None:

@@ -47,7 +47,11 @@ def peak_bytes(call):
 
 
 def run_r(script, *arguments, variable="CSE_RSCRIPT"):
-    command = [os.environ.get(variable, "Rscript"), str(Path(__file__).parent / "peers" / script), *map(str, arguments)]
+    command = [
+        os.environ.get(variable, "Rscript"),
+        str(Path(__file__).parent / "peers" / script),
+        *map(str, arguments),
+    ]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
@@ -55,7 +59,9 @@ def report(case, seconds, peer_seconds, **more):
     """Print one row, and return the ratio."""
     details = "  ".join(f"{name.replace('_', ' ')} {value}" for name, value in more.items())
     ratio = peer_seconds / seconds
-    print(f"{case:<34} cse {seconds:9.4g} s  peer {peer_seconds:9.4g} s  {ratio:7.1f}x  {details}", flush=True)
+    print(
+        f"{case:<34} cse {seconds:9.4g} s  peer {peer_seconds:9.4g} s  {ratio:7.1f}x  {details}", flush=True
+    )
     return ratio
 
 

@@ -32,7 +32,9 @@ def select(programs: dict[str, ast.Program], name: str | None, source: Source) -
     if not programs:
         raise SpecError(f"{source.name} defines no estimator")
     if name is None and len(programs) > 1:
-        raise SpecError(f"{source.name} defines several estimators: {', '.join(programs)}. Pick one with name= (--name).")
+        raise SpecError(
+            f"{source.name} defines several estimators: {', '.join(programs)}. Pick one with name= (--name)."
+        )
     if name is not None and name not in programs:
         raise SpecError(f"{source.name} has no estimator '{name}'. {suggestion(name, programs)}")
     return programs[name] if name else next(iter(programs.values()))

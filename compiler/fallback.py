@@ -16,7 +16,11 @@ class ConicSolver:
     """Solves one layout. With `apart`, each of its blocks on its own."""
 
     def __init__(
-        self, name: str, sources: tuple[tuple[Any, ...], ...], apart: bool, support: Callable[..., Any] | None = None
+        self,
+        name: str,
+        sources: tuple[tuple[Any, ...], ...],
+        apart: bool,
+        support: Callable[..., Any] | None = None,
     ) -> None:
         self.name, self.sources, self.apart, self.support = name, sources, apart, support
 
@@ -30,7 +34,9 @@ class ConicSolver:
         dense, theta, z, kept = (np.zeros(at.space, kind) for kind in (float, float, float, bool))
         at.put(dense, x)
         at.put(kept, np.ones(at.size, bool))
-        blocks = [members for run in at.runs for members in run.rows] if self.apart and not at.is_whole else [None]
+        blocks = (
+            [members for run in at.runs for members in run.rows] if self.apart and not at.is_whole else [None]
+        )
         objective = 0.0
         for members in blocks:
             place = ... if members is None else (..., *np.ix_(members, members))
@@ -39,7 +45,9 @@ class ConicSolver:
             theta[place], z[place] = answer.theta, answer.z
             objective += answer.objective
         uncertified = pkgutil.resolve_name("cse.runtime.solvers.certificate:uncertified")
-        return uncertified(at, at.take(theta), at.take(z), objective, self.support and self.support(at, given))
+        return uncertified(
+            at, at.take(theta), at.take(z), objective, self.support and self.support(at, given)
+        )
 
 
 def solve_conic(program: Any, x: np.ndarray, given: Any, job: Any, **restriction: Any) -> Any:
@@ -47,7 +55,11 @@ def solve_conic(program: Any, x: np.ndarray, given: Any, job: Any, **restriction
 
     resolve = pkgutil.resolve_name("cse.runtime.functions:resolve")
     declarations = [*registry.SETS.values(), *registry.ATOMS.values()]
-    declared = {each.name: each.cvxpy and resolve(each.cvxpy) for each in declarations if not getattr(each, "kernel", None)}
+    declared = {
+        each.name: each.cvxpy and resolve(each.cvxpy)
+        for each in declarations
+        if not getattr(each, "kernel", None)
+    }
     seconds = max(job.deadline - time.time(), 1e-3) if np.isfinite(job.deadline) else None
     limits = {"tol": min(job.tol, 1e-8), "time_limit": seconds, "max_iter": job.max_iter}
     return solve(program, x, vars(given), declared=declared, **limits, **restriction)

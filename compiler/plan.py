@@ -5,7 +5,14 @@ from dataclasses import dataclass, replace
 import sympy
 
 from cse.compiler import registry
-from cse.compiler.forms.generators import GeneratorForm, Scalar, as_spectral, normal_generator, quadratic_slope
+from cse.compiler.forms.generators import (
+    Coupling,
+    GeneratorForm,
+    Scalar,
+    as_spectral,
+    normal_generator,
+    quadratic_slope,
+)
 from cse.compiler.forms.pieces import Box, Piece, SpectralBox
 from cse.compiler.forms.scalars import Facts
 from cse.compiler.forms.sets import Pieces, normal_set
@@ -75,12 +82,17 @@ def _boxes(pieces: Pieces) -> tuple[Piece, ...]:
     return tuple(Box(p.cell, p.lower, p.upper) if isinstance(p, SpectralBox) else p for p in pieces)
 
 
+def atoms_of(problem: Reduced) -> list[registry.Atom]:
+    return [registry.ATOMS[term.name] for term in problem.generator.couplings if isinstance(term, Coupling)]
+
+
 def scale_of(problem: Reduced) -> str:
     """What `tol` is relative to."""
     generator = problem.generator
-    atoms = [registry.ATOMS[term.name] for term in generator.couplings if hasattr(term, "name")]
     barrier = any(part.has(T) for part in generator.spectral.formula.off.atoms(sympy.log))
-    if any(atom.is_likelihood for atom in atoms) or (barrier and not generator.spectral.formula.off.has(T * sympy.log(T))):
+    if any(atom.is_likelihood for atom in atoms_of(problem)) or (
+        barrier and not generator.spectral.formula.off.has(T * sympy.log(T))
+    ):
         return "variables"
     slope = quadratic_slope(problem.main.formula.off)
     if slope is None or slope[2] != 0 or generator.couplings or generator.opaque:

@@ -47,6 +47,10 @@ class Atom:
     # Why the group's projections never raise the atom, where it has arguments that break invariance.
     monotone_because: str | None = None
     is_likelihood: bool = False
+    # Methods of that class which turn theta into a value for each variable, for a fit to offer.
+    reports: tuple[str, ...] = ()
+    # A solver for the atom alone with a product of intervals: its name, its method and its kernel.
+    solver: tuple[str, str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,9 @@ def register(declaration: Group | Atom | Set) -> None:
         return
     for name in declaration.invariant_under:
         if name not in GROUPS:
-            raise SpecError(f"'{declaration.name}' claims an unknown group '{name}'. {suggestion(name, GROUPS)}")
+            raise SpecError(
+                f"'{declaration.name}' claims an unknown group '{name}'. {suggestion(name, GROUPS)}"
+            )
     if isinstance(declaration, Atom):
         ATOMS[declaration.name] = declaration
     else:
@@ -98,7 +104,14 @@ def implied(group: Group, space: str, claims: tuple[str, ...]) -> bool:
 
 
 register(Group("none", "does nothing", dict.fromkeys(SPACES, "nothing")))
-register(Group("signs", "flips the sign of any entries", dict.fromkeys(SPACES, "entries"), {"vector": ("orthogonal",)}))
+register(
+    Group(
+        "signs",
+        "flips the sign of any entries",
+        dict.fromkeys(SPACES, "entries"),
+        {"vector": ("orthogonal",)},
+    )
+)
 register(
     Group(
         "switching",
@@ -142,5 +155,11 @@ register(
         monotone_because="for fixed means it is not invariant, but zeroing entries between blocks never raises it, "
         "since the best distribution for a block-diagonal theta is a product",
         is_likelihood=True,
+        reports=("fields",),
+        solver=(
+            "enumeration",
+            "proximal Newton on the exact moments of each block",
+            "cse.runtime.ising.newton:solve",
+        ),
     )
 )

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from cse.compiler import registry
 from cse.compiler.forms.generators import Coupling, GeneratorForm, Scalar, quadratic_slope
 from cse.compiler.forms.pieces import Box, Fusion, Meet, Opaque
 from cse.compiler.forms.scalars import Facts
@@ -69,9 +70,13 @@ def _is_log_det(problem: Reduced) -> bool:
     return half_line and slope[0] == 0 and bool(slope[2].is_negative) and problem.facts.mirrored
 
 
-def _is_plain_atom(problem: Reduced, name: str) -> bool:
+def _atom_solvers(problem: Reduced) -> list[Solver]:
+    """The solver that an atom declares for itself, if the atom is the whole generator."""
     term = problem.generator.couplings[0] if problem.terms == ["couplings"] else None
-    return isinstance(term, Coupling) and (term.name, term.weight, term.factor) == (name, 1, 1)
+    if not isinstance(term, Coupling) or (term.weight, term.factor) != (1, 1):
+        return []
+    declared = registry.ATOMS[term.name].solver
+    return [Solver(*declared, needs=lambda problem: problem.is_box)] if declared else []
 
 
 def _is_native(problem: Reduced) -> bool:
@@ -83,7 +88,9 @@ SOLVERS = [
         "closed form",
         "for least squares the solution is one prox of the penalty",
         "cse.runtime.solvers.direct:least_squares",
-        lambda problem: _is_native(problem) and _is_least_squares(problem) and not isinstance(problem.pieces[0], Meet),
+        lambda problem: (
+            _is_native(problem) and _is_least_squares(problem) and not isinstance(problem.pieces[0], Meet)
+        ),
     ),
     Solver(
         "entry by entry",
@@ -113,4 +120,4 @@ SOLVERS = [
 
 
 def choose(problem: Reduced) -> Solver:
-    return next(solver for solver in SOLVERS if solver.needs(problem))
+    return next(solver for solver in [*_atom_solvers(problem), *SOLVERS] if solver.needs(problem))

@@ -17,7 +17,7 @@ FIT_ATTRIBUTES = (
 )
 
 ENTRYWISE_FUNCTIONS = ("exp", "log", "sqrt", "abs", "cosh", "sinh", "tanh", "max", "min")
-OUTPUT_FUNCTIONS = ("inv", "outer", "partial")
+OUTPUT_FUNCTIONS = ("inv", "outer", "partial", "offdiagonal")
 FUNCTIONS = (
     *ENTRYWISE_FUNCTIONS,
     *OUTPUT_FUNCTIONS,

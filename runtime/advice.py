@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from types import ModuleType
 
 from cse.errors import Error, LimitError, NoSolutionError
 from cse.runtime.arrays import Array
 from cse.runtime.layout import Blocks, Layout
-from cse.runtime.problem import Problem
-from cse.runtime.reductions.reduction import Reduction, Support
-from cse.runtime.signature import Given
+from cse.runtime.problem import Job, Problem
 
 
 class BlockTooLarge(LimitError):
@@ -27,28 +27,38 @@ class Unbounded(NoSolutionError):
         self.at, self.z = at, z
 
 
-def advised(
-    error: Error, name: str, problem: Problem, support: Support, reduce: Callable[[Problem], Reduction]
-) -> Error:
-    """`error` with the smallest value of the parameter `name` that avoids it, if there is one."""
+def advised(error: Error, name: str, problem: Problem, module: ModuleType) -> Error:
+    """`error` with a value of the parameter `name` that avoids it, if one is found."""
+    plain = LimitError if isinstance(error, LimitError) else NoSolutionError
+    message, level = str(error), getattr(problem.given, name)
+    while (level := _remedy(error, name, problem.with_values(**{name: level}), module)) is not None:
+        if plain is LimitError:
+            return plain(f"{message} With {name}={level:g} or more the blocks fit.")
+        try:  # another block may need more
+            trial = replace(
+                problem.with_values(**{name: level}), job=Job(tol=1e-2, deadline=problem.job.deadline)
+            )
+            module.run(trial, module.reduce(trial))
+            return plain(f"{message} With {name}={level:g} it has a solution.")
+        except Error as further:
+            error = further
+    return plain(message)
 
-    def given_with(level: float) -> Given:
-        return Given(**{**vars(problem.given), name: level})
 
+def _remedy(error: Error, name: str, problem: Problem, module: ModuleType) -> float | None:
     def works(level: float) -> bool:
         if isinstance(error, BlockTooLarge):
-            at = reduce(Problem(problem.x, given_with(level), problem.job)).at
+            at = module.reduce(problem.with_values(**{name: level})).at
             return isinstance(at, Blocks) and at.heights.max(initial=0) <= error.limit
         if isinstance(error, Unbounded) and error.at is not None and error.z is not None:
-            return not support(error.at, given_with(level)).outside(error.z).any()
+            return (
+                not module.support(error.at, problem.with_values(**{name: level}).given)
+                .outside(error.z)
+                .any()
+            )
         return False
 
-    level = smallest(works, getattr(problem.given, name))
-    plain = LimitError if isinstance(error, LimitError) else NoSolutionError
-    if level is None:
-        return plain(str(error))
-    outcome = "the blocks fit" if plain is LimitError else "it has a solution"
-    return plain(f"{error} With {name}={level:g} or more {outcome}.")
+    return smallest(works, getattr(problem.given, name))
 
 
 def smallest(works: Callable[[float], bool], start: float) -> float | None:

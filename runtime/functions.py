@@ -20,7 +20,9 @@ def resolve(address: str) -> Callable[..., Any]:
     try:
         return KERNELS.get(address) or pkgutil.resolve_name(address)
     except (ImportError, AttributeError, ValueError):
-        raise SpecError(f"this program needs the extension function {address}, which cannot be imported") from None
+        raise SpecError(
+            f"this program needs the extension function {address}, which cannot be imported"
+        ) from None
 
 
 def full(value: Values, shape: tuple[int, ...]) -> Array:
@@ -75,13 +77,17 @@ def inv(matrices: Array) -> Array:
 def partial(precisions: Array) -> Array:
     """Partial correlations, with a zero diagonal."""
     roots = np.sqrt(np.diagonal(precisions, axis1=-2, axis2=-1))
-    correlations = np.divide(precisions, -outer(roots, roots), out=np.zeros(precisions.shape), where=precisions != 0)
-    np.einsum("...ii->...i", correlations)[...] = 0
-    return correlations
+    return offdiagonal(np.where(precisions != 0, precisions / -outer(roots, roots), 0.0))
+
+
+def offdiagonal(matrices: Array) -> Array:
+    return np.where(np.eye(matrices.shape[-1], dtype=bool), 0.0, matrices)
 
 
 def log_cosh(t: Values) -> Values:
-    return np.where(np.abs(t) < 20, np.log1p(2 * np.sinh(np.clip(t, -20, 20) / 2) ** 2), np.abs(t) - np.log(2))
+    return np.where(
+        np.abs(t) < 20, np.log1p(2 * np.sinh(np.clip(t, -20, 20) / 2) ** 2), np.abs(t) - np.log(2)
+    )
 
 
 def softplus(t: Values) -> Values:

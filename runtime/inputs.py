@@ -26,6 +26,9 @@ class Input:
         """All of x, as a new array."""
         raise NotImplementedError
 
+    def require_unchanged(self) -> None:
+        """Results that are built late may read x."""
+
 
 class Dense(Input):
     """An array in memory. If `lopsided`, its triangles differ by rounding and the upper one counts."""
@@ -44,12 +47,15 @@ class Dense(Input):
             _mirror(values, at.heights, at.classes)
         return values
 
-    def dense(self) -> Array:
+    def require_unchanged(self) -> None:
         if self.checksum is not None and self.checksum != checksum(self.array):
             raise InputError(
                 "x has changed since it was fitted, and a large x is not copied. "
                 "Pass a copy, or read z and the reduced x before changing it."
             )
+
+    def dense(self) -> Array:
+        self.require_unchanged()
         array = np.array(self.array)
         if self.lopsided:
             _mirror(array.reshape(-1), np.array(self.shape[-1:]), array.size // self.shape[-1] ** 2)
@@ -79,7 +85,9 @@ def require_all(name: str, array: Array, valid: Array, rule: str, labels: Sequen
         raise InputError(f"{place(name, position, labels)} is {array[position]:g}, but {rule}")
 
 
-def checked_input(name: str, array: Array, symmetric: bool, single: bool, labels: Sequence[Any] | None) -> Dense:
+def checked_input(
+    name: str, array: Array, symmetric: bool, single: bool, labels: Sequence[Any] | None
+) -> Dense:
     """Refuse NaN, infinity and asymmetry beyond rounding, which is coarser if the data was `single` precision."""
     total = checksum(array)
     if not np.isfinite(total):

@@ -37,13 +37,15 @@ def _digest(function: Callable[..., Any]) -> str:
     """A hash of the kernel's file and of every file that it imports kernels from."""
     module = function.__module__
     if module not in _digests:
-        imported = {value.py_func.__module__ for value in function.__globals__.values() if _is_kernel(value)}
+        imported = {_home(value) for value in function.__globals__.values()} - {None}
         files = (Path(inspect.getfile(function)), Path(__file__))
-        callees = "".join(_digests.get(name, "") for name in sorted(imported))
+        callees = "".join(_digests.get(name, "") for name in sorted(map(str, imported)))
         content = b"".join(file.read_bytes() for file in files) + callees.encode()
         _digests[module] = hashlib.sha256(content).hexdigest()[:16]
     return _digests[module]
 
 
-def _is_kernel(value: object) -> bool:
-    return isinstance(value, numba.core.dispatcher.Dispatcher)
+def _home(value: object) -> str | None:
+    """The module that defines a kernel or an intrinsic."""
+    is_compiled = type(value).__module__.startswith("numba.")
+    return getattr(value, "__module__", None) if is_compiled else None

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
 from cse.errors import InputError
-from cse.runtime.arrays import Array
 from cse.runtime.inputs import Input
 from cse.runtime.signature import Given, Labels, Signature
 
@@ -37,24 +36,20 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Start:
-    """A guess at theta and z on a layout."""
-
-    theta: Array
-    z: Array
-
-
-@dataclass(frozen=True)
 class Problem:
     x: Input
     given: Given
     job: Job
     reduce: bool = True
-    # A solution of a nearby problem, to start from.
-    previous: Any = field(default=None, repr=False)
+
+    def with_values(self, **values: Any) -> Problem:
+        """The same problem with other parameters, which are not checked."""
+        return replace(self, given=Given(**{**vars(self.given), **values}))
 
 
-def pose(signature: Signature, x: Any, arguments: Mapping[str, Any], tol: float, labels: Labels = None) -> Problem:
+def pose(
+    signature: Signature, x: Any, arguments: Mapping[str, Any], tol: float, labels: Labels = None
+) -> Problem:
     """Check x and the parameters and options in `arguments`; `tol` is the program's default."""
     signature.require_known(arguments, OPTIONS)
     started = time.time()

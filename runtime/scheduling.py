@@ -23,7 +23,12 @@ BATCH_ENTRIES = 1 << 14
 
 
 def solve_reduced(
-    solve_part: SolvePart, problem: Problem, reduction: Reduction, solver: str, apart: bool, constant: float = 0.0
+    solve_part: SolvePart,
+    problem: Problem,
+    reduction: Reduction,
+    solver: str,
+    apart: bool,
+    constant: float = 0.0,
 ) -> Solution:
     """Solve on the range of Q, block by block if `apart`. `constant` is the part of A that solvers leave out."""
     layouts = batches(reduction.at) if apart else [reduction.at]

@@ -70,7 +70,9 @@ class Signature:
         known = [parameter.name for parameter in self.parameters]
         for name in names:
             if name not in known and name not in options:
-                raise InputError(f"there is no parameter or option '{name}'. {suggestion(name, [*known, *options])}")
+                raise InputError(
+                    f"there is no parameter or option '{name}'. {suggestion(name, [*known, *options])}"
+                )
 
     def _input(self, x: Any, given: Given, labels: Labels) -> Input:
         declared = self.input
@@ -80,7 +82,9 @@ class Signature:
         array = numeric(declared.name, x.toarray() if scipy.sparse.issparse(x) else x)
         if declared.kind == "symmetric" and array.ndim == 2 and array.shape[0] != array.shape[1]:
             hint = " If its rows are samples, pass it as data= (--data)." if declared.statistic else ""
-            raise InputError(f"{declared.name} must be a square matrix, but its shape is {array.shape}.{hint}")
+            raise InputError(
+                f"{declared.name} must be a square matrix, but its shape is {array.shape}.{hint}"
+            )
         _bind_shape(declared, array.shape, given)
         single = getattr(x, "dtype", None) == np.float32
         named = labels if declared.kind != "matrix" else None
@@ -128,7 +132,9 @@ def _number(declared: Declared, value: Any, given: Given) -> Values:
         if isinstance(size, str) and not hasattr(given, size):
             raise InputError(f"{declared.name} must be an array, since nothing else gives its size {size}")
     if declared.kind == "partition":
-        return _partition(declared, np.zeros(vars(given).get(str(declared.shape[0]), declared.shape[0])), given)
+        return _partition(
+            declared, np.zeros(vars(given).get(str(declared.shape[0]), declared.shape[0])), given
+        )
     if declared.kind == "graph" and number < 0:
         raise InputError(f"{declared.name} is {number:g}, but affinities must not be negative")
     if declared.kind != "int":
@@ -145,7 +151,9 @@ def _partition(declared: Declared, value: Any, given: Given) -> Values:
         text = labels.astype(str)
         missing = np.flatnonzero(np.isin(text, ("nan", "None", "<NA>")))
         if len(missing):
-            raise InputError(f"{place(declared.name, missing[:1], None)} is missing, but each entry needs a group")
+            raise InputError(
+                f"{place(declared.name, missing[:1], None)} is missing, but each entry needs a group"
+            )
         labels = text
     numbers = by_first_appearance(labels)
     count, groups = int(numbers.max()) + 1, declared.groups

@@ -50,7 +50,10 @@ class Certificate:
 
     def __add__(self, other: Certificate) -> Certificate:
         return Certificate(
-            self.objective + other.objective, self.gap + other.gap, self.scale + other.scale, self.terms + other.terms
+            self.objective + other.objective,
+            self.gap + other.gap,
+            self.scale + other.scale,
+            self.terms + other.terms,
         )
 
 
@@ -121,6 +124,7 @@ class Solution:
     @cached_property
     def z(self) -> Array:
         if len(self.parts) == 1 and self.parts[0].at.is_whole:
+            self.x.require_unchanged()
             return self.parts[0].z.reshape(self.x.shape)
         z = self.x.dense()
         for part in self.parts:

@@ -15,10 +15,16 @@ spec_options = [
     click.option("--name", help="Which estimator, if the file has several."),
 ]
 problem_options = [
-    click.option("--data", metavar="FILE", multiple=True, help="Samples in rows. For a stack, one file a class."),
+    click.option(
+        "--data", metavar="FILE", multiple=True, help="Samples in rows. For a stack, one file a class."
+    ),
     click.option("--input", "inputs", metavar="FILE", multiple=True, help="The input x itself."),
-    click.option("--set", "settings", metavar="NAME=VALUE", multiple=True, help="A parameter; @FILE reads an array."),
-    click.option("--statistic", metavar="NAME", help="How samples become x, in place of the program's choice."),
+    click.option(
+        "--set", "settings", metavar="NAME=VALUE", multiple=True, help="A parameter; @FILE reads an array."
+    ),
+    click.option(
+        "--statistic", metavar="NAME", help="How samples become x, in place of the program's choice."
+    ),
     click.option("--missing", type=click.Choice(["error", "pairwise", "complete"]), help="[default: error]"),
     click.option("--classes", metavar="COLUMN", help="The column that gives each sample's class."),
     click.option("--index-col", metavar="COLUMN", help="The column of row names."),
@@ -75,7 +81,9 @@ def read_arguments(estimator: Estimator, options: dict[str, Any]) -> dict[str, A
         if name in arguments:
             raise click.UsageError(f"--set gives {name} twice")
         is_file = text.startswith("@") and shapes[name]
-        arguments[name] = read_array(text[1:], len(shapes[name])) if is_file else _value(name, text, bool(shapes[name]))
+        arguments[name] = (
+            read_array(text[1:], len(shapes[name])) if is_file else _value(name, text, bool(shapes[name]))
+        )
     return arguments
 
 

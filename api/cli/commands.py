@@ -28,7 +28,9 @@ class Commands(click.Group):
             try:
                 return super().invoke(context)
             except (Error, MemoryError) as error:
-                click.echo(f"{click.style('error', fg='red', bold=True)}: {str(error) or 'out of memory'}", err=True)
+                click.echo(
+                    f"{click.style('error', fg='red', bold=True)}: {str(error) or 'out of memory'}", err=True
+                )
                 context.exit(REFUSED)
             except KeyboardInterrupt:
                 click.echo("interrupted", err=True)

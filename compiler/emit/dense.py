@@ -7,7 +7,10 @@ from cse.dsl import program as ast
 
 _FUNCTIONS = {
     **{name: f"np.{name}" for name in ("exp", "log", "sqrt", "abs", "cosh", "sinh", "tanh", "trace")},
-    **{name: f"functions.{name}" for name in ("sum_squares", "norm", "logdet", "inv", "outer", "partial")},
+    **{
+        name: f"functions.{name}"
+        for name in ("sum_squares", "norm", "logdet", "inv", "outer", "partial", "offdiagonal")
+    },
     "max": "functions.maximum",
     "min": "functions.minimum",
     "diag": "np.diag",
@@ -43,7 +46,11 @@ def _code(node: ast.Expr, expand: bool) -> str:
         case ast.Unknown():
             return "theta"
         case ast.Given(name=name):
-            return f"functions.full(given.{name}, {shape_code(node.shape)})" if node.shape and expand else f"given.{name}"
+            return (
+                f"functions.full(given.{name}, {shape_code(node.shape)})"
+                if node.shape and expand
+                else f"given.{name}"
+            )
         case ast.IndexValue(name=name):
             return _index(name)
         case ast.GroupSize(index=index, partition=partition):
@@ -64,9 +71,13 @@ def _code(node: ast.Expr, expand: bool) -> str:
     return f"sum(np.sum({dense_code(node.body)}) {loops_code(node.indices, node.conditions, node.body)})"
 
 
-def loops_code(indices: tuple[ast.Index, ...], conditions: tuple[ast.Condition, ...], *bodies: ast.Expr) -> str:
+def loops_code(
+    indices: tuple[ast.Index, ...], conditions: tuple[ast.Condition, ...], *bodies: ast.Expr
+) -> str:
     """The clauses of a comprehension over the index values that count."""
-    loops = [f"for {_index(index.name)} in range({size_code(index.size)})" for index in indices] or ["for _ in [0]"]
+    loops = [f"for {_index(index.name)} in range({size_code(index.size)})" for index in indices] or [
+        "for _ in [0]"
+    ]
     tests = [
         f"0 <= {_subscript(place)} < {size_code(size)}"
         for entry in ast.own_entries(*bodies, *conditions)

@@ -7,7 +7,14 @@ from cse.compiler.emit.dense import number_code
 from cse.compiler.forms.symbols import COORDINATE, INFINITY, Formula, T, Test, When
 
 _SUM, _PRODUCT, _POWER, _ATOM = range(4)
-_NUMPY = {"Abs": "abs", "Max": "maximum", "Min": "minimum", "asinh": "arcsinh", "atanh": "arctanh", "acosh": "arccosh"}
+_NUMPY = {
+    "Abs": "abs",
+    "Max": "maximum",
+    "Min": "minimum",
+    "asinh": "arcsinh",
+    "atanh": "arctanh",
+    "acosh": "arccosh",
+}
 
 
 class Printer:
@@ -36,14 +43,18 @@ class Printer:
             return self._parameter(formula), _ATOM
         if formula.is_Add:
             first, *rest = formula.as_ordered_terms()
-            signed = [f"- {self(-p, _PRODUCT)}" if p.could_extract_minus_sign() else f"+ {self(p)}" for p in rest]
+            signed = [
+                f"- {self(-p, _PRODUCT)}" if p.could_extract_minus_sign() else f"+ {self(p)}" for p in rest
+            ]
             return " ".join([self(first), *signed]), _SUM
         if formula.is_Mul or (formula.is_Pow and formula.exp.is_negative):
             return self._product(formula)
         if formula.is_Pow:
             return self._power(formula)
         if isinstance(formula, Test):
-            left = sympy.Add(*(p for p in sympy.Add.make_args(formula.args[0]) if not p.could_extract_minus_sign()))
+            left = sympy.Add(
+                *(p for p in sympy.Add.make_args(formula.args[0]) if not p.could_extract_minus_sign())
+            )
             comparison = f"{self(left)} {formula.operator} {self(left - formula.args[0])}"
             return (f"1.0 * ({comparison})", _PRODUCT) if self.at else (f"[{comparison}]", _ATOM)
         return self._function(formula)
@@ -72,11 +83,17 @@ class Printer:
         above = [f for f in factors if not (f.is_Pow and f.exp.is_negative)]
         if below:
             top, bottom = sympy.Mul(*above), sympy.Mul(*below)
-            return self._call("ratio", top, bottom) if self.at else (f"{self(top, _PRODUCT)} / {self(bottom, _POWER)}", _PRODUCT)
+            return (
+                self._call("ratio", top, bottom)
+                if self.at
+                else (f"{self(top, _PRODUCT)} / {self(bottom, _POWER)}", _PRODUCT)
+            )
         arrays = [f for f in above if isinstance(f, AppliedUndef) and f not in self.names]
         others = sympy.Mul(*(f for f in above if f not in arrays[-1:]))
         if self.at and not others.is_number and (arrays or formula.has(INFINITY)) and not formula.has(T):
-            return self._call("times", *((others, arrays[-1]) if arrays else (above[0], sympy.Mul(*above[1:]))))
+            return self._call(
+                "times", *((others, arrays[-1]) if arrays else (above[0], sympy.Mul(*above[1:])))
+            )
         return " * ".join(self(factor, _PRODUCT) for factor in above), _PRODUCT
 
     def _power(self, formula: Formula) -> tuple[str, int]:

@@ -24,7 +24,9 @@ def generator_code(writer: Writer, problem: Reduced, prefix: str = "") -> list[s
     if form.spectral.spans:
         at = "at.spectrum" if any(part.depends_on("c") for part in _parts(form.spectral)) else "at"
         formula = _scalar_formula(writer, f"{prefix}spectral_formula", form.spectral, "off", at)
-        terms.append(call("Spectral", "at", formula, singular=not facts.mirrored or None, total=_total(form.spectral)))
+        terms.append(
+            call("Spectral", "at", formula, singular=not facts.mirrored or None, total=_total(form.spectral))
+        )
     # With nothing else, a ball is a better main term than a flat formula: its conjugate is finite.
     slope = quadratic_slope(form.entrywise.formula.off)
     if not terms and regions and slope is not None and slope[0] == slope[2] == 0:
@@ -44,7 +46,12 @@ def _total(scalar: Scalar) -> str | None:
 
 def _entrywise(writer: Writer, scalar: Scalar, prefix: str) -> str:
     if scalar.is_uniform:
-        return call("Entrywise", "at", _scalar_formula(writer, f"{prefix}formula", scalar, "off", "at"), total=_total(scalar))
+        return call(
+            "Entrywise",
+            "at",
+            _scalar_formula(writer, f"{prefix}formula", scalar, "off", "at"),
+            total=_total(scalar),
+        )
     off = _scalar_formula(writer, f"{prefix}formula", scalar, "off", "at.off_diagonal")
     on = _scalar_formula(writer, f"{prefix}diagonal_formula", scalar, "on", "at.diagonal")
     return call("Entrywise", "at", off, diagonal=on, total=_total(scalar))
@@ -56,12 +63,17 @@ def _scalar_formula(writer: Writer, name: str, scalar: Scalar, region: str, at: 
     return f"{name}({at}, given)"
 
 
-def _write_formula(writer: Writer, name: str, about: str, formula: Formula, lower: Formula, upper: Formula) -> None:
+def _write_formula(
+    writer: Writer, name: str, about: str, formula: Formula, lower: Formula, upper: Formula
+) -> None:
     # Read each array once, not at every evaluation.
     arrays = sorted(formula.atoms(AppliedUndef) | (formula.free_symbols & set(COORDINATE.values())), key=str)
     names = {array: f"coefficient_{k}" for k, array in enumerate(arrays)}
     show = Printer("at", names)
-    bounds = {"lower": None if lower == -INFINITY else show(lower), "upper": None if upper == INFINITY else show(upper)}
+    bounds = {
+        "lower": None if lower == -INFINITY else show(lower),
+        "upper": None if upper == INFINITY else show(upper),
+    }
     value = stable(formula)
     if (coefficients := quadratic_slope(formula)) is not None:
         given = {letter: show(part) for letter, part in zip("abc", coefficients) if part != 0}
@@ -95,7 +107,9 @@ def _inverse(slope: Formula) -> Formula | None:
 
 def _coupling(writer: Writer, term: Coupling | Composed, name: str) -> str:
     if isinstance(term, Composed):
-        _write_formula(writer, name, "The formula for each entry of the product.", term.formula, -INFINITY, INFINITY)
+        _write_formula(
+            writer, name, "The formula for each entry of the product.", term.formula, -INFINITY, INFINITY
+        )
         matrix = dense_code(term.matrix)
         return call("Composed", matrix, f"{name}(Vector(len({matrix})), given)")
     atom = registry.ATOMS[term.name]
@@ -105,7 +119,13 @@ def _coupling(writer: Writer, term: Coupling | Composed, name: str) -> str:
     else:
         kernels = {name: getattr(atom, name) for name in ("value", "prox", "gradient", "conjugate")}
         addresses = {name: address and repr(address) for name, address in kernels.items()}
-        built = call("DeclaredAtom", "at", sequence(arguments) if arguments else "()", separable=atom.separable, **addresses)
+        built = call(
+            "DeclaredAtom",
+            "at",
+            sequence(arguments) if arguments else "()",
+            separable=atom.separable,
+            **addresses,
+        )
     if term.weight == term.factor == 1:
         return built
     return call("Rescaled", built, everywhere(term.weight), everywhere(term.factor))

@@ -1,12 +1,9 @@
 """The parts of a module that face its callers: signature, traits and outputs."""
 
-import sympy
-
 from cse.compiler.emit.dense import dense_code
 from cse.compiler.emit.writer import Writer, call, sequence
-from cse.compiler.forms.pieces import Bounded, Fusion
-from cse.compiler.forms.symbols import Formula
-from cse.compiler.plan import Plan, scale_of
+from cse.compiler.forms.pieces import Fusion
+from cse.compiler.plan import Plan, atoms_of, scale_of
 from cse.dsl import program as ast
 
 _KEEP_ZERO = ("abs", "sqrt", "sinh", "tanh")
@@ -31,9 +28,13 @@ def _uses(node: ast.Node, name: str) -> bool:
 
 def write_signature(writer: Writer, program: ast.Program) -> None:
     def parameter(declared: ast.Parameter) -> str:
-        bounds = [f"({bound.operator!r}, lambda given: {dense_code(bound.limit)})" for bound in declared.bounds]
+        bounds = [
+            f"({bound.operator!r}, lambda given: {dense_code(bound.limit)})" for bound in declared.bounds
+        ]
         elsewhere = any(_uses(node, declared.name) for node in (program.generator, *program.outputs))
-        is_weight = declared.type.shape and declared.type.kind != "graph" and _uses(program.support, declared.name)
+        is_weight = (
+            declared.type.shape and declared.type.kind != "graph" and _uses(program.support, declared.name)
+        )
         return _declared(
             declared.name,
             declared.type,
@@ -52,7 +53,11 @@ def write_signature(writer: Writer, program: ast.Program) -> None:
 def write_traits(writer: Writer, plan: Plan) -> None:
     """What callers need to know of the structure."""
     problem, scale = plan.unreduced, scale_of(plan.unreduced)
-    levels = [p.name for p in plan.program.parameters if p.type.kind == "real" and _uses(plan.program.support, p.name)]
+    levels = [
+        p.name
+        for p in plan.program.parameters
+        if p.type.kind == "real" and _uses(plan.program.support, p.name)
+    ]
     is_low_rank = scale == "linear" and bool(problem.generator.spectral.spans)
     fuses = any(isinstance(piece, Fusion) for piece in problem.pieces)
     traits = {
@@ -64,6 +69,8 @@ def write_traits(writer: Writer, plan: Plan) -> None:
         "tol": 1e-6 if is_low_rank or fuses else 1e-8,
         "levels": tuple(levels),
         "low_rank": is_low_rank,
+        "bounds_total": problem.main.total is not None,
+        "reports": tuple(name for atom in atoms_of(problem) for name in atom.reports),
     }
     rows = "".join(f"    {name!r}: {value!r},\n" for name, value in traits.items())
     writer.statement(f"TRAITS = {{\n{rows}}}".replace("'", '"'))
@@ -107,6 +114,6 @@ def _is_blockwise(node: ast.Expr, program: ast.Program) -> bool:
         case ast.Binary("^", left, ast.Number(power)):
             return blockwise(left) and power > 0
         case ast.Call(function, (inner,)):
-            on_blocks = function in ("inv", "partial") and program.input.space.kind != "matrix"
+            on_blocks = function in ("inv", "partial", "offdiagonal") and program.input.space.kind != "matrix"
             return (on_blocks or function in _KEEP_ZERO) and blockwise(inner)
     return isinstance(node, ast.Unknown)

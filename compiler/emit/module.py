@@ -38,7 +38,10 @@ def _header(plan: Plan) -> str:
         "Reduction": f"{plan.rule.kind}: {plan.rule.statement}",
         "Solver": f"{plan.solver.name}: {plan.solver.method}",
     }
-    table = [textwrap.fill(text, 100, initial_indent=f"{name:<11}", subsequent_indent=" " * 11) for name, text in rows.items()]
+    table = [
+        textwrap.fill(text, 100, initial_indent=f"{name:<11}", subsequent_indent=" " * 11)
+        for name, text in rows.items()
+    ]
     title = f"{program.name}: {program.description}" if program.description else program.name
     aim = "Written by the cse compiler. `solve` minimises A(theta) - <x, theta> + h_C(theta)."
     return "\n".join([title, "", aim, "", *table])
@@ -47,7 +50,9 @@ def _header(plan: Plan) -> str:
 def _write_support(writer: Writer, plan: Plan) -> None:
     if plan.unreduced.has_projection:
         about = f"C on the entries `at` (line {plan.program.support.span.line})."
-        writer.function("support(at, given)", about, f"return {set_code(plan.unreduced.facts, plan.unreduced.pieces)}")
+        writer.function(
+            "support(at, given)", about, f"return {set_code(plan.unreduced.facts, plan.unreduced.pieces)}"
+        )
 
 
 def _write_cell_test(writer: Writer, plan: Plan) -> str:
@@ -61,9 +66,15 @@ def _write_cell_test(writer: Writer, plan: Plan) -> str:
         whole_cells = set(rule.cell) != {SINGLE} and rule.method != "blocks"
         tests.append(f"spread({outside}, {cells_code(facts, rule.cell)})" if whole_cells else outside)
     if rule.box is not None:
-        writer.function("intervals(at, given)", "The part of C that is a box.", f"return {piece_code(facts, rule.box)}")
+        writer.function(
+            "intervals(at, given)", "The part of C that is a box.", f"return {piece_code(facts, rule.box)}"
+        )
         tests.append("intervals(at, given).outside(x)")
-    writer.function("keep(x, at, given)", "The entries that dual feasibility does not let go.", f"return {' & '.join(tests)}")
+    writer.function(
+        "keep(x, at, given)",
+        "The entries that dual feasibility does not let go.",
+        f"return {' & '.join(tests)}",
+    )
     return "support" if rule.tests_cells else "intervals"
 
 
@@ -87,7 +98,9 @@ def _write_reduction(writer: Writer, plan: Plan) -> None:
             "diagonal": call("Diagonalisation", *known, "keep"),
             "entries": call("thresholding", *known, "keep", forgets=forgets),
             "blocks": call("single_linkage", *known, tested, "keep", forgets=forgets, tied=tied),
-            "rows and columns": call("bipartite_linkage", *known, tested, "keep", forgets=forgets, by_rows=not grouped),
+            "rows and columns": call(
+                "bipartite_linkage", *known, tested, "keep", forgets=forgets, by_rows=not grouped
+            ),
         }[rule.method]
     writer.function("reduce(problem)", f"{rule.statement[0].upper()}{rule.statement[1:]}.", f"return {built}")
 
@@ -95,7 +108,12 @@ def _write_reduction(writer: Writer, plan: Plan) -> None:
 def _write_solver(writer: Writer, plan: Plan, problem: Reduced, solver: Solver, prefix: str) -> None:
     kernel = writer.kernel(solver.kernel)
     if solver.name == "cvxpy":
-        sources = sequence([repr((s.name if k else "program", s.text, s.imports)) for k, s in enumerate(plan.program.sources)])
+        sources = sequence(
+            [
+                repr((s.name if k else "program", s.text, s.imports))
+                for k, s in enumerate(plan.program.sources)
+            ]
+        )
         support = "support" if problem.has_projection else None
         built = call(kernel, repr(plan.program.name), sources, support=support, apart=_is_apart(plan))
         writer.statement(f"{prefix}solve_part = {built}")
@@ -107,22 +125,32 @@ def _write_solver(writer: Writer, plan: Plan, problem: Reduced, solver: Solver, 
     about = "The problem that the reduction leaves." if prefix else "The problem on the entries `at`."
     writer.function(f"{prefix}model(at, given)", about, f"return {model}")
     about = f"{solver.method[0].upper()}{solver.method[1:]}."
-    writer.function(f"{prefix}solve_part(x, at, given, job)", about, f"return {kernel}(x, {prefix}model(at, given), job)")
+    writer.function(
+        f"{prefix}solve_part(x, at, given, job)", about, f"return {kernel}(x, {prefix}model(at, given), job)"
+    )
 
 
 def _is_apart(plan: Plan) -> bool:
     # cvxpy sees the generator whole, so it would count a constant once for each block.
-    return plan.rule.apart and not (plan.solver.name == "cvxpy" and (_constants(plan.reduced) or not plan.reduced.facts.mirrored))
+    return plan.rule.apart and not (
+        plan.solver.name == "cvxpy" and (_constants(plan.reduced) or not plan.reduced.facts.mirrored)
+    )
 
 
 def _constants(problem: Reduced) -> list[str]:
     """The parts of A that no solver sees: constant terms, and formulas on the entries that are dropped."""
     form = problem.generator
-    parts = [dense_code(term.as_sum() if term.indices or term.body.shape else term.body) for term in form.constants]
+    parts = [
+        dense_code(term.as_sum() if term.indices or term.body.shape else term.body) for term in form.constants
+    ]
     parts = [part for part in parts if part != "0"]
     at_zero = form.entrywise.formula.map(lambda formula: formula.xreplace({T: ZERO}))
     at_zero = at_zero if at_zero.on.is_finite else at_zero.constant(at_zero.off)
-    if (at_zero.off != 0 or at_zero.on != 0) and at_zero.off.is_finite is not False and not at_zero.off.has(sympy.nan):
+    if (
+        (at_zero.off != 0 or at_zero.on != 0)
+        and at_zero.off.is_finite is not False
+        and not at_zero.off.has(sympy.nan)
+    ):
         parts.append(f"left_out(reduction, lambda at: {values_code(at_zero)})")
     if not problem.facts.mirrored and (lost := form.spectral.formula.off.xreplace({T: ZERO})) != 0:
         parts.append(f"({everywhere(lost)}) * (min(problem.x.shape) - reduction.at.spectrum.size)")
@@ -140,8 +168,14 @@ def _write_driver(writer: Writer, plan: Plan) -> None:
 
     body = [solved(plan.unreduced, choose(plan.unreduced), "")]
     if plan.reduced is not plan.unreduced:
-        body = ["if problem.reduce:", textwrap.indent(solved(plan.reduced, plan.solver, "reduced_"), "    "), *body]
-    writer.function("run(problem, reduction)", "Solve on the range of Q, and certify the original problem.", *body)
+        body = [
+            "if problem.reduce:",
+            textwrap.indent(solved(plan.reduced, plan.solver, "reduced_"), "    "),
+            *body,
+        ]
+    writer.function(
+        "run(problem, reduction)", "Solve on the range of Q, and certify the original problem.", *body
+    )
 
     solve = "return run(problem, reduce(problem) if problem.reduce else no_reduction(problem.x))"
     writer.function(

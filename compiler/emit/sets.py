@@ -27,7 +27,11 @@ def piece_code(facts: Facts, piece: Piece) -> str:
             diagonal = None if uniform else sequence([on_diagonal(lower.on), on_diagonal(upper.on)])
             return call("Intervals", "at", everywhere(lower.off), everywhere(upper.off), diagonal=diagonal)
         case Ball(cell=cell, upper=radius, order=order):
-            return call("EuclideanBalls" if order == 2 else "CrossPolytopes", cells_code(facts, cell), values_code(radius))
+            return call(
+                "EuclideanBalls" if order == 2 else "CrossPolytopes",
+                cells_code(facts, cell),
+                values_code(radius),
+            )
         case Chain(lower=lower, upper=upper, axis=axis):
             return call("Chains", "at", f'"{axis}"', values_code(lower), values_code(upper))
         case Clique(upper=weight, axis=axis):
@@ -39,7 +43,9 @@ def piece_code(facts: Facts, piece: Piece) -> str:
             return call("Intersection", *(piece_code(facts, part) for part in parts))
         case Fusion(weight=weight, order=order, graph=graph):
             edges = call("edges_of", "at", f"given.{graph}" if graph else "1.0")
-            return call("Flows", "at", edges, f"lambda edges: {Printer('edges')(weight)}", everywhere(sympy.S(order)))
+            return call(
+                "Flows", "at", edges, f"lambda edges: {Printer('edges')(weight)}", everywhere(sympy.S(order))
+            )
     assert isinstance(piece, Declared)
     declaration = registry.SETS[piece.name]
     kernels = {name: getattr(declaration, name) for name in ("support", "projection", "prox")}

@@ -53,7 +53,10 @@ def sequence(items: list[str]) -> str:
 
 def docstring(text: str) -> str:
     """`text` as a string literal that it cannot break out of."""
-    lines = [repr(line.replace("'", "\0"))[1:-1].replace("\\x00", "'").replace('"', '\\"') for line in text.split("\n")]
+    lines = [
+        repr(line.replace("'", "\0"))[1:-1].replace("\\x00", "'").replace('"', '\\"')
+        for line in text.split("\n")
+    ]
     return '"""' + "\n".join(lines) + ('\n"""' if len(lines) > 1 else '"""')
 
 
@@ -66,7 +69,9 @@ class Writer:
         self.blocks.append(text)
 
     def function(self, signature: str, about: str, *body: str) -> None:
-        self.blocks.append(f"def {signature}:\n" + textwrap.indent("\n".join([docstring(about), *body]), "    "))
+        self.blocks.append(
+            f"def {signature}:\n" + textwrap.indent("\n".join([docstring(about), *body]), "    ")
+        )
 
     def kernel(self, address: str) -> str:
         """Import "module:name" and say how to refer to it."""
@@ -84,6 +89,9 @@ class Writer:
         for module, names in _HOMES.items():
             if used := {name for name in names.split() if re.search(rf"(?<![\w.'\"]){name}[(.,)]", code)}:
                 self.imports.setdefault(module, set()).update(used)
-        lines = [f"from {module} import {', '.join(sorted(names))}" for module, names in sorted(self.imports.items())]
+        lines = [
+            f"from {module} import {', '.join(sorted(names))}"
+            for module, names in sorted(self.imports.items())
+        ]
         numpy = "import numpy as np\n\n" if "np." in code else ""
         return f"{docstring(about)}\n\n{numpy}" + "\n".join(lines) + f"\n\n{body}\n"

@@ -18,7 +18,9 @@ def degree(node: ast.Expr) -> float | None:
             return _common(left, right)
         case ast.Binary("*" | "@" | "/" as operator, left, right):
             first, second = degree(left), degree(right)
-            return None if first is None or second is None else first + (-second if operator == "/" else second)
+            return (
+                None if first is None or second is None else first + (-second if operator == "/" else second)
+            )
         case ast.Binary("^", inner, ast.Number(power)):
             return _times(degree(inner), power)
         case ast.Call("sqrt" | "sum_squares" as function, (inner,)):

@@ -12,8 +12,29 @@ from cse.compiler.forms.readings import Reading, read
 from cse.compiler.forms.scalars import Facts, Scope, leaves
 from cse.compiler.forms.sets import constraint_piece, penalty_piece, printable
 from cse.compiler.forms.sublevels import Interval, natural_domain, solved
-from cse.compiler.forms.symbols import COORDINATE, INFINITY, ONE, ZERO, Formula, Regional, T, Test, Unsupported, When, mean
-from cse.compiler.forms.terms import Clause, Coordinates, as_multiple, as_sum, opened, regional, subscripts_of, terms
+from cse.compiler.forms.symbols import (
+    COORDINATE,
+    INFINITY,
+    ONE,
+    ZERO,
+    Formula,
+    Regional,
+    T,
+    Test,
+    Unsupported,
+    When,
+    mean,
+)
+from cse.compiler.forms.terms import (
+    Clause,
+    Coordinates,
+    as_multiple,
+    as_sum,
+    opened,
+    regional,
+    subscripts_of,
+    terms,
+)
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Span
 
@@ -130,7 +151,10 @@ def _scalar(facts: Facts, reading: Reading) -> Scalar:
     formulas = regional(facts, formula, mean)
     domains = formulas.map(lambda part: natural_domain(facts, part))
     # A domain would have to follow the condition.
-    if any(f.has(Test, When) and ends != FREE for f, ends in ((formulas.off, domains.off), (formulas.on, domains.on))):
+    if any(
+        f.has(Test, When) and ends != FREE
+        for f, ends in ((formulas.off, domains.off), (formulas.on, domains.on))
+    ):
         raise Unsupported
     return Scalar(formulas, domains.map(lambda ends: ends[0]), domains.map(lambda ends: ends[1]))
 
@@ -151,7 +175,9 @@ def _constraint(facts: Facts, constraint: ast.Constraint) -> tuple[str, object]:
         return slot, Scalar(total=solved(facts, formula, constraint.operator))
     piece = constraint_piece(facts, constraint)
     if isinstance(piece, Box | SpectralBox):
-        return "entrywise" if isinstance(piece, Box) else "spectral", Scalar(lower=piece.lower, upper=piece.upper)
+        return "entrywise" if isinstance(piece, Box) else "spectral", Scalar(
+            lower=piece.lower, upper=piece.upper
+        )
     assert isinstance(piece, Bounded)
     return "regions", piece
 
@@ -198,7 +224,9 @@ def is_smooth(formula: Formula) -> bool:
 
 def quadratic_slope(formula: Formula) -> tuple[Formula, Formula, Formula] | None:
     """(a, b, c) if the derivative is `a * t + b + c / t`."""
-    if not is_smooth(formula) or any(p.exp.is_number and abs(p.exp) > 2 and p.has(T) for p in formula.atoms(sympy.Pow)):
+    if not is_smooth(formula) or any(
+        p.exp.is_number and abs(p.exp) > 2 and p.has(T) for p in formula.atoms(sympy.Pow)
+    ):
         return None
     coefficients = {T: ZERO, ONE: ZERO, 1 / T: ZERO}
     for term in sympy.Add.make_args(sympy.expand(formula.diff(T))):

@@ -42,7 +42,9 @@ class Reading:
 def read(facts: Facts, clause: Clause) -> Reading:
     found = leaves(clause.body)
     if len(found) == 2 and all(map(is_reference, found)):
-        return _difference(facts, clause, found, lambda scope, known: facts.formula(clause.body, scope, known))
+        return _difference(
+            facts, clause, found, lambda scope, known: facts.formula(clause.body, scope, known)
+        )
     if len(found) != 1:
         raise Unsupported
     leaf = found[0]
@@ -104,8 +106,10 @@ def _spectrum(facts: Facts, clause: Clause, leaf: ast.Call) -> Reading:
 def _norm(facts: Facts, clause: Clause, leaf: ast.Expr, inner: ast.Expr, order: float, power: int) -> Reading:
     """Here t stands for any number whose size is the norm."""
     found = leaves(inner)
-    if len(found) == 2 and all(map(is_reference, found)) and not any(
-        part.shape and part not in found for part in operands(inner)
+    if (
+        len(found) == 2
+        and all(map(is_reference, found))
+        and not any(part.shape and part not in found for part in operands(inner))
     ):
 
         def of_difference(scope: Scope, known: dict[ast.Expr, Formula]) -> Formula:
@@ -133,7 +137,10 @@ def _norm(facts: Facts, clause: Clause, leaf: ast.Expr, inner: ast.Expr, order: 
 
 
 def _difference(
-    facts: Facts, clause: Clause, ends: list[ast.Expr], body: Callable[[Scope, dict[ast.Expr, Formula]], Formula]
+    facts: Facts,
+    clause: Clause,
+    ends: list[ast.Expr],
+    body: Callable[[Scope, dict[ast.Expr, Formula]], Formula],
 ) -> Reading:
     """Two references that differ along one axis; t is the later one minus the earlier."""
     first, second = map(subscripts_of, ends)

@@ -100,7 +100,9 @@ class Facts:
         signs = {"positive": low > 0, "nonnegative": low >= 0, "negative": high < 0, "nonpositive": high <= 0}
         known |= {name: True for name, holds in signs.items() if holds}
         if low > high or ("positive" in known and high <= 0) or ("negative" in known and low >= 0):
-            raise refusal(parameter.span, f"no value of '{parameter.name}' meets all its bounds", "loosen a bound")
+            raise refusal(
+                parameter.span, f"no value of '{parameter.name}' meets all its bounds", "loosen a bound"
+            )
         self.ranges[f"given.{parameter.name}"], self.assumptions[parameter.name] = (low, high), known
 
     def range(self, formula: Formula, **more: Range) -> Range:
@@ -142,12 +144,16 @@ class Facts:
                 return sympy.Function(f"size of given.{partition}", positive=True)(_index(scope, index))
             case ast.Entry(array=ast.Given(name=name), subscripts=subscripts):
                 free = iter(_last(scope.free, len(node.shape)))
-                places = [position(s, scope) if isinstance(s, ast.Position) else next(free) for s in subscripts]
+                places = [
+                    position(s, scope) if isinstance(s, ast.Position) else next(free) for s in subscripts
+                ]
                 return self.parameter(name, *places)
             case ast.Negate(operand=operand):
                 return -self.formula(operand, scope, known)
             case ast.Binary(operator=operator, left=left, right=right) if operator != "@":
-                return _ARITHMETIC[operator](self.formula(left, scope, known), self.formula(right, scope, known))
+                return _ARITHMETIC[operator](
+                    self.formula(left, scope, known), self.formula(right, scope, known)
+                )
             case ast.Call(function=function, arguments=arguments) if function in ENTRYWISE:
                 return ENTRYWISE[function](*(self.formula(part, scope, known) for part in arguments))
         return self._constant(node, scope)

@@ -60,7 +60,11 @@ def _pieces(facts: Facts, node: ast.Set) -> Iterable[Piece]:
         case ast.Constrained(constraints=constraints):
             return intersection(facts, [or_opaque(facts, c.span, constraint_piece, c) for c in constraints])
         case ast.Dual(penalty=penalty):
-            return [or_opaque(facts, term.span, penalty_piece, term) for term in terms(penalty) if ast.varies(term.body)]
+            return [
+                or_opaque(facts, term.span, penalty_piece, term)
+                for term in terms(penalty)
+                if ast.varies(term.body)
+            ]
         case ast.Polar(constraints=constraints):
             return [or_opaque(facts, c.span, _polar_piece, c) for c in constraints]
     assert isinstance(node, ast.Registered)
@@ -106,7 +110,11 @@ def constraint_piece(facts: Facts, constraint: ast.Constraint) -> Piece:
             constraint = replace(constraint, left=sizes)
     reading = read(facts, Clause.of(constraint))
     lower, upper = _bounds(
-        facts, reading, lambda f: solved(facts, f, constraint.operator), (-INFINITY, INFINITY), (sympy.Max, sympy.Min)
+        facts,
+        reading,
+        lambda f: solved(facts, f, constraint.operator),
+        (-INFINITY, INFINITY),
+        (sympy.Max, sympy.Min),
     )
     if reading.kind == "entry" or (reading.kind == "norm" and reading.order == math.inf):
         return Box((SINGLE,) * len(facts.axes), lower, upper)
@@ -181,14 +189,22 @@ def _declared(facts: Facts, node: ast.Registered) -> Piece:
     count = len(facts.axes)
     if facts.space.kind not in declaration.spaces:
         spaces = " or ".join(declaration.spaces)
-        raise refusal(node.span, f"'{node.name}' is not a set of this space", f"give the estimator a {spaces} input")
-    cells: dict[str, Cell] = {"entries": (SINGLE,) * count, "fibres": (ALL, SINGLE, SINGLE), "rows": (SINGLE, ALL)}
+        raise refusal(
+            node.span, f"'{node.name}' is not a set of this space", f"give the estimator a {spaces} input"
+        )
+    cells: dict[str, Cell] = {
+        "entries": (SINGLE,) * count,
+        "fibres": (ALL, SINGLE, SINGLE),
+        "rows": (SINGLE, ALL),
+    }
     cell = cells.get(declaration.cells, (ALL,) * count)
     if declaration.cells == "groups":
         names = [a.name for a in node.arguments if isinstance(a, ast.Given) and a.name in facts.types]
         partitions = [name for name in names if facts.types[name].kind == "partition"]
         if not partitions:
-            raise refusal(node.span, f"the cells of '{node.name}' are groups", "pass it a partition parameter")
+            raise refusal(
+                node.span, f"the cells of '{node.name}' are groups", "pass it a partition parameter"
+            )
         cell = (partitions[0],)
     signed = "signs" in declaration.invariant_under or (
         "orthogonal" in declaration.invariant_under and facts.space.kind == "vector"
@@ -196,7 +212,9 @@ def _declared(facts: Facts, node: ast.Registered) -> Piece:
     return Declared(cell, node.name, node.arguments, declaration.contains_zero or signed, signed)
 
 
-def _merged(pieces: Iterable[Piece], lower: Callable[..., Formula], upper: Callable[..., Formula]) -> list[Piece]:
+def _merged(
+    pieces: Iterable[Piece], lower: Callable[..., Formula], upper: Callable[..., Formula]
+) -> list[Piece]:
     """Join the pieces that differ only in their bounds, and put all in the order in which they compose."""
     families: dict[object, Piece] = {}
     for number, piece in enumerate(pieces):
@@ -206,7 +224,9 @@ def _merged(pieces: Iterable[Piece], lower: Callable[..., Formula], upper: Calla
         blank = Regional.constant(ZERO)
         key = replace(piece, lower=blank, upper=blank)
         if isinstance(other := families.get(key), Bounded):
-            piece = replace(piece, lower=piece.lower.map(lower, other.lower), upper=piece.upper.map(upper, other.upper))
+            piece = replace(
+                piece, lower=piece.lower.map(lower, other.lower), upper=piece.upper.map(upper, other.upper)
+            )
         families[key] = piece
 
     def rank(piece: Piece) -> tuple[float, ...]:
@@ -218,7 +238,9 @@ def _merged(pieces: Iterable[Piece], lower: Callable[..., Formula], upper: Calla
 
 def summed(facts: Facts, pieces: Iterable[Piece]) -> Pieces:
     origin = Box((SINGLE,) * len(facts.axes), Regional.constant(ZERO), Regional.constant(ZERO))
-    return tuple(piece for piece in _merged(pieces, operator.add, operator.add) if piece != origin) or (origin,)
+    return tuple(piece for piece in _merged(pieces, operator.add, operator.add) if piece != origin) or (
+        origin,
+    )
 
 
 def intersection(facts: Facts, pieces: Iterable[Piece]) -> Pieces:
@@ -260,7 +282,9 @@ def composes(pieces: Pieces) -> bool:
             )
         if isinstance(later, Ball):  # shrinking keeps signs, and a Euclidean ball keeps the direction too
             nested = join(earlier.cell, later.cell) == later.cell
-            return isinstance(earlier, Box) or (later.order == 2 and nested and not isinstance(earlier, Meet | Fusion))
+            return isinstance(earlier, Box) or (
+                later.order == 2 and nested and not isinstance(earlier, Meet | Fusion)
+            )
         return False
 
     return all(may_follow(earlier, later) for k, later in enumerate(pieces) for earlier in pieces[:k])

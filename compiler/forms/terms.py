@@ -6,7 +6,16 @@ from dataclasses import dataclass, replace
 import sympy
 
 from cse.compiler.forms.scalars import Facts, Scope, anywhere, in_range, leaves, operands, position
-from cse.compiler.forms.symbols import COORDINATE, ONE, Formula, Regional, Unsupported, When, assuming, compare
+from cse.compiler.forms.symbols import (
+    COORDINATE,
+    ONE,
+    Formula,
+    Regional,
+    Unsupported,
+    When,
+    assuming,
+    compare,
+)
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Span
 
@@ -56,7 +65,7 @@ def _split(clause: Clause, wrap: Callable[[ast.Expr], ast.Expr], top: bool = Fal
         yield from _split(replace(clause, body=node.left, span=node.left.span), wrap, True)
         sign = (lambda body: wrap(negated(body))) if node.operator == "-" else wrap
         yield from _split(replace(clause, body=node.right, span=node.right.span), sign, True)
-    elif not found or all(is_reference(leaf) for leaf in found) and len(found) == 1:
+    elif not found or (all(is_reference(leaf) for leaf in found) and len(found) == 1):
         yield replace(clause, body=wrap(node))
     elif isinstance(node, ast.Negate):
         yield from descend(node.operand, negated)
@@ -98,7 +107,9 @@ def as_sum(node: ast.Expr) -> ast.Sum | None:
     match node:
         case ast.Sum():
             return node
-        case ast.Call("sum_squares", (inner,)) | ast.Binary("^", ast.Call("norm", (inner, ast.Number(2))), ast.Number(2)):
+        case ast.Call("sum_squares", (inner,)) | ast.Binary(
+            "^", ast.Call("norm", (inner, ast.Number(2))), ast.Number(2)
+        ):
             body = ast.Binary("^", inner, ast.Number(2.0, span=node.span), span=node.span, shape=inner.shape)
         case ast.Call("norm", (inner, ast.Number(1))):
             body = call("abs", inner)
@@ -141,7 +152,9 @@ def opened(node: ast.Expr, indices: tuple[ast.Index, ...]) -> ast.Expr | None:
     subscripts = tuple(ast.All() if place in summed else place for place in node.subscripts)
     if {getattr(place, "index", None) for place in subscripts} & {index.name for index in indices}:
         return None
-    shape = tuple(size for size, place in zip(node.array.shape, subscripts) if not isinstance(place, ast.Position))
+    shape = tuple(
+        size for size, place in zip(node.array.shape, subscripts) if not isinstance(place, ast.Position)
+    )
     return replace(node, subscripts=subscripts, shape=shape)
 
 
@@ -172,7 +185,11 @@ def is_matrix(reference: ast.Expr) -> bool:
 
 
 def locate(
-    facts: Facts, clause: Clause, subscripts: tuple[ast.Subscript, ...], coordinates: Coordinates, bound: dict[str, Formula] | None = None
+    facts: Facts,
+    clause: Clause,
+    subscripts: tuple[ast.Subscript, ...],
+    coordinates: Coordinates,
+    bound: dict[str, Formula] | None = None,
 ) -> Scope:
     """The values of the clause's indices at which these subscripts point to the entry at `coordinates`."""
     indices, free, test = dict(bound or {}), [], ONE
@@ -196,9 +213,17 @@ def locate(
                 reached.append((position(place, scope), size))
     for value, size in set(reached):
         offset, _ = value.as_coeff_Add()
-        test *= ONE if not offset else in_range(value, facts.size(size)) if offset > 0 else compare(0, "<=", value)
+        test *= (
+            ONE
+            if not offset
+            else in_range(value, facts.size(size))
+            if offset > 0
+            else compare(0, "<=", value)
+        )
     for condition in clause.conditions:
-        test *= compare(facts.formula(condition.left, scope), condition.operator, facts.formula(condition.right, scope))
+        test *= compare(
+            facts.formula(condition.left, scope), condition.operator, facts.formula(condition.right, scope)
+        )
     return replace(scope, test=test)
 
 
@@ -212,5 +237,7 @@ def regional(
     *lead, i, j = coordinates
     both = build((*lead, i, j)), build((*lead, j, i))
     gap = sympy.Dummy(integer=True, positive=True)
-    above, below = (merge(*(assuming(rule, order) for rule in both)) for order in ({j: i + gap}, {i: j + gap}))
+    above, below = (
+        merge(*(assuming(rule, order) for rule in both)) for order in ({j: i + gap}, {i: j + gap})
+    )
     return Regional(When(compare(i, "<", j), above, below), build((*lead, i, i)))

@@ -71,8 +71,13 @@ def _pieces(formula: Formula, domain: Range, known: Ranges) -> list[tuple[Range,
         ranges = {**known, "t": span}
         kinks = [part for part in sympy.postorder_traversal(piece) if _is_kink(part)]
         if not kinks:
-            poles = [p.base for p in piece.atoms(sympy.Pow) if p.base.has(T) and range_of(p.exp, known)[0] < 0]
-            if any((ends := range_of(base, ranges))[0] < 0 < ends[1] or _touches_zero(base, span, known) for base in poles):
+            poles = [
+                p.base for p in piece.atoms(sympy.Pow) if p.base.has(T) and range_of(p.exp, known)[0] < 0
+            ]
+            if any(
+                (ends := range_of(base, ranges))[0] < 0 < ends[1] or _touches_zero(base, span, known)
+                for base in poles
+            ):
                 return []
             pieces.append((span, piece))
             continue
@@ -86,7 +91,11 @@ def _pieces(formula: Formula, domain: Range, known: Ranges) -> list[tuple[Range,
             continue
         slope = lead.diff(T)
         root = sympy.nan if slope.has(T) or slope == 0 else -lead.xreplace({T: sympy.S.Zero}) / slope
-        if not root.is_Rational or not span[0] < float(root) < span[1] or len(pieces) + len(pending) > MAX_PIECES:
+        if (
+            not root.is_Rational
+            or not span[0] < float(root) < span[1]
+            or len(pieces) + len(pending) > MAX_PIECES
+        ):
             return []
         pending += [((float(root), span[1]), piece), ((span[0], float(root)), piece)]
     return pieces
@@ -108,7 +117,9 @@ def _is_kink(part: Formula) -> bool:
 
 def _never_negative(formula: Formula, span: Range, known: Ranges) -> bool:
     halves = [(span[0], 0.0), (0.0, span[1])] if span[0] < 0 < span[1] else [span]
-    return all(any(_sign(form, where, known) == 1 for form, where in _forms(formula, half)) for half in halves)
+    return all(
+        any(_sign(form, where, known) == 1 for form, where in _forms(formula, half)) for half in halves
+    )
 
 
 def _forms(formula: Formula, span: Range) -> Iterator[tuple[Formula, Range]]:
@@ -135,7 +146,10 @@ def _sign(formula: Formula, span: Range, known: Ranges) -> int | None:
         return None if None in signs else math.prod(sign for sign in signs if sign)
     if formula.is_Pow and formula.exp.is_odd:
         return _sign(formula.base, span, known)
-    if not formula.is_polynomial(T) or (polynomial := sympy.Poly(formula, T)).domain not in (sympy.ZZ, sympy.QQ):
+    if not formula.is_polynomial(T) or (polynomial := sympy.Poly(formula, T)).domain not in (
+        sympy.ZZ,
+        sympy.QQ,
+    ):
         return None
     ends = [None if math.isinf(end) else sympy.Rational(end) for end in span]
     on_ends = sum(end is not None and polynomial.eval(end) == 0 for end in ends)

@@ -1,14 +1,11 @@
 """The claims that every program must make good: convexity, and its declared symmetry."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from cse.compiler import registry
 from cse.compiler.forms.degrees import degree
 from cse.compiler.forms.generators import GeneratorForm, Scalar, as_spectral
-from cse.compiler.forms.pieces import Opaque
 from cse.compiler.forms.scalars import Facts
-from cse.compiler.forms.sets import constraint_piece, or_opaque
 from cse.compiler.forms.terms import Clause, terms
 from cse.compiler.proofs import calculus, counterexamples, invariance
 from cse.compiler.proofs.curvature import curvature, is_convex_on
@@ -52,15 +49,25 @@ def prove_convexity(facts: Facts, form: GeneratorForm) -> Step:
             continue
         if not _is_convex_clause(facts, clause, operator):
             raise refuse(clause.span)
-        atoms = [registry.ATOMS[p.function] for p in ast.walk(clause.body) if getattr(p, "function", "") in registry.ATOMS]
+        atoms = [
+            registry.ATOMS[p.function]
+            for p in ast.walk(clause.body)
+            if getattr(p, "function", "") in registry.ATOMS
+        ]
         trusted = any(atom.kernel is None for atom in atoms)
-        reasons.append(f"{quoted(clause.span)}: " + ("declared, not proved" if trusted else "by the rules of composition"))
+        reasons.append(
+            f"{quoted(clause.span)}: "
+            + ("declared, not proved" if trusted else "by the rules of composition")
+        )
     require_convex_set(facts, facts.program.support)
     return Step("Convexity", True, tuple(dict.fromkeys(reasons)) or ("the generator is constant",))
 
 
 def _is_convex(facts: Facts, scalar: Scalar, singular: bool) -> bool:
-    regions = {(getattr(scalar.formula, r), getattr(scalar.lower, r), getattr(scalar.upper, r)) for r in ("off", "on")}
+    regions = {
+        (getattr(scalar.formula, r), getattr(scalar.lower, r), getattr(scalar.upper, r))
+        for r in ("off", "on")
+    }
     for formula, lower, upper in regions:
         domain = max(facts.range(lower)[0], 0.0 if singular else -float("inf")), facts.range(upper)[1]
         if domain[0] >= domain[1]:
@@ -82,7 +89,9 @@ def _not_convex(
 ) -> SpecError:
     evidence = counterexamples.against_convexity(facts, node, function, variable)
     if evidence:
-        return refusal(span, f"{what} is not convex", "use a convex formula, or bound theta or the parameters", evidence)
+        return refusal(
+            span, f"{what} is not convex", "use a convex formula, or bound theta or the parameters", evidence
+        )
     fix = "build it from convex pieces, and give parameters the bounds that fix their signs (such as `>= 0`)"
     return refusal(span, f"the convexity of {what} is unproved", fix, ("no counterexample was found either",))
 
@@ -94,14 +103,18 @@ def require_convex_set(facts: Facts, node: ast.Set) -> None:
                 require_convex_set(facts, part)
         case ast.Scaled(factor=factor, base=base):
             if not facts.is_nonnegative(facts.formula(factor)):
-                raise refusal(factor.span, "this factor may be negative", "bound its parameters, such as `>= 0`")
+                raise refusal(
+                    factor.span, "this factor may be negative", "bound its parameters, such as `>= 0`"
+                )
             require_convex_set(facts, base)
         case ast.Dual(penalty=penalty):
             for term in terms(penalty):
                 is_zero = isinstance(term.body, ast.Number) and term.body.value == 0
                 if degree(term.body) != 1 and not is_zero:
                     fix = "a penalty must double when theta doubles; move other terms to the generator"
-                    raise refusal(term.span, "this term is not sublinear, so it is the penalty of no set", fix)
+                    raise refusal(
+                        term.span, "this term is not sublinear, so it is the penalty of no set", fix
+                    )
                 if not _is_convex_clause(facts, term, None):
                     function = counterexamples.numeric(penalty, ())
                     raise _not_convex(facts, term.span, "the penalty", node, function, "theta")
@@ -125,7 +138,9 @@ def _require_convex_constraint(facts: Facts, constraint: ast.Constraint, variabl
 def prove_symmetry(facts: Facts, form: GeneratorForm, group: registry.Group) -> Step:
     if group.masks[facts.space.kind] == "nothing":
         return Step("Symmetry", None, ("none is claimed",))
-    findings = [((clause.span,), invariance.clause_reason(facts, group, clause, op)) for clause, op, _ in form.clauses]
+    findings = [
+        ((clause.span,), invariance.clause_reason(facts, group, clause, op)) for clause, op, _ in form.clauses
+    ]
     if form.entrywise.spans:
         findings.insert(0, (form.entrywise.spans, invariance.entrywise_reason(facts, group, form.entrywise)))
     for spans, reason in findings:
@@ -140,6 +155,8 @@ def _not_invariant(facts: Facts, group: registry.Group, span: Span) -> SpecError
     fix = "claim a smaller group; `symmetry none` always holds, and gives up the reduction"
     claimed = f"the claim is on line {facts.program.symmetry.span.line}"
     if evidence:
-        return refusal(span, f"the generator is not invariant under `{group.name}`", fix, (*evidence, claimed))
+        return refusal(
+            span, f"the generator is not invariant under `{group.name}`", fix, (*evidence, claimed)
+        )
     notes = ("its structure does not show it, and no counterexample was found either", claimed)
     return refusal(span, f"invariance under `{group.name}` is unproved", fix, notes)

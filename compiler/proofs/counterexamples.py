@@ -28,7 +28,9 @@ def numeric(formula: ast.Expr | None, constraints: tuple[ast.Constraint, ...]) -
         for c in constraints
     ]
     value = dense_code(formula) if formula else "0"
-    compiled = eval(f"lambda theta, given: ({value}) if {' and '.join(tests) or 'True'} else np.inf", namespace)
+    compiled = eval(
+        f"lambda theta, given: ({value}) if {' and '.join(tests) or 'True'} else np.inf", namespace
+    )
 
     def evaluate(theta: np.ndarray, given: SimpleNamespace) -> float:
         with np.errstate(all="ignore"), contextlib.suppress(ArithmeticError, ValueError, Error):
@@ -51,7 +53,11 @@ def sample_given(facts: Facts, random: np.random.Generator, size: int) -> Simple
         kind, shape = parameter.type.kind, sized(parameter.type.shape)
         if kind == "partition":
             groups = parameter.type.groups
-            count = groups if isinstance(groups, int) else given.setdefault(str(groups), max(1, (shape[0] + 1) // 2))
+            count = (
+                groups
+                if isinstance(groups, int)
+                else given.setdefault(str(groups), max(1, (shape[0] + 1) // 2))
+            )
             given[parameter.name] = np.arange(shape[0]) * min(count, shape[0]) // shape[0]
     for parameter in facts.program.parameters:
         kind, shape = parameter.type.kind, sized(parameter.type.shape)
@@ -112,7 +118,10 @@ def against_convexity(facts: Facts, node: ast.Node, function: Function, variable
         if _differ(middle, sum(ends) / 2):
             points = f"{variable} = {_show(first)} and {variable} = {_show(second)}"
             if np.isinf(middle):
-                return (f"{points} are allowed, but their midpoint is not", *_with_parameters(facts, node, given))
+                return (
+                    f"{points} are allowed, but their midpoint is not",
+                    *_with_parameters(facts, node, given),
+                )
             found = f"at {points} it is {ends[0]:.6g} and {ends[1]:.6g}, but at their midpoint {middle:.6g}"
             return (found, *_with_parameters(facts, node, given))
     return ()
@@ -134,9 +143,7 @@ def against_symmetry(facts: Facts, group: registry.Group) -> tuple[str, ...]:
     return ()
 
 
-def _moves(
-    facts: Facts, group: registry.Group, theta: np.ndarray
-) -> Iterator[tuple[str, np.ndarray]]:
+def _moves(facts: Facts, group: registry.Group, theta: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
     """Elements that generate the group."""
     masks = group.masks[facts.space.kind]
     if masks == "means":
@@ -151,7 +158,9 @@ def _moves(
                 moved[place] *= -1
             yield f"flipping the sign of entry {list(entry)}", moved
     else:
-        for axis, place in itertools.product((-1,) if facts.mirrored else (-2, -1), range(min(theta.shape[-2:]))):
+        for axis, place in itertools.product(
+            (-1,) if facts.mirrored else (-2, -1), range(min(theta.shape[-2:]))
+        ):
             signs = np.where(np.arange(theta.shape[axis]) == place, -1, 1)
             factor = np.outer(signs, signs) if facts.mirrored else signs if axis == -1 else signs[:, None]
             noun = "variable" if facts.mirrored else "column" if axis == -1 else "row"
@@ -159,4 +168,7 @@ def _moves(
     if group.rotates and (size := theta.shape[-1 if facts.mirrored else 0]) > 1:
         turn = np.eye(size)
         turn[:2, :2] = [[0.6, -0.8], [0.8, 0.6]]
-        yield "a rotation in the first two coordinates", turn @ theta @ turn.T if facts.mirrored else turn @ theta
+        yield (
+            "a rotation in the first two coordinates",
+            turn @ theta @ turn.T if facts.mirrored else turn @ theta,
+        )

@@ -51,7 +51,9 @@ def curvature(facts: Facts, node: ast.Expr, symmetric_use: bool = False) -> Curv
 
 def _norm(facts: Facts, inner: ast.Expr) -> Curvature:
     shape = curvature(facts, inner, symmetric_use=True)
-    convex = shape.is_affine or (shape.convex and shape.values[0] >= 0) or (shape.concave and shape.values[1] <= 0)
+    convex = (
+        shape.is_affine or (shape.convex and shape.values[0] >= 0) or (shape.concave and shape.values[1] <= 0)
+    )
     return Curvature(convex, False, NONNEGATIVE)
 
 

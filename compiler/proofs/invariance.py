@@ -32,7 +32,9 @@ def entrywise_reason(facts: Facts, group: registry.Group, terms: Scalar) -> str 
         formula, lower, upper = (getattr(part, region) for part in parts)
         if not is_zero(formula - formula.xreplace({T: -T})) or _negated(lower) != upper:
             return None
-    return "even in each entry" + (" off the diagonal, and the diagonal never flips" if masks == "blocks" else "")
+    return "even in each entry" + (
+        " off the diagonal, and the diagonal never flips" if masks == "blocks" else ""
+    )
 
 
 def _turning_coordinates(facts: Facts) -> list[Formula]:
@@ -89,7 +91,13 @@ def _motion(facts: Facts, group: registry.Group, node: ast.Expr) -> object:
     except Unsupported:
         return None
     if node.function == "diag":
-        return None if group.rotates or not is_matrix(reference) else FIXED if masks == "blocks" else ("diagonal", reference)
+        return (
+            None
+            if group.rotates or not is_matrix(reference)
+            else FIXED
+            if masks == "blocks"
+            else ("diagonal", reference)
+        )
     if node.function in _SPECTRAL:
         claims: tuple[str, ...] = ("orthogonal",)
     else:
@@ -137,7 +145,10 @@ def _ignores_row_order(facts: Facts, group: registry.Group, clause: Clause) -> b
     nodes = list(ast.walk(clause.as_sum()))
     entries = [node for node in [*nodes, *clause.entries] if isinstance(node, ast.Entry)]
     firsts = [entry.subscripts[0] for entry in entries if is_reference(entry)]
-    if any(not isinstance(s, ast.All) and (not isinstance(s, ast.Position) or s.offset or not s.index) for s in firsts):
+    if any(
+        not isinstance(s, ast.All) and (not isinstance(s, ast.Position) or s.offset or not s.index)
+        for s in firsts
+    ):
         return False
     rows = {place.index for place in firsts if isinstance(place, ast.Position)}
     for entry in entries:
@@ -151,7 +162,11 @@ def _ignores_row_order(facts: Facts, group: registry.Group, clause: Clause) -> b
     if sum(map(is_row, nodes)) > 2 * sum(is_row(c.left) and is_row(c.right) for c in conditions):
         return False
     for node in nodes:
-        if isinstance(node, ast.Binary | ast.Call) and ast.varies(node) and not _keeps_rows(facts, group, node):
+        if (
+            isinstance(node, ast.Binary | ast.Call)
+            and ast.varies(node)
+            and not _keeps_rows(facts, group, node)
+        ):
             return False
     return True
 
@@ -159,12 +174,16 @@ def _ignores_row_order(facts: Facts, group: registry.Group, clause: Clause) -> b
 def _keeps_rows(facts: Facts, group: registry.Group, node: ast.Binary | ast.Call) -> bool:
     """No array that stays in place meets one whose rows move."""
     if isinstance(node, ast.Call) and (atom := registry.ATOMS.get(node.function)):
-        return registry.implied(group, facts.space.kind, atom.invariant_under) and is_reference(node.arguments[0])
+        return registry.implied(group, facts.space.kind, atom.invariant_under) and is_reference(
+            node.arguments[0]
+        )
     if isinstance(node, ast.Binary) and node.operator == "@":
         return not ast.varies(node.right) and len(node.left.shape) == 2
     arrays = [part for part in ast.children(node) if isinstance(part, ast.Expr) and part.shape]
     moving = {_has_rows(part) for part in arrays}
-    return len(moving) < 2 and not (isinstance(node, ast.Call) and node.function in ("eig", "logdet", "trace", "diag"))
+    return len(moving) < 2 and not (
+        isinstance(node, ast.Call) and node.function in ("eig", "logdet", "trace", "diag")
+    )
 
 
 def _has_rows(node: ast.Expr) -> bool:
@@ -173,4 +192,8 @@ def _has_rows(node: ast.Expr) -> bool:
 
 def _through_products(node: ast.Expr) -> list[ast.Expr]:
     found = leaves(node)
-    return [part for leaf in found for part in (_through_products(leaf.left) if isinstance(leaf, ast.Binary) else [leaf])]
+    return [
+        part
+        for leaf in found
+        for part in (_through_products(leaf.left) if isinstance(leaf, ast.Binary) else [leaf])
+    ]

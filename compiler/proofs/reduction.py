@@ -82,9 +82,13 @@ def _mask(facts: Facts, masks: Method, averaging: Step, generator: GeneratorForm
 
     reasons = [describe_set(facts, pieces)]
     if tests_cells:
-        reasons.append(f"C is a product over {describe_cells(facts, cell)}; a cell may be zeroed when x lies in it")
+        reasons.append(
+            f"C is a product over {describe_cells(facts, cell)}; a cell may be zeroed when x lies in it"
+        )
     if exception is not None:
-        reasons.append("an entry in its interval may go alone, since the rest of C is closed under zeroing entries")
+        reasons.append(
+            "an entry in its interval may go alone, since the rest of C is closed under zeroing entries"
+        )
     if tests_cells and masks == "blocks" and cell[-1] != SINGLE:
         reasons.append("the diagonal stays and no cell may be cut, so each group stays in one block")
     forgets = all(piece.holds_zero(facts, diagonal=masks != "blocks") for piece in pieces)
@@ -92,7 +96,11 @@ def _mask(facts: Facts, masks: Method, averaging: Step, generator: GeneratorForm
     if not forgets:
         invariance = "0 is not known to lie in every cell that can go, so theta is reduced and x is not"
     apart, separability = separates(facts, masks, generator, cell if not tests_cells else None)
-    steps = (averaging, Step("Dual feasibility", True, tuple(reasons)), Step("Dual invariance", forgets, (invariance,)))
+    steps = (
+        averaging,
+        Step("Dual feasibility", True, tuple(reasons)),
+        Step("Dual invariance", forgets, (invariance,)),
+    )
     rule = Rule(masks, cell=cell, tests_cells=tests_cells, box=exception, forgets=forgets, apart=apart)
     tested = pieces if tests_cells else (box,) if box else ()
     return replace(_named(facts, rule, tested), steps=(*steps, separability))
@@ -104,14 +112,18 @@ def can_drop_cells(masks: Method, cell: Cell, pieces: Pieces) -> bool:
         return False
     if masks == "blocks":
         return cell[-1] == cell[-2] != ALL
-    return set(cell) != {ALL} or (masks == "entries" and [type(p) for p in pieces] in ([Ball], [Box, Ball], [Declared]))
+    return set(cell) != {ALL} or (
+        masks == "entries" and [type(p) for p in pieces] in ([Ball], [Box, Ball], [Declared])
+    )
 
 
 def _obstacle(facts: Facts, masks: Method, cell: Cell, pieces: Pieces) -> str:
     for piece in pieces:
         if isinstance(piece, Opaque):
             return f"{quoted(piece.span)} has no cells that the compiler can test"
-    reason = "that cell holds the diagonal, which stays" if masks == "blocks" else "no part of it can go alone"
+    reason = (
+        "that cell holds the diagonal, which stays" if masks == "blocks" else "no part of it can go alone"
+    )
     return f"{describe_set(facts, pieces)}; it ties all entries into one cell, and {reason}"
 
 
@@ -126,13 +138,21 @@ def _named(facts: Facts, rule: Rule, tested: Pieces) -> Rule:
     else:
         test = "x lies outside the cell" + (" and the entry outside its interval" if rule.box else "")
     if rule.method == "entries":
-        kind = {"interval": "hard thresholding", "cells": "block thresholding"}.get(shape, "one-sided thresholding")
-        if isinstance(first, Box) and shape in ("above", "below") and ZERO in (first.lower.off, first.upper.off):
+        kind = {"interval": "hard thresholding", "cells": "block thresholding"}.get(
+            shape, "one-sided thresholding"
+        )
+        if (
+            isinstance(first, Box)
+            and shape in ("above", "below")
+            and ZERO in (first.lower.off, first.upper.off)
+        ):
             kind = "positive part" if shape == "above" else "negative part"
         if set(rule.cell) == {ALL} and isinstance(first, Declared):
             kind = "all or nothing"
         statement = f"keep an entry when {test}"
-        provable = len(tested) == 1 and (isinstance(first, Box) or (isinstance(first, Ball) and first.order == 2))
+        provable = len(tested) == 1 and (
+            isinstance(first, Box) or (isinstance(first, Ball) and first.order == 2)
+        )
         minimal = "yes: least squares is one of the estimators that it serves, and its solution determines Qx"
         minimal = minimal if provable and rule.forgets and rule.tests_cells else "not established"
     else:
@@ -146,7 +166,9 @@ def _named(facts: Facts, rule: Rule, tested: Pieces) -> Rule:
     return replace(rule, kind=kind, statement=statement, minimal=minimal)
 
 
-def separates(facts: Facts, masks: Method, generator: GeneratorForm, joint_cell: Cell | None) -> tuple[bool, Step]:
+def separates(
+    facts: Facts, masks: Method, generator: GeneratorForm, joint_cell: Cell | None
+) -> tuple[bool, Step]:
     """Whether blocks can be solved apart."""
 
     def verdict(apart: bool, holds: bool, reason: str) -> tuple[bool, Step]:
@@ -156,24 +178,39 @@ def separates(facts: Facts, masks: Method, generator: GeneratorForm, joint_cell:
         return verdict(False, False, "the penalty ties the blocks together, so they are solved jointly")
     for clause, _, slot in generator.clauses:
         if slot not in ("spectral", "entrywise") and not _adds_over_blocks(facts, clause):
-            return verdict(False, False, f"{quoted(clause.span)} does not add over blocks, so they are solved jointly")
+            return verdict(
+                False, False, f"{quoted(clause.span)} does not add over blocks, so they are solved jointly"
+            )
     if generator.spectral.total or generator.entrywise.total:
-        return verdict(False, True, "all terms add over blocks, but for the bound on a total: they share its multiplier")
+        return verdict(
+            False, True, "all terms add over blocks, but for the bound on a total: they share its multiplier"
+        )
     if masks == "entries":
         return verdict(False, True, "all terms add over cells, and the kept cells are solved in one pass")
     return verdict(True, True, "all terms add over blocks, so each block is solved apart")
 
 
 def _adds_over_blocks(facts: Facts, clause: Clause) -> bool:
-    calls = [part for part in ast.walk(clause.body) if isinstance(part, ast.Call) and part.function in registry.ATOMS]
+    calls = [
+        part
+        for part in ast.walk(clause.body)
+        if isinstance(part, ast.Call) and part.function in registry.ATOMS
+    ]
     if calls:
-        return all(registry.ATOMS[call.function].separable for call in calls) and _is_linear_in(clause.body, calls[0])
+        return all(registry.ATOMS[call.function].separable for call in calls) and _is_linear_in(
+            clause.body, calls[0]
+        )
     # Otherwise each term must read one position of the matrix, and vanish with it.
     entries = [part for part in ast.walk(clause.body) if isinstance(part, ast.Entry) and is_reference(part)]
     unknowns = sum(isinstance(part, ast.Unknown) for part in ast.walk(clause.body))
     places = {subscripts_of(entry)[-2:] for entry in entries}
     own = {ast.Position(index.name) for index in clause.indices}
-    return unknowns == len(entries) and len(places) == 1 and set(places.pop()) <= own and (degree(clause.body) or 0) > 0
+    return (
+        unknowns == len(entries)
+        and len(places) == 1
+        and set(places.pop()) <= own
+        and (degree(clause.body) or 0) > 0
+    )
 
 
 def _is_linear_in(node: ast.Expr, call: ast.Call) -> bool:
@@ -193,13 +230,29 @@ def _diagonal(facts: Facts, piece: Piece) -> Rule:
     assert isinstance(piece, SpectralBox)
     basis = "eigenvectors" if facts.mirrored else "singular vectors"
     steps = (
-        Step("Averaging", True, (f"sign changes along the {basis} of x average to keeping the diagonal in that basis",)),
-        Step("Dual feasibility", True, (describe_set(facts, (piece,)), "in that basis C is an interval for each value")),
-        Step("Dual invariance", True, ("x is diagonal in its own basis, and 0 lies in every cell that can go",)),
-        Step("Separability", True, ("the generator depends only on the spectrum, so a vector problem is left",)),
+        Step(
+            "Averaging",
+            True,
+            (f"sign changes along the {basis} of x average to keeping the diagonal in that basis",),
+        ),
+        Step(
+            "Dual feasibility",
+            True,
+            (describe_set(facts, (piece,)), "in that basis C is an interval for each value"),
+        ),
+        Step(
+            "Dual invariance", True, ("x is diagonal in its own basis, and 0 lies in every cell that can go",)
+        ),
+        Step(
+            "Separability", True, ("the generator depends only on the spectrum, so a vector problem is left",)
+        ),
     )
     if facts.mirrored:
-        return Rule("diagonal", statement="solve for the eigenvalues; none is dropped, as the diagonal stays", steps=steps)
+        return Rule(
+            "diagonal",
+            statement="solve for the eigenvalues; none is dropped, as the diagonal stays",
+            steps=steps,
+        )
     statement = f"keep a singular value when it exceeds {readable(piece.upper.off)}"
     minimal = "yes: least squares is one of the estimators that it serves, and its solution determines Qx"
     return Rule("diagonal", "spectral thresholding", statement, (SINGLE,), minimal=minimal, steps=steps)
@@ -210,7 +263,10 @@ def order_direction(pieces: Pieces) -> int:
     if len(pieces) != 1 or not isinstance(chain := pieces[0], Chain):
         return 0
     cones = {(-INFINITY, ZERO): 1, (ZERO, INFINITY): -1}
-    return next((d for ends, d in cones.items() if (chain.lower, chain.upper) == tuple(map(Regional.constant, ends))), 0)
+    return next(
+        (d for ends, d in cones.items() if (chain.lower, chain.upper) == tuple(map(Regional.constant, ends))),
+        0,
+    )
 
 
 def _means(facts: Facts, averaging: Step, generator: GeneratorForm, pieces: Pieces) -> Rule:
@@ -218,10 +274,22 @@ def _means(facts: Facts, averaging: Step, generator: GeneratorForm, pieces: Piec
     if facts.space.kind == "vector" and order_direction(pieces) and not generator.opaque:
         steps = (
             averaging,
-            Step("Dual feasibility", True, (described, "within a pool of adjacent violators, x - Qx lies in C")),
-            Step("Dual invariance", True, ("averaging neighbours maps C into itself, so x may be replaced by Qx",)),
+            Step(
+                "Dual feasibility", True, (described, "within a pool of adjacent violators, x - Qx lies in C")
+            ),
+            Step(
+                "Dual invariance",
+                True,
+                ("averaging neighbours maps C into itself, so x may be replaced by Qx",),
+            ),
             Step("Separability", True, ("Qx is in order, and so is its solution with no penalty",)),
         )
         minimal = "yes: least squares is one of the estimators that it serves, and its solution is Qx"
-        return Rule("pooling", "pooling", "replace each pool of adjacent violators by its mean", minimal=minimal, steps=steps)
+        return Rule(
+            "pooling",
+            "pooling",
+            "replace each pool of adjacent violators by its mean",
+            minimal=minimal,
+            steps=steps,
+        )
     return _no_reduction(averaging, f"{described}; no mean of rows is known to keep x - C")

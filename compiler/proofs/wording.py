@@ -3,7 +3,18 @@
 import textwrap
 
 from cse.compiler.emit.formulas import readable
-from cse.compiler.forms.pieces import Ball, Bounded, Box, Chain, Clique, Declared, Fusion, Meet, Piece, SpectralBox
+from cse.compiler.forms.pieces import (
+    Ball,
+    Bounded,
+    Box,
+    Chain,
+    Clique,
+    Declared,
+    Fusion,
+    Meet,
+    Piece,
+    SpectralBox,
+)
 from cse.compiler.forms.readings import ALL, SINGLE, Cell
 from cse.compiler.forms.scalars import Facts
 from cse.compiler.forms.symbols import INFINITY, Formula
@@ -22,7 +33,9 @@ AVERAGING = {
 def _entry(facts: Facts, name: str, cell: Cell | None = None) -> str:
     tags = cell or (SINGLE,) * len(facts.axes)
     groups = iter("gh")
-    places = [axis if tag == SINGLE else ":" if tag == ALL else next(groups) for axis, tag in zip(facts.axes, tags)]
+    places = [
+        axis if tag == SINGLE else ":" if tag == ALL else next(groups) for axis, tag in zip(facts.axes, tags)
+    ]
     return name if set(places) == {":"} else f"{name}[{','.join(places)}]"
 
 
@@ -33,7 +46,11 @@ def _interval(subject: str, lower: Formula, upper: Formula) -> str:
         return f"{subject} free" if upper == INFINITY else f"{subject} <= {readable(upper)}"
     if lower == -upper:
         return f"abs({subject}) <= {readable(upper)}"
-    return f"{subject} >= {readable(lower)}" if upper == INFINITY else f"{readable(lower)} <= {subject} <= {readable(upper)}"
+    return (
+        f"{subject} >= {readable(lower)}"
+        if upper == INFINITY
+        else f"{readable(lower)} <= {subject} <= {readable(upper)}"
+    )
 
 
 def outside_interval(facts: Facts, box: Box) -> str:
@@ -46,7 +63,9 @@ def outside_interval(facts: Facts, box: Box) -> str:
 
 def _regions(piece: Bounded, subject: str) -> str:
     def say(lower: Formula, upper: Formula) -> str:
-        return f"{subject} <= {readable(upper)}" if isinstance(piece, Ball) else _interval(subject, lower, upper)
+        return (
+            f"{subject} <= {readable(upper)}" if isinstance(piece, Ball) else _interval(subject, lower, upper)
+        )
 
     text = say(piece.lower.off, piece.upper.off)
     if piece.lower.is_uniform and piece.upper.is_uniform:
@@ -95,6 +114,8 @@ def layout(title: str, sections: list[list[Step]]) -> str:
         for step in section:
             lead = f"{step.name:<17}{'' if step.holds is None else 'holds' if step.holds else 'fails':<7}"
             for reason in step.reasons:
-                lines += textwrap.wrap(reason, WIDTH, initial_indent=lead, subsequent_indent=" " * 26, break_on_hyphens=False)
+                lines += textwrap.wrap(
+                    reason, WIDTH, initial_indent=lead, subsequent_indent=" " * 26, break_on_hyphens=False
+                )
                 lead = " " * 24
     return "\n".join(lines)

@@ -100,7 +100,7 @@ def _result_shape(name: str, arguments: tuple[Expr, ...], span: Span, scope: Sco
         cause = f"the means in `ising` must be a constant vector({shape[0]})"
         fix = f"Declare `param m : vector({shape[0]}) >= -1 <= 1` and write `ising(theta, m)`."
         raise scope.refuse(arguments[1].span, cause, fix)
-    return {"diag": shape[:1], "eig": shape[:1], "partial": shape}.get(name, ())
+    return {"diag": shape[:1], "eig": shape[:1], "partial": shape, "offdiagonal": shape}.get(name, ())
 
 
 def _atom(name: str, arguments: tuple[Expr, ...], span: Span, scope: Scope) -> Call:

@@ -50,7 +50,7 @@ def is_symmetric(value: Expr, scope: Scope) -> bool:
             return scope.types[name].kind in ("symmetric", "stack", "graph")
         case Entry(array, (*_, row, column)):
             return is_symmetric(array, scope) and row == column and not isinstance(row, Position)
-        case Call("inv" | "partial", (matrix,)):
+        case Call("inv" | "partial" | "offdiagonal", (matrix,)):
             return is_symmetric(matrix, scope)
         case Call("outer", (left, right)):
             return left == right

@@ -32,7 +32,9 @@ class Composed(Generator):
         theta, residual = self.theta, gradient(self.theta)
         for _ in range(100):
             move, length = self.newton_step(theta, residual, step), 1.0
-            while length > 1e-10 and not np.linalg.norm(trial := gradient(theta - length * move)) < np.linalg.norm(residual):
+            while length > 1e-10 and not np.linalg.norm(
+                trial := gradient(theta - length * move)
+            ) < np.linalg.norm(residual):
                 length = length / 2 if largest(move) > 1e-10 * largest(theta) else 0.0
             if length <= 1e-10:
                 break
@@ -46,7 +48,9 @@ class Composed(Generator):
         """Solves (I + B'B) d = residual, through the smaller side of B."""
         fitted = self.matrix @ theta
         with np.errstate(all="ignore"):
-            curvatures = np.broadcast_to(self.formula.curvature(np.where(fitted == 0, 1e-100, fitted)), fitted.shape)
+            curvatures = np.broadcast_to(
+                self.formula.curvature(np.where(fitted == 0, 1e-100, fitted)), fitted.shape
+            )
         root = self.matrix * np.sqrt(step * np.maximum(curvatures, 0))[:, None]
         is_wide = root.shape[0] < root.shape[1]
         if self.factor is None or self.factor[0] != step or not isinstance(self.formula, Quadratic):

@@ -114,7 +114,11 @@ class Entrywise(Generator):
         # Squashing keeps interpolation useful when the total is infinite on one side.
         unit = abs(target) or 1.0
         return brentq(
-            lambda level: np.arctan((total(level) - target) / unit), near, far, xtol=EPSILON * size, disp=False
+            lambda level: np.arctan((total(level) - target) / unit),
+            near,
+            far,
+            xtol=EPSILON * size,
+            disp=False,
         )
 
     def candidates(self, sparse: Array, own: Array, settle: Callable[[Array], Array]) -> Iterator[Array]:

@@ -50,7 +50,13 @@ def single_linkage(
 
 
 def bipartite_linkage(
-    kind: str, x: Input, given: Given, support: Support, keep: CellTest, forgets: bool = True, by_rows: bool = True
+    kind: str,
+    x: Input,
+    given: Given,
+    support: Support,
+    keep: CellTest,
+    forgets: bool = True,
+    by_rows: bool = True,
 ) -> Reduction:
     """The same between rows and columns. `by_rows` says that no cell spans two rows."""
     height, width = x.shape
@@ -84,7 +90,11 @@ def common_interval(x: Input, given: Given, support: Support) -> tuple[float, fl
     if not isinstance(region, Intervals):
         return None
     lower, upper = region.off_diagonal
-    return None if isinstance(lower, np.ndarray) or isinstance(upper, np.ndarray) else (float(lower), float(upper))
+    return (
+        None
+        if isinstance(lower, np.ndarray) or isinstance(upper, np.ndarray)
+        else (float(lower), float(upper))
+    )
 
 
 def strips(cuts: Array, shape: tuple[int, ...]) -> Iterator[tuple[int, int]]:

@@ -40,7 +40,9 @@ class Pooling(Reduction):
         theta = part.theta
         starts = np.cumsum(self.sizes) - self.sizes
         levels = theta[starts]
-        if not (np.all(self.direction * np.diff(levels) >= 0) and np.array_equal(theta, levels.repeat(self.sizes))):
+        if not (
+            np.all(self.direction * np.diff(levels) >= 0) and np.array_equal(theta, levels.repeat(self.sizes))
+        ):
             ordered = np.sort(self.direction * theta)
             levels = self.direction * np.maximum.accumulate(np.add.reduceat(ordered, starts) / self.sizes)
             theta = levels.repeat(self.sizes)

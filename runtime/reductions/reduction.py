@@ -20,7 +20,9 @@ CellTest = Callable[[Array, Layout, Given], Array]
 class Reduction:
     """A mask: the solution is 0 outside `at`. If `forgets`, so much of the input may go too."""
 
-    def __init__(self, kind: str, source: Input, at: Layout, labels: Array | None, forgets: bool = True) -> None:
+    def __init__(
+        self, kind: str, source: Input, at: Layout, labels: Array | None, forgets: bool = True
+    ) -> None:
         self.kind, self.source, self.at, self._labels, self.forgets = kind, source, at, labels, forgets
 
     @property

@@ -18,7 +18,9 @@ class Chains(Set):
     def __init__(self, at: Layout, axis: str, lower: Values, upper: Values) -> None:
         self.lines = at.lines(axis)
         first = self.lines[:, :-1]
-        self.steps = Intervals(at, *(bound[first].ravel() if np.ndim(bound) else bound for bound in (lower, upper)))
+        self.steps = Intervals(
+            at, *(bound[first].ravel() if np.ndim(bound) else bound for bound in (lower, upper))
+        )
 
     def value(self, theta: Array) -> float:
         return self.steps.value(np.diff(theta[self.lines]).ravel())

@@ -57,7 +57,9 @@ def require_nonempty(lower: Values, upper: Values) -> None:
     valid = lower <= upper
     if valid is True or np.all(valid):
         return
-    lower, upper = (np.broadcast_to(bound, np.shape(valid))[~np.asarray(valid)][0] for bound in (lower, upper))
+    lower, upper = (
+        np.broadcast_to(bound, np.shape(valid))[~np.asarray(valid)][0] for bound in (lower, upper)
+    )
     raise InputError(
         f"these parameters leave the support set empty: it asks for {lower:g} <= z <= {upper:g}. "
         "Bound the parameters in the program, or pass other values."

@@ -58,7 +58,9 @@ def dual_point(x: Array, model: Model, penalty: Sum, own: Array, slope: Array) -
     """A point of C and the dual bound there. `slope` is a subgradient of the generator at `own`."""
     others, conjugates = np.zeros(len(x)), 0.0
     for part, point, multiplier in zip(penalty.parts, penalty.points, penalty.multipliers):
-        if not isinstance(part, Set):  # the multiplier is a subgradient at the point, which gives the conjugate
+        if not isinstance(
+            part, Set
+        ):  # the multiplier is a subgradient at the point, which gives the conjugate
             others += multiplier
             conjugates += float(multiplier @ point) - part.value(point)
     z = penalty.admit(x)
@@ -67,7 +69,10 @@ def dual_point(x: Array, model: Model, penalty: Sum, own: Array, slope: Array) -
     conjugate = model.generator.conjugate(x - z - others)
     if conjugate is None or conjugate == np.inf:
         # The conjugate's domain may be thin. Start from a point that lies in it, and move that into C.
-        if isinstance(model.support, Sum) or (z := model.support.admit(model.support.project(x - slope - others))) is None:
+        if (
+            isinstance(model.support, Sum)
+            or (z := model.support.admit(model.support.project(x - slope - others))) is None
+        ):
             z = penalty.admit(x)
             assert z is not None
         if largest(x - z - others - slope) <= SLACK * (largest(x) + largest(slope)):

@@ -78,4 +78,6 @@ class StepTuner:
         if not largest(theta) < RUNAWAY * max(self.theta_size, 1.0):
             raise NoSolutionError("the problem is unbounded: the objective keeps falling as theta grows.")
         if not largest(multiplier) < RUNAWAY * max(self.data_size, 1.0):
-            raise NoSolutionError("the problem is infeasible: no theta meets both the generator and the penalty.")
+            raise NoSolutionError(
+                "the problem is infeasible: no theta meets both the generator and the penalty."
+            )
