@@ -28,6 +28,8 @@ from cse.runtime.simd import (
 
 # A violator up to this many times the tolerance is clipped now, and joins the regression next sweep.
 TOLERATED = 12
+# Beyond any entry of W. It stands in for infinite bounds, which a column's solver would multiply by 0.
+FAR = 1e15
 COLUMN, EXCESS = WORK_ROWS, WORK_ROWS + 1
 
 
@@ -72,8 +74,8 @@ def sweep(
                 work[B, k] = work[LOW, k] = work[HIGH, k] = 0
             for k in range(count):
                 m = active[k]
-                work[LOW, k] = s[j, m] - roots[j] * upper[bounds, m]
-                work[HIGH, k] = s[j, m] - roots[j] * lower[bounds, m]
+                work[LOW, k] = max(s[j, m] - roots[j] * upper[bounds, m], -FAR)
+                work[HIGH, k] = min(s[j, m] - roots[j] * lower[bounds, m], FAR)
             solve_column(gram, count, work, tolerance)
             _combine(w, active, count, first, j, work, rows)
             explained = 0.0

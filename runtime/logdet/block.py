@@ -20,6 +20,8 @@ from cse.runtime.solution import Certificate
 USUAL_LIMIT = 3000
 # Scaled to a unit diagonal, a best W with a smaller eigenvalue than this counts as singular.
 SINGULAR = 1e-10
+# Scale factors beyond this power of ten would overflow single precision.
+SINGLE_RANGE = 15
 
 
 class Singular(Exception):
@@ -55,6 +57,7 @@ def solve_block(block: Block, job: Job, tol: float, quick: bool) -> Answer:
     if np.array_equal(block.lower, block.upper):
         return _inverted(block)
     ascent = None
+    quick = quick and np.abs(np.log10(block.roots)).max() < SINGLE_RANGE
     for precision, relaxation in [
         (np.float32, steps.RELAXATION),
         (np.float64, steps.RELAXATION),
@@ -140,7 +143,8 @@ class Ascent:
             rounding = sparse.rounding_norm(*arrays, self.w, self.s, self.low, self.high)
             residual = sparse.residual_norm(self.w, *rows) + rounding * abs(precision).sum(axis=1).max()
             gap = residual**2 / (2 * (1 - residual)) if residual < 1 else np.inf
-            logdet = _logdet(*rows) if gap <= tol * size or stop else 0.0
+            is_final = stop or Certificate(0.0, gap, size, terms).meets(tol)
+            logdet = _logdet(*rows) if is_final else 0.0
         else:
             logdet, of_w = steps.dense_logdets(self.w, places, values, self.pivots, np.empty((size, size)))
             gap = linear - logdet - of_w - size
@@ -154,7 +158,8 @@ class Ascent:
         if np.isnan(answer.certificate.objective):  # not positive definite yet, but its diagonal is
             self.forget_regressions()
             answer = self.certify(0.0, stop)
-        if answer.certificate.gap == np.inf and self.is_single and self.size <= 4000:
+        # A sweep that broke down leaves W in pieces, so the bound comes from z itself.
+        if not self.is_single or (answer.certificate.gap == np.inf and self.size <= 4000):
             scaled = (self.block.x - answer.dual()) * np.outer(self.block.roots, self.block.roots)
             np.fill_diagonal(scaled, 1)
             gap = answer.certificate.objective - cholesky(scaled) - self.size
