@@ -70,6 +70,22 @@ def _is_log_det(problem: Reduced) -> bool:
     return half_line and slope[0] == 0 and bool(slope[2].is_negative) and problem.facts.mirrored
 
 
+def _is_fantope(problem: Reduced) -> bool:
+    main = problem.main
+    if problem.terms != ["spectral"] or main.total is None:
+        return False
+    spends = main.total[0] == main.total[1] or main.total[0] == -INFINITY
+    return spends and main.formula.off == 0 and main.lower.off == 0 and bool(main.upper.off.is_extended_positive)
+
+
+def _is_floored(problem: Reduced) -> bool:
+    main, slope = problem.main, problem.slope()
+    if problem.terms not in (["spectral"], ["spectral", "entrywise"]) or slope is None or main.total:
+        return False
+    floor_only = main.lower.off != -INFINITY and main.upper.off == INFINITY and problem.facts.mirrored
+    return floor_only and bool(slope[0].is_positive) and slope[1:] == (0, 0) and not main.lower.depends_on("c")
+
+
 def _atom_solvers(problem: Reduced) -> list[Solver]:
     """The solver that an atom declares for itself, if the atom is the whole generator."""
     term = problem.generator.couplings[0] if problem.terms == ["couplings"] else None
@@ -103,6 +119,18 @@ SOLVERS = [
         "block coordinate ascent on x - z, each entry in its own interval",
         "cse.runtime.logdet.solver:solve",
         lambda problem: _is_log_det(problem) and problem.is_box,
+    ),
+    Solver(
+        "low-rank splitting",
+        "Douglas-Rachford that follows a few vectors in each block, with one water level for all blocks",
+        "cse.runtime.solvers.low_rank:solve",
+        lambda problem: _is_fantope(problem) and problem.is_box,
+    ),
+    Solver(
+        "eigenvalue floor",
+        "the penalty's prox if that is feasible, else gradient steps on the floor's low-rank multiplier",
+        "cse.runtime.solvers.floor:solve",
+        lambda problem: _is_native(problem) and _is_floored(problem) and not isinstance(problem.pieces[0], Meet),
     ),
     Solver(
         "splitting",

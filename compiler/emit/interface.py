@@ -66,7 +66,7 @@ def write_traits(writer: Writer, plan: Plan) -> None:
         "mask": plan.rule.method,
         "solver": plan.solver.name,
         "scale": scale,
-        "tol": 1e-6 if is_low_rank or fuses else 1e-8,
+        "tol": 1e-5 if is_low_rank else 1e-6 if fuses else 1e-8,
         "levels": tuple(levels),
         "low_rank": is_low_rank,
         "bounds_total": problem.main.total is not None,

@@ -1,0 +1,227 @@
+"""Splitting for a linear generator on a Fantope, or on its rectangular twin, with a product of intervals.
+
+The prox has low rank, so each block follows a few vectors and never takes a full decomposition. Ritz
+values only say when to look: the certificate comes from dense eigenvalues in double precision.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cse.runtime.arrays import Array, as_vector, frozen
+from cse.runtime.generators.spectral import Spectral
+from cse.runtime.jit import kernel, vector_kernel
+from cse.runtime.layout import Blocks
+from cse.runtime.memory import require_room
+from cse.runtime.problem import Job
+from cse.runtime.sets.intervals import Intervals
+from cse.runtime.solution import Part
+from cse.runtime.solvers import splitting
+from cse.runtime.solvers.certificate import Model
+from cse.runtime.subspaces import DENSE_SIZE, Subspace
+
+RELAXATION = 1.7
+# Up to this many entries, a slow problem does better with dense steps and Anderson acceleration.
+SMALL_ENTRIES = 1 << 15
+USUAL_LIMIT = 20_000
+LOOK_EVERY = 10
+
+
+class Piece:
+    """One block. Its state is theta + step * z, and `target` is what the prox of the generator gets."""
+
+    def __init__(self, place: slice, x: Array, bounds: tuple[Array, Array], symmetric: bool, wanted: int) -> None:
+        self.place, self.x, self.bounds = place, x, bounds
+        self.z = np.clip(x.reshape(-1), *bounds).reshape(x.shape)
+        self.state, self.target, self.point = np.empty_like(x), x - self.z, np.zeros_like(x)
+        self.subspace, self.weights = Subspace.of(self.target, symmetric, wanted), np.zeros(wanted)
+        self.theta = np.zeros_like(x)
+
+    def restart(self, step: float) -> None:
+        np.add(self.theta, self.z * self.z.dtype.type(step), out=self.state)
+        np.add(self.theta, (self.x - self.z) * self.z.dtype.type(step), out=self.target)
+
+    def advance(self, weights: Array, step: float) -> None:
+        self.weights = weights = weights[weights > 0]
+        left, right = self.subspace.left[:, : len(weights)], self.subspace.right[:, : len(weights)]
+        np.matmul(left * weights.astype(left.dtype), right.T, out=self.point)
+        flat = (array.reshape(-1) for array in (self.x, self.point, self.state, self.target))
+        _advance(*flat, *self.bounds, step, RELAXATION)
+
+    def split(self, step: float) -> None:
+        """Bring theta and z up to date."""
+        t = self.state.dtype.type(step)
+        held = np.clip(self.state.reshape(-1), t * self.bounds[0], t * self.bounds[1]).reshape(self.x.shape)
+        self.theta, self.z = self.state - held, held / t
+
+    def feasible(self, sparse: bool) -> Array:
+        """The generator's own point in double precision; if `sparse`, on the rows and columns that theta uses."""
+        sides = []
+        for vectors, axis in ((self.subspace.left, 1), (self.subspace.right, 0)):
+            basis = vectors[:, : len(self.weights)].astype(float)
+            kept = basis * self.theta.any(axis=axis)[:, None] if sparse else basis
+            values, turn = np.linalg.eigh(kept.T @ kept)
+            if sparse and values.min(initial=1) < 0.5:
+                return self.feasible(False)
+            sides.append(kept @ ((turn / np.sqrt(values)) @ turn.T))
+        point = (sides[0] * self.weights) @ sides[1].T
+        return (point + point.T) / 2 if self.subspace.symmetric else point
+
+    def dual_values(self) -> Array:
+        """Lower bounds on the leading spectrum of x - z."""
+        inner = self.subspace.left.T @ ((self.x - self.z) @ self.subspace.right)
+        return np.linalg.eigvalsh(inner) if self.subspace.symmetric else np.linalg.svdvals(inner)
+
+
+class Fantope:
+    def __init__(self, x: Array, model: Model, precision: type) -> None:
+        generator, intervals, at = model.generator, model.support, model.at
+        assert isinstance(generator, Spectral) and isinstance(intervals, Intervals) and isinstance(at, Blocks)
+        assert generator.total is not None
+        self.x, self.model, self.at, self.generator, self.intervals = x, model, at, generator, intervals
+        self.precision, self.symmetric = precision, not generator.spectra.singular
+        self.cap, self.total = float(generator.formula.upper), tuple(map(float, generator.scalar.total or ()))
+        self.wanted = int(np.ceil(self.total[1] / min(self.cap, self.total[1])))
+        self.resting_z = intervals.project(x)
+        self.size = float(np.abs(x - self.resting_z).max()) or 1.0
+        # A block rests at theta = 0 for as long as the level lies above the top of its thresholded input.
+        tops = [
+            generator.spectra.factor(run[0])[1].max(axis=-1) if min(run.shape[2:]) <= DENSE_SIZE else np.full(run.shape[1], np.inf)
+            for run in at.matrices((x - self.resting_z) / self.size)
+        ]
+        self.tops = np.concatenate(tops)
+        self.pieces: list[Piece] = []
+        self.step = 1.0
+        self.wake(np.sort(self.tops)[-min(self.wanted, len(self.tops))])
+        self.step = 0.7 / max(max(piece.subspace.values[0] for piece in self.pieces), 1.0)
+        for piece in self.pieces:
+            piece.restart(self.step)
+
+    def wake(self, level: float) -> None:
+        """Start the highest resting blocks that reach `level`."""
+        for block in np.argsort(-self.tops)[: max(self.wanted, np.isposinf(self.tops).sum())]:
+            if self.tops[block] >= level > -np.inf:
+                place, self.tops[block] = slice(*self.at.starts[0][block : block + 2]), -np.inf
+                x = (self.x[place] / self.size).astype(self.precision).reshape(self.at.heights[block], -1)
+                lower, upper = (
+                    (as_vector(b[place] if np.ndim(b) else b) / self.size).astype(self.precision) for b in self.intervals.bounds
+                )
+                self.pieces.append(Piece(place, x, tuple(np.array(np.broadcast_arrays(lower, upper))), self.symmetric, self.wanted))
+                self.pieces[-1].restart(self.step)
+
+    def iterate(self) -> None:
+        for piece in self.pieces:
+            piece.subspace.refresh(piece.target, max(len(piece.weights), 1))
+        weights = np.concatenate([piece.subspace.values for piece in self.pieces], dtype=float)
+        _fill(weights, self.cap, *self.total)
+        start = 0
+        for piece in self.pieces:
+            stop = start + len(piece.subspace.values)
+            piece.advance(weights[start:stop], self.step)
+            start = stop
+
+    def primal(self) -> tuple[Array, float]:
+        theta, x = np.zeros(len(self.x)), self.x
+        for piece in self.pieces:
+            theta[piece.place] = piece.feasible(sparse=True).ravel()
+        return theta, self.intervals.value(theta) - float(x @ theta)
+
+    def dual_estimate(self) -> float:
+        """An optimistic dual bound from Ritz values. Wakes the blocks that could change it."""
+        values = -np.sort(-np.concatenate([piece.dual_values() for piece in self.pieces], dtype=float))
+        weights = np.diff(np.minimum(np.minimum(self.cap, self.total[1]) * np.arange(len(values) + 1), self.total[1]))
+        level = values[min(self.wanted, len(values)) - 1] if weights.sum() >= self.total[1] else -1e300
+        if self.total[0] < self.total[1]:
+            weights, level = weights * (values > 0), max(level, 0.0)
+        self.wake(np.nextafter(level, np.inf))
+        return -self.size * float(weights @ values)
+
+    def certified(self, theta: Array, iteration: int) -> Part:
+        z = self.resting_z.copy()
+        for piece in self.pieces:
+            own = piece.z.astype(float)
+            z[piece.place] = self.size * ((own + own.T) / 2 if self.symmetric else own).ravel()
+        z = self.intervals.project(z)
+        # The weights are feasible by construction, where the generator is 0.
+        fills = self.total[0] - 1e-9 * self.total[1] <= sum(piece.weights.sum() for piece in self.pieces)
+        terms = 0.0 if fills else np.inf, self.intervals.value(theta)
+        bound = -self.generator.conjugate(self.x - z)
+        return Part(self.at, theta, z, self.model.certificate(self.x, theta, terms, bound), iteration)
+
+
+def solve(x: Array, model: Model, job: Job) -> Part:
+    generator, intervals = model.generator, model.support
+    assert isinstance(generator, Spectral) and isinstance(intervals, Intervals) and generator.total is not None
+    # Sign constraints need the penalty's own point, which only general splitting can make feasible.
+    if not all(np.isfinite(bound).all() for bound in intervals.bounds) or not 0 < generator.total[1] < np.inf:
+        return splitting.solve(x, model, job)
+    require_room(9, len(x), f"a problem with {len(x):,} entries")
+    problem = Fantope(frozen(x), model, np.float32 if job.tol >= 1e-6 else np.float64)
+    size = float(np.abs(x).max())
+    next_certificate, record, record_at, due = 0, np.inf, 0, LOOK_EVERY
+    last = np.zeros(2)
+    for iteration in range(1, 1 << 62):
+        problem.iterate()
+        stop = job.exhausted(iteration, USUAL_LIMIT)
+        if iteration < due and not stop:
+            continue
+        due = iteration + LOOK_EVERY + iteration // 20
+        for piece in problem.pieces:
+            piece.split(problem.step)
+        theta, objective = problem.primal()
+        estimate = objective - problem.dual_estimate()
+        if estimate < 0.7 * record:
+            record, record_at = estimate, iteration
+        stalled = iteration > (200 if len(x) <= SMALL_ENTRIES else 2 * record_at + 1000)
+        if stop or stalled or (estimate <= job.tol * max(abs(objective), size) and iteration >= next_certificate):
+            part = problem.certified(theta, iteration)
+            if part.certificate.meets(job.tol):
+                return part
+            if stop:
+                return replace(part, stop=stop)
+            if stalled:
+                step = problem.step / problem.size
+                return splitting.solve(x, model, job, (part.theta + step * part.z, step))
+            next_certificate = iteration + iteration // 8
+        # A long step helps the dual bound and a short one the objective; serve the side that is still moving.
+        progress = np.abs(np.array([objective, objective - estimate]) - last) + 1e-2 * abs(estimate) + 1e-300
+        last = np.array([objective, objective - estimate])
+        factor = np.clip(progress[1] / progress[0], 1 / 9, 9) ** 0.3
+        if not 0.8 < factor < 1.25 and iteration > LOOK_EVERY:
+            problem.step *= float(factor)
+            for piece in problem.pieces:
+                piece.restart(problem.step)
+    raise AssertionError("unreachable")
+
+
+@vector_kernel
+def _advance(x: Array, point: Array, state: Array, target: Array, lower: Array, upper: Array, step: float, relaxation: float) -> None:
+    t, alpha = x.dtype.type(step), x.dtype.type(relaxation)
+    for k in range(len(x)):
+        low, high = t * lower[k if len(lower) > 1 else 0], t * upper[k if len(lower) > 1 else 0]
+        s = state[k] + alpha * (point[k] - state[k] + min(max(state[k], low), high))
+        held = min(max(s, low), high)
+        state[k], target[k] = s, s - held - held + t * x[k]
+
+
+@kernel
+def _fill(values: Array, cap: float, least: float, most: float) -> None:
+    """Replace the values by `clip(value - level, 0, cap)`, at the level nearest 0 whose total is allowed."""
+    low = high = level = 0.0
+    for value in values:
+        low, high = min(low, value - min(cap, most)), max(high, value)
+    for _ in range(200):
+        total = 0.0
+        for value in values:
+            total += min(max(value - level, 0.0), cap)
+        if total > most or (level < 0 and total > least):
+            low = level
+        elif total < least or (level > 0 and total < most):
+            high = level
+        else:
+            break
+        level = (low + high) / 2
+        if not low < level < high:
+            break
+    for k in range(len(values)):
+        values[k] = min(max(values[k] - level, 0.0), cap)
