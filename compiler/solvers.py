@@ -1,11 +1,13 @@
 """Each solver declares what it needs; the first whose needs are met is chosen."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from cse.compiler import registry
 from cse.compiler.forms.generators import Coupling, GeneratorForm, Scalar, quadratic_slope
-from cse.compiler.forms.pieces import Box, Fusion, Meet, Opaque
+from cse.compiler.forms.pieces import Ball, Box, Chain, Fusion, Meet, Opaque, Piece
+from cse.compiler.forms.readings import ALL, SINGLE
 from cse.compiler.forms.scalars import Facts
 from cse.compiler.forms.sets import Pieces
 from cse.compiler.forms.symbols import INFINITY, ZERO, Formula
@@ -70,6 +72,23 @@ def _is_log_det(problem: Reduced) -> bool:
     return half_line and slope[0] == 0 and bool(slope[2].is_negative) and problem.facts.mirrored
 
 
+def _is_joint_log_det(problem: Reduced) -> bool:
+    """Log-determinants with a box, differences and a Euclidean ball across the stack, off the diagonal."""
+    main, slope = problem.main, problem.slope("ij")
+    if problem.facts.space.kind != "stack" or problem.terms != ["spectral"] or slope is None or main.total:
+        return False
+
+    def fits(piece: Piece) -> bool:
+        if not isinstance(piece, Box | Chain | Ball) or piece.lower.depends_on("c") or piece.upper.depends_on("c"):
+            return False
+        across = piece.cell == (ALL, SINGLE, SINGLE) and getattr(piece, "order", 2) == 2
+        even = piece.lower == piece.upper.map(operator.neg) and not piece.upper.off.has(INFINITY)
+        return piece.holds_zero(problem.facts, False) and (isinstance(piece, Box) or (across and even and piece.upper.on == 0))
+
+    barrier = (main.lower.off, main.upper.off, *slope[:2]) == (-INFINITY, 0, 0, 0) and bool(slope[2].is_negative)
+    return barrier and all(map(fits, problem.pieces))
+
+
 def _is_fantope(problem: Reduced) -> bool:
     main = problem.main
     if problem.terms != ["spectral"] or main.total is None:
@@ -119,6 +138,12 @@ SOLVERS = [
         "block coordinate ascent on x - z, each entry in its own interval",
         "cse.runtime.logdet.solver:solve",
         lambda problem: _is_log_det(problem) and problem.is_box,
+    ),
+    Solver(
+        "joint log-det",
+        "block coordinate ascent on x - z, one column of all classes at a time",
+        "cse.runtime.stacks.solver:solve",
+        _is_joint_log_det,
     ),
     Solver(
         "low-rank splitting",

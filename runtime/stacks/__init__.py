@@ -1,0 +1,1 @@
+"""Log-determinants of several classes, joined by a cell across the stack."""
