@@ -89,7 +89,7 @@ def atoms_of(problem: Reduced) -> list[registry.Atom]:
 def scale_of(problem: Reduced) -> str:
     """What `tol` is relative to."""
     generator = problem.generator
-    barrier = any(part.has(T) for part in generator.spectral.formula.off.atoms(sympy.log))
+    barrier = any(not (part.args[0] / T).has(T) for part in generator.spectral.formula.off.atoms(sympy.log))
     if any(atom.is_likelihood for atom in atoms_of(problem)) or (
         barrier and not generator.spectral.formula.off.has(T * sympy.log(T))
     ):

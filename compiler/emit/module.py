@@ -121,7 +121,11 @@ def _write_solver(writer: Writer, plan: Plan, problem: Reduced, solver: Solver, 
     main, *extras = generator_code(writer, problem, prefix)
     support = set_code(problem.facts, problem.pieces) if prefix else "support(at, given)"
     scale = f'"{scale_of(plan.unreduced)}"'
-    model = call("Model", "at", main, support, scale=scale, extras=sequence(extras) if extras else None)
+    options = {
+        "extras": sequence(extras) if extras else None,
+        "mirrored": (problem.facts.mirrored and not problem.is_vector) or None,
+    }
+    model = call("Model", "at", main, support, scale=scale, **options)
     about = "The problem that the reduction leaves." if prefix else "The problem on the entries `at`."
     writer.function(f"{prefix}model(at, given)", about, f"return {model}")
     about = f"{solver.method[0].upper()}{solver.method[1:]}."
@@ -145,22 +149,30 @@ def _constants(problem: Reduced) -> list[str]:
     ]
     parts = [part for part in parts if part != "0"]
     at_zero = form.entrywise.formula.map(lambda formula: formula.xreplace({T: ZERO}))
-    at_zero = at_zero if at_zero.on.is_finite else at_zero.constant(at_zero.off)
-    if (
-        (at_zero.off != 0 or at_zero.on != 0)
-        and at_zero.off.is_finite is not False
-        and not at_zero.off.has(sympy.nan)
-    ):
+    # A mask never drops an entry at which the formula is undefined at 0.
+    at_zero = at_zero.map(
+        lambda value: ZERO if value.has(sympy.nan, sympy.zoo, sympy.oo, -sympy.oo) else value
+    )
+    if at_zero.off != 0 or at_zero.on != 0:
         parts.append(f"left_out(reduction, lambda at: {values_code(at_zero)})")
     if not problem.facts.mirrored and (lost := form.spectral.formula.off.xreplace({T: ZERO})) != 0:
-        parts.append(f"({everywhere(lost)}) * (min(problem.x.shape) - reduction.at.spectrum.size)")
+        kept = "np.minimum(reduction.at.heights, reduction.at.widths).sum()"
+        parts.append(f"({everywhere(lost)}) * (min(problem.x.shape) - {kept})")
     return parts
+
+
+def _when_nothing_is_kept(plan: Plan) -> list[str]:
+    """cvxpy sees all of A, unless the mask is empty and it never runs."""
+    if plan.rule.method not in ("entries", "rows and columns"):
+        return []
+    value = f"(lambda theta: {dense_code(plan.program.generator.formula)})(np.zeros(problem.x.shape))"
+    return [f"0 if reduction.at.size else {value}"]
 
 
 def _write_driver(writer: Writer, plan: Plan) -> None:
     def solved(problem: Reduced, solver: Solver, prefix: str) -> str:
         constant = None
-        if solver.name != "cvxpy" and (parts := _constants(problem)):
+        if parts := _when_nothing_is_kept(plan) if solver.name == "cvxpy" else _constants(problem):
             constant, about = f"{prefix}constant(problem, reduction)", "The part of A that no solver sees."
             writer.function(constant, about, "given = problem.given", f"return float({' + '.join(parts)})")
         arguments = f"{prefix}solve_part", "problem", "reduction", f'"{solver.name}"'

@@ -10,7 +10,7 @@ from cse.compiler.forms.degrees import degree
 from cse.compiler.forms.pieces import Bounded, Box, Fusion, Piece, SpectralBox
 from cse.compiler.forms.readings import Reading, read
 from cse.compiler.forms.scalars import Facts, Scope, leaves
-from cse.compiler.forms.sets import constraint_piece, penalty_piece, printable
+from cse.compiler.forms.sets import constraint_piece, penalty_piece, polar_piece, printable
 from cse.compiler.forms.sublevels import Interval, natural_domain, solved
 from cse.compiler.forms.symbols import (
     COORDINATE,
@@ -30,6 +30,7 @@ from cse.compiler.forms.terms import (
     Coordinates,
     as_multiple,
     as_sum,
+    is_reference,
     opened,
     regional,
     subscripts_of,
@@ -173,6 +174,8 @@ def _constraint(facts: Facts, constraint: ast.Constraint) -> tuple[str, object]:
             factor = sympy.Abs(factor) if inner.function == "sv" else factor
         formula = facts.formula(Clause.of(constraint).body, None, {found[0]: factor * T})
         return slot, Scalar(total=solved(facts, formula, constraint.operator))
+    if len(found) == 2 and degree(Clause.of(constraint).body) == 1:  # an order is the penalty of its polar
+        return "norms", polar_piece(facts, constraint)
     piece = constraint_piece(facts, constraint)
     if isinstance(piece, Box | SpectralBox):
         return "entrywise" if isinstance(piece, Box) else "spectral", Scalar(
@@ -187,6 +190,9 @@ def _totalled(facts: Facts, leaf: ast.Expr) -> str | None:
     total = as_sum(leaf)
     if total is None or total.conditions or facts.space.kind == "stack":
         return None
+    if facts.mirrored and isinstance(total.body, ast.Entry) and is_reference(total.body):
+        if [(ast.Position(index.name),) * 2 for index in total.indices] == [total.body.subscripts]:
+            return "spectral"
     body = opened(total.body, total.indices)
     match body:
         case ast.Call("abs", (ast.Call("sv") as inner,)):
@@ -210,9 +216,10 @@ def _coupling(facts: Facts, term: Clause, leaf: ast.Call) -> Coupling:
 
 
 def _composed(facts: Facts, term: Clause, leaf: ast.Binary) -> Composed:
-    if term.indices or term.conditions or not isinstance(leaf.right, ast.Unknown) or len(leaf.shape) != 1:
+    if term.indices or term.conditions or not isinstance(leaf.right, ast.Unknown) or facts.mirrored:
         raise Unsupported
-    formula = printable(facts.formula(term.body, Scope(free=(COORDINATE["i"],)), {leaf: T}))
+    free = tuple(COORDINATE[axis] for axis in facts.axes)
+    formula = printable(facts.formula(term.body, Scope(free=free), {leaf: T}))
     if ast.varies(leaf.left) or not is_smooth(formula) or natural_domain(facts, formula) != FREE:
         raise Unsupported
     return Composed(leaf.left, formula)

@@ -66,7 +66,7 @@ def _pieces(facts: Facts, node: ast.Set) -> Iterable[Piece]:
                 if ast.varies(term.body)
             ]
         case ast.Polar(constraints=constraints):
-            return [or_opaque(facts, c.span, _polar_piece, c) for c in constraints]
+            return [or_opaque(facts, c.span, polar_piece, c) for c in constraints]
     assert isinstance(node, ast.Registered)
     return [_declared(facts, node)]
 
@@ -130,12 +130,21 @@ def penalty_piece(facts: Facts, term: Clause) -> Piece:
     return _from_slopes(facts, read(facts, term), lambda f: (-f.xreplace({T: -ONE}), f.xreplace({T: ONE})))
 
 
-def _polar_piece(facts: Facts, constraint: ast.Constraint) -> Piece:
+def polar_piece(facts: Facts, constraint: ast.Constraint) -> Piece:
     def slopes(formula: Formula) -> Interval:
         lower, upper = solved(facts, formula, constraint.operator)
-        return (-INFINITY if lower == 0 else ZERO), (INFINITY if upper == 0 else ZERO)
+        return _slope_past(lower, -INFINITY), _slope_past(upper, INFINITY)
 
     return _from_slopes(facts, read(facts, Clause.of(constraint)), slopes)
+
+
+def _slope_past(end: Formula, infinity: Formula) -> Formula:
+    """An end of a cone's interval is 0, past which the penalty is infinite, or there is no end."""
+    if isinstance(end, When):
+        return When(end.args[0], *(_slope_past(choice, infinity) for choice in end.args[1:]))
+    if end != 0 and not end.is_infinite:
+        raise Unsupported
+    return infinity if end == 0 else ZERO
 
 
 def _from_slopes(facts: Facts, reading: Reading, slopes: Callable[[Formula], Interval]) -> Piece:

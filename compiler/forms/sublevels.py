@@ -3,7 +3,7 @@
 import sympy
 
 from cse.compiler.forms.scalars import Facts
-from cse.compiler.forms.symbols import INFINITY, ZERO, Formula, T, Unsupported, scaled
+from cse.compiler.forms.symbols import INFINITY, ZERO, Formula, T, Unsupported, When, compare, negated, scaled
 
 Interval = tuple[Formula, Formula]
 
@@ -25,26 +25,39 @@ def undone(facts: Facts, formula: Formula, lower: Formula, upper: Formula) -> In
         return undone(facts, rest, lower - shift, upper - shift)
     factor, rest = (sympy.collect(formula, T) if formula.is_Add else formula).as_independent(T, as_Add=False)
     if factor != 1 and facts.is_nonnegative(factor):
-        return undone(facts, rest, scaled(lower, 1 / factor), scaled(upper, 1 / factor))
+        return undone(
+            facts, rest, negated(_divided(facts, negated(lower), factor)), _divided(facts, upper, factor)
+        )
     if factor != 1 and facts.is_nonnegative(-factor):
-        return undone(facts, rest, scaled(-upper, -1 / factor), scaled(-lower, -1 / factor))
+        return undone(
+            facts, rest, negated(_divided(facts, upper, -factor)), _divided(facts, negated(lower), -factor)
+        )
     inner = formula.args[0]
     if isinstance(formula, sympy.log) and upper == INFINITY:
         return undone(facts, inner, sympy.exp(lower), upper)
     if lower != -INFINITY:
         raise Unsupported
     if isinstance(formula, sympy.Abs):
-        return undone(facts, inner, -upper, upper)
+        return undone(facts, inner, negated(upper), upper)
     if isinstance(formula, sympy.exp):
         return undone(facts, inner, lower, sympy.log(upper))
-    if isinstance(formula, sympy.Max) and all(part.has(T) for part in formula.args):
-        lows, highs = zip(*(undone(facts, part, lower, upper) for part in formula.args))
+    if isinstance(formula, sympy.Max):
+        binding = [part for part in formula.args if part.has(T) or not facts.is_nonnegative(upper - part)]
+        lows, highs = zip(*(undone(facts, part, lower, upper) for part in binding))
         return sympy.Max(*lows), sympy.Min(*highs)
     if formula.is_Pow and formula.exp.is_positive and (formula.exp.is_even or isinstance(inner, sympy.Abs)):
         if not facts.is_nonnegative(upper):
             raise Unsupported
         return undone(facts, sympy.Abs(inner), lower, upper ** (1 / formula.exp))
     raise Unsupported
+
+
+def _divided(facts: Facts, bound: Formula, factor: Formula) -> Formula:
+    """The largest t with `factor * t <= bound`. Where the factor is 0, any t will do, or none."""
+    quotient = scaled(bound, 1 / factor)
+    if bound.is_infinite or factor.is_positive or facts.range(factor)[0] > 0:
+        return quotient
+    return When(compare(factor, "==", ZERO) * compare(ZERO, "<=", bound), INFINITY, quotient)
 
 
 def natural_domain(facts: Facts, formula: Formula) -> Interval:

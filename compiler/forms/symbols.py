@@ -92,6 +92,15 @@ def scaled(bound: Formula, factor: Formula) -> Formula:
     return factor * bound
 
 
+def negated(bound: Formula) -> Formula:
+    """Minus a bound, with the sign taken inside its choices, so that mirror images compare equal."""
+    if isinstance(bound, When):
+        return When(bound.args[0], *map(negated, bound.args[1:]))
+    if isinstance(bound, sympy.Max | sympy.Min):
+        return (sympy.Min if isinstance(bound, sympy.Max) else sympy.Max)(*map(negated, bound.args))
+    return -bound
+
+
 @dataclass(frozen=True)
 class Regional:
     """A formula off the diagonal and one on it. In a space with no mirror they are the same."""

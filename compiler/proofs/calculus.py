@@ -17,14 +17,29 @@ MAX_PIECES = 16
 
 def is_convex(formula: Formula, domain: Range, known: Ranges) -> bool:
     """The second derivative is never negative, and the slope never drops at a kink."""
-    pieces = _pieces(formula, domain, known)
+    pieces = _pieces(formula, domain, known) or _pieces(
+        _in_units_of_its_kinks(formula, domain), domain, known
+    )
     if not pieces or not all(_never_negative(piece.diff(T, 2), span, known) for span, piece in pieces):
         return False
     for ((_, kink), left), (_, right) in pairwise(pieces):
-        jump = (right.diff(T) - left.diff(T)).xreplace({T: sympy.Rational(kink)})
-        if not jump.is_extended_real or range_of(jump, known)[0] < 0:
+        before, after = (side.diff(T).xreplace({T: sympy.Rational(kink)}) for side in (left, right))
+        if (after - before).has(sympy.nan, sympy.zoo) or range_of(sympy.expand(after - before), known)[0] < 0:
             return False
     return True
+
+
+def _in_units_of_its_kinks(formula: Formula, domain: Range) -> Formula:
+    """Rescale t by the one positive parameter that places the kinks, as in Huber's function."""
+    units = {
+        symbol for part in formula.atoms(sympy.Abs, sympy.Max, sympy.Min) for symbol in part.free_symbols
+    }
+    units.discard(T)
+    if len(units) != 1 or not (unit := units.pop()).is_positive or set(domain) - {0, math.inf, -math.inf}:
+        return formula
+    return formula.xreplace({T: unit * T}).replace(
+        _is_kink, lambda kink: unit * kink.func(*(sympy.expand(part / unit) for part in kink.args))
+    )
 
 
 def is_increasing(formula: Formula, domain: Range, known: Ranges) -> bool:
@@ -71,13 +86,7 @@ def _pieces(formula: Formula, domain: Range, known: Ranges) -> list[tuple[Range,
         ranges = {**known, "t": span}
         kinks = [part for part in sympy.postorder_traversal(piece) if _is_kink(part)]
         if not kinks:
-            poles = [
-                p.base for p in piece.atoms(sympy.Pow) if p.base.has(T) and range_of(p.exp, known)[0] < 0
-            ]
-            if any(
-                (ends := range_of(base, ranges))[0] < 0 < ends[1] or _touches_zero(base, span, known)
-                for base in poles
-            ):
+            if any(_may_vanish(base, span, known) for base in _singular_bases(piece, known)):
                 return []
             pieces.append((span, piece))
             continue
@@ -101,11 +110,25 @@ def _pieces(formula: Formula, domain: Range, known: Ranges) -> list[tuple[Range,
     return pieces
 
 
-def _touches_zero(base: Formula, span: Range, known: Ranges) -> bool:
-    """Whether a base of one sign might vanish inside the range, as t^2 does."""
+def _singular_bases(formula: Formula, known: Ranges) -> Iterator[Formula]:
+    """The parts at whose zeros the formula or its slope may jump."""
+    for part in formula.atoms(sympy.Pow, sympy.log):
+        is_safe = part.is_Pow and range_of(part.exp, known)[0] >= 0 and _is_smooth_power(part.exp, known)
+        if part.args[0].has(T) and not is_safe:
+            yield part.args[0]
+
+
+def _is_smooth_power(exponent: Formula, known: Ranges) -> bool:
+    return bool(exponent.is_integer) or range_of(exponent, known)[0] >= 1
+
+
+def _may_vanish(base: Formula, span: Range, known: Ranges) -> bool:
+    """Whether a base might be 0 strictly inside the range."""
     low, high = range_of(base, {**known, "t": span})
     if low > 0 or high < 0 or base.is_nonzero:
         return False
+    if low < 0 < high:
+        return True
     slopes = range_of(base.diff(T), {**known, "t": span})
     bends = range_of(base.diff(T, 2), {**known, "t": span})
     return slopes[0] < 0 < slopes[1] and not (low >= 0 and bends[1] <= 0)

@@ -1,7 +1,6 @@
 """When no proof is found, look for small numbers that show the claim to be false."""
 
 import contextlib
-import itertools
 import pkgutil
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
@@ -158,17 +157,21 @@ def _moves(facts: Facts, group: registry.Group, theta: np.ndarray) -> Iterator[t
                 moved[place] *= -1
             yield f"flipping the sign of entry {list(entry)}", moved
     else:
-        for axis, place in itertools.product(
-            (-1,) if facts.mirrored else (-2, -1), range(min(theta.shape[-2:]))
-        ):
+        axes = (-1,) if facts.mirrored else (-2, -1)
+        for axis, place in [(axis, place) for axis in axes for place in range(theta.shape[axis])]:
             signs = np.where(np.arange(theta.shape[axis]) == place, -1, 1)
             factor = np.outer(signs, signs) if facts.mirrored else signs if axis == -1 else signs[:, None]
             noun = "variable" if facts.mirrored else "column" if axis == -1 else "row"
             yield f"flipping the sign of {noun} {place}", theta * factor
-    if group.rotates and (size := theta.shape[-1 if facts.mirrored else 0]) > 1:
-        turn = np.eye(size)
-        turn[:2, :2] = [[0.6, -0.8], [0.8, 0.6]]
-        yield (
-            "a rotation in the first two coordinates",
-            turn @ theta @ turn.T if facts.mirrored else turn @ theta,
-        )
+    if group.rotates:
+        yield from _rotations(facts, theta)
+
+
+def _rotations(facts: Facts, theta: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    for axis in (-1,) if facts.mirrored else range(theta.ndim):
+        for first in range(theta.shape[axis] - 1):
+            turn = np.eye(theta.shape[axis])
+            turn[first : first + 2, first : first + 2] = [[0.6, -0.8], [0.8, 0.6]]
+            moved = turn @ theta @ turn.T if facts.mirrored else theta @ turn.T if axis else turn @ theta
+            noun = "coordinates" if facts.mirrored or theta.ndim == 1 else ("rows", "columns")[axis]
+            yield f"a rotation of {noun} {first} and {first + 1}", moved

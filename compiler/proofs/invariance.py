@@ -5,7 +5,7 @@ import sympy
 from cse.compiler import registry
 from cse.compiler.forms.generators import Scalar, quadratic_slope
 from cse.compiler.forms.scalars import Facts, anywhere, is_entrywise, leaves
-from cse.compiler.forms.symbols import COORDINATE, Formula, T, Unsupported, When
+from cse.compiler.forms.symbols import COORDINATE, Formula, T, Unsupported, negated
 from cse.compiler.forms.terms import Clause, as_multiple, as_norm, is_matrix, is_reference, subscripts_of
 from cse.compiler.proofs.calculus import is_zero
 from cse.dsl import program as ast
@@ -30,7 +30,7 @@ def entrywise_reason(facts: Facts, group: registry.Group, terms: Scalar) -> str 
     regions = ["off"] if masks == "blocks" else ["off", "on"]
     for region in regions:
         formula, lower, upper = (getattr(part, region) for part in parts)
-        if not is_zero(formula - formula.xreplace({T: -T})) or _negated(lower) != upper:
+        if not is_zero(formula - formula.xreplace({T: -T})) or negated(lower) != upper:
             return None
     return "even in each entry" + (
         " off the diagonal, and the diagonal never flips" if masks == "blocks" else ""
@@ -39,14 +39,6 @@ def entrywise_reason(facts: Facts, group: registry.Group, terms: Scalar) -> str 
 
 def _turning_coordinates(facts: Facts) -> list[Formula]:
     return [COORDINATE[axis] for axis in facts.axes if axis != "c"]
-
-
-def _negated(bound: Formula) -> Formula:
-    if isinstance(bound, When):
-        return When(bound.args[0], *map(_negated, bound.args[1:]))
-    if isinstance(bound, sympy.Max | sympy.Min):
-        return (sympy.Min if isinstance(bound, sympy.Max) else sympy.Max)(*map(_negated, bound.args))
-    return -bound
 
 
 def clause_reason(facts: Facts, group: registry.Group, clause: Clause, operator: str | None) -> str | None:

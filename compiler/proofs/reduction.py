@@ -110,6 +110,8 @@ def can_drop_cells(masks: Method, cell: Cell, pieces: Pieces) -> bool:
     """Whether the group has a mask that zeroes some cell whole, and the cell has a test."""
     if any(isinstance(piece, Opaque | Fusion) for piece in pieces):
         return False
+    if any(isinstance(part, SpectralBox) for piece in pieces for part in getattr(piece, "parts", (piece,))):
+        return False  # a spectrum needs whole matrices
     if masks == "blocks":
         return cell[-1] == cell[-2] != ALL
     return set(cell) != {ALL} or (
@@ -161,6 +163,7 @@ def _named(facts: Facts, rule: Rule, tested: Pieces) -> Rule:
         ends = "variables i and j" if rule.method == "blocks" else "row i and column j"
         statement = f"link {ends} when {test}; keep the blocks of the connected components"
         minimal = "an open question: no smaller mask of this kind passes, but another statistic might"
+        minimal = minimal if rule.tests_cells else "not established"
     if not rule.forgets:
         kind = "screening of theta" if rule.method == "entries" else "block splitting of theta"
     return replace(rule, kind=kind, statement=statement, minimal=minimal)

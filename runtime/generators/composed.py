@@ -1,42 +1,54 @@
 """A smooth formula added over the entries of `matrix @ theta`, as in regression."""
 
+from functools import partial
+
 import numpy as np
 import scipy.linalg
 
 from cse.runtime.arrays import EPSILON, Array, largest
 from cse.runtime.convex import Generator
-from cse.runtime.generators.formula import Formula, Quadratic
+from cse.runtime.generators.formula import Formula, Quadratic, Rule
+
+NEWTON_STEPS = 100
 
 
 class Composed(Generator):
-    def __init__(self, matrix: Array, formula: Formula) -> None:
-        self.matrix, self.formula = matrix, formula
-        self.theta = np.zeros(matrix.shape[1])
-        self.factor: tuple[float, tuple[Array, bool]] | None = None
+    """If theta is a matrix, all its `columns` are multiplied alike."""
+
+    def __init__(self, matrix: Array, formula: Formula, columns: int = 1) -> None:
+        self.matrix, self.formula, self.columns = matrix, formula, columns
+        self.theta = np.zeros(matrix.shape[1] * columns)
+        self.factors: dict[int, tuple[Array, bool]] = {}
+        self.factored_step = 0.0
+
+    def fitted(self, theta: Array) -> Array:
+        return (self.matrix @ theta.reshape(-1, self.columns)).ravel()
+
+    def at_fitted(self, rule: Rule, theta: Array) -> Array:
+        """A derivative of the formula, with a row for each row of the matrix. It may be undefined at 0."""
+        fitted = self.fitted(theta)
+        values = np.broadcast_to(rule(np.where(fitted == 0, 1e-100, fitted)), fitted.shape)
+        return values.reshape(-1, self.columns)
 
     def value(self, theta: Array) -> float:
-        return float(self.formula.values(self.matrix @ theta).sum())
+        return float(self.formula.values(self.fitted(theta)).sum())
 
     def start(self, x: Array) -> tuple[Array, float]:
-        return np.zeros(len(x)), len(x) / (float(np.vdot(self.matrix, self.matrix)) or 1.0)
+        return np.zeros(len(x)), self.matrix.shape[1] / (float(np.vdot(self.matrix, self.matrix)) or 1.0)
 
+    @np.errstate(all="ignore")
     def prox(self, v: Array, step: float) -> Array:
         """Damped Newton steps from the last answer."""
 
         def gradient(theta: Array) -> Array:
-            with np.errstate(all="ignore"):
-                fitted = self.matrix @ theta
-                slopes = self.formula.slope(np.where(fitted == 0, 1e-300, fitted))
-            return step * (np.broadcast_to(slopes, fitted.shape) @ self.matrix) + theta - v
+            return step * (self.matrix.T @ self.at_fitted(self.formula.slope, theta)).ravel() + theta - v
 
         theta, residual = self.theta, gradient(self.theta)
-        for _ in range(100):
-            move, length = self.newton_step(theta, residual, step), 1.0
-            while length > 1e-10 and not np.linalg.norm(
-                trial := gradient(theta - length * move)
-            ) < np.linalg.norm(residual):
-                length = length / 2 if largest(move) > 1e-10 * largest(theta) else 0.0
-            if length <= 1e-10:
+        for _ in range(NEWTON_STEPS):
+            move, length, size = self.newton_step(theta, residual, step), 1.0, np.linalg.norm(residual)
+            while length > 1e-30 and not np.linalg.norm(trial := gradient(theta - length * move)) < size:
+                length = length / 2 if length * largest(move) > 1e-10 * largest(theta) else 0.0
+            if length <= 1e-30:
                 break
             theta, residual = theta - length * move, trial
             if largest(residual) <= 4 * EPSILON * (largest(v) + largest(theta)):
@@ -45,17 +57,22 @@ class Composed(Generator):
         return theta
 
     def newton_step(self, theta: Array, residual: Array, step: float) -> Array:
-        """Solves (I + B'B) d = residual, through the smaller side of B."""
-        fitted = self.matrix @ theta
-        with np.errstate(all="ignore"):
-            curvatures = np.broadcast_to(
-                self.formula.curvature(np.where(fitted == 0, 1e-100, fitted)), fitted.shape
-            )
-        root = self.matrix * np.sqrt(step * np.maximum(curvatures, 0))[:, None]
-        is_wide = root.shape[0] < root.shape[1]
-        if self.factor is None or self.factor[0] != step or not isinstance(self.formula, Quadratic):
-            gram = root @ root.T if is_wide else root.T @ root
-            self.factor = step, scipy.linalg.cho_factor(gram + np.eye(len(gram)))
-        if is_wide:
-            return residual - scipy.linalg.cho_solve(self.factor[1], root @ residual) @ root
-        return scipy.linalg.cho_solve(self.factor[1], residual)
+        """Solves (I + B'B) d = residual for each column, through the smaller side of B."""
+        if step != self.factored_step or not isinstance(self.formula, Quadratic):
+            self.factors, self.factored_step = {}, step
+        weights = np.sqrt(step * np.maximum(self.at_fitted(self.formula.curvature, theta), 0))
+        is_wide = self.matrix.shape[0] < self.matrix.shape[1]
+        moves = []
+        for column, (weight, target) in enumerate(zip(weights.T, residual.reshape(-1, self.columns).T)):
+            if column not in self.factors:
+                root = self.matrix * weight[:, None]
+                gram = root @ root.T if is_wide else root.T @ root
+                # The ridge outweighs rounding, which could make a huge singular matrix indefinite.
+                ridge = 1 + 4 * EPSILON * np.trace(gram)
+                self.factors[column] = scipy.linalg.cho_factor(gram + ridge * np.eye(len(gram)))
+            solve = partial(scipy.linalg.cho_solve, self.factors[column], check_finite=False)
+            if is_wide:
+                moves.append(target - (weight * solve(weight * (self.matrix @ target))) @ self.matrix)
+            else:
+                moves.append(solve(target))
+        return np.stack(moves, axis=1).ravel()

@@ -72,10 +72,12 @@ class Spectral(Generator):
         shift = scalar.surplus(spectrum) / max(len(spectrum), 1)
         theta, spectrum = theta.copy(), spectrum - shift
         theta[diagonal] -= shift
-        lower, upper = np.max(formula.lower), np.min(formula.upper)
-        below, above = lower - spectrum.min(initial=np.inf), spectrum.max(initial=-np.inf) - upper
-        if below <= 0 and above <= 0:
+        below, above = (
+            np.max(miss, initial=0.0) for miss in (formula.lower - spectrum, spectrum - formula.upper)
+        )
+        if below == above == 0:
             return theta
+        lower, upper = np.max(formula.lower), np.min(formula.upper)
         anchor = np.zeros(len(theta))
         margin = min((upper - lower) / 2, largest(spectrum) + max(below, above))
         anchor[diagonal] = lower + margin if below > 0 else upper - margin

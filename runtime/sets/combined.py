@@ -1,5 +1,7 @@
 """Sums and intersections, by block coordinate ascent over their parts."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from cse.runtime.arrays import SLACK, Array, largest
@@ -13,11 +15,14 @@ class Sum(Set):
 
     The first pass composes the parts' proxes; `composes` says that this is already the answer.
     Otherwise passes go on from the last call's multipliers. Each multiplier is a subgradient of its
-    part at all times, so an unfinished prox still yields a true dual bound.
+    part at all times, so an unfinished prox still yields a true dual bound. `tidy` removes rounding
+    from the points that are reported.
     """
 
-    def __init__(self, *parts: Function, composes: bool = False) -> None:
-        self.parts, self.composes = parts, composes
+    def __init__(
+        self, *parts: Function, composes: bool = False, tidy: Callable[[Array], Array] | None = None
+    ) -> None:
+        self.parts, self.composes, self.tidy = parts, composes, tidy or (lambda theta: theta)
         self.points: list[Array] = []
         self.multipliers: list[Array] = []
 
@@ -59,8 +64,8 @@ class Sum(Set):
     def sparsest(self) -> Array:
         """The last prox with the zeros that any part gave it. At the solution all parts agree."""
         if self.composes:
-            return self.points[-1]
-        return self.settle(np.where(np.all(self.points, axis=0), self.points[-1], 0.0))
+            return self.tidy(self.points[-1])
+        return self.tidy(self.settle(np.where(np.all(self.points, axis=0), self.points[-1], 0.0)))
 
     def admit(self, z: Array) -> Array | None:
         members = [part.admit(y) for part, y in zip(self.parts, self.multipliers) if isinstance(part, Set)]

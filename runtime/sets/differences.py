@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cse.runtime.arrays import Array, Values, as_vector, frozen, times
+from cse.runtime.arrays import SLACK, Array, Values, as_vector, frozen, largest, times
 from cse.runtime.convex import Set
 from cse.runtime.jit import kernel
 from cse.runtime.layout import Layout
@@ -23,7 +23,10 @@ class Chains(Set):
         )
 
     def value(self, theta: Array) -> float:
-        return self.steps.value(np.diff(theta[self.lines]).ravel())
+        steps = np.diff(theta[self.lines]).ravel()
+        if np.isinf(value := self.steps.value(steps)):  # an order may hold only to rounding
+            value = self.steps.value(np.where(np.abs(steps) <= SLACK * largest(theta), 0.0, steps))
+        return value
 
     def prox(self, v: Array, step: float) -> Array:
         lower, upper = (as_vector(times(step, bound)) for bound in self.steps.bounds)

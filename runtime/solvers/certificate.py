@@ -7,8 +7,9 @@ import numpy as np
 
 from cse.runtime.arrays import SLACK, Array, largest
 from cse.runtime.convex import Function, Generator, Set
-from cse.runtime.layout import Layout
+from cse.runtime.layout import Blocks, Layout
 from cse.runtime.sets.combined import Sum
+from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solution import Certificate, Part
 
 # What `tol` is relative to.
@@ -24,19 +25,27 @@ class Model:
     support: Set
     scale: Scale
     extras: tuple[Function, ...] = ()
+    mirrored: bool = False
 
     def penalty(self) -> Sum:
         """Everything but the main generator, as one function."""
+        parts: tuple[Function, ...] = (self.support,)
+        composes = True
         if isinstance(self.support, Sum):
-            return Sum(*self.support.parts, *self.extras, composes=self.support.composes and not self.extras)
-        return Sum(self.support, *self.extras, composes=not self.extras)
+            parts, composes = self.support.parts, self.support.composes
+        tidy = None if isinstance(self.support, Intervals) else self.symmetrised
+        return Sum(*parts, *self.extras, composes=composes and not self.extras, tidy=tidy)
+
+    def symmetrised(self, values: Array) -> Array:
+        """Rounding can tell an entry from its mirror image; their mean cannot."""
+        return symmetrised(self.at, values) if self.mirrored else values
 
     def certificate(self, x: Array, theta: Array, terms: tuple[float, float], bound: float) -> Certificate:
         """From the values of the generator and the penalty at theta, and a lower bound on the optimum."""
         fit = float(x @ theta)
         objective = terms[0] - fit + terms[1]
         if self.scale == "variables":
-            scale = float(self.at.variables)
+            scale = float(self.at.variables if len(self.at.space) > 1 else self.at.size)
         elif self.scale == "least squares":
             scale = objective + float(x @ x) / 2
         else:
@@ -45,9 +54,23 @@ class Model:
         return Certificate(objective, objective - bound, scale, sizes if np.isfinite(sizes) else 0.0)
 
 
+def symmetrised(at: Layout, values: Array) -> Array:
+    if isinstance(at, Blocks):
+        result = np.empty(len(values))
+        for mean, matrices in zip(at.matrices(result), at.matrices(values)):
+            np.add(matrices, matrices.mT, out=mean)
+        return result / 2
+    *layers, rows, columns = at.index
+    mirror = np.empty(at.size, np.int64)
+    mirror[np.lexsort([columns, rows, *layers])] = np.lexsort([rows, columns, *layers])
+    return (values + values[mirror]) / 2
+
+
 def primal_point(model: Model, penalty: Sum, own: Array) -> tuple[Array, tuple[float, float]]:
     """The best feasible point to hand, with the values of the generator and the penalty there."""
-    for theta in model.generator.candidates(penalty.sparsest(), own, penalty.settle):
+    sparse = np.where(own == 0, 0.0, penalty.sparsest())
+    for theta in model.generator.candidates(sparse, own, penalty.settle):
+        theta = model.symmetrised(theta)
         terms = model.generator.value(theta), penalty.value(theta)
         if np.isfinite(terms).all():
             break
@@ -58,9 +81,8 @@ def dual_point(x: Array, model: Model, penalty: Sum, own: Array, slope: Array) -
     """A point of C and the dual bound there. `slope` is a subgradient of the generator at `own`."""
     others, conjugates = np.zeros(len(x)), 0.0
     for part, point, multiplier in zip(penalty.parts, penalty.points, penalty.multipliers):
-        if not isinstance(
-            part, Set
-        ):  # the multiplier is a subgradient at the point, which gives the conjugate
+        # The multiplier is a subgradient at the point, which gives the conjugate.
+        if not isinstance(part, Set):
             others += multiplier
             conjugates += float(multiplier @ point) - part.value(point)
     z = penalty.admit(x)
@@ -76,11 +98,11 @@ def dual_point(x: Array, model: Model, penalty: Sum, own: Array, slope: Array) -
             z = penalty.admit(x)
             assert z is not None
         if largest(x - z - others - slope) <= SLACK * (largest(x) + largest(slope)):
-            conjugate = float(slope @ own) - model.generator.value(own)
+            conjugate = float((x - z - others) @ own) - model.generator.value(own)
         elif (conjugate := model.generator.conjugate(x - z - others)) is None:
             conjugate = np.inf
     bound = -conjugate - conjugates
-    return z, bound if np.isfinite(bound) else -np.inf
+    return model.symmetrised(z), bound if np.isfinite(bound) else -np.inf
 
 
 def uncertified(at: Layout, theta: Array, z: Array, objective: float, support: Set | None) -> Part:

@@ -1,5 +1,7 @@
 """Accelerated Douglas-Rachford splitting: any generator with a prox, any set with a projection."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from cse.errors import NoSolutionError
@@ -13,6 +15,7 @@ USUAL_LIMIT = 20_000
 RELAXATION = 1.6
 # Iterates that grow by this factor with no certificate in sight are running away.
 RUNAWAY = 1e13
+NEGLIGIBLE = 1e-9
 HISTORY_ENTRIES = 1 << 25
 
 
@@ -34,7 +37,12 @@ def solve(x: Array, model: Model, job: Job, start: tuple[Array, float] | None = 
             next_check = iteration + min(4 + iteration // 8, 25)
             point, terms = primal_point(model, penalty, own)
             z, bound = dual_point(x, model, penalty, own, (reflected - own) / step)
-            part = Part(model.at, point, z, model.certificate(x, point, terms, bound), iteration)
+            certificate = model.certificate(x, point, terms, bound)
+            if largest(point) <= NEGLIGIBLE * tuner.theta_size:
+                # At theta = 0 the objective may have no size. Rounding in x - z is still that of the data.
+                terms_of_data = tuner.theta_size * tuner.data_size
+                certificate = replace(certificate, terms=certificate.terms + terms_of_data)
+            part = Part(model.at, point, z, certificate, iteration)
             if part.certificate.meets(job.tol):
                 return part
             if best is None or not best.certificate.gap < part.certificate.gap:
