@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import time
 import warnings
 from functools import cached_property
 from types import ModuleType
@@ -11,16 +13,19 @@ from cse import store
 from cse.errors import DataWarning, FallbackWarning, InputError, LimitError, NoSolutionError, suggestion
 
 if TYPE_CHECKING:
+    from cse.collection import SharedReduction
     from cse.fit import Fit
     from cse.runtime.problem import Problem
     from cse.runtime.reductions.reduction import Reduction
     from cse.runtime.solution import Solution
+    from cse.tree import Tree
+    from cse.verification import Report
 
 BACKENDS = ("native", "cvxpy")
 
 
 class Estimator:
-    """Made by `cse.load` or `cse.compile`. Methods import the runtime themselves: a proof needs none of it."""
+    """Made by `cse.load` or `cse.compile`. Methods import the runtime late: a proof needs none of it."""
 
     def __init__(self, artefact: store.Artefact) -> None:
         self.artefact = artefact
@@ -35,35 +40,63 @@ class Estimator:
         """`source`, imported."""
         return store.import_text(self.name, self.source)
 
-    def reduce(self, x: Any = None, **arguments: Any) -> Reduction:
-        """The reduction for this input, without solving: `.kind`, `.labels` and `.x`."""
-        from cse.request import read_request
+    def reduce(self, x: Any = None, **arguments: Any) -> SharedReduction:
+        """The reduction for this input, without solving: `.kind`, `.labels` and `.x`. `fit` accepts it."""
+        from cse.collection import SharedReduction
 
-        return self.module.reduce(read_request(self.module, x, arguments).problem)
+        return SharedReduction(self, x, arguments)
+
+    def tree(self, x: Any = None, *, over: str | None = None, **arguments: Any) -> Tree:
+        """The blocks at every value of the parameter `over`, by default the first level of the set."""
+        from cse.tree import grow
+
+        return grow(self, x, over, arguments)
+
+    def verify(self, trials: int = 8, seed: int = 0) -> Report:
+        """Compare reduced, unreduced and cvxpy solutions of random problems. True if all agree."""
+        from cse.verification import verify
+
+        return verify(self, trials, seed)
 
     def fit(self, x: Any = None, *, backend: str = "native", progress: bool = False, **arguments: Any) -> Fit:
-        """Solve for the input `x`, or for samples in the rows of `data=`. Parameters are passed by name.
+        """Solve for the input `x`, a reduction of it, or samples in the rows of `data=`.
 
-        Options: tol, max_iter, time_limit, reduce, backend, progress, and for samples statistic, missing
-        and classes.
+        Parameters are passed by name. Options: tol, max_iter, time_limit, reduce, backend, progress, and for
+        samples statistic, missing and classes.
         """
+        from cse.collection import SharedReduction
         from cse.fit import Fit
         from cse.request import read_request
 
         if backend not in BACKENDS:
             raise InputError(f"there is no backend {backend!r}. {suggestion(str(backend), BACKENDS)}")
-        request = read_request(self.module, x, arguments, ("backend", "progress"))
+        started, reduction = time.perf_counter(), None
+
+        def announce(news: str) -> None:
+            if progress:
+                print(f"{self.name} [{time.perf_counter() - started:.2f} s] {news}", file=sys.stderr)
+
+        if isinstance(x, SharedReduction):
+            request, reduction = x.serve(self, arguments)
+        else:
+            request = read_request(self.module, x, arguments, ("backend", "progress"))
+        problem = request.problem
         for note in request.samples.notes if request.samples else ():
             warnings.warn(note, DataWarning, stacklevel=2)
+        announce(f"read an input of shape {problem.x.shape}")
         if backend == "cvxpy":
             from cse.reference import solve_reference
 
-            solution = solve_reference(self, request.problem)
+            solution = solve_reference(self, problem)
         else:
             if self.module.TRAITS["solver"] == "cvxpy":
                 message = f"no native solver covers '{self.name}', so cvxpy runs; explain() says why"
                 warnings.warn(message, FallbackWarning, stacklevel=2)
-            solution = self.solve(request.problem)
+            if progress and problem.reduce:
+                reduction = reduction or self.module.reduce(problem)
+                announce(f"solving on {reduction}")
+            solution = self.solve(problem, reduction if problem.reduce else None)
+        announce(f"{solution.status} after {solution.iterations} iterations, gap {solution.gap:.2g}")
         return Fit(self, request, solution)._warned()
 
     def solve(self, problem: Problem, reduction: Reduction | None = None) -> Solution:

@@ -81,6 +81,20 @@ def fit(spec: str, name: str | None, out: str | None, as_json: bool, **options: 
         report(result, out, as_json)
 
 
+@main.command()
+@with_options(spec_options)
+@click.option("--trials", type=click.IntRange(min=1), default=8, show_default=True)
+@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
+def verify(spec: str, name: str | None, trials: int, seed: int) -> None:
+    """Check on random inputs that reduced, unreduced and cvxpy solutions agree."""
+    estimator = load(spec, name)
+    with announcing_compilation():
+        outcome = estimator.verify(trials, seed)
+    click.echo(outcome)
+    if not outcome:
+        raise click.exceptions.Exit(REFUSED)
+
+
 @main.command("clear-cache")
 def clear_cache() -> None:
     """Delete compiled programs and kernels."""

@@ -17,6 +17,14 @@ TILE_ENTRIES = 1 << 16
 CHUNK = 64
 
 
+class Linkage(Reduction):
+    """A block-diagonal mask that remembers its rule, from which a tree can be grown."""
+
+    def __init__(self, blocks: Reduction, support: Support, keep: CellTest, tied: Array | None) -> None:
+        super().__init__(blocks.kind, blocks.source, blocks.at, blocks.labels, blocks.forgets)
+        self.support, self.keep, self.tied = support, keep, tied
+
+
 def single_linkage(
     kind: str,
     x: Input,
@@ -25,15 +33,15 @@ def single_linkage(
     keep: CellTest,
     forgets: bool = True,
     tied: Array | None = None,
-) -> Reduction:
-    """Link two variables when `keep` marks an entry between them. Variables in one `tied` group stay together."""
+) -> Linkage:
+    """Link two variables when `keep` marks an entry between them. Each `tied` group stays together."""
     size = x.shape[-1]
     forest = new_forest(size)
     bounds = common_interval(x, given, support)
     if bounds is not None and isinstance(x, Dense):
         for layer in frozen(x.array.reshape(-1, size, size)):
             link(forest, layer, 0, 0, *bounds)
-        return blocks_of(kind, x, forest[0], forgets)
+        return Linkage(blocks_of(kind, x, forest[0], forgets), support, keep, tied)
     order = np.arange(size) if tied is None else np.argsort(tied, kind="stable")
     cuts = np.arange(size + 1) if tied is None else np.concatenate([[0], np.cumsum(np.bincount(tied))])
     for top, bottom in strips(cuts, x.shape):
@@ -46,7 +54,7 @@ def single_linkage(
         if tied is not None:
             links[tied[tile.rows, None] == tied[tile.columns]] = 1
         link(forest, frozen(links), top, top, 0.0, 0.0)
-    return blocks_of(kind, x, forest[0][np.argsort(order)], forgets)
+    return Linkage(blocks_of(kind, x, forest[0][np.argsort(order)], forgets), support, keep, tied)
 
 
 def bipartite_linkage(
@@ -68,7 +76,13 @@ def bipartite_linkage(
         for top, bottom in strips(np.arange(height + 1) if by_rows else np.array([0, height]), x.shape):
             tile = Blocks.tile(x.shape, np.arange(top, bottom), np.arange(width))
             link(forest, frozen(_links(x, given, keep, tile)), top, height, 0.0, 0.0)
-    labels, nodes, sizes = _components(forest[0])
+    return bipartite_blocks_of(kind, x, forest[0], forgets)
+
+
+def bipartite_blocks_of(kind: str, x: Input, components: Array, forgets: bool = True) -> Reduction:
+    """The mask in which `components` names the block of each row, and then of each column."""
+    height = x.shape[0]
+    labels, nodes, sizes = _components(components)
     # A lone row or column has no entries, and comes last.
     sizes = sizes[sizes > 1]
     nodes = nodes[: sizes.sum()]
@@ -82,6 +96,13 @@ def blocks_of(kind: str, x: Input, components: Array, forgets: bool = True) -> R
     """The block-diagonal mask in which `components[i]`, a number below p, names the block of i."""
     labels, members, sizes = _components(components)
     return Reduction(kind, x, Blocks.square(x.shape, members, sizes), labels, forgets)
+
+
+def connected(size: int, first: Array, second: Array) -> Array:
+    """The component of each node when `first[k]` is joined to `second[k]`, numbered by first appearance."""
+    forest = new_forest(size)
+    _join_all(forest, np.array(first, np.int64), np.array(second, np.int64))
+    return _components(forest[0])[0]
 
 
 def common_interval(x: Input, given: Given, support: Support) -> tuple[float, float] | None:
@@ -136,6 +157,12 @@ def join(forest: Array, first: int, second: int) -> None:
         node = ring[node]
     ring[large], ring[small] = ring[small], ring[large]
     sizes[large] += sizes[small]
+
+
+@kernel
+def _join_all(forest: Array, first: Array, second: Array) -> None:
+    for k in range(len(first)):
+        join(forest, first[k], second[k])
 
 
 @kernel

@@ -1,0 +1,152 @@
+"""The blocks of a single-linkage reduction at every level of the penalty."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cse.collection import needing_values, partial_request
+from cse.errors import InputError, suggestion
+from cse.labels import Names
+from cse.runtime.arrays import Array
+from cse.runtime.problem import Problem
+from cse.runtime.reductions.linkage import connected
+from cse.runtime.reductions.tree import Levels, even_growth, spanning_tree
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from cse.estimator import Estimator
+
+
+class Tree:
+    """The maximum spanning tree of link strengths. `knots` are its p - 1 strengths, in descending order."""
+
+    def __init__(self, first: Array, second: Array, knots: Array, levels: Levels, names: Names) -> None:
+        self._first, self._second, self._range = first, second, (levels.lowest, levels.highest)
+        self.knots, self.over, self.names = knots, levels.name, names
+
+    def edges(self) -> pd.DataFrame:
+        """A row of source, target and weight (the strength) for each edge, strongest first."""
+        import pandas as pd
+
+        names = pd.Index(self.names or range(len(self.knots) + 1), tupleize_cols=False)
+        return pd.DataFrame(
+            {"source": names[self._first], "target": names[self._second], "weight": self.knots}
+        )
+
+    def labels(self, lam: float) -> Array:
+        """The block of each variable at this level, as `reduce` numbers them."""
+        lowest, highest = self._range
+        if not (isinstance(lam, Real) and lowest <= lam <= highest):
+            raise InputError(
+                f"{self.over} must be a number from {lowest:g} to {highest:g}, but it is {lam!r}"
+            )
+        linked = (self.knots > lam) | (self.knots == np.inf)
+        return connected(len(self.knots) + 1, self._first[linked], self._second[linked])
+
+    def lam_for(self, max_block: int) -> float:
+        """The smallest level at which no block has more than `max_block` variables."""
+        if not (isinstance(max_block, Integral) and max_block >= 1):
+            raise InputError(f"max_block must be a positive whole number, but it is {max_block!r}")
+        too_large = self.linkage[:, 3] > max_block
+        level = float(self.knots[too_large].max(initial=self._range[0]))
+        if level == np.inf:
+            size = int(self.linkage[self.knots == np.inf, 3].max())
+            raise InputError(
+                f"no {self.over} gives blocks of {max_block}: {size} variables always stay linked"
+            )
+        return level
+
+    @cached_property
+    def linkage(self) -> Array:
+        """SciPy's linkage matrix. The height of row k is the top finite knot minus `knots[k]`."""
+        from scipy.cluster.hierarchy import DisjointSet
+
+        size = len(self.knots) + 1
+        blocks, clusters = DisjointSet(range(size)), list(range(size))
+        top = self.knots[self.knots < np.inf].max(initial=self._range[0])
+        rows = np.empty((size - 1, 4))
+        for k, (i, j) in enumerate(zip(self._first.tolist(), self._second.tolist())):
+            merged = sorted((clusters[blocks[i]], clusters[blocks[j]]))
+            blocks.merge(i, j)
+            clusters[blocks[i]] = size + k
+            rows[k] = *merged, max(top - self.knots[k], 0.0), blocks.subset_size(i)
+        return rows
+
+    @cached_property
+    def order(self) -> Array:
+        """The leaves from left to right. In this order every block, at every level, is contiguous."""
+        from scipy.cluster.hierarchy import leaves_list
+
+        return leaves_list(self.linkage).astype(np.int64) if len(self.knots) else np.zeros(1, np.int64)
+
+    def plot(self, ax: Any = None, lam: float | None = None) -> Any:
+        """Draw the dendrogram, and colour the blocks at `lam` if it is given. Returns the axes."""
+        from cse.plots import dendrogram
+
+        return dendrogram(self, ax=ax, lam=lam)
+
+    def __repr__(self) -> str:
+        span = f", knots from {self.knots[0]:.4g} to {self.knots[-1]:.4g}" if len(self.knots) else ""
+        return f"<Tree over {self.over}: {len(self.knots) + 1:,} variables{span}>"
+
+
+def grow(estimator: Estimator, x: Any, over: str | None, arguments: Mapping[str, Any]) -> Tree:
+    module = estimator.module
+    over = _varied(estimator, over)
+    if arguments.get(over) is not None:
+        raise InputError(f"the tree covers every {over}, so leave it out, or vary another with over=")
+    with needing_values(estimator, varied=over):
+        request = partial_request(estimator, x, arguments, without=over)
+        levels = _levels(estimator, over, request.problem)
+        with np.errstate(all="ignore"):
+            rule = module.reduce(request.problem.with_values(**{over: np.float64(levels.lowest)}))
+            is_even = even_growth(rule, levels) is not None
+    tree = Tree(*spanning_tree(rule, levels), levels, request.axes[-1])
+    for level in () if is_even else _checkpoints(tree.knots, levels):
+        if not np.array_equal(
+            tree.labels(level), module.reduce(request.problem.with_values(**{over: level})).labels
+        ):
+            raise InputError(
+                f"the set of '{estimator.name}' does not grow with {over}, so its blocks form no tree"
+            )
+    return tree
+
+
+def _varied(estimator: Estimator, over: str | None) -> str:
+    traits = estimator.module.TRAITS
+    if traits["mask"] != "blocks":
+        raise InputError(
+            f"a tree needs a reduction to blocks of variables, but that of '{estimator.name}' "
+            f"is {traits['reduction']}"
+        )
+    if not traits["levels"]:
+        raise InputError(f"the set of '{estimator.name}' has no real parameter for a tree to vary")
+    if over is not None and over not in traits["levels"]:
+        raise InputError(f"{over!r} is not a level of the set. {suggestion(str(over), traits['levels'])}")
+    return over or traits["levels"][0]
+
+
+def _levels(estimator: Estimator, over: str, problem: Problem) -> Levels:
+    """The parameter's bounds. Without a lower one the tree starts at 0."""
+    declared = next(p for p in estimator.module.SIGNATURE.parameters if p.name == over)
+    lower, upper = [], [math.inf]
+    for comparison, bound in declared.bounds:
+        limit, inward = float(bound(problem.given)), math.inf if ">" in comparison else -math.inf
+        (lower if ">" in comparison else upper).append(
+            limit if "=" in comparison else math.nextafter(limit, inward)
+        )
+    return Levels(over, problem.given, max(lower, default=min(0.0, *upper)), min(upper))
+
+
+def _checkpoints(knots: Array, levels: Levels) -> list[float]:
+    """Where a set that shrinks would show itself: between the middle knots, and far above the top."""
+    distinct = np.unique([levels.lowest, *knots[knots < np.inf]])
+    middle = distinct[max(len(distinct) // 2 - 1, 0) :][:2].mean()
+    return [float(min(level, levels.highest)) for level in (middle, 1e6 * (abs(distinct[-1]) + 1))]

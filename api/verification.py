@@ -1,0 +1,184 @@
+"""Solve small random problems with the reduction, without it, and by cvxpy, and compare."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cse.compiler import registry
+from cse.compiler.conic import NoConicForm
+from cse.compiler.forms.scalars import Facts
+from cse.compiler.proofs.counterexamples import sample_given
+from cse.dsl.loader import reread
+from cse.errors import Error, InputError, NoSolutionError
+from cse.reference import conic_answer
+from cse.request import read_request
+from cse.runtime.problem import Job, Problem
+from cse.runtime.reductions.reduction import Reduction
+from cse.runtime.signature import Declared
+from cse.runtime.solution import Solution
+
+if TYPE_CHECKING:
+    from cse.estimator import Estimator
+
+DRAWS_PER_TRIAL = 10
+DRAWS_TO_BITE = 4
+SAMPLES = 60
+# Objectives may differ by their gaps and by this share of their size, which is cvxpy's accuracy.
+ACCURACY = 1e-5
+FACTORS = 2.0 ** np.arange(-7, 4, 0.25)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The objective by each route; NaN where a route found no solution."""
+
+    problem: Problem
+    bites: bool
+    objectives: dict[str, float]
+    allowance: float
+
+    @property
+    def difference(self) -> float:
+        return float(np.ptp(list(self.objectives.values())))
+
+    @property
+    def agrees(self) -> bool:
+        return self.difference <= self.allowance
+
+
+@dataclass(frozen=True)
+class Report:
+    """True when there are trials and all of them agree."""
+
+    name: str
+    reduction: str
+    trials: tuple[Trial, ...]
+    notes: tuple[str, ...]
+
+    def __bool__(self) -> bool:
+        return bool(self.trials) and all(trial.agrees for trial in self.trials)
+
+    def __repr__(self) -> str:
+        routes = ("reduced", "unreduced", "cvxpy")
+        lines = [f"{'shape':<10}{'Q acts':<7}{''.join(f'{route:>16}' for route in routes)}{'difference':>12}"]
+        for trial in self.trials:
+            cells = "".join(f"{_show(trial.objectives.get(route)):>16}" for route in routes)
+            shape, bites = "x".join(map(str, trial.problem.x.shape)), "yes" if trial.bites else "no"
+            lines.append(
+                f"{shape:<10}{bites:<7}{cells}{trial.difference:>12.1e}{'' if trial.agrees else '  DISAGREE'}"
+            )
+        failed = sum(not trial.agrees for trial in self.trials)
+        verdict = (
+            f"{failed} of {len(self.trials)} trials disagree"
+            if failed
+            else f"all {len(self.trials)} trials agree"
+        )
+        verdict = verdict if self.trials else "not verified: no random input had a solution"
+        return "\n".join([f"{self.name} (reduction: {self.reduction})", *lines, *self.notes, verdict])
+
+
+def verify(estimator: Estimator, trials: int, seed: int) -> Report:
+    for name, value, least in (("trials", trials, 1), ("seed", seed, 0)):
+        if not (isinstance(value, Integral) and value >= least):
+            raise InputError(f"{name} must be a whole number of at least {least}, but it is {value!r}")
+    facts = Facts(reread(estimator.artefact.sources, registry.vocabulary())[estimator.name])
+    random = np.random.default_rng(seed)
+    done: list[Trial] = []
+    notes: list[str] = []
+    redrawn: list[str] = []
+    while len(done) < trials and len(redrawn) < trials * DRAWS_PER_TRIAL:
+        try:
+            for _ in range(DRAWS_TO_BITE):
+                problem = _draw(estimator, facts, random)
+                if _bites(estimator.module.reduce(problem)):
+                    break
+            done.append(_compare(estimator, problem, notes))
+        except Error as error:
+            redrawn.append(str(error))
+    if redrawn:
+        notes.append(f"inputs redrawn: {len(redrawn)}; the last because {redrawn[-1]}")
+    return Report(
+        estimator.name, estimator.module.TRAITS["reduction"], tuple(done), tuple(dict.fromkeys(notes))
+    )
+
+
+def _compare(estimator: Estimator, problem: Problem, notes: list[str]) -> Trial:
+    """Raises if the problem settles nothing. A solution by only some routes is a disagreement."""
+    solutions: dict[str, Solution] = {}
+    objectives = {"reduced": np.nan, "unreduced": np.nan}
+    for route in objectives:
+        try:
+            solutions[route] = estimator.solve(replace(problem, reduce=route == "reduced"))
+            objectives[route] = float(solutions[route].objective)
+        except NoSolutionError:
+            if route == "unreduced" and not solutions:
+                raise
+    if all(solution.status not in ("optimal", "uncertified") for solution in solutions.values()):
+        raise Error("the solver stopped before its tolerance")
+    try:
+        answer = conic_answer(estimator, replace(problem, job=Job(tol=1e-8)))
+        if answer.converged:
+            objectives["cvxpy"] = float(answer.objective)
+        else:
+            notes.append("cvxpy did not converge where its column is blank")
+    except NoSolutionError:
+        objectives["cvxpy"] = np.nan
+    except NoConicForm as error:
+        notes.append(f"no cvxpy reference, so only the other two are compared: {str(error).splitlines()[0]}")
+    except Error as error:
+        notes.append(f"cvxpy failed where its column is blank: {str(error).splitlines()[0]}")
+    gaps = sum(solution.gap for solution in solutions.values() if solution.gap < np.inf)
+    size = 1 + min(abs(solution.objective) for solution in solutions.values())
+    return Trial(problem, _bites(estimator.module.reduce(problem)), objectives, gaps + ACCURACY * size)
+
+
+def _draw(estimator: Estimator, facts: Facts, random: np.random.Generator) -> Problem:
+    """An input and parameters within their bounds, with levels at which Q drops some of x but not all."""
+    module, declared = estimator.module, estimator.module.SIGNATURE.input
+    given = vars(sample_given(facts, random, int(random.integers(4, 7) if len(declared.shape) > 1 else 12)))
+    values = {
+        p.name: given[p.name] for p in module.SIGNATURE.parameters if not (p.statistic and declared.statistic)
+    }
+    shape = tuple(given.get(size, size) for size in declared.shape)
+    values |= _random_input(declared, shape, random)
+    outcomes: dict[tuple[int, int], tuple[Problem, Reduction]] = {}
+    problem = read_request(module, None, values).problem
+    for factor in random.permutation(FACTORS) if module.TRAITS["levels"] else ():
+        levels = {name: float(factor * getattr(problem.given, name)) for name in module.TRAITS["levels"]}
+        with contextlib.suppress(InputError):  # out of bounds
+            scaled = read_request(module, None, values | levels).problem
+            reduction = module.reduce(scaled)
+            outcomes.setdefault((reduction.at.size, len(np.unique(reduction.labels))), (scaled, reduction))
+    biting = [scaled for _, (scaled, reduction) in sorted(outcomes.items()) if _bites(reduction)]
+    partial = biting[1:] or biting or [problem]
+    return partial[random.integers(len(partial))]
+
+
+def _random_input(declared: Declared, shape: tuple[int, ...], random: np.random.Generator) -> dict[str, Any]:
+    """Samples if the program reads them, since they meet conditions such as a unit diagonal."""
+    if declared.statistic == "rows" or not (declared.statistic or declared.is_symmetric):
+        x = random.normal(size=shape)
+        return {declared.name: np.abs(x) if random.random() < 0.25 else x}
+    size, tables = shape[-1], []
+    mixing = np.eye(size) + random.normal(size=(size, size)) * (random.random((size, size)) < 0.25)
+    for _ in range(shape[0] if declared.kind == "stack" else 1):
+        table = random.normal(size=(SAMPLES, size)) @ mixing + random.normal(size=size) / 3
+        tables.append(np.sign(table) if declared.of_spins else table)
+    if declared.statistic:
+        return {"data": tables if declared.kind == "stack" else tables[0]}
+    return {declared.name: np.reshape([np.corrcoef(table.T) for table in tables], shape)}
+
+
+def _bites(reduction: Reduction) -> bool:
+    if not reduction.forgets:
+        return not reduction.at.is_whole
+    return not np.allclose(reduction.x, reduction.source.dense())
+
+
+def _show(objective: float | None) -> str:
+    return "" if objective is None else "no solution" if np.isnan(objective) else f"{objective:.9g}"
