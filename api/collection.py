@@ -81,8 +81,8 @@ class SharedReduction:
         own = estimator.module.reduce(request.problem)
         if not _serves(self._reduction, own, estimator, request.problem):
             raise InputError(
-                f"this reduction does not serve '{estimator.name}' with these parameters: its own ({own.kind}) "
-                "keeps a part of x that this one drops. Add it to cse.reduce, or pass x itself."
+                f"this reduction does not serve '{estimator.name}' with these parameters: its own "
+                f"({own.kind}) keeps a part of x that this one drops. Add it to cse.reduce, or pass x itself."
             )
         return request, own
 

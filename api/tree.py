@@ -136,7 +136,8 @@ def _varied(estimator: Estimator, over: str | None) -> str:
 def _levels(estimator: Estimator, over: str, problem: Problem) -> Levels:
     """The parameter's bounds. Without a lower one the tree starts at 0."""
     declared = next(p for p in estimator.module.SIGNATURE.parameters if p.name == over)
-    lower, upper = [], [math.inf]
+    lower: list[float] = []
+    upper = [math.inf]
     for comparison, bound in declared.bounds:
         limit, inward = float(bound(problem.given)), math.inf if ">" in comparison else -math.inf
         (lower if ">" in comparison else upper).append(

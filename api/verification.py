@@ -148,14 +148,16 @@ def _draw(estimator: Estimator, facts: Facts, random: np.random.Generator) -> Pr
     values |= _random_input(declared, shape, random)
     outcomes: dict[tuple[int, int], tuple[Problem, Reduction]] = {}
     problem = read_request(module, None, values).problem
-    for factor in random.permutation(FACTORS) if module.TRAITS["levels"] else ():
+    # With no reduction to aim at, low levels keep the solution from being trivial.
+    factors = FACTORS[FACTORS < 0.25] if module.TRAITS["reduction"] == "none" else FACTORS
+    for factor in random.permutation(factors) if module.TRAITS["levels"] else ():
         levels = {name: float(factor * getattr(problem.given, name)) for name in module.TRAITS["levels"]}
         with contextlib.suppress(InputError):  # out of bounds
             scaled = read_request(module, None, values | levels).problem
             reduction = module.reduce(scaled)
             outcomes.setdefault((reduction.at.size, len(np.unique(reduction.labels))), (scaled, reduction))
     biting = [scaled for _, (scaled, reduction) in sorted(outcomes.items()) if _bites(reduction)]
-    partial = biting[1:] or biting or [problem]
+    partial = biting[1:] or biting or [scaled for scaled, _ in outcomes.values()] or [problem]
     return partial[random.integers(len(partial))]
 
 

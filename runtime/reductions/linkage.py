@@ -123,7 +123,7 @@ def strips(cuts: Array, shape: tuple[int, ...]) -> Iterator[tuple[int, int]]:
     height = max(1, TILE_ENTRIES * shape[-2] // math.prod(shape))
     top = 0
     while top < cuts[-1]:
-        bottom = int(cuts[min(np.searchsorted(cuts, top + height), len(cuts) - 1)])
+        bottom = int(cuts[min(int(np.searchsorted(cuts, top + height)), len(cuts) - 1)])
         yield top, bottom
         top = bottom
 
