@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse
 
-from cse import outputs
+from cse import outputs, store
 from cse.errors import ConvergenceWarning, DataWarning, InputError, suggestion
 from cse.findings import Findings
 from cse.request import Request
@@ -157,7 +157,7 @@ class Fit:
         return pd.DataFrame(values.reshape(len(rows), -1), rows, axes[2])
 
     def edges(self) -> pd.DataFrame:
-        """A row of source, target and weight for each nonzero pair in the first output of the input's shape."""
+        """A row of source, target and weight for each nonzero pair in the first output shaped like x."""
         import pandas as pd
 
         shape = self._solution.x.shape
@@ -200,8 +200,17 @@ class Fit:
         summary |= {name: getattr(self, name) for name in ("solver", "status", "objective", "gap")}
         return summary | {"notes": list(self._extras()["notes"]())}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._estimator,), vars(self)
+
     def __repr__(self) -> str:
         return summary_text(self.summary())
+
+
+def _unpickled(estimator: Estimator) -> Fit:
+    """The state that follows may name functions of the emitted module, so that is imported first."""
+    store.import_text(estimator.name, estimator.source)
+    return Fit.__new__(Fit)
 
 
 def summary_text(summary: dict[str, Any]) -> str:

@@ -31,9 +31,8 @@ def read_request(
     signature.require_known(values, (*OPTIONS, *DATA_OPTIONS, *options))
     data, statistic, missing, classes = (values.pop(name, None) for name in DATA_OPTIONS)
     if (x is None) == (data is None):
-        raise InputError(
-            f"pass either {declared.name} itself or samples as data=, {'not both' if data is not None else 'one of the two'}"
-        )
+        which = "one of the two" if data is None else "not both"
+        raise InputError(f"pass either {declared.name} itself or samples as data=, {which}")
     if data is None and declared.statistic == "rows":
         data, x = x, None
     samples = None

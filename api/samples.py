@@ -65,6 +65,8 @@ def read_samples(
             f"this estimator does not say how samples become {declared.name}: pass {declared.name} itself "
             "(--input), or name a statistic with statistic= (--statistic)"
         )
+    if not isinstance(name, str):
+        raise InputError(f"statistic must be a name, but it is {name!r:.60}")
     names, tables = tables_of(declared, data, classes, name)
     summaries = [_summary(table, name, missing) for table in tables]
     if declared.kind not in _SPACES.get(name, ("symmetric", "stack")):

@@ -41,7 +41,7 @@ def fetch(key: str) -> Artefact | None:
         )
         if all(read_source(Path(source.name)).text == source.text for source in sources[1:]):
             return Artefact(**fields, sources=sources)
-    except (OSError, ValueError, KeyError, TypeError, SpecError):
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, SpecError):
         pass
     return None
 

@@ -47,6 +47,11 @@ class Dense(Input):
             _mirror(values, at.heights, at.classes)
         return values
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle owns its array, and another machine would round the checksum differently."""
+        self.require_unchanged()
+        return Dense, (self.array, self.lopsided)
+
     def require_unchanged(self) -> None:
         if self.checksum is not None and self.checksum != checksum(self.array):
             raise InputError(
@@ -88,7 +93,7 @@ def require_all(name: str, array: Array, valid: Array, rule: str, labels: Sequen
 def checked_input(
     name: str, array: Array, symmetric: bool, single: bool, labels: Sequence[Any] | None
 ) -> Dense:
-    """Refuse NaN, infinity and asymmetry beyond rounding, which is coarser if the data was `single` precision."""
+    """Refuse NaN, infinity and asymmetry beyond rounding, which is coarser for `single` precision."""
     total = checksum(array)
     if not np.isfinite(total):
         require_all(name, array, np.isfinite(array), "the input must be finite", labels)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
@@ -59,8 +59,10 @@ def pose(
         deadline=started + (_positive("time_limit", arguments.get("time_limit"), Real) or float("inf")),
         labels=labels,
     )
+    if job.tol == float("inf"):
+        raise InputError("tol must be finite")
     reduce = arguments.get("reduce", True)
-    if reduce not in (True, False):
+    if not isinstance(reduce, Hashable) or reduce not in (True, False):
         raise InputError(f"reduce must be True or False, but it is {reduce!r}")
     return Problem(*signature.bind(x, arguments, labels), job, bool(reduce))
 

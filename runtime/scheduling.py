@@ -30,19 +30,19 @@ def solve_reduced(
     apart: bool,
     constant: float = 0.0,
 ) -> Solution:
-    """Solve on the range of Q, block by block if `apart`. `constant` is the part of A that solvers leave out."""
-    layouts = batches(reduction.at) if apart else [reduction.at]
+    """Solve on the range of Q, block by block if `apart`. `constant` is what solvers leave out of A."""
+    layouts = [at for at in (batches(reduction.at) if apart else [reduction.at]) if at.size]
     job = problem.job
 
     def solve(at: Layout, job: Job) -> Part:
         return reduction.lift(solve_part(reduction.take(at), at, problem.given, job))
 
     offset = Certificate(0.0, 0.0, 0.0, 0.0).shifted(constant)
-    parts = run_all(solve, [at for at in layouts if at.size], job)
+    parts = run_all(solve, layouts, job)
     total = sum((part.certificate for part in parts), offset)
-    if not total.meets(job.tol) and not any(part.stop for part in parts):
+    sizes = sum(abs(part.certificate.scale) for part in parts)
+    if sizes and not total.meets(job.tol) and not any(part.stop for part in parts):
         # The parts' objectives cancel, so each must do better than its own size asks.
-        sizes = sum(abs(part.certificate.scale) for part in parts)
         parts = run_all(solve, layouts, replace(job, tol=job.tol * abs(total.scale) / (2 * sizes)))
         total = sum((part.certificate for part in parts), offset)
     stops = [part.stop for part in parts if part.stop]

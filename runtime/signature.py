@@ -13,7 +13,16 @@ import scipy.sparse
 
 from cse.errors import InputError, suggestion
 from cse.runtime.arrays import Values, by_first_appearance
-from cse.runtime.inputs import Dense, Input, checked_input, numeric, place, require_all, require_symmetric
+from cse.runtime.inputs import (
+    COPIED_ENTRIES,
+    Dense,
+    Input,
+    checked_input,
+    numeric,
+    place,
+    require_all,
+    require_symmetric,
+)
 
 # Parameters and sizes, by name.
 Given = SimpleNamespace
@@ -79,9 +88,12 @@ class Signature:
         if isinstance(x, Input):
             _bind_shape(declared, x.shape, given)
             return x
-        array = numeric(declared.name, x.toarray() if scipy.sparse.issparse(x) else x)
+        hint = " If its rows are samples, pass it as data= (--data)." if declared.statistic else ""
+        try:
+            array = numeric(declared.name, x.toarray() if scipy.sparse.issparse(x) else x)
+        except InputError as error:
+            raise InputError(f"{error}.{hint}") from None
         if declared.kind == "symmetric" and array.ndim == 2 and array.shape[0] != array.shape[1]:
-            hint = " If its rows are samples, pass it as data= (--data)." if declared.statistic else ""
             raise InputError(
                 f"{declared.name} must be a square matrix, but its shape is {array.shape}.{hint}"
             )
@@ -118,12 +130,12 @@ def _convert(declared: Declared, value: Any, given: Given, labels: Labels) -> Va
     single = getattr(value, "dtype", None) == np.float32
     if declared.is_symmetric and require_symmetric(declared.name, array, single, labels):
         return (array + array.mT) / 2
-    return array
+    return array.copy() if array.size <= COPIED_ENTRIES else array
 
 
 def _number(declared: Declared, value: Any, given: Given) -> Values:
     try:
-        number = float(value)
+        number = math.nan if isinstance(value, complex | np.complexfloating) else float(value)
     except (TypeError, ValueError, OverflowError):
         number = math.nan
     if math.isnan(number) or (math.isinf(number) and not declared.may_be_infinite):

@@ -35,7 +35,7 @@ class Nonzeros:
 
 @dataclass(frozen=True)
 class Certificate:
-    """`gap` bounds the error of `objective`. `tol` is relative to `scale`; `terms` is the sum of their sizes."""
+    """`gap` bounds the error of `objective`. `tol` is relative to `scale`; `terms` adds its terms' sizes."""
 
     objective: float
     gap: float
@@ -114,7 +114,7 @@ class Solution:
     @cached_property
     def theta(self) -> Array:
         if len(self.parts) == 1 and self.parts[0].at.is_whole:
-            return self.parts[0].theta.reshape(self.x.shape)
+            return _own(self.parts[0].theta, self.parts[0].primal).reshape(self.x.shape)
         theta = np.zeros(self.x.shape)
         for part in self.parts:
             nonzeros = part.nonzeros
@@ -125,8 +125,13 @@ class Solution:
     def z(self) -> Array:
         if len(self.parts) == 1 and self.parts[0].at.is_whole:
             self.x.require_unchanged()
-            return self.parts[0].z.reshape(self.x.shape)
+            return _own(self.parts[0].z, self.parts[0].dual).reshape(self.x.shape)
         z = self.x.dense()
         for part in self.parts:
             part.at.put(z, part.z)
         return z
+
+
+def _own(values: Array, stored: object) -> Array:
+    """An array for the caller to keep. What a part stores may be x itself, and later outputs read it."""
+    return values.copy() if values is stored else values

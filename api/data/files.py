@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from cse.data import cells, frames, layout
-from cse.data.naming import refuse_repeated_columns
+from cse.data.naming import unique
 from cse.errors import InputError, suggestion
 
 EXCEL = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -134,12 +134,11 @@ def _read_numpy(path: Path, options: _Options) -> pd.DataFrame | np.ndarray:
     data = np.atleast_2d(data)
     if names is not None and names.shape != data.shape[1:]:
         raise InputError(f"'columns' has {names.size} names, but 'data' has {data.shape[1]} columns.")
-    if names is not None:
-        refuse_repeated_columns(names.tolist(), "Rename them, or give --no-header to number the columns.")
     for name, column in kept.items():
         if column.shape != data.shape[:1]:
             raise InputError(f"{name!r} has {column.size} values, but 'data' has {len(data)} rows.")
-    return pd.DataFrame(data, columns=names, copy=False).assign(**kept)
+    columns = None if names is None else unique([n or f"column {j}" for j, n in enumerate(names.tolist())])
+    return pd.DataFrame(data, columns=columns, copy=False).assign(**kept)
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
@@ -186,8 +185,7 @@ def _index_position(names: list[Any], index_col: str | int) -> int:
 def _parse(grid: layout.Grid, options: _Options, delimiter: str | None) -> pd.DataFrame | np.ndarray:
     names: list[Any] = list(range(len(grid.columns)))
     if grid.names is not None:
-        names = [name or f"Unnamed: {j}" for j, name in enumerate(grid.names)]
-        refuse_repeated_columns(names)
+        names = unique([name or f"Unnamed: {j}" for j, name in enumerate(grid.names)])
     parsed: dict[int, Any] = {}
     for j in (frames.find_column(names, name) for name in options.keep):
         written = zip(grid.columns[j], cells.parse_labels(grid.columns[j]))
@@ -211,7 +209,6 @@ def _parse(grid: layout.Grid, options: _Options, delimiter: str | None) -> pd.Da
 
 def _indexed(frame: pd.DataFrame, options: _Options) -> pd.DataFrame:
     names = frame.columns.tolist()
-    refuse_repeated_columns(names)
     for name in options.keep:
         frames.find_column(names, name)
     if options.index_col is not None:

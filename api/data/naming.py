@@ -25,8 +25,23 @@ def listing(items: Sequence[str]) -> str:
     return ", ".join(items[:MOST_LISTED]) + (f" and {rest} more" if rest > 0 else "")
 
 
-def refuse_repeated_columns(columns: Sequence[Hashable], fix: str = "Give each its own name.") -> None:
+def unique(names: Sequence[Hashable]) -> list[Hashable]:
+    """As pandas reads a header: a repeated `a` becomes `a.1`, `a.2` and so on, skipping names in use."""
+    taken, repeats = set(names), Counter[Hashable]()
+    result = []
+    for name in names:
+        renamed = name
+        while repeats[name] and renamed in taken:
+            renamed = f"{name}.{repeats[name]}"
+            repeats[name] += renamed in taken
+        repeats[name] += 1
+        taken.add(renamed)
+        result.append(renamed)
+    return result
+
+
+def refuse_repeated_columns(columns: Sequence[Hashable]) -> None:
     if len(set(columns)) < len(columns):
         name = next(name for name, count in Counter(columns).items() if count > 1)
         positions = [str(j) for j, other in enumerate(columns) if other == name]
-        raise InputError(f"Columns {listing(positions)} share the name {name!r}. {fix}")
+        raise InputError(f"Columns {listing(positions)} share the name {name!r}. Give each its own name.")

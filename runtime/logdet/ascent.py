@@ -114,7 +114,7 @@ def sweep(
 
 @vector_kernel
 def _mirror(w: Array, j: int, first: int, last: int) -> None:
-    """Rows go into columns a panel at a time, which fills whole cache lines. Only the panel's own square is kept current."""
+    """Rows go into columns a panel at a time, to fill cache lines. Only its own square stays current."""
     for k in range(first, last):
         w[k, j] = w[j, k]
     for left in range(0, len(w) if j == last - 1 else 0, LANES):

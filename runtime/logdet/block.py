@@ -75,6 +75,11 @@ def solve_block(block: Block, job: Job, tol: float, quick: bool) -> Answer:
 
 
 class Ascent:
+    starts: Array
+    members: Array
+    weights: Array
+    tolerance: float
+
     def __init__(self, block: Block, precision: type, earlier: "Ascent | None") -> None:
         self.block, self.size, self.is_single = block, len(block.x), precision is np.float32
         height = -(-self.size // LANES) * LANES

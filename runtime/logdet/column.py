@@ -49,7 +49,7 @@ def _multiply(gram: Array, size: int, work: Array, source: int, target: int) -> 
 
 @vector_kernel
 def _residual(size: int, work: Array, tolerance: float) -> bool:
-    """Note the sign that each entry has or wants, and its distance from that bound. True if any is too far."""
+    """Note the sign each entry has or wants, and its distance from that bound. True if any is too far."""
     too_far = 0
     for start in range(0, size, LANES):
         b, fitted = load(work, B, start), load(work, FITTED, start)

@@ -14,7 +14,7 @@ from cse.runtime.generators.formula import Quadratic
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.layout import Blocks
 from cse.runtime.logdet import small
-from cse.runtime.logdet.block import Answer, Block, Singular, solve_block
+from cse.runtime.logdet.block import SINGULAR, Answer, Block, Singular, solve_block
 from cse.runtime.problem import Job
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solution import Certificate, Nonzeros, Part
@@ -141,13 +141,15 @@ def _solve_one(
                 f"the problem is infeasible: the penalty forces theta to 0 for variable {job.name(names[j])}."
             )
         raise NoSolutionError(
-            f"the problem is unbounded: variable {job.name(names[j])} has variance {x[j, j]:g}, and must have a positive one."
+            f"the problem is unbounded: variable {job.name(names[j])} has variance {x[j, j]:g}, "
+            "and must have a positive one."
         )
     roots = 1 / np.sqrt(variances)
+    block = Block(x, lower, upper, roots)
     try:
-        found = solve_block(Block(x, lower, upper, roots), job, tol, quick=size > SMALL_SIZE)
+        found = solve_block(block, job, tol, quick=size > SMALL_SIZE)
     except Singular:
-        raise _unbounded(batch, entries, x, diagonal, [job.name(name) for name in names]) from None
+        raise _unbounded(batch, entries, block, diagonal, [job.name(name) for name in names]) from None
     rows, columns = found.places
     values, own = found.values * roots[rows] * roots[columns], np.arange(size)
     positions = entries.start + np.concatenate(
@@ -164,9 +166,9 @@ def _with_diagonal(dual: Callable[[], Array], diagonal: Array) -> Array:
     return z.reshape(-1)
 
 
-def _unbounded(batch: Batch, entries: slice, x: Array, diagonal: Array, names: list[str]) -> Unbounded:
-    """Shrinking x toward its diagonal makes it positive definite; the z that does so shows what the set lacks."""
-    roots = 1 / np.sqrt(x.diagonal() - diagonal)
+def _unbounded(batch: Batch, entries: slice, block: Block, diagonal: Array, names: list[str]) -> Unbounded:
+    """Shrinking x toward its diagonal makes it definite; the z that does so shows what the set lacks."""
+    x, roots = block.x, block.roots
     correlation = x * np.outer(roots, roots)
     np.fill_diagonal(correlation, 1)
     eigenvalues, vectors = np.linalg.eigh(correlation)
@@ -174,9 +176,16 @@ def _unbounded(batch: Batch, entries: slice, x: Array, diagonal: Array, names: l
     involved = [names[j] for j in np.argsort(-loadings)[:5] if loadings[j] > 0.3 * loadings.max()]
     z = x * (max(-eigenvalues[0], 0) + 0.01) / (1.01 + max(-eigenvalues[0], 0))
     np.fill_diagonal(z, diagonal)
-    message = (
-        "the problem is unbounded: no matrix within the penalty's reach of x is positive definite. "
+    cause = (
         f"Scaled to a unit diagonal, x has the smallest eigenvalue {eigenvalues[0]:.3g}, "
         f"mostly through variables {', '.join(involved)}."
+    )
+    # The least correlation that the bounds leave each pair. A singular x has many other null vectors.
+    least = np.triu(np.abs(x - np.clip(x, block.lower, block.upper)) * np.outer(roots, roots), 1)
+    i, j = np.unravel_index(least.argmax(), least.shape)
+    if least[i, j] > 1 - SINGULAR:
+        cause = f"Variables {names[i]} and {names[j]} have a correlation of {correlation[i, j]:.6g}."
+    message = (
+        "the problem is unbounded: no matrix within the penalty's reach of x is positive definite. " + cause
     )
     return Unbounded(message, batch.at.select(np.arange(entries.start, entries.stop)), z.reshape(-1))

@@ -118,7 +118,7 @@ def elimination_order(starts: Array, members: Array) -> tuple[Array, Array, Arra
 def sparse_logdet(
     starts: Array, members: Array, values: Array, order: Array, ends: Array, patterns: Array, core: Array
 ) -> float:
-    """Eliminate `order` column by column, then factor the rest in the zeroed matrix `core`. NaN if indefinite."""
+    """Eliminate `order` in turn, then factor the rest in the zeroed matrix `core`. NaN if indefinite."""
     size, count = len(starts) - 1, len(order)
     rank = np.zeros(size, np.int64)
     for step in range(count):

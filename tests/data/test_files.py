@@ -83,7 +83,6 @@ def test_ambiguity_names_its_flag(saved, text, flag, options, values):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a,b,a\n1,2,3\n", "share the name 'a'"),
         ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "Line 3 has 2 cells"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "Line 3 has 3 cells"),
         ("a;b\n1,5;2.5\n", "mixes"),
@@ -125,9 +124,8 @@ def test_numpy_files(tmp_path):
     np.savez(tmp_path / "x.npz", data=CLEAN, columns=list("abc"), labels=list("uuv"))
     assert_frame_equal(read_table(tmp_path / "x.npz"), CLEAN)
     assert read_table(tmp_path / "x.npz", keep=["labels"])["labels"].tolist() == list("uuv")
-    np.savez(tmp_path / "x.npz", data=CLEAN, columns=list("aba"))
-    with pytest.raises(InputError, match="--no-header"):
-        read_table(tmp_path / "x.npz")
+    np.savez(tmp_path / "x.npz", data=CLEAN, columns=["a", "", "a"])
+    assert list(read_table(tmp_path / "x.npz")) == ["a", "column 1", "a.1"]
     assert_array_equal(read_table(tmp_path / "x.npz", header=False), CLEAN)
     np.save(tmp_path / "x.npy", np.array([{}]))
     with pytest.raises(InputError, match="pickled"):
@@ -167,3 +165,12 @@ def test_vector(saved, text, values, names):
 def test_table_is_no_vector(saved):
     with pytest.raises(InputError, match="one column or one row"):
         read_array(saved("1,2\n3,4\n"), 1)
+
+
+@pytest.mark.parametrize("header", ["a,b,a,a", "a,a,a.1,a", "a.1,a,a,a.1"])
+def test_repeated_names_are_numbered_as_in_pandas(tmp_path, header):
+    (tmp_path / "t.csv").write_text(f"{header}\n1.5,2,3,4\n0.5,1,7,2\n")
+    np.savez(tmp_path / "t.npz", data=np.ones((2, 4)), columns=header.split(","))
+    expected = list(pd.read_csv(tmp_path / "t.csv").columns)
+    assert list(read_table(tmp_path / "t.csv").columns) == expected
+    assert list(read_table(tmp_path / "t.npz").columns) == expected
