@@ -39,7 +39,7 @@ class ConicSolver:
         )
         objective = 0.0
         for members in blocks:
-            place = ... if members is None else (..., *np.ix_(members, members))
+            place: Any = ... if members is None else (..., *np.ix_(members, members))
             keep = kept if members is None and not at.is_whole else None
             answer = solve_conic(self.program, dense, given, job, keep=keep, members=members)
             theta[place], z[place] = answer.theta, answer.z
@@ -54,7 +54,7 @@ def solve_conic(program: Any, x: np.ndarray, given: Any, job: Any, **restriction
     from cse.compiler.conic.solve import solve
 
     resolve = pkgutil.resolve_name("cse.runtime.functions:resolve")
-    declarations = [*registry.SETS.values(), *registry.ATOMS.values()]
+    declarations: list[Any] = [*registry.SETS.values(), *registry.ATOMS.values()]
     declared = {
         each.name: each.cvxpy and resolve(each.cvxpy)
         for each in declarations

@@ -29,63 +29,128 @@ class Space:
 SPACES = {
     "vector": Space("vector(n)", (7,), "[i]", ("none", "signs", "signs", "orthogonal", "permutations")),
     "symmetric": Space("symmetric(n)", (5, 5), "[i,j]", ("signs", "switching", "switching", "orthogonal")),
-    "matrix": Space("matrix(n, d)", (4, 3), "[i,j]", ("signs", "row_column_signs", "orthogonal", "permutations")),
+    "matrix": Space(
+        "matrix(n, d)", (4, 3), "[i,j]", ("signs", "row_column_signs", "orthogonal", "permutations")
+    ),
     "stack": Space("stack(m, symmetric(n))", (3, 4, 4), "[c,i,j]", ("signs", "switching", "orthogonal")),
-}  # fmt: skip
+}
 
 # Every main formula grows faster than linearly or has a bounded domain, so a solution exists.
 EVEN = [
-    "@^2 / 2", "a * @^2", "cosh(@)", "@^4 + @^2", "@^4", "log(cosh(@)) + @^2 / 4", "abs(@) / 4 + @^2",
-    "max(@^2, 2 * abs(@) - 1/2)", "sqrt(1 + @^2) + @^2 / 8", "abs(@)^1.5", "exp(@) + exp(-@)", "-log(4 - @^2)",
-    "max(abs(@) - 1/4, 0) + @^2 + 1", "exp(abs(@))", "abs(@)^3 + a",
-]  # fmt: skip
-UNEVEN = ["exp(@) + @^2 / 2", "(@ - a)^2", "log(1 + exp(@)) + @^2", "max(@, 0)^2 + @^2 / 4", "-log(2 - @) + @^2"]  # fmt: skip
+    "@^2 / 2",
+    "a * @^2",
+    "cosh(@)",
+    "@^4 + @^2",
+    "@^4",
+    "log(cosh(@)) + @^2 / 4",
+    "abs(@) / 4 + @^2",
+    "max(@^2, 2 * abs(@) - 1/2)",
+    "sqrt(1 + @^2) + @^2 / 8",
+    "abs(@)^1.5",
+    "exp(@) + exp(-@)",
+    "-log(4 - @^2)",
+    "max(abs(@) - 1/4, 0) + @^2 + 1",
+    "exp(abs(@))",
+    "abs(@)^3 + a",
+]
+UNEVEN = [
+    "exp(@) + @^2 / 2",
+    "(@ - a)^2",
+    "log(1 + exp(@)) + @^2",
+    "max(@, 0)^2 + @^2 / 4",
+    "-log(2 - @) + @^2",
+]
 INCREASING = ["@^2 / 2", "cosh(@)", "@^4 + @^2", "exp(@)", "@ / 4 + a * @^2"]
 BOXES = [
-    "abs(z#) <= lam", "abs(z#) <= lam * w#", "abs(z#) <= lam * hard#", "-lam <= z# <= mu", "z# <= lam",
-    "z# >= -lam * w#", "mu / 4 <= z# <= mu", "z# <= 0", "z#^2 <= lam", "norm(z, inf) <= lam",
-    "abs(z# - w# / 8) <= lam", "mask# * abs(z#) <= lam", "abs(z#) <= lam for i < 2, abs(z#) <= mu for i >= 2",
-]  # fmt: skip
+    "abs(z#) <= lam",
+    "abs(z#) <= lam * w#",
+    "abs(z#) <= lam * hard#",
+    "-lam <= z# <= mu",
+    "z# <= lam",
+    "z# >= -lam * w#",
+    "mu / 4 <= z# <= mu",
+    "z# <= 0",
+    "z#^2 <= lam",
+    "norm(z, inf) <= lam",
+    "abs(z# - w# / 8) <= lam",
+    "mask# * abs(z#) <= lam",
+    "abs(z#) <= lam for i < 2, abs(z#) <= mu for i >= 2",
+]
 ANY_SPACE = [
-    "dual(lam * norm(theta, 1))", "dual(sum(lam * w# * abs(theta#)))", "dual(mu * sum(max(theta#, 0)))",
-    "dual(mu * norm(theta))", "dual(mu * norm(theta, inf))", "{ norm(z) <= 2 * mu }", "{ norm(z, 1) <= 3 * mu }",
-    "polar(theta# >= 0)", "polar(mask# * theta# >= 0)", "{ abs(z#) <= mu, norm(z) <= 2 * lam }",
-    "dual(sum(lam * abs(theta#) + mu * theta# / 8))", "polar(theta# == 0 for mask# > 0, theta# <= 0)",
-]  # fmt: skip
+    "dual(lam * norm(theta, 1))",
+    "dual(sum(lam * w# * abs(theta#)))",
+    "dual(mu * sum(max(theta#, 0)))",
+    "dual(mu * norm(theta))",
+    "dual(mu * norm(theta, inf))",
+    "{ norm(z) <= 2 * mu }",
+    "{ norm(z, 1) <= 3 * mu }",
+    "polar(theta# >= 0)",
+    "polar(mask# * theta# >= 0)",
+    "{ abs(z#) <= mu, norm(z) <= 2 * lam }",
+    "dual(sum(lam * abs(theta#) + mu * theta# / 8))",
+    "polar(theta# == 0 for mask# > 0, theta# <= 0)",
+]
 OFF_DIAGONAL = ["abs(z#) <= lam for i != j", "z# <= lam for i < j", "-lam <= z# <= mu * w# for i != j"]
 SETS = {
     "vector": [
-        "{ norm(z[g]) <= mu * sqrt(size(g)) for g in groups }", "{ norm(z[g], 1) <= mu * v[g] for g in groups }",
-        "{ norm(z[g], inf) <= mu for g in groups }", "{ norm(z[g]) <= mu for g in others }",
-        "dual(sum(v[g] * norm(theta[g]) for g in groups))", "dual(mu * sum(norm(theta[g], inf) for g in others))",
-        "dual(mu * sum(abs(theta[i+1] - theta[i])))", "dual(sum(w[i] * abs(theta[i] - theta[i-1])) / 4)",
-        "polar(theta[i] <= theta[i+1])", "polar(theta[i] >= theta[i+1])", "polar(theta[i] <= theta[i+1] for i < 3)",
-        "dual(lam * sum(abs(theta[i] - theta[j]) for i < j) / 8)", "dual(mu * sum(max(theta[i] - theta[i+1], 0)))",
-        "{ norm(z[g]) <= mu for g in groups, z[i] <= lam }", "dual(mu * abs(theta[0]) + lam * abs(theta[2]))",
+        "{ norm(z[g]) <= mu * sqrt(size(g)) for g in groups }",
+        "{ norm(z[g], 1) <= mu * v[g] for g in groups }",
+        "{ norm(z[g], inf) <= mu for g in groups }",
+        "{ norm(z[g]) <= mu for g in others }",
+        "dual(sum(v[g] * norm(theta[g]) for g in groups))",
+        "dual(mu * sum(norm(theta[g], inf) for g in others))",
+        "dual(mu * sum(abs(theta[i+1] - theta[i])))",
+        "dual(sum(w[i] * abs(theta[i] - theta[i-1])) / 4)",
+        "polar(theta[i] <= theta[i+1])",
+        "polar(theta[i] >= theta[i+1])",
+        "polar(theta[i] <= theta[i+1] for i < 3)",
+        "dual(lam * sum(abs(theta[i] - theta[j]) for i < j) / 8)",
+        "dual(mu * sum(max(theta[i] - theta[i+1], 0)))",
+        "{ norm(z[g]) <= mu for g in groups, z[i] <= lam }",
+        "dual(mu * abs(theta[0]) + lam * abs(theta[2]))",
     ],
     "symmetric": [
-        *(f"{{ {box}, z[i,i] == 0 }}" for box in OFF_DIAGONAL), "dual(lam * sum(abs(theta[i,j]) for i < j))",
-        "{ norm(z[g,h]) <= 2 * mu for g in groups and h in groups }", "{ eig(z) <= mu }", "{ abs(eig(z)) <= mu }",
-        "dual(mu * sum(norm(theta[g,h]) for g in groups and h in groups and g != h))", "polar(eig(theta) >= 0)",
-        "dual(mu * sum(norm(theta[g,h], inf) for g in groups and h in groups and g < h))", "{ sv(z) <= mu }",
-        "dual(mu * sum(norm(theta[g,g]) for g in others))", "dual(mu * trace(theta))", "polar(theta[i,j] >= 0 for i != j)",
-        "{ abs(z[i,j]) <= lam for i != j, z[i,i] == 0, eig(z) <= mu }", "dual(lam * sum(abs(theta[i,i+1])))",
+        *(f"{{ {box}, z[i,i] == 0 }}" for box in OFF_DIAGONAL),
+        "dual(lam * sum(abs(theta[i,j]) for i < j))",
+        "{ norm(z[g,h]) <= 2 * mu for g in groups and h in groups }",
+        "{ eig(z) <= mu }",
+        "{ abs(eig(z)) <= mu }",
+        "dual(mu * sum(norm(theta[g,h]) for g in groups and h in groups and g != h))",
+        "polar(eig(theta) >= 0)",
+        "dual(mu * sum(norm(theta[g,h], inf) for g in groups and h in groups and g < h))",
+        "{ sv(z) <= mu }",
+        "dual(mu * sum(norm(theta[g,g]) for g in others))",
+        "dual(mu * trace(theta))",
+        "polar(theta[i,j] >= 0 for i != j)",
+        "{ abs(z[i,j]) <= lam for i != j, z[i,i] == 0, eig(z) <= mu }",
+        "dual(lam * sum(abs(theta[i,i+1])))",
     ],
     "matrix": [
-        "{ norm(z[i,:]) <= 2 * mu }", "{ norm(z[:,j]) <= 2 * mu }", "{ norm(z[i,:], 1) <= 2 * mu }", "{ sv(z) <= 2 * mu }",
-        "dual(2 * mu * sum(sv(theta)))", "dual(2 * mu * sum(norm(theta[g,:]) for g in groups))",
-        "dual(mu * sum(norm(theta[g,j]) for g in groups))", "dual(mu * sum(abs(theta[i,j+1] - theta[i,j])))",
-        "dual(mu * sum(abs(theta[i+1,j] - theta[i,j])))", "polar(theta[i,j] <= theta[i,j+1])",
+        "{ norm(z[i,:]) <= 2 * mu }",
+        "{ norm(z[:,j]) <= 2 * mu }",
+        "{ norm(z[i,:], 1) <= 2 * mu }",
+        "{ sv(z) <= 2 * mu }",
+        "dual(2 * mu * sum(sv(theta)))",
+        "dual(2 * mu * sum(norm(theta[g,:]) for g in groups))",
+        "dual(mu * sum(norm(theta[g,j]) for g in groups))",
+        "dual(mu * sum(abs(theta[i,j+1] - theta[i,j])))",
+        "dual(mu * sum(abs(theta[i+1,j] - theta[i,j])))",
+        "polar(theta[i,j] <= theta[i,j+1])",
         "{ sv(z) <= 2 * mu, abs(z[i,j]) <= lam }",
     ],
     "stack": [
-        *(f"{{ {box}, z[c,i,i] == 0 }}" for box in OFF_DIAGONAL), "dual(mu * sum(norm(theta[:,i,j]) for i != j))",
-        "{ norm(z[:,i,j]) <= 2 * mu }", "{ norm(z[:,i,j], 1) <= 2 * mu for i != j, z[c,i,i] == 0 }",
-        "dual(mu * sum(abs(theta[c+1,i,j] - theta[c,i,j]) for i != j))", "{ abs(eig(z[c,:,:])) <= 3 * mu }",
-        "dual(mu * sum(abs(theta[c,i,j] - theta[e,i,j]) for c < e))", "{ norm(z[c,:,:]) <= 4 * mu }",
-        "{ norm(z[:,g,h]) <= 4 * mu for g in groups and h in groups }", "polar(theta[c,i,j] <= theta[c+1,i,j])",
+        *(f"{{ {box}, z[c,i,i] == 0 }}" for box in OFF_DIAGONAL),
+        "dual(mu * sum(norm(theta[:,i,j]) for i != j))",
+        "{ norm(z[:,i,j]) <= 2 * mu }",
+        "{ norm(z[:,i,j], 1) <= 2 * mu for i != j, z[c,i,i] == 0 }",
+        "dual(mu * sum(abs(theta[c+1,i,j] - theta[c,i,j]) for i != j))",
+        "{ abs(eig(z[c,:,:])) <= 3 * mu }",
+        "dual(mu * sum(abs(theta[c,i,j] - theta[e,i,j]) for c < e))",
+        "{ norm(z[c,:,:]) <= 4 * mu }",
+        "{ norm(z[:,g,h]) <= 4 * mu for g in groups and h in groups }",
+        "polar(theta[c,i,j] <= theta[c+1,i,j])",
     ],
-}  # fmt: skip
+}
 
 
 def pick(random, options):
@@ -124,7 +189,10 @@ def random_generator(random, kind, group):
             extras += [f"sum(exp({diagonal}))"] * 2
             bounds += [f"{diagonal} >= 0"]
         if group == "none" and kind == "vector" and random.random() < 0.5:
-            main = pick(random, ["sum_squares(X @ theta) / 2", "sum(cosh(X @ theta))", f"sum_squares(X @ theta) + {main}"])  # fmt: skip
+            main = pick(
+                random,
+                ["sum_squares(X @ theta) / 2", "sum(cosh(X @ theta))", f"sum_squares(X @ theta) + {main}"],
+            )
     if random.random() < 0.1:
         main, bound = "0", pick(random, bounds[:2] + [b for b in bounds if b.startswith(("-", "abs", "sv"))])
         return f"{main} subject to {bound}"
@@ -179,7 +247,7 @@ def random_arguments(random, kind):
         "hard": np.where(mask > 0, w, np.inf),
         "groups": random.permutation(np.arange(size) % 3),
         "others": np.arange(size) // 2,
-        "v": random.uniform(0.5, 1.5, 3),
+        "v": random.uniform(0.5, 1.5, min(size, 3)),
         "X": random.normal(size=(size + 3, size)) / 2,
     }
 

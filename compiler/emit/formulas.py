@@ -18,7 +18,7 @@ _NUMPY = {
 
 
 class Printer:
-    """Code that reads array parameters on the layout named `at`; with no layout, the language's own notation."""
+    """Code that reads array parameters on the layout named `at`; with no layout, the language's notation."""
 
     def __init__(self, at: str | None, names: dict[Formula, str] | None = None) -> None:
         self.at, self.names = at, names or {}
@@ -138,7 +138,9 @@ def stable(formula: Formula) -> Formula:
             return log_cosh(inner.args[0])
         return softplus((inner - 1).args[0]) if isinstance(inner - 1, sympy.exp) else sympy.log(inner)
 
-    return formula.replace(sympy.log, rewrite)
+    # sympy would differentiate the size of a logarithm or a root as that of a complex number.
+    real = formula.replace(sympy.Abs, lambda inner: abs(inner) if inner.is_real else sympy.Max(inner, -inner))
+    return real.replace(sympy.log, rewrite)
 
 
 def readable(formula: Formula) -> str:

@@ -10,7 +10,7 @@ from cse.compiler.emit.interface import write_outputs, write_signature, write_tr
 from cse.compiler.emit.sets import cells_code, everywhere, piece_code, set_code, values_code
 from cse.compiler.emit.writer import Writer, call, sequence
 from cse.compiler.forms.readings import SINGLE
-from cse.compiler.forms.symbols import ZERO, T
+from cse.compiler.forms.symbols import ZERO, value_at
 from cse.compiler.plan import Plan, scale_of
 from cse.compiler.proofs.reduction import order_direction
 from cse.compiler.solvers import Reduced, Solver, choose
@@ -148,14 +148,14 @@ def _constants(problem: Reduced) -> list[str]:
         dense_code(term.as_sum() if term.indices or term.body.shape else term.body) for term in form.constants
     ]
     parts = [part for part in parts if part != "0"]
-    at_zero = form.entrywise.formula.map(lambda formula: formula.xreplace({T: ZERO}))
     # A mask never drops an entry at which the formula is undefined at 0.
-    at_zero = at_zero.map(
-        lambda value: ZERO if value.has(sympy.nan, sympy.zoo, sympy.oo, -sympy.oo) else value
-    )
+    at_zero = form.entrywise.formula.map(lambda formula: value_at(formula, ZERO).xreplace({sympy.nan: ZERO}))
     if at_zero.off != 0 or at_zero.on != 0:
         parts.append(f"left_out(reduction, lambda at: {values_code(at_zero)})")
-    if not problem.facts.mirrored and (lost := form.spectral.formula.off.xreplace({T: ZERO})) != 0:
+    if not problem.facts.mirrored and (lost := value_at(form.spectral.formula.off, ZERO)) not in (
+        0,
+        sympy.nan,
+    ):
         kept = "np.minimum(reduction.at.heights, reduction.at.widths).sum()"
         parts.append(f"({everywhere(lost)}) * (min(problem.x.shape) - {kept})")
     return parts

@@ -94,7 +94,7 @@ class Composed:
 
 @dataclass(frozen=True)
 class GeneratorForm:
-    """The sum of all its fields. `clauses` lists the source of all but the entrywise terms, for the proofs."""
+    """The sum of all its fields. For the proofs, `clauses` has the source of all but the entrywise terms."""
 
     entrywise: Scalar = field(default=Scalar())
     spectral: Scalar = field(default=Scalar())
@@ -118,7 +118,8 @@ def normal_generator(facts: Facts, generator: ast.Generator) -> GeneratorForm:
         addition = replace(value, spans=(clause.span,)) if isinstance(value, Scalar) else (value,)
         form = replace(form, **{slot: getattr(form, slot) + addition})
         if slot != "constants" and (slot != "entrywise" or getattr(value, "total", None)):
-            form = replace(form, clauses=(*form.clauses, (clause, constraint and constraint.operator, slot)))
+            relation = constraint.operator if constraint else None
+            form = replace(form, clauses=(*form.clauses, (clause, relation, slot)))
     return form
 
 
@@ -190,9 +191,9 @@ def _totalled(facts: Facts, leaf: ast.Expr) -> str | None:
     total = as_sum(leaf)
     if total is None or total.conditions or facts.space.kind == "stack":
         return None
-    if facts.mirrored and isinstance(total.body, ast.Entry) and is_reference(total.body):
-        if [(ast.Position(index.name),) * 2 for index in total.indices] == [total.body.subscripts]:
-            return "spectral"
+    diagonals = [(ast.Position(index.name),) * 2 for index in total.indices]
+    if facts.mirrored and is_reference(total.body) and diagonals == [subscripts_of(total.body)]:
+        return "spectral"
     body = opened(total.body, total.indices)
     match body:
         case ast.Call("abs", (ast.Call("sv") as inner,)):

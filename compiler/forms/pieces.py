@@ -75,7 +75,7 @@ class Clique(Bounded):
 
 @dataclass(frozen=True)
 class Fusion(Piece):
-    """Rows i < j cost `weight` times the `order`-norm of their difference. Only edges of `graph` count, if given."""
+    """Rows i < j cost `weight` times the `order`-norm of their difference; with `graph`, only its edges."""
 
     weight: Formula
     order: float

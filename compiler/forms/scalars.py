@@ -9,7 +9,16 @@ import sympy
 
 from cse.compiler.emit.dense import dense_code
 from cse.compiler.forms.ranges import ANYTHING, Range, range_of
-from cse.compiler.forms.symbols import AXES, COORDINATE, INFINITY, ONE, Formula, Unsupported, compare
+from cse.compiler.forms.symbols import (
+    AXES,
+    COORDINATE,
+    INFINITY,
+    ONE,
+    Formula,
+    Unsupported,
+    compare,
+    restricted_parts,
+)
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import refusal
 
@@ -56,7 +65,7 @@ def leaves(*nodes: ast.Expr) -> list[ast.Expr]:
 
 @dataclass(frozen=True)
 class Scope:
-    """The values of indices, and the coordinates along the axes of array values. `test` is 1 where it applies."""
+    """The values of indices, and the coordinates along array values. `test` is 1 where it applies."""
 
     indices: Mapping[str, Formula] = field(default_factory=dict)
     free: tuple[Formula, ...] = ()
@@ -151,12 +160,26 @@ class Facts:
             case ast.Negate(operand=operand):
                 return -self.formula(operand, scope, known)
             case ast.Binary(operator=operator, left=left, right=right) if operator != "@":
-                return _ARITHMETIC[operator](
-                    self.formula(left, scope, known), self.formula(right, scope, known)
-                )
+                values = [self.formula(side, scope, known) for side in (left, right)]
+                return self._applied(node, _ARITHMETIC[operator], values)
             case ast.Call(function=function, arguments=arguments) if function in ENTRYWISE:
-                return ENTRYWISE[function](*(self.formula(part, scope, known) for part in arguments))
+                values = [self.formula(part, scope, known) for part in arguments]
+                return self._applied(node, ENTRYWISE[function], values)
         return self._constant(node, scope)
+
+    def _applied(self, node: ast.Expr, rule: Callable[..., Formula], values: list[Formula]) -> Formula:
+        """sympy works over the complex numbers, where sqrt(t)^2 is t for every t."""
+        if not ast.varies(node):
+            return rule(*values)
+        try:
+            result = rule(*values)
+        except ValueError:
+            raise refusal(node.span, "this has no real value", "check its logarithms and roots") from None
+        parts = [part for value in values for part in restricted_parts(value)]
+        if not restricted_parts(result) and not all(map(self.is_nonnegative, parts)):
+            fix = "simplify it, and state the bound as a constraint"
+            raise refusal(node.span, "a root or logarithm cancels here, which hides a bound", fix)
+        return result
 
     def _constant(self, node: ast.Expr, scope: Scope) -> Formula:
         """A value such as `norm(w)`, known only by the code that computes it."""

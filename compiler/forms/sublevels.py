@@ -3,7 +3,18 @@
 import sympy
 
 from cse.compiler.forms.scalars import Facts
-from cse.compiler.forms.symbols import INFINITY, ZERO, Formula, T, Unsupported, When, compare, negated, scaled
+from cse.compiler.forms.symbols import (
+    INFINITY,
+    ZERO,
+    Formula,
+    T,
+    Unsupported,
+    When,
+    compare,
+    negated,
+    restricted_parts,
+    scaled,
+)
 
 Interval = tuple[Formula, Formula]
 
@@ -63,9 +74,8 @@ def _divided(facts: Facts, bound: Formula, factor: Formula) -> Formula:
 def natural_domain(facts: Facts, formula: Formula) -> Interval:
     """Where the logarithms and fractional powers of a formula in t are defined, with the boundary."""
     lower, upper = -INFINITY, INFINITY
-    for part in formula.atoms(sympy.log, sympy.Pow):
-        inner = part.args[0]
-        if inner.has(T) and not (part.is_Pow and part.exp.is_integer) and not facts.is_nonnegative(inner):
+    for inner in restricted_parts(formula):
+        if inner.has(T) and not facts.is_nonnegative(inner):
             low, high = undone(facts, inner, ZERO, INFINITY)
             lower, upper = sympy.Max(lower, low), sympy.Min(upper, high)
     return lower, upper

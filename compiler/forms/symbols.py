@@ -92,6 +92,22 @@ def scaled(bound: Formula, factor: Formula) -> Formula:
     return factor * bound
 
 
+def value_at(formula: Formula, t: Formula) -> Formula:
+    """The formula at a point, or NaN if it has no finite real value there."""
+    try:
+        value = formula.xreplace({T: t})
+    except ValueError:  # a maximum of numbers that are not real
+        return sympy.nan
+    is_unreal = value.has(sympy.nan, sympy.zoo, sympy.I, INFINITY, -INFINITY) or value.is_real is False
+    return sympy.nan if is_unreal else value
+
+
+def restricted_parts(formula: Formula) -> list[Formula]:
+    """The arguments of logarithms and fractional powers, which may not be negative."""
+    parts = formula.atoms(sympy.log, sympy.Pow)
+    return [part.args[0] for part in parts if not (part.is_Pow and part.exp.is_integer)]
+
+
 def negated(bound: Formula) -> Formula:
     """Minus a bound, with the sign taken inside its choices, so that mirror images compare equal."""
     if isinstance(bound, When):

@@ -7,7 +7,7 @@ from itertools import pairwise
 import sympy
 
 from cse.compiler.forms.ranges import Range, Ranges, range_of
-from cse.compiler.forms.symbols import Formula, T
+from cse.compiler.forms.symbols import ZERO, Formula, T, value_at
 
 # Past these sizes sympy is not asked, and the claim stays unproved.
 MAX_OPERATIONS = 120
@@ -23,8 +23,8 @@ def is_convex(formula: Formula, domain: Range, known: Ranges) -> bool:
     if not pieces or not all(_never_negative(piece.diff(T, 2), span, known) for span, piece in pieces):
         return False
     for ((_, kink), left), (_, right) in pairwise(pieces):
-        before, after = (side.diff(T).xreplace({T: sympy.Rational(kink)}) for side in (left, right))
-        if (after - before).has(sympy.nan, sympy.zoo) or range_of(sympy.expand(after - before), known)[0] < 0:
+        before, after = (value_at(side.diff(T), sympy.Rational(kink)) for side in (left, right))
+        if (after - before).has(sympy.nan) or range_of(sympy.expand(after - before), known)[0] < 0:
             return False
     return True
 
@@ -57,7 +57,7 @@ def is_zero(formula: Formula) -> bool:
 
 def _flat_and_zero(formula: Formula) -> bool:
     """Settles identities among logarithms, such as log(1 + exp(t)) - t - log(1 + exp(-t))."""
-    if formula.has(sympy.Abs, sympy.Max, sympy.Min) or formula.xreplace({T: sympy.S.Zero}) != 0:
+    if formula.has(sympy.Abs, sympy.Max, sympy.Min) or value_at(formula, ZERO) != 0:
         return False
     return sympy.cancel(formula.diff(T).rewrite(sympy.exp)) == 0
 
@@ -99,7 +99,7 @@ def _pieces(formula: Formula, domain: Range, known: Ranges) -> list[tuple[Range,
             pending.append((span, piece.xreplace({kinks[0]: chosen})))
             continue
         slope = lead.diff(T)
-        root = sympy.nan if slope.has(T) or slope == 0 else -lead.xreplace({T: sympy.S.Zero}) / slope
+        root = sympy.nan if slope.has(T) or slope == 0 else -value_at(lead, ZERO) / slope
         if (
             not root.is_Rational
             or not span[0] < float(root) < span[1]

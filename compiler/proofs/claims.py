@@ -52,7 +52,7 @@ def prove_convexity(facts: Facts, form: GeneratorForm) -> Step:
         atoms = [
             registry.ATOMS[p.function]
             for p in ast.walk(clause.body)
-            if getattr(p, "function", "") in registry.ATOMS
+            if isinstance(p, ast.Call) and p.function in registry.ATOMS
         ]
         trusted = any(atom.kernel is None for atom in atoms)
         reasons.append(
@@ -138,7 +138,7 @@ def _require_convex_constraint(facts: Facts, constraint: ast.Constraint, variabl
 def prove_symmetry(facts: Facts, form: GeneratorForm, group: registry.Group) -> Step:
     if group.masks[facts.space.kind] == "nothing":
         return Step("Symmetry", None, ("none is claimed",))
-    findings = [
+    findings: list[tuple[tuple[Span, ...], str | None]] = [
         ((clause.span,), invariance.clause_reason(facts, group, clause, op)) for clause, op, _ in form.clauses
     ]
     if form.entrywise.spans:

@@ -19,13 +19,9 @@ TRIALS = 150
 
 
 def numeric(formula: ast.Expr | None, constraints: tuple[ast.Constraint, ...]) -> Function:
-    """The formula plus the indicator of the constraints. The code comes from the typed tree, never from text."""
+    """The formula plus the indicator of the constraints. The code comes from the typed tree, not text."""
     namespace = {"np": np, "functions": pkgutil.resolve_name("cse.runtime.functions")}
-    tests = [
-        f"all(np.all({'np.abs' if c.operator == '==' else ''}(({dense_code(c.left)}) - ({dense_code(c.right)})) <= 1e-9) "
-        f"{loops_code(c.indices, c.conditions, c.left, c.right)})"
-        for c in constraints
-    ]
+    tests = [_holds_code(constraint) for constraint in constraints]
     value = dense_code(formula) if formula else "0"
     compiled = eval(
         f"lambda theta, given: ({value}) if {' and '.join(tests) or 'True'} else np.inf", namespace
@@ -38,6 +34,13 @@ def numeric(formula: ast.Expr | None, constraints: tuple[ast.Constraint, ...]) -
         return np.inf
 
     return evaluate
+
+
+def _holds_code(constraint: ast.Constraint) -> str:
+    left, right = constraint.left, constraint.right
+    excess = f"({dense_code(left)}) - ({dense_code(right)})"
+    miss = f"np.abs({excess})" if constraint.operator == "==" else excess
+    return f"all(np.all({miss} <= 1e-9) {loops_code(constraint.indices, constraint.conditions, left, right)})"
 
 
 def sample_given(facts: Facts, random: np.random.Generator, size: int) -> SimpleNamespace:
@@ -158,11 +161,12 @@ def _moves(facts: Facts, group: registry.Group, theta: np.ndarray) -> Iterator[t
             yield f"flipping the sign of entry {list(entry)}", moved
     else:
         axes = (-1,) if facts.mirrored else (-2, -1)
-        for axis, place in [(axis, place) for axis in axes for place in range(theta.shape[axis])]:
-            signs = np.where(np.arange(theta.shape[axis]) == place, -1, 1)
+        lines = [(axis, line) for axis in axes for line in range(theta.shape[axis])]
+        for axis, line in lines:
+            signs = np.where(np.arange(theta.shape[axis]) == line, -1, 1)
             factor = np.outer(signs, signs) if facts.mirrored else signs if axis == -1 else signs[:, None]
             noun = "variable" if facts.mirrored else "column" if axis == -1 else "row"
-            yield f"flipping the sign of {noun} {place}", theta * factor
+            yield f"flipping the sign of {noun} {line}", theta * factor
     if group.rotates:
         yield from _rotations(facts, theta)
 

@@ -9,7 +9,7 @@ import sympy
 from cse.compiler import registry
 from cse.compiler.forms.ranges import ANYTHING, Range, Ranges, range_of
 from cse.compiler.forms.scalars import Facts, anywhere, leaves, operands
-from cse.compiler.forms.symbols import Formula, T, When
+from cse.compiler.forms.symbols import Formula, T, When, restricted_parts
 from cse.compiler.forms.terms import as_norm, as_sum, is_reference
 from cse.compiler.proofs import calculus
 from cse.dsl import program as ast
@@ -132,7 +132,7 @@ def _has_sign(core: Formula, sign: int, unknowns: Mapping[Formula, Curvature], r
 
 
 def _is_defined(formula: Formula, domain: Range, ranges: Ranges) -> bool:
-    bases = [p.args[0] for p in formula.atoms(sympy.log, sympy.Pow) if not (p.is_Pow and p.exp.is_integer)]
+    bases = restricted_parts(formula)
     return all(range_of(base, {**ranges, "t": domain})[0] >= 0 for base in bases if base.has(T))
 
 

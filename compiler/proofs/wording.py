@@ -23,7 +23,8 @@ from cse.compiler.proofs.claims import Step
 WIDTH = 100
 AVERAGING = {
     "entries": "zeroing any entries is an average of sign flips, so it never raises A",
-    "blocks": "zeroing all entries between blocks of variables is an average of sign flips, so it never raises A",
+    "blocks": "zeroing all entries between blocks of variables is an average of sign flips, "
+    "so it never raises A",
     "rows and columns": "zeroing all entries between blocks of rows and columns is an average of sign flips, "
     "so it never raises A",
     "means": "replacing any rows by their mean is an average of permutations, so it never raises A",

@@ -41,10 +41,16 @@ class Formula:
     def slopes_at_zero(self, size: int) -> tuple[Array, Array]:
         """The subdifferential at 0; both ends are the same infinity if 0 is outside the bounds."""
         with np.errstate(all="ignore"):
-            left, right = (self.slope(np.full(size, side * TINY)) for side in (-1, 1))
+            left, right = (self._slope_beside_zero(np.full(size, side)) for side in (-1.0, 1.0))
         left = np.where(self.upper < 0, np.inf, np.where(self.lower >= 0, -np.inf, left))
         right = np.where(self.lower > 0, -np.inf, np.where(self.upper <= 0, np.inf, right))
         return left, right
+
+    def _slope_beside_zero(self, side: Array) -> Values:
+        slope = self.slope(side * TINY)
+        if np.isnan(slope).any():  # powers of so small a number can overflow, or vanish, against each other
+            return np.where(np.isnan(slope), self.slope(side * 1e-50), slope)
+        return slope
 
     def argmin(self, y: Array, weight: float) -> Array:
         """Minimise `f(t) + weight * t^2 / 2 - y * t`. Infinite where no minimiser exists."""

@@ -50,7 +50,7 @@ class Spectral(Generator):
         """`theta` without the rows and columns that are zero in `sparse`, made feasible again."""
         kept = np.zeros(len(theta), bool)
         for mask, run in zip(self.at.matrices(kept), self.at.matrices(sparse)):
-            mask[...] = run.any(axis=-1)[..., :, None] & run.any(axis=-2)[..., None, :]
+            mask[...] = run.any(axis=-1, keepdims=True) & run.any(axis=-2, keepdims=True)
 
         def restore(spectrum: Array) -> Array:
             spectrum[np.abs(spectrum) < 1e-13 * largest(spectrum)] = 0

@@ -67,9 +67,12 @@ def thresholding(kind: str, x: Input, given: Given, keep: CellTest, forgets: boo
     return Reduction(kind, x, everything.select(np.flatnonzero(kept)), None, forgets)
 
 
+@np.errstate(all="ignore")  # the formula may be undefined at 0 on the entries that stay
 def left_out(reduction: Reduction, value_at_zero: Callable[[Layout], Values]) -> float:
     """What an entrywise formula adds on the entries that the mask sets to 0."""
     at = reduction.at
+    if at.is_whole:
+        return 0.0
     if np.ndim(value := value_at_zero(nowhere(at.space))) == 0:
         return float(value * (np.prod(at.space) - at.size))
     dropped = np.ones(at.space, bool)

@@ -9,7 +9,8 @@ class Anderson:
     """Extrapolates from the last `depth` steps, and undoes an extrapolation that raised the residual."""
 
     def __init__(self, size: int, depth: int, dtype: type = np.float64) -> None:
-        self.images, self.residuals = np.empty((2, depth, size), dtype)
+        self.images: Array = np.empty((depth, size), dtype)
+        self.residuals: Array = np.empty((depth, size), dtype)
         self.gram = np.zeros((depth, depth))
         self.reset()
 

@@ -216,3 +216,8 @@ def test_true_claims_with_no_proof_are_called_unproved():
     assert "is unproved" in refusal(
         "vector", "sum(abs(theta[i] - theta[j]) * a^0 for i < j and j > 0)", "permutations"
     )
+
+
+@pytest.mark.parametrize("formula", ["sqrt(theta[i])^4", "exp(log(theta[i]))^2"])
+def test_a_domain_is_not_simplified_away(formula):
+    assert "hides a bound" in refusal("vector", f"sum({formula})")

@@ -1,14 +1,18 @@
 """Whole programs against cvxpy, SciPy and closed forms."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from random_programs import case_of, check_case, random_case
-from scipy.optimize import isotonic_regression
+from scipy.optimize import isotonic_regression, minimize_scalar
 
 import cse
 from cse.errors import FallbackWarning
 from cse.reference import conic_answer
 from cse.request import read_request
+from cse.runtime import scheduling
+from cse.runtime.reductions import linkage
 
 RANDOM = np.random.default_rng(5)
 VECTOR, MATRIX = RANDOM.normal(size=9), RANDOM.normal(size=(5, 4))
@@ -108,6 +112,9 @@ def test_random_programs_agree_with_cvxpy(seed):
         ("matrix", "sum_squares(X @ theta) / 2", "none", "norm(z[i,:]) <= mu"),
         ("vector", f"{LEAST_SQUARES} subject to theta[i] <= theta[i+1]", "none", "abs(z[i]) <= lam"),
         ("vector", "sum(theta[i] * log(theta[i])) subject to sum(theta) == 1", "none", "norm(z) <= lam"),
+        ("vector", "sum(theta[i]^2 - log(2 * theta[i] - 1))", "none", "abs(z[i]) <= lam"),
+        ("vector", "sum(theta[i]^2 + max(-log(theta[i]), 1))", "none", "abs(z[i]) <= lam"),
+        ("symmetric", f"{LEAST_SQUARES} - sum(log(theta[i,i] - a))", "switching", "abs(z[i,j]) <= 1"),
         ("vector", LEAST_SQUARES, "signs", "mask[i] * abs(z[i]) <= 0"),
         (
             "vector",
@@ -193,3 +200,48 @@ def test_the_cvxpy_backend_agrees_and_is_certified():
     assert (reference.solver, reference.status) == ("cvxpy", "optimal")
     assert reference.objective == pytest.approx(native.objective, abs=1e-6)
     assert np.array_equal(reference.theta == 0, native.theta == 0)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        (
+            "symmetric",
+            "sum(cosh(eig(theta)))",
+            "switching",
+            "norm(z[g,h]) <= mu for g in groups and h in groups",
+        ),
+        ("symmetric", "sum(w[i,j] * cosh(theta[i,j]))", "switching", "abs(z[i,j]) <= lam * w[i,j]"),
+        ("matrix", "sum(exp(sv(theta)))", "row_column_signs", "abs(z[i,j]) <= lam * w[i,j]"),
+        ("stack", "sum((c + 1) * cosh(eig(theta[c,:,:])))", "switching", "norm(z[:,i,j]) <= mu"),
+    ],
+)
+def test_small_tiles_and_batches_change_nothing(parts, monkeypatch):
+    monkeypatch.setattr(scheduling, "BATCH_ENTRIES", 1)
+    monkeypatch.setattr(linkage, "TILE_ENTRIES", 6)
+    case = case_of(*parts, lam=0.3, mu=0.3)
+    rows, columns = (np.arange(size) % 2 for size in case.x.shape[-2:])
+    groups = np.array([0, 1, 0, 1, 2])[: len(rows)] if len(rows) == 5 else case.arguments["groups"]
+    x = np.where(rows[:, None] == columns, case.x + 2, case.x / 50)
+    reduced, _ = check_case(replace(case, x=x, arguments={**case.arguments, "groups": groups}))
+    assert len(set(reduced.labels)) == 2
+
+
+@pytest.mark.parametrize(
+    ("formula", "function", "bounds"),
+    [
+        ("sum(@^2 - max(abs(@) - a, 0)^2 / 2)", lambda t: t**2 - max(abs(t) - 0.2, 0) ** 2 / 2, (-9, 9)),
+        ("sum(abs(1 / @ + 4 * @)) subject to @ >= 0", lambda t: 1 / t + 4 * t, (0, 9)),
+        ("sum(@^2 - sqrt(@ - 1))", lambda t: t**2 - np.sqrt(t - 1), (1, 9)),
+    ],
+)
+def test_formulas_with_no_conic_form_agree_with_scipy(formula, function, bounds):
+    case = case_of("vector", formula.replace("@", "theta[i]"), "none", "abs(z[i]) <= lam", lam=0.1, a=0.2)
+    fit = cse.compile(case.text).fit(case.x, **case.arguments)
+    searches = [
+        minimize_scalar(
+            lambda t, x=x: function(t) - x * t + 0.1 * abs(t), bounds=bounds, options={"xatol": 1e-10}
+        )
+        for x in case.x
+    ]
+    assert fit.objective == pytest.approx(sum(search.fun for search in searches), abs=1e-7)

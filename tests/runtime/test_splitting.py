@@ -8,7 +8,6 @@ from random_programs import case_of, given_of, parsed, random_arguments
 
 import cse
 from cse.compiler.conic.solve import solve
-from cse.errors import ConvergenceWarning
 
 BOX_AND_BALL = "{ abs(z[i]) <= lam } + { norm(z[g]) <= mu / 2 for g in groups }"
 OVERLAPPING = "{ norm(z[g]) <= lam for g in groups } + { norm(z[g]) <= mu for g in others }"
@@ -57,7 +56,7 @@ def test_an_early_gap_is_still_a_bound(kind, generator, support, power):
     estimator = cse.compile(case.text)
     best = estimator.fit(case.x, **case.arguments)
     for iterations in (1, 3, 8):
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with warnings.catch_warnings(action="ignore"):
             early = estimator.fit(case.x, max_iter=iterations, **case.arguments)
         assert np.isfinite(early.theta).all()
         assert early.objective >= best.objective - best.gap - 1e-10
