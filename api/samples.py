@@ -8,7 +8,7 @@ import numpy as np
 from cse.data.statistics import Summary, advice, summarise
 from cse.data.tables import Table, as_table, split_classes
 from cse.errors import InputError
-from cse.labels import Labelled, is_pandas
+from cse.labels import Labelled, Names, is_pandas
 from cse.runtime.memory import require_room
 from cse.runtime.signature import Declared, Signature
 
@@ -96,6 +96,7 @@ def statistic(data: Any, name: str = "correlation", *, missing: str = "error") -
     """The input x that `data=` would give, as a DataFrame if `data` is one. Such as "covariance of spins"."""
     plain = name.removesuffix(" of spins") if isinstance(name, str) else name
     table = as_table(data, spins=plain != name, rows_are_input=plain == "rows")
+    axes: tuple[Names, ...]
     if plain == "scale":
         values, axes = _summary(table, "correlation", missing).scale, (table.columns,)
     else:

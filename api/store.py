@@ -36,9 +36,7 @@ def fetch(key: str) -> Artefact | None:
     """The stored result, if it is whole and the files that it imported are unchanged."""
     try:
         fields = json.loads(_entry(key).read_text(encoding="utf-8"))
-        sources = tuple(
-            Source(s["name"], s["text"], tuple(map(tuple, s["imports"]))) for s in fields.pop("sources")
-        )
+        sources = tuple(Source(s["name"], s["text"], tuple(s["imports"])) for s in fields.pop("sources"))
         if all(read_source(Path(source.name)).text == source.text for source in sources[1:]):
             return Artefact(**fields, sources=sources)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, SpecError):

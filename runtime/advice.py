@@ -64,10 +64,10 @@ def _remedy(error: Error, name: str, problem: Problem, module: ModuleType) -> fl
 def smallest(works: Callable[[float], bool], start: float) -> float | None:
     """The least level above `start` that works, rounded up to three digits."""
     low, high = start, 2 * start if start > 0 else 1e-12
-    for _ in range(12):
+    for _ in range(14):
         if works(high):
             break
-        low, high = high, high * (high / start if start > 0 else 1e3)
+        low, high = high, high * (min(high / start, 1e3) if start > 0 else 1e3)
     else:
         return None
     unit = 1.0

@@ -164,7 +164,7 @@ def _partition(declared: Declared, value: Any, given: Given) -> Values:
         missing = np.flatnonzero(np.isin(text, ("nan", "None", "<NA>")))
         if len(missing):
             raise InputError(
-                f"{place(declared.name, missing[:1], None)} is missing, but each entry needs a group"
+                f"{place(declared.name, missing[:1].tolist(), None)} is missing, but each entry needs a group"
             )
         labels = text
     numbers = by_first_appearance(labels)

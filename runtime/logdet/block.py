@@ -25,7 +25,7 @@ SINGLE_RANGE = 15
 
 
 class Singular(Exception):
-    """No W within the bounds is positive definite."""
+    """No W within the bounds is positive definite. Its argument is the best one found."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,7 @@ class Ascent:
     members: Array
     weights: Array
     tolerance: float
+    sweeps: int
 
     def __init__(self, block: Block, precision: type, earlier: "Ascent | None") -> None:
         self.block, self.size, self.is_single = block, len(block.x), precision is np.float32
@@ -183,7 +184,8 @@ class Ascent:
             np.fill_diagonal(square, 1 + surplus)
             self.tolerance = min(self.tolerance, 1e-4 * least)
             for _ in range(50):
-                if not self.sweep(1.0) * self.pivots.max() > 0.02 * self.size**0.5:
+                is_moving = self.sweep(1.0) * self.pivots.max() > 0.02 * self.size**0.5
+                if not is_moving or job.exhausted(self.sweeps, USUAL_LIMIT):
                     break
             least = _least_eigenvalue(square)
             # For any W within the bounds, its least eigenvalue times tr K is at most <K, W>.
@@ -193,7 +195,7 @@ class Ascent:
                 or least < SINGULAR / 10
                 or (certificate.gap < np.inf and self.ceiling() < SINGULAR)
             ):
-                raise Singular
+                raise Singular(square)
             lowered = surplus if least > 1.2 * surplus else 0.8 * least
             surplus, least = surplus - lowered, least - lowered
         np.fill_diagonal(square, 1)
@@ -241,7 +243,7 @@ def _inverted(block: Block) -> Answer:
     w = (block.x - block.lower) * np.outer(block.roots, block.roots)
     np.fill_diagonal(w, 1)
     if _least_eigenvalue(w) <= 4 * size * EPSILON:
-        raise Singular
+        raise Singular(w)
     inverse = scipy.linalg.cho_solve(scipy.linalg.cho_factor(w), np.eye(size))
     inverse = (inverse + inverse.T) / 2
     places = np.array(np.nonzero(np.tril(inverse, -1)))
@@ -249,7 +251,7 @@ def _inverted(block: Block) -> Answer:
     logdet, of_w = steps.dense_logdets(w, places, values, pivots, np.empty((size, size)))
     linear = float(np.vdot(inverse, w))
     if np.isnan(logdet + of_w):
-        raise Singular
+        raise Singular(w)
     certificate = Certificate(
         linear - logdet, linear - logdet - of_w - size, size, float(np.abs(inverse * w).sum())
     )

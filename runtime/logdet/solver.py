@@ -148,8 +148,10 @@ def _solve_one(
     block = Block(x, lower, upper, roots)
     try:
         found = solve_block(block, job, tol, quick=size > SMALL_SIZE)
-    except Singular:
-        raise _unbounded(batch, entries, block, diagonal, [job.name(name) for name in names]) from None
+    except Singular as failure:
+        raise _unbounded(
+            batch, entries, block, diagonal, failure.args[0], list(map(job.name, names))
+        ) from None
     rows, columns = found.places
     values, own = found.values * roots[rows] * roots[columns], np.arange(size)
     positions = entries.start + np.concatenate(
@@ -166,19 +168,21 @@ def _with_diagonal(dual: Callable[[], Array], diagonal: Array) -> Array:
     return z.reshape(-1)
 
 
-def _unbounded(batch: Batch, entries: slice, block: Block, diagonal: Array, names: list[str]) -> Unbounded:
+def _unbounded(
+    batch: Batch, entries: slice, block: Block, diagonal: Array, best: Array, names: list[str]
+) -> Unbounded:
     """Shrinking x toward its diagonal makes it definite; the z that does so shows what the set lacks."""
     x, roots = block.x, block.roots
     correlation = x * np.outer(roots, roots)
     np.fill_diagonal(correlation, 1)
-    eigenvalues, vectors = np.linalg.eigh(correlation)
-    loadings = np.abs(vectors[:, 0])
+    eigenvalues = np.linalg.eigvalsh(correlation)
+    loadings = np.abs(np.linalg.eigh(np.nan_to_num(best))[1][:, 0])
     involved = [names[j] for j in np.argsort(-loadings)[:5] if loadings[j] > 0.3 * loadings.max()]
     z = x * (max(-eigenvalues[0], 0) + 0.01) / (1.01 + max(-eigenvalues[0], 0))
     np.fill_diagonal(z, diagonal)
     cause = (
-        f"Scaled to a unit diagonal, x has the smallest eigenvalue {eigenvalues[0]:.3g}, "
-        f"mostly through variables {', '.join(involved)}."
+        f"Scaled to a unit diagonal, x has the smallest eigenvalue {eigenvalues[0]:.3g}. "
+        f"The variables most involved are {', '.join(involved)}."
     )
     # The least correlation that the bounds leave each pair. A singular x has many other null vectors.
     least = np.triu(np.abs(x - np.clip(x, block.lower, block.upper)) * np.outer(roots, roots), 1)
@@ -186,6 +190,7 @@ def _unbounded(batch: Batch, entries: slice, block: Block, diagonal: Array, name
     if least[i, j] > 1 - SINGULAR:
         cause = f"Variables {names[i]} and {names[j]} have a correlation of {correlation[i, j]:.6g}."
     message = (
-        "the problem is unbounded: no matrix within the penalty's reach of x is positive definite. " + cause
+        "the problem is unbounded: no matrix within the penalty's reach of x is positive definite "
+        f"beyond rounding. {cause}"
     )
     return Unbounded(message, batch.at.select(np.arange(entries.start, entries.stop)), z.reshape(-1))

@@ -74,6 +74,15 @@ def test_indefinite_input_gets_a_level_that_works(glasso, p):
     assert_certified(glasso.fit(x, lam=0.41), x, 0.41)
 
 
+def test_no_level_helps_unpenalised_pairs(glasso):
+    weights = np.ones((30, 30))
+    weights[:8, :8] = 0
+    with pytest.raises(cse.NoSolutionError) as refusal:
+        glasso.fit(correlation(5, 30), lam=0.2, weights=weights)
+    involved = str(refusal.value).split("most involved are ")[1].rstrip(".").split(", ")
+    assert set(involved) <= set("01234567")
+
+
 def test_dominant_rows_are_named(glasso):
     values = samples(60, 200)
     values[[3, 17]] *= 40
@@ -215,7 +224,7 @@ from concurrent.futures import ThreadPoolExecutor
 import cse
 
 def fit(_):
-    return cse.load("graphical_lasso").fit([[5, 1.5], [1.5, 1]], lam=0.2).covariance[0, 1]
+    return cse.load("lasso").fit([1.5], lam=0.2).theta[0]
 
 print(json.dumps(list(ThreadPoolExecutor(3).map(fit, range(3)))))
 """

@@ -211,6 +211,22 @@ def test_program_text_stays_text(text):
     assert estimator.description == text and text in estimator.module.__doc__
 
 
+def test_cached_program_keeps_and_follows_its_imports(tmp_path):
+    (tmp_path / "main.cse").write_text("""
+        import "sets.cse"
+        estimator shrink {
+          input x : vector(n)
+          generator sum_squares(theta) / 2
+          symmetry signs
+          support Band(1)
+        }""")
+    for factor in (1, 2):
+        (tmp_path / "sets.cse").write_text(f"set Band(r) = {{ abs(z[i]) <= {factor} * r }}")
+        for backend in ("native", "cvxpy"):
+            fit = cse.load(tmp_path / "main.cse").fit([5.0], backend=backend)
+            assert fit.theta == pytest.approx([5 - factor])
+
+
 def test_damaged_cache_entry_is_rebuilt():
     key = store.digest("a damaged entry")
     artefact = cse.load("lasso").artefact

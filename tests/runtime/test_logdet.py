@@ -193,6 +193,12 @@ def test_stopping_early_leaves_a_true_gap(p, limit):
     check(fit, x, -high, high, tol=np.inf)
 
 
+def test_max_iter_covers_the_search_for_a_definite_start():
+    with pytest.warns(cse.ConvergenceWarning):
+        fit = cse.load("mtp2").fit(correlation(40, 3), max_iter=2)
+    assert fit.iterations <= 2 and np.linalg.eigvalsh(fit.precision)[0] > 0
+
+
 def test_senate(shared):
     from cse.data.files import read_table
 
