@@ -33,14 +33,23 @@ def compile(source: str, name: str | None = None) -> Estimator:
 
 def _build(source: Source, folder: Path, name: str | None) -> Estimator:
     key = store.digest(source.text, str(name), str(folder) if "import" in source.text else "")
-    artefact = store.fetch(key)
-    if artefact is None:
-        from cse.compiler.driver import compile_source
+    return Estimator(store.fetch(key) or _compile(key, source, folder, name))
 
-        compiled = compile_source(source, folder, name)
-        program = compiled.program
-        artefact = store.Artefact(
-            program.name, program.description, compiled.proof, compiled.module, program.sources
-        )
-        store.keep(key, artefact)
-    return Estimator(artefact)
+
+def _compile(key: str, source: Source, folder: Path, name: str | None) -> store.Artefact:
+    """A program that uses extensions is stored under a key that changes with their source."""
+    from cse import extensions
+
+    extensions.load_installed()
+    extended_key = store.digest(key, *sorted(extensions.FINGERPRINTS.values()))
+    if extensions.FINGERPRINTS and (artefact := store.fetch(extended_key)):
+        return artefact
+    from cse.compiler.driver import compile_source
+
+    compiled = compile_source(source, folder, name)
+    program = compiled.program
+    artefact = store.Artefact(
+        program.name, program.description, compiled.proof, compiled.module, program.sources
+    )
+    store.keep(extended_key if set(compiled.declarations) & set(extensions.FINGERPRINTS) else key, artefact)
+    return artefact

@@ -1,9 +1,9 @@
 """The published methods that the spectral solvers are raced against: ADMM with dense decompositions."""
 
 import itertools
+import time
 
 import numpy as np
-from harness import best_time
 from scipy.sparse.csgraph import connected_components
 
 
@@ -27,7 +27,10 @@ def spectral_map(blocks, rule, symmetric):
         factors = [np.linalg.svd(block, full_matrices=False) for block in blocks]
     spectra = [values for _, values, _ in factors]
     mapped = np.split(rule(np.concatenate(spectra)), np.cumsum([len(values) for values in spectra]))
-    return [(left[:, new != 0] * new[new != 0]) @ right[new != 0] for (left, _, right), new in zip(factors, mapped)]
+    return [
+        (left[:, new != 0] * new[new != 0]) @ right[new != 0]
+        for (left, _, right), new in zip(factors, mapped)
+    ]
 
 
 def admm(blocks, thresholds, rule, symmetric=True):
@@ -46,15 +49,25 @@ def admm(blocks, thresholds, rule, symmetric=True):
         rho, scaled = rho * factor, [u / factor for u in scaled]
 
 
-def split(x, lam, singletons=True):
-    """The single-linkage blocks of a symmetric matrix. Lone variables form one diagonal block, if kept."""
+def split(x, lam, k):
+    """The single-linkage blocks of a correlation matrix. Lone variables are all alike, so k of them serve."""
     labels = connected_components(np.abs(x) > lam)[1]
-    members = [np.flatnonzero(labels == label) for label in range(labels.max() + 1)]
-    return [x[np.ix_(block, block)] for block in members if singletons or len(block) > 1]
+    members = sorted((np.flatnonzero(labels == label) for label in range(labels.max() + 1)), key=len)
+    lone = sum(len(block) == 1 for block in members)
+    return [x[np.ix_(block, block)] for block in members[max(lone - k, 0) :]]
 
 
-def time_to(start, is_accurate, limit=20_000):
-    """The time for as many steps as accuracy needs. The baseline is told when to stop, and pays for no check."""
-    steps = next(step for step, state in enumerate(start(), 1) if is_accurate(state) or step == limit)
-    seconds, _ = best_time(lambda: next(itertools.islice(start(), steps - 1, None)))
-    return seconds, steps
+def time_to(start, is_accurate, patience):
+    """The time that the steps themselves take to reach the accuracy. The baseline pays for no check.
+
+    After `patience` seconds it is cut short, and the time is a lower bound.
+    """
+    states, seconds = start(), 0.0
+    for step in itertools.count(1):
+        started = time.perf_counter()
+        state = next(states)
+        seconds += time.perf_counter() - started
+        if is_accurate(state):
+            return seconds, step
+        if seconds > patience:
+            return seconds, f"{step} (cut short)"

@@ -6,6 +6,7 @@ from pathlib import Path
 from cse.compiler import registry
 from cse.compiler.emit.module import emit
 from cse.compiler.plan import make_plan
+from cse.compiler.trials.declarations import try_declarations
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Source
 from cse.dsl.loader import read_programs
@@ -17,6 +18,8 @@ class Compiled:
     program: ast.Program
     proof: str
     module: str
+    # The names of the registered groups, sets and atoms that it uses.
+    declarations: tuple[str, ...]
 
 
 def compile_source(source: Source, folder: Path | None, name: str | None) -> Compiled:
@@ -25,7 +28,8 @@ def compile_source(source: Source, folder: Path | None, name: str | None) -> Com
 
 def compile_program(program: ast.Program) -> Compiled:
     plan = make_plan(program)
-    return Compiled(program, plan.explanation(), emit(plan))
+    declarations = (program.symmetry.group, *try_declarations(plan.unreduced.facts))
+    return Compiled(program, plan.explanation(), emit(plan), declarations)
 
 
 def select(programs: dict[str, ast.Program], name: str | None, source: Source) -> ast.Program:

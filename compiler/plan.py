@@ -68,6 +68,9 @@ def _with_one_spectral_term(facts: Facts, generator: GeneratorForm, always: bool
         return generator
     if (merged := as_spectral(entrywise)) is not None:
         spectral, entrywise = spectral + merged, Scalar()
+    elif (merged := as_spectral(Scalar(entrywise.formula, spans=entrywise.spans))) is not None:
+        # The bounds stay entrywise, and join the prox of the cells.
+        spectral, entrywise = spectral + merged, replace(entrywise, formula=Scalar().formula)
     if not facts.mirrored:  # singular values are never negative
         spectral += Scalar(lower=Regional.constant(ZERO))
     return replace(generator, spectral=spectral, entrywise=entrywise)

@@ -1,13 +1,20 @@
 """Groups, atoms and sets, by name. Built-in and outside declarations come in through `register`."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from cse.dsl.program import Vocabulary
 from cse.errors import SpecError, suggestion
 
 SPACES = ("vector", "symmetric", "matrix", "stack")
+CELL_SPACES = {
+    "whole": SPACES,
+    "entries": SPACES,
+    "groups": ("vector",),
+    "rows": ("matrix",),
+    "fibres": ("stack",),
+}
 # A function, or its address as "module:function".
 Kernel = Callable[..., Any] | str
 # The projections that a group's averages include.
@@ -75,18 +82,65 @@ SETS: dict[str, Set] = {}
 
 
 def register(declaration: Group | Atom | Set) -> None:
+    tables: dict[type, dict[str, Any]] = {Group: GROUPS, Atom: ATOMS, Set: SETS}
+    for table in tables.values():
+        table.pop(declaration.name, None)
+    tables[type(declaration)][declaration.name] = declaration
+
+
+def validated(declaration: Group | Atom | Set) -> Group | Atom | Set:
+    """An outside declaration, if it is complete and its words are known."""
+
+    def require_among(given: Any, known: Collection[str], what: str) -> None:
+        for word in [given] if isinstance(given, str) else given:
+            if word not in known:
+                raise SpecError(
+                    f"'{declaration.name}' names the unknown {what} '{word}'. {suggestion(str(word), known)}"
+                )
+
     if isinstance(declaration, Group):
-        GROUPS[declaration.name] = declaration
-        return
-    for name in declaration.invariant_under:
-        if name not in GROUPS:
-            raise SpecError(
-                f"'{declaration.name}' claims an unknown group '{name}'. {suggestion(name, GROUPS)}"
-            )
-    if isinstance(declaration, Atom):
-        ATOMS[declaration.name] = declaration
+        require_among(declaration.masks, SPACES, "space")
+        return _containing_a_known_group(declaration)
+    require_among(declaration.spaces, SPACES, "space")
+    require_among(declaration.invariant_under, GROUPS, "group")
+    if isinstance(declaration, Set):
+        require_among(declaration.cells, CELL_SPACES, "kind of cell")
+        require_among(
+            declaration.spaces, CELL_SPACES[declaration.cells], f"space for cells of {declaration.cells},"
+        )
+        missing = None if declaration.projection or declaration.prox else "a projection or a prox"
     else:
-        SETS[declaration.name] = declaration
+        missing = (
+            None
+            if declaration.value and (declaration.prox or declaration.gradient)
+            else "a value, and a prox or a gradient"
+        )
+        if declaration.separable and declaration.spaces not in ("symmetric", ("symmetric",)):
+            missing = 'spaces=("symmetric",) to be separable over blocks'
+    if missing:
+        raise SpecError(f"'{declaration.name}' needs {missing}")
+    spaces, groups = (
+        (w,) if isinstance(w, str) else tuple(w) for w in (declaration.spaces, declaration.invariant_under)
+    )
+    return replace(declaration, spaces=spaces, invariant_under=groups)
+
+
+def _containing_a_known_group(group: Group) -> Group:
+    """A group's projections are those of the known group that it contains, and proofs use only that one."""
+    within = {}
+    for space, masks in group.masks.items():
+        offering = [
+            known for known in GROUPS.values() if known.masks.get(space) == masks and not known.rotates
+        ]
+        if not offering:
+            possible = {known.masks[space] for known in GROUPS.values() if space in known.masks}
+            raise SpecError(
+                f"'{group.name}': no averages on a {space} give '{masks}'. {suggestion(masks, possible)}"
+            )
+        within[space] = (offering[0].name, *offering[0].within.get(space, ()))
+    used = " or ".join(dict.fromkeys(f"`{names[0]}`" for names in within.values()))
+    action = f"{group.action} (declared, not proved; what follows is proved for its part {used})"
+    return replace(group, action=action, within=within, rotates=False)
 
 
 def vocabulary() -> Vocabulary:

@@ -79,13 +79,21 @@ def _is_joint_log_det(problem: Reduced) -> bool:
         return False
 
     def fits(piece: Piece) -> bool:
-        if not isinstance(piece, Box | Chain | Ball) or piece.lower.depends_on("c") or piece.upper.depends_on("c"):
+        if (
+            not isinstance(piece, Box | Chain | Ball)
+            or piece.lower.depends_on("c")
+            or piece.upper.depends_on("c")
+        ):
             return False
         across = piece.cell == (ALL, SINGLE, SINGLE) and getattr(piece, "order", 2) == 2
         even = piece.lower == piece.upper.map(operator.neg) and not piece.upper.off.has(INFINITY)
-        return piece.holds_zero(problem.facts, False) and (isinstance(piece, Box) or (across and even and piece.upper.on == 0))
+        return piece.holds_zero(problem.facts, False) and (
+            isinstance(piece, Box) or (across and even and piece.upper.on == 0)
+        )
 
-    barrier = (main.lower.off, main.upper.off, *slope[:2]) == (-INFINITY, 0, 0, 0) and bool(slope[2].is_negative)
+    barrier = (main.lower.off, main.upper.off, *slope[:2]) == (-INFINITY, 0, 0, 0) and bool(
+        slope[2].is_negative
+    )
     return barrier and all(map(fits, problem.pieces))
 
 
@@ -94,7 +102,9 @@ def _is_fantope(problem: Reduced) -> bool:
     if problem.terms != ["spectral"] or main.total is None:
         return False
     spends = main.total[0] == main.total[1] or main.total[0] == -INFINITY
-    return spends and main.formula.off == 0 and main.lower.off == 0 and bool(main.upper.off.is_extended_positive)
+    return (
+        spends and main.formula.off == 0 and main.lower.off == 0 and bool(main.upper.off.is_extended_positive)
+    )
 
 
 def _is_floored(problem: Reduced) -> bool:
@@ -102,7 +112,9 @@ def _is_floored(problem: Reduced) -> bool:
     if problem.terms not in (["spectral"], ["spectral", "entrywise"]) or slope is None or main.total:
         return False
     floor_only = main.lower.off != -INFINITY and main.upper.off == INFINITY and problem.facts.mirrored
-    return floor_only and bool(slope[0].is_positive) and slope[1:] == (0, 0) and not main.lower.depends_on("c")
+    return (
+        floor_only and bool(slope[0].is_positive) and slope[1:] == (0, 0) and not main.lower.depends_on("c")
+    )
 
 
 def _atom_solvers(problem: Reduced) -> list[Solver]:
@@ -155,7 +167,9 @@ SOLVERS = [
         "eigenvalue floor",
         "the penalty's prox if that is feasible, else gradient steps on the floor's low-rank multiplier",
         "cse.runtime.solvers.floor:solve",
-        lambda problem: _is_native(problem) and _is_floored(problem) and not isinstance(problem.pieces[0], Meet),
+        lambda problem: (
+            _is_native(problem) and _is_floored(problem) and not isinstance(problem.pieces[0], Meet)
+        ),
     ),
     Solver(
         "splitting",

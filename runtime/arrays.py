@@ -48,7 +48,7 @@ def largest(values: Values) -> float:
 
 def as_vector(values: Values) -> Array:
     """A writable float vector for a kernel; a number becomes a vector of length 1."""
-    return np.require(values, np.float64, "CW").reshape(-1)
+    return np.require(values, np.float64, ["C", "W"]).reshape(-1)
 
 
 def frozen(array: Array) -> Array:

@@ -24,6 +24,8 @@ class Job:
     deadline: float = float("inf")
     labels: Labels = None
     cancelled: bool = False
+    # On a path, what solvers keep from one fit for the next. Each solver has its own keys.
+    memory: dict[Any, Any] | None = None
 
     def exhausted(self, iterations: int, usual_limit: int) -> str | None:
         """The reason to stop now, if there is one."""

@@ -3,7 +3,8 @@
 import numpy as np
 import scipy.linalg
 
-from cse.runtime.arrays import Array
+from cse.runtime.arrays import Array, frozen
+from cse.runtime.reductions.linkage import link, new_forest
 
 # Vectors carried beyond those in use, so that a rising one is seen in time.
 SPARE = 3
@@ -56,6 +57,14 @@ class Subspace:
             return leading, values[: -count - 1 : -1], leading
         right, values, left = np.linalg.svd(matrix.T, full_matrices=False)
         return left[:count].T, values[:count], right[:, :count]
+
+
+def connected(links: Array, symmetric: bool) -> Array:
+    """The entries within the components of `links`. Zeroing the rest is an average of sign flips."""
+    offset = 0 if symmetric else len(links)
+    forest = new_forest(offset + links.shape[1])
+    link(forest, frozen(links.astype(float)), 0, offset, 0.0, 0.0)
+    return forest[0, : len(links), None] == forest[0, offset:]
 
 
 def _orthonormal(*parts: Array) -> Array:

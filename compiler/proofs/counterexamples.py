@@ -103,13 +103,13 @@ def _differ(larger: float, smaller: float) -> bool:
     return bool(np.isfinite(smaller)) and larger > smaller + 1e-7 * (1 + abs(smaller))
 
 
-def _show(array: Any) -> str:
+def show(array: Any) -> str:
     return str(np.round(array, 4).tolist()).replace(".0,", ",").replace(".0]", "]")
 
 
 def _with_parameters(facts: Facts, node: ast.Node, given: SimpleNamespace) -> tuple[str, ...]:
     names = dict.fromkeys(part.name for part in ast.walk(node) if isinstance(part, ast.Given))
-    values = [f"{name} = {_show(getattr(given, name))}" for name in names if name in facts.types]
+    values = [f"{name} = {show(getattr(given, name))}" for name in names if name in facts.types]
     return (f"with {', '.join(values)}",) if values else ()
 
 
@@ -118,7 +118,7 @@ def against_convexity(facts: Facts, node: ast.Node, function: Function, variable
         ends = function(first, given), function(second, given)
         middle = function((first + second) / 2, given)
         if _differ(middle, sum(ends) / 2):
-            points = f"{variable} = {_show(first)} and {variable} = {_show(second)}"
+            points = f"{variable} = {show(first)} and {variable} = {show(second)}"
             if np.isinf(middle):
                 return (
                     f"{points} are allowed, but their midpoint is not",
@@ -134,18 +134,18 @@ def against_symmetry(facts: Facts, group: registry.Group) -> tuple[str, ...]:
     function = numeric(generator.formula, generator.constraints)
     for given, (theta,) in _samples(facts, 1):
         before = function(theta, given)
-        for move, moved in _moves(facts, group, theta) if np.isfinite(before) else ():
+        for move, moved in moves(facts, group, theta) if np.isfinite(before) else ():
             after = function(moved + 0.0, given)
             if _differ(after, before) or _differ(before, after):
                 return (
-                    f"at theta = {_show(theta)} the generator is {before:.6g}",
-                    f"{move} gives theta = {_show(moved + 0.0)}, where it is {after:.6g}",
+                    f"at theta = {show(theta)} the generator is {before:.6g}",
+                    f"{move} gives theta = {show(moved + 0.0)}, where it is {after:.6g}",
                     *_with_parameters(facts, generator, given),
                 )
     return ()
 
 
-def _moves(facts: Facts, group: registry.Group, theta: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+def moves(facts: Facts, group: registry.Group, theta: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
     """Elements that generate the group."""
     masks = group.masks[facts.space.kind]
     if masks == "means":

@@ -194,7 +194,8 @@ def _call(node: Syntax, scope: Scope) -> Expr:
     known = (*FUNCTIONS, *scope.vocabulary.atoms)
     sets = (*SET_FUNCTIONS, *scope.sets, *scope.vocabulary.sets)
     if name.word in known:
-        return apply(name.word, tuple(expression(part, scope) for part in written), node.span, scope)
+        check = argument if name.word in scope.vocabulary.atoms else expression
+        return apply(name.word, tuple(check(part, scope) for part in written), node.span, scope)
     if name.word in sets:
         raise _not_a_value(node, scope)
     if name.word in scope.values or name.word in RESERVED_VALUES:

@@ -31,7 +31,7 @@ class Chains(Set):
     def prox(self, v: Array, step: float) -> Array:
         lower, upper = (as_vector(times(step, bound)) for bound in self.steps.bounds)
         theta = np.empty(len(v))
-        _fuse_lines(frozen(v), self.lines, lower, upper, theta)
+        fuse_lines(frozen(v), self.lines, lower, upper, theta)
         return theta
 
     def settle(self, theta: Array) -> Array:
@@ -55,12 +55,12 @@ class Cliques(Set):
         ranked = np.take_along_axis(self.lines, np.argsort(v[self.lines]), axis=1)
         theta = np.empty(len(v))
         theta[ranked] = v[ranked] - step * self.slopes
-        _fuse_lines(frozen(theta.copy()), ranked, as_vector(-np.inf), as_vector(0.0), theta)
+        fuse_lines(frozen(theta.copy()), ranked, as_vector(-np.inf), as_vector(0.0), theta)
         return theta
 
 
 @kernel
-def _fuse_lines(v: Array, lines: Array, lower: Array, upper: Array, theta: Array) -> None:
+def fuse_lines(v: Array, lines: Array, lower: Array, upper: Array, theta: Array) -> None:
     """The exact prox in linear time, by dynamic programming.
 
     The derivative of the best cost of the entries so far, as a function of the last one, is piecewise

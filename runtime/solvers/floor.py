@@ -31,7 +31,12 @@ class Priced(Generator):
 
     def __init__(self, spectral: Spectral, multiplier: Array, trace: float) -> None:
         assert isinstance(spectral.formula, Quadratic)
-        self.spectral, self.formula, self.multiplier, self.trace = spectral, spectral.formula, multiplier, trace
+        self.spectral, self.formula, self.multiplier, self.trace = (
+            spectral,
+            spectral.formula,
+            multiplier,
+            trace,
+        )
         self.offset = spectral.at.variables * float(self.formula.value(np.zeros(())))
 
     def candidates(self, sparse: Array, own: Array, settle: Callable[[Array], Array]) -> Iterator[Array]:
@@ -48,11 +53,17 @@ class Priced(Generator):
 
 def solve(x: Array, model: Model, job: Job) -> Part:
     at, generator, penalty = model.at, model.generator, model.penalty()
-    assert isinstance(at, Blocks) and isinstance(generator, Spectral) and isinstance(generator.formula, Quadratic)
+    assert (
+        isinstance(at, Blocks)
+        and isinstance(generator, Spectral)
+        and isinstance(generator.formula, Quadratic)
+    )
     require_room(12, len(x), f"a problem with {len(x):,} entries")
     a, floor = generator.formula.a, generator.formula.lower
     theta = penalty.prox(x / a, 1 / a)
-    if _is_above(at, theta, floor) and (part := _certified(x, model, penalty, np.zeros(len(x)), 0.0, 1)).certificate.meets(job.tol):
+    if _is_above(at, theta, floor) and (
+        part := _certified(x, model, penalty, np.zeros(len(x)), 0.0, 1)
+    ).certificate.meets(job.tol):
         return part
     size = len(at.rows)
     if len(at.heights) * at.classes > 1 or size <= SMALL_SIZE:
@@ -71,10 +82,14 @@ def solve(x: Array, model: Model, job: Job) -> Part:
 
         # The gap is about the multiplier's trace times the violation, plus the slack that it pays for.
         trace, stop = float(weights[:used].sum()), job.exhausted(iteration, STEPS)
-        violation = floor - np.linalg.eigvalsh(subspace.right.T @ (theta.reshape(size, size) @ subspace.right))[0]
+        violation = (
+            floor - np.linalg.eigvalsh(subspace.right.T @ (theta.reshape(size, size) @ subspace.right))[0]
+        )
         slack = abs(float(multiplier @ theta) - floor * trace)
         scale = float(x @ x - a * a * theta @ theta) / (2 * a) + floor * trace
-        if stop or (max(violation, 0) * trace + slack <= job.tol * abs(scale) / 2 and iteration >= next_certificate):
+        if stop or (
+            max(violation, 0) * trace + slack <= job.tol * abs(scale) / 2 and iteration >= next_certificate
+        ):
             part = _certified(x, model, penalty, multiplier, trace, iteration)
             if part.certificate.meets(job.tol) or stop:
                 return part if part.certificate.meets(job.tol) else replace(part, stop=stop)

@@ -18,7 +18,7 @@ from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solution import Part
 from cse.runtime.solvers import splitting
 from cse.runtime.solvers.certificate import Model
-from cse.runtime.subspaces import DENSE_SIZE, Subspace
+from cse.runtime.subspaces import DENSE_SIZE, Subspace, connected
 
 RELAXATION = 1.7
 # Up to this many entries, a slow problem does better with dense steps and Anderson acceleration.
@@ -30,7 +30,9 @@ LOOK_EVERY = 10
 class Piece:
     """One block. Its state is theta + step * z, and `target` is what the prox of the generator gets."""
 
-    def __init__(self, place: slice, x: Array, bounds: tuple[Array, Array], symmetric: bool, wanted: int) -> None:
+    def __init__(
+        self, place: slice, x: Array, bounds: tuple[Array, Array], symmetric: bool, wanted: int
+    ) -> None:
         self.place, self.x, self.bounds = place, x, bounds
         self.z = np.clip(x.reshape(-1), *bounds).reshape(x.shape)
         self.state, self.target, self.point = np.empty_like(x), x - self.z, np.zeros_like(x)
@@ -86,7 +88,9 @@ class Fantope:
         self.size = float(np.abs(x - self.resting_z).max()) or 1.0
         # A block rests at theta = 0 for as long as the level lies above the top of its thresholded input.
         tops = [
-            generator.spectra.factor(run[0])[1].max(axis=-1) if min(run.shape[2:]) <= DENSE_SIZE else np.full(run.shape[1], np.inf)
+            generator.spectra.factor(run[0])[1].max(axis=-1)
+            if min(run.shape[2:]) <= DENSE_SIZE
+            else np.full(run.shape[1], np.inf)
             for run in at.matrices((x - self.resting_z) / self.size)
         ]
         self.tops = np.concatenate(tops)
@@ -104,9 +108,18 @@ class Fantope:
                 place, self.tops[block] = slice(*self.at.starts[0][block : block + 2]), -np.inf
                 x = (self.x[place] / self.size).astype(self.precision).reshape(self.at.heights[block], -1)
                 lower, upper = (
-                    (as_vector(b[place] if np.ndim(b) else b) / self.size).astype(self.precision) for b in self.intervals.bounds
+                    (as_vector(b[place] if np.ndim(b) else b) / self.size).astype(self.precision)
+                    for b in self.intervals.bounds
                 )
-                self.pieces.append(Piece(place, x, tuple(np.array(np.broadcast_arrays(lower, upper))), self.symmetric, self.wanted))
+                self.pieces.append(
+                    Piece(
+                        place,
+                        x,
+                        tuple(np.array(np.broadcast_arrays(lower, upper))),
+                        self.symmetric,
+                        self.wanted,
+                    )
+                )
                 self.pieces[-1].restart(self.step)
 
     def iterate(self) -> None:
@@ -129,7 +142,9 @@ class Fantope:
     def dual_estimate(self) -> float:
         """An optimistic dual bound from Ritz values. Wakes the blocks that could change it."""
         values = -np.sort(-np.concatenate([piece.dual_values() for piece in self.pieces], dtype=float))
-        weights = np.diff(np.minimum(np.minimum(self.cap, self.total[1]) * np.arange(len(values) + 1), self.total[1]))
+        weights = np.diff(
+            np.minimum(np.minimum(self.cap, self.total[1]) * np.arange(len(values) + 1), self.total[1])
+        )
         level = values[min(self.wanted, len(values)) - 1] if weights.sum() >= self.total[1] else -1e300
         if self.total[0] < self.total[1]:
             weights, level = weights * (values > 0), max(level, 0.0)
@@ -139,6 +154,7 @@ class Fantope:
     def certified(self, theta: Array, iteration: int) -> Part:
         z = self.resting_z.copy()
         for piece in self.pieces:
+            theta[piece.place] *= connected(piece.theta != 0, self.symmetric).ravel()
             own = piece.z.astype(float)
             z[piece.place] = self.size * ((own + own.T) / 2 if self.symmetric else own).ravel()
         z = self.intervals.project(z)
@@ -151,7 +167,9 @@ class Fantope:
 
 def solve(x: Array, model: Model, job: Job) -> Part:
     generator, intervals = model.generator, model.support
-    assert isinstance(generator, Spectral) and isinstance(intervals, Intervals) and generator.total is not None
+    assert (
+        isinstance(generator, Spectral) and isinstance(intervals, Intervals) and generator.total is not None
+    )
     # Sign constraints need the penalty's own point, which only general splitting can make feasible.
     if not all(np.isfinite(bound).all() for bound in intervals.bounds) or not 0 < generator.total[1] < np.inf:
         return splitting.solve(x, model, job)
@@ -173,7 +191,11 @@ def solve(x: Array, model: Model, job: Job) -> Part:
         if estimate < 0.7 * record:
             record, record_at = estimate, iteration
         stalled = iteration > (200 if len(x) <= SMALL_ENTRIES else 2 * record_at + 1000)
-        if stop or stalled or (estimate <= job.tol * max(abs(objective), size) and iteration >= next_certificate):
+        if (
+            stop
+            or stalled
+            or (estimate <= job.tol * max(abs(objective), size) and iteration >= next_certificate)
+        ):
             part = problem.certified(theta, iteration)
             if part.certificate.meets(job.tol):
                 return part
@@ -195,7 +217,16 @@ def solve(x: Array, model: Model, job: Job) -> Part:
 
 
 @vector_kernel
-def _advance(x: Array, point: Array, state: Array, target: Array, lower: Array, upper: Array, step: float, relaxation: float) -> None:
+def _advance(
+    x: Array,
+    point: Array,
+    state: Array,
+    target: Array,
+    lower: Array,
+    upper: Array,
+    step: float,
+    relaxation: float,
+) -> None:
     t, alpha = x.dtype.type(step), x.dtype.type(relaxation)
     for k in range(len(x)):
         low, high = t * lower[k if len(lower) > 1 else 0], t * upper[k if len(lower) > 1 else 0]

@@ -8,7 +8,7 @@ import numpy as np
 
 from cse.runtime.arrays import Array
 from cse.runtime.jit import kernel, vector_kernel
-from cse.runtime.sets.differences import _fuse_lines
+from cse.runtime.sets.differences import fuse_lines
 
 LOWER, UPPER, FUSION, RADIUS = range(4)
 MAX_PASSES = 300
@@ -27,7 +27,7 @@ def _prox(v: Array, cell: Array, step: float, out: Array) -> bool:
         half -= min(max(half, -reach), reach)
         out[0], out[1] = (v[0] + v[1]) / 2 - half, (v[0] + v[1]) / 2 + half
     elif reach > 0:
-        _fuse_lines(v, np.arange(classes).reshape(1, classes), np.full(1, -reach), np.full(1, reach), out)
+        fuse_lines(v, np.arange(classes).reshape(1, classes), np.full(1, -reach), np.full(1, reach), out)
     squares = 0.0
     for c in range(classes):
         out[c] -= min(max(out[c], step * cell[LOWER]), step * cell[UPPER])
@@ -62,7 +62,12 @@ def sweep(x: Array, v: Array, theta: Array, cells: Array, class_weights: Array, 
     """Row j of `theta` receives column j's answer. Returns the weighted change, or NaN on a breakdown."""
     classes, size = x.shape[:2]
     active, misses = np.empty(size, np.int64), np.empty(size)
-    column, pivots, point, out = np.empty((classes, size)), np.empty(classes), np.empty(classes), np.empty(classes)
+    column, pivots, point, out = (
+        np.empty((classes, size)),
+        np.empty(classes),
+        np.empty(classes),
+        np.empty(classes),
+    )
     change = 0.0
     for j in range(size):
         count = 0
@@ -110,11 +115,23 @@ def sweep(x: Array, v: Array, theta: Array, cells: Array, class_weights: Array, 
 
 @vector_kernel
 def _solve_column(
-    x: Array, v: Array, theta: Array, cells: Array, class_weights: Array, j: int, active: Array, tolerance: float, column: Array
+    x: Array,
+    v: Array,
+    theta: Array,
+    cells: Array,
+    class_weights: Array,
+    j: int,
+    active: Array,
+    tolerance: float,
+    column: Array,
 ) -> bool:
     """Coordinate descent on cells. The regression b of a class is theta's column over the pivot -theta[j, j]."""
     classes, count = len(x), len(active)
-    gram, b, fitted = np.empty((classes, count, count)), np.empty((classes, count)), np.zeros((classes, count))
+    gram, b, fitted = (
+        np.empty((classes, count, count)),
+        np.empty((classes, count)),
+        np.zeros((classes, count)),
+    )
     pivots, point, out = np.empty(classes), np.empty(classes), np.empty(classes)
     for c in range(classes):
         pivots[c] = -theta[c, j, j]
@@ -155,7 +172,9 @@ def _solve_column(
             return False
         # The new pivot keeps theta's column as it is: V theta = -weight * I, read at [j, j].
         reach = pivots[c] * pivots[c] * explained
-        theta[c, j, j] = -(class_weights[c] + np.sqrt(class_weights[c] ** 2 + 4 * v[c, j, j] * reach)) / (2 * v[c, j, j])
+        theta[c, j, j] = -(class_weights[c] + np.sqrt(class_weights[c] ** 2 + 4 * v[c, j, j] * reach)) / (
+            2 * v[c, j, j]
+        )
         target = column[c]
         for k in range(len(target)):
             target[k] = 0

@@ -25,11 +25,17 @@ USUAL_LIMIT = 300
 def solve(x: Array, model: Model, job: Job) -> Part:
     """Whatever gives the ascent trouble, such as an input with no definite start, goes to general splitting."""
     at, generator = model.at, model.generator
-    assert isinstance(at, Blocks) and isinstance(generator, Spectral) and isinstance(generator.formula, Quadratic)
+    assert (
+        isinstance(at, Blocks)
+        and isinstance(generator, Spectral)
+        and isinstance(generator.formula, Quadratic)
+    )
     require_room(8, len(x), f"a problem with {len(x):,} entries")
     cells = _cell_table(at, model.support)
     layers = at.spectrum.axis("c")
-    weights = np.broadcast_to(-generator.formula.c, layers.shape)[np.unique(layers, return_index=True)[1]] + 0.0
+    weights = (
+        np.broadcast_to(-generator.formula.c, layers.shape)[np.unique(layers, return_index=True)[1]] + 0.0
+    )
     offset = float(generator.formula.values(-np.ones(len(layers))).sum())
     blocks = [
         Block(x.reshape(at.classes, -1)[:, start:stop], cells[start:stop], weights)
@@ -51,7 +57,9 @@ def solve(x: Array, model: Model, job: Job) -> Part:
             if np.isfinite(terms[0] + bound):
                 certificate = model.certificate(x, theta, terms, bound)
                 if certificate.meets(job.tol) or stop:
-                    return Part(at, theta, z, certificate, sweeps, None if certificate.meets(job.tol) else stop)
+                    return Part(
+                        at, theta, z, certificate, sweeps, None if certificate.meets(job.tol) else stop
+                    )
                 forecast = certificate.gap / max(change, 1e-300)
             elif stop:
                 return splitting.solve(x, model, job)
@@ -63,7 +71,9 @@ def _cell_table(at: Blocks, support: Set) -> Array:
     cells = np.zeros((at.area, 4))
     for part in support.parts if isinstance(support, Sum) else (support,):
         if isinstance(part, Intervals):
-            cells[:, ascent.LOWER], cells[:, ascent.UPPER] = (b[: at.area] if np.ndim(b) else b for b in part.bounds)
+            cells[:, ascent.LOWER], cells[:, ascent.UPPER] = (
+                b[: at.area] if np.ndim(b) else b for b in part.bounds
+            )
         elif isinstance(part, Chains) and at.classes > 1:
             weight = part.steps.bounds[1]
             cells[:, ascent.FUSION] = weight[:: at.classes - 1] if np.ndim(weight) else weight
@@ -75,7 +85,10 @@ def _cell_table(at: Blocks, support: Set) -> Array:
 class Block:
     def __init__(self, x: Array, cells: Array, weights: Array) -> None:
         size = round(len(cells) ** 0.5)
-        self.x, self.cells = frozen(np.ascontiguousarray(x).reshape(-1, size, size)), cells.reshape(size, size, 4)
+        self.x, self.cells = (
+            frozen(np.ascontiguousarray(x).reshape(-1, size, size)),
+            cells.reshape(size, size, 4),
+        )
         self.weights, self.tolerance, self.diagonal = weights, 3e-3, (slice(None), *np.diag_indices(size))
         self.v = self.x * (1 - ascent.largest_shrinkage(self.x, self.cells))
         self.v[self.diagonal] = variances = self.x[self.diagonal] - self.cells[..., ascent.LOWER].diagonal()
@@ -93,5 +106,12 @@ class Block:
     def answer(self) -> tuple[Array, Array, Array, Array]:
         """theta, each entry from the later column, and z; then the log-determinants of -theta and of x - z."""
         theta = np.tril(self.theta) + np.tril(self.theta, -1).mT
-        logdets = np.array([[cholesky(sign * layer) for layer in stack] for sign, stack in ((-1, theta), (1, self.v))])
-        return theta.reshape(len(theta), -1), (self.x - self.v).reshape(len(theta), -1), logdets[0], logdets[1]
+        logdets = np.array(
+            [[cholesky(sign * layer) for layer in stack] for sign, stack in ((-1, theta), (1, self.v))]
+        )
+        return (
+            theta.reshape(len(theta), -1),
+            (self.x - self.v).reshape(len(theta), -1),
+            logdets[0],
+            logdets[1],
+        )

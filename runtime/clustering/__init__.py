@@ -1,0 +1,1 @@
+"""Penalties on differences of rows over a graph: convex clustering."""

@@ -1,0 +1,68 @@
+"""An atom that an extension declares."""
+
+from typing import Any
+
+import numpy as np
+
+from cse.errors import LimitError
+from cse.runtime.arrays import EPSILON, Array, largest
+from cse.runtime.convex import Generator
+from cse.runtime.embedding import Embedding
+from cse.runtime.layout import Layout
+
+GRADIENT_STEPS = 20_000
+
+
+class DeclaredAtom(Generator):
+    """The functions are given by address."""
+
+    def __init__(
+        self,
+        at: Layout,
+        arguments: tuple[Any, ...],
+        value: str,
+        separable: bool = False,
+        prox: str | None = None,
+        gradient: str | None = None,
+        conjugate: str | None = None,
+    ) -> None:
+        self.embedding = Embedding(at, arguments, separable)
+        self.addresses = {"value": value, "prox": prox, "gradient": gradient, "conjugate": conjugate}
+        self.theta = np.zeros(at.size)
+
+    def value(self, theta: Array) -> float:
+        return self.embedding.number(str(self.addresses["value"]), theta)
+
+    def conjugate(self, y: Array) -> float | None:
+        address = self.addresses["conjugate"]
+        return self.embedding.number(address, y) if address else None
+
+    def prox(self, v: Array, step: float) -> Array:
+        address = self.addresses["prox"]
+        return self.embedding.array(address, v, step) if address else self._descend(v, step)
+
+    def _descend(self, v: Array, step: float) -> Array:
+        """Barzilai-Borwein steps from the last answer, down to rounding: the certificate reads a slope off it."""
+
+        def residual(theta: Array) -> Array:
+            with np.errstate(all="ignore"):
+                return step * self.embedding.array(str(self.addresses["gradient"]), theta) + theta - v
+
+        theta, length, waited = self.theta, 1.0, 0
+        current = residual(theta)
+        least = largest(current)
+        for _ in range(GRADIENT_STEPS):
+            size = largest(v) + largest(theta)
+            if least <= 8 * EPSILON * size or (waited > 20 and least <= 1e-10 * size):
+                return self.theta
+            following = residual(theta - length * current)
+            if not largest(following) <= 1e3 * least:
+                length, waited = length / 4, waited + 1
+                continue
+            curvature = float(current @ (current - following))
+            theta = theta - length * current
+            length = min(length * float(current @ current) / curvature, 1.0) if curvature > 0 else length
+            current, waited = following, waited + 1
+            if largest(current) < least:
+                self.theta, least, waited = theta, largest(current), 0
+        raise LimitError("an atom's gradient is too ill-conditioned to stand in for a prox; declare its prox")

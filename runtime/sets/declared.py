@@ -1,0 +1,43 @@
+"""A set that an extension declares."""
+
+from typing import Any
+
+import numpy as np
+
+from cse.runtime.arrays import EPSILON, Array
+from cse.runtime.convex import Set
+from cse.runtime.embedding import Embedding
+from cse.runtime.layout import Layout
+
+# Scaling by 0 keeps a cone; this is as near as a projection can get.
+SMALLEST_STEP = 1e-100
+
+
+class DeclaredSet(Set):
+    """`factor` times the set. The functions are given by address."""
+
+    def __init__(
+        self,
+        at: Layout,
+        arguments: tuple[Any, ...],
+        support: str,
+        projection: str | None = None,
+        prox: str | None = None,
+        factor: float = 1.0,
+    ) -> None:
+        self.embedding, self.factor = Embedding(at, arguments), max(factor, SMALLEST_STEP)
+        self.addresses = {"support": support, "projection": projection, "prox": prox}
+
+    def value(self, theta: Array) -> float:
+        return self.factor * self.embedding.number(str(self.addresses["support"]), theta)
+
+    def prox(self, v: Array, step: float) -> Array:
+        step = max(step * self.factor, SMALLEST_STEP)
+        if address := self.addresses["prox"]:
+            return self.embedding.array(address, v, step)
+        scaled = v / step
+        rest = scaled - self.embedding.array(str(self.addresses["projection"]), scaled)
+        return step * np.where(np.abs(rest) <= 4 * EPSILON * np.abs(scaled), 0.0, rest)
+
+    def settle(self, theta: Array) -> Array:
+        return theta if np.isfinite(self.value(theta)) else self.prox(theta, SMALLEST_STEP)
