@@ -1,7 +1,6 @@
 """Following the leading eigenvectors or singular vectors of a matrix that changes slowly."""
 
 import numpy as np
-import scipy.linalg
 
 from cse.runtime.arrays import Array, frozen
 from cse.runtime.reductions.linkage import link, new_forest
@@ -68,7 +67,5 @@ def connected(links: Array, symmetric: bool) -> Array:
 
 
 def _orthonormal(*parts: Array) -> Array:
-    """Straight to LAPACK: the wrappers cost more than a thin QR does."""
-    factor, form = scipy.linalg.get_lapack_funcs(("geqrf", "orgqr"), parts)
-    packed, scales, *_ = factor(np.concatenate([part.T for part in parts]).T, overwrite_a=True)
-    return form(packed, scales, overwrite_a=True)[0]
+    # Not SciPy's: it has its own BLAS, and two pools of spinning threads slow each other tenfold.
+    return np.linalg.qr(np.hstack(parts))[0]
