@@ -70,18 +70,20 @@ class Part:
     certificate: Certificate
     iterations: int = 0
     stop: str | None = None
+    # For fused rows, the cluster of each; `primal` then holds one row for each cluster.
+    clusters: Array | None = None
 
     @property
     def theta(self) -> Array:
         if not isinstance(self.primal, Nonzeros):
-            return self.primal
+            return self.primal if self.clusters is None else self.primal[self.clusters].reshape(-1)
         theta = np.zeros(self.at.size)
         theta[self.primal.positions] = self.primal.values
         return theta
 
     @property
     def nonzeros(self) -> Nonzeros:
-        return self.primal if isinstance(self.primal, Nonzeros) else Nonzeros.of(self.primal)
+        return self.primal if isinstance(self.primal, Nonzeros) else Nonzeros.of(self.theta)
 
     @property
     def z(self) -> Array:
@@ -106,6 +108,11 @@ class Solution:
     @property
     def gap(self) -> float:
         return self.certificate.gap
+
+    @property
+    def labels(self) -> Array:
+        clusters = self.parts[0].clusters if self.parts else None
+        return self.reduction.labels if clusters is None else clusters
 
     @property
     def iterations(self) -> int:
