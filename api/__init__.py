@@ -7,6 +7,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cse.clusters import affinities as affinities
+    from cse.clusters.nearest import neighbours as neighbours
     from cse.errors import *  # noqa: F403
     from cse.estimator import Estimator as Estimator
     from cse.fit import Fit as Fit
@@ -23,6 +25,8 @@ _HOMES = {
     "loading": "load compile",
     "samples": "statistic",
     "collection": "reduce",
+    "clusters.nearest": "neighbours",
+    "clusters.affinities": "affinities",
     "extensions": "register Set Atom Group",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
@@ -32,7 +36,8 @@ __all__ = sorted(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'cse' has no attribute '{name}'")
-    globals()[name] = getattr(importlib.import_module(f"cse.{_MODULES[name]}"), name)
+    home = importlib.import_module(f"cse.{_MODULES[name]}")
+    globals()[name] = home if name == "affinities" else getattr(home, name)
     return globals()[name]
 
 

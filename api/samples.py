@@ -41,6 +41,11 @@ class Samples:
         """The value of a parameter that is `from` the statistic `name`."""
         if name == "class_sizes":
             return np.array([float(summary.n) for summary in self.summaries])
+        if name == "neighbours":
+            from cse.clusters.nearest import neighbours
+
+            rows = self.summaries[0].table.values
+            return neighbours(rows if self.statistic == "rows" else rows.T)
         if name == "scale":
             return (
                 1.0 if self.summaries[0].scale is None else self._per_class([s.scale for s in self.summaries])

@@ -1,0 +1,1 @@
+"""Around the solver of fusion programs: affinities, and the trees that paths trace."""
