@@ -6,14 +6,13 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from cse.errors import InputError, suggestion
 from cse.estimator import Estimator
-from cse.labels import aligned
-from cse.request import DATA_OPTIONS, Request, read_request
+from cse.request import DATA_OPTIONS, Request, parameter_values, read_request
 from cse.runtime.arrays import Array
 from cse.runtime.inputs import Dense
 from cse.runtime.layout import whole
@@ -130,17 +129,7 @@ class SharedReduction:
         """The statistic is not computed again. The stored x carries its class weights already."""
         base, declared = self._request, signature.input
         values = _taken_by(estimator, self.params) | {k: v for k, v in arguments.items() if v is not None}
-        names = dict(zip(declared.shape, base.axes))
-        for parameter in signature.parameters:
-            value = values.get(parameter.name)
-            if base.samples and value is None and parameter.statistic:
-                values[parameter.name] = base.samples.parameter(parameter.statistic, parameter.of_spins)
-            elif base.samples and isinstance(value, str) and parameter.shape:
-                values[parameter.name] = base.samples.parameter(value)
-            elif value is not None and parameter.shape:
-                values[parameter.name] = aligned(
-                    parameter.name, value, tuple(map(names.get, parameter.shape))
-                )
+        values = parameter_values(signature, values, base.axes, base.samples)
         unweighted = replace(signature, input=replace(declared, weighted_by=None))
         problem = pose(unweighted, base.problem.x, values, estimator.module.TRAITS["tol"], base.axes[-1])
         if np.any(_class_weights(estimator, problem) != _class_weights(self._first, base.problem)):
@@ -175,7 +164,7 @@ def partial_request(estimator: Estimator, x: Any, arguments: Mapping[str, Any], 
     sampled = arguments.get("data") is not None or module.SIGNATURE.input.statistic == "rows"
     signature = _available(estimator, arguments, sampled, without)
     present = {name: value for name, value in arguments.items() if value is not None}
-    return read_request(cast(Any, SimpleNamespace(SIGNATURE=signature, TRAITS=module.TRAITS)), x, present)
+    return read_request(module, x, present, signature=signature)
 
 
 @contextlib.contextmanager

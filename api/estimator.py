@@ -15,10 +15,12 @@ from cse.errors import DataWarning, FallbackWarning, InputError, LimitError, NoS
 if TYPE_CHECKING:
     from cse.collection import SharedReduction
     from cse.fit import Fit
+    from cse.request import Request
     from cse.runtime.problem import Problem
     from cse.runtime.reductions.reduction import Reduction
     from cse.runtime.solution import Solution
     from cse.tree import Tree
+    from cse.tuning.paths import Path
     from cse.verification import Report
 
 BACKENDS = ("native", "cvxpy")
@@ -58,18 +60,25 @@ class Estimator:
 
         return verify(self, trials, seed)
 
-    def fit(self, x: Any = None, *, backend: str = "native", progress: bool = False, **arguments: Any) -> Fit:
+    def fit(
+        self,
+        x: Any = None,
+        *,
+        backend: str = "native",
+        progress: bool = False,
+        executor: Any = None,
+        **arguments: Any,
+    ) -> Fit:
         """Solve for the input `x`, a reduction of it, or samples in the rows of `data=`.
 
-        Parameters are passed by name. Options: tol, max_iter, time_limit, reduce, backend, progress, and for
-        samples statistic, missing and classes.
+        Parameters are passed by name. Options: tol, max_iter, time_limit, reduce, backend, progress, executor,
+        and for samples statistic, missing and classes.
         """
         from cse.collection import SharedReduction
         from cse.fit import Fit
         from cse.request import read_request
+        from cse.tuning.executors import with_executor
 
-        if backend not in BACKENDS:
-            raise InputError(f"there is no backend {backend!r}. {suggestion(str(backend), BACKENDS)}")
         started, reduction = time.perf_counter(), None
 
         def announce(news: str) -> None:
@@ -79,36 +88,61 @@ class Estimator:
         if isinstance(x, SharedReduction):
             request, reduction = x.serve(self, arguments)
         else:
-            request = read_request(self.module, x, arguments, ("backend", "progress"))
-        problem = request.problem
-        for note in request.samples.notes if request.samples else ():
-            warnings.warn(note, DataWarning, stacklevel=2)
+            request = read_request(self.module, x, arguments, ("backend", "progress", "executor"))
+        self.warn_before(request, backend, stacklevel=3)
+        problem = with_executor(request.problem, self, executor)
         announce(f"read an input of shape {problem.x.shape}")
-        if backend == "cvxpy":
-            from cse.reference import solve_reference
-
-            solution = solve_reference(self, problem)
-        else:
-            if self.module.TRAITS["solver"] == "cvxpy":
-                message = f"no native solver covers '{self.name}', so cvxpy runs; explain() says why"
-                warnings.warn(message, FallbackWarning, stacklevel=2)
-            if progress and problem.reduce:
-                reduction = reduction or self.module.reduce(problem)
-                announce(f"solving on {reduction}")
-            solution = self.solve(problem, reduction if problem.reduce else None)
+        if progress and problem.reduce and backend == "native":
+            reduction = reduction or self.module.reduce(problem)
+            announce(f"solving on {reduction}")
+        solution = self.solve(problem, reduction if problem.reduce else None, backend)
         announce(f"{solution.status} after {solution.iterations} iterations, gap {solution.gap:.2g}")
         return Fit(self, request, solution)._warned()
 
-    def solve(self, problem: Problem, reduction: Reduction | None = None) -> Solution:
-        from cse.runtime.advice import advised
-        from cse.runtime.reductions.reduction import no_reduction
+    def path(
+        self,
+        x: Any = None,
+        *,
+        steps: int | None = None,
+        progress: bool = False,
+        executor: Any = None,
+        **arguments: Any,
+    ) -> Path:
+        """Fits along the parameter given as a list, or along an automatic grid of `steps` values for `over`.
 
+        Takes the options of `fit`. `max_block`, `max_edges` and `time_limit` end the path early.
+        """
+        from cse.tuning.paths import trace
+
+        return trace(self, x, steps, progress, executor, arguments)
+
+    def warn_before(self, request: Request, backend: str, stacklevel: int) -> None:
+        """Check the backend, and give the warnings that need no solution."""
+        if backend not in BACKENDS:
+            raise InputError(f"there is no backend {backend!r}. {suggestion(str(backend), BACKENDS)}")
+        for note in request.samples.notes if request.samples else ():
+            warnings.warn(note, DataWarning, stacklevel)
+        if backend == "native" and self.module.TRAITS["solver"] == "cvxpy":
+            message = f"no native solver covers '{self.name}', so cvxpy runs; explain() says why"
+            warnings.warn(message, FallbackWarning, stacklevel)
+
+    def solve(
+        self, problem: Problem, reduction: Reduction | None = None, backend: str = "native"
+    ) -> Solution:
         module = self.module
+        if backend == "cvxpy":
+            from cse.reference import solve_reference
+
+            return solve_reference(self, problem)
+        if reduction is None:
+            from cse.runtime.reductions.reduction import no_reduction
+
+            reduction = module.reduce(problem) if problem.reduce else no_reduction(problem.x)
         try:
-            return module.run(
-                problem, reduction or (module.reduce(problem) if problem.reduce else no_reduction(problem.x))
-            )
+            return module.run(problem, reduction)
         except (LimitError, NoSolutionError) as error:
+            from cse.runtime.advice import advised
+
             if not module.TRAITS["levels"] or not hasattr(module, "support"):
                 raise
             raise advised(error, module.TRAITS["levels"][0], problem, module) from None

@@ -8,6 +8,7 @@ from typing import Any
 from cse.errors import InputError
 from cse.labels import Names, aligned, labelled_input
 from cse.runtime.problem import OPTIONS, Problem, pose
+from cse.runtime.signature import Signature
 from cse.samples import Samples, read_samples
 
 DATA_OPTIONS = ("data", "statistic", "missing", "classes")
@@ -21,10 +22,17 @@ class Request:
 
 
 def read_request(
-    module: ModuleType, x: Any, arguments: Mapping[str, Any], options: tuple[str, ...] = ()
+    module: ModuleType,
+    x: Any,
+    arguments: Mapping[str, Any],
+    options: tuple[str, ...] = (),
+    signature: Signature | None = None,
 ) -> Request:
-    """`options` names what the caller has taken out of `arguments`, for suggestions."""
-    signature = module.SIGNATURE
+    """`options` names what the caller has taken out of `arguments`, for suggestions.
+
+    `signature` stands in for the module's, to leave parameters out.
+    """
+    signature = signature or module.SIGNATURE
     declared = signature.input
     values = dict(arguments)
     x = values.pop(declared.name, None) if x is None else x
@@ -43,7 +51,17 @@ def read_request(
             f"statistic=, missing= and classes= describe samples: pass data= in place of {declared.name}"
         )
     labelled = samples.input() if samples else labelled_input(declared, x)
-    names = dict(zip(declared.shape, labelled.axes))
+    values = parameter_values(signature, values, labelled.axes, samples)
+    problem = pose(signature, labelled.values, values, module.TRAITS["tol"], labelled.axes[-1])
+    return Request(problem, labelled.axes, samples)
+
+
+def parameter_values(
+    signature: Signature, arguments: Mapping[str, Any], axes: tuple[Names, ...], samples: Samples | None
+) -> dict[str, Any]:
+    """`arguments` with the statistics that parameters take from the samples, and with arrays aligned by label."""
+    values = dict(arguments)
+    names = dict(zip(signature.input.shape, axes))
     for parameter in signature.parameters:
         value = values.get(parameter.name)
         if samples and value is None and parameter.statistic:
@@ -52,5 +70,4 @@ def read_request(
             values[parameter.name] = samples.parameter(value)
         elif value is not None and parameter.shape:
             values[parameter.name] = aligned(parameter.name, value, tuple(map(names.get, parameter.shape)))
-    problem = pose(signature, labelled.values, values, module.TRAITS["tol"], labelled.axes[-1])
-    return Request(problem, labelled.axes, samples)
+    return values

@@ -104,7 +104,7 @@ def grow(estimator: Estimator, x: Any, over: str | None, arguments: Mapping[str,
         raise InputError(f"the tree covers every {over}, so leave it out, or vary another with over=")
     with needing_values(estimator, varied=over):
         request = partial_request(estimator, x, arguments, without=over)
-        levels = _levels(estimator, over, request.problem)
+        levels = levels_of(estimator, over, request.problem)
         with np.errstate(all="ignore"):
             rule = module.reduce(request.problem.with_values(**{over: np.float64(levels.lowest)}))
             is_even = even_growth(rule, levels) is not None
@@ -133,7 +133,7 @@ def _varied(estimator: Estimator, over: str | None) -> str:
     return over or traits["levels"][0]
 
 
-def _levels(estimator: Estimator, over: str, problem: Problem) -> Levels:
+def levels_of(estimator: Estimator, over: str, problem: Problem) -> Levels:
     """The parameter's bounds. Without a lower one the tree starts at 0."""
     declared = next(p for p in estimator.module.SIGNATURE.parameters if p.name == over)
     lower: list[float] = []

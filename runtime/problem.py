@@ -10,7 +10,7 @@ from typing import Any
 
 from cse.errors import InputError
 from cse.runtime.inputs import Input
-from cse.runtime.signature import Given, Labels, Signature
+from cse.runtime.signature import Declared, Given, Labels, Signature, _convert, _default, _require_bounds
 
 OPTIONS = ("tol", "max_iter", "time_limit", "reduce")
 
@@ -26,6 +26,8 @@ class Job:
     cancelled: bool = False
     # On a path, what solvers keep from one fit for the next. Each solver has its own keys.
     memory: dict[Any, Any] | None = None
+    # Where the parts of a reduced problem are solved: anything with the `submit` of concurrent.futures.
+    executor: Any = None
 
     def exhausted(self, iterations: int, usual_limit: int) -> str | None:
         """The reason to stop now, if there is one."""
@@ -47,6 +49,53 @@ class Problem:
     def with_values(self, **values: Any) -> Problem:
         """The same problem with other parameters, which are not checked."""
         return replace(self, given=Given(**{**vars(self.given), **values}))
+
+
+@dataclass(frozen=True)
+class Varied:
+    """A scalar parameter that takes many values. `others` declares what can be checked without it.
+
+    `followers` have a default that depends on it, and `bounded` have such a bound.
+    """
+
+    declared: Declared
+    others: Signature
+    followers: tuple[Declared, ...]
+    bounded: tuple[Declared, ...]
+
+    @classmethod
+    def of(cls, signature: Signature, name: str, arguments: Mapping[str, Any]) -> Varied:
+        moving = {name}
+
+        def moves(formula: Any) -> bool:
+            return formula is not None and not moving.isdisjoint(formula.__code__.co_names)
+
+        followers = []
+        for parameter in signature.parameters:
+            if parameter.name != name and arguments.get(parameter.name) is None and moves(parameter.default):
+                followers.append(parameter)
+                moving.add(parameter.name)
+        bounded = [p for p in signature.parameters if p.name in moving or any(moves(b) for _, b in p.bounds)]
+        others = [replace(p, bounds=()) if p in bounded else p for p in signature.parameters]
+        return cls(
+            next(p for p in signature.parameters if p.name == name),
+            replace(signature, parameters=tuple(p for p in others if p.name not in moving)),
+            tuple(followers),
+            tuple(bounded),
+        )
+
+    def given_at(self, fixed: Given, value: float) -> Given:
+        given = Given(**{**vars(fixed), self.declared.name: value})
+        for follower in self.followers:
+            setattr(given, follower.name, _default(follower, given))
+        return given
+
+    def checked(self, problem: Problem, value: Any) -> Any:
+        number: Any = _convert(self.declared, value, problem.given, None)
+        given = self.given_at(problem.given, number)
+        for parameter in self.bounded:
+            _require_bounds(parameter, given, None)
+        return number
 
 
 def pose(

@@ -1,0 +1,1 @@
+"""Paths, the choice of a parameter, and the uncertainty of a fit."""

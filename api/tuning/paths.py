@@ -1,0 +1,109 @@
+"""Fits along one parameter."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cse.errors import ConvergenceWarning, InputError
+from cse.fit import Fit
+from cse.runtime.arrays import Array
+from cse.tuning.executors import with_executor
+from cse.tuning.grids import automatic_grid
+from cse.tuning.sweep import Stopped, Sweep, Walk, open_sweep
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from cse.estimator import Estimator
+
+
+class Path(Sequence[Fit]):
+    """The finished fits, in the order given. `stop_reason` is None if that is all of them."""
+
+    def __init__(self, sweep: Sweep, values: Array, fits: list[Fit], stop_reason: str | None) -> None:
+        self._sweep, self._fits = sweep, fits
+        self.estimator, self.over = sweep.estimator, sweep.over
+        self.values, self.stop_reason = values, stop_reason
+
+    def __len__(self) -> int:
+        return len(self._fits)
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._fits[place]
+
+    def at(self, value: float) -> Fit:
+        """Fit one more value on the same problem. The path does not change."""
+        (value,) = self._sweep.checked([value]).tolist()
+        try:
+            return self._sweep.fit(value, self._sweep.solve(value))._warned()
+        except Stopped as stop:
+            raise stop.error from None
+
+    def frame(self) -> pd.DataFrame:
+        """A row for each fit."""
+        import pandas as pd
+
+        counted = "edges" if self.estimator.module.SIGNATURE.input.is_symmetric else "nonzeros"
+        columns = {self.over: self.values, counted: [self._sweep.edge_count(fit._solution) for fit in self]}
+        reported = {name: [getattr(fit, name) for fit in self] for name in ("objective", "gap", "status")}
+        return pd.DataFrame(columns | reported)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the weights along the path. Returns the axes."""
+        from cse import plots
+
+        return plots.path(self, ax=ax)
+
+    def __repr__(self) -> str:
+        stopped = f", stopped by {self.stop_reason}" if self.stop_reason else ""
+        span = f"{self.over} from {self.values[0]:.4g} to {self.values[-1]:.4g}"
+        return f"<Path of {self.estimator.name}: {len(self)} fits, {span}{stopped}>"
+
+
+def trace(
+    estimator: Estimator,
+    x: Any,
+    steps: int | None,
+    progress: bool,
+    executor: Any,
+    arguments: Mapping[str, Any],
+) -> Any:
+    sweep, given = open_sweep(estimator, x, arguments, ("steps",))
+    sweep = sweep.on(with_executor(sweep.request.problem, estimator, executor))
+    values = grid_of(sweep, given, steps)
+    order = sweep.in_order(values).tolist()
+    walk = Walk(
+        lambda value: sweep.fit(value, sweep.slimmed(value, sweep.solve(value))),
+        order,
+        f"{estimator.name} over {sweep.over}" if progress else None,
+    )
+    fits = dict(zip(order, walk.run()))
+    sweep.finish()
+    if walk.stop and walk.stop.reason in ("too_large", "no_solution"):
+        warnings.warn(f"the path ends after {len(fits)} fits: {walk.stop.error}", ConvergenceWarning, 3)
+    warn_of_inexact([fit.status for fit in fits.values()])
+    values = values[np.isin(values, list(fits))]
+    path = Path(sweep, values, [fits[value] for value in values.tolist()], walk.stop and walk.stop.reason)
+    if estimator.module.TRAITS["mask"] == "fusion":
+        from cse.clusters.paths import ClusterPath
+
+        return ClusterPath.of(path)
+    return path
+
+
+def grid_of(sweep: Sweep, given: Array | None, steps: int | None) -> Array:
+    if given is not None and steps is not None:
+        raise InputError(f"steps is for an automatic grid, but the values of {sweep.over} are given")
+    return automatic_grid(sweep, steps) if given is None else given
+
+
+def warn_of_inexact(statuses: Sequence[str]) -> None:
+    if inexact := [status for status in statuses if status != "optimal"]:
+        reasons = ", ".join(sorted(set(inexact)))
+        warnings.warn(
+            f"{len(inexact)} of {len(statuses)} fits do not meet tol ({reasons})", ConvergenceWarning, 4
+        )

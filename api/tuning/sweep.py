@@ -1,0 +1,288 @@
+"""One checked problem, solved at many values of one parameter."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cse.errors import InputError, LimitError, NoSolutionError, suggestion
+from cse.fit import Fit
+from cse.request import DATA_OPTIONS, Request, read_request
+from cse.runtime.arrays import Array
+from cse.runtime.inputs import Dense
+from cse.runtime.layout import Blocks
+from cse.runtime.problem import OPTIONS, Problem, Varied
+from cse.runtime.reductions.linkage import Linkage, blocks_of
+from cse.runtime.reductions.reduction import Reduction, no_reduction
+from cse.runtime.reductions.tree import Levels, even_growth, spanning_tree
+from cse.runtime.solution import Solution
+from cse.tree import Tree, levels_of
+
+if TYPE_CHECKING:
+    from cse.estimator import Estimator
+
+# Parts with more entries than this keep only their nonzeros along a path.
+KEPT_ENTRIES = 1 << 15
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_block: int | None = None
+    max_edges: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, least in (("max_block", 1), ("max_edges", 0)):
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name), least)
+
+
+class Stopped(Exception):
+    """A walk cannot go on. `reason` is its stop_reason, and `error` is raised if nothing was finished."""
+
+    def __init__(self, reason: str, error: BaseException) -> None:
+        super().__init__(reason, error)
+        self.reason, self.error = reason, error
+
+
+@dataclass
+class Sweep:
+    """`request` lacks the varied parameter."""
+
+    estimator: Estimator
+    request: Request
+    varied: Varied
+    backend: str = "native"
+    limits: Limits = Limits()
+    memory: dict[Any, Any] = field(default_factory=dict)
+    _cut: tuple[int, Reduction] | None = None
+
+    @property
+    def over(self) -> str:
+        return self.varied.declared.name
+
+    @property
+    def ascends(self) -> bool:
+        """Whether the walk goes up: from no fusion, or along a parameter that is not a level of the set."""
+        traits = self.estimator.module.TRAITS
+        return traits["mask"] == "fusion" or self.over not in traits["levels"]
+
+    def on(self, problem: Problem) -> Sweep:
+        """The same sweep for another input, such as a resample."""
+        return Sweep(
+            self.estimator, replace(self.request, problem=problem), self.varied, self.backend, self.limits
+        )
+
+    def checked(self, values: Any) -> Array:
+        try:
+            listed = list(values) if np.ndim(values) else [values]
+        except ValueError:
+            listed = []
+        if not listed:
+            raise InputError(f"{self.over} must be a list of one or more numbers")
+        return np.array([self.varied.checked(self.request.problem, value) for value in listed])
+
+    def in_order(self, values: Array) -> Array:
+        """The distinct values, in the order of the walk."""
+        return np.unique(values)[:: 1 if self.ascends else -1]
+
+    def problem_at(self, value: float) -> Problem:
+        base = self.request.problem
+        return Problem(base.x, self.varied.given_at(base.given, value), self._job, base.reduce)
+
+    @cached_property
+    def _job(self) -> Any:
+        return replace(self.request.problem.job, memory=self.memory)
+
+    @cached_property
+    def levels(self) -> Levels:
+        return levels_of(self.estimator, self.over, self.request.problem)
+
+    @cached_property
+    def rule(self) -> Linkage | None:
+        """The rule of single linkage, if there is one and only the set depends on the parameter."""
+        module = self.estimator.module
+        if module.TRAITS["mask"] != "blocks" or self.ascends or self.varied.followers:
+            return None
+        with np.errstate(all="ignore"):
+            rule = module.reduce(self.problem_at(self.levels.lowest))
+        return rule if isinstance(rule, Linkage) else None
+
+    @cached_property
+    def tree(self) -> Tree | None:
+        """The spanning tree, where it costs about as much as one reduction."""
+        rule = self.rule
+        if rule is None or not rule.forgets or not isinstance(rule.source, Dense):
+            return None
+        with np.errstate(all="ignore"):
+            if even_growth(rule, self.levels) is None:
+                return None
+        return Tree(*spanning_tree(rule, self.levels), self.levels, None)
+
+    def reduction_at(self, value: float, problem: Problem) -> Reduction:
+        if not problem.reduce or self.backend == "cvxpy":
+            return no_reduction(problem.x)
+        if self.tree is None or self.rule is None:
+            return self.estimator.module.reduce(problem)
+        links = np.count_nonzero(self.tree.knots > value)
+        if self._cut is None or self._cut[0] != links:
+            self._cut = links, blocks_of(self.rule.kind, problem.x, self.tree.labels(value))
+        return self._cut[1]
+
+    def solve(self, value: float) -> Solution:
+        """The solution at one value, from the last one solved. Raises `Stopped` at a limit."""
+        problem, limits = self.problem_at(value), self.limits
+        try:
+            if time.time() > problem.job.deadline:
+                raise self._past("time_limit", value, "the time ran out")
+            reduction = self.reduction_at(value, problem)
+            if limits.max_block and (size := _largest_block(reduction)) > limits.max_block:
+                raise self._past("max_block", value, f"a block has {size:,} variables")
+            solution = self.estimator.solve(problem, reduction, self.backend)
+        except (LimitError, NoSolutionError) as error:
+            raise Stopped("too_large" if isinstance(error, LimitError) else "no_solution", error) from None
+        if solution.status == "time_limit":
+            raise self._past("time_limit", value, "the time ran out")
+        if limits.max_edges is not None and (edges := self.edge_count(solution)) > limits.max_edges:
+            raise self._past("max_edges", value, f"the fit has {edges:,} edges")
+        return solution
+
+    def _past(self, limit: str, value: float, what: str) -> Stopped:
+        return Stopped(limit, LimitError(f"at {self.over}={value:g} {what}, which is past {limit}"))
+
+    def edge_count(self, solution: Solution) -> int:
+        """Nonzero pairs of a symmetric theta, and otherwise its nonzero entries."""
+        symmetric, count = self.estimator.module.SIGNATURE.input.is_symmetric, 0
+        for part in solution.parts:
+            if isinstance(part.primal, np.ndarray):
+                count += np.count_nonzero(part.primal)
+                count -= np.count_nonzero(part.primal[part.at.diagonal.positions]) if symmetric else 0
+            elif symmetric:
+                *_, rows, columns = part.at.coordinates(part.primal.positions)
+                count += np.count_nonzero(rows != columns)
+            else:
+                count += len(part.primal.positions)
+        return int(count // 2 if symmetric else count)
+
+    def fit(self, value: float, solution: Solution) -> Fit:
+        problem = self.request.problem
+        problem = replace(problem, given=self.varied.given_at(problem.given, value))
+        return Fit(self.estimator, replace(self.request, problem=problem), solution)
+
+    def slimmed(self, value: float, solution: Solution) -> Solution:
+        """Without the dense arrays of large blocks. Asking for z then fits again."""
+        is_large = any(part.at.size > KEPT_ENTRIES for part in solution.parts)
+        if not is_large or self.estimator.module.TRAITS["mask"] != "blocks" or self.backend == "cvxpy":
+            return solution
+        problem = self.problem_at(value)
+        problem = replace(problem, job=replace(problem.job, memory=None, deadline=np.inf, executor=None))
+        parts = []
+        for place, part in enumerate(solution.parts):
+            nonzeros = part.nonzeros
+            parts.append(
+                replace(
+                    part,
+                    at=part.at.part(0, len(part.at.heights)) if isinstance(part.at, Blocks) else part.at,
+                    primal=nonzeros if 2 * len(nonzeros.values) < part.at.size else part.primal,
+                    dual=partial(_dual_again, self.estimator, problem, solution.reduction, place),
+                )
+            )
+        return replace(solution, parts=parts)
+
+    def finish(self) -> None:
+        """Drop the deadline and the executor, which serve one call."""
+        problem = self.request.problem
+        job = replace(problem.job, deadline=np.inf, executor=None, cancelled=False)
+        self.request, self.limits = replace(self.request, problem=replace(problem, job=job)), Limits()
+        vars(self).pop("_job", None)
+        self.memory.clear()
+
+
+class Walk:
+    """The results of `step` at each value, until something stops it. `stop` then says what did."""
+
+    def __init__(self, step: Callable[[Any], Any], values: Sequence[Any], progress: str | None) -> None:
+        self.stop: Stopped | None = None
+        self.step, self.values, self.progress = step, values, progress
+
+    def run(self, is_enough: Callable[[list[Any]], bool] = lambda _: False) -> list[Any]:
+        """`is_enough` sees the results after each step, and may add to `values`."""
+        results: list[Any] = []
+        try:
+            for value in self._shown():
+                results.append(self.step(value))
+                if is_enough(results):
+                    break
+        except Stopped as stop:
+            self.stop = stop
+        except KeyboardInterrupt as interrupt:
+            self.stop = Stopped("interrupted", interrupt)
+        if self.stop and not results:
+            raise self.stop.error from None
+        return results
+
+    def _shown(self) -> Iterator[Any]:
+        from cse.tuning.progress import with_bar
+
+        return with_bar(self.values, self.progress) if self.progress else iter(self.values)
+
+
+def open_sweep(
+    estimator: Estimator, x: Any, arguments: Mapping[str, Any], options: tuple[str, ...]
+) -> tuple[Sweep, Array | None]:
+    """The sweep for the arguments of a call, and the checked values if it gives any."""
+    arguments, signature = dict(arguments), estimator.module.SIGNATURE
+    own = ("over", "backend", "max_block", "max_edges")
+    known = (signature.input.name, *OPTIONS, *DATA_OPTIONS, *own, *options, "progress", "executor")
+    signature.require_known(arguments, known)
+    over, backend, max_block, max_edges = (arguments.pop(name, None) for name in own)
+    varied = Varied.of(signature, _varied_name(estimator, over, arguments), arguments)
+    values = arguments.pop(varied.declared.name, None)
+    request = read_request(estimator.module, x, arguments, signature=varied.others)
+    sweep = Sweep(estimator, request, varied, backend or "native", Limits(max_block, max_edges))
+    values = None if values is None else sweep.checked(values)
+    estimator.warn_before(request, sweep.backend, stacklevel=5)
+    return sweep, values
+
+
+def _varied_name(estimator: Estimator, over: str | None, arguments: Mapping[str, Any]) -> str:
+    """`over`, or else the scalar parameter given as a list, or else the first level that has no value."""
+    scalars = [p.name for p in estimator.module.SIGNATURE.parameters if not p.shape]
+    if over is not None:
+        if over not in scalars:
+            raise InputError(f"{over!r} is not a scalar parameter. {suggestion(str(over), scalars)}")
+        return over
+    listed = [
+        n for n in scalars if isinstance(arguments.get(n), list | tuple | range) or np.ndim(arguments.get(n))
+    ]
+    if len(listed) > 1:
+        raise InputError(f"only one parameter can vary, but {' and '.join(listed)} are lists")
+    levels = estimator.module.TRAITS["levels"]
+    required = [p.name for p in estimator.module.SIGNATURE.parameters if p.default is None]
+    open_levels = [name for name in levels if arguments.get(name) is None and name in required]
+    for name in (*listed, *open_levels, *levels):
+        return name
+    hint = f" Name one of {', '.join(scalars)} with over=." if scalars else ""
+    raise InputError(f"the set of '{estimator.name}' has no parameter to vary.{hint}")
+
+
+def require_count(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, but it is {value!r:.60}")
+
+
+def _largest_block(reduction: Reduction) -> int:
+    at = reduction.at
+    if not isinstance(at, Blocks):
+        return 0
+    return int((at.heights if at.rows is at.columns else at.heights + at.widths).max(initial=0))
+
+
+def _dual_again(estimator: Estimator, problem: Problem, reduction: Reduction, place: int) -> Array:
+    problem.x.require_unchanged()
+    return estimator.solve(problem, reduction).parts[place].z
