@@ -9,8 +9,11 @@ import numpy as np
 import scipy.sparse
 
 from cse import outputs, store
+from cse.display import summary_html
+from cse.display import summary_text as summary_text
 from cse.errors import ConvergenceWarning, DataWarning, InputError, suggestion
 from cse.findings import Findings
+from cse.networks import Network
 from cse.request import Request
 from cse.runtime.arrays import Array
 from cse.runtime.layout import Blocks
@@ -60,8 +63,8 @@ class Fit:
 
     @property
     def labels(self) -> Array:
-        """The block of each variable."""
-        return self.reduction.labels
+        """The block of each variable, or the cluster of each row."""
+        return self._solution.labels
 
     @property
     def params(self) -> dict[str, Any]:
@@ -76,6 +79,8 @@ class Fit:
             value = self._dense(name)
         elif name in (extras := self._extras()):
             value = extras[name]()
+            if callable(value):  # keeping a method would tie the fit's arrays in a cycle
+                return value
         else:
             raise AttributeError(
                 f"a fit of '{self._estimator.name}' has no '{name}'. {suggestion(name, dir(self))}"
@@ -89,6 +94,10 @@ class Fit:
             "notes": lambda: (*self._notes, *self._findings.notes()),
             "names": lambda: self._axes[-1],
             "outputs": lambda: tuple(self._estimator.module.OUTPUTS),
+            "to_networkx": lambda: self._to_networkx,
+            "centrality": lambda: self._centrality,
+            "graphml": lambda: self._graphml,
+            "plot": lambda: self._plot,
             **self._findings.offered(),
         }
 
@@ -111,7 +120,7 @@ class Fit:
 
     def _known(self, name: str | None) -> str:
         names = [*self._estimator.module.OUTPUTS, "theta"]
-        if name is not None and name not in [*names, "z", *self._extras()]:
+        if name is not None and name not in [*names, "z", *self._findings.offered()]:
             raise InputError(f"there is no output '{name}'. {suggestion(name, names)}")
         return name or names[0]
 
@@ -158,23 +167,39 @@ class Fit:
 
     def edges(self) -> pd.DataFrame:
         """A row of source, target and weight for each nonzero pair in the first output shaped like x."""
-        import pandas as pd
+        return self._network().edges()
 
+    def _network(self) -> Network:
         shape = self._solution.x.shape
         if len(shape) == 1:
             raise InputError("a vector has no edges; use frame() or sparse()")
         name = next(name for name in [*self._estimator.module.OUTPUTS, "theta"] if self._shape(name) == shape)
         coordinates, values = self._triplets(name)
         chosen = np.lexsort(coordinates[::-1])
-        if self._estimator.module.SIGNATURE.input.is_symmetric:
+        if symmetric := self._estimator.module.SIGNATURE.input.is_symmetric:
             chosen = chosen[coordinates[-2][chosen] < coordinates[-1][chosen]]
-        columns = {
-            column: places[chosen] if names is None else pd.Index(names, tupleize_cols=False)[places[chosen]]
-            for column, places, names in zip(
-                ("class", "source", "target")[-len(shape) :], coordinates, self._axes
-            )
-        }
-        return pd.DataFrame({**columns, "weight": values[chosen]})
+        places = tuple(axis[chosen] for axis in coordinates)
+        return Network(name, shape, self._axes, symmetric, places, values[chosen])
+
+    def _to_networkx(self) -> Any:
+        """A networkx graph of all variables, isolated ones too. A stack gives a multigraph keyed by class."""
+        return self._network().to_networkx()
+
+    def _centrality(self, paths: bool = True) -> pd.DataFrame:
+        """Degree, strength and expected influence of each node; with `paths`, closeness and betweenness."""
+        return self._network().centrality(paths)
+
+    def _graphml(self) -> str:
+        """The network as GraphML text."""
+        return self._network().graphml()
+
+    def _plot(self, ax: Any = None, **options: Any) -> Any:
+        """Draw `cse.plots.network`, or `matrix` or `vector` if x is not symmetric. Returns the axes."""
+        from cse import plots
+
+        if self._estimator.module.SIGNATURE.input.is_symmetric:
+            return plots.network(self, ax, **options)
+        return (plots.vector if len(self._solution.x.shape) == 1 else plots.matrix)(self, ax, **options)
 
     def summary(self) -> dict[str, Any]:
         """What the command line prints."""
@@ -189,7 +214,7 @@ class Fit:
             sizes = at.heights if symmetric else at.heights + at.widths
             summary |= {
                 "blocks": sizes[sizes > 1].tolist(),
-                "singletons": len(self.labels) - int(sizes[sizes > 1].sum()),
+                "singletons": len(self.reduction.labels) - int(sizes[sizes > 1].sum()),
             }
         summary |= (
             {"edges": int(np.sum(coordinates[-2] < coordinates[-1]))}
@@ -206,21 +231,12 @@ class Fit:
     def __repr__(self) -> str:
         return summary_text(self.summary())
 
+    def _repr_html_(self) -> str:
+        summary = self.summary()
+        return summary_html(summary, self._network().strongest(10) if "edges" in summary else ())
+
 
 def _unpickled(estimator: Estimator) -> Fit:
     """The state that follows may name functions of the emitted module, so that is imported first."""
     store.import_text(estimator.name, estimator.source)
     return Fit.__new__(Fit)
-
-
-def summary_text(summary: dict[str, Any]) -> str:
-    def text(name: str, value: Any) -> str:
-        if name == "blocks":
-            more = f" and {len(value) - 10} more" if len(value) > 10 else ""
-            return ", ".join(map(str, value[:10])) + more if value else "none"
-        if name == "params":
-            return ", ".join(f"{key}={number:g}" for key, number in value.items()) or "none"
-        formats = {"objective": ".11g", "gap": ".2g"}
-        return format(value, formats.get(name, ".8g")) if isinstance(value, float) else str(value)
-
-    return "\n".join(f"{name:<11}{text(name, value)}" for name, value in summary.items() if name != "notes")

@@ -1,5 +1,6 @@
-"""The one place where matplotlib is imported."""
+"""Axes, and the marks that pictures share. Call `axes` before importing anything from matplotlib."""
 
+import importlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,16 +8,34 @@ from cse.errors import Error
 
 # More names than this do not fit along an axis.
 MOST_NAMES = 120
+POSITIVE, NEGATIVE = "#c0392b", "#2b62b8"
 
 
 def axes(ax: Any) -> Any:
-    if ax is not None:
-        return ax
+    return matplotlib("pyplot").subplots(layout="constrained")[1] if ax is None else ax
+
+
+def matplotlib(module: str) -> Any:
     try:
-        import matplotlib.pyplot as plt
+        return importlib.import_module(f"matplotlib.{module}")
     except ImportError:
         raise Error("plots need matplotlib: pip install 'cse-lang[plot]'") from None
-    return plt.subplots(layout="constrained")[1]
+
+
+def palette(count: int) -> list[Any]:
+    """Colours light enough to write on."""
+    maps = matplotlib("cm")
+    if count <= maps.Set2.N:
+        return list(maps.Set2.colors[:count])
+    return [maps.tab20(2 * k % 20 + k // 10 % 2) for k in range(count)]
+
+
+def legend(ax: Any, keys: Sequence[tuple[Any, str]], **placing: Any) -> None:
+    """The texts are set afterwards, since matplotlib hides labels that start with an underscore."""
+    if keys:
+        box = ax.legend([mark for mark, _ in keys], [" "] * len(keys), frameon=False, fontsize=8, **placing)
+        for label, (_, text) in zip(box.get_texts(), keys):
+            label.set(text=text, parse_math=False)
 
 
 def name_ticks(axis: Any, names: Sequence[Any], rotation: float = 0) -> None:

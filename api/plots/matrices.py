@@ -1,14 +1,19 @@
 """Matrices as images."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cse.errors import InputError
+from cse.errors import InputError, LimitError
 from cse.labels import is_pandas
 from cse.plots.canvas import axes, name_ticks
 from cse.runtime.arrays import largest
 from cse.runtime.inputs import numeric
+
+if TYPE_CHECKING:
+    from cse.fit import Fit
+
+MOST_CELLS = 25_000_000
 
 
 def heatmap(matrix: Any, order: Any = None, ax: Any = None, limit: float | None = None) -> Any:
@@ -30,3 +35,46 @@ def heatmap(matrix: Any, order: Any = None, ax: Any = None, limit: float | None 
         name_ticks(ax.yaxis, matrix.index[rows])
         name_ticks(ax.xaxis, matrix.columns[columns], rotation=90)
     return ax
+
+
+def matrix(fit: "Fit", ax: Any = None, *, order: Any = None, of_class: Any = None) -> Any:
+    """The weights of a fit's edges, with each block together. `order` may be the `order` of a tree.
+
+    Without it, variables come in the single-linkage order of the weights themselves.
+    """
+    whole = fit._network()
+    network = whole if of_class is None else whole.of_class(of_class)
+    if (cells := network.shape[-2] * network.shape[-1]) > MOST_CELLS:
+        raise LimitError(f"a matrix of {cells:,} entries is too large to draw; plot the network instead")
+    weights = network.adjacency()
+    order = _linkage_order(abs(weights)) if order is None else np.asarray(order)
+    if order.dtype.kind not in "iu" or not np.array_equal(np.sort(order), np.arange(weights.shape[0])):
+        raise InputError(f"order must list each position from 0 to {weights.shape[0] - 1} once")
+    offset = 0 if network.is_symmetric else network.shape[0]
+    rows, columns = order[order < network.shape[-2]], order[order >= offset]
+    ax = heatmap(weights[rows][:, columns].toarray(), ax=ax, limit=largest(whole.weights))
+    for axis, positions, names, rotation in (
+        (ax.yaxis, rows, network.names(-2), 0),
+        (ax.xaxis, columns - offset, network.names(-1), 90),
+    ):
+        name_ticks(axis, [names[k] for k in positions], rotation)
+    if not network.is_symmetric:
+        ax.set_aspect("auto")
+    ax.set_title(whole.caption(of_class), fontsize=10, parse_math=False)
+    return ax
+
+
+def _linkage_order(sizes: Any) -> Any:
+    """Joining lists along the maximum spanning forest, strongest edge first, keeps every cluster together."""
+    from scipy.sparse.csgraph import minimum_spanning_tree
+
+    forest = minimum_spanning_tree(-sizes).tocoo()
+    owners = list(range(sizes.shape[0]))
+    clusters = {node: [node] for node in owners}
+    for k in np.argsort(forest.data, kind="stable"):
+        joined = owners[forest.row[k]], owners[forest.col[k]]
+        kept, added = sorted(joined, key=lambda owner: -len(clusters[owner]))
+        for node in clusters[added]:
+            owners[node] = kept
+        clusters[kept] += clusters.pop(added)
+    return np.concatenate(sorted(clusters.values(), key=len, reverse=True))
