@@ -10,7 +10,7 @@ from cse.compiler.forms.pieces import Ball, Box, Chain, Fusion, Meet, Opaque, Pi
 from cse.compiler.forms.readings import ALL, SINGLE
 from cse.compiler.forms.scalars import Facts
 from cse.compiler.forms.sets import Pieces
-from cse.compiler.forms.symbols import INFINITY, ZERO, Formula
+from cse.compiler.forms.symbols import INFINITY, ZERO, Formula, T
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Reduced:
 
     @property
     def has_projection(self) -> bool:
-        return not any(isinstance(piece, Opaque | Fusion) for piece in self.pieces)
+        return not any(isinstance(piece, Opaque) for piece in self.pieces)
 
     def slope(self, axes: str = "cij") -> tuple[Formula, Formula, Formula] | None:
         """(a, b, c) if the main formula has slope `a t + b + c / t`, the same along `axes`."""
@@ -130,7 +130,28 @@ def _is_native(problem: Reduced) -> bool:
     return problem.has_projection and "opaque" not in problem.terms
 
 
+def _fuses(problem: Reduced) -> bool:
+    return _is_native(problem) and any(isinstance(piece, Fusion) for piece in problem.pieces)
+
+
 SOLVERS = [
+    Solver(
+        "flows",
+        "dual ascent on the flow along each edge, with coarse steps across large clusters",
+        "cse.runtime.clustering.solver:least_squares",
+        lambda problem: (
+            _fuses(problem)
+            and len(problem.pieces) == 1
+            and _is_least_squares(problem)
+            and problem.main.formula.off == T**2 / 2
+        ),
+    ),
+    Solver(
+        "splitting with flows",
+        "accelerated Douglas-Rachford, with dual ascent on flows for the prox of the penalty",
+        "cse.runtime.clustering.solver:any_generator",
+        _fuses,
+    ),
     Solver(
         "closed form",
         "for least squares the solution is one prox of the penalty",

@@ -26,6 +26,8 @@ class Layout:
 
     space: tuple[int, ...]
     size: int
+    # Under fusion, a label for each row: the solution is known to be the same where they are.
+    fused: Array | None = None
 
     @property
     def index(self) -> tuple[Array, ...]:

@@ -295,4 +295,24 @@ def _means(facts: Facts, averaging: Step, generator: GeneratorForm, pieces: Piec
             minimal=minimal,
             steps=steps,
         )
+    if len(pieces) == 1 and isinstance(pieces[0], Fusion):
+        test = "dual_norm(x[i,:] - x[j,:]) <= size(F) * r[i,j] - sum(abs(r[i,k] - r[j,k]) for k outside F)"
+        steps = (
+            averaging,
+            Step(
+                "Dual feasibility",
+                True,
+                (described, f"with r those bounds, a set F of rows passes if {test} in it"),
+            ),
+            Step("Dual invariance", True, ("the same test lets the flows within F absorb x - Qx",)),
+            Step("Separability", True, ("no flow joins the components of the graph",)),
+        )
+        minimal = "no: the test is only sufficient, and the solver finds and certifies the other fusions"
+        return Rule(
+            "fusion",
+            "fusion",
+            "replace each set of rows that passes by its mean",
+            minimal=minimal,
+            steps=steps,
+        )
     return _no_reduction(averaging, f"{described}; no mean of rows is known to keep x - C")

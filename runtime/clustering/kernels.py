@@ -176,3 +176,85 @@ def bundle(
             for k in range(flows.shape[1]):
                 carried[pair, k] += sign * flows[edge, k]
     return pairs[:total], reach, carried, owner
+
+
+@vector_kernel
+def spare_capacity(radii: Array, flows: Array, order: float) -> Array:
+    spare = np.empty(len(radii))
+    for edge in range(len(radii)):
+        size = 0.0
+        for k in range(flows.shape[1]):
+            size += abs(flows[edge, k]) if order == np.inf else flows[edge, k] ** 2
+        spare[edge] = radii[edge] - (size if order == np.inf else np.sqrt(size))
+    return spare
+
+
+@kernel
+def aggregates(size: int, ends: Array, strengths: Array) -> Array:
+    """Label small clumps of rows that are tied by their stronger edges."""
+    best, seed = np.zeros(size), np.empty(size, np.int64)
+    for row in range(size):
+        seed[row] = -1
+    for edge in range(len(ends)):
+        for side in range(2):
+            best[ends[edge, side]] = max(best[ends[edge, side]], strengths[edge])
+    members, count = np.zeros(size, np.int64), 0
+    for edge in range(len(ends)):
+        head, tail = ends[edge, 0], ends[edge, 1]
+        if seed[head] >= 0:
+            head, tail = tail, head
+        if seed[head] < 0 and strengths[edge] >= 0.3 * best[head]:
+            if seed[tail] < 0:
+                seed[tail], members[count], count = count, 1, count + 1
+            if members[seed[tail]] < 8:
+                seed[head] = seed[tail]
+                members[seed[tail]] += 1
+    for row in range(size):
+        if seed[row] < 0:
+            seed[row], count = count, count + 1
+    return seed
+
+
+@vector_kernel
+def share_out(
+    u: Array,
+    lightness: Array,
+    ends: Array,
+    labels: Array,
+    owner: Array,
+    shares: Array,
+    carried: Array,
+    flows: Array,
+) -> None:
+    """Add to each edge its share of its bundle's flow."""
+    for edge in range(len(ends)):
+        if owner[edge] >= 0:
+            head, tail, pair = ends[edge, 0], ends[edge, 1], np.uint64(owner[edge])
+            share = shares[edge] if labels[head] < labels[tail] else -shares[edge]
+            for k in range(u.shape[1]):
+                move = share * carried[pair, k]
+                flows[edge, k] += move
+                u[head, k] -= lightness[head] * move
+                u[tail, k] += lightness[tail] * move
+
+
+@kernel
+def renumbered(labels: Array) -> tuple[Array, Array]:
+    """Labels below their own count, by first appearance; and the first row of each."""
+    names, numbers, firsts = np.zeros(len(labels), np.int64), np.empty_like(labels), np.empty_like(labels)
+    count = 0
+    for row in range(len(labels)):
+        if names[labels[row]] == 0:
+            firsts[count], count = row, count + 1
+            names[labels[row]] = count
+        numbers[row] = names[labels[row]] - 1
+    return numbers, firsts[:count]
+
+
+@vector_kernel
+def extrapolated(old: Array, new: Array, reach: float) -> Array:
+    ahead = np.empty_like(new)
+    for edge in range(len(new)):
+        for k in range(new.shape[1]):
+            ahead[edge, k] = new[edge, k] + reach * (new[edge, k] - old[edge, k])
+    return ahead

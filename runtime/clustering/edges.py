@@ -1,0 +1,55 @@
+"""The pairs of rows that a penalty joins."""
+
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse
+
+from cse.runtime.arrays import Array, Values
+from cse.runtime.layout import Layout
+from cse.runtime.memory import require_room
+
+
+class Edges(Layout):
+    """A layout on the pairs i < j of a graph. Solvers see the rows in `order`, and each edge as `ends` there."""
+
+    def __init__(self, graph: scipy.sparse.csr_array) -> None:
+        from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+        # Neighbours should share cache lines, and consecutive edges should not wait for each other's rows.
+        self.order = reverse_cuthill_mckee(graph, symmetric_mode=True).astype(np.int64)
+        upper = scipy.sparse.triu(graph[self.order][:, self.order], 1, format="csr")
+        heads = np.repeat(np.arange(graph.shape[0], dtype=np.uint32), np.diff(upper.indptr))
+        turns = np.arange(upper.nnz) - upper.indptr[heads]
+        sequence = np.argsort((heads >> 5).astype(np.int64) * graph.shape[0] + turns, kind="stable")
+        self.ends = np.column_stack([heads[sequence], upper.indices[sequence].astype(np.uint32)])
+        self.space, self.size, self.weights, self.identity = (
+            graph.shape,
+            upper.nnz,
+            upper.data[sequence],
+            id(graph),
+        )
+
+    @cached_property
+    def index(self) -> tuple[Array, ...]:
+        return tuple(np.sort(self.order[self.ends], axis=1).T)
+
+    @cached_property
+    def rank(self) -> Array:
+        """Where each row stands in `order`."""
+        return np.argsort(self.order)
+
+    def read(self, parameter: Values, axes: str) -> Values:
+        return self.weights if id(parameter) == self.identity else super().read(parameter, axes)
+
+
+def edges_of(at: Layout, graph: Values) -> Edges:
+    """A number stands for the complete graph. The result is kept with a graph, for the next step of a path."""
+    size, width = at.space[0], at.size // at.space[0]
+    if not scipy.sparse.issparse(graph):
+        require_room(8 + 2 * width, size * size, f"joining all pairs of {size:,} rows")
+        return Edges(scipy.sparse.csr_array(np.ones((size, size))))
+    if getattr(graph, "edges", None) is None or graph.edges.identity != id(graph):
+        require_room(8 + 2 * width, graph.nnz, f"a graph with {graph.nnz // 2:,} edges")
+        graph.edges = Edges(graph)
+    return graph.edges

@@ -1,0 +1,162 @@
+"""A weighted clustering problem with its flows. Contracting one gives another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from cse.runtime.arrays import Array
+from cse.runtime.clustering import kernels
+from cse.runtime.solution import ROUNDINGS
+
+RELAXATION = 1.4
+# When a sweep removes less than this share of the unevenness within clusters, coarse steps pay.
+SLOW_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class Clustering:
+    """A feasible point, its objective, and the dual bound that the flows gave."""
+
+    labels: Array
+    centres: Array
+    objective: float
+    bound: float
+
+    def meets(self, tol: float, size: float) -> bool:
+        """`size` is that of the terms, for rounding."""
+        return self.objective - self.bound <= max(tol * self.objective, ROUNDINGS * size)
+
+
+class Network:
+    def __init__(
+        self, x: Array, masses: Array, ends: Array, radii: Array, flows: Array, order: float
+    ) -> None:
+        self.x, self.masses, self.ends, self.radii, self.flows, self.order = (
+            x,
+            masses,
+            ends,
+            radii,
+            flows,
+            order,
+        )
+        self.lightness, self.inside = 1 / masses, np.zeros(len(radii), bool)
+        self.u = x - kernels.outflow(len(x), ends, flows) * self.lightness[:, None]
+        self.rows, self.sweeps = np.arange(len(x)), 0
+
+    @property
+    def size(self) -> float:
+        return float(np.einsum("i,ij,ij->", self.masses, self.x, self.x))
+
+    def sweep(self, count: int = 1, relaxation: float = RELAXATION) -> float:
+        for _ in range(count):
+            gain = kernels.sweep(
+                self.u, self.lightness, self.ends, self.radii, self.flows, self.inside, self.order, relaxation
+            )
+        self.sweeps += count
+        return gain
+
+    def solve(self, tol: float, give_up: Callable[[int], object], known: Array | None = None) -> Clustering:
+        """Ascend until the gap meets `tol`, or `give_up(sweeps)`. `known` is as in `kernels.components`."""
+        size, due, is_slow, scale = self.size, 2, False, np.inf
+        while True:
+            if is_slow:
+                self.correct()
+            gain = self.sweep(4 if is_slow else 1)
+            stopping = give_up(self.sweeps)
+            if scale == np.inf:
+                scale = abs(kernels.halved_squares(self.x, self.masses, self.u, self.u, self.rows)[1])
+            # The gap cannot be less than what the dual has just gained.
+            if not stopping and (self.sweeps < due or (gain > 2 * tol * scale and self.sweeps < 2 * due + 4)):
+                continue
+            due = self.sweeps + 2 + self.sweeps // 4
+            found, unevenness = self.clustering(known)
+            if stopping or found.meets(tol, size):
+                return found
+            scale = found.objective
+            is_slow = gain < SLOW_SHARE * unevenness and unevenness > 0.2 * (found.objective - found.bound)
+
+    def clustering(self, known: Array | None) -> tuple[Clustering, float]:
+        """Merge along edges with capacity to spare, and improve the contracted problem a little.
+
+        Also returns how uneven u is within those clusters.
+        """
+        labels = kernels.components(self.rows if known is None else known, self.ends, self.inside)
+        centres, masses = kernels.means(self.u, self.masses, labels)
+        unevenness = kernels.halved_squares(self.u, self.masses, self.u, centres, labels)[0]
+        ends, radii, flows, _ = kernels.bundle(labels, len(centres), self.ends, self.radii, self.flows)
+        inside = np.zeros(len(radii), bool)
+        for _ in range(3 if len(centres) < 0.95 * len(labels) else 0):
+            kernels.sweep(centres, 1 / masses, ends, radii, flows, inside, self.order, 1.2)
+        further = kernels.components(self.rows[: len(centres)], ends, inside)
+        centres = kernels.means(centres, masses, further)[0]
+        penalty = weighted(radii, kernels.distances(centres, further, ends, self.order))
+        fidelity, bound = kernels.halved_squares(self.x, self.masses, self.u, centres, further[labels])
+        return Clustering(further[labels], centres, fidelity + penalty, bound), unevenness
+
+    def judged(self, labels: Array, centres: Array) -> Clustering:
+        fidelity, bound = kernels.halved_squares(self.x, self.masses, self.u, centres, labels)
+        penalty = weighted(self.radii, kernels.distances(centres, labels, self.ends, self.order))
+        return Clustering(labels, centres, fidelity + penalty, bound)
+
+    def contracted(self, labels: Array) -> Network:
+        x, masses = kernels.means(self.x, self.masses, labels)
+        ends, radii, flows, _ = kernels.bundle(labels, len(x), self.ends, self.radii, self.flows)
+        return Network(x, masses, ends, radii, flows, self.order)
+
+    def sharpened(
+        self, found: Clustering, tol: float, work: float, give_up: Callable[[int], object]
+    ) -> Clustering:
+        """A fused edge may be at full capacity. Solve the contracted problem well, and merge what then coincides."""
+        small = self.contracted(found.labels)
+        sweeps = work / (small.flows.size + 2000)
+        inner = small.solve(1e-14, lambda count: count >= sweeps or give_up(0))
+        lengths = kernels.distances(inner.centres, inner.labels, small.ends, 2.0)
+        error = np.sqrt(max(inner.objective - inner.bound, 0.0) + ROUNDINGS**2 * self.size)
+        for reach in (error, 1e-2 * error, 0.0):
+            merged = kernels.components(small.rows, small.ends, lengths <= reach)
+            centres = kernels.means(inner.centres[inner.labels], small.masses, merged)[0]
+            better = self.judged(merged[found.labels], centres)
+            # Merging rows that are truly one cannot cost more than the contracted problem's own gap.
+            if small.judged(
+                merged, centres
+            ).objective <= inner.objective + error**2 + ROUNDINGS * self.size and better.meets(
+                tol, self.size
+            ):
+                return better
+        return found
+
+    def correct(self) -> None:
+        """Carry flow across whole clumps of rows, within spare capacity. Sweeps alone spread it only by diffusion."""
+        spare = kernels.spare_capacity(self.radii, self.flows, self.order)
+        usable = np.flatnonzero(spare > 1e-3 * self.radii)
+        if len(usable) < 30:
+            return
+        ends, spare, added = self.ends[usable], spare[usable], np.zeros((len(usable), self.u.shape[1]))
+        labels = kernels.aggregates(len(self.u), ends, spare)
+        centres, masses = kernels.means(self.u, self.masses, labels)
+        pairs, radii, flows, owner = kernels.bundle(labels, len(centres), ends, spare, added)
+        if not 0 < len(radii) < 0.7 * len(usable):
+            return
+        coarse = Network(centres, masses, pairs, radii, flows, self.order)
+        coarse.sweep(2)
+        for _ in range(2 if 2 * len(radii) < len(usable) else 1):
+            coarse.correct()
+            coarse.sweep(4)
+        kernels.share_out(
+            self.u, self.lightness, ends, labels, owner, spare / radii[owner], coarse.flows, added
+        )
+        self.flows[usable] += added
+        # The new flow must pass through each clump before sweeps between clumps can send it back.
+        within = usable[owner < 0]
+        ends, radii, flows = self.ends[within], self.radii[within], self.flows[within]
+        for _ in range(4):
+            kernels.sweep(self.u, self.lightness, ends, radii, flows, self.inside[within], self.order, 1.2)
+        self.flows[within] = flows
+        self.sweeps += 6
+
+
+def weighted(radii: Array, lengths: Array) -> float:
+    return float(np.einsum("i,i->", radii, lengths))

@@ -1,0 +1,85 @@
+"""Solvers for a penalty on row differences. Their answers are stored as clusters."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cse.runtime.arrays import Array, by_first_appearance
+from cse.runtime.clustering import kernels
+from cse.runtime.clustering.network import Clustering, Network
+from cse.runtime.problem import Job
+from cse.runtime.sets.combined import Sum
+from cse.runtime.sets.flows import Flows
+from cse.runtime.solution import Certificate, Part
+from cse.runtime.solvers import splitting
+from cse.runtime.solvers.certificate import Model
+
+USUAL_LIMIT = 200_000
+# Below this tolerance the clusters themselves are worth getting right, not only the objective.
+SHARP_TOL = 1e-5
+
+
+def least_squares(x: Array, model: Model, job: Job) -> Part:
+    support, fused = model.support, model.at.fused
+    assert isinstance(support, Flows)
+    edges, rows = support.edges, support.rows(x)
+    centre = rows.mean(axis=0)
+    networks = support.networks(rows - centre, 1.0, _guess(support, job))
+    known = None if fused is None else _first_rows(fused[edges.order])
+    found = [_solved(network, job, known) for network in networks]
+    if job.memory is not None:
+        history = job.memory.get("flows", [])
+        job.memory["flows"] = [*history[-1:], (support.radii.sum(), [network.flows for network in networks])]
+
+    joint = found[0].labels
+    for each in found[1:]:
+        joint = by_first_appearance(joint * len(rows) + each.labels)
+    clusters, members = kernels.renumbered(joint[edges.rank])
+    centres = np.hstack([each.centres[each.labels[edges.rank[members]]] for each in found]) + centre
+    z = np.hstack([network.x - network.u for network in networks])[edges.rank].reshape(-1)
+    objective, bound = sum(each.objective for each in found), sum(each.bound for each in found)
+    size, sweeps = sum(network.size for network in networks), max(network.sweeps for network in networks)
+    certificate = Certificate(
+        objective - float(np.einsum("i,i->", x, x)) / 2, objective - bound, objective, size
+    )
+    stop = None if certificate.meets(job.tol) else job.exhausted(sweeps, USUAL_LIMIT) or "stalled"
+    return Part(model.at, centres, z, certificate, sweeps, stop, clusters)
+
+
+def _solved(network: Network, job: Job, known: Array | None) -> Clustering:
+    def give_up(sweeps: int) -> object:
+        return job.exhausted(sweeps, USUAL_LIMIT)
+
+    found = network.solve(job.tol, give_up, known)
+    if job.tol >= SHARP_TOL:
+        return found
+    return network.sharpened(found, job.tol, 1e6 + network.sweeps * network.flows.size / 2, give_up)
+
+
+def _guess(support: Flows, job: Job) -> list[Array]:
+    """On a path, most of the way along the line through the last two answers."""
+    history = (job.memory or {}).get("flows", [])
+    if not history or len(history[-1][1][0]) != support.edges.size:
+        return []
+    (first, earlier), (second, latest), third = history[0], history[-1], support.radii.sum()
+    reach = (
+        0.8 * min(np.log(third / second) / np.log(second / first), 1.0) if 0 < first < second < third else 0.0
+    )
+    return [kernels.extrapolated(old, new, reach) for old, new in zip(earlier, latest)]
+
+
+def _first_rows(labels: Array) -> Array:
+    numbers, firsts = kernels.renumbered(labels)
+    return firsts[numbers]
+
+
+def any_generator(x: Array, model: Model, job: Job) -> Part:
+    """General splitting, whose prox of the penalty already makes fused rows equal."""
+    parts = model.support.parts if isinstance(model.support, Sum) else (model.support,)
+    flows = next(part for part in parts if isinstance(part, Flows))
+    part = splitting.solve(x, model, job)
+    rows, ends = flows.rows(part.theta), flows.edges.ends
+    everyone = np.arange(len(rows))
+    labels = kernels.components(everyone, ends, kernels.distances(rows, everyone, ends, 1.0) == 0)
+    clusters, members = kernels.renumbered(labels[flows.edges.rank])
+    return replace(part, primal=part.theta.reshape(len(rows), -1)[members], clusters=clusters)

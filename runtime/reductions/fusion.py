@@ -1,0 +1,133 @@
+"""Fusion: under `permutations`, rows that are close and tied alike to the rest may be averaged.
+
+A set F passes if for all i and j in it, with r the radii of the edges,
+dual_norm(x_i - x_j) <= size(F) * r_ij - sum over k outside F of abs(r_ik - r_jk).
+The sets tried are those of the single-linkage tree of the affinities.
+"""
+
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse
+
+from cse.runtime.arrays import Array
+from cse.runtime.clustering import kernels
+from cse.runtime.clustering.edges import Edges
+from cse.runtime.inputs import Input
+from cse.runtime.jit import kernel
+from cse.runtime.layout import whole
+from cse.runtime.reductions.reduction import Reduction, Support
+from cse.runtime.sets.flows import Flows
+from cse.runtime.signature import Given
+
+# The test is only sufficient, so past this many steps the solver is left to find the rest.
+BUDGET = 200_000_000
+
+
+class Fusion(Reduction):
+    @cached_property
+    def x(self) -> Array:
+        rows = self.source.dense().reshape(len(self.labels), -1)
+        return kernels.means(rows, np.ones(len(rows)), self.labels)[0][self.labels].reshape(self.source.shape)
+
+
+def fusion(kind: str, x: Input, given: Given, support: Support) -> Reduction:
+    at = whole(x.shape)
+    flows = support(at, given)
+    assert isinstance(flows, Flows)
+    edges = flows.edges
+    if "candidates" not in vars(edges):
+        vars(edges)["candidates"] = _candidates(edges, flows.radii if flows.radii.any() else edges.weights)
+    labels = _fused(flows.rows(x.take(at)), flows.radii, flows.order, *vars(edges)["candidates"])
+    at.fused = kernels.renumbered(labels[edges.rank])[0]
+    return Fusion(kind, x, at, at.fused)
+
+
+def _candidates(edges: Edges, strengths: Array) -> tuple[Array, ...]:
+    """The tree's sets, as ranges of one sequence of the rows; then each row's neighbours and edges."""
+    numbers = np.tile(np.arange(1, edges.size + 1, dtype=np.int32), 2)
+    places = edges.ends.T.ravel().astype(np.int32), edges.ends.T[::-1].ravel().astype(np.int32)
+    around = scipy.sparse.csr_array((numbers, places), edges.space)
+    tree = _tree(edges.space[0], edges.ends[np.argsort(-strengths)])
+    return *tree, around.indptr, around.indices, around.data - 1
+
+
+@kernel
+def _tree(size: int, ends: Array) -> tuple[Array, Array, Array]:
+    """The sequence, each row's place in it, and the first row and size of each set, smaller before larger."""
+    table = np.empty((5, size), np.int64)
+    parent, last, following, sizes, places = table[0], table[1], table[2], table[3], table[4]
+    for row in range(size):
+        parent[row], last[row], sizes[row] = row, row, 1
+    sets, count = np.empty((size, 2), np.int64), 0
+    for edge in range(len(ends)):
+        head, tail = np.int64(ends[edge, 0]), np.int64(ends[edge, 1])
+        while parent[head] != head:
+            head = parent[head]
+        while parent[tail] != tail:
+            tail = parent[tail]
+        if head != tail:
+            if sizes[head] < sizes[tail]:
+                head, tail = tail, head
+            parent[tail], following[last[head]], last[head] = head, tail, last[tail]
+            sizes[head] += sizes[tail]
+            sets[count, 0], sets[count, 1], count = head, sizes[head], count + 1
+    sequence, filled = np.empty(size, np.int64), 0
+    for root in range(size):
+        row = root
+        for _ in range(sizes[root] if parent[root] == root else 0):
+            sequence[filled], places[row], row, filled = row, filled, following[row], filled + 1
+    return sequence, places, sets[:count]
+
+
+@kernel
+def _fused(
+    x: Array,
+    radii: Array,
+    order: float,
+    sequence: Array,
+    places: Array,
+    sets: Array,
+    starts: Array,
+    neighbours: Array,
+    numbers: Array,
+) -> Array:
+    labels, done, own = np.arange(len(x)), np.zeros(len(x), np.bool_), np.zeros(len(x))
+    steps = 0
+    for candidate in range(len(sets) - 1, -1, -1):
+        root, size = sets[candidate, 0], sets[candidate, 1]
+        first, stop = places[root], places[root] + size
+        passes = not done[root] and size <= starts[root + 1] - starts[root] + 1
+        for a in range(first, stop - 1):
+            if not passes:
+                break
+            i, outward = sequence[a], 0.0
+            for entry in range(starts[i], starts[i + 1]):
+                own[neighbours[entry]] = radii[numbers[entry]]
+                outward += 0.0 if first <= places[neighbours[entry]] < stop else radii[numbers[entry]]
+            for b in range(a + 1, stop):
+                j, distance = sequence[b], 0.0
+                for k in range(x.shape[1]):
+                    apart = abs(x[i, k] - x[j, k])
+                    distance = (
+                        max(distance, apart)
+                        if order == 1
+                        else distance + (apart * apart if order == 2 else apart)
+                    )
+                margin = size * own[j] - (np.sqrt(distance) if order == 2 else distance)
+                if margin >= 0 and size < len(x):
+                    margin -= outward
+                    for entry in range(starts[j], starts[j + 1]):
+                        k = neighbours[entry]
+                        margin -= (
+                            0.0 if first <= places[k] < stop else abs(own[k] - radii[numbers[entry]]) - own[k]
+                        )
+                    steps += starts[j + 1] - starts[j]
+                passes = margin >= 0 and steps < BUDGET
+                if not passes:
+                    break
+            for entry in range(starts[i], starts[i + 1]):
+                own[neighbours[entry]] = 0
+        for a in range(first, stop if passes else first):
+            labels[sequence[a]], done[sequence[a]] = root, True
+    return labels
