@@ -91,8 +91,7 @@ class Network:
         """A description and the weight of the edges that are largest in size."""
         names = [self.names(axis) for axis in range(len(self.shape))]
         for k in np.argsort(-np.abs(self.weights), kind="stable")[:count]:
-            *within, source, target = (axis[places[k]] for axis, places in zip(names, self.coordinates))
-            yield f"{source} \N{EN DASH} {target}" + "".join(f" in {c}" for c in within), self.weights[k]
+            yield edge_name(*(axis[at[k]] for axis, at in zip(names, self.coordinates))), self.weights[k]
 
     def to_networkx(self) -> Any:
         """A graph of all variables, isolated ones too. A stack gives a multigraph keyed by class."""
@@ -146,6 +145,11 @@ class Network:
                     SubElement(edge, "data", key="class").text = within
         indent(root)
         return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def edge_name(*names: Hashable) -> str:
+    """From the class, if there is one, and the two ends."""
+    return " \N{EN DASH} ".join(map(str, names[-2:])) + "".join(f" in {name}" for name in names[:-2])
 
 
 def _path_measures(weights: scipy.sparse.csr_array) -> dict[str, Array]:

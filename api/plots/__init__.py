@@ -1,8 +1,9 @@
 """Pictures. Each function draws on `ax`, or on a new figure, and returns the axes."""
 
+from cse.plots.curves import bootstrap, path, selection
 from cse.plots.graphs import layout, network
 from cse.plots.matrices import heatmap, matrix
 from cse.plots.trees import dendrogram
 from cse.plots.vectors import vector
 
-__all__ = ["dendrogram", "heatmap", "layout", "matrix", "network", "vector"]
+__all__ = ["bootstrap", "dendrogram", "heatmap", "layout", "matrix", "network", "path", "selection", "vector"]

@@ -1,0 +1,107 @@
+"""What changes along a parameter, and across resamples."""
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cse.networks import edge_name
+from cse.plots.canvas import NEGATIVE, POSITIVE, axes, legend, name_ticks
+from cse.runtime.arrays import Array
+
+if TYPE_CHECKING:
+    from cse.fit import Fit
+
+MOST_CURVES, NAMED_CURVES = 500, 8
+SCORES = {"ebic": "EBIC", "cv": "held-out loss", "stars": "instability"}
+
+
+def path(path: Any, ax: Any = None) -> Any:
+    """A curve for each edge, or each entry of a vector. The largest few are coloured and named."""
+    order = np.argsort(path.values)
+    values, fits = np.asarray(path.values)[order], [path[k] for k in order]
+    output, names, positions, weights = zip(*map(_entries, fits))
+    entries, places = np.unique(np.concatenate(positions), return_inverse=True)
+    peaks = np.zeros(len(entries))
+    np.maximum.at(peaks, places, np.abs(np.concatenate(weights)))
+    shown = entries[np.argsort(-peaks, kind="stable")[:MOST_CURVES]]
+    curves = np.zeros((len(fits), len(shown)))
+    for row, own, sizes in zip(curves, positions, weights):
+        _, here, there = np.intersect1d(shown, own, assume_unique=True, return_indices=True)
+        row[here] = sizes[there]
+
+    ax, marker = axes(ax), "." if len(fits) <= 12 else None
+    ax.axhline(0, color="0.3", linewidth=0.6)
+    ax.plot(values, curves[:, NAMED_CURVES:], color="0.65", linewidth=0.6, alpha=0.7)
+    lines = ax.plot(values, curves[:, :NAMED_CURVES], linewidth=1.5, marker=marker)
+    coordinates = zip(*np.unravel_index(shown[:NAMED_CURVES], tuple(map(len, names[0]))))
+    texts = [edge_name(*(axis[k] for axis, k in zip(names[0], entry))) for entry in coordinates]
+    legend(ax, list(zip(lines, texts)), loc="center left", bbox_to_anchor=(1, 0.5))
+    _along(ax, path.over, values, output[0])
+    _say_how_many(ax, len(shown), len(entries))
+    return ax
+
+
+def _entries(fit: "Fit") -> tuple[str, list[Any], Array, Array]:
+    """The output's name, the names along its axes, and the flat positions and values of its nonzeros."""
+    shape = fit._solution.x.shape
+    names: list[Any] = [axis or range(size) for axis, size in zip(fit._axes, shape)]
+    if len(shape) == 1:
+        (positions,), values = fit._triplets("theta")
+        return "theta", names, positions, values
+    network = fit._network()
+    positions = np.ravel_multi_index(network.coordinates, shape)
+    return network.output.replace("_", " "), names, positions, network.weights
+
+
+def selection(selection: Any, ax: Any = None) -> Any:
+    """The score of each value, with its standard error if there is one, and the value chosen."""
+    order = np.argsort(selection.values)
+    values, scores = np.asarray(selection.values)[order], np.asarray(selection.scores, float)[order]
+    scores[~np.isfinite(scores)] = np.nan
+    ax = axes(ax)
+    keys = [(ax.plot(values, scores, ".-", color=NEGATIVE, linewidth=1, markersize=4)[0], "score")]
+    if selection.errors is not None:
+        errors = np.asarray(selection.errors, float)[order]
+        band = ax.fill_between(values, scores - errors, scores + errors, color=NEGATIVE, alpha=0.15, lw=0)
+        keys.append((band, "one standard error"))
+    if selection.best is not None:
+        line = ax.axvline(selection.best, color=POSITIVE, linestyle="--", linewidth=1)
+        keys.append((line, f"chosen: {selection.over} = {selection.best:.4g}"))
+    legend(ax, keys[1:])
+    _along(ax, selection.over, values, SCORES.get(selection.by, selection.by))
+    return ax
+
+
+def bootstrap(result: Any, ax: Any = None, *, most: int = 40) -> Any:
+    """The interval and weight of the `most` largest edges, and the share of resamples that have each."""
+    edges = result.edges()
+    largest = np.lexsort((-edges["frequency"], -edges["weight"].abs()))[:most]
+    shown = edges.iloc[largest].sort_values("weight", kind="stable")
+    ax, rows = axes(ax), np.arange(len(shown))
+    colours = [POSITIVE if w > 0 else NEGATIVE if w < 0 else "0.5" for w in shown["weight"]]
+    ax.axvline(0, color="0.3", linewidth=0.6)
+    ax.hlines(rows, shown["lower"], shown["upper"], colors=colours, linewidth=3, alpha=0.35)
+    ax.scatter(shown["weight"], rows, s=14, c=colours, zorder=3)
+    ends: list[list[Hashable]] = [
+        list(shown[name]) for name in shown.columns[: shown.columns.get_loc("weight")]
+    ]
+    name_ticks(ax.yaxis, [edge_name(*edge) for edge in zip(*ends)])
+    ax.set(ylim=(-1, len(shown)), xlabel="weight, with its bootstrap interval")
+    shares = ax.secondary_yaxis("right")
+    name_ticks(shares.yaxis, [f"{share:.0%}" for share in shown["frequency"]])
+    shares.set_ylabel("resamples with the edge")
+    _say_how_many(ax, len(shown), len(edges))
+    return ax
+
+
+def _along(ax: Any, over: str, values: Array, measure: str) -> None:
+    if values[-1] > 10 * values[0] > 0:
+        ax.set_xscale("log")
+    ax.set(xlabel=over, ylabel=measure)
+    ax.spines[["top", "right"]].set_visible(False)
+
+
+def _say_how_many(ax: Any, shown: int, total: int) -> None:
+    if shown < total:
+        ax.set_title(f"the largest {shown:,} of {total:,}", fontsize=10)
