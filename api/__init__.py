@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
-    "errors": "Error SpecError InputError NoSolutionError LimitError ConvergenceWarning FallbackWarning DataWarning",
+    "errors": "Error SpecError InputError NoSolutionError LimitError "
+    "ConvergenceWarning FallbackWarning DataWarning",
     "estimator": "Estimator",
     "fit": "Fit",
     "loading": "load compile",

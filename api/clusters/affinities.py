@@ -39,8 +39,8 @@ def unit(n: int) -> Array:
 def from_tree(tree: Any, epsilon: float) -> Array:
     """Chi and Steinerberger's affinities: 1 inside the finest folders, times `epsilon` for each level up.
 
-    `tree` is a list of nested partitions, each a label for every row or a list of folders of row numbers; the
-    leaves and the root may be left out. Or it is a SciPy linkage matrix, with a level for each distinct height.
+    `tree` is a list of nested partitions, each a label for every row or a list of folders of row numbers;
+    the leaves and the root may be left out. Or it is a SciPy linkage, with a level for each distinct height.
     """
     if not (isinstance(epsilon, Real) and 0 < epsilon <= 1):
         raise InputError(f"epsilon must be above 0 and at most 1, but it is {epsilon!r}")

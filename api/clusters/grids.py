@@ -1,0 +1,108 @@
+"""The range of a penalty from no fusion to full fusion, found by a few scouting fits."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cse.errors import InputError
+from cse.runtime.arrays import Array, largest
+from cse.runtime.layout import whole
+from cse.runtime.problem import Problem
+from cse.tree import levels_of
+
+if TYPE_CHECKING:
+    from cse.estimator import Estimator
+
+STEPS, MOST_SCOUTS = 50, 80
+# Scouts narrow the place of each change to this ratio, and that of the first and last to the next.
+STRIDE, END_STRIDE = 4.0, 2.0
+# The ends move out by this ratio, so that they do not hang on a fit's tolerance.
+MARGIN = 1.05
+# How far scouts go: below their first value by rounding, and above it past the faintest affinity.
+DEEPEST, HIGHEST = 1e-16, 1e130
+
+
+def automatic_grid(estimator: Estimator, problem: Problem, over: str, steps: int | None = None) -> Array:
+    """Rising geometric steps. A long stretch in which nothing merges counts as a short one."""
+    scouts = Scouts(estimator, problem, over)
+    scouts.find_ends()
+    while len(scouts.counts) < MOST_SCOUTS and not scouts.is_late and (value := scouts.next_between()):
+        scouts.visit(value)
+    marks = sorted({value for change in scouts.changes() for value in change}) or [scouts.start]
+    marks[0], marks[-1] = scouts.clipped(marks[0] / MARGIN), scouts.clipped(marks[-1] * MARGIN)
+    logs = np.log(marks)
+    lengths = np.append(0, np.minimum(np.diff(logs), math.log(STRIDE * MARGIN)).cumsum())
+    places = np.linspace(0, lengths[-1], steps or max(STEPS, 2 * len(marks)))
+    return np.unique(np.clip(np.exp(np.interp(places, lengths, logs)), marks[0], marks[-1]))
+
+
+def first_guess(estimator: Estimator, problem: Problem, over: str) -> float:
+    """The value at which the penalty of x itself equals its spread."""
+    x = problem.x.dense()
+    centred = x - x.mean(axis=0)
+    size = largest(centred) or 1.0
+    cost = penalty(estimator, problem.with_values(**{over: 1.0}), centred / size)
+    return size * float(np.sum((centred / size) ** 2)) / cost if 0 < cost < math.inf else size
+
+
+def penalty(estimator: Estimator, problem: Problem, theta: Array) -> float:
+    return float(estimator.module.support(whole(theta.shape), problem.given).value(theta.ravel()))
+
+
+class Scouts:
+    """The number of clusters at each value tried."""
+
+    def __init__(self, estimator: Estimator, problem: Problem, over: str) -> None:
+        self.estimator, self.over = estimator, over
+        self.problem = replace(problem, job=replace(problem.job, memory={}))
+        self.levels = levels_of(estimator, over, problem)
+        if self.levels.highest <= 0:
+            raise InputError(f"an automatic grid needs positive values of {over}: list its values")
+        self.counts: dict[float, int] = {}
+        self.fully_fused: set[float] = set()
+        self.is_late = False
+        self.start = self.clipped(first_guess(estimator, problem, over))
+
+    def clipped(self, value: float) -> float:
+        return min(max(value, self.levels.lowest), self.levels.highest)
+
+    def visit(self, value: float) -> None:
+        problem = self.problem.with_values(**{self.over: value})
+        solution = self.estimator.solve(problem)
+        self.is_late = solution.status == "time_limit"
+        self.counts[value] = int(solution.labels.max()) + 1
+        if self.counts[value] == 1 or penalty(self.estimator, problem, solution.theta) == 0:
+            self.fully_fused.add(value)
+
+    def find_ends(self) -> None:
+        """Stride down and then up, lengthening the stride for as long as nothing changes."""
+        distinct = len(np.unique(self.problem.x.dense(), axis=0))
+        self.visit(self.start)
+        for direction in (-1, 1):
+            value, stride = self.start, STRIDE
+            while not (self.counts[value] >= distinct if direction < 0 else value in self.fully_fused):
+                onward = min(max(value * stride**direction, self.start * DEEPEST), self.start * HIGHEST)
+                if (onward := self.clipped(onward)) == value or self.is_late:
+                    break
+                self.visit(onward)
+                stride = min(stride**2, HIGHEST) if self.counts[onward] == self.counts[value] else STRIDE
+                value = onward
+
+    def changes(self) -> list[tuple[float, float]]:
+        return [(a, b) for a, b in pairwise(sorted(self.counts)) if self.counts[a] != self.counts[b]]
+
+    def next_between(self) -> float | None:
+        """The middle of the change that is least well placed, if any needs it."""
+        changes = self.changes()
+        excess = {
+            (low, high): high / low / (END_STRIDE if place in (0, len(changes) - 1) else STRIDE)
+            for place, (low, high) in enumerate(changes)
+        }
+        if max(excess.values(), default=0) <= 1 + 1e-9:
+            return None
+        return math.prod(map(math.sqrt, max(excess, key=excess.__getitem__)))

@@ -1,0 +1,185 @@
+"""Paths of fusion programs: their clusters, their tree, and the places where they are no tree."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cse.clusters import hierarchy
+from cse.clusters.grids import DEEPEST, HIGHEST, STRIDE, automatic_grid, first_guess, penalty
+from cse.errors import InputError
+from cse.fit import Fit
+from cse.runtime.arrays import Array
+from cse.tuning.paths import Path
+from cse.tuning.sweep import require_count
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["ClusterPath", "automatic_grid"]
+
+# Merges this close together, relatively, count as simultaneous.
+RESOLUTION = 1e-6
+
+
+class Step(NamedTuple):
+    value: float
+    clusters: int
+    fit: Fit
+
+
+class ClusterPath(Path):
+    """A path whose fits cluster the rows. The tree reads it by rising penalty, in whatever order it came."""
+
+    @classmethod
+    def of(cls, path: Path) -> ClusterPath:
+        return cls(path._sweep, path.values, list(path), path.stop_reason)
+
+    @property
+    def names(self) -> Sequence[Hashable]:
+        """The rows' names, or else their numbers."""
+        return row_names(self[0])
+
+    @property
+    def labels(self) -> Array:
+        """A row of cluster labels for each fit."""
+        return np.array([fit.labels for fit in self])
+
+    @property
+    def n_clusters(self) -> Array:
+        return np.array([count_of(fit) for fit in self])
+
+    @cached_property
+    def _steps(self) -> list[Step]:
+        fits = dict(zip(self.values.tolist(), self))
+        return [Step(value, count_of(fits[value]), fits[value]) for value in sorted(fits)]
+
+    @cached_property
+    def linkage(self) -> Array:
+        """A SciPy linkage matrix. Rows join at the first value of the path from which they stay together.
+
+        Clusters that are still apart at the end join at twice the last value.
+        """
+        self._require_level()
+        steps = self._steps
+        return hierarchy.linkage([step.value for step in steps], [step.fit.labels for step in steps])
+
+    @cached_property
+    def splits(self) -> tuple[hierarchy.Split, ...]:
+        """Each cluster that comes apart between one value of the path and the next."""
+        self._require_level()
+        names = self.names
+        return tuple(
+            hierarchy.Split(low.value, high.value, tuple(tuple(names[row] for row in part) for part in parts))
+            for low, high in pairwise(self._steps)
+            for parts in hierarchy.broken_clusters(low.fit.labels, high.fit.labels)
+        )
+
+    @property
+    def is_tree(self) -> bool:
+        """Whether the clusters only merge, at the values of this path."""
+        return not self.splits
+
+    def cut(self, n_clusters: int) -> Fit:
+        """A fit with this many clusters, found between or beyond the path's values if it has none.
+
+        Raises `InputError` if the count never occurs.
+        """
+        require_count("n_clusters", n_clusters, 1)
+        self._require_level()
+        if n_clusters > len(self.names):
+            raise InputError(f"{len(self.names):,} rows cannot make {n_clusters:,} clusters")
+        steps = self._reaching(n_clusters)
+        if hits := [step.fit for step in steps if step.clusters == n_clusters]:
+            return hits[len(hits) // 2]
+        jumps = []
+        for low, high in pairwise(steps):
+            if (low.clusters > n_clusters) == (high.clusters > n_clusters):
+                continue
+            floor = high.value * DEEPEST
+            while high.value - low.value > RESOLUTION * high.value and high.value > floor:
+                middle = self._step(math.sqrt(low.value) * math.sqrt(high.value) or high.value / STRIDE)
+                if middle.clusters == n_clusters:
+                    return middle.fit
+                is_like_low = (middle.clusters > n_clusters) == (low.clusters > n_clusters)
+                low, high = (middle, high) if is_like_low else (low, middle)
+            jumps.append(f"at {self.over}={high.value:.6g} it jumps from {low.clusters} to {high.clusters}")
+        raise InputError(
+            f"a count of {n_clusters} never occurs: {'; '.join(jumps) or self._why(steps, n_clusters)}"
+        )
+
+    def _why(self, steps: list[Step], wanted: int) -> str:
+        counts = [step.clusters for step in steps]
+        if wanted > max(counts):
+            return f"there are at most {max(counts)} clusters, even at {self.over}={steps[0].value:g}"
+        if self._is_fully_fused(steps[-1]):
+            return f"the affinities leave {counts[-1]} groups of rows with no link between them"
+        return f"there are at least {min(counts)} clusters, up to {self.over}={steps[-1].value:g}"
+
+    def _reaching(self, wanted: int) -> list[Step]:
+        """The steps, and more at either end until the count has been on both sides of `wanted`."""
+        steps, levels = list(self._steps), self._sweep.levels
+        scale = first_guess(self.estimator, self._sweep.problem_at(steps[-1].value), self.over)
+        stride = STRIDE
+        while max(step.clusters for step in steps) < wanted and steps[0].value > max(levels.lowest, 0):
+            value = min(steps[0].value, scale) / stride
+            steps.insert(0, self._step(max(value if value > scale * DEEPEST else 0.0, levels.lowest)))
+            stride *= stride
+        highest = min(levels.highest, scale * HIGHEST)
+        while min(step.clusters for step in steps) > wanted and steps[-1].value < highest:
+            if self._is_fully_fused(steps[-1]):
+                break
+            steps.append(self._step(min(max(steps[-1].value * stride, scale), highest)))
+            stride *= stride
+        return steps
+
+    def _step(self, value: float) -> Step:
+        fit = self.at(value)
+        return Step(value, count_of(fit), fit)
+
+    def _is_fully_fused(self, step: Step) -> bool:
+        theta = centroids_of(step.fit)[step.fit.labels]
+        return step.value > 0 and penalty(self.estimator, self._sweep.problem_at(step.value), theta) == 0
+
+    def _require_level(self) -> None:
+        if self.over not in self.estimator.module.TRAITS["levels"]:
+            raise InputError(f"{self.over} is not a level of the penalty, so a path over it traces no tree")
+
+    def frame(self) -> pd.DataFrame:
+        """A row for each fit."""
+        table = super().frame().drop(columns="nonzeros")
+        table.insert(1, "clusters", self.n_clusters, allow_duplicates=True)
+        return table
+
+    def dendrogram(self, ax: Any = None, labels: Any = None) -> Any:
+        """Draw `linkage`, with a colour for each of `labels`, such as those of a cut. Returns the axes."""
+        from cse.plots.clusters import dendrogram
+
+        return dendrogram(self, ax, labels)
+
+    def plot(self, ax: Any = None, labels: Any = None) -> Any:
+        """Draw the paths of the centroids, with a colour for each of `labels`. Returns the axes."""
+        from cse.plots.clusters import centroid_paths
+
+        return centroid_paths(self, ax, labels)
+
+
+def count_of(fit: Fit) -> int:
+    return int(fit.labels.max()) + 1
+
+
+def row_names(fit: Fit) -> Sequence[Hashable]:
+    return fit._axes[0] or range(len(fit.labels))
+
+
+def centroids_of(fit: Fit) -> Array:
+    """A row of theta for each cluster, without leaving all of theta on the fit."""
+    part = fit._solution.parts[0]
+    if part.clusters is None:
+        return fit.theta[hierarchy.leaders(fit.labels)]
+    return np.reshape(part.primal, (count_of(fit), -1))  # type: ignore[arg-type]

@@ -1,0 +1,122 @@
+"""Pictures of a path of clusterings."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.cluster.hierarchy import leaves_list
+
+from cse.clusters.hierarchy import common_refinement, leaders
+from cse.clusters.paths import centroids_of
+from cse.errors import InputError
+from cse.plots.canvas import axes, matplotlib, name_ticks
+from cse.runtime.arrays import Array, by_first_appearance
+
+if TYPE_CHECKING:
+    from cse.clusters.paths import ClusterPath
+
+MIXED, GREY = -1, "0.35"
+# With more rows than this, names would hide the paths.
+MOST_NAMED_POINTS = 60
+
+
+def dendrogram(path: "ClusterPath", ax: Any = None, labels: Any = None) -> Any:
+    """Heights are values of the penalty. Clusters that the path never joins are left apart."""
+    linkage, size = path.linkage, len(path.names)
+    groups = _groups(labels, size).tolist()
+    ax = axes(ax)
+    order = leaves_list(linkage) if size > 1 else np.zeros(1, int)
+    last, positive = path.values.max(), path.values[path.values > 0]
+    is_wide = len(positive) > 0 and last > 30 * positive.min()
+    base = positive.min() / 1.5 if is_wide else 0.0
+    top = 1.5 * last if is_wide else 1.1 * last or 1.0
+
+    heights = [base] * size + np.maximum(linkage[:, 2], base).tolist()
+    # The leftmost and rightmost branches of each node: simultaneous merges share one bar.
+    spans = [(place, place) for place in np.argsort(order).astype(float).tolist()]
+    strokes, tints = [], []
+    for node, children in enumerate(linkage[:, :2].astype(int).tolist(), size):
+        groups.append(groups[children[0]] if groups[children[0]] == groups[children[1]] else MIXED)
+        ends = []
+        for child in children:
+            if child >= size and heights[child] == heights[node]:
+                ends += spans[child]
+                continue
+            ends.append(sum(spans[child]) / 2)
+            strokes.append([(ends[-1], heights[child]), (ends[-1], min(heights[node], top))])
+            tints.append(groups[child])
+        spans.append((min(ends), max(ends)))
+        if heights[node] <= max(last, base):
+            strokes.append([(min(ends), heights[node]), (max(ends), heights[node])])
+            tints.append(groups[node])
+    _draw(ax, strokes, np.array(tints, int), 1.0)
+    ax.set(yscale="log" if is_wide else "linear", xlim=(-1, size), ylim=(base, top), ylabel=path.over)
+    name_ticks(ax.xaxis, [path.names[row] for row in order], rotation=90)
+    if path.splits:
+        ax.set_title("Not a tree: only the merges that last are shown", fontsize=10)
+    return ax
+
+
+def centroid_paths(path: "ClusterPath", ax: Any = None, labels: Any = None) -> Any:
+    """Each row's centroid as the penalty grows. More than two columns are shown by principal components."""
+    size, module = len(path.names), path.estimator.module
+    groups = _groups(labels, size)
+    ax = axes(ax)
+    stages = [(step.value, step.fit.labels, centroids_of(step.fit)) for step in path._steps]
+    if module.TRAITS["scale"] == "least squares":  # theta then starts at x itself
+        stages.insert(0, (0.0, np.arange(size), path[0]._solution.x.dense()))
+    first = stages[0][2][stages[0][1]]
+    columns = path[0].names or [f"column {k}" for k in range(first.shape[1])]
+    centre, directions, titles = np.zeros(first.shape[1]), np.eye(2), [*columns, path.over][:2]
+    if first.shape[1] > 2:
+        centre, titles = first.mean(axis=0), ["first principal component", "second principal component"]
+        leading = np.linalg.svd(first - centre, full_matrices=False)[2][:2]
+        directions = np.resize(leading, (2, first.shape[1]))
+
+    def placed(value: float, centroids: Array) -> Array:
+        if centroids.shape[1] == 1:
+            return np.column_stack([centroids, np.full(len(centroids), value)])
+        return (centroids - centre) @ directions.T
+
+    points = placed(stages[0][0], first)
+    before, earlier = np.arange(size), points
+    strokes, tints = [], []
+    for value, after, centroids in stages:
+        later, together = placed(value, centroids), common_refinement(before, after)
+        rows = leaders(together)
+        strokes.append(np.stack([earlier[before[rows]], later[after[rows]]], axis=1))
+        is_mixed = np.bincount(together, groups != groups[rows][together]) > 0
+        tints.append(np.where(is_mixed, MIXED, groups[rows]))
+        before, earlier = after, later
+    _draw(ax, np.concatenate(strokes), np.concatenate(tints), 0.9 if size < 1000 else 0.3)
+    ax.scatter(*points.T, s=np.clip(2000 / size, 1, 16), c=_colours(groups), linewidths=0, zorder=3)
+    if size <= MOST_NAMED_POINTS and not isinstance(path.names, range):
+        for name, point in zip(path.names, points):
+            ax.annotate(str(name), point, (3, 3), textcoords="offset points", fontsize=6, parse_math=False)
+    ax.set_xlabel(str(titles[0]), parse_math=False)
+    ax.set_ylabel(str(titles[1]), parse_math=False)
+    if first.shape[1] > 1:
+        ax.set_aspect("equal", adjustable="datalim")
+    return ax
+
+
+def _groups(labels: Any, size: int) -> Array:
+    if labels is None:
+        return np.full(size, MIXED)
+    if np.shape(labels) != (size,):
+        raise InputError(
+            f"labels must hold one label for each of {size} rows, but its shape is {np.shape(labels)}"
+        )
+    return by_first_appearance(np.asarray(labels).astype(str))
+
+
+def _colours(groups: Array) -> Array:
+    bright = np.delete(matplotlib("cm").tab10(np.arange(10)), 7, axis=0)  # the eighth is grey
+    return np.where(
+        groups[:, None] == MIXED, matplotlib("colors").to_rgba(GREY), bright[groups % len(bright)]
+    )
+
+
+def _draw(ax: Any, strokes: Any, groups: Array, width: float) -> None:
+    ax.add_collection(
+        matplotlib("collections").LineCollection(strokes, colors=_colours(groups), linewidths=width)
+    )
