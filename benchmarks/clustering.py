@@ -31,7 +31,7 @@ CASES = [(authors, 0.5, 50), (usps, 0.1, 100), (moons, 0.005, 50)]
 
 
 def ama(x, graph, gammas, seconds):
-    """Dual projected gradient with Nesterov momentum and warm starts. Returns how many steps it finished in time."""
+    """Dual projected gradient with momentum and warm starts. Returns the steps that it finished in time."""
     edges = scipy.sparse.triu(graph, 1).tocoo()
     count, deadline = edges.nnz, time.perf_counter() + seconds
     signs = (
@@ -58,7 +58,7 @@ def ama(x, graph, gammas, seconds):
 
 
 def race(make, low, high, patience=100):
-    """The baseline gets `patience` times our time; if it has not finished by then, the ratio is a lower bound."""
+    """The baseline gets `patience` times our time. If it is cut short, the ratio is a lower bound."""
     clustering, x, gammas = cse.load("convex_clustering"), make(), np.geomspace(low, high, 50)
     graph = cse.neighbours(x, k=10, connect=False)
     seconds, path = best_time(lambda: clustering.path(x, w=graph, gamma=gammas, tol=ACCURACY))

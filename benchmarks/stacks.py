@@ -1,4 +1,4 @@
-"""Joint and fused graphical lassos against GGLasso, within 1e-6 per variable of the optimum; and a user's set."""
+"""Joint and fused graphical lassos against GGLasso at 1e-6 per variable, and a user's own set."""
 
 import contextlib
 import io
@@ -24,7 +24,7 @@ def objective(x, precisions, coupling):
 
 
 def gglasso(x, kind, is_accurate, patience):
-    """A lower bound on its time: that of the longest run, in doubling numbers of steps, that is not yet accurate."""
+    """A lower bound on its time: the longest run, in doubling numbers of steps, that is inaccurate."""
     from gglasso.solver.admm_solver import ADMM_MGL
 
     def steps(x, count, state):

@@ -17,7 +17,7 @@ PLAIN_SIZE = 64
 
 @vector_kernel
 def cholesky(matrix: Array) -> float:
-    """Overwrite the lower triangle with its factor. Returns the log-determinant, or NaN if not positive definite."""
+    """Overwrite the lower triangle with its factor. Returns the log-determinant, or NaN if indefinite."""
     size = len(matrix)
     if size > PLAIN_SIZE:
         numbers = np.zeros(3, np.int32)

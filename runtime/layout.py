@@ -11,6 +11,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -189,7 +190,7 @@ class Blocks(Layout):
                 self.rows[rows[first] : rows[stop]].reshape(stop - first, -1),
                 self.columns[columns[first] : columns[stop]].reshape(stop - first, -1),
             )
-            for first, stop in zip(edges, edges[1:])
+            for first, stop in pairwise(edges)
         ]
 
     def matrices(self, values: Array) -> Iterator[Array]:
@@ -286,8 +287,9 @@ def _gather(layers: Array, rows: Array, heights: Array, columns: Array, widths: 
         for block in range(len(heights)):
             for i in range(top, top + heights[block]):
                 source = layers[layer, rows[i]]
-                for j in range(left, left + widths[block]):
-                    out[position] = source[columns[j]]
-                    position += 1
+                picks, target = columns[left : left + widths[block]], out[position:]
+                for j in range(len(picks)):
+                    target[j] = source[np.uint64(picks[j])]
+                position += len(picks)
             top += heights[block]
             left += widths[block]

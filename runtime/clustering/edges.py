@@ -11,7 +11,7 @@ from cse.runtime.memory import require_room
 
 
 class Edges(Layout):
-    """A layout on the pairs i < j of a graph. Solvers see the rows in `order`, and each edge as `ends` there."""
+    """The pairs i < j of a graph. Solvers see the rows in `order`, and each edge as `ends` there."""
 
     def __init__(self, graph: scipy.sparse.csr_array) -> None:
         from scipy.sparse.csgraph import reverse_cuthill_mckee
@@ -44,7 +44,7 @@ class Edges(Layout):
 
 
 def edges_of(at: Layout, graph: Values) -> Edges:
-    """A number stands for the complete graph. The result is kept with a graph, for the next step of a path."""
+    """A number stands for the complete graph. A graph keeps its edges for the next step of a path."""
     size, width = at.space[0], at.size // at.space[0]
     if not scipy.sparse.issparse(graph):
         require_room(8 + 2 * width, size * size, f"joining all pairs of {size:,} rows")

@@ -147,7 +147,7 @@ def halved_squares(x: Array, masses: Array, u: Array, centres: Array, labels: Ar
 def bundle(
     labels: Array, count: int, ends: Array, radii: Array, flows: Array
 ) -> tuple[Array, Array, Array, Array]:
-    """The edges between clusters, with their radii and flows added up, and the bundle of each edge (-1 inside one)."""
+    """The pairs of clusters, their total radii and flows, and the pair of each edge (-1 inside a cluster)."""
     heads, following, owner = (
         np.zeros(count, np.int64),
         np.empty(len(ends), np.int64),

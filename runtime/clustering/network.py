@@ -109,7 +109,7 @@ class Network:
     def sharpened(
         self, found: Clustering, tol: float, work: float, give_up: Callable[[int], object]
     ) -> Clustering:
-        """A fused edge may be at full capacity. Solve the contracted problem well, and merge what then coincides."""
+        """A fused edge may be at full capacity. Solve the contracted problem, and merge what coincides."""
         small = self.contracted(found.labels)
         sweeps = work / (small.flows.size + 2000)
         inner = small.solve(1e-14, lambda count: count >= sweeps or give_up(0))
@@ -129,7 +129,7 @@ class Network:
         return found
 
     def correct(self) -> None:
-        """Carry flow across whole clumps of rows, within spare capacity. Sweeps alone spread it only by diffusion."""
+        """Carry flow across whole clumps of rows, within spare capacity. Sweeps alone only diffuse it."""
         spare = kernels.spare_capacity(self.radii, self.flows, self.order)
         usable = np.flatnonzero(spare > 1e-3 * self.radii)
         if len(usable) < 30:

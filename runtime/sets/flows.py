@@ -34,7 +34,7 @@ class Flows(Set):
         return values.reshape(-1, self.width)[self.edges.order]
 
     def networks(self, v: Array, step: float, flows: list[Array]) -> list[Network]:
-        """One for all columns, or under the 1-norm one for each. They start from `flows`, which they take over."""
+        """One for all columns, or under the 1-norm one for each. They take over `flows`."""
         groups = [v[:, [k]] for k in range(self.width)] if self.order == 1 else [v]
         flows = flows or [np.zeros((self.edges.size, group.shape[1])) for group in groups]
         order, radii = 2.0 if self.order == 1 else self.order, step * self.radii

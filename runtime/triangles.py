@@ -1,0 +1,83 @@
+"""Comparing and copying the two triangles of symmetric matrices, tile by tile."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from cse.runtime.arrays import Array, frozen
+from cse.runtime.jit import kernel, vector_kernel
+
+TILE = 64
+# Mirror entries that differ by no more than this, relatively, differ by a rounding or two.
+ROUNDING = 1e-14
+THREADED_ENTRIES = 1 << 20
+
+
+def survey(array: Array) -> tuple[bool, bool, int]:
+    """In one pass: whether the triangles differ, whether anything needs a closer look, and a checksum."""
+    layers = frozen(array.reshape(-1, *array.shape[-2:]))
+    if array.size < THREADED_ENTRIES:
+        return _survey(layers, layers.view(np.int64), 0, 1)
+    with ThreadPoolExecutor(2) as pool:  # memory is the limit, so more would not help
+        differ, doubts, sums = zip(*pool.map(lambda k: _survey(layers, layers.view(np.int64), k, 2), (0, 1)))
+    return any(differ), any(doubts), sum(sums)
+
+
+@vector_kernel
+def _survey(layers: Array, bits: Array, first: int, stride: int) -> tuple[bool, bool, int]:
+    size = layers.shape[1]
+    slack, turned = np.empty(size), np.empty((TILE, TILE + 8))
+    differ = doubt = False
+    checksum = 0
+    for c in range(len(layers)):
+        for i in range(size):
+            slack[i] = np.sqrt(ROUNDING * abs(layers[c, i, i]))
+        for top in range(first * TILE, size, stride * TILE):
+            bottom = min(top + TILE, size)
+            for left in range(top, size, TILE):
+                right = min(left + TILE, size)
+                for j in range(left, right):
+                    below, words = layers[c, j, top:bottom], bits[c, j, top:bottom]
+                    for i in range(len(below)):
+                        turned[i, np.uint64(j - left)] = below[i]
+                        checksum += words[i]
+                for i in range(top, bottom):
+                    above, words = layers[c, i, left:right], bits[c, i, left:right]
+                    mirrored, slacks, own = turned[i - top], slack[left:right], slack[i]
+                    for j in range(len(above)):
+                        difference = abs(above[j] - mirrored[j])
+                        differ |= difference != 0
+                        doubt |= not difference <= own * slacks[j]  # NaN and infinity too
+                        checksum += words[j]
+    return differ, doubt, checksum
+
+
+@kernel
+def worst_asymmetry(layers: Array) -> tuple[float, int, int, int]:
+    """The largest relative difference between mirror entries, and where it is. Equal infinities pass."""
+    worst, where = 0.0, (0, 0, 0)
+    for c in range(len(layers)):
+        x = layers[c]
+        for i in range(len(x)):
+            for j in range(i + 1, len(x)):
+                if x[i, j] != x[j, i]:
+                    typical = np.sqrt(abs(x[i, i])) * np.sqrt(abs(x[j, j]))
+                    scale = max(abs(x[i, j]), abs(x[j, i]), typical if typical < np.inf else 0.0)
+                    relative = abs(x[i, j] - x[j, i]) / scale if scale < np.inf else np.inf
+                    if relative > worst:
+                        worst, where = relative, (c, i, j)
+    return worst, where[0], where[1], where[2]
+
+
+@kernel
+def mirror(values: Array, sizes: Array, classes: int) -> None:
+    """Copy the upper triangle of each block to the lower."""
+    start = 0
+    for _ in range(classes):
+        for size in sizes:
+            for top in range(0, size, TILE):
+                for left in range(0, top + 1, TILE):
+                    for i in range(top, min(top + TILE, size)):
+                        for j in range(left, min(left + TILE, i)):
+                            values[np.uint64(start + i * size + j)] = values[np.uint64(start + j * size + i)]
+            start += size * size
