@@ -29,7 +29,7 @@ class SharedReduction:
 
     def __init__(self, estimator: Estimator, x: Any, arguments: Mapping[str, Any]) -> None:
         self._first, self._statistic = estimator, arguments.get("statistic")
-        self.params = _taken_by(estimator, arguments)
+        self.params = taken_by(estimator, arguments)
         with needing_values(estimator):
             self._request = partial_request(estimator, x, arguments)
             self._reduction: Reduction = estimator.module.reduce(self._request.problem)
@@ -89,7 +89,7 @@ class SharedReduction:
         members = [(self._first, self._request.problem, self._reduction)]
         for estimator in others:
             self._require_alike(estimator)
-            self.params |= _taken_by(estimator, arguments)
+            self.params |= taken_by(estimator, arguments)
             with needing_values(estimator):
                 signature = _available(estimator, self.params, self._request.samples is not None)
                 problem = self._request_for(estimator, signature, {}).problem
@@ -128,7 +128,7 @@ class SharedReduction:
     ) -> Request:
         """The statistic is not computed again. The stored x carries its class weights already."""
         base, declared = self._request, signature.input
-        values = _taken_by(estimator, self.params) | {k: v for k, v in arguments.items() if v is not None}
+        values = taken_by(estimator, self.params) | {k: v for k, v in arguments.items() if v is not None}
         values = parameter_values(signature, values, base.axes, base.samples)
         unweighted = replace(signature, input=replace(declared, weighted_by=None))
         problem = pose(unweighted, base.problem.x, values, estimator.module.TRAITS["tol"], base.axes[-1])
@@ -151,7 +151,7 @@ def reduce(estimators: Sequence[Estimator], x: Any = None, **arguments: Any) -> 
         raise InputError(f"no estimator here has a parameter '{name}'. {suggestion(name, known)}")
     for member in members:
         _require_reduction(member)
-    own = _taken_by(first, arguments) | {name: arguments[name] for name in about_input if name in arguments}
+    own = taken_by(first, arguments) | {name: arguments[name] for name in about_input if name in arguments}
     shared = SharedReduction(first, x, own)
     shared._include(members[1:], arguments)
     return shared
@@ -202,7 +202,7 @@ def _available(
     return replace(signature, parameters=tuple(p for p in parameters if p.name != without))
 
 
-def _taken_by(estimator: Estimator, values: Mapping[str, Any]) -> dict[str, Any]:
+def taken_by(estimator: Estimator, values: Mapping[str, Any]) -> dict[str, Any]:
     names = [parameter.name for parameter in estimator.module.SIGNATURE.parameters]
     return {name: values[name] for name in names if values.get(name) is not None}
 

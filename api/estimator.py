@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from cse.runtime.reductions.reduction import Reduction
     from cse.runtime.solution import Solution
     from cse.tree import Tree
+    from cse.tuning.bootstrap import Bootstrap
     from cse.tuning.paths import Path
     from cse.verification import Report
 
@@ -71,8 +72,8 @@ class Estimator:
     ) -> Fit:
         """Solve for the input `x`, a reduction of it, or samples in the rows of `data=`.
 
-        Parameters are passed by name. Options: tol, max_iter, time_limit, reduce, backend, progress, executor,
-        and for samples statistic, missing and classes.
+        Parameters are passed by name. Options: tol, max_iter, time_limit, reduce, backend, progress,
+        executor, and for samples statistic, missing and classes.
         """
         from cse.collection import SharedReduction
         from cse.fit import Fit
@@ -115,6 +116,42 @@ class Estimator:
         from cse.tuning.paths import trace
 
         return trace(self, x, steps, progress, executor, arguments)
+
+    def select(
+        self,
+        x: Any = None,
+        *,
+        by: str = "ebic",
+        progress: bool = False,
+        executor: Any = None,
+        **arguments: Any,
+    ) -> Fit:
+        """The fit on a path that is best by "ebic", "cv" or "stars". Its `.selection` has the scores.
+
+        Takes the options of `path`; for EBIC n and ebic_gamma; for cross-validation cv and one_se; and for
+        StARS subsamples, subsample_size, stars_threshold, stars_scale and seed.
+        """
+        from cse.tuning.selection import select
+
+        return select(self, x, by, progress, executor, arguments)
+
+    def bootstrap(
+        self,
+        x: Any = None,
+        *,
+        by: str | None = None,
+        progress: bool = False,
+        executor: Any = None,
+        **arguments: Any,
+    ) -> Bootstrap:
+        """Intervals and inclusion frequencies from resamples of the rows of `data=`.
+
+        Options: resamples, seed, confidence and drop. With `by`, each resample makes its own choice as
+        `select` does, unless reselect=False.
+        """
+        from cse.tuning.bootstrap import bootstrap
+
+        return bootstrap(self, x, by, progress, executor, arguments)
 
     def warn_before(self, request: Request, backend: str, stacklevel: int) -> None:
         """Check the backend, and give the warnings that need no solution."""

@@ -59,7 +59,7 @@ def read_request(
 def parameter_values(
     signature: Signature, arguments: Mapping[str, Any], axes: tuple[Names, ...], samples: Samples | None
 ) -> dict[str, Any]:
-    """`arguments` with the statistics that parameters take from the samples, and with arrays aligned by label."""
+    """`arguments` with what parameters take from the samples, and with arrays aligned by label."""
     values = dict(arguments)
     names = dict(zip(signature.input.shape, axes))
     for parameter in signature.parameters:

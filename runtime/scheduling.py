@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
@@ -37,13 +37,22 @@ def solve_reduced(
     def solve(at: Layout, job: Job) -> Part:
         return reduction.lift(solve_part(reduction.take(at), at, problem.given, job))
 
-    offset = Certificate(0.0, 0.0, 0.0, 0.0).shifted(constant)
-    parts = run_all(solve, layouts, job)
+    def solve_all(job: Job) -> list[Part]:
+        if job.executor is None:
+            return run_all(solve, layouts, job)
+        portable = replace(job, executor=None, memory=None)
+        tasks = [(reduction.take(at), at, problem.given, portable) for at in layouts]
+        return [reduction.lift(part) for part in gathered(job.executor, solve_part, tasks)]
+
+    offset = Certificate(constant, 0.0, 0.0, abs(constant))
+    parts = solve_all(job)
     total = sum((part.certificate for part in parts), offset)
+    if total.meets(job.tol):
+        return Solution(problem.x, reduction, parts, total, "optimal", solver)
     sizes = sum(abs(part.certificate.scale) for part in parts)
-    if sizes and not total.meets(job.tol) and not any(part.stop for part in parts):
+    if sizes and not any(part.stop for part in parts):
         # The parts' objectives cancel, so each must do better than its own size asks.
-        parts = run_all(solve, layouts, replace(job, tol=job.tol * abs(total.scale) / (2 * sizes)))
+        parts = solve_all(replace(job, tol=job.tol * abs(total.scale) / (2 * sizes)))
         total = sum((part.certificate for part in parts), offset)
     stops = [part.stop for part in parts if part.stop]
     status = "optimal" if total.meets(job.tol) else next(iter(stops), "stalled")
@@ -74,6 +83,18 @@ def run_all(solve: Callable[[Layout, Job], Part], layouts: list[Layout], job: Jo
         except BaseException:
             job.cancelled = True
             raise
+
+
+def gathered(executor: Any, function: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]) -> list[Any]:
+    """`function` of each task's arguments, in order. An error or Ctrl-C cancels those not yet started."""
+    if executor is None:
+        return [function(*task) for task in tasks]
+    futures = [executor.submit(function, *task) for task in tasks]
+    try:
+        return [future.result() for future in futures]
+    finally:
+        for future in futures:
+            future.cancel()
 
 
 def cores() -> int:

@@ -7,7 +7,8 @@ from cse.runtime.arrays import Array, largest
 from cse.runtime.layout import Blocks, whole
 from cse.runtime.reductions.linkage import Linkage, strips
 from cse.runtime.reductions.tree import Levels, Links
-from cse.tuning.sweep import Sweep, require_count
+from cse.tuning.options import require_count
+from cse.tuning.sweep import Sweep
 
 STEPS, LOWEST_SHARE = 100, 0.01
 # With more variables than this, steps are spaced by the number of links.
@@ -37,6 +38,12 @@ def automatic_grid(sweep: Sweep, steps: int | None = None) -> Array:
             return sweep.in_order(strengths[[0, *counts.astype(int)]])
     shares = LOWEST_SHARE ** np.linspace(0, 1, steps or STEPS)
     return sweep.in_order(np.minimum(lowest + (_top(sweep) - lowest) * shares, sweep.levels.highest))
+
+
+def grid_of(sweep: Sweep, given: Array | None, steps: int | None) -> Array:
+    if given is not None and steps is not None:
+        raise InputError(f"steps is for an automatic grid, but the values of {sweep.over} are given")
+    return automatic_grid(sweep, steps) if given is None else given
 
 
 def is_large(sweep: Sweep) -> bool:

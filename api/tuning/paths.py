@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cse.errors import ConvergenceWarning, InputError
+from cse.errors import ConvergenceWarning
 from cse.fit import Fit
 from cse.runtime.arrays import Array
-from cse.tuning.executors import with_executor
-from cse.tuning.grids import automatic_grid
-from cse.tuning.sweep import Stopped, Sweep, Walk, open_sweep
+from cse.tuning.grids import grid_of
+from cse.tuning.sweep import Sweep, open_sweep
+from cse.tuning.walks import Stopped, Walk
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,8 +72,7 @@ def trace(
     executor: Any,
     arguments: Mapping[str, Any],
 ) -> Any:
-    sweep, given = open_sweep(estimator, x, arguments, ("steps",))
-    sweep = sweep.on(with_executor(sweep.request.problem, estimator, executor))
+    sweep, given = open_sweep(estimator, x, arguments, ("steps",), executor)
     values = grid_of(sweep, given, steps)
     order = sweep.in_order(values).tolist()
     walk = Walk(
@@ -93,12 +92,6 @@ def trace(
 
         return ClusterPath.of(path)
     return path
-
-
-def grid_of(sweep: Sweep, given: Array | None, steps: int | None) -> Array:
-    if given is not None and steps is not None:
-        raise InputError(f"steps is for an automatic grid, but the values of {sweep.over} are given")
-    return automatic_grid(sweep, steps) if given is None else given
 
 
 def warn_of_inexact(statuses: Sequence[str]) -> None:

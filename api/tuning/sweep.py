@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cse.collection import taken_by
 from cse.errors import InputError, LimitError, NoSolutionError, suggestion
 from cse.fit import Fit
 from cse.request import DATA_OPTIONS, Request, read_request
 from cse.runtime.arrays import Array
 from cse.runtime.inputs import Dense
 from cse.runtime.layout import Blocks
-from cse.runtime.problem import OPTIONS, Problem, Varied
+from cse.runtime.problem import OPTIONS, Job, Problem, Varied
 from cse.runtime.reductions.linkage import Linkage, blocks_of
 from cse.runtime.reductions.reduction import Reduction, no_reduction
 from cse.runtime.reductions.tree import Levels, even_growth, spanning_tree
 from cse.runtime.solution import Solution
 from cse.tree import Tree, levels_of
+from cse.tuning.executors import with_executor
+from cse.tuning.options import require_count
+from cse.tuning.walks import Stopped
 
 if TYPE_CHECKING:
     from cse.estimator import Estimator
@@ -42,41 +45,31 @@ class Limits:
                 require_count(name, getattr(self, name), least)
 
 
-class Stopped(Exception):
-    """A walk cannot go on. `reason` is its stop_reason, and `error` is raised if nothing was finished."""
-
-    def __init__(self, reason: str, error: BaseException) -> None:
-        super().__init__(reason, error)
-        self.reason, self.error = reason, error
-
-
 @dataclass
 class Sweep:
-    """`request` lacks the varied parameter."""
+    """`request` lacks the parameter `over`. `arguments` has the other parameters as the caller gave them."""
 
     estimator: Estimator
     request: Request
-    varied: Varied
+    over: str
+    arguments: Mapping[str, Any]
     backend: str = "native"
     limits: Limits = Limits()
     memory: dict[Any, Any] = field(default_factory=dict)
     _cut: tuple[int, Reduction] | None = None
 
-    @property
-    def over(self) -> str:
-        return self.varied.declared.name
+    @cached_property
+    def varied(self) -> Varied:
+        return Varied.of(self.estimator.module.SIGNATURE, self.over, self.arguments)
 
-    @property
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sweep, (self.estimator, self.request, self.over, self.arguments, self.backend, self.limits)
+
+    @cached_property
     def ascends(self) -> bool:
         """Whether the walk goes up: from no fusion, or along a parameter that is not a level of the set."""
         traits = self.estimator.module.TRAITS
         return traits["mask"] == "fusion" or self.over not in traits["levels"]
-
-    def on(self, problem: Problem) -> Sweep:
-        """The same sweep for another input, such as a resample."""
-        return Sweep(
-            self.estimator, replace(self.request, problem=problem), self.varied, self.backend, self.limits
-        )
 
     def checked(self, values: Any) -> Array:
         try:
@@ -96,7 +89,7 @@ class Sweep:
         return Problem(base.x, self.varied.given_at(base.given, value), self._job, base.reduce)
 
     @cached_property
-    def _job(self) -> Any:
+    def _job(self) -> Job:
         return replace(self.request.problem.job, memory=self.memory)
 
     @cached_property
@@ -200,40 +193,11 @@ class Sweep:
         job = replace(problem.job, deadline=np.inf, executor=None, cancelled=False)
         self.request, self.limits = replace(self.request, problem=replace(problem, job=job)), Limits()
         vars(self).pop("_job", None)
-        self.memory.clear()
-
-
-class Walk:
-    """The results of `step` at each value, until something stops it. `stop` then says what did."""
-
-    def __init__(self, step: Callable[[Any], Any], values: Sequence[Any], progress: str | None) -> None:
-        self.stop: Stopped | None = None
-        self.step, self.values, self.progress = step, values, progress
-
-    def run(self, is_enough: Callable[[list[Any]], bool] = lambda _: False) -> list[Any]:
-        """`is_enough` sees the results after each step, and may add to `values`."""
-        results: list[Any] = []
-        try:
-            for value in self._shown():
-                results.append(self.step(value))
-                if is_enough(results):
-                    break
-        except Stopped as stop:
-            self.stop = stop
-        except KeyboardInterrupt as interrupt:
-            self.stop = Stopped("interrupted", interrupt)
-        if self.stop and not results:
-            raise self.stop.error from None
-        return results
-
-    def _shown(self) -> Iterator[Any]:
-        from cse.tuning.progress import with_bar
-
-        return with_bar(self.values, self.progress) if self.progress else iter(self.values)
+        self.memory = {}
 
 
 def open_sweep(
-    estimator: Estimator, x: Any, arguments: Mapping[str, Any], options: tuple[str, ...]
+    estimator: Estimator, x: Any, arguments: Mapping[str, Any], options: Sequence[str], executor: Any
 ) -> tuple[Sweep, Array | None]:
     """The sweep for the arguments of a call, and the checked values if it gives any."""
     arguments, signature = dict(arguments), estimator.module.SIGNATURE
@@ -241,10 +205,12 @@ def open_sweep(
     known = (signature.input.name, *OPTIONS, *DATA_OPTIONS, *own, *options, "progress", "executor")
     signature.require_known(arguments, known)
     over, backend, max_block, max_edges = (arguments.pop(name, None) for name in own)
-    varied = Varied.of(signature, _varied_name(estimator, over, arguments), arguments)
-    values = arguments.pop(varied.declared.name, None)
+    over = _varied_name(estimator, over, arguments)
+    varied, values = Varied.of(signature, over, arguments), arguments.pop(over, None)
     request = read_request(estimator.module, x, arguments, signature=varied.others)
-    sweep = Sweep(estimator, request, varied, backend or "native", Limits(max_block, max_edges))
+    request = replace(request, problem=with_executor(request.problem, estimator, executor))
+    limits = Limits(max_block, max_edges)
+    sweep = Sweep(estimator, request, over, taken_by(estimator, arguments), backend or "native", limits)
     values = None if values is None else sweep.checked(values)
     estimator.warn_before(request, sweep.backend, stacklevel=5)
     return sweep, values
@@ -269,11 +235,6 @@ def _varied_name(estimator: Estimator, over: str | None, arguments: Mapping[str,
         return name
     hint = f" Name one of {', '.join(scalars)} with over=." if scalars else ""
     raise InputError(f"the set of '{estimator.name}' has no parameter to vary.{hint}")
-
-
-def require_count(name: str, value: Any, least: int) -> None:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, but it is {value!r:.60}")
 
 
 def _largest_block(reduction: Reduction) -> int:

@@ -1,0 +1,92 @@
+"""What criteria read from a solution, without building its outputs."""
+
+import numpy as np
+
+from cse.errors import InputError
+from cse.runtime.arrays import Array
+from cse.runtime.generators.formula import Quadratic
+from cse.runtime.generators.spectral import Spectral
+from cse.runtime.layout import Blocks, nowhere
+from cse.runtime.sets.intervals import Intervals
+from cse.runtime.solution import Part, Solution
+from cse.tuning.sweep import Sweep
+
+
+def training_loss(sweep: Sweep, value: float, solution: Solution) -> float:
+    """A(theta) - <x, theta>: the objective less the penalty."""
+    return solution.objective - sum(_penalty(sweep, value, part) for part in solution.parts)
+
+
+def _penalty(sweep: Sweep, value: float, part: Part) -> float:
+    """<z, theta> is the penalty to within the gap. Intervals spare building a z that is not to hand."""
+    module = sweep.estimator.module
+    if callable(part.dual) and module.TRAITS["mask"] == "blocks":
+        given, nonzeros = sweep.problem_at(value).given, part.nonzeros
+        if isinstance(module.support(nowhere(part.at.space), given), Intervals):
+            return module.support(part.at.select(nonzeros.positions), given).value(nonzeros.values)
+    return float(part.z @ part.theta)
+
+
+def inner(x: Array, solution: Solution) -> float:
+    """<x, theta>."""
+    total = 0.0
+    for part in solution.parts:
+        if isinstance(part.primal, np.ndarray):
+            total += part.at.take(x) @ part.primal
+        else:
+            total += x[part.at.coordinates(part.primal.positions)] @ part.primal.values
+    return float(total)
+
+
+def edge_codes(
+    coordinates: tuple[Array, ...], shape: tuple[int, ...], symmetric: bool
+) -> tuple[Array, Array]:
+    """The flat position of each entry that counts as an edge, and which entries those are."""
+    chosen = coordinates[-2] < coordinates[-1] if symmetric else np.ones(len(coordinates[0]), bool)
+    return np.ravel_multi_index(coordinates, shape)[chosen], chosen
+
+
+class Deviance:
+    """Minus twice the log-likelihood, up to a constant, for `sizes` samples in each class."""
+
+    def __init__(self, sweep: Sweep, sizes: Array) -> None:
+        self.sweep, self.sizes = sweep, sizes
+        self._fixed = self._terms(sweep.levels.lowest) if not sweep.ascends else None
+
+    @staticmethod
+    def require_likelihood(sweep: Sweep) -> None:
+        module = sweep.estimator.module
+        if (
+            module.TRAITS["scale"] != "variables"
+            or not module.SIGNATURE.input.is_symmetric
+            or not hasattr(module, "model")
+        ):
+            raise InputError(
+                f"EBIC needs a log-determinant or Ising likelihood, which '{sweep.estimator.name}' is not known "
+                'to have. Use by="cv" or by="stars".'
+            )
+
+    def _terms(self, value: float) -> tuple[Array, Array]:
+        """For each class, the generator's multiple of a unit deviance, and its slope in the trace."""
+        problem = self.sweep.problem_at(value)
+        one = Blocks.square(problem.x.shape, np.zeros(1, np.int64), np.ones(1, np.int64))
+        generator = self.sweep.estimator.module.model(one, problem.given).generator
+        zeros = np.zeros(len(self.sizes))
+        if not isinstance(generator, Spectral):  # a log-partition function
+            return zeros + 0.5, zeros
+        formula = generator.formula
+        if isinstance(formula, Quadratic):
+            return zeros - formula.c, zeros + formula.b
+        return zeros + 1, zeros
+
+    def __call__(self, value: float, solution: Solution) -> float:
+        weights, slopes = self._fixed or self._terms(value)
+        if len(self.sizes) == 1:
+            return float(self.sizes[0] / weights[0]) * training_loss(self.sweep, value, solution)
+        losses = np.zeros(len(self.sizes))
+        for part in solution.parts:
+            assert isinstance(part.at, Blocks)
+            for x, theta in zip(part.at.matrices(solution.x.take(part.at)), part.at.matrices(part.theta)):
+                linear = slopes * np.einsum("cbii->c", theta) - np.einsum("cbij,cbij->c", x, theta)
+                losses += linear / weights - np.linalg.slogdet(theta)[1].sum(axis=1)
+        return float(self.sizes @ losses)

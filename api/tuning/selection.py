@@ -1,0 +1,255 @@
+"""Choosing a parameter along a path."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cse.errors import ConvergenceWarning, DataWarning, InputError, suggestion
+from cse.estimator import Estimator
+from cse.fit import Fit
+from cse.labels import Names
+from cse.runtime.arrays import Array
+from cse.runtime.solution import Solution
+from cse.tuning.criteria import CRITERIA, Criterion, CrossValidation, Ebic, Score, Stars, standard_error
+from cse.tuning.executors import as_executor
+from cse.tuning.grids import grid_of, is_large
+from cse.tuning.options import take_options
+from cse.tuning.paths import warn_of_inexact
+from cse.tuning.sweep import Sweep, open_sweep
+from cse.tuning.walks import Stopped, Walk
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+OPTIONS = ("steps", *(name for criterion in CRITERIA.values() for name in criterion.options))
+# With at most this many variables every value is scored, even after the criterion has turned.
+SMALL_SIZE = 50
+
+
+@dataclass(frozen=True)
+class Method:
+    """A criterion with its options, and the values to try if the grid is not automatic."""
+
+    by: str
+    options: dict[str, Any]
+    values: Array | None
+    steps: int | None
+
+
+@dataclass(eq=False, repr=False)
+class Selection:
+    """The scores behind a choice, from sparse to dense. `best` is the value chosen.
+
+    `settled` is False if a limit or the end of the grid decided it, and not the criterion.
+    """
+
+    by: str
+    over: str
+    values: Array
+    scores: Array
+    edges: Array
+    best: float
+    stop_reason: str | None
+    settled: bool
+    n: float
+    p: int
+    isolated: int
+    errors: Array | None = None
+    fold_scores: Array | None = None
+    threshold: float | None = None
+    frequencies: pd.DataFrame | None = None
+
+    def frame(self) -> pd.DataFrame:
+        """A row for each value scored."""
+        import pandas as pd
+
+        errors = {} if self.errors is None else {"error": self.errors}
+        columns = {self.over: self.values, "score": self.scores, **errors, "edges": self.edges}
+        return pd.DataFrame({**columns, "best": self.values == self.best})
+
+    def summary(self) -> dict[str, Any]:
+        score = float(self.scores[self.values == self.best][0])
+        facts = {name: getattr(self, name) for name in ("by", "over", "best", "n", "p")}
+        return facts | {
+            "score": score,
+            "steps": len(self.values),
+            "stop_reason": self.stop_reason,
+            "settled": self.settled,
+        }
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the scores, and mark the best. Returns the axes."""
+        from cse import plots
+
+        return plots.selection(self, ax=ax)
+
+    def __repr__(self) -> str:
+        doubt = "" if self.settled else f", not settled ({self.stop_reason})"
+        return f"<Selection by {self.by}: {self.over}={self.best:.6g}, n={self.n:g}, p={self.p}{doubt}>"
+
+
+class Search:
+    """A walk along the grid, until the criterion has turned."""
+
+    def __init__(self, sweep: Sweep, method: Method, executor: Any = None, progress: bool = False) -> None:
+        self.sweep, self.method, self._has_turned = sweep, method, False
+        self.values: list[float] = []
+        self.criterion: Criterion = CRITERIA[method.by](sweep, self.values, executor, **method.options)
+        self.values += sweep.in_order(grid_of(sweep, method.values, method.steps)).tolist()
+        is_automatic, is_stars = method.values is None, isinstance(self.criterion, Stars)
+        is_small = sweep.request.problem.x.shape[-1] <= SMALL_SIZE
+        self._may_stop = is_stars or is_large(sweep) or (is_automatic and not is_small)
+        self._may_extend = is_automatic and not is_stars and not sweep.ascends
+        self._longest = 2 * len(self.values)
+        title = f"{sweep.estimator.name} by {method.by}" if progress else None
+        walk = Walk(self.criterion.score, self.values, title)
+        self.scores: list[Score] = walk.run(self._is_enough)
+        self.stop: Stopped | None = walk.stop
+        self.place = self.criterion.best(self.scores)
+        self.best = self.values[self.place]
+
+    def _is_enough(self, scores: Sequence[Score]) -> bool:
+        if self._may_stop and self.criterion.has_turned(scores):
+            self._has_turned = True
+        elif (
+            self._may_extend and 1 < len(scores) == len(self.values) < self._longest and _ends_lowest(scores)
+        ):
+            lowest = self.sweep.levels.lowest
+            ratio = (self.values[-1] - lowest) / (self.values[-2] - lowest)
+            more = lowest + (self.values[-1] - lowest) * ratio ** np.arange(
+                1, max(2, self._longest // 20) + 1
+            )
+            self.values += more[more > lowest].tolist()
+        return self._has_turned
+
+    @property
+    def is_settled(self) -> bool:
+        if self.place == 0 and self.method.values is not None and self.scores[0].edges:
+            return False
+        if isinstance(self.criterion, Stars):
+            return self._has_turned
+        if self.stop:
+            return self.criterion.has_turned(self.scores)
+        is_at_bound = self.values[-1] == (
+            self.sweep.levels.highest if self.sweep.ascends else self.sweep.levels.lowest
+        )
+        return is_at_bound or not _ends_lowest(self.scores)
+
+    @property
+    def stop_reason(self) -> str | None:
+        if self.stop:
+            return self.stop.reason
+        if not self.is_settled:
+            return "end_of_grid"
+        if isinstance(self.criterion, Stars):
+            return "crossed"
+        return "turned" if len(self.scores) < len(self.values) else None
+
+    def solution(self) -> Solution:
+        """On all the data, at the best value, whatever the limits."""
+        self.sweep.finish()
+        try:
+            return self.criterion.solution_at(self.best) or self.sweep.solve(self.best)
+        except Stopped as stop:
+            raise stop.error from None
+
+    def selection(self) -> Selection:
+        request, criterion, scores = self.sweep.request, self.criterion, self.scores
+        selection = Selection(
+            by=self.method.by,
+            over=self.sweep.over,
+            values=np.array(self.values[: len(scores)]),
+            scores=np.array([each.score for each in scores]),
+            edges=np.array([each.edges for each in scores]),
+            best=self.best,
+            stop_reason=self.stop_reason,
+            settled=self.is_settled,
+            n=float(criterion.sizes.sum()) if isinstance(criterion, Ebic) else request.samples.n,  # type: ignore[union-attr]
+            p=request.problem.x.shape[-1],
+            isolated=criterion.isolated,
+        )
+        if isinstance(criterion, CrossValidation):
+            selection.fold_scores = np.array([each.detail for each in scores])
+            selection.errors = np.array([standard_error(each.detail) for each in scores])
+        if isinstance(criterion, Stars):
+            codes, frequencies = scores[self.place].detail
+            selection.threshold = criterion.threshold
+            selection.frequencies = edge_table(
+                codes, request.problem.x.shape, request.axes, frequency=frequencies
+            )
+        return selection
+
+    def fit(self) -> Fit:
+        """The chosen fit, with warnings about the choice."""
+        fit, selection = self.sweep.fit(self.best, self.solution()), self.selection()
+        setattr(fit, "selection", selection)  # noqa: B010
+        warn_of_inexact(self.criterion.statuses)
+        if self.sweep.request.samples is None and selection.n == selection.p:
+            message = (
+                f"n = {selection.n:g} equals p = {selection.p}; n is the number of samples, not of variables"
+            )
+            warnings.warn(message, DataWarning, 4)
+        if selection.isolated:
+            message = f"a constant column was isolated in {selection.isolated} of the draws of rows"
+            warnings.warn(message, DataWarning, 4)
+        if not selection.settled:
+            warnings.warn(self._doubt(), ConvergenceWarning if self.stop else DataWarning, 4)
+        return fit._warned()
+
+    def _doubt(self) -> str:
+        chosen, by = f"{self.sweep.over}={self.best:.6g}", self.method.by
+        if self.stop:
+            cause = str(self.stop.error) or "interrupted"
+            return f"{chosen} is only the best so far, and not a choice by {by}: {cause}"
+        if isinstance(self.criterion, Stars) and not self._has_turned:
+            hint = ' With many variables, use stars_scale="edges".' * (self.criterion.scale == "pairs")
+            return (
+                f"the instability never reaches {self.criterion.threshold:g}, so {chosen} is the end of the "
+                f"grid and not a choice.{hint}"
+            )
+        return f"the best value by {by}, {chosen}, is at the end of the grid; a better one may lie beyond it"
+
+
+def _ends_lowest(scores: Sequence[Score]) -> bool:
+    return all(scores[-1].score < each.score for each in scores[:-1])
+
+
+def open_search(
+    estimator: Estimator, x: Any, by: str, arguments: Mapping[str, Any], more: Sequence[str] = ()
+) -> tuple[Sweep, Method]:
+    """`more` names what the caller has taken out of `arguments`, for suggestions."""
+    if not isinstance(by, str) or by not in CRITERIA:
+        raise InputError(f"there is no criterion {by!r}. {suggestion(str(by), list(CRITERIA))}")
+    arguments = dict(arguments)
+    options = take_options(estimator, arguments, OPTIONS)
+    steps = options.pop("steps", None)
+    for name in sorted(options.keys() - {*CRITERIA[by].options, "seed"}):
+        owner = next(other for other, criterion in CRITERIA.items() if name in criterion.options)
+        raise InputError(f'{name} is an option of by="{owner}", and not of by="{by}"')
+    options = {name: value for name, value in options.items() if name in CRITERIA[by].options}
+    sweep, values = open_sweep(estimator, x, arguments, (*OPTIONS, *more, "by"), None)
+    return sweep, Method(by, options, values, steps)
+
+
+def select(
+    estimator: Estimator, x: Any, by: str, progress: bool, executor: Any, arguments: Mapping[str, Any]
+) -> Fit:
+    executor = as_executor(executor)
+    return Search(*open_search(estimator, x, by, arguments), executor, progress).fit()
+
+
+def edge_table(codes: Array, shape: tuple[int, ...], axes: Sequence[Names], **columns: Array) -> pd.DataFrame:
+    """A row for each flat position in x, by name where there are names."""
+    import pandas as pd
+
+    titles = ("class", "source", "target")[-len(shape) :] if len(shape) > 1 else ("variable",)
+    ends = {
+        title: places if names is None else pd.Index(names, tupleize_cols=False)[places]
+        for title, places, names in zip(titles, np.unravel_index(codes, shape), axes)
+    }
+    return pd.DataFrame(ends | columns)
