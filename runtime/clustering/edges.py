@@ -1,6 +1,7 @@
 """The pairs of rows that a penalty joins."""
 
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import scipy.sparse
@@ -9,26 +10,31 @@ from cse.runtime.arrays import Array, Values
 from cse.runtime.layout import Layout
 from cse.runtime.memory import require_room
 
+# Smaller components are solved together.
+PART_ROWS = 256
+
 
 class Edges(Layout):
-    """The pairs i < j of a graph. Solvers see the rows in `order`, and each edge as `ends` there."""
+    """The pairs i < j of a graph. Solvers see the rows in `order`, and each edge as `ends` there.
+
+    `parts` gives ranges of rows and of edges that no edge joins.
+    """
 
     def __init__(self, graph: scipy.sparse.csr_array) -> None:
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 
         # Neighbours should share cache lines, and consecutive edges should not wait for each other's rows.
+        size = graph.shape[0]
         self.order = reverse_cuthill_mckee(graph, symmetric_mode=True).astype(np.int64)
         upper = scipy.sparse.triu(graph[self.order][:, self.order], 1, format="csr")
-        heads = np.repeat(np.arange(graph.shape[0], dtype=np.uint32), np.diff(upper.indptr))
-        turns = np.arange(upper.nnz) - upper.indptr[heads]
-        sequence = np.argsort((heads >> 5).astype(np.int64) * graph.shape[0] + turns, kind="stable")
-        self.ends = np.column_stack([heads[sequence], upper.indices[sequence].astype(np.uint32)])
-        self.space, self.size, self.weights, self.identity = (
-            graph.shape,
-            upper.nnz,
-            upper.data[sequence],
-            id(graph),
-        )
+        heads = np.repeat(np.arange(size), np.diff(upper.indptr))
+        cuts = _cuts(size, heads, upper.indices)
+        groups = (heads >> 5) + np.searchsorted(cuts, heads, side="right")
+        sequence = np.argsort(groups * size + np.arange(upper.nnz) - upper.indptr[heads], kind="stable")
+        self.ends = np.column_stack([heads[sequence], upper.indices[sequence]]).astype(np.uint32)
+        self.parts = [(slice(a, b), slice(upper.indptr[a], upper.indptr[b])) for a, b in pairwise(cuts)]
+        self.space, self.size = graph.shape, upper.nnz
+        self.weights, self.identity = upper.data[sequence], id(graph)
 
     @cached_property
     def index(self) -> tuple[Array, ...]:
@@ -41,6 +47,15 @@ class Edges(Layout):
 
     def read(self, parameter: Values, axes: str) -> Values:
         return self.weights if id(parameter) == self.identity else super().read(parameter, axes)
+
+
+def _cuts(size: int, heads: Array, tails: Array) -> list[int]:
+    """Places that no edge crosses, some way apart, with both ends."""
+    crossing = np.cumsum(np.bincount(heads, minlength=size) - np.bincount(tails, minlength=size))
+    free, cuts = np.flatnonzero(crossing == 0) + 1, [0]
+    while cuts[-1] < size:
+        cuts.append(int(free[np.searchsorted(free, min(cuts[-1] + PART_ROWS, size))]))
+    return cuts
 
 
 def edges_of(at: Layout, graph: Values) -> Edges:

@@ -239,9 +239,9 @@ def share_out(
 
 
 @kernel
-def renumbered(labels: Array) -> tuple[Array, Array]:
-    """Labels below their own count, by first appearance; and the first row of each."""
-    names, numbers, firsts = np.zeros(len(labels), np.int64), np.empty_like(labels), np.empty_like(labels)
+def renumbered(labels: Array, limit: int) -> tuple[Array, Array]:
+    """Labels below `limit`, by first appearance; and the first row of each."""
+    names, numbers, firsts = np.zeros(limit, np.int64), np.empty_like(labels), np.empty_like(labels)
     count = 0
     for row in range(len(labels)):
         if names[labels[row]] == 0:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -44,10 +45,12 @@ class Network:
         )
         self.lightness, self.inside = 1 / masses, np.zeros(len(radii), bool)
         self.u = x - kernels.outflow(len(x), ends, flows) * self.lightness[:, None]
-        self.rows, self.sweeps = np.arange(len(x)), 0
+        self.rows, self.size, self.sweeps = np.arange(len(x)), flows.size, 0
+        # For each row, one at or before it that is known to be in its cluster.
+        self.known = self.rows
 
-    @property
-    def size(self) -> float:
+    @cached_property
+    def magnitude(self) -> float:
         return float(np.einsum("i,ij,ij->", self.masses, self.x, self.x))
 
     def sweep(self, count: int = 1, relaxation: float = RELAXATION) -> float:
@@ -58,9 +61,9 @@ class Network:
         self.sweeps += count
         return gain
 
-    def solve(self, tol: float, give_up: Callable[[int], object], known: Array | None = None) -> Clustering:
-        """Ascend until the gap meets `tol`, or `give_up(sweeps)`. `known` is as in `kernels.components`."""
-        size, due, is_slow, scale = self.size, 2, False, np.inf
+    def solve(self, tol: float, give_up: Callable[[int], object]) -> Clustering:
+        """Ascend until the gap meets `tol`, or `give_up(sweeps)`."""
+        size, due, is_slow, scale = self.magnitude, 2, False, np.inf
         while True:
             if is_slow:
                 self.correct()
@@ -72,18 +75,18 @@ class Network:
             if not stopping and (self.sweeps < due or (gain > 2 * tol * scale and self.sweeps < 2 * due + 4)):
                 continue
             due = self.sweeps + 2 + self.sweeps // 4
-            found, unevenness = self.clustering(known)
+            found, unevenness = self.clustering()
             if stopping or found.meets(tol, size):
                 return found
             scale = found.objective
             is_slow = gain < SLOW_SHARE * unevenness and unevenness > 0.2 * (found.objective - found.bound)
 
-    def clustering(self, known: Array | None) -> tuple[Clustering, float]:
+    def clustering(self) -> tuple[Clustering, float]:
         """Merge along edges with capacity to spare, and improve the contracted problem a little.
 
         Also returns how uneven u is within those clusters.
         """
-        labels = kernels.components(self.rows if known is None else known, self.ends, self.inside)
+        labels = kernels.components(self.known, self.ends, self.inside)
         centres, masses = kernels.means(self.u, self.masses, labels)
         unevenness = kernels.halved_squares(self.u, self.masses, self.u, centres, labels)[0]
         ends, radii, flows, _ = kernels.bundle(labels, len(centres), self.ends, self.radii, self.flows)
@@ -111,10 +114,10 @@ class Network:
     ) -> Clustering:
         """A fused edge may be at full capacity. Solve the contracted problem, and merge what coincides."""
         small = self.contracted(found.labels)
-        sweeps = work / (small.flows.size + 2000)
+        sweeps = work / (small.size + 2000)
         inner = small.solve(1e-14, lambda count: count >= sweeps or give_up(0))
         lengths = kernels.distances(inner.centres, inner.labels, small.ends, 2.0)
-        error = np.sqrt(max(inner.objective - inner.bound, 0.0) + ROUNDINGS**2 * self.size)
+        error = np.sqrt(max(inner.objective - inner.bound, 0.0) + ROUNDINGS**2 * self.magnitude)
         for reach in (error, 1e-2 * error, 0.0):
             merged = kernels.components(small.rows, small.ends, lengths <= reach)
             centres = kernels.means(inner.centres[inner.labels], small.masses, merged)[0]
@@ -122,8 +125,8 @@ class Network:
             # Merging rows that are truly one cannot cost more than the contracted problem's own gap.
             if small.judged(
                 merged, centres
-            ).objective <= inner.objective + error**2 + ROUNDINGS * self.size and better.meets(
-                tol, self.size
+            ).objective <= inner.objective + error**2 + ROUNDINGS * self.magnitude and better.meets(
+                tol, self.magnitude
             ):
                 return better
         return found

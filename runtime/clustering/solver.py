@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from cse.runtime.arrays import Array, by_first_appearance
+from cse.runtime.arrays import Array
 from cse.runtime.clustering import kernels
 from cse.runtime.clustering.network import Clustering, Network
 from cse.runtime.problem import Job
+from cse.runtime.scheduling import run_all
 from cse.runtime.sets.combined import Sum
 from cse.runtime.sets.flows import Flows
 from cse.runtime.solution import Certificate, Part
@@ -25,20 +26,27 @@ def least_squares(x: Array, model: Model, job: Job) -> Part:
     edges, rows = support.edges, support.rows(x)
     centre = rows.mean(axis=0)
     networks = support.networks(rows - centre, 1.0, _guess(support, job))
-    known = None if fused is None else _first_rows(fused[edges.order])
-    found = [_solved(network, job, known) for network in networks]
+    pieces = support.pieces
+    for network, (members, _, _) in zip(networks, pieces) if fused is not None else ():
+        numbers, firsts = kernels.renumbered(fused[edges.order[members]], len(rows))
+        network.known = firsts[numbers]
+    by_size = sorted(networks, key=lambda network: -network.size)
+    answers = dict(zip(by_size, run_all(_solved, by_size, job)))
+    found = [answers[network] for network in networks]
     if job.memory is not None:
         history = job.memory.get("flows", [])
-        job.memory["flows"] = [*history[-1:], (support.radii.sum(), [network.flows for network in networks])]
+        job.memory["flows"] = [*history[-1:], (edges, support.radii.sum(), [each.flows for each in networks])]
 
-    joint = found[0].labels
-    for each in found[1:]:
-        joint = by_first_appearance(joint * len(rows) + each.labels)
-    clusters, members = kernels.renumbered(joint[edges.rank])
-    centres = np.hstack([each.centres[each.labels[edges.rank[members]]] for each in found]) + centre
-    z = np.hstack([network.x - network.u for network in networks])[edges.rank].reshape(-1)
+    # Rows are one cluster when they are so in every column.
+    labels = np.zeros((len(pieces) // len(edges.parts), len(rows)), np.int64)
+    for (members, columns, _), each in zip(pieces, found):
+        labels[columns.start, members] = members.start + each.labels
+    joint = labels[0] if len(labels) == 1 else np.unique(labels, axis=1, return_inverse=True)[1]
+    clusters, firsts = kernels.renumbered(joint[edges.rank], len(rows))
+    centres = support.assembled([each.centres[each.labels] for each in found])[firsts] + centre
+    z = support.assembled([network.x - network.u for network in networks]).reshape(-1)
     objective, bound = sum(each.objective for each in found), sum(each.bound for each in found)
-    size, sweeps = sum(network.size for network in networks), max(network.sweeps for network in networks)
+    size, sweeps = sum(network.magnitude for network in networks), max(network.sweeps for network in networks)
     certificate = Certificate(
         objective - float(np.einsum("i,i->", x, x)) / 2, objective - bound, objective, size
     )
@@ -46,31 +54,26 @@ def least_squares(x: Array, model: Model, job: Job) -> Part:
     return Part(model.at, centres, z, certificate, sweeps, stop, clusters)
 
 
-def _solved(network: Network, job: Job, known: Array | None) -> Clustering:
+def _solved(network: Network, job: Job) -> Clustering:
     def give_up(sweeps: int) -> object:
         return job.exhausted(sweeps, USUAL_LIMIT)
 
-    found = network.solve(job.tol, give_up, known)
+    found = network.solve(job.tol, give_up)
     if job.tol >= SHARP_TOL:
         return found
-    return network.sharpened(found, job.tol, 1e6 + network.sweeps * network.flows.size / 2, give_up)
+    return network.sharpened(found, job.tol, 1e6 + network.sweeps * network.size / 2, give_up)
 
 
 def _guess(support: Flows, job: Job) -> list[Array]:
     """On a path, most of the way along the line through the last two answers."""
     history = (job.memory or {}).get("flows", [])
-    if not history or len(history[-1][1][0]) != support.edges.size:
+    if not history or history[0][0].parts != support.edges.parts:
         return []
-    (first, earlier), (second, latest), third = history[0], history[-1], support.radii.sum()
+    (_, first, earlier), (_, second, latest), third = history[0], history[-1], support.radii.sum()
     reach = (
         0.8 * min(np.log(third / second) / np.log(second / first), 1.0) if 0 < first < second < third else 0.0
     )
     return [kernels.extrapolated(old, new, reach) for old, new in zip(earlier, latest)]
-
-
-def _first_rows(labels: Array) -> Array:
-    numbers, firsts = kernels.renumbered(labels)
-    return firsts[numbers]
 
 
 def any_generator(x: Array, model: Model, job: Job) -> Part:
@@ -81,5 +84,5 @@ def any_generator(x: Array, model: Model, job: Job) -> Part:
     rows, ends = flows.rows(part.theta), flows.edges.ends
     everyone = np.arange(len(rows))
     labels = kernels.components(everyone, ends, kernels.distances(rows, everyone, ends, 1.0) == 0)
-    clusters, members = kernels.renumbered(labels[flows.edges.rank])
+    clusters, members = kernels.renumbered(labels[flows.edges.rank], len(rows))
     return replace(part, primal=part.theta.reshape(len(rows), -1)[members], clusters=clusters)

@@ -39,7 +39,7 @@ def fusion(kind: str, x: Input, given: Given, support: Support) -> Reduction:
     if "candidates" not in vars(edges):
         vars(edges)["candidates"] = _candidates(edges, flows.radii if flows.radii.any() else edges.weights)
     labels = _fused(flows.rows(x.take(at)), flows.radii, flows.order, *vars(edges)["candidates"])
-    at.fused = kernels.renumbered(labels[edges.rank])[0]
+    at.fused = kernels.renumbered(labels[edges.rank], len(labels))[0]
     return Fusion(kind, x, at, at.fused)
 
 

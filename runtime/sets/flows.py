@@ -27,21 +27,35 @@ class Flows(Set):
             raise InputError("the weights of the differences between rows must be finite")
         self.width = at.size // at.space[0]
         self.held: list[Array] = []
-        self.tol = 1e-3
+        self.z, self.tol = np.zeros(at.size), 1e-3
 
     def rows(self, values: Array) -> Array:
         """As a matrix, in the order of the edges' ends."""
         return values.reshape(-1, self.width)[self.edges.order]
 
+    @property
+    def pieces(self) -> list[tuple[slice, slice, slice]]:
+        """The rows, columns and edges of the independent problems. The 1-norm treats each column apart."""
+        groups = [slice(k, k + 1) for k in range(self.width)] if self.order == 1 else [slice(0, self.width)]
+        return [(rows, columns, edges) for columns in groups for rows, edges in self.edges.parts]
+
     def networks(self, v: Array, step: float, flows: list[Array]) -> list[Network]:
-        """One for all columns, or under the 1-norm one for each. They take over `flows`."""
-        groups = [v[:, [k]] for k in range(self.width)] if self.order == 1 else [v]
-        flows = flows or [np.zeros((self.edges.size, group.shape[1])) for group in groups]
-        order, radii = 2.0 if self.order == 1 else self.order, step * self.radii
-        return [
-            Network(group, np.ones(len(v)), self.edges.ends, radii, flow, order)
-            for group, flow in zip(groups, flows)
-        ]
+        """One for each piece. They take over `flows`."""
+        networks = []
+        for k, (rows, columns, edges) in enumerate(self.pieces):
+            x, ends = np.ascontiguousarray(v[rows, columns]), self.edges.ends[edges]
+            ends = ends - np.uint32(rows.start) if rows.start else ends
+            flow = flows[k] if flows else np.zeros((len(ends), x.shape[1]))
+            order = 2.0 if self.order == 1 else self.order
+            networks.append(Network(x, np.ones(len(x)), ends, step * self.radii[edges], flow, order))
+        return networks
+
+    def assembled(self, arrays: list[Array]) -> Array:
+        """The pieces' matrices as one, with its rows in their own order."""
+        whole = np.empty((self.at.space[0], self.width))
+        for (rows, columns, _), array in zip(self.pieces, arrays):
+            whole[self.edges.order[rows], columns] = array
+        return whole
 
     def value(self, theta: Array) -> float:
         rows = self.rows(theta)
@@ -56,10 +70,8 @@ class Flows(Set):
         networks = self.networks(rows - centre, step, [step * flow for flow in self.held])
         found = [network.solve(self.tol, lambda sweeps: sweeps >= SWEEPS_PER_PROX) for network in networks]
         self.held, self.tol = [network.flows / step for network in networks], self.tol / 3
-        return (np.hstack([each.centres[each.labels] for each in found]) + centre)[self.edges.rank].reshape(
-            -1
-        )
+        self.z = self.assembled([network.x - network.u for network in networks]).reshape(-1) / step
+        return (self.assembled([each.centres[each.labels] for each in found]) + centre).reshape(-1)
 
     def admit(self, z: Array) -> Array:
-        outflows = [kernels.outflow(self.at.space[0], self.edges.ends, flow) for flow in self.held]
-        return np.hstack(outflows)[self.edges.rank].reshape(-1)
+        return self.z
