@@ -99,7 +99,8 @@ class Network:
         graph = networkx.MultiGraph() if self.classes else networkx.Graph()
         nodes = _distinct(self.nodes)
         graph.add_nodes_from(nodes)
-        for layer, key in zip(self.layers(), [(name,) for name in self.classes] or [()]):
+        for k, layer in enumerate(self.layers()):
+            key = self.classes[k : k + 1]
             graph.add_edges_from((nodes[i], nodes[j], *key, {"weight": w}) for i, j, w in layer._links())
         return graph
 
@@ -137,12 +138,13 @@ class Network:
         graph = SubElement(root, "graph", edgedefault="undirected")
         for name in ids:
             SubElement(SubElement(graph, "node", id=name), "data", key="label").text = name
-        for layer, within in zip(self.layers(), list(map(_xml_text, self.classes)) or [None]):
+        classes = list(map(_xml_text, self.classes))
+        for k, layer in enumerate(self.layers()):
             for i, j, weight in layer._links():
                 edge = SubElement(graph, "edge", source=ids[i], target=ids[j])
                 SubElement(edge, "data", key="weight").text = repr(weight)
-                if within is not None:
-                    SubElement(edge, "data", key="class").text = within
+                if classes:
+                    SubElement(edge, "data", key="class").text = classes[k]
         indent(root)
         return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
 

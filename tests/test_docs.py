@@ -73,6 +73,11 @@ def test_library_page_is_complete():
     assert [name for name in library_names() if f"`{name}`" not in page] == []
 
 
+def test_readme_lists_every_page():
+    listed = README.read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in listed] == []
+
+
 def test_synthetic_table_comes_from_its_script():
     subprocess.run([sys.executable, "examples/synthetic.py", "again.csv"], check=True)
     assert Path("again.csv").read_text() == Path("examples/synthetic.csv").read_text()

@@ -11,12 +11,15 @@ from cse.runtime.arrays import Array
 
 if TYPE_CHECKING:
     from cse.fit import Fit
+    from cse.tuning.bootstrap import Bootstrap
+    from cse.tuning.paths import Path
+    from cse.tuning.selection import Selection
 
 MOST_CURVES, NAMED_CURVES = 500, 8
 SCORES = {"ebic": "EBIC", "cv": "held-out loss", "stars": "instability"}
 
 
-def path(path: Any, ax: Any = None) -> Any:
+def path(path: "Path", ax: Any = None) -> Any:
     """A curve for each edge, or each entry of a vector. The largest few are coloured and named."""
     order = np.argsort(path.values)
     values, fits = np.asarray(path.values)[order], [path[k] for k in order]
@@ -54,26 +57,28 @@ def _entries(fit: "Fit") -> tuple[str, list[Any], Array, Array]:
     return network.output.replace("_", " "), names, positions, network.weights
 
 
-def selection(selection: Any, ax: Any = None) -> Any:
+def selection(selection: "Selection", ax: Any = None) -> Any:
     """The score of each value, with its standard error if there is one, and the value chosen."""
     order = np.argsort(selection.values)
     values, scores = np.asarray(selection.values)[order], np.asarray(selection.scores, float)[order]
     scores[~np.isfinite(scores)] = np.nan
     ax = axes(ax)
-    keys = [(ax.plot(values, scores, ".-", color=NEGATIVE, linewidth=1, markersize=4)[0], "score")]
+    ax.plot(values, scores, ".-", color=NEGATIVE, linewidth=1, markersize=4)
+    keys = []
     if selection.errors is not None:
         errors = np.asarray(selection.errors, float)[order]
         band = ax.fill_between(values, scores - errors, scores + errors, color=NEGATIVE, alpha=0.15, lw=0)
         keys.append((band, "one standard error"))
-    if selection.best is not None:
-        line = ax.axvline(selection.best, color=POSITIVE, linestyle="--", linewidth=1)
-        keys.append((line, f"chosen: {selection.over} = {selection.best:.4g}"))
-    legend(ax, keys[1:])
+    if selection.threshold is not None:
+        keys.append((ax.axhline(selection.threshold, color="0.4", linestyle=":", linewidth=1), "threshold"))
+    verdict = "chosen" if selection.settled else "not settled; best so far"
+    line = ax.axvline(selection.best, color=POSITIVE, linestyle="--", linewidth=1)
+    legend(ax, [*keys, (line, f"{verdict}: {selection.over} = {selection.best:.4g}")])
     _along(ax, selection.over, values, SCORES.get(selection.by, selection.by))
     return ax
 
 
-def bootstrap(result: Any, ax: Any = None, *, most: int = 40) -> Any:
+def bootstrap(result: "Bootstrap", ax: Any = None, *, most: int = 40) -> Any:
     """The interval and weight of the `most` largest edges, and the share of resamples that have each."""
     edges = result.edges()
     largest = np.lexsort((-edges["frequency"], -edges["weight"].abs()))[:most]

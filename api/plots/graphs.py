@@ -57,7 +57,7 @@ def network(
     whole = fit._network()
     chosen = whole if of_class is None else whole.of_class(of_class)
     nodes, weights = chosen.nodes, chosen.adjacency()
-    sizes = sum(abs(layer.adjacency()) for layer in whole.layers())
+    sizes: Any = sum(abs(layer.adjacency()) for layer in whole.layers())
     # In a large network the isolated nodes would crowd out the rest.
     shown = np.flatnonzero((sizes.sum(axis=1) > 0) | (len(nodes) <= MOST_NAMES) | (layout is not None))
     if groups is None and not whole.is_symmetric:

@@ -1,0 +1,149 @@
+"""scikit-learn's graphical lasso, on our solver. Parameters, scores and the other methods are inherited."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn import covariance, get_config
+from sklearn.covariance import EmpiricalCovariance, empirical_covariance, log_likelihood
+from sklearn.model_selection import check_cv
+from sklearn.utils.metadata_routing import process_routing
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import validate_data
+
+from cse.errors import InputError, NoSolutionError
+from cse.runtime.arrays import Array, largest
+from cse.sklearn.common import library, named, sklearn_warnings
+
+# A grid reaches this far below its top, and an extension this far below the last.
+GRID_DEPTH = 0.01
+
+
+class GraphicalLasso(covariance.GraphicalLasso):
+    """Minimises -logdet(K) + <S, K> + alpha * sum(abs(K[i,j]) for i != j) for the covariance S.
+
+    `tol` bounds the true duality gap of that objective. `mode`, `enet_tol` and `eps` have no effect.
+    `costs_` holds the last objective and gap alone, and `fit_` is the `cse.Fit`.
+    """
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self._validate_params()
+        X = validate_data(self, X, dtype=np.float64, ensure_min_features=2, ensure_min_samples=2)
+        if self.covariance == "precomputed":
+            self.location_, sample = np.zeros(X.shape[1]), X.copy()
+        else:
+            self.location_, sample = _moments(X, self.assume_centered)
+        _solve(self, sample, self.alpha)
+        return self
+
+
+class GraphicalLassoCV(covariance.GraphicalLassoCV):
+    """`GraphicalLasso` at the `alpha` of the best held-out likelihood, on scikit-learn's refined grids.
+
+    Each fold is a warm-started path, solved to `tol` like the final fit.
+    """
+
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+        self._validate_params()
+        if params and not get_config()["enable_metadata_routing"]:
+            raise InputError(f"passing {', '.join(params)} to fit needs enable_metadata_routing=True")
+        X = validate_data(self, X, dtype=np.float64, ensure_min_features=2, ensure_min_samples=2)
+        self.location_, sample = _moments(X, self.assume_centered)
+        routed = process_routing(self, "fit", **params)["splitter"]["split"] if params else {}
+        splits = list(check_cv(self.cv, y, classifier=False).split(X, y, **routed))
+        # As in scikit-learn, folds are centred despite assume_centered, and a last row scores alpha = 0.
+        scores = self._search(sample, [[empirical_covariance(X[rows]) for rows in split] for split in splits])
+        unpenalised = [EmpiricalCovariance().fit(X[train]).score(X[test]) for train, test in splits]
+        self.alpha_ = _best(scores)
+        alphas = sorted(scores, reverse=True)
+        table = np.array([*map(scores.get, alphas), unpenalised])
+        with np.errstate(invalid="ignore"):
+            self.cv_results_ = {
+                "alphas": np.array([*alphas, 0.0]),
+                **{f"split{k}_test_score": column for k, column in enumerate(table.T)},
+                "mean_test_score": table.mean(axis=1),
+                "std_test_score": table.std(axis=1),
+            }
+        _solve(self, sample, self.alpha_)
+        return self
+
+    def _search(self, sample: Array, folds: list[list[Array]]) -> dict[float, Array]:
+        """The score of each fold at each alpha tried."""
+        if automatic := isinstance(self.alphas, Integral):
+            top = largest(np.triu(sample, 1)) or 1.0
+            grid = np.geomspace(top, GRID_DEPTH * top, self.alphas)
+        else:
+            grid = np.asarray(self.alphas, float)
+        if grid.ndim != 1 or len(grid) <= automatic or not (grid > 0).all():
+            raise InputError(f"alphas must be a count of 2 or more, or positive numbers, not {self.alphas!r}")
+        scores: dict[float, Array] = {}
+        options = _options(self, len(sample))
+        with Parallel(n_jobs=self.n_jobs, prefer="threads") as parallel:
+            for _ in range(self.n_refinements if automatic else 1):
+                grid = _refined(scores, self.alphas) if scores else grid
+                with sklearn_warnings():
+                    found = parallel(delayed(_fold_scores)(*fold, grid.tolist(), options) for fold in folds)
+                scores |= zip(grid.tolist(), np.transpose(found))
+                if self.verbose:
+                    print(f"[GraphicalLassoCV] best of {len(scores)} alphas: {_best(scores):.4g}")
+        return scores
+
+
+def _moments(X: Array, assume_centered: bool) -> tuple[Array, Array]:
+    location = np.zeros(X.shape[1]) if assume_centered else X.mean(axis=0)
+    return location, empirical_covariance(X, assume_centered=assume_centered)
+
+
+def _options(model: Any, size: int) -> dict[str, Any]:
+    """scikit-learn's tol is for the whole gap, and ours for each variable."""
+    return {"tol": min(model.tol / size, 1.0), "max_iter": max(model.max_iter, 1)}
+
+
+def _finite(alpha: float, *samples: Array) -> float:
+    """Any alpha above every entry gives the same answer as an infinite one."""
+    return alpha if alpha < np.inf else 2 * max(map(largest, samples))
+
+
+def _solve(model: Any, sample: Array, alpha: float) -> None:
+    with sklearn_warnings():
+        fit = library("graphical_lasso").fit(
+            named(model, sample, square=True),
+            lam=_finite(alpha, sample),
+            progress=bool(model.verbose),
+            **_options(model, len(sample)),
+        )
+    model.fit_, model.precision_, model.covariance_ = fit, fit.precision, fit.covariance
+    # scikit-learn's cost counts the Gaussian constant twice.
+    model.costs_ = [(fit.objective + 2 * len(sample) * np.log(2 * np.pi), fit.gap)]
+    model.n_iter_ = max(fit.iterations, 1)
+
+
+def _fold_scores(train: Array, test: Array, alphas: Sequence[float], options: dict[str, Any]) -> list[float]:
+    """Minus infinity where the training rows have no solution, as when a column is constant in them."""
+    levels = [_finite(alpha, train) for alpha in alphas]
+    try:
+        path = library("graphical_lasso").path(train, lam=levels, **options)
+    except NoSolutionError:
+        return [-np.inf] * len(alphas)
+    scores = {level: log_likelihood(test, -fit.theta) for level, fit in zip(path.values.tolist(), path)}
+    return [scores.get(level, -np.inf) for level in levels]
+
+
+def _best(scores: dict[float, Array]) -> float:
+    """The smallest of the alphas with the best mean score."""
+    best = max(sorted(scores), key=lambda alpha: scores[alpha].mean())
+    if scores[best].mean() == -np.inf:
+        raise NoSolutionError("no alpha has a solution in every fold; is a column constant in one of them?")
+    return best
+
+
+def _refined(scores: dict[float, Array], count: int) -> Array:
+    """New alphas between the neighbours of the best, or below it if it is the smallest."""
+    alphas = sorted(scores, reverse=True)
+    place = alphas.index(_best(scores))
+    if place == len(alphas) - 1:
+        upper, lower = alphas[place], GRID_DEPTH * alphas[place]
+    else:
+        upper, lower = alphas[max(place - 1, 0)], alphas[place + 1]
+    return np.geomspace(upper, lower, count + 2)[1:-1]
