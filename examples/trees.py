@@ -24,11 +24,11 @@ def random_points() -> np.ndarray:
 
 
 def nested_points() -> np.ndarray:
-    """A triangle of pairs of small clouds."""
-    random = np.random.default_rng(0)
-    corners = np.array([[0.0, 0.0], [6.0, 0.5], [2.5, 5.5]])
+    """A triangle of pairs of small triangles."""
+    corners = np.array([[0.0, 0.0], [4.5, 0.4], [1.9, 4.1]])
     sides = np.array([[-0.7, -0.7], [0.7, 0.7], [-0.8, 0.5], [0.8, -0.5], [0.0, -1.0], [0.0, 1.0]])
-    return corners[TREE[1]] + sides[TREE[0]] + 0.2 * random.standard_normal((18, 2))
+    angles = 2 * np.pi / 3 * np.arange(18) + TREE[0]
+    return corners[TREE[1]] + sides[TREE[0]] + 0.45 * np.column_stack([np.cos(angles), np.sin(angles)])
 
 
 def levels_recovered(path: ClusterPath) -> int:
@@ -56,11 +56,11 @@ def compare(points: np.ndarray, affinities: dict[str, np.ndarray], file: Path) -
 def main(out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     by_tree = {
-        f"epsilon={epsilon:g}": cse.affinities.from_tree(TREE, epsilon) for epsilon in (0.8, 0.2, 0.01)
+        f"epsilon={epsilon:g}": cse.affinities.from_tree(TREE, epsilon) for epsilon in (0.5, 0.1, 0.01)
     }
     compare(random_points(), by_tree, out / "tree_affinities.png")
     points = nested_points()
-    by_distance = {"Gaussian": cse.affinities.gaussian(points, scale=1.5), "unit": cse.affinities.unit(18)}
+    by_distance = {"Gaussian": cse.affinities.gaussian(points, scale=1.0), "unit": cse.affinities.unit(18)}
     compare(points, by_distance, out / "gaussian_and_unit.png")
     print(f"wrote tree_affinities.png and gaussian_and_unit.png to {out}")
 

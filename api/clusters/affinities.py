@@ -105,7 +105,7 @@ def _labels(partition: Any, level: int) -> Array:
     are_folders = [isinstance(item, list | tuple | range | Set | np.ndarray) for item in items]
     if not any(are_folders):
         return by_first_appearance(np.array(items).astype(str))
-    rows = [row for folder in items for row in folder] if all(are_folders) else [None]
+    rows: list[Any] = [row for folder in items for row in folder] if all(are_folders) else [None]
     if not rows or not all(isinstance(row, Integral) for row in rows) or sorted(rows) != [*range(len(rows))]:
         raise InputError(f"the folders of partition {level} must hold each row number once, counting from 0")
     return by_first_appearance(np.repeat(np.arange(len(items)), list(map(len, items)))[np.argsort(rows)])

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 STEPS, MOST_SCOUTS = 50, 80
 # Scouts narrow the place of each change to this ratio, and that of the first and last to the next.
-STRIDE, END_STRIDE = 4.0, 2.0
+STRIDE, END_STRIDE = 4.0, 1.25
 # The ends move out by this ratio, so that they do not hang on a fit's tolerance.
 MARGIN = 1.05
 # How far scouts go: below their first value by rounding, and above it past the faintest affinity.
@@ -51,7 +51,7 @@ def first_guess(estimator: Estimator, problem: Problem, over: str) -> float:
 
 
 def penalty(estimator: Estimator, problem: Problem, theta: Array) -> float:
-    return float(estimator.module.support(whole(theta.shape), problem.given).value(theta.ravel()))
+    return float(estimator.module.support(whole(problem.x.shape), problem.given).value(theta.ravel()))
 
 
 class Scouts:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -25,6 +26,8 @@ __all__ = ["ClusterPath", "automatic_grid"]
 
 # Merges this close together, relatively, count as simultaneous.
 RESOLUTION = 1e-6
+# A split is confirmed at this share of the path's tol, or as near as a bounded effort gets.
+CLOSER, CLOSER_ITERATIONS = 1e-4, 5000
 
 
 class Step(NamedTuple):
@@ -71,14 +74,25 @@ class ClusterPath(Path):
 
     @cached_property
     def splits(self) -> tuple[hierarchy.Split, ...]:
-        """Each cluster that comes apart between one value of the path and the next."""
+        """Each cluster that comes apart between one value of the path and the next.
+
+        A fit may fuse rows that are only very close, so both fits of a seeming split are done again, closer.
+        """
         self._require_level()
-        names = self.names
+        names, closer = self.names, cache(self._closer_labels)
         return tuple(
             hierarchy.Split(low.value, high.value, tuple(tuple(names[row] for row in part) for part in parts))
             for low, high in pairwise(self._steps)
-            for parts in hierarchy.broken_clusters(low.fit.labels, high.fit.labels)
+            if hierarchy.broken_clusters(low.fit.labels, high.fit.labels)
+            for parts in hierarchy.broken_clusters(closer(low), closer(high))
         )
+
+    def _closer_labels(self, step: Step) -> Array:
+        problem, first = self._sweep.problem_at(step.value), step.fit._solution
+        effort = max(CLOSER_ITERATIONS, 2 * first.iterations)
+        job = replace(problem.job, tol=problem.job.tol * CLOSER, max_iter=effort, memory=None)
+        second = self.estimator.solve(replace(problem, job=job), None, self._sweep.backend)
+        return (second if second.gap < first.gap else first).labels
 
     @property
     def is_tree(self) -> bool:
@@ -180,6 +194,5 @@ def row_names(fit: Fit) -> Sequence[Hashable]:
 def centroids_of(fit: Fit) -> Array:
     """A row of theta for each cluster, without leaving all of theta on the fit."""
     part = fit._solution.parts[0]
-    if part.clusters is None:
-        return fit.theta[hierarchy.leaders(fit.labels)]
-    return np.reshape(part.primal, (count_of(fit), -1))  # type: ignore[arg-type]
+    rows: Any = fit.theta[hierarchy.leaders(fit.labels)] if part.clusters is None else part.primal
+    return rows.reshape(count_of(fit), -1)

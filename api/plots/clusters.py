@@ -26,7 +26,7 @@ def dendrogram(path: "ClusterPath", ax: Any = None, labels: Any = None) -> Any:
     ax = axes(ax)
     order = leaves_list(linkage) if size > 1 else np.zeros(1, int)
     last, positive = path.values.max(), path.values[path.values > 0]
-    is_wide = len(positive) > 0 and last > 30 * positive.min()
+    is_wide = len(positive) > 0 and last > 8 * positive.min()
     base = positive.min() / 1.5 if is_wide else 0.0
     top = 1.5 * last if is_wide else 1.1 * last or 1.0
 
@@ -63,9 +63,9 @@ def centroid_paths(path: "ClusterPath", ax: Any = None, labels: Any = None) -> A
     ax = axes(ax)
     stages = [(step.value, step.fit.labels, centroids_of(step.fit)) for step in path._steps]
     if module.TRAITS["scale"] == "least squares":  # theta then starts at x itself
-        stages.insert(0, (0.0, np.arange(size), path[0]._solution.x.dense()))
+        stages.insert(0, (0.0, np.arange(size), path[0]._solution.x.dense().reshape(size, -1)))
     first = stages[0][2][stages[0][1]]
-    columns = path[0].names or [f"column {k}" for k in range(first.shape[1])]
+    columns = (path[0]._axes[1:] and path[0].names) or [f"column {k}" for k in range(first.shape[1])]
     centre, directions, titles = np.zeros(first.shape[1]), np.eye(2), [*columns, path.over][:2]
     if first.shape[1] > 2:
         centre, titles = first.mean(axis=0), ["first principal component", "second principal component"]
