@@ -34,7 +34,7 @@ _serial_numbers = itertools.count()
 
 
 def register(declaration: Declaration) -> Declaration:
-    """Offer a `cse.Set`, `cse.Atom` or `cse.Group` to programs. Its claims are tested when one first uses it."""
+    """Offer a `cse.Set`, `cse.Atom` or `cse.Group` to programs. Its claims are tested at first use."""
     if not isinstance(declaration, Atom | Group | Set):
         raise SpecError(f"register takes a cse.Set, a cse.Atom or a cse.Group, but got {declaration!r:.60}")
     name = declaration.name
@@ -46,7 +46,8 @@ def register(declaration: Declaration) -> Declaration:
         each.name: getattr(declaration, each.name) for each in fields(declaration) if each.name in _KERNELS
     }
     located = {role: _locate(kernel) for role, kernel in kernels.items() if kernel is not None}
-    addressed = replace(declaration, **{role: address for role, (address, _) in located.items()})
+    addresses: dict[str, Any] = {role: address for role, (address, _) in located.items()}
+    addressed = replace(declaration, **addresses)
     registry.register(registry.validated(addressed))
     FINGERPRINTS[name] = store.digest(repr(addressed), *(source for _, source in located.values()))
     return declaration

@@ -1,5 +1,6 @@
 """What a fit offers beyond its outputs, because of the structure of its program."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -8,6 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from cse.runtime.arrays import Array
+from cse.runtime.generators.spectral import Spectral
 from cse.runtime.layout import Blocks
 from cse.runtime.reductions.linkage import blocks_of
 from cse.runtime.signature import Given
@@ -53,15 +55,18 @@ class Findings:
         return {"rank": len(self._components[1])} if self._is_low_rank else {}
 
     def notes(self) -> tuple[str, ...]:
-        if not self._is_low_rank:
+        module = self.estimator.module
+        if not (self._is_low_rank and module.TRAITS["bounds_total"] and len(weights := self._components[1])):
             return ()
-        weights = self._components[1]
-        asked = round(weights.sum() / max(weights.max(initial=0), 1.0) + 0.25)
-        if len(weights) <= asked or not self.estimator.module.TRAITS["bounds_total"]:
+        cap = 1.0
+        if hasattr(module, "model"):
+            generator = module.model(self.solution.parts[0].at, self.given).generator
+            cap = float(np.max(generator.formula.upper)) if isinstance(generator, Spectral) else cap
+        asked = max(math.ceil(weights.sum() / max(weights.max(), cap) - 0.25), 1)
+        if len(weights) <= asked:
             return ()
-        return (
-            f"the solution has rank {len(weights)}, which exceeds k = {asked}: its components share that weight",
-        )
+        excess = f"the solution has rank {len(weights)}, which exceeds k = {asked}"
+        return (f"{excess}: its components share that weight",)
 
     @property
     def _is_low_rank(self) -> bool:
@@ -81,7 +86,7 @@ class Findings:
 
     @cached_property
     def _pieces(self) -> list[tuple[Array, Array, Array]]:
-        """The rows, columns and values of each connected piece of theta. Taking them apart keeps ties from mixing."""
+        """The rows, columns and values of each connected piece of theta, apart so that ties cannot mix."""
         from scipy.sparse.csgraph import connected_components
 
         shape, symmetric = self.solution.x.shape, self.estimator.module.SIGNATURE.input.is_symmetric
@@ -110,7 +115,7 @@ class Findings:
 
     @cached_property
     def _components(self) -> tuple[Array, Array, Array, Array]:
-        """Left vectors, weights in theta, right vectors, and the size of x along each; the largest size first."""
+        """Left vectors, weights in theta, right vectors, and the size of x along each, largest first."""
         x, symmetric = self.solution.x, self.estimator.module.SIGNATURE.input.is_symmetric
         found = [(np.zeros((x.shape[0], 0)), np.zeros(0), np.zeros((x.shape[1], 0)), np.zeros(0))]
         factors = [_factor(theta, symmetric) for _, _, theta in self._pieces]

@@ -65,7 +65,7 @@ class Set:
     """A closed convex set. Its functions take an array of the input's shape, then the set's arguments."""
 
     name: str
-    support: Kernel
+    support: Kernel | None = None
     projection: Kernel | None = None
     prox: Kernel | None = None
     arguments: int = 0
@@ -74,6 +74,9 @@ class Set:
     invariant_under: tuple[str, ...] = ()
     contains_zero: bool = False
     cvxpy: Kernel | None = None
+    # In place of the functions: a runtime `Set` class. Programs reach it through the normal form, not by
+    # name, and their constraints give it its cells and bounds.
+    kernel: str | None = None
 
 
 GROUPS: dict[str, Group] = {}
@@ -109,6 +112,7 @@ def validated(declaration: Group | Atom | Set) -> Group | Atom | Set:
             declaration.spaces, CELL_SPACES[declaration.cells], f"space for cells of {declaration.cells},"
         )
         missing = None if declaration.projection or declaration.prox else "a projection or a prox"
+        missing = missing if declaration.support else "a support function"
     else:
         missing = (
             None
@@ -144,10 +148,10 @@ def _containing_a_known_group(group: Group) -> Group:
 
 
 def vocabulary() -> Vocabulary:
-    """The names that programs may use. Atoms with a runtime class are part of the language itself."""
+    """The names that programs may use. Declarations with a runtime class are part of the language itself."""
     return Vocabulary(
         {name: tuple(group.masks) for name, group in GROUPS.items()},
-        {name: declared.arguments for name, declared in SETS.items()},
+        {name: declared.arguments for name, declared in SETS.items() if not declared.kernel},
         {name: atom.arguments + 1 for name, atom in ATOMS.items() if not atom.kernel},
     )
 
@@ -198,6 +202,18 @@ register(
         dict.fromkeys(("vector", "matrix"), ("orthogonal",)),
     )
 )
+for _name, _kernel, _groups in (
+    ("a box", "intervals:Intervals", ()),
+    ("a spectral box", "spectral:SpectralIntervals", ("orthogonal",)),
+    ("Euclidean balls", "balls:EuclideanBalls", ("signs",)),
+    ("1-norm balls", "balls:CrossPolytopes", ("signs",)),
+    ("weighted balls", "weighted:WeightedBalls", ("signs",)),
+    ("flows along chains", "differences:Chains", ()),
+    ("flows between all pairs", "differences:Cliques", ()),
+    ("flows through a stencil", "stencils:Stencils", ()),
+    ("an intersection", "combined:Intersection", ()),
+):
+    register(Set(_name, spaces=SPACES, invariant_under=_groups, kernel=f"cse.runtime.sets.{_kernel}"))
 register(
     Atom(
         "ising",
@@ -206,8 +222,8 @@ register(
         spaces=("symmetric",),
         invariant_under=("switching",),
         separable=True,
-        monotone_because="for fixed means it is not invariant, but zeroing entries between blocks never raises it, "
-        "since the best distribution for a block-diagonal theta is a product",
+        monotone_because="for fixed means it is not invariant, but zeroing entries between blocks "
+        "never raises it, since the best distribution for a block-diagonal theta is a product",
         is_likelihood=True,
         reports=("fields",),
         solver=(

@@ -10,7 +10,7 @@ from cse.runtime.layout import Blocks, Layout
 
 
 class Embedding:
-    """The other entries are 0, and the proof has shown that they stay so. If `separable`, each block goes alone."""
+    """The other entries are 0, and by the proof they stay so. If `separable`, each block goes alone."""
 
     def __init__(self, at: Layout, arguments: tuple[Any, ...], separable: bool = False) -> None:
         self.at, self.blocks = at, at if separable and isinstance(at, Blocks) else None

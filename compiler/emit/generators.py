@@ -9,7 +9,7 @@ from cse.compiler.emit.dense import dense_code
 from cse.compiler.emit.formulas import Printer, stable
 from cse.compiler.emit.sets import everywhere, piece_code
 from cse.compiler.emit.writer import Writer, call, sequence
-from cse.compiler.forms.generators import Composed, Coupling, Scalar, is_smooth, quadratic_slope
+from cse.compiler.forms.generators import Composed, Coupling, Moved, Scalar, is_smooth, quadratic_slope
 from cse.compiler.forms.symbols import COORDINATE, INFINITY, Formula, T
 from cse.compiler.solvers import Reduced
 
@@ -20,7 +20,12 @@ def generator_code(writer: Writer, problem: Reduced, prefix: str = "") -> list[s
     """The terms of the generator, the main one first. Their formulas become functions of the module."""
     facts, form = problem.facts, problem.generator
     terms = [_coupling(writer, term, f"{prefix}fidelity_{k}") for k, term in enumerate(form.couplings)]
-    regions = [call("Inside", piece_code(facts, piece)) for piece in form.regions]
+    regions = [
+        call("Inside", piece_code(facts, region.piece), centre=everywhere(region.centre))
+        if isinstance(region, Moved)
+        else call("Inside", piece_code(facts, region))
+        for region in form.regions
+    ]
     if form.spectral.spans:
         at = "at.spectrum" if any(part.depends_on("c") for part in _parts(form.spectral)) else "at"
         formula = _scalar_formula(writer, f"{prefix}spectral_formula", form.spectral, "off", at)

@@ -2,11 +2,22 @@
 
 import sympy
 
-from cse.compiler import registry
 from cse.compiler.emit.dense import dense_code
 from cse.compiler.emit.formulas import Printer
-from cse.compiler.emit.writer import call, sequence
-from cse.compiler.forms.pieces import Ball, Box, Chain, Clique, Declared, Fusion, Meet, Piece, SpectralBox
+from cse.compiler.emit.writer import _HOMES, call, sequence
+from cse.compiler.forms.pieces import (
+    Ball,
+    Box,
+    Chain,
+    Clique,
+    Declared,
+    Fusion,
+    Meet,
+    Piece,
+    SpectralBox,
+    Stencil,
+    WeightedBall,
+)
 from cse.compiler.forms.readings import ALL, SINGLE, Cell
 from cse.compiler.forms.scalars import Facts
 from cse.compiler.forms.sets import Pieces, composes
@@ -25,29 +36,31 @@ def piece_code(facts: Facts, piece: Piece) -> str:
         case Box(lower=lower, upper=upper):
             uniform = lower.is_uniform and upper.is_uniform
             diagonal = None if uniform else sequence([on_diagonal(lower.on), on_diagonal(upper.on)])
-            return call("Intervals", "at", everywhere(lower.off), everywhere(upper.off), diagonal=diagonal)
-        case Ball(cell=cell, upper=radius, order=order):
-            return call(
-                "EuclideanBalls" if order == 2 else "CrossPolytopes",
-                cells_code(facts, cell),
-                values_code(radius),
-            )
+            return call(_kernel(piece), "at", everywhere(lower.off), everywhere(upper.off), diagonal=diagonal)
+        case Ball(cell=cell, upper=radius):
+            return call(_kernel(piece), cells_code(facts, cell), values_code(radius))
+        case WeightedBall(cell=cell, upper=radius, weights=weights, order=order):
+            cells = cells_code(facts, cell)
+            return call(_kernel(piece), cells, values_code(radius), everywhere(weights), order=int(order))
         case Chain(lower=lower, upper=upper, axis=axis):
-            return call("Chains", "at", f'"{axis}"', values_code(lower), values_code(upper))
+            return call(_kernel(piece), "at", f'"{axis}"', values_code(lower), values_code(upper))
+        case Stencil(lower=lower, upper=upper, axis=axis, taps=taps):
+            window = sequence([everywhere(tap) for tap in taps])
+            return call(_kernel(piece), "at", f'"{axis}"', window, values_code(lower), values_code(upper))
         case Clique(upper=weight, axis=axis):
-            return call("Cliques", "at", f'"{axis}"', values_code(weight))
+            return call(_kernel(piece), "at", f'"{axis}"', values_code(weight))
         case SpectralBox(lower=lower, upper=upper):
             bounds = map(Printer("at.spectrum"), (lower.off, upper.off))
-            return call("SpectralIntervals", "at", *bounds, singular=not facts.mirrored)
+            return call(_kernel(piece), "at", *bounds, singular=not facts.mirrored)
         case Meet(parts=parts):
-            return call("Intersection", *(piece_code(facts, part) for part in parts))
+            return call(_kernel(piece), *(piece_code(facts, part) for part in parts))
         case Fusion(weight=weight, order=order, graph=graph):
             edges = call("edges_of", "at", f"given.{graph}" if graph else "1.0")
             return call(
                 "Flows", "at", edges, f"lambda edges: {Printer('edges')(weight)}", everywhere(sympy.S(order))
             )
     assert isinstance(piece, Declared)
-    declaration = registry.SETS[piece.name]
+    declaration = piece.declaration
     kernels = {name: getattr(declaration, name) for name in ("support", "projection", "prox")}
     return call(
         "DeclaredSet",
@@ -56,6 +69,13 @@ def piece_code(facts: Facts, piece: Piece) -> str:
         factor=None if piece.factor == 1 else everywhere(piece.factor),
         **{name: address and repr(address) for name, address in kernels.items()},
     )
+
+
+def _kernel(piece: Piece) -> str:
+    """The declared runtime class: by name if modules import it, else by its address."""
+    assert piece.declaration is not None and piece.declaration.kernel is not None
+    module, name = piece.declaration.kernel.split(":")
+    return name if name in _HOMES.get(module, "").split() else f'functions.resolve("{module}:{name}")'
 
 
 def values_code(values: Regional) -> str:

@@ -10,7 +10,7 @@ from cse.compiler.forms.degrees import degree
 from cse.compiler.forms.pieces import Bounded, Box, Fusion, Piece, SpectralBox
 from cse.compiler.forms.readings import Reading, read
 from cse.compiler.forms.scalars import Facts, Scope, leaves
-from cse.compiler.forms.sets import constraint_piece, penalty_piece, polar_piece, printable
+from cse.compiler.forms.sets import centred_piece, penalty_piece, polar_piece, printable
 from cse.compiler.forms.sublevels import Interval, natural_domain, solved
 from cse.compiler.forms.symbols import (
     COORDINATE,
@@ -90,6 +90,14 @@ class Composed:
 
     matrix: ast.Expr
     formula: Formula
+
+
+@dataclass(frozen=True)
+class Moved(Piece):
+    """The region `piece` around `centre`."""
+
+    piece: Piece
+    centre: Formula
 
 
 @dataclass(frozen=True)
@@ -177,7 +185,9 @@ def _constraint(facts: Facts, constraint: ast.Constraint) -> tuple[str, object]:
         return slot, Scalar(total=solved(facts, formula, constraint.operator))
     if len(found) == 2 and degree(Clause.of(constraint).body) == 1:  # an order is the penalty of its polar
         return "norms", polar_piece(facts, constraint)
-    piece = constraint_piece(facts, constraint)
+    piece, centre = centred_piece(facts, constraint)
+    if centre != 0:
+        return "regions", Moved(piece.cell, piece, centre)
     if isinstance(piece, Box | SpectralBox):
         return "entrywise" if isinstance(piece, Box) else "spectral", Scalar(
             lower=piece.lower, upper=piece.upper

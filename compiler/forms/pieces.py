@@ -1,8 +1,8 @@
 """The normal form of a set: a Minkowski sum of pieces, each a product over its cells."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
+from cse.compiler import registry
 from cse.compiler.forms.readings import ALL, Cell
 from cse.compiler.forms.scalars import Facts
 from cse.compiler.forms.symbols import ONE, Formula, Regional, scaled
@@ -13,8 +13,11 @@ from cse.dsl.diagnostics import Span
 @dataclass(frozen=True)
 class Piece:
     cell: Cell
-    # Whether zeroing any entries of a member gives a member.
-    zeroable: ClassVar[bool] = False
+
+    @property
+    def declaration(self) -> registry.Set | None:
+        """The registered set that gives this kind of piece its kernel and its invariances."""
+        return registry.SETS.get(_DECLARATIONS.get(type(self), ""))
 
     def times(self, factor: Formula) -> "Piece":
         raise NotImplementedError
@@ -60,10 +63,32 @@ class Ball(Bounded):
     """A ball of the 1-norm or the 2-norm on each cell, with radius `upper`."""
 
     order: float
-    zeroable = True
+
+    @property
+    def declaration(self) -> registry.Set:
+        return registry.SETS["Euclidean balls" if self.order == 2 else "1-norm balls"]
 
     def holds_zero(self, facts: Facts, diagonal: bool) -> bool:
         return True
+
+
+@dataclass(frozen=True)
+class WeightedBall(Bounded):
+    """A ball for `z / weights`."""
+
+    order: float
+    weights: Formula
+
+    def holds_zero(self, facts: Facts, diagonal: bool) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class Stencil(Bounded):
+    """The image of a box under the differences `taps @ window` along `axis`."""
+
+    axis: str
+    taps: tuple[Formula, ...]
 
 
 @dataclass(frozen=True)
@@ -108,6 +133,10 @@ class Declared(Piece):
     closed_under_zeroing: bool
     factor: Formula = ONE
 
+    @property
+    def declaration(self) -> registry.Set:
+        return registry.SETS[self.name]
+
     def times(self, factor: Formula) -> Piece:
         return replace(self, factor=factor * self.factor)
 
@@ -132,5 +161,19 @@ class Opaque(Piece):
         return False
 
 
+_DECLARATIONS: dict[type, str] = {
+    Box: "a box",
+    SpectralBox: "a spectral box",
+    WeightedBall: "weighted balls",
+    Chain: "flows along chains",
+    Clique: "flows between all pairs",
+    Stencil: "flows through a stencil",
+    Meet: "an intersection",
+}
+
+
 def is_zeroable(piece: Piece) -> bool:
-    return piece.closed_under_zeroing if isinstance(piece, Declared) else piece.zeroable
+    """Whether zeroing any entries of a member gives a member."""
+    if isinstance(piece, Declared):
+        return piece.closed_under_zeroing
+    return piece.declaration is not None and "signs" in piece.declaration.invariant_under

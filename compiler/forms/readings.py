@@ -1,13 +1,14 @@
 """What a clause is a formula *of*: an entry, the spectrum, a norm, or a difference."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import sympy
 
-from cse.compiler.forms.scalars import Facts, Scope, leaves, operands
-from cse.compiler.forms.symbols import COORDINATE, ONE, Formula, T, Unsupported, assuming, compare
+from cse.compiler.forms.scalars import Facts, Scope, anywhere, leaves, operands
+from cse.compiler.forms.symbols import COORDINATE, ONE, ZERO, Formula, T, Unsupported, When, assuming, compare
 from cse.compiler.forms.terms import (
     Clause,
     Coordinates,
@@ -23,28 +24,40 @@ from cse.dsl import program as ast
 # For each axis of the space: "one", "all", or the partition whose groups a cell spans.
 Cell = tuple[str, ...]
 SINGLE, ALL = " one", " all"
+# The banded factorisation costs the square of a stencil's width for each entry.
+WIDEST_STENCIL = 64
 
 
 @dataclass(frozen=True)
 class Reading:
     """`at(coordinates)` gives a test for where the clause applies, and its body as a formula in t.
 
-    For "pairs" there is one more coordinate: the other end of the pair along `axis`.
+    For "pairs" there is one more coordinate: the other end of the pair along `axis`. A "norm" is that
+    of `scales * (entries - centre)`, and a "stencil" is `taps` times a window of entries.
     """
 
-    kind: Literal["entry", "spectrum", "norm", "chain", "pairs"]
+    kind: Literal["entry", "spectrum", "norm", "chain", "pairs", "stencil"]
     at: Callable[[Coordinates], tuple[Formula, Formula]]
     cell: Cell
     order: float = 1.0
     axis: str = ""
+    scales: Formula = ONE
+    centre: Formula = ZERO
+    taps: tuple[Formula, ...] = ()
 
 
 def read(facts: Facts, clause: Clause) -> Reading:
     found = leaves(clause.body)
-    if len(found) == 2 and all(map(is_reference, found)):
-        return _difference(
-            facts, clause, found, lambda scope, known: facts.formula(clause.body, scope, known)
-        )
+    if len(found) > 1 and all(map(is_reference, found)):
+        if len(found) == 2:
+            with suppress(Unsupported):
+                reading = _difference(
+                    facts, clause, found, lambda scope, known: facts.formula(clause.body, scope, known)
+                )
+                if reading.kind == "chain":  # neighbours with unequal coefficients are a stencil
+                    reading.at(tuple(COORDINATE[axis] for axis in facts.axes))
+                return reading
+        return _stencil(facts, clause, found)
     if len(found) != 1:
         raise Unsupported
     leaf = found[0]
@@ -122,7 +135,8 @@ def _norm(facts: Facts, clause: Clause, leaf: ast.Expr, inner: ast.Expr, order: 
         if reading.kind != "pairs" or facts.space.kind != "matrix" or found[0].shape != facts.space.shape[1:]:
             raise Unsupported
         return replace(reading, order=order, cell=(ALL, ALL))
-    reference = as_multiple(inner, facts)
+    if len(found) != 1 or not is_reference(reference := found[0]) or inner.shape != reference.shape:
+        raise Unsupported
     cell = tuple(
         ALL if isinstance(place, ast.All) else place.partition if isinstance(place, ast.Members) else SINGLE
         for place in subscripts_of(reference)
@@ -130,10 +144,72 @@ def _norm(facts: Facts, clause: Clause, leaf: ast.Expr, inner: ast.Expr, order: 
     if facts.mirrored and cell[-1] != cell[-2]:  # rows of a symmetric matrix overlap
         raise Unsupported
 
+    try:
+        as_multiple(inner, facts)
+    except Unsupported:
+        scales, centre = _affine(facts, clause, inner, reference)
+        reading = _placed(facts, clause, "norm", reference, lambda _: {leaf: sympy.Abs(T) ** power}, cell)
+        return replace(reading, order=order, scales=scales, centre=centre)
+
     def known(scope: Scope) -> dict[ast.Expr, Formula]:
         return {leaf: sympy.Abs(facts.formula(inner, scope, {reference: T})) ** power}
 
     return replace(_placed(facts, clause, "norm", reference, known, cell), order=order)
+
+
+def _affine(facts: Facts, clause: Clause, inner: ast.Expr, reference: ast.Expr) -> tuple[Formula, Formula]:
+    """`inner` as `scale * (entry - centre)`. Mirror images in a symmetric matrix must agree."""
+
+    def at(axes: str) -> tuple[Formula, Formula]:
+        scope = locate(facts, clause, subscripts_of(reference), tuple(COORDINATE[axis] for axis in axes))
+        formula = facts.formula(inner, scope, {reference: T})
+        scale = formula.diff(T)
+        if not formula.is_polynomial(T) or scale.has(T) or scale == 0:
+            raise Unsupported
+        centre = sympy.cancel(-formula.xreplace({T: ZERO}) / scale)
+        if not sympy.denom(centre).is_nonzero:
+            raise Unsupported
+        return When(scope.test, scale, ONE), When(scope.test, centre, ZERO)
+
+    if facts.mirrored and at(facts.axes) != at(facts.axes.replace("ij", "ji")):
+        raise Unsupported
+    return at(facts.axes)
+
+
+def _stencil(facts: Facts, clause: Clause, ends: list[ast.Expr]) -> Reading:
+    """References at fixed distances along one axis, in one sum with constant coefficients."""
+    differing = [
+        number for number, column in enumerate(zip(*map(subscripts_of, ends))) if len(set(column)) > 1
+    ]
+    if len(differing) != 1 or (facts.mirrored and facts.axes[differing[0]] != "c"):
+        raise Unsupported
+    places: list[Any] = [subscripts_of(end)[differing[0]] for end in ends]
+    if not all(isinstance(p, ast.Position) and p.index and p.index == places[0].index for p in places):
+        raise Unsupported
+    offsets = {end: place.offset for end, place in zip(ends, places)}
+    first, *others = ends = sorted(ends, key=offsets.__getitem__)
+    if offsets[ends[-1]] - offsets[first] >= WIDEST_STENCIL:
+        raise Unsupported
+    symbols = {end: sympy.Dummy(real=True) for end in ends}
+    sums = facts.formula(clause.body, anywhere(clause.body), symbols).atoms(sympy.Add)
+    slopes = [[total.diff(symbol) for symbol in symbols.values()] for total in sorted(sums, key=str)]
+    found = next((row for row in slopes if all(slope.is_Rational and slope != 0 for slope in row)), None)
+    if found is None:
+        raise Unsupported
+    taps = {end: slope / found[-1] for end, slope in zip(ends, found)}
+    known = {**symbols, first: (T - sum(taps[end] * symbols[end] for end in others)) / taps[first]}
+
+    def at(coordinates: Coordinates) -> tuple[Formula, Formula]:
+        scope = locate(facts, clause, subscripts_of(first), coordinates)
+        formula = facts.formula(clause.body, scope, known)
+        if formula.has(*symbols.values()):
+            raise Unsupported
+        return scope.test, formula
+
+    axis, by_offset = facts.axes[differing[0]], {offsets[end]: tap for end, tap in taps.items()}
+    window = tuple(by_offset.get(offset, ZERO) for offset in range(min(by_offset), max(by_offset) + 1))
+    cell = tuple(ALL if name == axis else SINGLE for name in facts.axes)
+    return Reading("stencil", at, cell, axis=axis, taps=window)
 
 
 def _difference(

@@ -21,6 +21,8 @@ from cse.compiler.forms.pieces import (
     Opaque,
     Piece,
     SpectralBox,
+    Stencil,
+    WeightedBall,
 )
 from cse.compiler.forms.readings import ALL, SINGLE, Cell, Reading, join, read
 from cse.compiler.forms.scalars import Facts
@@ -44,7 +46,7 @@ from cse.dsl.diagnostics import refusal
 
 Pieces = tuple[Piece, ...]
 # Proxes compose in this order.
-_ORDER = (Chain, Clique, Fusion, Declared, Box, Ball, SpectralBox, Meet, Opaque)
+_ORDER = (Stencil, Chain, Clique, Fusion, Declared, Box, WeightedBall, Ball, SpectralBox, Meet, Opaque)
 
 
 def normal_set(facts: Facts, node: ast.Set) -> Pieces:
@@ -104,6 +106,14 @@ def printable(formula: Formula) -> Formula:
 
 def constraint_piece(facts: Facts, constraint: ast.Constraint) -> Piece:
     """The points that meet one constraint; entries that it does not mention are free."""
+    piece, centre = centred_piece(facts, constraint)
+    if centre != 0:
+        raise Unsupported
+    return piece
+
+
+def centred_piece(facts: Facts, constraint: ast.Constraint) -> tuple[Piece, Formula]:
+    """The same as a piece and the point to which it is moved."""
     match constraint.left:
         case ast.Call("norm", (inner, ast.Number(math.inf))) if constraint.operator == "<=":
             sizes = ast.Call("abs", (inner,), span=inner.span, shape=inner.shape)
@@ -116,13 +126,22 @@ def constraint_piece(facts: Facts, constraint: ast.Constraint) -> Piece:
         (-INFINITY, INFINITY),
         (sympy.Max, sympy.Min),
     )
-    if reading.kind == "entry" or (reading.kind == "norm" and reading.order == math.inf):
-        return Box((SINGLE,) * len(facts.axes), lower, upper)
+    centre = printable(reading.centre)
+    if reading.kind == "entry" or (
+        reading.kind == "norm" and (reading.order, reading.scales) == (math.inf, 1)
+    ):
+        return Box((SINGLE,) * len(facts.axes), lower, upper), centre
     if reading.kind == "spectrum":
-        return SpectralBox(reading.cell, lower, upper)
-    if reading.kind == "norm":
-        return Ball(reading.cell, upper.map(operator.neg), upper, reading.order)
+        return SpectralBox(reading.cell, lower, upper), centre
+    if reading.kind == "norm" and reading.order != math.inf:
+        return _ball(reading.cell, upper.map(operator.neg), upper, reading.order, 1 / reading.scales), centre
     raise Unsupported
+
+
+def _ball(cell: Cell, lower: Regional, upper: Regional, order: float, weights: Formula) -> Piece:
+    if weights in (1, -1):
+        return Ball(cell, lower, upper, order)
+    return WeightedBall(cell, lower, upper, order, printable(weights))
 
 
 def penalty_piece(facts: Facts, term: Clause) -> Piece:
@@ -135,7 +154,10 @@ def polar_piece(facts: Facts, constraint: ast.Constraint) -> Piece:
         lower, upper = solved(facts, formula, constraint.operator)
         return _slope_past(lower, -INFINITY), _slope_past(upper, INFINITY)
 
-    return _from_slopes(facts, read(facts, Clause.of(constraint)), slopes)
+    reading = read(facts, Clause.of(constraint))
+    if reading.kind == "stencil":  # its prox keeps a cone's constraints less closely than rounding
+        raise Unsupported
+    return _from_slopes(facts, reading, slopes)
 
 
 def _slope_past(end: Formula, infinity: Formula) -> Formula:
@@ -151,6 +173,8 @@ def _from_slopes(facts: Facts, reading: Reading, slopes: Callable[[Formula], Int
     """`slopes` gives the penalty's slope to the left and to the right of t = 0."""
     if reading.kind == "pairs":
         return _pairs(facts, reading, slopes)
+    if reading.centre != 0 or (reading.order == 1 and reading.scales != 1):
+        raise Unsupported
     lower, upper = _bounds(facts, reading, slopes, (ZERO, ZERO), (mean, mean))
     if reading.kind == "entry" or (reading.kind == "norm" and reading.order == 1):
         return Box((SINGLE,) * len(facts.axes), lower, upper)
@@ -158,7 +182,9 @@ def _from_slopes(facts: Facts, reading: Reading, slopes: Callable[[Formula], Int
         return SpectralBox(reading.cell, lower, upper)
     if reading.kind == "chain":
         return Chain(reading.cell, lower, upper, reading.axis)
-    return Ball(reading.cell, lower, upper, 2.0 if reading.order == 2 else 1.0)
+    if reading.kind == "stencil":
+        return Stencil(reading.cell, lower, upper, reading.axis, reading.taps)
+    return _ball(reading.cell, lower, upper, 2.0 if reading.order == 2 else 1.0, reading.scales)
 
 
 def _pairs(facts: Facts, reading: Reading, slopes: Callable[[Formula], Interval]) -> Piece:
@@ -289,6 +315,8 @@ def composes(pieces: Pieces) -> bool:
             return isinstance(earlier, Chain | Clique) and not (
                 later.lower.depends_on(earlier.axis) or later.upper.depends_on(earlier.axis)
             )
+        if isinstance(later, WeightedBall):
+            return isinstance(earlier, Box)
         if isinstance(later, Ball):  # shrinking keeps signs, and a Euclidean ball keeps the direction too
             nested = join(earlier.cell, later.cell) == later.cell
             return isinstance(earlier, Box) or (

@@ -1,26 +1,49 @@
 """Generator terms made from sets and from other terms."""
 
-from cse.runtime.arrays import SLACK, Array, largest
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from cse.runtime.arrays import SLACK, Array, Values, largest
 from cse.runtime.convex import Function, Generator, Set
+
+# Newton steps back into a set.
+RETURNS = 4
 
 
 class Inside(Generator):
-    """The constraint that theta lies in a set."""
+    """The constraint that theta lies in a set, moved to `centre`."""
 
-    def __init__(self, region: Set) -> None:
-        self.region = region
+    def __init__(self, region: Set, centre: Values = 0.0) -> None:
+        self.region, self.centre = region, centre
 
     def value(self, theta: Array) -> float:
-        return 0.0 if largest(self.region.prox(theta, 1.0)) <= SLACK * largest(theta) else float("inf")
+        distance = largest(self.region.prox(theta - self.centre, 1.0))
+        return 0.0 if distance <= SLACK * (largest(theta) + largest(self.centre)) else float("inf")
 
     def prox(self, v: Array, step: float) -> Array:
-        return self.region.project(v)
+        return self.settle(v)
 
     def settle(self, theta: Array) -> Array:
-        return self.region.project(theta)
+        offset = theta - self.centre
+        moved = self.region.project(offset)
+        return np.where(moved == offset, theta, self.centre + moved) if np.any(self.centre) else moved
 
     def conjugate(self, y: Array) -> float:
-        return self.region.value(y)
+        return self.region.value(y) + float(np.sum(self.centre * y))
+
+    def candidates(self, sparse: Array, own: Array, settle: Callable[[Array], Array]) -> Iterator[Array]:
+        """Moving toward a centre would fill in the zeros, so overshoot on the other entries instead."""
+        if np.any(self.centre):
+            point = sparse
+            for _ in range(RETURNS):
+                move = self.settle(point) - point
+                kept = np.where(sparse == 0, 0.0, move)
+                if not kept.any():
+                    break
+                point = point + kept * (move @ move / (kept @ kept))
+            yield point
+        yield from super().candidates(sparse, own, settle)
 
 
 class Norm(Function):
@@ -44,6 +67,7 @@ class Rescaled(Generator):
 
     def __init__(self, inner: Generator, weight: float, factor: float) -> None:
         self.inner, self.weight, self.factor = inner, weight, factor
+        self.unattained_edge = getattr(inner, "unattained_edge", None)
 
     def value(self, theta: Array) -> float:
         return self.weight * self.inner.value(self.factor * theta)

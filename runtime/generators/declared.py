@@ -42,7 +42,7 @@ class DeclaredAtom(Generator):
         return self.embedding.array(address, v, step) if address else self._descend(v, step)
 
     def _descend(self, v: Array, step: float) -> Array:
-        """Barzilai-Borwein steps from the last answer, down to rounding: the certificate reads a slope off it."""
+        """Barzilai-Borwein steps from the last answer, down to rounding: the certificate needs its slope."""
 
         def residual(theta: Array) -> Array:
             with np.errstate(all="ignore"):

@@ -12,6 +12,11 @@ Rule = Callable[[Array], Values]
 TINY = float(np.finfo(np.float64).tiny)
 
 
+def require_ordered(lower: Values, upper: Values) -> None:
+    if (ordered := lower <= upper) is not True and not np.all(ordered):
+        raise NoSolutionError("with these parameters no theta meets the generator's bounds")
+
+
 @dataclass(kw_only=True)
 class Formula:
     """f on [lower, upper], with its first two derivatives and, if known, the inverse of the first."""
@@ -25,8 +30,7 @@ class Formula:
     smooth: bool = True
 
     def __post_init__(self) -> None:
-        if (ordered := self.lower <= self.upper) is not True and not np.all(ordered):
-            raise NoSolutionError("with these parameters no theta meets the generator's bounds")
+        require_ordered(self.lower, self.upper)
 
     def values(self, t: Array) -> Array:
         """f(t) for t within the bounds; infinite where the formula is undefined."""

@@ -5,12 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from cse.runtime.arrays import Array, largest
+from cse.runtime.arrays import EPSILON, Array, largest
 from cse.runtime.convex import Generator
 from cse.runtime.generators.entrywise import Entrywise
-from cse.runtime.generators.formula import Formula
+from cse.runtime.generators.formula import Formula, Quadratic
 from cse.runtime.layout import Blocks
 from cse.runtime.spectra import Spectra
+from cse.runtime.subspaces import connected
 
 
 class Spectral(Generator):
@@ -23,6 +24,15 @@ class Spectral(Generator):
     def scalar(self) -> Entrywise:
         return Entrywise(self.at.spectrum, self.formula, total=self.total)
 
+    @cached_property
+    def unattained_edge(self) -> str | None:
+        """A logarithm's slope nears the edge of the conjugate's domain only as theta grows without end."""
+        f = self.formula
+        if not isinstance(f, Quadratic) or np.any(f.a) or not np.all(f.c) or self.total is not None:
+            return None
+        is_open = np.all(np.isinf(f.upper - f.lower))
+        return "x - z is singular for every z that the penalty allows" if is_open else None
+
     def value(self, theta: Array) -> float:
         return self.scalar.value(self.spectra.values(theta))
 
@@ -30,7 +40,12 @@ class Spectral(Generator):
         return self.spectra.map(v, lambda spectrum: self.scalar.prox(spectrum, step))
 
     def conjugate(self, y: Array) -> float:
-        return self.scalar.conjugate(self.spectra.values(y))
+        spectrum = self.spectra.values(y)
+        if self.unattained_edge and isinstance(self.formula, Quadratic):
+            rounding = 16 * EPSILON * largest(spectrum)  # a singular matrix gets eigenvalues of either sign
+            if np.abs(spectrum - self.formula.b).min() <= rounding:
+                return np.inf
+        return self.scalar.conjugate(spectrum)
 
     def start(self, x: Array) -> tuple[Array, float]:
         return np.zeros(len(x)), self.scalar.start(np.full(self.scalar.at.size, largest(x)))[1]
@@ -47,10 +62,12 @@ class Spectral(Generator):
         yield own
 
     def on_support(self, theta: Array, sparse: Array) -> Array:
-        """`theta` without the rows and columns that are zero in `sparse`, made feasible again."""
+        """`theta` within the connected components of `sparse`, made feasible again."""
         kept = np.zeros(len(theta), bool)
         for mask, run in zip(self.at.matrices(kept), self.at.matrices(sparse)):
             mask[...] = run.any(axis=-1, keepdims=True) & run.any(axis=-2, keepdims=True)
+            for block in zip(*np.nonzero((mask & (run == 0)).any(axis=(-2, -1)))):
+                mask[block] &= connected(run[block] != 0, not self.spectra.singular)
 
         def restore(spectrum: Array) -> Array:
             spectrum[np.abs(spectrum) < 1e-13 * largest(spectrum)] = 0

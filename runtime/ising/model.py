@@ -35,6 +35,12 @@ def log_partition(theta: Array, m: Values = 0) -> float:
 class Ising(Generator):
     """On the blocks `at`. `m` has an entry for each variable of the whole space."""
 
+    # What it means when the best slope lies on the edge of the conjugate's domain, where no theta has it.
+    unattained_edge = (
+        "the penalty allows only moments that give some pattern of spins no probability, "
+        "so the couplings grow without end"
+    )
+
     def __init__(self, at: Layout, m: Values = 0) -> None:
         assert isinstance(at, Blocks)
         require_enumerable(int(at.heights.max(initial=0)))

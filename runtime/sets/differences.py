@@ -43,18 +43,20 @@ class Cliques(Set):
 
     def __init__(self, at: Layout, axis: str, weight: Values) -> None:
         self.lines = at.lines(axis)
-        length = self.lines.shape[1]
-        weights = np.broadcast_to(weight, at.size)[self.lines[:, :1]]
-        # On a sorted line the penalty is linear, with these slopes.
-        self.slopes = weights * (2 * np.arange(length) - length + 1)
+        self.weights = np.broadcast_to(weight, at.size)[self.lines[:, 0]]
 
     def value(self, theta: Array) -> float:
-        return float(np.vdot(np.sort(theta[self.lines]), self.slopes))
+        below = np.arange(1, self.lines.shape[1])
+        distances = np.diff(np.sort(theta[self.lines])) @ (below * below[::-1])
+        return float(self.weights[distances > 0] @ distances[distances > 0])
 
     def prox(self, v: Array, step: float) -> Array:
         ranked = np.take_along_axis(self.lines, np.argsort(v[self.lines]), axis=1)
         theta = np.empty(len(v))
-        theta[ranked] = v[ranked] - step * self.slopes
+        # On a sorted line the penalty is linear. A weight as large as the line's range already fuses it.
+        length, ordered = ranked.shape[1], v[ranked]
+        reach = np.minimum(step * self.weights, ordered[:, -1] - ordered[:, 0])
+        theta[ranked] = ordered - np.outer(reach, 2 * np.arange(length) - length + 1)
         fuse_lines(frozen(theta.copy()), ranked, as_vector(-np.inf), as_vector(0.0), theta)
         return theta
 
@@ -70,6 +72,13 @@ def fuse_lines(v: Array, lines: Array, lower: Array, upper: Array, theta: Array)
     knots, bends = np.empty(2 * length + 2), np.empty(2 * length + 2)
     floors, ceilings = np.empty(length), np.empty(length)
     for line in range(len(lines)):
+        # No flow exceeds `reach`. A bound beyond it counts as infinite, or its size would round v away.
+        reach = 0.0
+        for k in range(length):
+            reach = max(reach, abs(v[lines[line, k]]))
+        for step in range(line * (length - 1), (line + 1) * (length - 1)):
+            reach = max(reach, lower[step if len(lower) > 1 else 0], -upper[step if len(upper) > 1 else 0])
+        reach *= 8 * length
         head = tail = length + 1
         left_slope = right_slope = left_offset = right_offset = 0.0
         for k in range(length):
@@ -81,6 +90,7 @@ def fuse_lines(v: Array, lines: Array, lower: Array, upper: Array, theta: Array)
             if k < length - 1:
                 step = line * (length - 1) + k
                 low, high = lower[step if len(lower) > 1 else 0], upper[step if len(upper) > 1 else 0]
+                low, high = -np.inf if low < -reach else low, np.inf if high > reach else high
             while head < tail and left_slope * knots[head] + left_offset < low:
                 left_slope += bends[head]
                 left_offset -= bends[head] * knots[head]

@@ -5,7 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from cse.runtime.arrays import SLACK, Array, largest
+from cse.errors import NoSolutionError
+from cse.runtime.arrays import EPSILON, SLACK, Array, largest
 from cse.runtime.convex import Function, Generator, Set
 from cse.runtime.layout import Blocks, Layout
 from cse.runtime.sets.combined import Sum
@@ -14,6 +15,8 @@ from cse.runtime.solution import Certificate, Part
 
 # What `tol` is relative to.
 Scale = Literal["variables", "least squares", "linear", "objective"]
+# An entry this far below the largest may be what rounding has left of a zero.
+DUST = 1e-10
 
 
 @dataclass(frozen=True)
@@ -48,8 +51,12 @@ class Model:
             scale = float(self.at.variables if len(self.at.space) > 1 else self.at.size)
         elif self.scale == "least squares":
             scale = objective + float(x @ x) / 2
+        elif self.scale == "linear":
+            # A generator that confines theta to a small total shrinks the objective with it.
+            total = getattr(self.generator, "total", None)
+            scale = max(abs(objective), largest(x) * (total[1] if total and 0 < total[1] < 1 else 1.0))
         else:
-            scale = max(abs(objective), largest(x)) if self.scale == "linear" else objective
+            scale = objective
         sizes = abs(terms[0]) + abs(fit) + abs(terms[1]) + abs(bound)
         return Certificate(objective, objective - bound, scale, sizes if np.isfinite(sizes) else 0.0)
 
@@ -69,6 +76,30 @@ def symmetrised(at: Layout, values: Array) -> Array:
 def primal_point(model: Model, penalty: Sum, own: Array) -> tuple[Array, tuple[float, float]]:
     """The best feasible point to hand, with the values of the generator and the penalty there."""
     sparse = np.where(own == 0, 0.0, penalty.sparsest())
+    theta, terms = _first_feasible(model, penalty, sparse, own)
+
+    def is_as_good(other: tuple[float, float]) -> bool:
+        return abs(sum(other) - sum(terms)) <= 10 * DUST * (abs(terms[0]) + abs(terms[1])) < np.inf
+
+    if (swept := _swept(sparse, DUST)) is not None:
+        candidate = _first_feasible(model, penalty, swept, own)
+        theta, terms = candidate if is_as_good(candidate[1]) else (theta, terms)
+    # Putting a spectrum back together leaves rounding of its own, too small to matter to a constraint.
+    if (swept := _swept(theta, 32 * EPSILON)) is not None:
+        candidate = swept, (model.generator.value(swept), penalty.value(swept))
+        theta, terms = candidate if is_as_good(candidate[1]) else (theta, terms)
+    return theta, terms
+
+
+def _swept(theta: Array, share: float) -> Array | None:
+    """theta without its entries below this share of the largest, or None if it has none."""
+    dust = (theta != 0) & (np.abs(theta) < share * largest(theta))
+    return np.where(dust, 0.0, theta) if dust.any() else None
+
+
+def _first_feasible(
+    model: Model, penalty: Sum, sparse: Array, own: Array
+) -> tuple[Array, tuple[float, float]]:
     for theta in model.generator.candidates(sparse, own, penalty.settle):
         theta = model.symmetrised(theta)
         terms = model.generator.value(theta), penalty.value(theta)
@@ -97,11 +128,18 @@ def dual_point(x: Array, model: Model, penalty: Sum, own: Array, slope: Array) -
         ):
             z = penalty.admit(x)
             assert z is not None
-        if largest(x - z - others - slope) <= SLACK * (largest(x) + largest(slope)):
-            conjugate = float((x - z - others) @ own) - model.generator.value(own)
-        elif (conjugate := model.generator.conjugate(x - z - others)) is None:
+        y = x - z - others
+        is_slope = largest(y - slope) <= SLACK * (largest(x) + largest(slope))
+        edge = getattr(model.generator, "unattained_edge", None)
+        if is_slope and not edge:
+            conjugate = float(y @ own) - model.generator.value(own)
+        elif (conjugate := model.generator.conjugate(y)) is None:
             conjugate = np.inf
+        elif is_slope and conjugate == np.inf:
+            raise NoSolutionError(f"the objective has no minimum, to rounding: {edge}.")
     bound = -conjugate - conjugates
+    if isinstance(model.support, Intervals):  # a multiplier can miss its bound by rounding
+        z = model.support.project(z)
     return model.symmetrised(z), bound if np.isfinite(bound) else -np.inf
 
 

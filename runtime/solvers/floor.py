@@ -27,7 +27,7 @@ STEPS = 200
 
 
 class Priced(Generator):
-    """The generator as the certificate needs it, with no decomposition beyond the one that restores feasibility."""
+    """The generator as the certificate needs it, with one decomposition, to restore feasibility."""
 
     def __init__(self, spectral: Spectral, multiplier: Array, trace: float) -> None:
         assert isinstance(spectral.formula, Quadratic)
@@ -110,7 +110,7 @@ def _is_above(at: Blocks, theta: Array, floor: float) -> bool:
 
 
 def _lowest_vectors(theta: Array, floor: float) -> tuple[Subspace, Array, int]:
-    """The eigenvectors from the lowest up, an approximate inverse of theta above the floor, and how many lie below."""
+    """The eigenvectors, lowest first; a rough inverse of theta above the floor; how many lie below."""
     values, vectors = np.linalg.eigh(theta)
     heights = np.maximum(values - floor, 0)
     root = vectors / np.sqrt(heights + 0.05 * np.abs(values - floor).mean())

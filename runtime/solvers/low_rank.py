@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cse.runtime.arrays import Array, as_vector, frozen
+from cse.runtime.arrays import EPSILON, Array, as_vector, frozen
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.jit import kernel, vector_kernel
 from cse.runtime.layout import Blocks
@@ -25,16 +25,17 @@ RELAXATION = 1.7
 SMALL_ENTRIES = 1 << 15
 USUAL_LIMIT = 20_000
 LOOK_EVERY = 10
+# In units of the data, a larger bound never binds, and would overflow single precision.
+HUGE = 1e30
 
 
 class Piece:
     """One block. Its state is theta + step * z, and `target` is what the prox of the generator gets."""
 
     def __init__(
-        self, place: slice, x: Array, bounds: tuple[Array, Array], symmetric: bool, wanted: int
+        self, place: slice, x: Array, z: Array, bounds: tuple[Array, Array], symmetric: bool, wanted: int
     ) -> None:
-        self.place, self.x, self.bounds = place, x, bounds
-        self.z = np.clip(x.reshape(-1), *bounds).reshape(x.shape)
+        self.place, self.x, self.z, self.bounds = place, x, z, bounds
         self.state, self.target, self.point = np.empty_like(x), x - self.z, np.zeros_like(x)
         self.subspace, self.weights = Subspace.of(self.target, symmetric, wanted), np.zeros(wanted)
         self.theta = np.zeros_like(x)
@@ -57,11 +58,11 @@ class Piece:
         self.theta, self.z = self.state - held, held / t
 
     def feasible(self, sparse: bool) -> Array:
-        """The generator's own point in double precision; if `sparse`, on the rows and columns that theta uses."""
+        """The generator's own point in double precision; if `sparse`, on theta's rows and columns."""
         sides = []
         for vectors, axis in ((self.subspace.left, 1), (self.subspace.right, 0)):
             basis = vectors[:, : len(self.weights)].astype(float)
-            kept = basis * self.theta.any(axis=axis)[:, None] if sparse else basis
+            kept = basis * np.reshape(self.theta.any(axis=axis), (-1, 1)) if sparse else basis
             values, turn = np.linalg.eigh(kept.T @ kept)
             if sparse and values.min(initial=1) < 0.5:
                 return self.feasible(False)
@@ -85,6 +86,9 @@ class Fantope:
         self.cap, self.total = float(generator.formula.upper), tuple(map(float, generator.scalar.total or ()))
         self.wanted = int(np.ceil(self.total[1] / min(self.cap, self.total[1])))
         self.resting_z = intervals.project(x)
+        if self.symmetric and self.total[0] > 0:  # the diagonal of theta is never negative
+            upper, diagonal = intervals.bounds[1], at.diagonal.positions
+            self.resting_z[diagonal] = upper[diagonal] if np.ndim(upper) else upper
         self.size = float(np.abs(x - self.resting_z).max()) or 1.0
         # A block rests at theta = 0 for as long as the level lies above the top of its thresholded input.
         tops = [
@@ -97,7 +101,8 @@ class Fantope:
         self.pieces: list[Piece] = []
         self.step = 1.0
         self.wake(np.sort(self.tops)[-min(self.wanted, len(self.tops))])
-        self.step = 0.7 / max(max(piece.subspace.values[0] for piece in self.pieces), 1.0)
+        top = float(max(piece.subspace.values[0] for piece in self.pieces))
+        self.step = 0.7 * min(self.cap, self.total[1]) / max(top, 1.0)
         for piece in self.pieces:
             piece.restart(self.step)
 
@@ -106,20 +111,13 @@ class Fantope:
         for block in np.argsort(-self.tops)[: max(self.wanted, np.isposinf(self.tops).sum())]:
             if self.tops[block] >= level > -np.inf:
                 place, self.tops[block] = slice(*self.at.starts[0][block : block + 2]), -np.inf
-                x = (self.x[place] / self.size).astype(self.precision).reshape(self.at.heights[block], -1)
-                lower, upper = (
-                    (as_vector(b[place] if np.ndim(b) else b) / self.size).astype(self.precision)
-                    for b in self.intervals.bounds
+                x, z = (
+                    (values[place] / self.size).astype(self.precision).reshape(self.at.heights[block], -1)
+                    for values in (self.x, self.resting_z)
                 )
-                self.pieces.append(
-                    Piece(
-                        place,
-                        x,
-                        tuple(np.array(np.broadcast_arrays(lower, upper))),
-                        self.symmetric,
-                        self.wanted,
-                    )
-                )
+                ends = (as_vector(b[place] if np.ndim(b) else b) / self.size for b in self.intervals.bounds)
+                lower, upper = np.clip(np.broadcast_arrays(*ends), -HUGE, HUGE).astype(self.precision)
+                self.pieces.append(Piece(place, x, z, (lower, upper), self.symmetric, self.wanted))
                 self.pieces[-1].restart(self.step)
 
     def iterate(self) -> None:
@@ -154,7 +152,9 @@ class Fantope:
     def certified(self, theta: Array, iteration: int) -> Part:
         z = self.resting_z.copy()
         for piece in self.pieces:
-            theta[piece.place] *= connected(piece.theta != 0, self.symmetric).ravel()
+            point = theta[piece.place]
+            beyond_rounding = np.abs(point) > 16 * EPSILON * min(self.cap, self.total[1])
+            point *= beyond_rounding & connected(piece.theta != 0, self.symmetric).ravel()
             own = piece.z.astype(float)
             z[piece.place] = self.size * ((own + own.T) / 2 if self.symmetric else own).ravel()
         z = self.intervals.project(z)
@@ -175,7 +175,7 @@ def solve(x: Array, model: Model, job: Job) -> Part:
         return splitting.solve(x, model, job)
     require_room(9, len(x), f"a problem with {len(x):,} entries")
     problem = Fantope(frozen(x), model, np.float32 if job.tol >= 1e-6 else np.float64)
-    size = float(np.abs(x).max())
+    size = float(np.abs(x).max()) * min(generator.total[1], 1.0)
     next_certificate, record, record_at, due = 0, np.inf, 0, LOOK_EVERY
     last = np.zeros(2)
     for iteration in range(1, 1 << 62):

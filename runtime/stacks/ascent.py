@@ -125,7 +125,7 @@ def _solve_column(
     tolerance: float,
     column: Array,
 ) -> bool:
-    """Coordinate descent on cells. The regression b of a class is theta's column over the pivot -theta[j, j]."""
+    """Coordinate descent on cells. A class's regression b is theta's column over the pivot -theta[j, j]."""
     classes, count = len(x), len(active)
     gram, b, fitted = (
         np.empty((classes, count, count)),

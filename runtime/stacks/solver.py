@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from cse.runtime.arrays import Array, frozen
+from cse.errors import NoSolutionError
+from cse.runtime.arrays import EPSILON, Array, frozen
 from cse.runtime.convex import Set
 from cse.runtime.generators.formula import Quadratic
 from cse.runtime.generators.spectral import Spectral
@@ -23,7 +24,7 @@ USUAL_LIMIT = 300
 
 
 def solve(x: Array, model: Model, job: Job) -> Part:
-    """Whatever gives the ascent trouble, such as an input with no definite start, goes to general splitting."""
+    """Whatever gives the ascent trouble, such as having no definite start, goes to general splitting."""
     at, generator = model.at, model.generator
     assert (
         isinstance(at, Blocks)
@@ -41,6 +42,8 @@ def solve(x: Array, model: Model, job: Job) -> Part:
         Block(x.reshape(at.classes, -1)[:, start:stop], cells[start:stop], weights)
         for start, stop in zip(at.starts[0], at.starts[0][1:])
     ]
+    for block, first, last in zip(blocks, at.starts[1], at.starts[1][1:]):
+        block.require_solution(at.rows[first:last])
     forecast, record, record_sweep = 0.5, np.inf, 0
     for sweeps in range(1, 1 << 62):
         change = sum(block.sweep() for block in blocks)
@@ -60,7 +63,7 @@ def solve(x: Array, model: Model, job: Job) -> Part:
                     return Part(
                         at, theta, z, certificate, sweeps, None if certificate.meets(job.tol) else stop
                     )
-                forecast = certificate.gap / max(change, 1e-300)
+                forecast = certificate.gap / max(change, 1e-200)
             elif stop:
                 return splitting.solve(x, model, job)
     raise AssertionError("unreachable")
@@ -89,12 +92,38 @@ class Block:
             frozen(np.ascontiguousarray(x).reshape(-1, size, size)),
             cells.reshape(size, size, 4),
         )
-        self.weights, self.tolerance, self.diagonal = weights, 3e-3, (slice(None), *np.diag_indices(size))
+        self.weights, self.tolerance = weights, 3e-3
+        self.diagonal = slice(None), np.arange(size), np.arange(size)
         self.v = self.x * (1 - ascent.largest_shrinkage(self.x, self.cells))
         self.v[self.diagonal] = variances = self.x[self.diagonal] - self.cells[..., ascent.LOWER].diagonal()
         self.is_sound = bool(np.all((variances > 0) & (variances < np.inf)))
         self.theta = np.zeros(self.x.shape)
         self.theta[self.diagonal] = -weights[:, None] / np.where(self.is_sound, variances, 1.0)
+
+    def require_solution(self, members: Array) -> None:
+        """Refuse an input that the cells cannot make definite, where that is plain from the start."""
+        variances = self.v[self.diagonal]
+        for layer, k in np.argwhere(variances <= 0)[:1]:
+            raise NoSolutionError(
+                f"the problem is unbounded: variable {members[k]} has no variance in class {layer}, "
+                "so its precision grows without end. Drop it, or penalise the diagonal."
+            )
+        pairs = ~np.eye(len(members), dtype=bool)
+        *sizes_cost, fuses = (
+            self.cells[..., k].any(where=pairs)
+            for k in (ascent.LOWER, ascent.UPPER, ascent.RADIUS, ascent.FUSION)
+        )
+        if not self.is_sound or any(sizes_cost):
+            return
+        # Differences move x between classes and keep its total.
+        for layer, v in enumerate([self.v.sum(axis=0)] if fuses else self.v):
+            sizes = np.sqrt(v.diagonal())
+            if np.linalg.eigvalsh(v / np.outer(sizes, sizes))[0] <= 16 * EPSILON * len(v):
+                subject = "the sum of the classes" if fuses else f"class {layer}"
+                raise NoSolutionError(
+                    f"the problem is unbounded: {subject} is not positive definite, "
+                    "and nothing penalises the size of its entries."
+                )
 
     def sweep(self) -> float:
         if not self.is_sound:
@@ -104,7 +133,7 @@ class Block:
         return change
 
     def answer(self) -> tuple[Array, Array, Array, Array]:
-        """theta, each entry from the later column, and z; then the log-determinants of -theta and of x - z."""
+        """theta, each entry from the later column, and z; then the log-determinants of -theta and x - z."""
         theta = np.tril(self.theta) + np.tril(self.theta, -1).mT
         logdets = np.array(
             [[cholesky(sign * layer) for layer in stack] for sign, stack in ((-1, theta), (1, self.v))]

@@ -20,7 +20,8 @@ S = np.corrcoef(RANDOM.standard_normal((12, 9)), rowvar=False)
 
 
 def program(generator, support, symmetry="signs", space="vector(n)", params=""):
-    body = f"input x : {space} param lam >= 0 {params} generator {generator} symmetry {symmetry} support {support}"
+    head = f"input x : {space} param lam >= 0 {params}"
+    body = f"{head} generator {generator} symmetry {symmetry} support {support}"
     return cse.compile(f"estimator trial {{ {body} }}")
 
 

@@ -160,3 +160,82 @@ def test_classes_may_come_as_a_column():
         joint.fit(data=[frame[::2], frame[1::2]], lam=0.1, lam2=0.1).objective
     )
     assert set(fit.edges()["class"]) == {"north", "south"}
+
+
+def symmetric_program(generator, support, params=""):
+    head = f"input x : symmetric(p) param lam >= 0 {params}"
+    return cse.compile(
+        f"estimator trial {{ {head} generator {generator} symmetry switching support {support} }}"
+    )
+
+
+@pytest.mark.parametrize("lam2", [10, 1e16])
+def test_a_huge_fusion_weight_pools_the_classes(lam2):
+    x = np.array([[[1, r], [r, 1]] for r in (0.5, 0.4, 0.3)])
+    fit = cse.load("fused_graphical_lasso").fit(x, lam=0.35, lam2=lam2, tol=1e-13)
+    assert -fit.theta == pytest.approx(np.tile(np.linalg.inv([[1, 0.05], [0.05, 1]]), (3, 1, 1)), abs=1e-5)
+
+
+@pytest.mark.parametrize("name", COUPLINGS)
+def test_a_stack_with_no_solution_is_refused(name):
+    x, estimator = np.array([correlation(0, 30, 8), correlation(1, 5, 8)]), cse.load(name)
+    with pytest.raises(cse.NoSolutionError, match="class 1 is not positive definite"):
+        estimator.fit(x, lam=0, lam2=0)
+    assert estimator.fit(x, lam=0, lam2=0.1).status == "optimal"
+    x[1, 2] = x[1, :, 2] = 0
+    with pytest.raises(cse.NoSolutionError, match="variable 2 has no variance in class 1"):
+        estimator.fit(x, lam=0.1, lam2=0.1)
+
+
+def test_fusion_cannot_mend_a_null_vector_that_all_classes_share():
+    x = np.array([correlation(seed, 3, 8) for seed in range(2)])
+    with pytest.raises(cse.NoSolutionError, match="the sum of the classes"):
+        cse.load("fused_graphical_lasso").fit(x, lam=0, lam2=0.1)
+
+
+SPINS = np.array([[1, 1, -1], [1, -1, 1], [-1, 1, 1]])
+
+
+@pytest.mark.parametrize(
+    ("generator", "x"), [("ising(theta)", SPINS.T @ SPINS / 3), ("-logdet(-theta)", correlation(1, 5, 8))]
+)
+def test_splitting_does_not_certify_a_minimum_at_infinity(generator, x):
+    estimator = symmetric_program(generator, "norm(z) <= lam")
+    assert estimator.fit(x, lam=1e-3).status == "optimal"
+    with pytest.raises(cse.NoSolutionError):
+        estimator.fit(x, lam=0)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+@pytest.mark.filterwarnings("error:the solution has rank")
+def test_a_scaled_fantope_scales_the_answer(unit):
+    x, fantope = correlation(1, 40, 70), "0 subject to 0 <= eig(theta) <= cap, trace(theta) == 2 * cap"
+    fit = symmetric_program(fantope, "abs(z[i,j]) <= lam", "param cap > 0").fit(x, lam=0.3, cap=unit)
+    expected = cse.load("sparse_pca").fit(x, lam=0.3, k=2).objective
+    assert fit.objective / unit == pytest.approx(expected, rel=2e-5)
+
+
+@pytest.mark.parametrize("lam", [10, 1e40])
+def test_a_large_penalty_picks_single_variables(lam):
+    fit = cse.load("sparse_pca").fit(correlation(1, 40, 9) + np.diag(np.arange(9) / 2), lam=lam, k=2)
+    assert fit.objective == pytest.approx(2 * lam - 9.5) and fit.status == "optimal"
+
+
+def test_rounding_does_not_fill_in_zeros():
+    generator = "sum_squares(theta) subject to trace(theta) <= 1 / 2"
+    fit = symmetric_program(generator, "abs(z[i,j]) <= lam for i != j, z[i,i] == 0").fit(
+        x := correlation(1, 40, 12), lam=0.2
+    )
+    assert np.array_equal(fit.theta != 0, np.abs(x) > 0.2)
+
+
+def test_all_components_give_the_identity():
+    theta = cse.load("sparse_pca").fit(correlation(1, 40, 10), lam=0.2, k=10).theta
+    assert np.count_nonzero(theta) == 10 and theta == pytest.approx(np.eye(10))
+
+
+def test_splitting_keeps_components_apart(monkeypatch):
+    x = 0.05 * correlation(1, 40, 8) + np.kron(np.eye(2), np.ones((4, 4)))
+    monkeypatch.setattr(low_rank, "solve", splitting.solve)
+    theta = cse.load("sparse_pca").fit(x, lam=0.1, k=2, reduce=False).theta
+    assert theta[:4, :4].all() and theta[4:, 4:].all() and not theta[:4, 4:].any()

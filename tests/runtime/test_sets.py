@@ -11,6 +11,8 @@ from cse.runtime.sets.combined import Intersection, Sum
 from cse.runtime.sets.differences import Chains, Cliques
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.sets.spectral import SpectralIntervals
+from cse.runtime.sets.stencils import Stencils
+from cse.runtime.sets.weighted import WeightedBalls
 
 AT, CELLS = Vector(12), np.arange(12) % 3
 WEIGHTS = np.linspace(0.1, 1.2, 12)
@@ -41,6 +43,18 @@ SETS = {
     "clique": (
         lambda: Cliques(AT, "i", 0.05),
         lambda t: (0.025 * cp.sum(cp.abs(t[:, None] - t[None, :])), []),
+    ),
+    "ellipsoids": (
+        lambda: WeightedBalls(CELLS, 1.5, WEIGHTS - 0.1, 2),
+        lambda t: (1.5 * on_cells(cp.multiply(WEIGHTS - 0.1, t), 2), []),
+    ),
+    "weighted cross-polytopes": (
+        lambda: WeightedBalls(CELLS, 1.5, np.append(WEIGHTS[:-1], np.inf), 1),
+        lambda t: (1.5 * on_cells(cp.multiply(WEIGHTS, t), "inf"), [t[-1] == 0]),
+    ),
+    "trend": (
+        lambda: Stencils(AT, "i", (1, -2, 1), -WEIGHTS, 0.2),
+        lambda t: (WEIGHTS[:-2] @ cp.neg(cp.diff(t, 2)) + 0.2 * cp.sum(cp.pos(cp.diff(t, 2))), []),
     ),
     "nuclear": (
         lambda: SpectralIntervals(whole((4, 3)), -1.0, 1.0, singular=True),
@@ -74,6 +88,24 @@ def test_the_prox_and_the_penalty_agree_with_cvxpy(name, size, step):
     np.testing.assert_allclose(theta, t.value, atol=1e-3)
     if step == 1 and np.abs(t.value).max() > 1e-3:
         assert region.outside(v).any()
+
+
+@pytest.mark.parametrize("weight", [1e3, 1e8, 1e16, 1e300, np.inf])
+def test_a_huge_weight_fuses_to_the_mean(weight):
+    v = np.random.default_rng(1).normal(size=12)
+    for region in (Chains(AT, "i", -weight, weight), Cliques(AT, "i", weight)):
+        theta = region.prox(v, 1.0)
+        assert theta == pytest.approx(np.full(12, v.mean()), abs=1e-13)
+        assert region.value(theta) == 0
+
+
+def test_a_long_trend_meets_the_optimality_conditions():
+    v = 3 * np.sin(np.linspace(0, 9, 2000)) + np.random.default_rng(1).normal(size=2000)
+    theta = Stencils(Vector(2000), "i", (1, -2, 1), -500.0, 500.0).prox(v, 1.0)
+    flows, bends = np.cumsum(np.cumsum(v - theta)), np.diff(theta, 2)
+    knots = np.abs(bends) > 1e-12
+    assert np.abs(flows).max() <= 500 + 1e-4 and np.abs(flows[-2:]).max() < 1e-4
+    assert 0 < knots.sum() < 60 and flows[:-2][knots] == pytest.approx(500 * np.sign(bends[knots]))
 
 
 def test_the_boundary_belongs_to_a_cell():

@@ -1,0 +1,118 @@
+"""Penalties on higher or lagged differences along the lines of one axis: trend filtering."""
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+
+from cse.runtime.arrays import EPSILON, SLACK, Array, Values, largest
+from cse.runtime.convex import Set
+from cse.runtime.layout import Layout
+from cse.runtime.sets.intervals import Intervals
+
+PIVOTS = 6
+BARRIER_STEPS = 80
+REFINEMENTS = 2
+
+
+class Stencils(Set):
+    """Each `taps @ theta[window]` costs `upper` per unit above 0 and `-lower` per unit below.
+
+    The bounds are given at the first entry of the window. C is the image D'u of their box, so the prox
+    is a banded quadratic program in the flows u. Any flows in the box give a true dual bound.
+    """
+
+    def __init__(self, at: Layout, axis: str, taps: tuple[float, ...], lower: Values, upper: Values) -> None:
+        lines = at.lines(axis)
+        starts = np.arange(max(lines.shape[1] - len(taps) + 1, 0))
+        windows = lines[:, starts[:, None] + np.arange(len(taps))].reshape(-1, len(taps))
+        self.lower, self.upper = (
+            np.broadcast_to(end, at.size)[windows[:, 0]] + 0.0 for end in (lower, upper)
+        )
+        self.costs, self.width = Intervals(at, self.lower, self.upper), len(taps)
+        entries = np.tile(np.array(taps, float), len(windows))
+        rows = np.arange(0, windows.size + 1, len(taps))
+        self.matrix = scipy.sparse.csr_array((entries, windows.ravel(), rows), (len(windows), at.size))
+        self.transposed = self.matrix.T.tocsr()
+        gram = self.matrix @ self.transposed
+        self.bands = np.zeros((min(len(taps), len(windows)), len(windows)))
+        for offset, band in enumerate(self.bands):
+            band[: len(band) - offset] = gram.diagonal(offset)
+        # For each flow in the last prox: -1 on its lower bound, 1 on its upper bound, 0 between them.
+        self.sides = np.zeros(len(windows))
+
+    def value(self, theta: Array) -> float:
+        differences = self.matrix @ theta
+        return self.costs.value(np.where(np.abs(differences) <= self._rounding(theta), 0.0, differences))
+
+    def prox(self, v: Array, step: float) -> Array:
+        if not len(self.sides):
+            return v.copy()
+        unit = largest(v) or 1.0
+        v, lower, upper = v / unit, step / unit * self.lower, step / unit * self.upper
+        if (theta := self._pivot(v, lower, upper)) is None:
+            flows = self._barrier(v, lower, upper)
+            if (theta := self._pivot(v, lower, upper)) is None:
+                theta = v - self.transposed @ flows
+        return unit * theta
+
+    def _rounding(self, theta: Array) -> float:
+        return 16 * EPSILON * float(np.abs(self.matrix.data[: self.width]).sum()) * largest(theta)
+
+    def _factor(self, free: Array, damping: Values = 0.0) -> tuple[Array, bool]:
+        """Of DD' on the free flows; the others get rows of their own."""
+        bands = self.bands.copy()
+        for offset in range(1, len(bands)):
+            bands[offset, :-offset] *= free[:-offset] & free[offset:]
+        bands[0] += damping
+        try:
+            return scipy.linalg.cholesky_banded(bands, lower=True), True
+        except np.linalg.LinAlgError:  # a long run of free flows is singular to rounding
+            bands[0] *= 1 + 8 * EPSILON * self.width
+            return scipy.linalg.cholesky_banded(bands, lower=True), True
+
+    def _pivot(self, v: Array, lower: Array, upper: Array) -> Array | None:
+        """The exact prox, if a few corrections to the last `sides` find it."""
+        for _ in range(PIVOTS):
+            free = (self.sides == 0) & (lower < upper)
+            flows = np.where(free, 0.0, np.where(self.sides > 0, upper, lower))
+            factor, theta = self._factor(free), v - self.transposed @ flows
+            # Correcting theta itself keeps large flows from rounding its differences.
+            for _ in range(1 + REFINEMENTS):
+                move = scipy.linalg.cho_solve_banded(factor, free * (self.matrix @ theta))
+                flows, theta = flows + move, theta - self.transposed @ move
+            released = (self.sides * (self.matrix @ theta) < -self._rounding(v)) & (lower < upper)
+            slack = SLACK * np.abs(flows)
+            crossed = 1.0 * (flows - slack > upper) - (flows + slack < lower)
+            if not (released.any() or crossed.any()):
+                return theta
+            self.sides = np.where(released, 0.0, self.sides + crossed)
+        return None
+
+    def _barrier(self, v: Array, lower: Array, upper: Array) -> Array:
+        """Flows in the box by a predictor-corrector interior-point method, and a new guess of `sides`."""
+        free, signs = lower < upper, np.array([[1.0], [-1.0]])
+        ends = np.array([lower, upper])
+        bounded = np.isfinite(ends) & free
+        margin = np.minimum((upper - lower) / 2, 1.0)
+        flows = np.clip(0.0, lower + margin, upper - margin)
+        rooms = np.where(bounded, signs * (flows - ends), 1.0)
+        prices = bounded * np.minimum(rooms.min(axis=0), 1.0) / rooms
+        for _ in range(BARRIER_STEPS):
+            gap = float(np.vdot(rooms, prices))
+            if gap <= EPSILON * min(float(v @ v), np.abs(flows).sum()):
+                break
+            pull = self.matrix @ (v - self.transposed @ flows)
+            factor, targets = self._factor(free, (prices / rooms).sum(axis=0)), np.zeros(rooms.shape)
+            for _ in ("predictor", "corrector"):
+                push = (signs * targets / rooms).sum(axis=0)
+                move = scipy.linalg.cho_solve_banded(factor, free * (pull + push))
+                widening = bounded * signs * move
+                rise = (targets - prices * widening) / rooms - prices
+                steepest = max(-(widening / rooms).min(), -(rise[bounded] / prices[bounded]).min())
+                length = 0.99 / max(steepest, 0.99)
+                reached = float(np.vdot(rooms + length * widening, prices + length * rise))
+                targets = bounded * ((reached / gap) ** 3 * gap / bounded.sum() - widening * rise)
+            flows, rooms, prices = flows + length * move, rooms + length * widening, prices + length * rise
+        held = bounded & (prices * np.minimum(np.abs(flows), 1.0) > rooms)
+        self.sides = 1.0 * held[1] - held[0]
+        return np.clip(flows, lower, upper)

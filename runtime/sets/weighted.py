@@ -1,0 +1,59 @@
+"""Weighted norms on disjoint cells."""
+
+import numpy as np
+
+from cse.runtime.arrays import EPSILON, Array, Values
+from cse.runtime.convex import Set
+from cse.runtime.sets.balls import CrossPolytopes, EuclideanBalls
+
+NEWTON_STEPS = 200
+
+
+class WeightedBalls(Set):
+    """`norm(z[cell] / weights, order) <= radius`. A weight of 0 frees an entry; inf forces a zero."""
+
+    def __init__(self, cells: Array, radius: Values, weights: Values, order: int) -> None:
+        self.balls, self.order = (EuclideanBalls if order == 2 else CrossPolytopes)(cells, radius), order
+        weights = np.abs(np.broadcast_to(weights, len(cells)))
+        self.forced = np.isinf(weights) | (np.isinf(self.balls.radii)[cells] & (weights > 0))
+        self.weights = np.where(self.forced, 0.0, weights)
+        self.active = (self.weights > 0) & (self.balls.radii > 0)[cells]
+
+    def value(self, theta: Array) -> float:
+        return np.inf if theta[self.forced].any() else self.balls.value(self.weights * theta)
+
+    def settle(self, theta: Array) -> Array:
+        return np.where(self.forced, 0.0, theta)
+
+    def prox(self, v: Array, step: float) -> Array:
+        theta, cells = self.settle(v), self.balls.cells[self.active]
+        shrink = _ellipsoid_prox if self.order == 2 else _cross_polytope_prox
+        theta[self.active] = shrink(v[self.active], self.weights[self.active], cells, step * self.balls.radii)
+        return theta
+
+
+def _ellipsoid_prox(v: Array, weights: Array, cells: Array, reach: Array) -> Array:
+    """Newton's method rises to the weighted norm of the answer, as in a trust-region step."""
+    norms, stiffness = np.zeros(len(reach)), reach[cells] * weights**2
+    for _ in range(NEWTON_STEPS):
+        squares = (weights * v / (norms[cells] + stiffness)) ** 2
+        totals = np.bincount(cells, squares, len(reach))
+        slopes = np.bincount(cells, squares / (norms[cells] + stiffness), len(reach))
+        moves = np.divide(totals * (np.sqrt(totals) - 1), slopes, out=np.zeros(len(reach)), where=totals > 1)
+        norms += moves
+        if (moves <= 4 * EPSILON * (norms + totals / np.where(slopes > 0, slopes, np.inf))).all():
+            break
+    return v * (norms[cells] / (norms[cells] + stiffness))
+
+
+def _cross_polytope_prox(v: Array, weights: Array, cells: Array, reach: Array) -> Array:
+    """Newton's method rises to the cap on the weighted entries in a few exact steps."""
+    sizes, caps = np.abs(v), np.zeros(len(reach))
+    while True:
+        above = weights * sizes > caps[cells]
+        excess = np.bincount(cells, above * sizes / weights, len(reach)) - reach
+        slopes = np.bincount(cells, above / weights**2, len(reach))
+        raised = np.divide(excess, slopes, out=np.zeros(len(reach)), where=slopes > 0)
+        if not (raised > caps).any():
+            return np.clip(v, -caps[cells] / weights, caps[cells] / weights)
+        caps = np.maximum(caps, raised)
