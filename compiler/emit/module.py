@@ -10,8 +10,8 @@ from cse.compiler.emit.interface import write_outputs, write_signature, write_tr
 from cse.compiler.emit.sets import cells_code, everywhere, piece_code, set_code, values_code
 from cse.compiler.emit.writer import Writer, call, sequence
 from cse.compiler.forms.readings import SINGLE
-from cse.compiler.forms.symbols import ZERO, value_at
-from cse.compiler.plan import Plan, scale_of
+from cse.compiler.forms.symbols import ZERO, negated, value_at
+from cse.compiler.plan import Plan, atoms_of, scale_of
 from cse.compiler.proofs.reduction import order_direction
 from cse.compiler.solvers import Reduced, Solver, choose
 
@@ -152,6 +152,13 @@ def _constants(problem: Reduced) -> list[str]:
     at_zero = form.entrywise.formula.map(lambda formula: value_at(formula, ZERO).xreplace({sympy.nan: ZERO}))
     if at_zero.off != 0 or at_zero.on != 0:
         parts.append(f"left_out(reduction, lambda at: {values_code(at_zero)})")
+    lower, upper = form.entrywise.lower, form.entrywise.upper
+    if lower.off == negated(upper.off) and not problem.facts.is_nonnegative(upper.off):
+        parts.append(f"left_out(reduction, lambda at: indicator({values_code(lower)}, {values_code(upper)}))")
+    # An outside atom sees the whole array, unless the mask is empty and no solver runs.
+    if any(not atom.kernel for atom in atoms_of(problem)):
+        value = " + ".join(dense_code(term.as_sum()) for term, _, slot in form.clauses if slot == "couplings")
+        parts.append(f"(0 if reduction.at.size else (lambda theta: {value})(np.zeros(problem.x.shape)))")
     if not problem.facts.mirrored and (lost := value_at(form.spectral.formula.off, ZERO)) not in (
         0,
         sympy.nan,

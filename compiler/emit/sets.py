@@ -4,7 +4,7 @@ import sympy
 
 from cse.compiler.emit.dense import dense_code
 from cse.compiler.emit.formulas import Printer
-from cse.compiler.emit.writer import _HOMES, call, sequence
+from cse.compiler.emit.writer import call, sequence
 from cse.compiler.forms.pieces import (
     Ball,
     Box,
@@ -72,10 +72,8 @@ def piece_code(facts: Facts, piece: Piece) -> str:
 
 
 def _kernel(piece: Piece) -> str:
-    """The declared runtime class: by name if modules import it, else by its address."""
     assert piece.declaration is not None and piece.declaration.kernel is not None
-    module, name = piece.declaration.kernel.split(":")
-    return name if name in _HOMES.get(module, "").split() else f'functions.resolve("{module}:{name}")'
+    return piece.declaration.kernel.partition(":")[2]
 
 
 def values_code(values: Regional) -> str:

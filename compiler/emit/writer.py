@@ -3,6 +3,8 @@
 import re
 import textwrap
 
+from cse.compiler import registry
+
 WIDTH = 110
 
 # Where each name that emitted code may use comes from.
@@ -16,7 +18,7 @@ _HOMES = {
     "cse.runtime.generators.constraints": "Inside Norm Rescaled",
     "cse.runtime.generators.declared": "DeclaredAtom",
     "cse.runtime.generators.entrywise": "Entrywise",
-    "cse.runtime.generators.formula": "Formula Quadratic",
+    "cse.runtime.generators.formula": "Formula Quadratic indicator",
     "cse.runtime.generators.spectral": "Spectral",
     "cse.runtime.layout": "Vector",
     "cse.runtime.problem": "pose",
@@ -26,13 +28,9 @@ _HOMES = {
     "cse.runtime.reductions.pooling": "Pooling",
     "cse.runtime.reductions.reduction": "left_out no_reduction thresholding",
     "cse.runtime.scheduling": "solve_reduced",
-    "cse.runtime.sets.balls": "CrossPolytopes EuclideanBalls",
-    "cse.runtime.sets.combined": "Intersection Sum",
+    "cse.runtime.sets.combined": "Sum",
     "cse.runtime.sets.declared": "DeclaredSet",
-    "cse.runtime.sets.differences": "Chains Cliques",
     "cse.runtime.sets.flows": "Flows edges_of",
-    "cse.runtime.sets.intervals": "Intervals",
-    "cse.runtime.sets.spectral": "SpectralIntervals",
     "cse.runtime.signature": "Declared Signature",
     "cse.runtime.solvers.certificate": "Model",
 }
@@ -86,7 +84,8 @@ class Writer:
     def text(self, about: str) -> str:
         body = "\n\n\n".join(self.blocks)
         code = re.sub(r'""".*?(?<!\\)"""', "", body, flags=re.DOTALL)
-        for module, names in _HOMES.items():
+        kernels = [declared.kernel.split(":") for declared in registry.SETS.values() if declared.kernel]
+        for module, names in [*_HOMES.items(), *kernels]:
             if used := {name for name in names.split() if re.search(rf"(?<![\w.'\"]){name}[(.,)]", code)}:
                 self.imports.setdefault(module, set()).update(used)
         lines = [

@@ -14,6 +14,8 @@ from cse.compiler.forms.pieces import (
     Meet,
     Piece,
     SpectralBox,
+    Stencil,
+    WeightedBall,
 )
 from cse.compiler.forms.readings import ALL, SINGLE, Cell
 from cse.compiler.forms.scalars import Facts
@@ -65,7 +67,9 @@ def outside_interval(facts: Facts, box: Box) -> str:
 def _regions(piece: Bounded, subject: str) -> str:
     def say(lower: Formula, upper: Formula) -> str:
         return (
-            f"{subject} <= {readable(upper)}" if isinstance(piece, Ball) else _interval(subject, lower, upper)
+            f"{subject} <= {readable(upper)}"
+            if isinstance(piece, Ball | WeightedBall)
+            else _interval(subject, lower, upper)
         )
 
     text = say(piece.lower.off, piece.upper.off)
@@ -81,6 +85,13 @@ def _piece(facts: Facts, piece: Piece) -> str:
         case Ball():
             norm = f"norm({_entry(facts, 'z', piece.cell)}{', 1' if piece.order == 1 else ''})"
             return f"{{ {_regions(piece, norm)} }}"
+        case WeightedBall():
+            entries = f"{_entry(facts, 'z', piece.cell)} / ({readable(piece.weights)})"
+            norm = f"norm({entries}{', 1' if piece.order == 1 else ''})"
+            return f"{{ {_regions(piece, norm)} }}"
+        case Stencil():
+            differences = f"the differences {piece.taps} along {piece.axis}"
+            return f"the flows u through {differences} with {_regions(piece, 'u')}"
         case SpectralBox():
             bounds = piece.lower.off if facts.mirrored else -INFINITY, piece.upper.off
             return f"{{ {_interval('eig(z)' if facts.mirrored else 'sv(z)', *bounds)} }}"

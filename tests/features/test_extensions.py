@@ -235,3 +235,18 @@ def test_an_installed_package_reaches_the_command_line_and_an_edit_is_seen(tmp_p
     source.write_text(source.read_text().replace("tops @ tops / 2", "tops @ tops / 30"))
     refused = run()
     assert refused.returncode == 1 and "its conjugate" in refused.stderr
+
+
+def test_an_atom_counts_when_every_entry_is_dropped():
+    cse.register(
+        cse.Atom("trial_atom", lambda t: np.cosh(t).sum(), gradient=np.sinh, invariant_under="signs")
+    )
+    assert program("2 * trial_atom(theta)", "abs(z[i]) <= lam").fit(X, lam=100).objective == 2 * len(X)
+
+
+def test_bounds_on_dropped_entries_must_still_be_met():
+    generator = "sum_squares(theta) / 2 subject to abs(theta[i]) <= w[i]"
+    estimator = program(generator, "abs(z[i]) <= lam", params="param w : vector(n)")
+    assert estimator.fit([0.1, 3], lam=1, w=[1, 1]).objective == -1.5
+    with pytest.raises(cse.NoSolutionError):
+        estimator.fit([0.1, 3], lam=1, w=[-1, 1])
