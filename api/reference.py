@@ -46,4 +46,8 @@ def solve_reference(estimator: "Estimator", problem: Problem) -> Solution:
             certificate.terms + abs(certificate.scale)
         ):
             part = replace(polished, certificate=certificate)
+    if module.TRAITS["mask"] == "fusion":
+        from cse.runtime.clustering.solver import clustered
+
+        part = clustered(part, module.support(at, problem.given))
     return Solution(problem.x, reduction, [part], part.certificate, part.stop or "optimal", "cvxpy")

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 
@@ -13,8 +14,15 @@ from cse.runtime.clustering import kernels
 from cse.runtime.solution import ROUNDINGS
 
 RELAXATION = 1.4
+# Momentum starts after so many sweeps, and contraction after so many.
+EARLY_SWEEPS, DEEP_SWEEPS = 8, 40
+TINY = 1e-300
+GiveUp = Callable[[int], object]
 # When a sweep removes less than this share of the unevenness within clusters, coarse steps pay.
 SLOW_SHARE = 0.02
+
+
+objective_of = attrgetter("objective")
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,9 @@ class Network:
     def magnitude(self) -> float:
         return float(np.einsum("i,ij,ij->", self.masses, self.x, self.x))
 
+    def dual(self) -> float:
+        return kernels.halved_squares(self.x, self.masses, self.u, self.u, self.rows)[1]
+
     def sweep(self, count: int = 1, relaxation: float = RELAXATION) -> float:
         for _ in range(count):
             gain = kernels.sweep(
@@ -61,25 +72,62 @@ class Network:
         self.sweeps += count
         return gain
 
-    def solve(self, tol: float, give_up: Callable[[int], object]) -> Clustering:
-        """Ascend until the gap meets `tol`, or `give_up(sweeps)`."""
-        size, due, is_slow, scale = self.magnitude, 2, False, np.inf
+    def solve(self, tol: float, give_up: GiveUp, deep: bool = True) -> Clustering:
+        """Ascend until the gap meets `tol`, or `give_up(sweeps)`. If `deep`, contraction may help."""
+        due, deep_due, is_slow, scale, momentum = 2, DEEP_SWEEPS, False, None, Momentum()
+        best: Clustering | None = None
         while True:
+            is_early = self.sweeps < EARLY_SWEEPS
+            if not is_early:
+                momentum.push(self)
             if is_slow:
                 self.correct()
-            gain = self.sweep(4 if is_slow else 1)
-            stopping = give_up(self.sweeps)
-            if scale == np.inf:
-                scale = abs(kernels.halved_squares(self.x, self.masses, self.u, self.u, self.rows)[1])
+            gain = self.sweep(
+                4 if is_slow else 1 if is_early else 2, RELAXATION if is_early or is_slow else 1.0
+            )
+            stopping, scale = give_up(self.sweeps), scale or abs(self.dual())
             # The gap cannot be less than what the dual has just gained.
             if not stopping and (self.sweeps < due or (gain > 2 * tol * scale and self.sweeps < 2 * due + 4)):
                 continue
-            due = self.sweeps + 2 + self.sweeps // 4
             found, unevenness = self.clustering()
-            if stopping or found.meets(tol, size):
-                return found
-            scale = found.objective
-            is_slow = gain < SLOW_SHARE * unevenness and unevenness > 0.2 * (found.objective - found.bound)
+            gap = found.objective - found.bound
+            best = replace(min(best or found, found, key=objective_of), bound=found.bound)
+            if deep and self.sweeps >= deep_due and not stopping and unevenness < 0.2 * gap:
+                best = min(best, self.deepen(tol, unevenness, give_up), key=objective_of)
+                best, deep_due, momentum = replace(best, bound=self.dual()), 2 * self.sweeps, Momentum()
+            if stopping or best.meets(tol, self.magnitude):
+                return best
+            due, scale = self.sweeps + 2 + self.sweeps // 4, best.objective
+            is_slow = gain < SLOW_SHARE * unevenness and unevenness > 0.2 * gap
+
+    def deepen(self, tol: float, unevenness: float, give_up: GiveUp) -> Clustering:
+        """Merge only what is surely fused, and solve that problem: its steps are longer and far cheaper.
+
+        Its flows between clusters are then held while those within catch up, and kept if the dual has risen.
+        """
+        lengths = kernels.distances(self.u, self.rows, self.ends, 2.0)
+        sure = self.inside & (lengths <= np.sqrt(unevenness / self.masses.sum()))
+        labels = kernels.components(self.known, self.ends, sure)
+        small, owner = self.contracted(labels)
+        budget = 0.3 * self.sweeps * (self.size + 2000) / (small.size + 2000)
+        inner = small.solve(tol / 30, lambda count: count >= budget or give_up(0), 3 * small.size < self.size)
+        found = self.judged(inner.labels[labels], inner.centres)
+        if found.meets(tol, self.magnitude):
+            return found
+        free = found.labels[self.ends[:, 0]] == found.labels[self.ends[:, 1]]
+        ends, pairs = self.ends[~free], owner[~free]
+        shares = self.radii[~free] / np.maximum(small.radii[pairs], TINY)
+        held = (
+            np.where(labels[ends[:, 0]] < labels[ends[:, 1]], shares, -shares)[:, None] * small.flows[pairs]
+        )
+        pulled = self.x - kernels.outflow(len(self.x), ends, held) * self.lightness[:, None]
+        within = Network(pulled, self.masses, self.ends[free], self.radii[free], self.flows[free], self.order)
+        within.solve(tol / 10, lambda count: count >= self.sweeps or give_up(0), deep=False)
+        self.sweeps += within.sweeps
+        if kernels.halved_squares(self.x, self.masses, within.u, within.u, self.rows)[1] > found.bound:
+            self.flows, self.u = np.empty_like(self.flows), within.u
+            self.flows[free], self.flows[~free] = within.flows, held
+        return found
 
     def clustering(self) -> tuple[Clustering, float]:
         """Merge along edges with capacity to spare, and improve the contracted problem a little.
@@ -104,16 +152,15 @@ class Network:
         penalty = weighted(self.radii, kernels.distances(centres, labels, self.ends, self.order))
         return Clustering(labels, centres, fidelity + penalty, bound)
 
-    def contracted(self, labels: Array) -> Network:
+    def contracted(self, labels: Array) -> tuple[Network, Array]:
+        """The problem in which each cluster is one row, and the edge there of each edge here."""
         x, masses = kernels.means(self.x, self.masses, labels)
-        ends, radii, flows, _ = kernels.bundle(labels, len(x), self.ends, self.radii, self.flows)
-        return Network(x, masses, ends, radii, flows, self.order)
+        ends, radii, flows, owner = kernels.bundle(labels, len(x), self.ends, self.radii, self.flows)
+        return Network(x, masses, ends, radii, flows, self.order), owner
 
-    def sharpened(
-        self, found: Clustering, tol: float, work: float, give_up: Callable[[int], object]
-    ) -> Clustering:
+    def sharpened(self, found: Clustering, tol: float, work: float, give_up: GiveUp) -> Clustering:
         """A fused edge may be at full capacity. Solve the contracted problem, and merge what coincides."""
-        small = self.contracted(found.labels)
+        small, _ = self.contracted(found.labels)
         sweeps = work / (small.size + 2000)
         inner = small.solve(1e-14, lambda count: count >= sweeps or give_up(0))
         lengths = kernels.distances(inner.centres, inner.labels, small.ends, 2.0)
@@ -159,6 +206,23 @@ class Network:
             kernels.sweep(self.u, self.lightness, ends, radii, flows, self.inside[within], self.order, 1.2)
         self.flows[within] = flows
         self.sweeps += 6
+
+
+class Momentum:
+    """Flows between close clusters drift at a steady, slow pace. Nesterov's steps, over several sweeps each."""
+
+    def __init__(self) -> None:
+        self.before: tuple[Array, Array, float] | None = None
+        self.count = 0
+
+    def push(self, network: Network) -> None:
+        before, self.before = self.before, (network.flows, network.u, network.dual())
+        if before is None:
+            before = self.before
+        self.count = self.count + 1 if self.before[2] > before[2] else 0
+        reach = self.count / (self.count + 3)
+        network.flows = kernels.extrapolated(before[0], network.flows, reach)
+        network.u = kernels.extrapolated(before[1], network.u, reach)
 
 
 def weighted(radii: Array, lengths: Array) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 from cse.runtime.arrays import Array
 from cse.runtime.clustering import kernels
 from cse.runtime.clustering.network import Clustering, Network
+from cse.runtime.convex import Set
 from cse.runtime.problem import Job
 from cse.runtime.scheduling import run_all
 from cse.runtime.sets.combined import Sum
@@ -78,9 +79,13 @@ def _guess(support: Flows, job: Job) -> list[Array]:
 
 def any_generator(x: Array, model: Model, job: Job) -> Part:
     """General splitting, whose prox of the penalty already makes fused rows equal."""
-    parts = model.support.parts if isinstance(model.support, Sum) else (model.support,)
-    flows = next(part for part in parts if isinstance(part, Flows))
-    part = splitting.solve(x, model, job)
+    return clustered(splitting.solve(x, model, job), model.support)
+
+
+def clustered(part: Part, support: Set) -> Part:
+    """The same answer, with the rows that are joined and equal as clusters."""
+    sets = support.parts if isinstance(support, Sum) else (support,)
+    flows = next(each for each in sets if isinstance(each, Flows))
     rows, ends = flows.rows(part.theta), flows.edges.ends
     everyone = np.arange(len(rows))
     labels = kernels.components(everyone, ends, kernels.distances(rows, everyone, ends, 1.0) == 0)

@@ -403,3 +403,26 @@ def test_trees_example(tmp_path, capsys):
     output = capsys.readouterr().out
     assert all(line in output for line in ("0.5: 0 of 2", "0.01: 2 of 2", "Gaussian: 2 of 2"))
     assert "unit: 2" not in output and len(list(tmp_path.glob("*.png"))) == 2
+
+
+def test_large_clusters_are_certified_from_a_cold_start():
+    x = np.random.default_rng(0).normal(size=(3000, 2))
+    x[:500] += 20
+    assert cse.load("convex_clustering").fit(x, gamma=6.44, max_iter=8000).status == "optimal"
+
+
+def test_the_reference_reports_clusters_too():
+    x, clustering = np.random.default_rng(1).normal(size=(15, 2)), cse.load("convex_clustering")
+    labels = clustering.fit(x, gamma=0.25, backend="cvxpy").labels
+    assert 0 < labels.max() < 14
+    assert np.array_equal(labels, clustering.fit(x, gamma=0.25).labels)
+
+
+def test_components_are_solved_apart():
+    x = np.vstack([np.random.default_rng(k).normal(size=(300, 2)) + 50 * k for k in range(3)])
+    graph, clustering = cse.neighbours(x, connect=False), cse.load("convex_clustering")
+    alone = [
+        clustering.fit(x[k : k + 300], w=graph[k : k + 300, k : k + 300], gamma=1) for k in (0, 300, 600)
+    ]
+    fit = clustering.fit(x, w=graph, gamma=1)
+    assert abs(fit.objective - sum(each.objective for each in alone)) <= fit.gap + sum(f.gap for f in alone)
