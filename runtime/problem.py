@@ -10,6 +10,7 @@ from typing import Any
 
 from cse.errors import InputError
 from cse.runtime.inputs import Input
+from cse.runtime.layout import Blocks, Layout
 from cse.runtime.signature import Declared, Given, Labels, Signature, _convert, _default, _require_bounds
 
 OPTIONS = ("tol", "max_iter", "time_limit", "reduce")
@@ -26,6 +27,8 @@ class Job:
     cancelled: bool = False
     # On a path, what solvers keep from one fit for the next. Each solver has its own keys.
     memory: dict[Any, Any] | None = None
+    # On a path, the value of the parameter that varies.
+    value: float = 0.0
     # Where the parts of a reduced problem are solved: anything with the `submit` of concurrent.futures.
     executor: Any = None
 
@@ -34,6 +37,23 @@ class Job:
         if iterations >= (self.max_iter or usual_limit):
             return "max_iter"
         return "time_limit" if self.cancelled or time.time() > self.deadline else None
+
+    def recalled(self, key: str, at: Layout) -> dict[str, Any]:
+        """What a solver left here at the last step of a path, if that was on the same layout.
+
+        Only a layout with every variable has anything, so parts that run at once never share.
+        """
+        if self.memory is None:
+            return {}
+        if isinstance(at, Blocks) and len(at.rows) == at.space[-2]:
+            shape = at.rows.tobytes(), at.heights.tobytes(), at.columns.tobytes(), at.widths.tobytes()
+        elif at.is_whole:
+            shape = None
+        else:
+            return {}
+        if key not in self.memory or self.memory[key][0] != shape:
+            self.memory[key] = shape, {}
+        return self.memory[key][1]
 
     def name(self, variable: int) -> str:
         return f"{variable} ({self.labels[variable]})" if self.labels else str(variable)

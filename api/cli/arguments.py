@@ -41,6 +41,7 @@ problem_options = [
 report_options = [
     click.option("--out", metavar="FOLDER", help="Write the results here."),
     click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON."),
+    click.option("--plot", metavar="FILE", help="Draw the result in a .png, .svg or .pdf file."),
 ]
 
 
@@ -53,7 +54,9 @@ def with_options(*groups: list[Any]) -> Callable[[Callable[..., Any]], Any]:
     return decorate
 
 
-def read_arguments(estimator: Estimator, options: dict[str, Any]) -> dict[str, Any]:
+def read_arguments(
+    estimator: Estimator, options: dict[str, Any], takes_lists: bool = False
+) -> dict[str, Any]:
     """The keyword arguments of a Python call, from the values of `problem_options`."""
     from cse.data.files import read_array, read_table
 
@@ -80,11 +83,18 @@ def read_arguments(estimator: Estimator, options: dict[str, Any]) -> dict[str, A
         signature.require_known({name: text})
         if name in arguments:
             raise click.UsageError(f"--set gives {name} twice")
+        if takes_lists and "," in text and not shapes[name]:
+            arguments[name] = number_list(name, text)
+            continue
         is_file = text.startswith("@") and shapes[name]
         arguments[name] = (
             read_array(text[1:], len(shapes[name])) if is_file else _value(name, text, bool(shapes[name]))
         )
     return arguments
+
+
+def number_list(name: str, text: str) -> list[Any]:
+    return [_value(name, part.strip(), False) for part in text.removesuffix(",").split(",")]
 
 
 def _value(name: str, text: str, is_array: bool) -> float | str:

@@ -1,24 +1,22 @@
 """The commands. Results go to stdout; notes, warnings and errors go to stderr."""
 
-import contextlib
 import shutil
 import warnings
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import cse
+from cse.cli import tuning
 from cse.cli.arguments import problem_options, read_arguments, report_options, spec_options, with_options
+from cse.cli.reports import STOPPED_EARLY as STOPPED_EARLY
+from cse.cli.reports import announcing_compilation, check_picture, finish, fit_files, report
 from cse.dsl.sources import library_names
 from cse.errors import Error
 from cse.loading import load
 from cse.runtime.cache import cache_folder
 
-if TYPE_CHECKING:
-    from cse.fit import Fit
-
-REFUSED, STOPPED_EARLY, INTERRUPTED = 1, 3, 130
+REFUSED, INTERRUPTED = 1, 130
 
 
 class Commands(click.Group):
@@ -73,12 +71,37 @@ def emit(spec: str, name: str | None, output: str | None) -> None:
 
 @main.command()
 @with_options(spec_options, problem_options, report_options)
-def fit(spec: str, name: str | None, out: str | None, as_json: bool, **options: Any) -> None:
+@click.option("--picture", type=click.Choice(["network", "matrix", "dendrogram"]), help="What --plot draws.")
+def fit(
+    spec: str,
+    name: str | None,
+    out: str | None,
+    as_json: bool,
+    plot: str | None,
+    picture: str | None,
+    **options: Any,
+) -> None:
     """Fit an estimator, and print a summary."""
+    from cse.fit import summary_text
+
+    if picture is not None and plot is None:
+        raise click.UsageError("--picture needs --plot FILE")
     estimator = load(spec, name)
+    check_picture(plot)
     with announcing_compilation():
-        result = estimator.fit(**read_arguments(estimator, options))
-        report(result, out, as_json)
+        arguments = read_arguments(estimator, options)
+        result = estimator.fit(**arguments)
+        summary = result.summary()
+        report(summary, summary_text(summary), fit_files(result) if out else {}, out, as_json)
+        if plot is not None:
+            from cse.cli import pictures
+
+            pictures.save_fit(estimator, arguments, result, picture or "network", plot)
+    finish(result.status == "optimal")
+
+
+for command in (tuning.path, tuning.select, tuning.bootstrap):
+    main.add_command(command)
 
 
 @main.command()
@@ -100,36 +123,3 @@ def clear_cache() -> None:
     """Delete compiled programs and kernels."""
     shutil.rmtree(cache_folder(), ignore_errors=True)
     click.echo(f"cleared {cache_folder()}")
-
-
-def report(result: "Fit", out: str | None, as_json: bool, files: dict[str, Any] | None = None) -> None:
-    from cse.data.writing import to_json, write_files
-    from cse.fit import summary_text
-
-    summary = result.summary()
-    if out is not None:
-        tables = {f"{name}.csv": result.frame(name) for name in result._tables()}
-        edges = {"edges.csv": result.edges()} if "edges" in summary or "blocks" in summary else {}
-        write_files(out, {**tables, **edges, **(files or {}), "summary.json": summary})
-    click.echo(to_json(summary).rstrip() if as_json else summary_text(summary))
-    if result.status != "optimal":
-        raise click.exceptions.Exit(STOPPED_EARLY)
-
-
-@contextlib.contextmanager
-def announcing_compilation() -> Iterator[None]:
-    from numba.core import event
-
-    class Announcer(event.Listener):
-        announced = False
-
-        def on_start(self, _: object) -> None:
-            if not self.announced:
-                click.echo("compiling kernels for this machine; later runs skip this", err=True)
-            self.announced = True
-
-        def on_end(self, _: object) -> None:
-            pass
-
-    with event.install_listener("numba:compile", Announcer()):
-        yield

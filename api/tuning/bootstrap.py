@@ -24,13 +24,16 @@ from cse.tuning.executors import as_executor
 from cse.tuning.losses import edge_codes
 from cse.tuning.options import require_count, require_share, take_options
 from cse.tuning.resampling import Resampler, generator, has_constant_column
+from cse.tuning.selection import OPTIONS as SELECTION_OPTIONS
 from cse.tuning.selection import Method, Search, edge_table, open_search
 from cse.tuning.walks import Stopped, Walk
 
 if TYPE_CHECKING:
     import pandas as pd
 
-OPTIONS = ("resamples", "seed", "confidence", "drop", "reselect")
+DEFAULTS: dict[str, Any] = {"resamples": 1000, "seed": 0, "confidence": 0.95, "drop": False}
+OPTIONS = (*DEFAULTS, "reselect")
+PATH_OPTIONS = ("over", "max_block", "max_edges")
 DROPPED_SHARES = np.linspace(0.05, 0.75, 10)
 # Quantiles are taken over about this many weights at a time.
 TILE_ENTRIES = 1 << 22
@@ -49,9 +52,9 @@ class Replicate:
 
     @classmethod
     def of(cls, fit: Fit, output: str, symmetric: bool) -> Replicate:
-        entries = fit.sparse(output).tocoo()
-        codes, chosen = edge_codes(entries.coords, entries.shape, symmetric)
-        return cls(codes, entries.data[chosen])
+        coordinates, weights = fit._triplets(output)
+        codes, chosen = edge_codes(coordinates, fit._shape(output), symmetric)
+        return cls(codes, weights[chosen])
 
     @classmethod
     def failed(cls, reason: str) -> Replicate:
@@ -93,7 +96,7 @@ class Plan:
             request = resampler.request(rows)
             fit = Fit(estimator, request, estimator.solve(request.problem, None, resampler.backend))
         else:
-            search = Search(resampler.sweep(rows), self.method)
+            search = Search(resampler.sweep(rows), self.method, in_full=False)
             if search.stop and (search.stop.reason == "interrupted" or not search.is_settled):
                 raise search.stop.error
             request, value, is_settled = search.sweep.request, search.best, search.is_settled
@@ -156,7 +159,7 @@ class Bootstrap:
 
     @cached_property
     def case_dropping(self) -> pd.DataFrame | None:
-        """For each share dropped, how edge weights and node strengths correlate with those on all the data."""
+        """For each share dropped, how weights and node strengths correlate with those on all the data."""
         if not self._dropped:
             return None
         shares, replicates = zip(*self._dropped)
@@ -196,7 +199,7 @@ def bootstrap(
     estimator: Estimator, x: Any, by: str | None, progress: bool, executor: Any, arguments: Mapping[str, Any]
 ) -> Bootstrap:
     arguments, executor = dict(arguments), as_executor(executor)
-    options = {"resamples": 1000, "seed": 0, "confidence": 0.95} | take_options(estimator, arguments, OPTIONS)
+    options = DEFAULTS | take_options(estimator, arguments, OPTIONS)
     resamples, seed, reselects = (
         options["resamples"],
         options["seed"],
@@ -207,9 +210,11 @@ def bootstrap(
     require_share("confidence", options["confidence"])
     if reselects not in (False, by is not None):
         raise InputError('reselect is True or False, and True needs a criterion such as by="ebic"')
-    shares = np.concatenate([np.zeros(resamples), _dropped_shares(options.get("drop", False), resamples)])
+    shares = np.concatenate([np.zeros(resamples), _dropped_shares(options["drop"], resamples)])
     method = None
     if by is None:
+        for name in take_options(estimator, arguments, (*SELECTION_OPTIONS, *PATH_OPTIONS)):
+            raise InputError(f'{name} is for choosing a parameter, so it needs a criterion such as by="ebic"')
         backend = arguments.pop("backend", None) or "native"
         request = read_request(
             estimator.module, x, arguments, (*OPTIONS, "by", "backend", "progress", "executor")
@@ -229,7 +234,7 @@ def bootstrap(
             fixed = {**resampler.arguments, sweep.over: search.best}
             resampler, method = replace(resampler, over=None, arguments=fixed), None
     names = [*estimator.module.OUTPUTS, "theta"]
-    output = next(name for name in names if fit.sparse(name).shape == request.problem.x.shape)
+    output = next(name for name in names if fit._shape(name) == request.problem.x.shape)
     plan = Plan(resampler, method, output, seed, shares)
     done, stop_reason = _run(plan, executor, f"{estimator.name} resamples" if progress else None)
     result = Bootstrap(fit, request, plan, done, options["confidence"], stop_reason)
@@ -263,7 +268,7 @@ def _run(plan: Plan, executor: Any, progress: str | None) -> tuple[list[Replicat
 
     walk = Walk(replicate, range(total), progress)
     try:
-        return walk.run(), walk.stop and walk.stop.reason
+        return walk.run(), walk.stop_reason
     finally:
         for future in futures:
             future.cancel()

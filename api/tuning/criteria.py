@@ -5,24 +5,29 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from cse.errors import InputError, suggestion
 from cse.runtime.arrays import Array
+from cse.runtime.logdet.survey import Survey
 from cse.runtime.scheduling import gathered
 from cse.runtime.solution import Solution
-from cse.tuning.losses import Deviance, edge_codes, inner, training_loss
+from cse.tuning.losses import Deviance, edge_codes, inner, survey_of, training_loss
 from cse.tuning.options import require_count, require_share
 from cse.tuning.resampling import Resampler, Rows, checked_rows, generator, has_constant_column
 from cse.tuning.sweep import Sweep
 from cse.tuning.walks import Stopped
 
+# Where only the best value is wanted, a first pass takes steps of this length.
+STRIDE = 9
 
-@dataclass(frozen=True, slots=True)
-class Score:
+
+class Score(NamedTuple):
     """`edges` is a mean over folds or subsamples. `detail` is the criterion's own."""
 
     score: float
@@ -49,14 +54,18 @@ class Criterion:
     def has_turned(self, scores: Sequence[Score]) -> bool:
         """Whether the score has risen at each of the last few steps."""
         last = [each.score for each in scores[-self.patience - 1 :]]
-        return len(last) > self.patience and all(a < b for a, b in zip(last, last[1:]))
+        return len(last) > self.patience and all(a < b for a, b in pairwise(last))
+
+    def contenders(self) -> list[float]:
+        """The stretch of the values that holds the best, if that is quicker to find than all scores."""
+        return self.values
 
     @property
     def patience(self) -> int:
         return 5 if len(self.values) >= 50 else 3
 
     def solution_at(self, value: float) -> Solution | None:
-        """The solution on all the data, if it is to hand."""
+        """The solution on all the data at the best value, if it is to hand."""
         return None
 
 
@@ -73,16 +82,44 @@ class Ebic(Criterion):
         self.sizes, self.p = _sample_sizes(sweep, n), sweep.request.problem.x.shape[-1]
         self._deviance = Deviance(sweep, self.sizes)
         self._per_edge = math.log(self.sizes.sum()) + 4 * float(ebic_gamma) * math.log(self.p)
-        self._least: tuple[float, float, Solution | None] = math.inf, math.nan, None
+        self._least: tuple[float, Solution | None] = math.inf, None
 
     def score(self, value: float) -> Score:
-        solution = self.sweep.solve(value)
-        edges = self.sweep.edge_count(solution)
-        score = self._deviance(value, solution) + edges * self._per_edge
-        self.statuses.append(solution.status)
+        solution = None
+        if self._survey and (found := self._survey.measure(value)):
+            deviance, edges = self._per_loss * found[0], found[1]
+        else:
+            solution = self.sweep.solve(value)
+            deviance, edges = self._deviance(value, solution), self.sweep.edge_count(solution)
+        self.statuses.append(solution.status if solution else "optimal")
+        score = deviance + edges * self._per_edge
         if score < self._least[0]:
-            self._least = score, value, solution
+            self._least = score, solution
         return Score(score, edges)
+
+    @cached_property
+    def _survey(self) -> Survey | None:
+        return survey_of(self.sweep, self.values)
+
+    @cached_property
+    def _per_loss(self) -> float:
+        return self._deviance.per_loss(self.values[0])
+
+    def contenders(self) -> list[float]:
+        """Between two values, the deviance is at least the denser one's, and few of the sparser one's edges leave."""
+        if self._survey is None or self.sweep.ascends or len(self.values) < 4 * STRIDE:
+            return self.values
+        places = [*range(0, len(self.values) - 1, STRIDE), len(self.values) - 1]
+        found = [self._survey.measure(self.values[place]) for place in places]
+        if None in found:
+            return self.values
+        losses, edges = np.array(found).T
+        deviances, lasting = self._per_loss * losses, 0.97 * np.minimum(edges[:-1], edges[1:]) - 2
+        least = np.min(deviances + self._per_edge * edges)
+        (possible,) = np.nonzero(deviances[1:] + self._per_edge * lasting <= least)
+        return (
+            self.values[places[possible[0]] : places[possible[-1] + 1] + 1] if len(possible) else self.values
+        )
 
     def has_turned(self, scores: Sequence[Score]) -> bool:
         """The first edges are shrunk too much to pay their way, so a rise counts only well past the best."""
@@ -91,7 +128,9 @@ class Ebic(Criterion):
         )
 
     def solution_at(self, value: float) -> Solution | None:
-        return self._least[2] if self._least[1] == value else None
+        if self._least[1] is None:
+            self.sweep.solve(value)  # a warm start finds the weakest edges, as it did for the score
+        return self._least[1]
 
 
 def _sample_sizes(sweep: Sweep, n: Any) -> Array:

@@ -11,6 +11,8 @@ from cse.tuning.options import require_count
 from cse.tuning.sweep import Sweep
 
 STEPS, LOWEST_SHARE = 100, 0.01
+# With at most this many variables, selection scores every value even after the criterion has turned.
+SMALL_SIZE = 50
 # With more variables than this, steps are spaced by the number of links.
 LARGE_SIZE, LARGE_STEPS, LINKS_PER_VARIABLE = 500, 30, 10
 
@@ -53,10 +55,8 @@ def is_large(sweep: Sweep) -> bool:
 def _top(sweep: Sweep) -> float:
     """The least level beyond which a larger set holds no more of x, the diagonal aside."""
     lowest, highest = sweep.levels.lowest, sweep.levels.highest
-    if sweep.tree is not None:
-        knots = sweep.tree.knots
-        if (top := knots[knots < np.inf].max(initial=lowest)) > lowest:
-            return float(top)
+    if sweep.growth is not None and (top := _strongest_link(sweep, *sweep.growth)) > lowest:
+        return min(top, highest)
     module, x = sweep.estimator.module, sweep.request.problem.x
     at = whole(x.shape)
     values = x.take(at)
@@ -86,6 +86,16 @@ def _top(sweep: Sweep) -> float:
         middle = float(np.sqrt(low) * np.sqrt(high))
         low, high = (low, middle) if are_alike(excess(middle), final) else (middle, high)
     return min(lowest + high, highest)
+
+
+def _strongest_link(sweep: Sweep, lower: float, fall: float, upper: float, rise: float) -> float:
+    """Where intervals that grow evenly reach the last entry off the diagonal that they ever reach."""
+    x = sweep.request.problem.x.dense()
+    own = np.arange(x.shape[-1])
+    x[..., own, own] = np.clip(0, lower, upper)
+    reaches = [miss / pace for miss, pace in ((lower - x.min(), fall), (x.max() - upper, rise)) if pace]
+    # A hair higher, so that rounding leaves no link.
+    return sweep.levels.lowest + float(max([0, *reaches])) * (1 + 1e-12)
 
 
 def _strongest_links(rule: Linkage, levels: Levels) -> Array:

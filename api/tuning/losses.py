@@ -1,15 +1,19 @@
 """What criteria read from a solution, without building its outputs."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from cse.errors import InputError
 from cse.runtime.arrays import Array
 from cse.runtime.generators.formula import Quadratic
 from cse.runtime.generators.spectral import Spectral
-from cse.runtime.layout import Blocks, nowhere
+from cse.runtime.layout import Blocks, nowhere, whole
+from cse.runtime.logdet.survey import Survey
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solution import Part, Solution
-from cse.tuning.sweep import Sweep
+from cse.tuning.grids import SMALL_SIZE
+from cse.tuning.sweep import Limits, Sweep
 
 
 def training_loss(sweep: Sweep, value: float, solution: Solution) -> float:
@@ -25,6 +29,27 @@ def _penalty(sweep: Sweep, value: float, part: Part) -> float:
         if isinstance(module.support(nowhere(part.at.space), given), Intervals):
             return module.support(part.at.select(nonzeros.positions), given).value(nonzeros.values)
     return float(part.z @ part.theta)
+
+
+def survey_of(sweep: Sweep, values: Sequence[float]) -> Survey | None:
+    """A quick route to the loss and the edges, for a small log-det problem with no limit to watch."""
+    module, problem = sweep.estimator.module, sweep.request.problem
+    if module.TRAITS["solver"] != "log-det" or len(problem.x.shape) != 2 or problem.x.shape[0] > SMALL_SIZE:
+        return None
+    if (
+        sweep.backend != "native"
+        or sweep.limits != Limits()
+        or problem.job.max_iter
+        or problem.job.deadline < np.inf
+    ):
+        return None
+    at = whole(problem.x.shape)
+    return Survey.of(
+        problem.x.take(at),
+        lambda value: module.model(at, sweep.problem_at(value).given),
+        values,
+        problem.job.tol,
+    )
 
 
 def inner(x: Array, solution: Solution) -> float:
@@ -51,7 +76,7 @@ class Deviance:
 
     def __init__(self, sweep: Sweep, sizes: Array) -> None:
         self.sweep, self.sizes = sweep, sizes
-        self._fixed = self._terms(sweep.levels.lowest) if not sweep.ascends else None
+        self._one = Blocks.square(sweep.request.problem.x.shape, np.zeros(1, np.int64), np.ones(1, np.int64))
 
     @staticmethod
     def require_likelihood(sweep: Sweep) -> None:
@@ -62,15 +87,14 @@ class Deviance:
             or not hasattr(module, "model")
         ):
             raise InputError(
-                f"EBIC needs a log-determinant or Ising likelihood, which '{sweep.estimator.name}' is not known "
-                'to have. Use by="cv" or by="stars".'
+                f"EBIC needs a log-determinant or Ising likelihood, which '{sweep.estimator.name}' "
+                'is not known to have. Use by="cv" or by="stars".'
             )
 
     def _terms(self, value: float) -> tuple[Array, Array]:
         """For each class, the generator's multiple of a unit deviance, and its slope in the trace."""
         problem = self.sweep.problem_at(value)
-        one = Blocks.square(problem.x.shape, np.zeros(1, np.int64), np.ones(1, np.int64))
-        generator = self.sweep.estimator.module.model(one, problem.given).generator
+        generator = self.sweep.estimator.module.model(self._one, problem.given).generator
         zeros = np.zeros(len(self.sizes))
         if not isinstance(generator, Spectral):  # a log-partition function
             return zeros + 0.5, zeros
@@ -79,10 +103,14 @@ class Deviance:
             return zeros - formula.c, zeros + formula.b
         return zeros + 1, zeros
 
+    def per_loss(self, value: float) -> float:
+        """With one class, the deviance is this multiple of the loss."""
+        return float(self.sizes[0] / self._terms(value)[0][0])
+
     def __call__(self, value: float, solution: Solution) -> float:
-        weights, slopes = self._fixed or self._terms(value)
         if len(self.sizes) == 1:
-            return float(self.sizes[0] / weights[0]) * training_loss(self.sweep, value, solution)
+            return self.per_loss(value) * training_loss(self.sweep, value, solution)
+        weights, slopes = self._terms(value)
         losses = np.zeros(len(self.sizes))
         for part in solution.parts:
             assert isinstance(part.at, Blocks)

@@ -86,7 +86,7 @@ def trace(
         warnings.warn(f"the path ends after {len(fits)} fits: {walk.stop.error}", ConvergenceWarning, 3)
     warn_of_inexact([fit.status for fit in fits.values()])
     values = values[np.isin(values, list(fits))]
-    path = Path(sweep, values, [fits[value] for value in values.tolist()], walk.stop and walk.stop.reason)
+    path = Path(sweep, values, [fits[value] for value in values.tolist()], walk.stop_reason)
     if estimator.module.TRAITS["mask"] == "fusion":
         from cse.clusters.paths import ClusterPath
 

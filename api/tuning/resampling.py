@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ class Resampler:
     reduce: bool
     backend: str
     over: str | None = None
-    limits: Limits = Limits()
+    limits: Limits = field(default_factory=Limits)
 
     @classmethod
     def of(
@@ -69,17 +69,23 @@ class Resampler:
         return [len(table.values) for table in self.tables]
 
     def request(self, rows: Rows) -> Request:
-        """A column that is constant on these rows is isolated."""
+        """A column that is constant on these rows is isolated, with its moments from all the rows."""
         summaries = [
             self._summary(table.take(own), self.recipe.statistic) for table, own in zip(self.tables, rows)
         ]
-        for summary, variances in zip(summaries, self.variances):
-            constant = np.flatnonzero(summary.value.diagonal() == 0)
-            summary.value[constant, constant] = variances[constant]
         samples, signature = replace(self.recipe, summaries=summaries), self.estimator.module.SIGNATURE
         if self.over is not None:
             signature = Varied.of(signature, self.over, self.arguments).others
         values = parameter_values(signature, self.arguments, self.axes, samples)
+        means = [
+            p.name for p in signature.parameters if p.statistic == "mean" and p.name not in self.arguments
+        ]
+        for place, (summary, variances) in enumerate(zip(summaries, self.variances)):
+            constant = np.flatnonzero(summary.value.diagonal() == 0)
+            summary.value[constant, constant] = variances[constant]
+            for name in means:
+                whole = np.nanmean(self.tables[place].values[:, constant], axis=0)
+                values[name].reshape(len(summaries), -1)[place, constant] = whole
         problem = pose(signature, samples.input().values, values, self.job.tol, self.job.labels)
         return Request(replace(problem, job=replace(self.job), reduce=self.reduce), self.axes, samples)
 

@@ -17,7 +17,7 @@ from cse.runtime.arrays import Array
 from cse.runtime.solution import Solution
 from cse.tuning.criteria import CRITERIA, Criterion, CrossValidation, Ebic, Score, Stars, standard_error
 from cse.tuning.executors import as_executor
-from cse.tuning.grids import grid_of, is_large
+from cse.tuning.grids import SMALL_SIZE, grid_of, is_large
 from cse.tuning.options import take_options
 from cse.tuning.paths import warn_of_inexact
 from cse.tuning.sweep import Sweep, open_sweep
@@ -27,8 +27,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 OPTIONS = ("steps", *(name for criterion in CRITERIA.values() for name in criterion.options))
-# With at most this many variables every value is scored, even after the criterion has turned.
-SMALL_SIZE = 50
 
 
 @dataclass(frozen=True)
@@ -96,7 +94,10 @@ class Selection:
 class Search:
     """A walk along the grid, until the criterion has turned."""
 
-    def __init__(self, sweep: Sweep, method: Method, executor: Any = None, progress: bool = False) -> None:
+    def __init__(
+        self, sweep: Sweep, method: Method, executor: Any = None, progress: bool = False, in_full: bool = True
+    ) -> None:
+        """Unless `in_full`, only the best value is wanted, and not every score."""
         self.sweep, self.method, self._has_turned = sweep, method, False
         self.values: list[float] = []
         self.criterion: Criterion = CRITERIA[method.by](sweep, self.values, executor, **method.options)
@@ -105,7 +106,9 @@ class Search:
         is_small = sweep.request.problem.x.shape[-1] <= SMALL_SIZE
         self._may_stop = is_stars or is_large(sweep) or (is_automatic and not is_small)
         self._may_extend = is_automatic and not is_stars and not sweep.ascends
-        self._longest = 2 * len(self.values)
+        self._spare, self._batch = len(self.values), max(len(self.values) // 10, 1)
+        if not in_full:
+            self.values[:] = self.criterion.contenders()
         title = f"{sweep.estimator.name} by {method.by}" if progress else None
         walk = Walk(self.criterion.score, self.values, title)
         self.scores: list[Score] = walk.run(self._is_enough)
@@ -117,13 +120,15 @@ class Search:
         if self._may_stop and self.criterion.has_turned(scores):
             self._has_turned = True
         elif (
-            self._may_extend and 1 < len(scores) == len(self.values) < self._longest and _ends_lowest(scores)
+            self._may_extend
+            and self._spare > 0
+            and 1 < len(scores) == len(self.values)
+            and _ends_lowest(scores)
         ):
             lowest = self.sweep.levels.lowest
             ratio = (self.values[-1] - lowest) / (self.values[-2] - lowest)
-            more = lowest + (self.values[-1] - lowest) * ratio ** np.arange(
-                1, max(2, self._longest // 20) + 1
-            )
+            more = lowest + (self.values[-1] - lowest) * ratio ** np.arange(1, self._batch + 1)
+            self._spare -= self._batch
             self.values += more[more > lowest].tolist()
         return self._has_turned
 
@@ -131,7 +136,7 @@ class Search:
     def is_settled(self) -> bool:
         if self.place == 0 and self.method.values is not None and self.scores[0].edges:
             return False
-        if isinstance(self.criterion, Stars):
+        if isinstance(self.criterion, Stars) or self._has_turned:
             return self._has_turned
         if self.stop:
             return self.criterion.has_turned(self.scores)

@@ -20,7 +20,7 @@ CERTAINTY, CORRELATION = 0.95, 0.7
 def table(
     shares: Array, codes: Array, weights: Any, shape: tuple[int, ...], confidence: float
 ) -> pd.DataFrame:
-    """`weights` has a column for each of `codes`, a row for all the data, and then one for each of `shares`."""
+    """`weights` has a column for each of `codes`, a row for all the data, and one for each of `shares`."""
     import pandas as pd
 
     nodes = math.prod(shape[:-1])

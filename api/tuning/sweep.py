@@ -56,6 +56,7 @@ class Sweep:
     backend: str = "native"
     limits: Limits = Limits()
     memory: dict[Any, Any] = field(default_factory=dict)
+    _reductions: int = 0
     _cut: tuple[int, Reduction] | None = None
 
     @cached_property
@@ -86,11 +87,8 @@ class Sweep:
 
     def problem_at(self, value: float) -> Problem:
         base = self.request.problem
-        return Problem(base.x, self.varied.given_at(base.given, value), self._job, base.reduce)
-
-    @cached_property
-    def _job(self) -> Job:
-        return replace(self.request.problem.job, memory=self.memory)
+        job = Job(**{**vars(base.job), "memory": self.memory, "value": value})
+        return Problem(base.x, self.varied.given_at(base.given, value), job, base.reduce)
 
     @cached_property
     def levels(self) -> Levels:
@@ -107,22 +105,26 @@ class Sweep:
         return rule if isinstance(rule, Linkage) else None
 
     @cached_property
-    def tree(self) -> Tree | None:
-        """The spanning tree, where it costs about as much as one reduction."""
-        rule = self.rule
-        if rule is None or not rule.forgets or not isinstance(rule.source, Dense):
+    def growth(self) -> tuple[float, float, float, float] | None:
+        """As `even_growth`, for an x in memory. A spanning tree then costs about as much as one reduction."""
+        if self.rule is None or not self.rule.forgets or not isinstance(self.rule.source, Dense):
             return None
         with np.errstate(all="ignore"):
-            if even_growth(rule, self.levels) is None:
-                return None
-        return Tree(*spanning_tree(rule, self.levels), self.levels, None)
+            return even_growth(self.rule, self.levels)
+
+    @cached_property
+    def tree(self) -> Tree | None:
+        if self.rule is None or self.growth is None:
+            return None
+        return Tree(*spanning_tree(self.rule, self.levels), self.levels, None)
 
     def reduction_at(self, value: float, problem: Problem) -> Reduction:
         if not problem.reduce or self.backend == "cvxpy":
             return no_reduction(problem.x)
-        if self.tree is None or self.rule is None:
+        self._reductions += 1
+        if self._reductions <= 2 or self.tree is None or self.rule is None:  # too few to repay a tree
             return self.estimator.module.reduce(problem)
-        links = np.count_nonzero(self.tree.knots > value)
+        links = int(np.count_nonzero(self.tree.knots > value))
         if self._cut is None or self._cut[0] != links:
             self._cut = links, blocks_of(self.rule.kind, problem.x, self.tree.labels(value))
         return self._cut[1]
@@ -153,14 +155,14 @@ class Sweep:
         symmetric, count = self.estimator.module.SIGNATURE.input.is_symmetric, 0
         for part in solution.parts:
             if isinstance(part.primal, np.ndarray):
-                count += np.count_nonzero(part.primal)
-                count -= np.count_nonzero(part.primal[part.at.diagonal.positions]) if symmetric else 0
+                diagonal = part.primal[part.at.diagonal.positions] if symmetric else ()
+                count += int(np.count_nonzero(part.primal) - np.count_nonzero(diagonal))
             elif symmetric:
                 *_, rows, columns = part.at.coordinates(part.primal.positions)
-                count += np.count_nonzero(rows != columns)
+                count += int(np.count_nonzero(rows != columns))
             else:
                 count += len(part.primal.positions)
-        return int(count // 2 if symmetric else count)
+        return count // 2 if symmetric else count
 
     def fit(self, value: float, solution: Solution) -> Fit:
         problem = self.request.problem
@@ -192,7 +194,6 @@ class Sweep:
         problem = self.request.problem
         job = replace(problem.job, deadline=np.inf, executor=None, cancelled=False)
         self.request, self.limits = replace(self.request, problem=replace(problem, job=job)), Limits()
-        vars(self).pop("_job", None)
         self.memory = {}
 
 
@@ -224,7 +225,9 @@ def _varied_name(estimator: Estimator, over: str | None, arguments: Mapping[str,
             raise InputError(f"{over!r} is not a scalar parameter. {suggestion(str(over), scalars)}")
         return over
     listed = [
-        n for n in scalars if isinstance(arguments.get(n), list | tuple | range) or np.ndim(arguments.get(n))
+        n
+        for n in scalars
+        if isinstance(arguments.get(n), list | tuple | range) or np.ndim(arguments.get(n, 0))
     ]
     if len(listed) > 1:
         raise InputError(f"only one parameter can vary, but {' and '.join(listed)} are lists")

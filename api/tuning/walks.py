@@ -23,6 +23,10 @@ class Walk:
         self.stop: Stopped | None = None
         self.step, self.values, self.progress = step, values, progress
 
+    @property
+    def stop_reason(self) -> str | None:
+        return self.stop.reason if self.stop else None
+
     def run(self, is_enough: Callable[[list[Any]], bool] = lambda _: False) -> list[Any]:
         """`is_enough` sees the results after each step, and may add to `values`."""
         results: list[Any] = []

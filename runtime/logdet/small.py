@@ -18,6 +18,10 @@ from cse.runtime.logdet.steps import (
 from cse.runtime.simd import LANES, aligned, padded
 
 OBJECTIVE, GAP, TERMS, SWEEPS = range(4)
+# From a good guess, one sweep leaves a gap far below its change.
+WARM_GAP_PER_CHANGE = 0.02
+# Beyond this W may be singular but for rounding, which the full solver tells apart.
+LARGEST_PIVOT = 1e10
 
 
 @kernel
@@ -29,12 +33,14 @@ def solve_blocks(
     sizes: Array,
     tol: float,
     limit: int,
+    closeness: float,
     answer: Array,
     report: Array,
 ) -> None:
     """Write K and z to the rows of `answer`, and a row of `report` for each block.
 
     `diagonal` is z there. A block that gives any trouble is left with an infinite gap.
+    If `closeness` is not 0, `answer` holds a guess, and that is the tolerance of the first sweep.
     """
     offset = first = 0
     for block in range(len(sizes)):
@@ -51,12 +57,13 @@ def solve_blocks(
         for j in range(size):
             z[j, j] = diagonal[first + j if len(diagonal) > 1 else 0]
             roots[j] = 1 / np.sqrt(matrix[j, j] - z[j, j])
-            precision[j, j] = roots[j] * roots[j]
             units -= 2 * np.log(roots[j])
         report[block, GAP] = 0.0 if size == 1 and np.isfinite(units) else np.inf
         report[block, OBJECTIVE] = report[block, TERMS] = 1.0
-        if size > 1 and np.isfinite(units):
-            _solve(matrix, low, high, roots, tol, limit, precision, z, report[block])
+        if size == 1:
+            precision[0, 0] = roots[0] * roots[0]
+        elif np.isfinite(units):
+            _solve(matrix, low, high, roots, tol, limit, closeness, precision, z, report[block])
         report[block, OBJECTIVE] += units
         report[block, TERMS] += abs(units)
         offset, first = stop, first + size
@@ -70,6 +77,7 @@ def _solve(
     roots: Array,
     tol: float,
     limit: int,
+    closeness: float,
     precision: Array,
     z: Array,
     report: Array,
@@ -82,12 +90,25 @@ def _solve(
     scale_block(x, lower, upper, roots, s, low, high, w)
     starts, members, weights, pivots = (
         np.zeros(size + 1, np.int64),
-        np.empty(0, np.int64),
-        np.empty(0),
+        np.empty(size * size if closeness else 0, np.int64),
+        np.empty(size * size if closeness else 0),
         np.empty(size),
     )
     scratch = np.empty((size, size))
-    tolerance, forecast = FIRST_TOLERANCE, GAP_PER_CHANGE
+    for j in range(size if closeness else 0):
+        filled = starts[j]
+        for k in range(size):
+            if k != j:
+                place = (j, k) if rows > 1 else (0, 0)
+                w[j, k] = (x[j, k] - min(max(z[j, k], lower[place]), upper[place])) * roots[j] * roots[k]
+                members[filled], weights[filled] = (
+                    k,
+                    -precision[j, k] * roots[j] / (precision[j, j] * roots[k]),
+                )
+                filled += precision[j, k] != 0
+                precision[j, k] = 0
+        starts[j + 1] = filled
+    tolerance, forecast = closeness or FIRST_TOLERANCE, WARM_GAP_PER_CHANGE if closeness else GAP_PER_CHANGE
     for count in range(limit):
         members, weights, change = sweep(
             w, s, low, high, roots, starts, members, weights, pivots, tolerance, RELAXATION if count else 1.0
@@ -111,7 +132,9 @@ def _solve(
             )
             write_dual(x, lower, upper, roots, w, places, values, z)
             for j in range(size):
-                precision[j, j] *= pivots[j]
+                precision[j, j] = roots[j] * roots[j] * pivots[j]
+                if pivots[j] > LARGEST_PIVOT:
+                    report[GAP] = np.inf
             for entry in range(len(values)):
                 j, k = places[0, entry], places[1, entry]
                 precision[j, k] = precision[k, j] = values[entry] * roots[j] * roots[k]

@@ -15,6 +15,7 @@ from cse.runtime.generators.spectral import Spectral
 from cse.runtime.layout import Blocks
 from cse.runtime.logdet import small
 from cse.runtime.logdet.block import SINGULAR, Answer, Block, Singular, solve_block
+from cse.runtime.logdet.warm import Trail
 from cse.runtime.problem import Job
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solution import Certificate, Nonzeros, Part
@@ -43,7 +44,17 @@ class Batch:
             offset, first = offset + size * size, first + size
 
 
-def solve(x: Array, model: Model, job: Job) -> Part:
+@dataclass(frozen=True)
+class Form:
+    """theta is `side * weight * K`. Its objective is `weight` times K's, and `constant` for each variable."""
+
+    side: float
+    weight: float
+    slope: float
+    constant: float
+
+
+def standard_form(x: Array, model: Model) -> tuple[Batch, Form]:
     at, generator, intervals = model.at, model.generator, model.support
     assert isinstance(at, Blocks) and isinstance(generator, Spectral) and isinstance(intervals, Intervals)
     formula = generator.formula
@@ -60,17 +71,21 @@ def solve(x: Array, model: Model, job: Job) -> Part:
     if side > 0:
         x, lower, upper, diagonal = -x, -upper, -lower, -diagonal
     sizes = at.heights if at.classes == 1 else np.tile(at.heights, at.classes)
-    batch = Batch(at, frozen(x), lower, upper, diagonal, sizes)
-    part = (_solve_small if sizes[0] <= SMALL_SIZE else _solve_large)(
+    constant = float(formula.value(side)) - formula.b * side - weight * math.log(weight)  # type: ignore[arg-type]
+    return Batch(at, frozen(x), lower, upper, diagonal, sizes), Form(side, weight, formula.b, constant)
+
+
+def solve(x: Array, model: Model, job: Job) -> Part:
+    batch, form = standard_form(x, model)
+    at, side, weight = batch.at, form.side, form.weight
+    part = (_solve_small if batch.sizes[0] <= SMALL_SIZE else _solve_large)(
         batch, job, job.tol / max(weight, 1.0), side * weight
     )
-
     count, found = at.variables, part.certificate
-    constant = count * (float(formula.value(side)) - formula.b * side - weight * math.log(weight))  # type: ignore[arg-type]
     certificate = Certificate(
-        weight * found.objective + constant, weight * found.gap, count, weight * found.terms
+        weight * found.objective + count * form.constant, weight * found.gap, count, weight * found.terms
     )
-    dual = part.dual if side < 0 and not formula.b else partial(_restored, part, -side, formula.b)
+    dual = part.dual if side < 0 and not form.slope else partial(_restored, part, -side, form.slope)
     return Part(at, part.primal, dual, certificate, part.iterations, part.stop)
 
 
@@ -81,11 +96,10 @@ def _restored(part: Part, sign: float, slope: float) -> Array:
 
 
 def _solve_small(batch: Batch, job: Job, tol: float, factor: float) -> Part:
-    answer, report = np.zeros((2, len(batch.x))), np.zeros((len(batch.sizes), 4))
     limit = min(job.max_iter or SMALL_SWEEPS, SMALL_SWEEPS)
-    small.solve_blocks(
-        batch.x, batch.lower, batch.upper, batch.diagonal, batch.sizes, tol, limit, answer, report
-    )
+    kept = job.recalled("log-det", batch.at)
+    trail = kept["trail"] = kept.get("trail") or Trail(batch.sizes)
+    answer, report = trail.solve(job.value, batch.x, batch.lower, batch.upper, batch.diagonal, tol, limit)
     precision, z = answer
     stop = None
     if report[:, small.GAP].max() == np.inf:

@@ -22,7 +22,8 @@ HISTORY_ENTRIES = 1 << 25
 def solve(x: Array, model: Model, job: Job, start: tuple[Array, float] | None = None) -> Part:
     """`start` is the first state, theta + step * z, and the first step."""
     generator, penalty = model.generator, model.penalty()
-    state, step = start or generator.start(x)
+    kept = job.recalled("splitting", model.at)
+    state, step = start or kept.pop("start", None) or generator.start(x)
     accelerator = Anderson(len(x), int(np.clip(HISTORY_ENTRIES // len(x), 2, 12)))
     tuner = StepTuner(x, step)
     best: Part | None = None
@@ -44,6 +45,8 @@ def solve(x: Array, model: Model, job: Job, start: tuple[Array, float] | None = 
                 certificate = replace(certificate, terms=certificate.terms + terms_of_data)
             part = Part(model.at, point, z, certificate, iteration)
             if part.certificate.meets(job.tol):
+                if job.memory is not None and theta.any():
+                    kept["start"] = state, step
                 return part
             if best is None or not best.certificate.gap < part.certificate.gap:
                 best = part

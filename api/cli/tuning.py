@@ -1,0 +1,168 @@
+"""The commands path, select and bootstrap."""
+
+import sys
+from typing import Any
+
+import click
+
+from cse.cli.arguments import (
+    number_list,
+    problem_options,
+    read_arguments,
+    report_options,
+    spec_options,
+    with_options,
+)
+from cse.cli.reports import aligned_lines, announcing_compilation, check_picture, finish, fit_files, report
+from cse.estimator import Estimator
+from cse.loading import load
+
+CRITERIA = click.Choice(["ebic", "cv", "stars"])
+SHOWN_EDGES = 20
+
+
+def _numbers(context: click.Context, option: click.Parameter, text: str | None) -> list[float] | None:
+    return None if text is None else number_list(str(option.name), text)
+
+
+path_options = [
+    click.option("--over", metavar="NAME", help="The parameter to vary. --set NAME=A,B,C lists its values."),
+    click.option("--steps", type=int, help="The length of an automatic grid."),
+    click.option("--max-block", type=int, help="Stop before a block has more variables."),
+    click.option("--max-edges", type=int, help="Stop before a fit has more edges."),
+    click.option("--progress/--no-progress", default=None, help="[default: on a terminal]"),
+]
+selection_options = [
+    click.option(
+        "--n", callback=_numbers, help="EBIC: the number of samples behind --input, for each class."
+    ),
+    click.option("--ebic-gamma", type=float, help="[default: 0.5]"),
+    click.option("--cv", type=int, metavar="FOLDS", help="[default: 5]"),
+    click.option("--one-se", is_flag=True, default=None, help="The sparsest fit within one standard error."),
+    click.option("--subsamples", type=int, help="StARS: how many.  [default: 20]"),
+    click.option("--subsample-size", type=int, metavar="ROWS"),
+    click.option("--stars-threshold", type=float, help="[default: 0.1]"),
+    click.option("--stars-scale", type=click.Choice(["pairs", "edges"]), help="[default: pairs]"),
+    click.option("--seed", type=int, help="[default: 0]"),
+]
+
+
+def _prepared(
+    spec: str, name: str | None, plot: str | None, options: dict[str, Any]
+) -> tuple[Estimator, dict[str, Any]]:
+    estimator = load(spec, name)
+    check_picture(plot)
+    if options["progress"] is None:
+        options["progress"] = sys.stderr.isatty()
+    return estimator, read_arguments(estimator, options, takes_lists=True)
+
+
+@click.command()
+@with_options(spec_options, problem_options, path_options, report_options)
+@click.option("--clusters", type=int, metavar="N", help="Also cut a clustering path into so many clusters.")
+def path(
+    spec: str,
+    name: str | None,
+    out: str | None,
+    as_json: bool,
+    plot: str | None,
+    clusters: int | None,
+    **options: Any,
+) -> None:
+    """Fit along one parameter, and print a line for each fit."""
+    estimator, arguments = _prepared(spec, name, plot, options)
+    is_fusion = estimator.module.TRAITS["mask"] == "fusion"
+    if clusters is not None and not is_fusion:
+        raise click.UsageError(
+            f"--clusters is for programs that fuse rows, which '{estimator.name}' does not"
+        )
+    with announcing_compilation():
+        fits: Any = estimator.path(**arguments)
+        if is_fusion:
+            from cse.cli.clusters import report_path
+
+            return report_path(fits, clusters, out, as_json, plot)
+        table = fits.frame()
+        status = next((fit.status for fit in fits if fit.status != "optimal"), "optimal")
+        summary = {
+            "estimator": estimator.name,
+            "over": fits.over,
+            "status": status,
+            "stop_reason": fits.stop_reason,
+        }
+        formats = {fits.over: "{:.6g}".format, "objective": "{:.11g}".format, "gap": "{:.2g}".format}
+        text = table.to_string(index=False, formatters=formats)
+        text += f"\nThe path stopped early: {fits.stop_reason}." if fits.stop_reason else ""
+        files = {"path.csv": table, **_weights_along(fits)} if out else {}
+        report(summary | {"fits": table.to_dict("records")}, text, files, out, as_json)
+        finish(status == "optimal" and not fits.stop_reason, fits, plot)
+
+
+def _weights_along(fits: Any) -> dict[str, Any]:
+    """The edges of every fit, or the entries of a vector, under the value of the parameter."""
+    import pandas as pd
+
+    is_vector = fits.estimator.module.SIGNATURE.input.kind == "vector"
+    tables = [fit.frame("theta").reset_index(names="variable") if is_vector else fit.edges() for fit in fits]
+    for table, value in zip(tables, fits.values):
+        table.insert(0, fits.over, value, allow_duplicates=True)
+    return {"theta.csv" if is_vector else "edges.csv": pd.concat(tables, ignore_index=True)}
+
+
+@click.command()
+@with_options(spec_options, problem_options, path_options, selection_options, report_options)
+@click.option("--by", type=CRITERIA, default="ebic", show_default=True)
+def select(
+    spec: str, name: str | None, out: str | None, as_json: bool, plot: str | None, **options: Any
+) -> None:
+    """Choose a parameter, and print a summary of that fit."""
+    from cse.fit import summary_text
+
+    estimator, arguments = _prepared(spec, name, plot, options)
+    with announcing_compilation():
+        fit = estimator.select(**arguments)
+        summary, selection = fit.summary(), fit.selection
+        text = f"{summary_text(summary)}\n\n{aligned_lines(selection.summary())}"
+        files = {**fit_files(fit), "selection.csv": selection.frame()} if out else {}
+        if selection.frequencies is not None:
+            files["frequencies.csv"] = selection.frequencies
+        report(summary | {"selection": selection.summary()}, text, files, out, as_json)
+        finish(fit.status == "optimal" and selection.settled, selection, plot)
+
+
+@click.command()
+@with_options(spec_options, problem_options, path_options, selection_options, report_options)
+@click.option("--by", type=CRITERIA, help="Choose the parameter by this criterion.")
+@click.option(
+    "--reselect/--no-reselect", default=None, help="Choose again in each resample.  [default: with --by]"
+)
+@click.option("--resamples", type=int, help="[default: 1000]")
+@click.option("--confidence", type=float, help="[default: 0.95]")
+@click.option(
+    "--drop", callback=_numbers, metavar="SHARES", help="Also drop these shares of rows, as 0.1,0.3,0.5."
+)
+def bootstrap(
+    spec: str, name: str | None, out: str | None, as_json: bool, plot: str | None, **options: Any
+) -> None:
+    """Resample the rows, and print intervals for the strongest edges."""
+    from cse.fit import summary_text
+
+    estimator, arguments = _prepared(spec, name, plot, options)
+    with announcing_compilation():
+        result = estimator.bootstrap(**arguments)
+        summary, edges = result.fit.summary(), result.edges()
+        strongest = edges.loc[edges["weight"].abs().nlargest(SHOWN_EDGES).index]
+        texts = [summary_text(summary), aligned_lines(result.summary())]
+        texts += [strongest.to_string(index=False, float_format="{:.3g}".format)] * bool(len(edges))
+        files = {**fit_files(result.fit), "edges.csv": edges} if out else {}
+        if result.case_dropping is not None:
+            files["case_dropping.csv"] = result.case_dropping
+        failed = [{"resample": number, "reason": reason} for number, reason in result.failures.items()]
+        report(
+            summary | {"bootstrap": result.summary() | {"failed": failed}},
+            "\n\n".join(texts),
+            files,
+            out,
+            as_json,
+        )
+        finish(result.fit.status == "optimal" and not result.stop_reason, result, plot)
