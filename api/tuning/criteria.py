@@ -106,11 +106,12 @@ class Ebic(Criterion):
         return self._deviance.per_loss(self.values[0])
 
     def contenders(self) -> list[float]:
-        """Between two values, the deviance is at least the denser one's, and few of the sparser one's edges leave."""
+        """Between two values, the deviance is at least the denser one's, and few edges leave."""
         if self._survey is None or self.sweep.ascends or len(self.values) < 4 * STRIDE:
             return self.values
         places = [*range(0, len(self.values) - 1, STRIDE), len(self.values) - 1]
         found = [self._survey.measure(self.values[place]) for place in places]
+        self._survey.trail.known.clear()
         if None in found:
             return self.values
         losses, edges = np.array(found).T
