@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cse.clusters import affinities as affinities
     from cse.clusters.nearest import neighbours as neighbours
+    from cse.collection import reduce as reduce
     from cse.errors import *  # noqa: F403
     from cse.estimator import Estimator as Estimator
+    from cse.extensions import *  # noqa: F403
     from cse.fit import Fit as Fit
     from cse.loading import compile as compile
     from cse.loading import load as load
@@ -27,18 +29,19 @@ _HOMES = {
     "samples": "statistic",
     "collection": "reduce",
     "clusters.nearest": "neighbours",
-    "clusters.affinities": "affinities",
     "extensions": "register Set Atom Group",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
-__all__ = sorted(_MODULES)
+_SUBMODULES = {"affinities": "clusters.affinities", "plots": "plots", "sklearn": "sklearn"}
+__all__ = sorted([*_MODULES, "affinities"])
 
 
 def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"cse.{_SUBMODULES[name]}")
     if name not in _MODULES:
         raise AttributeError(f"module 'cse' has no attribute '{name}'")
-    home = importlib.import_module(f"cse.{_MODULES[name]}")
-    globals()[name] = home if name == "affinities" else getattr(home, name)
+    globals()[name] = getattr(importlib.import_module(f"cse.{_MODULES[name]}"), name)
     return globals()[name]
 
 

@@ -36,7 +36,9 @@ class Estimator:
 
     def explain(self) -> str:
         """The proof: each check and its reason, the rule, and the solver."""
-        return self.artefact.proof
+        from cse.display import Text
+
+        return Text(self.artefact.proof)
 
     @cached_property
     def module(self) -> ModuleType:

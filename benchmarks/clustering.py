@@ -88,7 +88,7 @@ def growth():
 
 
 def main():
-    race(*CASES[0], patience=200)
+    race(*CASES[0], patience=120)
     for case in CASES[1:]:
-        race(*case, patience=40)
+        race(*case, patience=33)
     growth()

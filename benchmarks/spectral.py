@@ -32,7 +32,7 @@ def race_fantope(case, estimator, x, blocks, lam, k):
             blocks, [lam] * len(blocks), lambda values, _: water_fill(values, k, symmetric), symmetric
         )
 
-    peer, steps = time_to(start, is_accurate, patience=150 * seconds + 5)
+    peer, steps = time_to(start, is_accurate, patience=55 * seconds + 10)
     report(case, seconds, peer, block=max(map(len, blocks)), rank=fit.rank, peer_steps=steps)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from cse.errors import InputError
 from cse.runtime.inputs import Input
 from cse.runtime.layout import Blocks, Layout
-from cse.runtime.signature import Declared, Given, Labels, Signature, _convert, _default, _require_bounds
+from cse.runtime.signature import Declared, Given, Labels, Signature, converted, default_of, require_bounds
 
 OPTIONS = ("tol", "max_iter", "time_limit", "reduce")
 
@@ -107,14 +107,14 @@ class Varied:
     def given_at(self, fixed: Given, value: float) -> Given:
         given = Given(**{**vars(fixed), self.declared.name: value})
         for follower in self.followers:
-            setattr(given, follower.name, _default(follower, given))
+            setattr(given, follower.name, default_of(follower, given))
         return given
 
     def checked(self, problem: Problem, value: Any) -> Any:
-        number: Any = _convert(self.declared, value, problem.given, None)
+        number: Any = converted(self.declared, value, problem.given, None)
         given = self.given_at(problem.given, number)
         for parameter in self.bounded:
-            _require_bounds(parameter, given, None)
+            require_bounds(parameter, given, None)
         return number
 
 

@@ -72,8 +72,8 @@ def batches(at: Layout) -> list[Layout]:
     return layouts
 
 
-def run_all(solve: Callable[[Layout, Job], Part], layouts: list[Layout], job: Job) -> list[Part]:
-    """On threads, unless one layout is most of the work: then BLAS should have the cores."""
+def run_all(solve: Callable[[Any, Job], Any], layouts: list[Any], job: Job) -> list[Any]:
+    """Each has a `size`, the largest first. On threads, unless one is most of the work: then BLAS should have the cores."""
     sizes = [at.size for at in layouts]
     if len(sizes) < 2 or cores() < 2 or sum(sizes) < 1.25 * sizes[0]:
         return [solve(at, job) for at in layouts]

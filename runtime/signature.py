@@ -62,11 +62,11 @@ class Signature:
         scope = vars(given)
         for parameter in self.parameters:
             if (value := values.get(parameter.name)) is not None:
-                scope[parameter.name] = _convert(parameter, value, given, self.labels_of(parameter, labels))
+                scope[parameter.name] = converted(parameter, value, given, self.labels_of(parameter, labels))
         for parameter in self.parameters:
             if parameter.name not in scope:
-                scope[parameter.name] = _default(parameter, given)
-            _require_bounds(parameter, given, self.labels_of(parameter, labels))
+                scope[parameter.name] = default_of(parameter, given)
+            require_bounds(parameter, given, self.labels_of(parameter, labels))
         if self.input.weighted_by:
             weights = np.reshape(scope[self.input.weighted_by], (-1, 1, 1))
             checked = checked if np.all(weights == 1) else Dense(checked.dense() * weights)
@@ -114,7 +114,7 @@ def _bind_shape(declared: Declared, shape: tuple[int, ...], given: Given) -> Non
     raise InputError(f"{declared.name} must have shape ({wanted}), but it {problem}")
 
 
-def _convert(declared: Declared, value: Any, given: Given, labels: Labels) -> Values:
+def converted(declared: Declared, value: Any, given: Given, labels: Labels) -> Values:
     if type(value) is float or isinstance(value, Real | np.bool_) or getattr(value, "shape", None) == ():
         return _number(declared, value, given)
     if not declared.shape:
@@ -195,14 +195,14 @@ def _graph(declared: Declared, value: Any, given: Given, labels: Labels) -> Valu
     return scipy.sparse.csr_array((graph + graph.T) / 2)
 
 
-def _default(declared: Declared, given: Given) -> Values:
+def default_of(declared: Declared, given: Given) -> Values:
     if declared.default is None:
         source = f", or samples for its statistic '{declared.statistic}'" if declared.statistic else ""
         raise InputError(f"the parameter {declared.name} needs a value{source}")
     return _number(declared, declared.default(given), given)
 
 
-def _require_bounds(declared: Declared, given: Given, labels: Labels) -> None:
+def require_bounds(declared: Declared, given: Given, labels: Labels) -> None:
     value = getattr(given, declared.name)
     for comparison, bound in declared.bounds:
         limit = bound(given)

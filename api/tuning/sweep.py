@@ -170,23 +170,20 @@ class Sweep:
         return Fit(self.estimator, replace(self.request, problem=problem), solution)
 
     def slimmed(self, value: float, solution: Solution) -> Solution:
-        """Without the dense arrays of large blocks. Asking for z then fits again."""
+        """Without the dense arrays of large blocks or of clusterings. Asking for z then fits again."""
         is_large = any(part.at.size > KEPT_ENTRIES for part in solution.parts)
-        if not is_large or self.estimator.module.TRAITS["mask"] != "blocks" or self.backend == "cvxpy":
+        mask = self.estimator.module.TRAITS["mask"]
+        if not (mask == "fusion" or (is_large and mask == "blocks")) or self.backend == "cvxpy":
             return solution
         problem = self.problem_at(value)
         problem = replace(problem, job=replace(problem.job, memory=None, deadline=np.inf, executor=None))
         parts = []
         for place, part in enumerate(solution.parts):
-            nonzeros = part.nonzeros
-            parts.append(
-                replace(
-                    part,
-                    at=part.at.part(0, len(part.at.heights)) if isinstance(part.at, Blocks) else part.at,
-                    primal=nonzeros if 2 * len(nonzeros.values) < part.at.size else part.primal,
-                    dual=partial(_dual_again, self.estimator, problem, solution.reduction, place),
-                )
-            )
+            if part.clusters is None and 2 * len((nonzeros := part.nonzeros).values) < part.at.size:
+                part = replace(part, primal=nonzeros)
+            at = part.at.part(0, len(part.at.heights)) if isinstance(part.at, Blocks) else part.at
+            dual = partial(_dual_again, self.estimator, problem, solution.reduction, place)
+            parts.append(replace(part, at=at, dual=dual))
         return replace(solution, parts=parts)
 
     def finish(self) -> None:

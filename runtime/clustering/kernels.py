@@ -253,7 +253,8 @@ def renumbered(labels: Array, limit: int) -> tuple[Array, Array]:
 
 @vector_kernel
 def extrapolated(old: Array, new: Array, reach: float) -> Array:
-    ahead = np.empty_like(new)
+    """`new + reach * (new - old)`, which overwrites `old` unless that is `new`."""
+    ahead = np.empty_like(new) if old.ctypes.data == new.ctypes.data else old
     for edge in range(len(new)):
         for k in range(new.shape[1]):
             ahead[edge, k] = new[edge, k] + reach * (new[edge, k] - old[edge, k])

@@ -209,7 +209,7 @@ class Network:
 
 
 class Momentum:
-    """Flows between close clusters drift at a steady, slow pace. Nesterov's steps, over several sweeps each."""
+    """Flows between close clusters drift at a steady, slow pace. These are Nesterov's steps."""
 
     def __init__(self) -> None:
         self.before: tuple[Array, Array, float] | None = None

@@ -17,6 +17,12 @@ def require_ordered(lower: Values, upper: Values) -> None:
         raise NoSolutionError("with these parameters no theta meets the generator's bounds")
 
 
+def indicator(lower: Values, upper: Values) -> Array:
+    """What bounds that are symmetric about 0 add there: nothing, if they can be met at all."""
+    require_ordered(lower, upper)
+    return np.zeros(np.broadcast(lower, upper).shape)
+
+
 @dataclass(kw_only=True)
 class Formula:
     """f on [lower, upper], with its first two derivatives and, if known, the inverse of the first."""
