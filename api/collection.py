@@ -164,7 +164,7 @@ def partial_request(estimator: Estimator, x: Any, arguments: Mapping[str, Any], 
     sampled = arguments.get("data") is not None or module.SIGNATURE.input.statistic == "rows"
     signature = _available(estimator, arguments, sampled, without)
     present = {name: value for name, value in arguments.items() if value is not None}
-    return read_request(module, x, present, signature=signature)
+    return read_request(module, x, present, signature=signature, stream=True)
 
 
 @contextlib.contextmanager

@@ -91,7 +91,9 @@ class Estimator:
         if isinstance(x, SharedReduction):
             request, reduction = x.serve(self, arguments)
         else:
-            request = read_request(self.module, x, arguments, ("backend", "progress", "executor"))
+            request = read_request(
+                self.module, x, arguments, ("backend", "progress", "executor"), stream=True
+            )
         self.warn_before(request, backend, stacklevel=3)
         problem = with_executor(request.problem, self, executor)
         announce(f"read an input of shape {problem.x.shape}")

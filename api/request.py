@@ -27,10 +27,12 @@ def read_request(
     arguments: Mapping[str, Any],
     options: tuple[str, ...] = (),
     signature: Signature | None = None,
+    stream: bool = False,
 ) -> Request:
     """`options` names what the caller has taken out of `arguments`, for suggestions.
 
-    `signature` stands in for the module's, to leave parameters out.
+    `signature` stands in for the module's, to leave parameters out. With `stream`, a large x that will
+    be split into blocks is not formed.
     """
     signature = signature or module.SIGNATURE
     declared = signature.input
@@ -43,9 +45,9 @@ def read_request(
         raise InputError(f"pass either {declared.name} itself or samples as data=, {which}")
     if data is None and declared.statistic == "rows":
         data, x = x, None
-    samples = None
+    samples, splits = None, module.TRAITS["mask"] == "blocks"
     if data is not None:
-        samples = read_samples(signature, data, statistic, missing or "error", classes)
+        samples = read_samples(signature, data, statistic, missing or "error", classes, stream and splits)
     elif statistic is not None or classes is not None or missing not in (None, "error"):
         raise InputError(
             f"statistic=, missing= and classes= describe samples: pass data= in place of {declared.name}"

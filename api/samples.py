@@ -1,29 +1,33 @@
 """From a table of samples to the input and the parameters that a program takes from it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from cse.data.statistics import Summary, advice, summarise
+from cse.data.statistics import Summary, advice, factored, link, summarise
 from cse.data.tables import Table, as_table, split_classes
 from cse.errors import InputError
 from cse.labels import Labelled, Names, is_pandas
+from cse.runtime.gram import Factor, Gram
 from cse.runtime.memory import require_room
 from cse.runtime.signature import Declared, Signature
 
 _SPACES = {"mean": ("vector",), "rows": ("matrix",)}
+# With more variables than this, x is computed only where the reduction needs it.
+STREAMED_SIZE = 2000
 
 
 @dataclass(frozen=True)
 class Samples:
-    """One table for each class, and the statistic of each."""
+    """One table for each class, and the statistic of each; or, with `gram`, a factor of it."""
 
     statistic: str
     summaries: list[Summary]
     classes: tuple[Any, ...] | None = None
     missing: str = "error"
     notes: tuple[str, ...] = field(default=())
+    gram: Gram | None = None
 
     @property
     def n(self) -> float:
@@ -34,7 +38,7 @@ class Samples:
         axes = {"mean": (table.columns,), "rows": (table.rows, table.columns)}.get(
             self.statistic, (table.columns,) * 2
         )
-        values = self._per_class([summary.value for summary in self.summaries])
+        values = self.gram or self._per_class([summary.value for summary in self.summaries])
         return Labelled(values, axes if self.classes is None else (self.classes, *axes))
 
     def parameter(self, name: str, of_spins: bool = False) -> Any:
@@ -61,7 +65,7 @@ class Samples:
 
 
 def read_samples(
-    signature: Signature, data: Any, statistic: str | None, missing: str, classes: Any
+    signature: Signature, data: Any, statistic: str | None, missing: str, classes: Any, stream: bool = False
 ) -> Samples:
     declared = signature.input
     name = statistic or declared.statistic
@@ -73,11 +77,21 @@ def read_samples(
     if not isinstance(name, str):
         raise InputError(f"statistic must be a name, but it is {name!r:.60}")
     names, tables = tables_of(declared, data, classes, name)
-    summaries = [_summary(table, name, missing) for table in tables]
+    is_wide = stream and tables[0].values.shape[1] > STREAMED_SIZE
+    forms = [form for table in tables if is_wide and (form := factored(table, name, missing=missing))]
+    gram = None
+    if len(forms) == len(tables):
+        factors = [
+            Factor(np.array(s.value.T, order="C"), d, link(name), s.scale is not None) for s, d in forms
+        ]
+        summaries = [replace(s, value=f.vectors.T) for (s, _), f in zip(forms, factors)]
+        gram = Gram(factors, stacked=declared.kind == "stack")
+    else:
+        summaries = [_summary(table, name, missing) for table in tables]
     if declared.kind not in _SPACES.get(name, ("symmetric", "stack")):
         raise InputError(f"the statistic '{name}' does not give a {declared.kind} input")
     notes = [note for summary in summaries for note in (*summary.notes, *advice(summary, name))]
-    return Samples(name, summaries, names, missing, tuple(dict.fromkeys(notes)))
+    return Samples(name, summaries, names, missing, tuple(dict.fromkeys(notes)), gram)
 
 
 def tables_of(

@@ -16,6 +16,8 @@ COPIED_ENTRIES = 1 << 18
 
 class Input:
     shape: tuple[int, ...]
+    # The fewest rows worth reading at once.
+    least_strip = 1
 
     def take(self, at: Layout) -> Array:
         """The entries of a layout. It may be a view: do not write to it."""
@@ -24,6 +26,10 @@ class Input:
     def dense(self) -> Array:
         """All of x, as a new array."""
         raise NotImplementedError
+
+    def weighted(self, weights: Array) -> "Input":
+        """With each class of a stack multiplied by its weight."""
+        return Dense(self.dense() * np.reshape(weights, (-1, 1, 1)))
 
     def require_unchanged(self) -> None:
         """Results that are built late may read x."""

@@ -15,7 +15,6 @@ from cse.errors import InputError, suggestion
 from cse.runtime.arrays import Values, by_first_appearance
 from cse.runtime.inputs import (
     COPIED_ENTRIES,
-    Dense,
     Input,
     checked_input,
     numeric,
@@ -68,8 +67,8 @@ class Signature:
                 scope[parameter.name] = default_of(parameter, given)
             require_bounds(parameter, given, self.labels_of(parameter, labels))
         if self.input.weighted_by:
-            weights = np.reshape(scope[self.input.weighted_by], (-1, 1, 1))
-            checked = checked if np.all(weights == 1) else Dense(checked.dense() * weights)
+            weights = scope[self.input.weighted_by]
+            checked = checked if np.all(weights == 1) else checked.weighted(weights)
         return checked, given
 
     def labels_of(self, parameter: Declared, labels: Labels) -> Labels:

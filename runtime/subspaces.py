@@ -3,7 +3,7 @@
 import numpy as np
 
 from cse.runtime.arrays import Array, frozen
-from cse.runtime.reductions.linkage import link, new_forest
+from cse.runtime.reductions.forest import link, new_forest
 
 # Vectors carried beyond those in use, so that a rising one is seen in time.
 SPARE = 3

@@ -71,19 +71,23 @@ def summarise(table: Table, name: str, *, missing: str = "error", isolate_consta
     return Summary(value, n, scale, table, notes)
 
 
-def factor(table: Table, name: str) -> np.ndarray | None:
-    """The n x p matrix F for which the statistic is `link(name)(F.T @ F)`, or None if there is none."""
+def factored(table: Table, name: str, *, missing: str = "error") -> tuple[Summary, int] | None:
+    """A summary whose value is an n x p matrix F, and d: the statistic is `link(name)(F.T @ F / d)`.
+
+    None if it has no such form.
+    """
     _check_choice("statistic", name, NAMES)
-    if name in ("kendall", "mean", "rows") or np.isnan(table.values).any():
+    _check_choice("rule for missing values", missing, MISSING_RULES)
+    table, present, notes = _usable_rows(table, name, missing)
+    if name in ("kendall", "mean", "rows") or present is not None:
         return None
     with np.errstate(all="ignore"):
         root, divisor, scale = _root(table.values, name)
-    if scale is not None:
+    if scale is None:
+        _check_range(table, np.einsum("ij,ij->j", root, root))
+    else:
         _refuse_constant(table, name, scale)
-        return root
-    root = root / np.sqrt(divisor)
-    _check_range(table, np.einsum("ij,ij->j", root, root))
-    return root
+    return Summary(root, len(root), scale, table, notes), divisor
 
 
 def link(name: str) -> Callable[..., np.ndarray]:

@@ -28,7 +28,7 @@ def automatic_grid(sweep: Sweep, steps: int | None = None) -> Array:
         from cse.clusters import paths
 
         problem = sweep.problem_at(min(sweep.levels.lowest + 1, sweep.levels.highest))
-        return np.unique(paths.automatic_grid(sweep.estimator, problem, over, steps or paths.STEPS))
+        return np.unique(paths.automatic_grid(sweep.estimator, problem, over, steps))
     if not hasattr(module, "support"):
         raise InputError(f"no grid can be derived from the set of '{sweep.estimator.name}': list {over}")
     lowest = sweep.levels.lowest

@@ -25,6 +25,8 @@ RELAXATION = 1.7
 SMALL_ENTRIES = 1 << 15
 USUAL_LIMIT = 20_000
 LOOK_EVERY = 10
+# Easy problems finish within so many steps, and changing the step would only disturb them.
+STEADY_STEPS = 60
 # In units of the data, a larger bound never binds, and would overflow single precision.
 HUGE = 1e30
 
@@ -102,7 +104,7 @@ class Fantope:
         self.step = 1.0
         self.wake(np.sort(self.tops)[-min(self.wanted, len(self.tops))])
         top = float(max(piece.subspace.values[0] for piece in self.pieces))
-        self.step = 0.7 * min(self.cap, self.total[1]) / max(top, 1.0)
+        self.step = 0.5 * min(self.cap, self.total[1]) / max(top, 1.0)
         for piece in self.pieces:
             piece.restart(self.step)
 
@@ -209,7 +211,7 @@ def solve(x: Array, model: Model, job: Job) -> Part:
         progress = np.abs(np.array([objective, objective - estimate]) - last) + 1e-2 * abs(estimate) + 1e-300
         last = np.array([objective, objective - estimate])
         factor = np.clip(progress[1] / progress[0], 1 / 9, 9) ** 0.3
-        if not 0.8 < factor < 1.25 and iteration > LOOK_EVERY:
+        if not 0.8 < factor < 1.25 and iteration > STEADY_STEPS:
             problem.step *= float(factor)
             for piece in problem.pieces:
                 piece.restart(problem.step)

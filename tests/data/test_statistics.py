@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from cse.data.statistics import CORRELATIONS, MOMENTS, advice, factor, link, summarise
+from cse.data.statistics import CORRELATIONS, MOMENTS, advice, factored, link, summarise
 from cse.data.tables import as_table
 from cse.errors import InputError
 
@@ -101,9 +101,11 @@ def test_constant_on_shared_rows(name):
 
 @pytest.mark.parametrize("name", [*MOMENTS, "correlation", "spearman", "normal_scores"])
 def test_factor(name):
-    root = factor(as_table(sample()), name)
-    assert_allclose(link(name)(root.T @ root), expected(sample(), name), atol=1e-13)
-    assert factor(as_table(sample(0.1)), name) is None
+    summary, divisor = factored(as_table(sample()), name)
+    assert_allclose(
+        link(name)(summary.value.T @ summary.value / divisor), expected(sample(), name), atol=1e-13
+    )
+    assert factored(as_table(sample(0.1)), name, missing="pairwise") is None
 
 
 @pytest.mark.parametrize(

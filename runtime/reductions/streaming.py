@@ -1,0 +1,81 @@
+"""Single linkage on inner products, in single-precision tiles.
+
+An entry that is within the rounding bound of an end of the interval is computed again in double
+precision, so the blocks are those of the dense matrix.
+"""
+
+import numpy as np
+
+from cse.runtime.arrays import Array
+from cse.runtime.gram import Factor
+from cse.runtime.jit import kernel
+from cse.runtime.reductions.forest import CHUNK, join, join_all
+
+TILE_ROWS, TILE_COLUMNS = 1024, 2048
+
+
+def link_products(forest: Array, factor: Factor, lower: float, upper: float) -> None:
+    """Join the variables whose entry lies outside the interval."""
+    size, length = factor.vectors.shape
+    norms = np.sqrt(np.einsum("ij,ij->i", factor.vectors, factor.vectors))
+    unit = float(norms.max()) or 1.0
+    vectors = np.divide(factor.vectors, unit, out=np.empty((size, length), np.float32), casting="same_kind")
+    low, high = (_product_at(factor, end, unit * unit) for end in (lower, upper))
+    # Of a dot product, with its inputs rounded; the constant covers underflow.
+    error = np.expm1((length + 4) * 2.0**-24)
+    buffer, doubts = (
+        np.empty(TILE_ROWS * TILE_COLUMNS, np.float32),
+        np.empty((TILE_ROWS * TILE_COLUMNS, 2), np.int32),
+    )
+    for top in range(0, size, TILE_ROWS):
+        rows = slice(top, top + TILE_ROWS)
+        for left in range(top, size, TILE_COLUMNS):
+            columns = slice(left, left + TILE_COLUMNS)
+            shape = len(norms[rows]), len(norms[columns])
+            tile = np.matmul(
+                vectors[rows], vectors[columns].T, out=buffer[: shape[0] * shape[1]].reshape(shape)
+            )
+            margin = error * (norms[rows].max() / unit) * (norms[columns].max() / unit) + 1e-14
+            first, second = doubts[: _link_or_doubt(forest, tile, top, left, low, high, margin, doubts)].T
+            entries = factor.pairs(first, second)
+            outside = (entries < lower) | (entries > upper)
+            join_all(forest, first[outside].astype(np.int64), second[outside].astype(np.int64))
+
+
+def _product_at(factor: Factor, entry: float, unit: float) -> float:
+    """The inner product, in units of the largest possible, at which entries pass `entry`."""
+    low, high = -1.001, 1.001
+    for _ in range(60):
+        middle = (low + high) / 2
+        low, high = (middle, high) if factor.finish(np.array([middle * unit]))[0] < entry else (low, middle)
+    return high
+
+
+@kernel
+def _link_or_doubt(
+    forest: Array, tile: Array, top: int, left: int, low: float, high: float, margin: float, doubts: Array
+) -> int:
+    """Join the pairs that are surely outside, and list those that may be. Returns how many it listed."""
+    component, count = forest[0], 0
+    # Rounded away from the ends, so that no doubtful entry escapes.
+    inner_low, inner_high = (
+        np.float32(low + margin + 1e-7 * abs(low)),
+        np.float32(high - margin - 1e-7 * abs(high)),
+    )
+    for i in range(tile.shape[0]):
+        first = max(0, top + i + 1 - left)
+        row, found = tile[i, first:], False
+        for j in range(len(row)):  # branch-free, so that it vectorises
+            found |= (row[j] < inner_low) | (row[j] > inner_high)
+        for start in range(first, tile.shape[1] if found else 0, CHUNK):
+            values = tile[i, start : start + CHUNK]
+            others, own, found = component[left + start : left + start + CHUNK], component[top + i], False
+            for j in range(len(values)):
+                found |= ((values[j] < inner_low) | (values[j] > inner_high)) & (others[j] != own)
+            for j in range(len(values) if found else 0):
+                if values[j] < low - margin or values[j] > high + margin:
+                    join(forest, top + i, left + start + j)
+                elif (values[j] < inner_low or values[j] > inner_high) and others[j] != component[top + i]:
+                    doubts[count, 0], doubts[count, 1] = top + i, left + start + j
+                    count += 1
+    return count
