@@ -6,6 +6,8 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -19,6 +21,7 @@ from cse.estimator import Estimator
 from cse.fit import Fit
 from cse.request import Request, read_request
 from cse.runtime.arrays import Array
+from cse.runtime.scheduling import cores, single_threaded_blas
 from cse.tuning import stability
 from cse.tuning.executors import as_executor
 from cse.tuning.losses import edge_codes
@@ -31,6 +34,7 @@ from cse.tuning.walks import Stopped, Walk
 if TYPE_CHECKING:
     import pandas as pd
 
+THREADED_SIZE, THREADED_RESAMPLES = 50, 100
 DEFAULTS: dict[str, Any] = {"resamples": 1000, "seed": 0, "confidence": 0.95, "drop": False}
 OPTIONS = (*DEFAULTS, "reselect")
 PATH_OPTIONS = ("over", "max_block", "max_edges")
@@ -236,7 +240,13 @@ def bootstrap(
     names = [*estimator.module.OUTPUTS, "theta"]
     output = next(name for name in names if fit._shape(name) == request.problem.x.shape)
     plan = Plan(resampler, method, output, seed, shares)
-    done, stop_reason = _run(plan, executor, f"{estimator.name} resamples" if progress else None)
+    # Only the log-det kernels spend long enough without the GIL, and only small ones leave a core idle.
+    is_light = fit.solver == "log-det" and request.problem.x.shape[-1] <= THREADED_SIZE
+    with ExitStack() as stack:
+        if executor is None and is_light and resamples >= THREADED_RESAMPLES and cores() > 1:
+            stack.enter_context(single_threaded_blas())
+            executor = stack.enter_context(ThreadPoolExecutor(2))
+        done, stop_reason = _run(plan, executor, f"{estimator.name} resamples" if progress else None)
     result = Bootstrap(fit, request, plan, done, options["confidence"], stop_reason)
     _warn(result, len(done))
     return result
