@@ -16,7 +16,7 @@ PAIRS_AT_ONCE = 4096
 
 @dataclass(frozen=True)
 class Factor:
-    """One class: entry [i, j] is `weight * link(vectors[i] @ vectors[j] / divisor)`, for an increasing `link`."""
+    """Entry [i, j] is `weight * link(vectors[i] @ vectors[j] / divisor)`, for an increasing `link`."""
 
     vectors: Array
     divisor: float

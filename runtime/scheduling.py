@@ -73,7 +73,7 @@ def batches(at: Layout) -> list[Layout]:
 
 
 def run_all(solve: Callable[[Any, Job], Any], layouts: list[Any], job: Job) -> list[Any]:
-    """Each has a `size`, the largest first. On threads, unless one is most of the work: then BLAS should have the cores."""
+    """Each has a `size`, largest first. On threads, unless one is most of the work and BLAS needs them."""
     sizes = [at.size for at in layouts]
     if len(sizes) < 2 or cores() < 2 or sum(sizes) < 1.25 * sizes[0]:
         return [solve(at, job) for at in layouts]
