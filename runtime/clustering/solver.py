@@ -28,9 +28,10 @@ def least_squares(x: Array, model: Model, job: Job) -> Part:
     centre = rows.mean(axis=0)
     networks = support.networks(rows - centre, 1.0, _guess(support, job))
     pieces = support.pieces
-    for network, (members, _, _) in zip(networks, pieces) if fused is not None else ():
-        numbers, firsts = kernels.renumbered(fused[edges.order[members]], len(rows))
-        network.known = firsts[numbers]
+    if fused is not None:
+        for network, (members, _, _) in zip(networks, pieces):
+            numbers, firsts = kernels.renumbered(fused[edges.order[members]], len(rows))
+            network.known = firsts[numbers]
     by_size = sorted(networks, key=lambda network: -network.size)
     answers = dict(zip(by_size, run_all(_solved, by_size, job)))
     found = [answers[network] for network in networks]
