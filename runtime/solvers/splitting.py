@@ -82,7 +82,7 @@ class StepTuner:
         primal, dual = np.linalg.norm(theta - marks[0]), step * np.linalg.norm(multiplier - marks[1])
         if primal + dual <= 1e-13 * (np.linalg.norm(theta) + step * np.linalg.norm(multiplier)):
             return step
-        factor = np.sqrt(np.clip(primal / max(dual, 1e-300), 1e-2, 1e2))
+        factor = np.sqrt(np.clip(primal / max(dual, 1e-2 * primal, 1e-300), 1e-2, 1e2))
         return step if 0.6 < factor < 1.7 else step * float(factor)
 
     def refuse_runaway(self, theta: Array, multiplier: Array) -> None:
