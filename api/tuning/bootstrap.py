@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
+from threading import Event
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -75,10 +76,12 @@ class Plan:
     seed: int
     shares: Array
 
-    def run(self, numbers: Sequence[int]) -> list[Replicate]:
-        """Fewer than asked for, if the time runs out."""
+    def run(self, numbers: Sequence[int], halt: Event | None = None) -> list[Replicate]:
+        """Fewer than asked for, if the time runs out or `halt` is set."""
         replicates = []
         for number in numbers:
+            if halt and halt.is_set():
+                break
             try:
                 replicate = self._replicate(number)
             except (Error, ArithmeticError, np.linalg.LinAlgError) as error:
@@ -267,12 +270,22 @@ def _run(plan: Plan, executor: Any, progress: str | None) -> tuple[list[Replicat
     total = len(plan.shares)
     length = 1 if executor is None else min(max(total // 64, 1), 25)
     batches = [range(first, min(first + length, total)) for first in range(0, total, length)]
-    futures = [executor.submit(plan.run, batch) for batch in batches] if executor else []
+    # Ctrl-C reaches only the main thread, which tells the others to hand in what they have.
+    halt = Event() if isinstance(executor, ThreadPoolExecutor) else None
+    futures = [executor.submit(plan.run, batch, halt) for batch in batches] if executor else []
 
     def replicate(number: int) -> Replicate:
         batch, place = divmod(number, length)
-        found = futures[batch].result() if futures else plan.run(batches[batch])
+        try:
+            found = futures[batch].result() if futures else plan.run(batches[batch])
+        except KeyboardInterrupt:
+            if halt is None:
+                raise
+            halt.set()
+            found = futures[batch].result()
         if place >= len(found):
+            if halt and halt.is_set():
+                raise KeyboardInterrupt
             raise Stopped("time_limit", LimitError("time_limit ran out before the first resample was fitted"))
         return found[place]
 
@@ -280,6 +293,8 @@ def _run(plan: Plan, executor: Any, progress: str | None) -> tuple[list[Replicat
     try:
         return walk.run(), walk.stop_reason
     finally:
+        if halt:
+            halt.set()
         for future in futures:
             future.cancel()
 
