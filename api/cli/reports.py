@@ -1,6 +1,7 @@
 """What the commands that fit print and write."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +11,27 @@ if TYPE_CHECKING:
     from cse.fit import Fit
 
 STOPPED_EARLY = 3
+# An output with more entries than this, under a tenth of them nonzero, is written as a list.
+DENSE_ENTRIES = 5000**2
+
+
+def _output_file(fit: "Fit", name: str) -> tuple[str, Any]:
+    if fit._is_blockwise(name) and (size := math.prod(shape := fit._shape(name))) > DENSE_ENTRIES:
+        import numpy as np
+
+        from cse.tuning.selection import edge_table
+
+        coordinates, values = fit._triplets(name)
+        if 10 * len(values) < size:
+            codes = np.ravel_multi_index(coordinates, shape)
+            order = np.argsort(codes)
+            return f"{name}_nonzeros.csv", edge_table(codes[order], shape, fit._axes, value=values[order])
+    return f"{name}.csv", fit.frame(name)
 
 
 def fit_files(fit: "Fit") -> dict[str, Any]:
     summary = fit.summary()
-    files: dict[str, Any] = {f"{name}.csv": fit.frame(name) for name in fit._tables()}
+    files: dict[str, Any] = dict(_output_file(fit, name) for name in fit._tables())
     if "edges" in summary or "blocks" in summary:
         files |= {"edges.csv": fit.edges(), "network.graphml": fit.graphml()}
     if fit._estimator.module.TRAITS["mask"] == "fusion":

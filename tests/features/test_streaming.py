@@ -4,10 +4,13 @@ import pickle
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
+from click.testing import CliRunner
 
 import cse
 from cse import samples
+from cse.cli import main, reports
 from cse.runtime.gram import Gram
 from cse.runtime.reductions import streaming
 
@@ -71,3 +74,18 @@ def test_a_wide_fit_holds_no_square_matrix():
     tracemalloc.stop()
     assert fit.status == "optimal" and len(edges) > 5000
     assert peak < 0.15 * 8 * 8000**2
+
+
+def test_huge_sparse_outputs_are_written_as_their_nonzeros(small_tiles, monkeypatch, tmp_path):
+    monkeypatch.setattr(reports, "DENSE_ENTRIES", 1000)
+    table = pd.DataFrame(grouped(0, 60, 100)).add_prefix("v")
+    table.to_csv(tmp_path / "wide.csv", index=False)
+    options = ["--data", str(tmp_path / "wide.csv"), "--set", "lam=0.6", "--out", str(tmp_path)]
+    assert CliRunner().invoke(main, ["fit", "graphical_lasso", *options]).exit_code == 0
+    fit = cse.load("graphical_lasso").fit(data=table, lam=0.6)
+    for name in fit.outputs:
+        listed = pd.read_csv(tmp_path / f"{name}_nonzeros.csv")
+        matrix = listed.pivot(index="source", columns="target", values="value")
+        matrix = matrix.reindex(index=table.columns, columns=table.columns).fillna(0)
+        np.testing.assert_allclose(matrix, fit.frame(name), atol=1e-6)
+        assert not (tmp_path / f"{name}.csv").exists()
