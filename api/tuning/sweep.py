@@ -208,6 +208,10 @@ def open_sweep(
     request = read_request(estimator.module, x, arguments, signature=varied.others)
     request = replace(request, problem=with_executor(request.problem, estimator, executor))
     limits = Limits(max_block, max_edges)
+    if max_edges is not None and estimator.module.TRAITS["mask"] == "fusion":
+        raise InputError(
+            "a clustering has no edges for max_edges to count; limit it with steps or time_limit"
+        )
     sweep = Sweep(estimator, request, over, taken_by(estimator, arguments), backend or "native", limits)
     values = None if values is None else sweep.checked(values)
     estimator.warn_before(request, sweep.backend, stacklevel=5)
@@ -241,7 +245,8 @@ def _largest_block(reduction: Reduction) -> int:
     at = reduction.at
     if not isinstance(at, Blocks):
         return 0
-    return int((at.heights if at.rows is at.columns else at.heights + at.widths).max(initial=0))
+    counts_rows = at.rows is at.columns or reduction.kind == "fusion"
+    return int((at.heights if counts_rows else at.heights + at.widths).max(initial=0))
 
 
 def _dual_again(estimator: Estimator, problem: Problem, reduction: Reduction, place: int) -> Array:

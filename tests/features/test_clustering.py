@@ -426,3 +426,12 @@ def test_components_are_solved_apart():
     ]
     fit = clustering.fit(x, w=graph, gamma=1)
     assert abs(fit.objective - sum(each.objective for each in alone)) <= fit.gap + sum(f.gap for f in alone)
+
+
+def test_path_limits_count_rows_and_no_edges(clustering):
+    x = np.random.default_rng(0).normal(size=(20, 2))
+    assert clustering.path(x, gamma=[0.1, 1], max_block=20).stop_reason is None
+    with pytest.raises(cse.LimitError, match="a block has 20 "):
+        clustering.path(x, gamma=[0.1, 1], max_block=19)
+    with pytest.raises(cse.InputError, match="no edges"):
+        clustering.path(x, max_edges=5)
