@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from cse import plots
+from cse.data.writing import replacing
 from cse.errors import InputError, suggestion
 from cse.plots.canvas import matplotlib
 from cse.request import DATA_OPTIONS
@@ -79,10 +79,5 @@ def _save(panels: list[Callable[..., Any]], file: str | os.PathLike[str]) -> Non
     figure = matplotlib("figure").Figure(inches, layout="constrained")
     for position, draw in enumerate(panels, 1):
         draw(ax=figure.add_subplot(down, across, position))
-    try:
-        target = Path(file).resolve()
-        with TemporaryDirectory(prefix=".cse-", dir=target.parent) as stage:
-            figure.savefig(staged := Path(stage, Path(file).name), dpi=150)
-            os.replace(staged, target)
-    except OSError as error:
-        raise InputError(f"Cannot write {file}: {error.strerror or error}.") from error
+    with replacing(file) as staged:
+        figure.savefig(staged, dpi=150)

@@ -5,7 +5,8 @@ import math
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -40,15 +41,29 @@ def write_files(folder: str | PathLike[str], files: Mapping[str, Any]) -> None:
 
 def write_text(path: str | PathLike[str], text: str) -> None:
     """Replace the file at `path` in one step."""
-    try:
+    with _writing(path):
         if Path(path).is_char_device() or Path(path).is_fifo():
             # Renaming would replace the pipe or device itself.
             Path(path).write_text(text, encoding="utf-8")
             return
+    with replacing(path) as staged:
+        _stage(staged, Path(path).resolve(), text)
+
+
+@contextmanager
+def replacing(path: str | PathLike[str]) -> Iterator[Path]:
+    """A file of the same name to write to, which then replaces `path` in one step."""
+    with _writing(path):
         target = Path(path).resolve()
         with TemporaryDirectory(prefix=".cse-", dir=target.parent) as stage:
-            _stage(Path(stage, "new"), target, text)
-            os.replace(Path(stage, "new"), target)
+            yield (staged := Path(stage, Path(path).name))
+            os.replace(staged, target)
+
+
+@contextmanager
+def _writing(path: str | PathLike[str]) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
 
