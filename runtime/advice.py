@@ -70,7 +70,6 @@ def smallest(works: Callable[[float], bool], start: float) -> float | None:
         low, high = high, high * (min(high / start, 1e3) if start > 0 else 1e3)
     else:
         return None
-    unit = 1.0
     while high - low > (unit := 10.0 ** (math.floor(math.log10(high)) - 2)) / 8 and high > 1e-12:
         middle = math.sqrt(low * high) if low > 0 else high / 2
         low, high = (low, middle) if works(middle) else (middle, high)

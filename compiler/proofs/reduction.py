@@ -76,7 +76,7 @@ def _mask(facts: Facts, masks: Method, averaging: Step, generator: GeneratorForm
     exception = box if others and all(map(is_zeroable, others)) else None
     tests_cells = can_drop_cells(masks, cell, pieces)
     if not tests_cells and exception is None:
-        return _no_reduction(averaging, _obstacle(facts, masks, cell, pieces))
+        return _no_reduction(averaging, _obstacle(facts, masks, pieces))
     if tests_cells and masks != "entries":
         exception = None
 
@@ -119,7 +119,7 @@ def can_drop_cells(masks: Method, cell: Cell, pieces: Pieces) -> bool:
     )
 
 
-def _obstacle(facts: Facts, masks: Method, cell: Cell, pieces: Pieces) -> str:
+def _obstacle(facts: Facts, masks: Method, pieces: Pieces) -> str:
     for piece in pieces:
         if isinstance(piece, Opaque):
             return f"{quoted(piece.span)} has no cells that the compiler can test"
@@ -180,7 +180,7 @@ def separates(
     if joint_cell is not None:
         return verdict(False, False, "the penalty ties the blocks together, so they are solved jointly")
     for clause, _, slot in generator.clauses:
-        if slot not in ("spectral", "entrywise") and not _adds_over_blocks(facts, clause):
+        if slot not in ("spectral", "entrywise") and not _adds_over_blocks(clause):
             return verdict(
                 False, False, f"{quoted(clause.span)} does not add over blocks, so they are solved jointly"
             )
@@ -193,7 +193,7 @@ def separates(
     return verdict(True, True, "all terms add over blocks, so each block is solved apart")
 
 
-def _adds_over_blocks(facts: Facts, clause: Clause) -> bool:
+def _adds_over_blocks(clause: Clause) -> bool:
     calls = [
         part
         for part in ast.walk(clause.body)

@@ -91,8 +91,10 @@ def solve(x: Array, model: Model, job: Job) -> Part:
             max(violation, 0) * trace + slack <= job.tol * abs(scale) / 2 and iteration >= next_certificate
         ):
             part = _certified(x, model, penalty, multiplier, trace, iteration)
-            if part.certificate.meets(job.tol) or stop:
-                return part if part.certificate.meets(job.tol) else replace(part, stop=stop)
+            if part.certificate.meets(job.tol):
+                return part
+            if stop:
+                return replace(part, stop=stop)
             next_certificate = iteration + 2 + iteration // 4
         moved = multiplier - before[1]
         curvature = float(moved @ (theta - before[0]))
