@@ -27,6 +27,13 @@ class Input:
         """All of x, as a new array."""
         raise NotImplementedError
 
+    def linked_pairs(self, lower: float, upper: float) -> tuple[Array, Array] | None:
+        """Rows and columns of the pairs above the diagonal of a symmetric matrix outside [lower, upper].
+
+        None if they cannot be listed without reading every entry.
+        """
+        return None
+
     def weighted(self, weights: Array) -> "Input":
         """With each class of a stack multiplied by its weight."""
         return Dense(self.dense() * np.reshape(weights, (-1, 1, 1)))
