@@ -16,6 +16,9 @@ from cse.dsl.sources import read_source
 from cse.errors import SpecError
 from cse.runtime.cache import cache_folder
 
+# The global under which an emitted module keeps the arguments of `import_text`.
+EMITTED = "__emitted__"
+
 
 @dataclass(frozen=True)
 class Artefact:
@@ -56,6 +59,7 @@ def import_text(name: str, text: str) -> ModuleType:
         module.__file__ = str(cache_folder() / "programs" / f"{unique}.py")
         if not os.path.exists(module.__file__):
             _write(Path(module.__file__), text)
+        vars(module)[EMITTED] = name, text
         exec(compile(text, module.__file__, "exec"), vars(module))
         sys.modules[unique] = module
     return sys.modules[unique]
@@ -75,6 +79,16 @@ def _toolchain() -> str:
                 hasher.update(path.read_bytes())
     installed = [(path := _origin(library), path.stat().st_mtime_ns) for library in ("sympy", "lark")]
     return hasher.hexdigest() + str(installed)
+
+
+@functools.cache
+def runtime_digest() -> str:
+    """Of the sources that tasks run, wherever they are installed."""
+    front = _origin("cse").parent
+    apart = {"compiler", "dsl", "errors", "runtime"}  # beneath `front` in a wheel, but not in a checkout
+    paths = [path for path in sorted(front.rglob("*.py")) if path.relative_to(front).parts[0] not in apart]
+    paths += sorted(_origin("cse.runtime").parent.rglob("*.py"))
+    return digest(*(path.read_text(encoding="utf-8") for path in paths))
 
 
 def _origin(package: str) -> Path:

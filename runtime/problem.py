@@ -29,7 +29,7 @@ class Job:
     memory: dict[Any, Any] | None = None
     # On a path, the value of the parameter that varies.
     value: float = 0.0
-    # Where the parts of a reduced problem are solved: anything with the `submit` of concurrent.futures.
+    # Where tiles are screened and parts are solved: `scheduling.Workers`, or None for here.
     executor: Any = None
 
     def exhausted(self, iterations: int, usual_limit: int) -> str | None:

@@ -2,8 +2,10 @@
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -17,9 +19,11 @@ from cse.runtime.signature import Given
 from cse.runtime.solution import Certificate, Part, Solution
 
 SolvePart = Callable[[Array, Layout, Given, Job], Part]
+Task = tuple[Any, ...]
 
 # Smaller blocks go to a solver together, up to this many entries at a time.
 BATCH_ENTRIES = 1 << 14
+TASKS_PER_WORKER = 8
 
 
 def solve_reduced(
@@ -85,16 +89,55 @@ def run_all(solve: Callable[[Any, Job], Any], layouts: list[Any], job: Job) -> l
             raise
 
 
-def gathered(executor: Any, function: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]) -> list[Any]:
-    """`function` of each task's arguments, in order. An error or Ctrl-C cancels those not yet started."""
+class Workers:
+    """The caller's executor, which runs `count` tasks at once. These workers are threads of this process."""
+
+    are_threads = True
+
+    def __init__(self, executor: Any, count: int | None = None) -> None:
+        self.executor, self.count = executor, count or getattr(executor, "_max_workers", None) or cores()
+
+    def start(self, function: Callable[..., Any], tasks: Sequence[Task], shared: Task = ()) -> list[Any]:
+        """A future of `function(*shared, *task)` for each task."""
+        return [self.executor.submit(function, *shared, *task) for task in tasks]
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self.start(function, [arguments])[0]
+
+
+def gathered(
+    executor: Workers | None, function: Callable[..., Any], tasks: Sequence[Task], shared: Task = ()
+) -> list[Any]:
+    """`function(*shared, *task)` for each task, in order. An error or Ctrl-C cancels those not yet started.
+
+    Put samples in `shared`: a large array anywhere inside it goes to each worker once, however many
+    tasks and calls use it. Arguments may hold the functions of emitted modules, but no executor.
+    """
+    return list(in_turn(executor, function, tasks, shared))
+
+
+def in_turn(
+    executor: Workers | None, function: Callable[..., Any], tasks: Sequence[Task], shared: Task = ()
+) -> Iterator[Any]:
+    """As `gathered`, for results that are merged one by one and then let go."""
     if executor is None:
-        return [function(*task) for task in tasks]
-    futures = [executor.submit(function, *task) for task in tasks]
-    try:
-        return [future.result() for future in futures]
-    finally:
-        for future in futures:
-            future.cancel()
+        yield from (function(*shared, *task) for task in tasks)
+        return
+    is_crowded = executor.are_threads and min(executor.count, len(tasks)) > 1
+    with single_threaded_blas() if is_crowded else nullcontext():
+        futures = deque(executor.start(function, tasks, shared))
+        try:
+            while futures:
+                yield futures[0].result()
+                futures.popleft()
+        finally:
+            for future in futures:
+                future.cancel()
+
+
+def task_count(executor: Workers | None) -> int:
+    """Into how many tasks to cut even work: a few for each worker, so that they finish together."""
+    return 1 if executor is None else TASKS_PER_WORKER * executor.count
 
 
 def cores() -> int:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
@@ -248,7 +248,7 @@ def bootstrap(
     with ExitStack() as stack:
         if executor is None and is_light and resamples >= THREADED_RESAMPLES and cores() > 1:
             stack.enter_context(single_threaded_blas())
-            executor = stack.enter_context(ThreadPoolExecutor(2))
+            executor = as_executor(stack.enter_context(ThreadPoolExecutor(2)))
         done, stop_reason = _run(plan, executor, f"{estimator.name} resamples" if progress else None)
     result = Bootstrap(fit, request, plan, done, options["confidence"], stop_reason)
     _warn(result, len(done))
@@ -271,18 +271,22 @@ def _run(plan: Plan, executor: Any, progress: str | None) -> tuple[list[Replicat
     length = 1 if executor is None else min(max(total // 64, 1), 25)
     batches = [range(first, min(first + length, total)) for first in range(0, total, length)]
     # Ctrl-C reaches only the main thread, which tells the others to hand in what they have.
-    halt = Event() if isinstance(executor, ThreadPoolExecutor) else None
-    futures = [executor.submit(plan.run, batch, halt) for batch in batches] if executor else []
+    halt = Event() if executor and executor.are_threads else None
+    futures = executor.start(Plan.run, [(batch, halt) for batch in batches], (plan,)) if executor else []
+
+    @lru_cache(maxsize=1)
+    def fetched(batch: int) -> list[Replicate]:
+        return futures[batch].result() if futures else plan.run(batches[batch])
 
     def replicate(number: int) -> Replicate:
         batch, place = divmod(number, length)
         try:
-            found = futures[batch].result() if futures else plan.run(batches[batch])
+            found = fetched(batch)
         except KeyboardInterrupt:
             if halt is None:
                 raise
             halt.set()
-            found = futures[batch].result()
+            found = fetched(batch)
         if place >= len(found):
             if halt and halt.is_set():
                 raise KeyboardInterrupt

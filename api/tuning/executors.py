@@ -1,47 +1,172 @@
-"""Running blocks, folds and resamples on the caller's executor."""
+"""Running tiles, blocks, folds and resamples on the caller's executor."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import hashlib
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from cse import store
 from cse.errors import InputError
+from cse.runtime.arrays import Array
+from cse.runtime.scheduling import Task, Workers
+from cse.tuning import parcels
+from cse.tuning.parcels import WorkerError
 
 if TYPE_CHECKING:
     from cse.estimator import Estimator
     from cse.runtime.problem import Problem
 
+# How often the samples are sent again after every worker that held them has gone.
+RESENDS = 3
+WORKER_WAIT_SECONDS = 30
 
-def as_executor(executor: Any) -> Any:
-    """None, or something with the `submit` of concurrent.futures."""
-    if hasattr(executor, "get_executor"):
-        return executor.get_executor()
-    if executor is not None and (isinstance(executor, type) or not hasattr(executor, "submit")):
+
+def as_executor(executor: Any) -> Workers | None:
+    """The caller's executor or Dask client, for one call. What it has sent is let go with it."""
+    if executor is None or isinstance(executor, Workers):
+        return executor
+    if isinstance(executor, type) or not (hasattr(executor, "submit") or hasattr(executor, "get_executor")):
         raise InputError(
             f"executor must be a concurrent.futures.Executor or a Dask client, but it is {executor!r:.60}"
         )
-    return executor
+    if hasattr(executor, "scatter"):
+        return Cluster(executor)
+    if hasattr(executor, "get_executor"):
+        return as_executor(executor.get_executor())
+    if isinstance(executor, ThreadPoolExecutor):
+        return Workers(executor)
+    return Pool(executor) if isinstance(executor, ProcessPoolExecutor) else Remote(executor)
 
 
 def with_executor(problem: Problem, estimator: Estimator, executor: Any) -> Problem:
     if executor is None:
         return problem
-    return replace(problem, job=replace(problem.job, executor=_ByName(as_executor(executor), estimator)))
+    return replace(problem, job=replace(problem.job, executor=as_executor(executor)))
 
 
-@dataclass(frozen=True)
-class _ByName:
-    """Another process cannot import an emitted module, so it gets the source and the function's name."""
+class Remote(Workers):
+    """Other processes. With no place to leave an array, each task carries all that it needs."""
 
-    executor: Any
-    estimator: Estimator
+    are_threads = False
 
-    def submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        if getattr(function, "__module__", None) != self.estimator.module.__name__:
-            return self.executor.submit(function, *arguments)
-        return self.executor.submit(_call, self.estimator, function.__name__, *arguments)
+    def start(self, function: Callable[..., Any], tasks: Sequence[Task], shared: Task = ()) -> list[Any]:
+        common, runtime = [*map(self.placed, parcels.packed((function, shared)))], store.runtime_digest()
+        return [self.executor.submit(parcels.run, runtime, parcels.packed(task), *common) for task in tasks]
+
+    def placed(self, piece: Array) -> Any:
+        """What a task carries for this piece of the shared arguments."""
+        return piece
 
 
-def _call(estimator: Estimator, name: str, *arguments: Any) -> Any:
-    return getattr(estimator.module, name)(*arguments)
+class Pool(Remote):
+    """Processes of this machine, which map each large array from one temporary file."""
+
+    def __init__(self, executor: Any) -> None:
+        super().__init__(executor)
+        self._folder = tempfile.mkdtemp(prefix="cse-")
+        weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+
+    def placed(self, piece: Array) -> Any:
+        if piece.nbytes <= parcels.LARGE_BYTES:
+            return piece
+        path = os.path.join(self._folder, f"{_name(piece)}.npy")
+        if not os.path.exists(path):
+            np.save(path, piece)
+        return path
+
+
+class Cluster(Remote):
+    """A Dask client. Each large array is scattered to every worker once."""
+
+    def __init__(self, client: Any) -> None:
+        if client.status != "running" or client.asynchronous:
+            state = "asynchronous" if client.status == "running" else client.status
+            raise InputError(f"executor must be a running, synchronous Dask client, but this one is {state}")
+        try:
+            client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
+        except TimeoutError:
+            raise WorkerError(f"the Dask cluster had no worker for {WORKER_WAIT_SECONDS} seconds") from None
+        super().__init__(client, sum(client.nthreads().values()))
+        self._scattered: dict[str, Any] = {}
+
+    def start(self, function: Callable[..., Any], tasks: Sequence[Task], shared: Task = ()) -> list[Any]:
+        run = _Run(self, function.__name__.strip("_<>"), parcels.packed((function, shared)), tasks)
+        return [_Outcome(run, place) for place in range(len(tasks))]
+
+    def placed(self, piece: Array) -> Any:
+        if piece.nbytes <= parcels.LARGE_BYTES:
+            return piece
+        if (name := _name(piece)) not in self._scattered:
+            self._scattered[name] = self.executor.scatter(piece, broadcast=True, hash=False)
+        return self._scattered[name]
+
+    def forget_lost(self) -> None:
+        holders = self.executor.who_has(list(self._scattered.values()))
+        self._scattered = {name: each for name, each in self._scattered.items() if holders.get(each.key)}
+
+
+class _Run:
+    """Dask runs the tasks of a lost worker again, but cancels those whose scattered data went with it."""
+
+    def __init__(self, cluster: Cluster, name: str, pieces: list[Array], tasks: Sequence[Task]) -> None:
+        self.cluster, self.name, self.pieces, self.tasks = cluster, name, pieces, tasks
+        self.futures: dict[int, Any] = {}
+        self.resends = 0
+        try:
+            self._submit(range(len(tasks)))
+        except BaseException:
+            self.futures.clear()  # Dask drops a task when its future goes
+            raise
+
+    def _submit(self, places: Sequence[int]) -> None:
+        common, runtime = [*map(self.cluster.placed, self.pieces)], store.runtime_digest()
+        for place in places:
+            self.futures[place] = self.cluster.executor.submit(
+                parcels.run,
+                runtime,
+                parcels.packed(self.tasks[place]),
+                *common,
+                key=f"cse-{self.name}-{os.urandom(16).hex()}",
+                priority=-place,
+            )
+
+    def result(self, place: int) -> Any:
+        from distributed import KilledWorker
+
+        while True:
+            try:
+                return self.futures[place].result()
+            except KilledWorker:
+                raise WorkerError(
+                    "several workers died on the same task, most likely for lack of memory; see their logs"
+                ) from None
+            except CancelledError as error:
+                if self.resends == RESENDS or self.cluster.executor.status != "running":
+                    raise WorkerError(f"the Dask cluster dropped a task: {error}") from None
+            self.resends += 1
+            self.cluster.forget_lost()
+            self._submit([k for k, each in self.futures.items() if k == place or each.status != "finished"])
+
+
+class _Outcome:
+    """The future of one task. The cluster holds its result only while this lives."""
+
+    def __init__(self, run: _Run, place: int) -> None:
+        self._run, self._place = run, place
+        self.cancel = weakref.finalize(self, run.futures.pop, place)
+
+    def result(self) -> Any:
+        return self._run.result(self._place)
+
+
+def _name(piece: Array) -> str:
+    return hashlib.sha256(piece.data).hexdigest()
