@@ -20,6 +20,7 @@ from cse.runtime.problem import OPTIONS, Problem, pose
 from cse.runtime.reductions.linkage import bipartite_blocks_of, blocks_of, connected
 from cse.runtime.reductions.reduction import Reduction
 from cse.runtime.signature import Signature
+from cse.tuning.executors import as_executor, with_executor
 
 _PARTITIONS = {"blocks": blocks_of, "rows and columns": bipartite_blocks_of}
 
@@ -27,12 +28,16 @@ _PARTITIONS = {"blocks": blocks_of, "rows and columns": bipartite_blocks_of}
 class SharedReduction:
     """A reduction with the input and the parameters it was made from. Pass it to `fit` in place of x."""
 
-    def __init__(self, estimator: Estimator, x: Any, arguments: Mapping[str, Any]) -> None:
+    def __init__(
+        self, estimator: Estimator, x: Any, arguments: Mapping[str, Any], executor: Any = None
+    ) -> None:
         self._first, self._statistic = estimator, arguments.get("statistic")
         self.params = taken_by(estimator, arguments)
         with needing_values(estimator):
             self._request = partial_request(estimator, x, arguments)
-            self._reduction: Reduction = estimator.module.reduce(self._request.problem)
+            self._reduction: Reduction = estimator.module.reduce(
+                with_executor(self._request.problem, estimator, executor)
+            )
 
     @property
     def kind(self) -> str:
@@ -60,7 +65,9 @@ class SharedReduction:
     def __repr__(self) -> str:
         return repr(self._reduction)
 
-    def serve(self, estimator: Estimator, arguments: Mapping[str, Any]) -> tuple[Request, Reduction]:
+    def serve(
+        self, estimator: Estimator, arguments: Mapping[str, Any], executor: Any = None
+    ) -> tuple[Request, Reduction]:
         """The problem on the original x, and the estimator's own reduction, which must refine this one."""
         if any(arguments.get(name) is not None for name in DATA_OPTIONS):
             raise InputError(
@@ -77,7 +84,7 @@ class SharedReduction:
                     f"{name}={level:g}. Reduce again at that level, or pass x itself."
                 )
         request.problem.x.require_unchanged()
-        own = estimator.module.reduce(request.problem)
+        own = estimator.module.reduce(with_executor(request.problem, estimator, executor))
         if not _serves(self._reduction, own, estimator, request.problem):
             raise InputError(
                 f"this reduction does not serve '{estimator.name}' with these parameters: its own "
@@ -85,7 +92,7 @@ class SharedReduction:
             )
         return request, own
 
-    def _include(self, others: Sequence[Estimator], arguments: Mapping[str, Any]) -> None:
+    def _include(self, others: Sequence[Estimator], arguments: Mapping[str, Any], executor: Any) -> None:
         members = [(self._first, self._request.problem, self._reduction)]
         for estimator in others:
             self._require_alike(estimator)
@@ -93,7 +100,8 @@ class SharedReduction:
             with needing_values(estimator):
                 signature = _available(estimator, self.params, self._request.samples is not None)
                 problem = self._request_for(estimator, signature, {}).problem
-                members.append((estimator, problem, estimator.module.reduce(problem)))
+                own = estimator.module.reduce(with_executor(problem, estimator, executor))
+                members.append((estimator, problem, own))
         for estimator, _, own in members:
             if not own.forgets:
                 raise InputError(
@@ -139,7 +147,9 @@ class SharedReduction:
         return replace(base, problem=problem)
 
 
-def reduce(estimators: Sequence[Estimator], x: Any = None, **arguments: Any) -> SharedReduction:
+def reduce(
+    estimators: Sequence[Estimator], x: Any = None, *, executor: Any = None, **arguments: Any
+) -> SharedReduction:
     """The smallest reduction that serves every estimator. Each takes the parameters that it has."""
     members = list(estimators) if isinstance(estimators, list | tuple) else []
     if not members or not all(isinstance(member, Estimator) for member in members):
@@ -152,8 +162,9 @@ def reduce(estimators: Sequence[Estimator], x: Any = None, **arguments: Any) -> 
     for member in members:
         _require_reduction(member)
     own = taken_by(first, arguments) | {name: arguments[name] for name in about_input if name in arguments}
-    shared = SharedReduction(first, x, own)
-    shared._include(members[1:], arguments)
+    executor = as_executor(executor)
+    shared = SharedReduction(first, x, own, executor)
+    shared._include(members[1:], arguments, executor)
     return shared
 
 

@@ -45,11 +45,11 @@ class Estimator:
         """`source`, imported."""
         return store.import_text(self.name, self.source)
 
-    def reduce(self, x: Any = None, **arguments: Any) -> SharedReduction:
+    def reduce(self, x: Any = None, *, executor: Any = None, **arguments: Any) -> SharedReduction:
         """The reduction for this input, without solving: `.kind`, `.labels` and `.x`. `fit` accepts it."""
         from cse.collection import SharedReduction
 
-        return SharedReduction(self, x, arguments)
+        return SharedReduction(self, x, arguments, executor)
 
     def tree(self, x: Any = None, *, over: str | None = None, **arguments: Any) -> Tree:
         """The blocks at every value of the parameter `over`, by default the first level of the set."""
@@ -80,16 +80,16 @@ class Estimator:
         from cse.collection import SharedReduction
         from cse.fit import Fit
         from cse.request import read_request
-        from cse.tuning.executors import with_executor
+        from cse.tuning.executors import as_executor, with_executor
 
-        started, reduction = time.perf_counter(), None
+        started, reduction, executor = time.perf_counter(), None, as_executor(executor)
 
         def announce(news: str) -> None:
             if progress:
                 print(f"{self.name} [{time.perf_counter() - started:.2f} s] {news}", file=sys.stderr)
 
         if isinstance(x, SharedReduction):
-            request, reduction = x.serve(self, arguments)
+            request, reduction = x.serve(self, arguments, executor)
         else:
             request = read_request(
                 self.module, x, arguments, ("backend", "progress", "executor"), stream=True

@@ -1,5 +1,6 @@
 """Solve the parts of a reduced problem, largest first, and add up their certificates."""
 
+import copy
 import functools
 import os
 from collections import deque
@@ -7,11 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from cse.runtime.arrays import Array
+from cse.runtime.gram import Gram
+from cse.runtime.inputs import Input
 from cse.runtime.layout import Blocks, Layout
 from cse.runtime.problem import Job, Problem
 from cse.runtime.reductions.reduction import Reduction
@@ -44,9 +48,7 @@ def solve_reduced(
     def solve_all(job: Job) -> list[Part]:
         if job.executor is None:
             return run_all(solve, layouts, job)
-        portable = replace(job, executor=None, memory=None)
-        tasks = [(reduction.take(at), at, problem.given, portable) for at in layouts]
-        return [reduction.lift(part) for part in gathered(job.executor, solve_part, tasks)]
+        return [*map(reduction.lift, _solved_by_workers(solve_part, reduction, layouts, problem.given, job))]
 
     offset = Certificate(constant, 0.0, 0.0, abs(constant))
     parts = solve_all(job)
@@ -61,6 +63,74 @@ def solve_reduced(
     stops = [part.stop for part in parts if part.stop]
     status = "optimal" if total.meets(job.tol) else next(iter(stops), "stalled")
     return Solution(problem.x, reduction, parts, total, status, solver)
+
+
+def _solved_by_workers(
+    solve_part: SolvePart, reduction: Reduction, layouts: list[Layout], given: Given, job: Job
+) -> list[Part]:
+    workers, job = job.executor, replace(job, executor=None, memory=None)
+    if not (groups := _groups(layouts, task_count(workers))):
+        return []
+    if workers.are_threads:
+        try:
+            shared = solve_part, reduction, given, job
+            return [*chain(*gathered(workers, _solve_each, [(group,) for group in groups], shared))]
+        finally:
+            job.cancelled = True  # stops those that have started
+    is_computed = isinstance(reduction.source, Gram) and type(reduction).take is Reduction.take
+    source = reduction.source if is_computed else None
+    tasks = [([(at, None if is_computed else reduction.take(at)) for at in group],) for group in groups]
+    parts = []
+    for at, fields in zip(
+        layouts, chain(*gathered(workers, _solve_away, tasks, (solve_part, source, given, job)))
+    ):
+        # A part that ran out of time is solved again as far as it got.
+        steps = max(fields["iterations"], 1) if fields["stop"] == "time_limit" else job.max_iter
+        again = replace(job, deadline=np.inf, max_iter=steps)
+        dual = functools.partial(_dual_again, solve_part, reduction.source, at, given, again)
+        parts.append(Part(**{"at": at, "dual": dual, **fields}))
+    return parts
+
+
+def _groups(layouts: list[Layout], count: int) -> list[list[Layout]]:
+    """In order, and each with at least one part in `count` of the work, but for the last."""
+    costs = [at.size**1.5 for at in layouts]
+    groups: list[list[Layout]] = []
+    share = filled = sum(costs) / count
+    for at, cost in zip(layouts, costs):
+        if filled >= share:
+            groups.append([])
+            filled = 0
+        groups[-1].append(at)
+        filled += cost
+    return groups
+
+
+def _solve_each(
+    solve_part: SolvePart, source: Reduction, given: Given, job: Job, layouts: list[Layout]
+) -> list[Part]:
+    return [solve_part(source.take(at), at, given, job) for at in layouts]
+
+
+def _solve_away(
+    solve_part: SolvePart, source: Any, given: Given, job: Job, pieces: list[tuple[Layout, Array | None]]
+) -> list[dict[str, Any]]:
+    """In another process: the fields of each part that the client lacks. With a `source`, no large z."""
+
+    def fields_of(at: Layout, x: Array | None) -> dict[str, Any]:
+        at = copy.copy(at)  # what it caches goes with it
+        part = solve_part(source.take(at) if x is None else x, at, given, job)
+        fields = {name: value for name, value in vars(part).items() if value is not at and name != "dual"}
+        if source is None or at.size <= BATCH_ENTRIES:
+            return fields | {"dual": part.z}
+        nonzeros = part.nonzeros
+        return fields | {"primal": nonzeros} if 2 * len(nonzeros.values) < at.size else fields
+
+    return [fields_of(*piece) for piece in pieces]
+
+
+def _dual_again(solve_part: SolvePart, source: Input, at: Layout, given: Given, job: Job) -> Array:
+    return solve_part(source.take(at), at, given, job).z
 
 
 def batches(at: Layout) -> list[Layout]:

@@ -9,6 +9,7 @@ from cse.errors import InputError
 from cse.estimator import BACKENDS, Estimator
 
 _READING = ("index_col", "delimiter", "decimal", "header", "sheet")
+CONNECT_SECONDS = 5
 
 spec_options = [
     click.argument("spec"),
@@ -37,6 +38,9 @@ problem_options = [
     click.option("--time-limit", type=float, metavar="SECONDS"),
     click.option("--reduce/--no-reduce", default=True, help="Whether to apply the reduction."),
     click.option("--backend", type=click.Choice(BACKENDS)),
+    click.option(
+        "--scheduler", metavar="ADDRESS", help="Share out the work on this Dask scheduler's cluster."
+    ),
 ]
 report_options = [
     click.option("--out", metavar="FOLDER", help="Write the results here."),
@@ -63,6 +67,7 @@ def read_arguments(
     signature = estimator.module.SIGNATURE
     reading = {name: options.pop(name) for name in _READING}
     tables, inputs, settings = (options.pop(name) for name in ("data", "inputs", "settings"))
+    scheduler = options.pop("scheduler")
     if bool(tables) == bool(inputs):
         raise click.UsageError("give either --data (samples) or --input (the input x itself)")
     several = len(tables or inputs) > 1
@@ -90,7 +95,24 @@ def read_arguments(
         arguments[name] = (
             read_array(text[1:], len(shapes[name])) if is_file else _value(name, text, bool(shapes[name]))
         )
+    if scheduler is not None:
+        arguments["executor"] = click.get_current_context().with_resource(_client(scheduler))
     return arguments
+
+
+def _client(address: str) -> Any:
+    from cse.tuning.parcels import WorkerError
+
+    if not address.strip():  # Dask would start a cluster of its own
+        raise click.UsageError("--scheduler needs an address, such as tcp://HOST:8786")
+    try:
+        from distributed import Client
+    except ImportError:
+        raise WorkerError("--scheduler needs Dask: pip install 'cse-lang[dask]'") from None
+    try:
+        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise WorkerError(f"cannot reach a Dask scheduler at {address}: {error}") from None
 
 
 def number_list(name: str, text: str) -> list[Any]:

@@ -24,7 +24,7 @@ from cse.request import Request, read_request
 from cse.runtime.arrays import Array
 from cse.runtime.scheduling import cores, single_threaded_blas
 from cse.tuning import stability
-from cse.tuning.executors import as_executor
+from cse.tuning.executors import as_executor, with_executor
 from cse.tuning.losses import edge_codes
 from cse.tuning.options import require_count, require_share, take_options
 from cse.tuning.resampling import Resampler, generator, has_constant_column
@@ -228,7 +228,8 @@ def bootstrap(
         )
         resampler = Resampler.of(estimator, request, taken_by(estimator, arguments), backend, "the bootstrap")
         estimator.warn_before(request, backend, stacklevel=4)
-        fit = Fit(estimator, request, estimator.solve(request.problem, None, backend))._warned()
+        problem = with_executor(request.problem, estimator, executor)
+        fit = Fit(estimator, request, estimator.solve(problem, None, backend))._warned()
     else:
         sweep, method = open_search(estimator, x, by, arguments, OPTIONS)
         method = replace(method, options=method.options | ({"seed": seed} if by == "stars" else {}))

@@ -97,7 +97,15 @@ def _write_reduction(writer: Writer, plan: Plan) -> None:
         built = {
             "diagonal": call("Diagonalisation", *known, "keep"),
             "entries": call("thresholding", *known, "keep", forgets=forgets),
-            "blocks": call("single_linkage", *known, tested, "keep", forgets=forgets, tied=tied),
+            "blocks": call(
+                "single_linkage",
+                *known,
+                tested,
+                "keep",
+                forgets=forgets,
+                tied=tied,
+                executor="problem.job.executor",
+            ),
             "rows and columns": call(
                 "bipartite_linkage", *known, tested, "keep", forgets=forgets, by_rows=not grouped
             ),

@@ -1,7 +1,8 @@
 """Single-linkage thresholding: the connected components of the cells that cannot go."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +12,14 @@ from cse.runtime.inputs import Dense, Input
 from cse.runtime.layout import Blocks, nowhere
 from cse.runtime.reductions.forest import components, join_all, link, new_forest
 from cse.runtime.reductions.reduction import CellTest, Reduction, Support
-from cse.runtime.reductions.streaming import link_products
+from cse.runtime.reductions.streaming import link_products, tile_count
+from cse.runtime.scheduling import Task, Workers, in_turn, task_count
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.signature import Given
 
 TILE_ENTRIES = 1 << 16
+# A task screens about this many entries at most, so that losing or interrupting it costs seconds.
+TASK_ENTRIES = 1 << 31
 
 
 class Linkage(Reduction):
@@ -34,22 +38,68 @@ def single_linkage(
     keep: CellTest,
     forgets: bool = True,
     tied: Array | None = None,
+    executor: Workers | None = None,
 ) -> Linkage:
     """Link two variables when `keep` marks an entry between them. Each `tied` group stays together."""
     size = x.shape[-1]
     forest = new_forest(size)
+    names = forest[0]
     bounds = common_interval(x, given, support)
-    if bounds is not None and isinstance(x, Dense | Gram):
-        for layer in frozen(x.array.reshape(-1, size, size)) if isinstance(x, Dense) else ():
+    if bounds is not None and (pairs := x.linked_pairs(*bounds)) is not None:
+        join_all(forest, np.array(pairs[0], np.int64), np.array(pairs[1], np.int64))
+    elif bounds is not None and isinstance(x, Dense):
+        for layer in frozen(x.array.reshape(-1, size, size)):
             link(forest, layer, 0, 0, *bounds)
-        for factor in x.factors if isinstance(x, Gram) else ():
-            link_products(forest, factor, *bounds)
-        return Linkage(blocks_of(kind, x, forest[0], forgets), support, keep, tied)
-    order = np.arange(size) if tied is None else np.argsort(tied, kind="stable")
-    cuts = np.arange(size + 1) if tied is None else np.concatenate([[0], np.cumsum(np.bincount(tied))])
-    for top, bottom in strips(cuts, x.shape, x.least_strip):
+    elif bounds is not None and isinstance(x, Gram):
+        for factor in x.factors:
+            _screen(forest, executor, tile_count(size), link_products, factor, *bounds)
+    else:
+        order = np.arange(size) if tied is None else np.argsort(tied, kind="stable")
+        cuts = np.arange(size + 1) if tied is None else np.concatenate([[0], np.cumsum(np.bincount(tied))])
+        spans = list(strips(cuts, x.shape, x.least_strip))
+        # Reading a stored x costs less than sending it.
+        executor = executor if isinstance(x, Gram) else None
+        _screen(forest, executor, len(spans), _link_strips, x, given, keep, tied, order, spans)
+        names = names[np.argsort(order)]
+    return Linkage(blocks_of(kind, x, names, forgets), support, keep, tied)
+
+
+def _screen(
+    forest: Array, executor: Workers | None, tiles: int, link_share: Callable[..., None], *arguments: Any
+) -> None:
+    """`link_share(forest, share, *arguments)` on all the tiles. Of n tasks, each takes every nth tile."""
+    if executor is None:
+        return link_share(forest, slice(None), *arguments)
+    size = forest.shape[1]
+    count = min(tiles, max(task_count(executor), size * size // (2 * TASK_ENTRIES)))
+    tasks = [(slice(first, None, count),) for first in range(count)]
+    for links in in_turn(executor, _joining_links, tasks, (size, link_share, arguments)):
+        join_all(forest, *links.astype(np.int64))
+
+
+def _joining_links(size: int, link_share: Callable[..., None], arguments: Task, share: slice) -> Array:
+    """Fewer than `size` links, as two rows, with the same components as all those in the share."""
+    forest = new_forest(size)
+    link_share(forest, share, *arguments)
+    joined = np.flatnonzero(forest[0] != np.arange(size))
+    return np.array([joined, forest[0, joined]], np.int32)
+
+
+def _link_strips(
+    forest: Array,
+    share: slice,
+    x: Input,
+    given: Given,
+    keep: CellTest,
+    tied: Array | None,
+    order: Array,
+    spans: list[tuple[int, int]],
+) -> None:
+    """The forest's node k is the variable `order[k]`."""
+    for top, bottom in spans[share]:
         tile = Blocks.tile(x.shape, order[top:bottom], order[top:])
         if tied is not None and tile.is_whole:
+            size = len(order)
             links = _links(x, given, keep, Blocks.tile(x.shape, np.arange(size), np.arange(size)))
             links = links[np.ix_(order, order)]
         else:
@@ -57,7 +107,6 @@ def single_linkage(
         if tied is not None:
             links[tied[tile.rows, None] == tied[tile.columns]] = 1
         link(forest, frozen(links), top, top, 0.0, 0.0)
-    return Linkage(blocks_of(kind, x, forest[0][np.argsort(order)], forgets), support, keep, tied)
 
 
 def bipartite_linkage(

@@ -4,6 +4,8 @@ An entry that is within the rounding bound of an end of the interval is computed
 precision, so the blocks are those of the dense matrix.
 """
 
+from itertools import islice
+
 import numpy as np
 
 from cse.runtime.arrays import Array
@@ -14,8 +16,8 @@ from cse.runtime.reductions.forest import CHUNK, join, join_all
 TILE_ROWS, TILE_COLUMNS = 1024, 2048
 
 
-def link_products(forest: Array, factor: Factor, lower: float, upper: float) -> None:
-    """Join the variables whose entry lies outside the interval."""
+def link_products(forest: Array, share: slice, factor: Factor, lower: float, upper: float) -> None:
+    """Join the variables whose entry lies outside the interval, in a share of the tiles."""
     size, length = factor.vectors.shape
     norms = np.sqrt(np.einsum("ij,ij->i", factor.vectors, factor.vectors))
     unit = float(norms.max()) or 1.0
@@ -27,19 +29,20 @@ def link_products(forest: Array, factor: Factor, lower: float, upper: float) -> 
         np.empty(TILE_ROWS * TILE_COLUMNS, np.float32),
         np.empty((TILE_ROWS * TILE_COLUMNS, 2), np.int32),
     )
-    for top in range(0, size, TILE_ROWS):
-        rows = slice(top, top + TILE_ROWS)
-        for left in range(top, size, TILE_COLUMNS):
-            columns = slice(left, left + TILE_COLUMNS)
-            shape = len(norms[rows]), len(norms[columns])
-            tile = np.matmul(
-                vectors[rows], vectors[columns].T, out=buffer[: shape[0] * shape[1]].reshape(shape)
-            )
-            margin = error * (norms[rows].max() / unit) * (norms[columns].max() / unit) + 1e-14
-            first, second = doubts[: _link_or_doubt(forest, tile, top, left, low, high, margin, doubts)].T
-            entries = factor.pairs(first, second)
-            outside = (entries < lower) | (entries > upper)
-            join_all(forest, first[outside].astype(np.int64), second[outside].astype(np.int64))
+    corners = ((top, left) for top in range(0, size, TILE_ROWS) for left in range(top, size, TILE_COLUMNS))
+    for top, left in islice(corners, share.start, share.stop, share.step):
+        rows, columns = slice(top, top + TILE_ROWS), slice(left, left + TILE_COLUMNS)
+        shape = len(norms[rows]), len(norms[columns])
+        tile = np.matmul(vectors[rows], vectors[columns].T, out=buffer[: shape[0] * shape[1]].reshape(shape))
+        margin = error * (norms[rows].max() / unit) * (norms[columns].max() / unit) + 1e-14
+        first, second = doubts[: _link_or_doubt(forest, tile, top, left, low, high, margin, doubts)].T
+        entries = factor.pairs(first, second)
+        outside = (entries < lower) | (entries > upper)
+        join_all(forest, first[outside].astype(np.int64), second[outside].astype(np.int64))
+
+
+def tile_count(size: int) -> int:
+    return sum(len(range(top, size, TILE_COLUMNS)) for top in range(0, size, TILE_ROWS))
 
 
 def _product_at(factor: Factor, entry: float, unit: float) -> float:
