@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 
     from cse.estimator import Estimator
 
+# An output with a dense block of more entries than this is left out of a fit's files.
+WRITTEN_ENTRIES = 10_000**2
+
 
 class Fit:
     """`theta`, `z` and each output by name are NumPy arrays, built on first use."""
@@ -103,20 +106,28 @@ class Fit:
 
     def _tables(self) -> list[str]:
         """What is worth a file."""
-        return [*(self._estimator.module.OUTPUTS or ["theta"]), *self._findings.tables()]
+        module, largest = self._estimator.module, outputs.largest_part(self._solution)
+        names = []
+        for name in module.OUTPUTS or ["theta"]:
+            if (
+                largest > WRITTEN_ENTRIES
+                and self._is_blockwise(name)
+                and not outputs.keeps_pattern(module, name)
+            ):
+                cause = f"{name} fills in a block of {largest:,} entries"
+                warnings.warn(
+                    f"{cause}, so it gets no file. In Python, fit.{name} builds it.", DataWarning, 2
+                )
+            else:
+                names.append(name)
+        return [*names, *self._findings.tables()]
 
     def __dir__(self) -> list[str]:
         own = [name for name in super().__dir__() if not name.startswith("_")]
         return sorted({*own, *self._estimator.module.OUTPUTS, *self._extras()})
 
     def _dense(self, name: str) -> Any:
-        module = self._estimator.module
-        if not outputs.is_blockwise(module, name, self._solution):
-            return outputs.whole_output(module, name, self._solution, self._given)
-        coordinates, values = self._triplets(name)
-        array = np.zeros(self._solution.x.shape)
-        array[coordinates] = values
-        return array
+        return outputs.dense_output(self._estimator.module, name, self._solution, self._given)
 
     def _known(self, name: str | None) -> str:
         names = [*self._estimator.module.OUTPUTS, "theta"]

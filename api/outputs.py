@@ -1,54 +1,106 @@
-"""Evaluating a program's outputs, block by block where they allow it."""
+"""Evaluating a program's outputs, on the nonzeros of theta or block by block where they allow it."""
 
+import math
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
-from cse.runtime.arrays import Array
+from cse.runtime import functions
+from cse.runtime.arrays import Array, pick
 from cse.runtime.layout import Blocks, Run
+from cse.runtime.memory import require_room
 from cse.runtime.signature import Given, Signature
 from cse.runtime.solution import Nonzeros, Part, Solution
 
 # The coordinates and values of an array's nonzero entries.
 Triplets = tuple[tuple[Array, ...], Array]
+# How many arrays of its size an output may need: to be evaluated, and to be listed by its coordinates.
+WORKING_COPIES = 5
+LISTED_COPIES = 10
+
+
+def keeps_pattern(module: ModuleType, name: str) -> bool:
+    return name == "theta" or name in module.ON_PATTERN
 
 
 def is_blockwise(module: ModuleType, name: str, solution: Solution) -> bool:
-    return name == "theta" or (
+    return keeps_pattern(module, name) or (
         module.OUTPUTS[name][1] and all(isinstance(part.at, Blocks) for part in solution.parts)
     )
 
 
-def whole_output(module: ModuleType, name: str, solution: Solution, given: Given) -> Any:
-    with_input = Given(**vars(given), **{module.SIGNATURE.input.name: solution.x.dense()})
-    with np.errstate(all="ignore"):
-        value = module.OUTPUTS[name][0](solution.theta, with_input)
-    return np.array(value) if np.ndim(value) else float(value)
+def largest_part(solution: Solution) -> int:
+    return max((part.at.size for part in solution.parts), default=0)
+
+
+def dense_output(module: ModuleType, name: str, solution: Solution, given: Given) -> Any:
+    if not is_blockwise(module, name, solution):
+        solution.x.require_room(WORKING_COPIES, f"working out {name} from theta")
+        with np.errstate(all="ignore"):
+            value = module.OUTPUTS[name][0](solution.theta, _Whole(module.SIGNATURE, solution, given))
+        return np.array(value) if np.ndim(value) else float(value)
+    on_pattern = keeps_pattern(module, name)
+    working = 0 if on_pattern else WORKING_COPIES * largest_part(solution) / math.prod(solution.x.shape)
+    solution.x.require_room(1 + working, name)
+    array = np.zeros(solution.x.shape)
+    if on_pattern:
+        coordinates, values = sparse_output(module, name, solution, given)
+        array[coordinates] = values
+    else:
+        for part in solution.parts:
+            part.at.put(array, _on_blocks(module.OUTPUTS[name][0], part, module.SIGNATURE, given))
+    return array
+
+
+class _Whole:
+    """The input and the parameters as dense arrays, each built only if an output reads it."""
+
+    def __init__(self, signature: Signature, solution: Solution, given: Given) -> None:
+        self.__source = signature.input.name, solution.x, given
+
+    def __getattr__(self, name: str) -> Any:
+        input_name, x, given = self.__source
+        value = x.dense() if name == input_name else getattr(given, name)
+        setattr(self, name, functions.full(value, value.shape) if scipy.sparse.issparse(value) else value)
+        return getattr(self, name)
 
 
 def sparse_output(module: ModuleType, name: str, solution: Solution, given: Given) -> Triplets:
+    if not keeps_pattern(module, name):
+        entries = sum(part.at.size for part in solution.parts)
+        require_room(LISTED_COPIES, entries, f"{name} is dense in its blocks: listing {entries:,} entries")
     nothing = np.empty(0, int)
     pieces = [((nothing,) * len(solution.x.shape), np.empty(0))]
     for part in solution.parts:
-        nonzeros = (
-            part.nonzeros
-            if name == "theta"
-            else _on_blocks(module.OUTPUTS[name][0], part, module.SIGNATURE, given)
-        )
+        if name == "theta":
+            nonzeros = part.nonzeros
+        elif name in module.ON_PATTERN:
+            nonzeros = _on_pattern(module.ON_PATTERN[name], part, given)
+        else:
+            nonzeros = Nonzeros.of(_on_blocks(module.OUTPUTS[name][0], part, module.SIGNATURE, given))
         pieces.append((part.at.coordinates(nonzeros.positions), nonzeros.values))
     coordinates, values = zip(*pieces)
     return tuple(map(np.concatenate, zip(*coordinates))), np.concatenate(values)
 
 
-def _on_blocks(output: Callable[..., Array], part: Part, signature: Signature, given: Given) -> Nonzeros:
+def _on_pattern(output: Callable[..., Array], part: Part, given: Given) -> Nonzeros:
+    theta = part.nonzeros
+    with np.errstate(all="ignore"):
+        values = output(theta.values, part.at.select(theta.positions), given)
+    return Nonzeros(theta.positions[values != 0], values[values != 0])
+
+
+def _on_blocks(output: Callable[..., Array], part: Part, signature: Signature, given: Given) -> Array:
     at, values = part.at, np.array(part.theta)
     assert isinstance(at, Blocks)
     for run, theta in zip(at.runs, at.matrices(values)):
         with np.errstate(all="ignore"):
             theta[...] = output(theta, _cut(signature, given, run))
-    return Nonzeros.of(values)
+    values += 0.0  # no negative zeros
+    return values
 
 
 def _cut(signature: Signature, given: Given, run: Run) -> Given:
@@ -58,8 +110,11 @@ def _cut(signature: Signature, given: Given, run: Run) -> Given:
         value = scope[parameter.name]
         if np.ndim(value) and parameter.shape[-1] == size and signature.input.is_symmetric:
             square = parameter.is_symmetric or parameter.shape == (size, size)
-            value = value.toarray() if parameter.kind == "graph" else value
-            scope[parameter.name] = (
-                value[..., run.rows[:, :, None], run.rows[:, None, :]] if square else value[..., run.rows]
-            )
+            index = (run.rows[:, :, None], run.rows[:, None, :]) if square else (run.rows,)
+            if not scipy.sparse.issparse(value):
+                scope[parameter.name] = value[(..., *index)]
+            elif square:
+                scope[parameter.name] = pick(value, *index)
+            else:
+                scope[parameter.name] = pick(value, np.arange(value.shape[0])[:, None, None], *index)
     return Given(**scope)

@@ -37,7 +37,8 @@ def pick(array: Values, *positions: Values) -> Values:
         return array
     inside = [np.clip(position, 0, size - 1) for position, size in zip(positions, array.shape)]
     if scipy.sparse.issparse(array):
-        return array[tuple(np.broadcast_arrays(*inside))]
+        rows, columns = np.broadcast_arrays(*inside)
+        return (array[rows.ravel(), columns.ravel()] if rows.size else np.empty(0)).reshape(rows.shape)
     return array[tuple(inside)]
 
 

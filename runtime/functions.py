@@ -1,6 +1,7 @@
 """The language's functions on whole arrays. Those for outputs also take batches of blocks."""
 
 import functools
+import math
 import pkgutil
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,8 @@ import scipy.sparse
 
 from cse.errors import InputError, SpecError
 from cse.runtime.arrays import Array, Values
+from cse.runtime.layout import Layout
+from cse.runtime.memory import require_room
 
 # Registered functions by address, which serves even those that no import can reach.
 KERNELS: dict[str, Callable[..., Any]] = {}
@@ -26,7 +29,10 @@ def resolve(address: str) -> Callable[..., Any]:
 
 
 def full(value: Values, shape: tuple[int, ...]) -> Array:
-    return value.toarray() if scipy.sparse.issparse(value) else np.broadcast_to(value, shape)
+    if not scipy.sparse.issparse(value):
+        return np.broadcast_to(value, shape)
+    require_room(1, math.prod(shape), f"the program reads a sparse parameter of shape {shape} whole, which")
+    return value.toarray()
 
 
 def part(array: Array, *subscripts: Any) -> Values:
@@ -82,6 +88,19 @@ def partial(precisions: Array) -> Array:
 
 def offdiagonal(matrices: Array) -> Array:
     return np.where(np.eye(matrices.shape[-1], dtype=bool), 0.0, matrices)
+
+
+def partial_at(precisions: Array, at: Layout) -> Array:
+    """`partial` on entries outside which the matrix is 0."""
+    diagonal, roots = at.diagonal, np.zeros(at.space[:-1])
+    roots[diagonal.index[:-1]] = np.sqrt(precisions[diagonal.positions])
+    *layer, rows, columns = at.index
+    scales = roots[(*layer, rows)] * roots[(*layer, columns)]
+    return offdiagonal_at(np.where(precisions != 0, precisions / -scales, 0.0), at)
+
+
+def offdiagonal_at(values: Array, at: Layout) -> Array:
+    return at.by_diagonal(values, 0.0)
 
 
 def log_cosh(t: Values) -> Values:

@@ -1,6 +1,8 @@
 """The input x as reductions and solvers read it: a tile or a layout at a time."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,12 @@ from cse.runtime.triangles import mirror, survey, worst_asymmetry
 
 # Inputs up to this size are copied, so that a fit outlives changes to the caller's array.
 COPIED_ENTRIES = 1 << 18
+
+
+def require_room(copies: float, entries: int, what: str) -> None:
+    from cse.runtime import memory  # it imports the problem, which imports this
+
+    memory.require_room(copies, entries, what)
 
 
 class Input:
@@ -41,31 +49,21 @@ class Input:
     def require_unchanged(self) -> None:
         """Results that are built late may read x."""
 
+    def require_room(self, copies: float = 1.0, what: str = "x") -> None:
+        """Room for dense arrays in the shape of x."""
+        require_room(copies, math.prod(self.shape), f"{what} as a dense array of shape {self.shape}")
 
-class Dense(Input):
-    """An array in memory. If `lopsided`, its triangles differ by rounding and the upper one counts.
 
-    An array that the caller still owns has a `seal`: whether it is symmetric, and its checksum.
-    """
+class Stored(Input):
+    """An array. One that the caller still owns has a `seal`: whether it is symmetric, and its checksum."""
 
     def __init__(self, array: Array, lopsided: bool = False, seal: tuple[bool, int] | None = None) -> None:
         self.array, self.shape, self.lopsided, self.seal = array, array.shape, lopsided, seal
 
-    def take(self, at: Layout) -> Array:
-        if not self.lopsided:
-            return at.take(self.array)
-        if not isinstance(at, Blocks):
-            return at.take(self.dense())
-        values = at.take(self.array)
-        if at.rows is at.columns:
-            values = values.copy() if at.is_whole else values
-            mirror(values, at.heights, at.classes)
-        return values
-
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle owns its array."""
         self.require_unchanged()
-        return Dense, (self.array, self.lopsided)
+        return type(self), (self.array, self.lopsided)
 
     def require_unchanged(self) -> None:
         if self.seal is not None and self.seal[1] != checksum(self.array, self.seal[0]):
@@ -74,12 +72,53 @@ class Dense(Input):
                 "Pass a copy, or read z and the reduced x before changing it."
             )
 
+
+class Dense(Stored):
+    """C-ordered doubles. If `lopsided`, the triangles differ by rounding and the upper one counts."""
+
+    def take(self, at: Layout) -> Array:
+        if not self.lopsided:
+            return at.take(self.array)
+        if not isinstance(at, Blocks):
+            *layer, rows, columns = at.index
+            return self.array[(*layer, np.minimum(rows, columns), np.maximum(rows, columns))]
+        values = at.take(self.array)
+        if at.rows is at.columns:
+            values = values.copy() if at.is_whole else values
+            mirror(values, at.heights, at.classes)
+        return values
+
     def dense(self) -> Array:
+        self.require_room()
         self.require_unchanged()
         array = np.array(self.array)
         if self.lopsided:
             mirror(array.reshape(-1), np.array(self.shape[-1:]), array.size // self.shape[-1] ** 2)
         return array
+
+
+class Strided(Stored):
+    """A matrix in either precision and any order. If `lopsided`, the mean of its triangles counts."""
+
+    least_strip = 16  # a cache line of a column
+
+    def take(self, at: Layout) -> Array:
+        require_room(1 + 2 * self.lopsided, at.size, f"a part of x with {at.size:,} entries")
+        values = np.asarray(at.take(self.array), np.float64)
+        return values / 2 + np.asarray(at.take(self.array.T), np.float64) / 2 if self.lopsided else values
+
+    def dense(self) -> Array:
+        self.require_room(1 + self.lopsided)
+        self.require_unchanged()
+        array = np.array(self.array, np.float64, order="C")
+        if self.lopsided:
+            array /= 2
+            array += array.T
+        return array
+
+
+def not_numbers(name: str) -> InputError:
+    return InputError(f"{name} must be a rectangular array of real numbers")
 
 
 def numeric(name: str, value: Any) -> Array:
@@ -90,7 +129,7 @@ def numeric(name: str, value: Any) -> Array:
             return np.asarray(array, np.float64, order="C")
     except (TypeError, ValueError):
         pass
-    raise InputError(f"{name} must be a rectangular array of real numbers")
+    raise not_numbers(name)
 
 
 def place(name: str, position: Sequence[int], labels: Sequence[Any] | None) -> str:
@@ -99,43 +138,81 @@ def place(name: str, position: Sequence[int], labels: Sequence[Any] | None) -> s
     return f"{text} ({', '.join(str(labels[k]) for k in position[-2:])})" if labels else text
 
 
+@dataclass(frozen=True)
+class Subject:
+    """An array under check. Rounding is coarser in `single` precision. `layer` is its place in a stack."""
+
+    name: str
+    labels: Sequence[Any] | None
+    single: bool = False
+    layer: tuple[int, ...] = ()
+
+    def place(self, position: Sequence[int]) -> str:
+        return place(self.name, (*self.layer, *position), self.labels)
+
+    def invalid(self, position: Sequence[int], value: float, rule: str) -> InputError:
+        return InputError(f"{self.place(position)} is {value:g}, but {rule}")
+
+    def require_rounding(self, difference: float, array: Any, here: tuple[int, ...]) -> None:
+        """The relative difference between an entry and its mirror image must be at rounding level."""
+        if difference > (1e-5 if self.single else 1e-8):
+            there = (*here[:-2], here[-1], here[-2])
+            raise InputError(
+                f"{self.name} must be symmetric, but {self.place(here)} is {float(array[here])} "
+                f"and {self.place(there)} is {float(array[there])}"
+            )
+
+
 def require_all(name: str, array: Array, valid: Array, rule: str, labels: Sequence[Any] | None) -> None:
     if not valid.all():
         position = tuple(np.argwhere(~valid)[0])
-        raise InputError(f"{place(name, position, labels)} is {array[position]:g}, but {rule}")
+        raise Subject(name, labels).invalid(position, array[position], rule)
 
 
-def checked_input(
-    name: str, array: Array, symmetric: bool, single: bool, labels: Sequence[Any] | None
-) -> Dense:
-    """Refuse NaN, infinity and asymmetry beyond rounding, which is coarser for `single` precision."""
-    lopsided, doubtful, total = survey(array) if symmetric else (False, True, None)
-    with np.errstate(all="ignore"):
-        if doubtful and not np.isfinite(array.sum()):
-            require_all(name, array, np.isfinite(array), "the input must be finite", labels)
+def checked_input(subject: Subject, array: Array, symmetric: bool) -> Dense:
+    """Refuse NaN, infinity and asymmetry beyond rounding in C-ordered doubles."""
+    lopsided, doubtful, seal = _inspected(subject, array, array, symmetric)
     is_small = array.size <= COPIED_ENTRIES
     if lopsided and (is_small or doubtful):
-        if doubtful:
-            require_symmetric(name, array, single, labels)
         return Dense(array / 2 + array.mT / 2)
-    if is_small:
-        return Dense(array.copy())
-    return Dense(array, lopsided, (symmetric, checksum(array, False) if total is None else total))
+    return Dense(array.copy()) if is_small else Dense(array, lopsided, seal)
 
 
-def require_symmetric(name: str, array: Array, single: bool, labels: Sequence[Any] | None) -> float:
+def checked_in_place(subject: Subject, matrix: Array, symmetric: bool) -> Stored:
+    """The same for a matrix that must not be copied."""
+    by_rows = matrix.T if symmetric and abs(matrix.strides[0]) < abs(matrix.strides[1]) else matrix
+    lopsided, doubtful, seal = _inspected(subject, matrix, by_rows, symmetric)
+    is_dense = by_rows.dtype == np.float64 and by_rows.flags.c_contiguous and not (lopsided and doubtful)
+    return (Dense if is_dense else Strided)(by_rows, lopsided, seal)
+
+
+def _inspected(
+    subject: Subject, array: Array, by_rows: Array, symmetric: bool
+) -> tuple[bool, bool, tuple[bool, int]]:
+    """As `survey`, with a seal. `by_rows` is the array or its transpose."""
+    lopsided, doubtful, total = survey(by_rows) if symmetric else (False, True, checksum(array, False))
+    if doubtful:
+        _require_finite(subject, array)
+        if lopsided:
+            require_symmetric(subject, array)
+    return lopsided, doubtful, (symmetric, total)
+
+
+@np.errstate(all="ignore")
+def _require_finite(subject: Subject, array: Array) -> None:
+    if np.isfinite(array.sum(dtype=np.float64)):
+        return
+    for line in np.argwhere(~np.isfinite(array.sum(axis=-1, dtype=np.float64))):
+        for last in np.flatnonzero(~np.isfinite(array[tuple(line)]))[:1]:
+            raise subject.invalid((*line, last), array[(*line, last)], "the input must be finite")
+
+
+def require_symmetric(subject: Subject, array: Array) -> float:
     """The largest relative difference between mirror entries, which must be at rounding level."""
-    layers = frozen(array.reshape(-1, *array.shape[-2:]))
-    worst, *position = worst_asymmetry(layers)
-    if worst > (1e-5 if single else 1e-8):
-        here = tuple(position[-array.ndim :])
-        there = (*here[:-2], here[-1], here[-2])
-        raise InputError(
-            f"{name} must be symmetric, but {place(name, here, labels)} is {float(array[here])} "
-            f"and {place(name, there, labels)} is {float(array[there])}"
-        )
+    worst, *position = worst_asymmetry(frozen(array.reshape(-1, *array.shape[-2:])))
+    subject.require_rounding(worst, array, tuple(position[-array.ndim :]))
     return worst
 
 
 def checksum(array: Array, symmetric: bool) -> int:
-    return survey(array)[2] if symmetric else int(array.view(np.int64).sum())
+    return survey(array)[2] if symmetric else int(array.view(f"i{array.itemsize}").sum(dtype=np.int64))

@@ -15,6 +15,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from cse.runtime.arrays import Array, Values, frozen, pick
 from cse.runtime.jit import kernel
@@ -36,8 +37,8 @@ class Layout:
         raise NotImplementedError
 
     def take(self, array: Any) -> Array:
-        """The entries of a whole array. It may be a view: do not write to it."""
-        return array[self.index]
+        """The entries of a whole array, which may be a CSR matrix. It may be a view: do not write to it."""
+        return pick(array, *self.index) if scipy.sparse.issparse(array) else array[self.index]
 
     def put(self, array: Array, values: Array) -> None:
         array[self.index] = values
@@ -57,7 +58,7 @@ class Layout:
         """A parameter at each entry: `read(w, "ij")` is w[i, j]."""
         if isinstance(parameter, int | float):
             return parameter
-        if axes == AXES[len(self.space)] and isinstance(parameter, np.ndarray):
+        if axes == AXES[len(self.space)] and np.ndim(parameter):
             return self.take(parameter)
         return pick(parameter, *map(self.axis, axes))
 
@@ -248,13 +249,18 @@ class Blocks(Layout):
         return np.tile(np.arange(self.area), self.classes)
 
     def read(self, parameter: Values, axes: str) -> Values:
-        if axes == "ij" and self.classes > 1 and isinstance(parameter, np.ndarray):
+        if axes == "ij" and self.classes > 1 and np.ndim(parameter):
             return np.tile(self.take(parameter), self.classes)
         return super().read(parameter, axes)
 
     def take(self, array: Any) -> Array:
+        if scipy.sparse.issparse(array):
+            values, slots = np.zeros(self.area), np.empty(array.shape[1], np.int64)
+            blocks = self.rows, self.heights, self.columns, self.widths
+            _scatter(array.indptr, array.indices, array.data, *blocks, slots, values)
+            return values
         if self.is_whole:
-            return array.reshape(-1)
+            return np.asarray(array, np.float64, order="C").reshape(-1)
         layers = frozen(array.reshape(-1, *self.space[-2:]))
         values = np.empty(len(layers) * self.area)
         _gather(layers, self.rows, self.heights, self.columns, self.widths, values)
@@ -293,3 +299,31 @@ def _gather(layers: Array, rows: Array, heights: Array, columns: Array, widths: 
                 position += len(picks)
             top += heights[block]
             left += widths[block]
+
+
+@kernel
+def _scatter(
+    starts: Array,
+    indices: Array,
+    data: Array,
+    rows: Array,
+    heights: Array,
+    columns: Array,
+    widths: Array,
+    slots: Array,
+    out: Array,
+) -> None:
+    """`slots` starts as garbage, so that no call costs a whole row. Each is checked against `columns`."""
+    position = top = left = 0
+    for block in range(len(heights)):
+        width = widths[block]
+        for j in range(width):
+            slots[columns[left + j]] = j
+        for i in range(top, top + heights[block]):
+            for k in range(starts[rows[i]], starts[rows[i] + 1]):
+                j = slots[indices[k]]
+                if 0 <= j < width and columns[left + j] == indices[k]:
+                    out[position + j] = data[k]
+            position += width
+        top += heights[block]
+        left += width

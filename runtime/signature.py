@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from types import SimpleNamespace
 from typing import Any
@@ -12,16 +13,18 @@ import numpy as np
 import scipy.sparse
 
 from cse.errors import InputError, suggestion
+from cse.runtime import routes
 from cse.runtime.arrays import Values, by_first_appearance
 from cse.runtime.inputs import (
     COPIED_ENTRIES,
     Input,
-    checked_input,
+    Subject,
     numeric,
     place,
     require_all,
     require_symmetric,
 )
+from cse.runtime.sparsity import compressed, require_entries, symmetrised
 
 # Parameters and sizes, by name.
 Given = SimpleNamespace
@@ -89,17 +92,19 @@ class Signature:
             return x
         hint = " If its rows are samples, pass it as data= (--data)." if declared.statistic else ""
         try:
-            array = numeric(declared.name, x.toarray() if scipy.sparse.issparse(x) else x)
+            kept, shape = routes.held(declared.name, x)
         except InputError as error:
             raise InputError(f"{error}.{hint}") from None
-        if declared.kind == "symmetric" and array.ndim == 2 and array.shape[0] != array.shape[1]:
-            raise InputError(
-                f"{declared.name} must be a square matrix, but its shape is {array.shape}.{hint}"
-            )
-        _bind_shape(declared, array.shape, given)
-        single = getattr(x, "dtype", None) == np.float32
-        named = labels if declared.kind != "matrix" else None
-        return checked_input(declared.name, array, declared.is_symmetric, single, named)
+        if declared.kind == "symmetric" and len(shape) == 2 and shape[0] != shape[1]:
+            raise InputError(f"{declared.name} must be a square matrix, but its shape is {shape}.{hint}")
+        _bind_shape(declared, shape, given)
+        subject = Subject(declared.name, labels if declared.kind != "matrix" else None, _is_single(x))
+        return routes.checked(subject, kept, declared.is_symmetric)
+
+
+def _is_single(value: Any) -> bool:
+    first = value[0] if isinstance(value, list | tuple) else value
+    return bool(getattr(first, "dtype", None) == np.float32)
 
 
 def _bind_shape(declared: Declared, shape: tuple[int, ...], given: Given) -> None:
@@ -122,12 +127,16 @@ def converted(declared: Declared, value: Any, given: Given, labels: Labels) -> V
         return _partition(declared, value, given)
     if declared.kind == "graph":
         return _graph(declared, value, given, labels)
-    array = numeric(declared.name, value.toarray() if scipy.sparse.issparse(value) else value)
+    is_sparse = routes.stays_sparse(value)
+    array = compressed(declared.name, value) if is_sparse else routes.as_array(declared.name, value)
     _bind_shape(declared, array.shape, given)
-    valid = ~np.isnan(array) if declared.may_be_infinite else np.isfinite(array)
-    require_all(declared.name, array, valid, "it must be a number", labels)
-    single = getattr(value, "dtype", None) == np.float32
-    if declared.is_symmetric and require_symmetric(declared.name, array, single, labels):
+    subject = Subject(declared.name, labels, _is_single(value))
+    is_number = (lambda entries: ~np.isnan(entries)) if declared.may_be_infinite else np.isfinite
+    if is_sparse:
+        require_entries(subject, array, is_number, "it must be a number")
+        return symmetrised(subject, array) if declared.is_symmetric else array
+    require_all(declared.name, array, is_number(array), "it must be a number", labels)
+    if declared.is_symmetric and require_symmetric(subject, array):
         return (array + array.mT) / 2
     return array.copy() if array.size <= COPIED_ENTRIES else array
 
@@ -201,15 +210,23 @@ def default_of(declared: Declared, given: Given) -> Values:
     return _number(declared, declared.default(given), given)
 
 
+def _compared(comparison: str, limit: float, values: Values) -> Values:
+    return COMPARISONS[comparison](values, limit)
+
+
 def require_bounds(declared: Declared, given: Given, labels: Labels) -> None:
     value = getattr(given, declared.name)
     for comparison, bound in declared.bounds:
         limit = bound(given)
         values = value.data if declared.kind == "graph" and np.ndim(value) else value
-        valid = COMPARISONS[comparison](values, limit)
+        rule = f"it must be {comparison} {limit:g}"
+        if scipy.sparse.issparse(values):
+            test = partial(_compared, comparison, limit)
+            require_entries(Subject(declared.name, labels), values, test, rule)
+            continue
+        valid = _compared(comparison, limit, values)
         if valid is True:
             continue
-        rule = f"it must be {comparison} {limit:g}"
         if np.ndim(valid):
             require_all(declared.name, values, valid, rule, labels)
         elif not valid:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -120,6 +121,7 @@ class Solution:
 
     @cached_property
     def theta(self) -> Array:
+        self.x.require_room(1, "theta")
         if len(self.parts) == 1 and self.parts[0].at.is_whole:
             return _own(self.parts[0].theta, self.parts[0].primal).reshape(self.x.shape)
         theta = np.zeros(self.x.shape)
@@ -130,6 +132,8 @@ class Solution:
 
     @cached_property
     def z(self) -> Array:
+        largest = max((part.at.size for part in self.parts), default=0)
+        self.x.require_room(1 + 2 * largest / math.prod(self.x.shape), "z")
         if len(self.parts) == 1 and self.parts[0].at.is_whole:
             self.x.require_unchanged()
             return _own(self.parts[0].z, self.parts[0].dual).reshape(self.x.shape)

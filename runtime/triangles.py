@@ -16,10 +16,11 @@ THREADED_ENTRIES = 1 << 20
 def survey(array: Array) -> tuple[bool, bool, int]:
     """In one pass: whether the triangles differ, whether anything needs a closer look, and a checksum."""
     layers = frozen(array.reshape(-1, *array.shape[-2:]))
+    bits = layers.view(f"i{array.itemsize}")
     if array.size < THREADED_ENTRIES:
-        return _survey(layers, layers.view(np.int64), 0, 1)
+        return _survey(layers, bits, 0, 1)
     with ThreadPoolExecutor(2) as pool:  # memory is the limit, so more would not help
-        differ, doubts, sums = zip(*pool.map(lambda k: _survey(layers, layers.view(np.int64), k, 2), (0, 1)))
+        differ, doubts, sums = zip(*pool.map(lambda k: _survey(layers, bits, k, 2), (0, 1)))
     return any(differ), any(doubts), sum(sums)
 
 

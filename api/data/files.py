@@ -11,6 +11,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 from cse.data import cells, frames, layout
 from cse.data.naming import unique
@@ -19,6 +20,8 @@ from cse.errors import InputError, suggestion
 EXCEL = (".xlsx", ".xlsm", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
 NUMPY = (".npy", ".npz")
+# A larger .npy file is mapped into memory, not read.
+READ_BYTES = 1 << 21
 DELIMITER_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
 
 
@@ -48,20 +51,28 @@ def read_table(
     from 0. The columns in `keep` stay as they are written and never become the row names.
     """
     with _reading(path):
-        return _read(Path(path), _Options(index_col, delimiter, decimal, header, sheet, keep))
+        data = _read(Path(path), _Options(index_col, delimiter, decimal, header, sheet, keep))
+        if scipy.sparse.issparse(data):
+            raise InputError("The file holds a SciPy sparse matrix. Save samples as a dense array.")
+        return data
 
 
-def read_array(path: str | PathLike[str], ndim: int, **options: Any) -> pd.DataFrame | pd.Series | np.ndarray:
-    """Read an input or a parameter with `ndim` axes, with the options of `read_table`."""
+def read_array(path: str | PathLike[str], ndim: int, **options: Any) -> Any:
+    """Read an input or a parameter with `ndim` axes, with the options of `read_table`.
+
+    The result is a DataFrame, a Series, an array or a SciPy sparse matrix.
+    """
     with _reading(path):
-        data = _read(Path(path), _Options(**options), vector=ndim == 1)
+        data: Any = _read(Path(path), _Options(**options), vector=ndim == 1)
+        if ndim == 1 and scipy.sparse.issparse(data) and (data.ndim == 1 or 1 in data.shape):
+            data = data.toarray()
         if ndim == 1 and data.ndim == 2 and 1 in data.shape:
             return _vector(data)
         if data.ndim != ndim:
             wanted = {1: "one column or one row", 2: "a matrix"}.get(ndim, f"{ndim} axes, in a .npy file")
             fix = " If a column holds names, give --index-col." if ndim == 1 and data.ndim == 2 else ""
             raise InputError(f"Expected {wanted}, but found the shape {data.shape}.{fix}")
-        return data if isinstance(data, np.ndarray) else _matrix(data)
+        return _matrix(data) if isinstance(data, pd.DataFrame) else data
 
 
 @contextmanager
@@ -100,6 +111,10 @@ def _read(path: Path, options: _Options, vector: bool = False) -> pd.DataFrame |
         raise InputError("Only an Excel file has sheets. Leave out --sheet.")
     if suffix in NUMPY + PARQUET:
         data = _read_numpy(path, options) if suffix in NUMPY else _read_parquet(path)
+        if scipy.sparse.issparse(data):
+            if options.index_col is not None:
+                raise InputError("A SciPy sparse matrix has no column of names. Leave out --index-col.")
+            return data
         if isinstance(data, np.ndarray) and (options.index_col is None or data.ndim != 2):
             return data
         return _indexed(pd.DataFrame(data), options)
@@ -119,13 +134,15 @@ def _read(path: Path, options: _Options, vector: bool = False) -> pd.DataFrame |
 
 def _read_numpy(path: Path, options: _Options) -> pd.DataFrame | np.ndarray:
     with path.open("rb") as file, _decoding("a NumPy file of plain arrays (pickled objects are never read)"):
+        if path.suffix.lower() == ".npy" and path.stat().st_size > READ_BYTES:
+            return np.lib.format.open_memmap(path, mode="r")
         stored = np.load(file, allow_pickle=False)
         if isinstance(stored, np.ndarray):
             return stored
         if "data" not in stored and len(stored) != 1:
             raise InputError(f"Expected an array named 'data', but found: {', '.join(stored) or 'none'}.")
         if "indptr" in stored or ("format" in stored and "shape" in stored):
-            raise InputError("The file holds a SciPy sparse matrix. Save it as a dense array.")
+            return _read_sparse(path)
         data = stored["data" if "data" in stored else stored.files[0]]
         names = stored["columns"].astype(str) if "columns" in stored and options.header is not False else None
         kept = {name: stored[name] for name in options.keep if name in stored}
@@ -139,6 +156,14 @@ def _read_numpy(path: Path, options: _Options) -> pd.DataFrame | np.ndarray:
             raise InputError(f"{name!r} has {column.size} values, but 'data' has {len(data)} rows.")
     columns = None if names is None else unique([n or f"column {j}" for j, n in enumerate(names.tolist())])
     return pd.DataFrame(data, columns=columns, copy=False).assign(**kept)
+
+
+def _read_sparse(path: Path) -> Any:
+    with _decoding("a SciPy sparse matrix"):
+        matrix = scipy.sparse.load_npz(path)
+        if hasattr(matrix, "check_format"):  # SciPy trusts the indices of compressed formats
+            matrix.check_format(full_check=True)
+    return matrix
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:

@@ -51,6 +51,10 @@ def as_table(data: Any, *, spins: bool = False, rows_are_input: bool = False) ->
             # A resample of spins may hold a constant column, which recoding would refuse.
             return replace(data, spins=True)
         return _as_spins(data)
+    if rows_are_input and hasattr(data, "toarray"):
+        from cse.runtime.routes import as_array
+
+        data = as_array("the data", data)
     table = _from_frame(data, spins, rows_are_input) if _is_frame(data) else _from_array(data, spins)
     if table.values.size == 0:
         raise InputError("The data is empty: it has {} rows and {} columns.".format(*table.values.shape))

@@ -58,10 +58,9 @@ def _code(node: ast.Expr, expand: bool) -> str:
         case ast.Negate(operand=operand):
             return f"-{_code(operand, expand)}"
         case ast.Binary("/" | "^" as operator, left, right):
-            function = "np.divide" if operator == "/" else "np.float_power"
-            return f"{function}({dense_code(left, expand)}, {dense_code(right, expand)})"
+            return _binary(operator, dense_code(left, expand), dense_code(right, expand))
         case ast.Binary(operator, left, right):
-            return f"({_code(left, expand)} {operator} {_code(right, expand)})"
+            return _binary(operator, _code(left, expand), _code(right, expand))
         case ast.Call(function, arguments):
             name = _FUNCTIONS.get(function) or f"functions.resolve({registry.ATOMS[function].value!r})"
             return f"{name}({', '.join(dense_code(argument, expand) for argument in arguments)})"
@@ -69,6 +68,29 @@ def _code(node: ast.Expr, expand: bool) -> str:
             return f"functions.part({_code(array, True)}, {', '.join(map(_subscript, subscripts))})"
     assert isinstance(node, ast.Sum)
     return f"sum(np.sum({dense_code(node.body)}) {loops_code(node.indices, node.conditions, node.body)})"
+
+
+def entries_code(node: ast.Expr, axes: str) -> str:
+    """An entrywise output on the layout `at`. `axes` names the axes that the node's own are the last of."""
+    match node:
+        case ast.Given(name=name) if node.shape:
+            return f'at.read(given.{name}, "{axes[-len(node.shape) :]}")'
+        case ast.Negate(operand=operand):
+            return f"-{entries_code(operand, axes)}"
+        case ast.Binary(operator, left, right):
+            return _binary(operator, entries_code(left, axes), entries_code(right, axes))
+        case ast.Call("outer", (left, right)):
+            return _binary("*", entries_code(left, axes[:-1]), entries_code(right, axes[:-2] + axes[-1]))
+        case ast.Call("partial" | "offdiagonal" as function, (inner,)):
+            return f"functions.{function}_at({entries_code(inner, axes)}, at)"
+        case ast.Call(function, (inner,)):
+            return f"{_FUNCTIONS[function]}({entries_code(inner, axes)})"
+    return _code(node, False)
+
+
+def _binary(operator: str, left: str, right: str) -> str:
+    function = {"/": "np.divide", "^": "np.float_power"}.get(operator)
+    return f"{function}({left}, {right})" if function else f"({left} {operator} {right})"
 
 
 def loops_code(

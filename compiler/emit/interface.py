@@ -1,6 +1,6 @@
 """The parts of a module that face its callers: signature, traits and outputs."""
 
-from cse.compiler.emit.dense import dense_code
+from cse.compiler.emit.dense import dense_code, entries_code
 from cse.compiler.emit.writer import Writer, call, sequence
 from cse.compiler.forms.pieces import Fusion
 from cse.compiler.plan import Plan, atoms_of, scale_of
@@ -77,13 +77,24 @@ def write_traits(writer: Writer, plan: Plan) -> None:
 
 
 def write_outputs(writer: Writer, program: ast.Program) -> None:
-    rows = []
+    rows, on_pattern = [], []
     for output in program.outputs:
         blockwise = len(output.value.shape) > 1 and _is_blockwise(output.value, program)
         code = dense_code(output.value, expand=not blockwise)
         rows.append(f'    "{output.name}": (lambda theta, given: {code}, {blockwise}),\n')
+        if blockwise and not any(map(_fills_in, ast.walk(output.value))):
+            code = entries_code(output.value, "cij"[-len(output.value.shape) :])
+            on_pattern.append(f'    "{output.name}": lambda theta, at, given: {code},\n')
     comment = "# Each output, and whether it can be computed block by block."
     writer.statement(f"{comment}\nOUTPUTS = {{\n{''.join(rows)}}}" if rows else "OUTPUTS = {}")
+    comment = "# The outputs that are 0 wherever theta is, on the entries `at`."
+    table = f"{comment}\nON_PATTERN = {{\n{''.join(on_pattern)}}}"
+    writer.statement(table if on_pattern else "ON_PATTERN = {}")
+
+
+def _fills_in(node: ast.Node) -> bool:
+    """Of the steps that keep blocks apart, only the inverse does not keep the zeros within them."""
+    return isinstance(node, ast.Call) and node.function == "inv"
 
 
 def _is_blockwise(node: ast.Expr, program: ast.Program) -> bool:

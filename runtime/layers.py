@@ -1,0 +1,54 @@
+"""A stack whose classes are inputs of their own, so that none has to be copied."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cse.runtime.arrays import Array
+from cse.runtime.inputs import Input, require_room
+from cse.runtime.layout import Blocks, Layout, Subset
+
+
+class Layers(Input):
+    """Class c is `weights[c] * layers[c]`."""
+
+    def __init__(self, layers: Sequence[Input], weights: Array | float = 1.0) -> None:
+        self.layers, self.weights = layers, np.broadcast_to(weights, len(layers))
+        self.shape = (len(layers), *layers[0].shape)
+        self.least_strip = max(layer.least_strip for layer in layers)
+
+    def weighted(self, weights: Array) -> Input:
+        return Layers(self.layers, self.weights * weights)
+
+    def take(self, at: Layout) -> Array:
+        require_room(1.5, at.size, f"a part of x with {at.size:,} entries")
+        values, space = np.empty(at.size), self.shape[1:]
+        for c, (layer, weight) in enumerate(zip(self.layers, self.weights)):
+            if isinstance(at, Blocks):
+                blocks = Blocks(space, at.rows, at.heights, at.columns, at.widths)
+                np.multiply(layer.take(blocks), weight, out=values[c * at.area : (c + 1) * at.area])
+            else:
+                own = np.flatnonzero(at.axis("c") == c)
+                values[own] = weight * layer.take(Subset(space, at.coordinates(own)[1:], own))
+        return values
+
+    def dense(self) -> Array:
+        self.require_room(1.5)
+        array = np.empty(self.shape)
+        for layer, weight, target in zip(self.layers, self.weights, array):
+            np.multiply(layer.dense(), weight, out=target)
+        return array
+
+    def linked_pairs(self, lower: float, upper: float) -> tuple[Array, Array] | None:
+        found = []
+        for layer, weight in zip(self.layers, self.weights):
+            if not lower <= 0 <= upper or (stored := layer.linked_pairs(0.0, 0.0)) is None:
+                return None
+            values = weight * layer.take(Subset(layer.shape, stored, stored[0]))
+            found.append(np.array(stored)[:, (values < lower) | (values > upper)])
+        codes = np.unique(np.ravel_multi_index(tuple(np.hstack(found)), self.shape[1:]))
+        return np.divmod(codes, self.shape[-1])
+
+    def require_unchanged(self) -> None:
+        for layer in self.layers:
+            layer.require_unchanged()
