@@ -9,6 +9,7 @@ from cse.data.statistics import Summary, advice, factored, link, summarise
 from cse.data.tables import Table, as_table, split_classes
 from cse.errors import InputError
 from cse.labels import Labelled, Names, is_pandas
+from cse.runtime.arrays import Array
 from cse.runtime.gram import Factor, Gram
 from cse.runtime.memory import require_room
 from cse.runtime.signature import Declared, Signature
@@ -32,6 +33,12 @@ class Samples:
     @property
     def n(self) -> float:
         return sum(summary.n for summary in self.summaries)
+
+    def diagonals(self) -> list[Array]:
+        """For a moment, each class's entries on the diagonal."""
+        if self.gram is None:
+            return [summary.value.diagonal().copy() for summary in self.summaries]
+        return [f.finish(np.einsum("ij,ij->i", f.vectors, f.vectors)) for f in self.gram.factors]
 
     def input(self) -> Labelled:
         table = self.summaries[0].table
@@ -78,20 +85,27 @@ def read_samples(
         raise InputError(f"statistic must be a name, but it is {name!r:.60}")
     names, tables = tables_of(declared, data, classes, name)
     is_wide = stream and tables[0].values.shape[1] > STREAMED_SIZE
-    forms = [form for table in tables if is_wide and (form := factored(table, name, missing=missing))]
-    gram = None
-    if len(forms) == len(tables):
-        factors = [
-            Factor(np.array(s.value.T, order="C"), d, link(name), s.scale is not None) for s, d in forms
-        ]
-        summaries = [replace(s, value=f.vectors.T) for (s, _), f in zip(forms, factors)]
-        gram = Gram(factors, stacked=declared.kind == "stack")
-    else:
-        summaries = [_summary(table, name, missing) for table in tables]
+    found = unformed(tables, name, missing, declared.kind == "stack") if is_wide else None
+    summaries, gram = found or ([_summary(table, name, missing) for table in tables], None)
     if declared.kind not in _SPACES.get(name, ("symmetric", "stack")):
         raise InputError(f"the statistic '{name}' does not give a {declared.kind} input")
     notes = [note for summary in summaries for note in (*summary.notes, *advice(summary, name))]
     return Samples(name, summaries, names, missing, tuple(dict.fromkeys(notes)), gram)
+
+
+def unformed(
+    tables: list[Table], name: str, missing: str, stacked: bool, isolate_constant: bool = False
+) -> tuple[list[Summary], Gram] | None:
+    """Summaries whose values are factors of the statistic, and the input, if it is an inner product."""
+    summaries, factors = [], []
+    for table in tables:
+        if (form := factored(table, name, missing=missing, isolate_constant=isolate_constant)) is None:
+            return None
+        summary, divisor = form
+        vectors = np.array(summary.value.T, order="C")
+        factors.append(Factor(vectors, divisor, link(name), summary.scale is not None))
+        summaries.append(replace(summary, value=vectors.T))
+    return summaries, Gram(factors, stacked=stacked)
 
 
 def tables_of(

@@ -16,7 +16,9 @@ from cse.labels import Names
 from cse.runtime.arrays import Array
 from cse.runtime.problem import Problem
 from cse.runtime.reductions.linkage import connected
-from cse.runtime.reductions.tree import Levels, even_growth, spanning_tree
+from cse.runtime.reductions.links import Levels, Rule, even_growth
+from cse.runtime.reductions.tree import spanning_tree
+from cse.tuning.executors import with_executor
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -98,21 +100,19 @@ class Tree:
 
 
 def grow(estimator: Estimator, x: Any, over: str | None, arguments: Mapping[str, Any]) -> Tree:
-    module = estimator.module
+    module, arguments = estimator.module, dict(arguments)
+    executor = arguments.pop("executor", None)
     over = _varied(estimator, over)
     if arguments.get(over) is not None:
         raise InputError(f"the tree covers every {over}, so leave it out, or vary another with over=")
     with needing_values(estimator, varied=over):
         request = partial_request(estimator, x, arguments, without=over)
-        levels = levels_of(estimator, over, request.problem)
-        with np.errstate(all="ignore"):
-            rule = module.reduce(request.problem.with_values(**{over: np.float64(levels.lowest)}))
-            is_even = even_growth(rule, levels) is not None
-    tree = Tree(*spanning_tree(rule, levels), levels, request.axes[-1])
+        problem = with_executor(request.problem, estimator, executor)
+        levels, rule = levels_of(estimator, over, problem), Rule.of(module, problem)
+        is_even = even_growth(rule, levels) is not None
+        tree = Tree(*spanning_tree(rule, levels, problem.job.executor), levels, request.axes[-1])
     for level in () if is_even else _checkpoints(tree.knots, levels):
-        if not np.array_equal(
-            tree.labels(level), module.reduce(request.problem.with_values(**{over: level})).labels
-        ):
+        if not np.array_equal(tree.labels(level), module.reduce(problem.with_values(**{over: level})).labels):
             raise InputError(
                 f"the set of '{estimator.name}' does not grow with {over}, so its blocks form no tree"
             )
@@ -149,5 +149,7 @@ def levels_of(estimator: Estimator, over: str, problem: Problem) -> Levels:
 def _checkpoints(knots: Array, levels: Levels) -> list[float]:
     """Where a set that shrinks would show itself: between the middle knots, and far above the top."""
     distinct = np.unique([levels.lowest, *knots[knots < np.inf]])
-    middle = distinct[max(len(distinct) // 2 - 1, 0) :][:2].mean()
+    # Knots that differ only by rounding have no level safely between them.
+    wide = np.flatnonzero(np.diff(distinct) > 1e-9 * np.abs(distinct[1:]))
+    middle = distinct[wide[len(wide) // 2] if len(wide) else 0 :][:2].mean()
     return [float(min(level, levels.highest)) for level in (middle, 1e6 * (abs(distinct[-1]) + 1))]

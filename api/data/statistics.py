@@ -71,10 +71,12 @@ def summarise(table: Table, name: str, *, missing: str = "error", isolate_consta
     return Summary(value, n, scale, table, notes)
 
 
-def factored(table: Table, name: str, *, missing: str = "error") -> tuple[Summary, int] | None:
+def factored(
+    table: Table, name: str, *, missing: str = "error", isolate_constant: bool = False
+) -> tuple[Summary, int] | None:
     """A summary whose value is an n x p matrix F, and d: the statistic is `link(name)(F.T @ F / d)`.
 
-    None if it has no such form.
+    None if it has no such form. `isolate_constant` is as for `summarise`.
     """
     _check_choice("statistic", name, NAMES)
     _check_choice("rule for missing values", missing, MISSING_RULES)
@@ -86,7 +88,7 @@ def factored(table: Table, name: str, *, missing: str = "error") -> tuple[Summar
     if scale is None:
         _check_range(table, np.einsum("ij,ij->j", root, root))
     else:
-        _refuse_constant(table, name, scale)
+        notes += _constant_columns(table, name, scale, isolate_constant)[1]
     return Summary(root, len(root), scale, table, notes), divisor
 
 
@@ -234,18 +236,26 @@ def _refuse_constant(table: Table, name: str, scale: np.ndarray) -> None:
         )
 
 
+def _constant_columns(
+    table: Table, name: str, scale: np.ndarray, allowed: bool
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Refuse them or, if `allowed`, give them a scale of 1 in place. Returns them, and a note."""
+    if not allowed:
+        _refuse_constant(table, name, scale)
+    (constant,) = np.nonzero(scale == 0)
+    if not len(constant):
+        return constant, ()
+    scale[constant] = 1
+    return constant, (f"Constant, so given zero correlations: {places('column', constant, table.columns)}.",)
+
+
 def _isolate(
     table: Table, name: str, value: np.ndarray, scale: np.ndarray, allowed: bool, pairs: bool
 ) -> tuple[str, ...]:
     """Refuse undefined correlations or, if `allowed`, set them to zero in place and say so."""
-    notes: tuple[str, ...] = ()
-    if not allowed:
-        _refuse_constant(table, name, scale)
-    elif not scale.all():
-        constant = np.flatnonzero(scale == 0)
+    constant, notes = _constant_columns(table, name, scale, allowed)
+    if notes:
         value[constant] = value[:, constant] = 0
-        scale[constant] = 1
-        notes += (f"Constant, so given zero correlations: {places('column', constant, table.columns)}.",)
     if pairs and (undefined := np.isnan(value)).any():
         first, second = (
             place("column", j, table.columns) for j in divmod(int(undefined.argmax()), len(value))

@@ -14,13 +14,14 @@ import numpy as np
 
 from cse.errors import InputError, suggestion
 from cse.runtime.arrays import Array
+from cse.runtime.inputs import Dense
 from cse.runtime.logdet.survey import Survey
 from cse.runtime.scheduling import gathered
 from cse.runtime.solution import Solution
 from cse.tuning.losses import Deviance, edge_codes, inner, survey_of, training_loss
 from cse.tuning.options import require_count, require_share
 from cse.tuning.resampling import Resampler, Rows, checked_rows, generator, has_constant_column
-from cse.tuning.sweep import Sweep
+from cse.tuning.sweep import Screen, Sweep
 from cse.tuning.walks import Stopped
 
 # Where only the best value is wanted, a first pass takes steps of this length.
@@ -161,6 +162,7 @@ class Stretch:
     statuses: list[str]
     stop: Stopped | None
     has_constant_column: bool
+    screen: Screen | None
 
 
 def _walked(sweep: Sweep, values: Sequence[float], measure: Callable[[float, Solution], Any]) -> Stretch:
@@ -172,13 +174,14 @@ def _walked(sweep: Sweep, values: Sequence[float], measure: Callable[[float, Sol
             statuses.append(solution.status)
     except Stopped as stopped:
         stop = stopped
-    return Stretch(results, statuses, stop, has_constant_column(sweep.request))
+    return Stretch(results, statuses, stop, has_constant_column(sweep.request), sweep.screen)
 
 
 class Resampled(Criterion):
     """Each draw of rows takes a tenth of the grid at a time, from a cold start.
 
     So no draw holds its matrix while others work, and the executor makes no difference to the result.
+    A draw keeps only its tree from one stretch to the next.
     """
 
     draws: list[Any]
@@ -195,8 +198,10 @@ class Resampled(Criterion):
         if self._done == self._end:
             values = self.values[self._done : self._done + max(2, len(self.values) // 10)]
             self._first, self._end = self._done, self._done + len(values)
-            tasks = [(self.resampler, draw, values) for draw in self.draws]
-            self._stretches = gathered(self._executor, self.work, tasks)
+            coming = self.values[self._done :]
+            screens = [stretch.screen for stretch in self._stretches] or [None] * len(self.draws)
+            tasks = [(draw, values, coming, screen) for draw, screen in zip(self.draws, screens)]
+            self._stretches = gathered(self._executor, self.work, tasks, (self.resampler,))
             self.isolated = sum(stretch.has_constant_column for stretch in self._stretches)
         place = self._done - self._first
         for stretch in self._stretches:
@@ -207,13 +212,20 @@ class Resampled(Criterion):
         return [stretch.results[place] for stretch in self._stretches]
 
 
-def _test_losses(resampler: Resampler, fold: tuple[Rows, Rows], values: Sequence[float]) -> Stretch:
-    sweep = resampler.sweep(fold[0])
-    shift = sweep.request.problem.x.dense()
-    shift -= resampler.held_out(sweep.request, fold[1])
+def _test_losses(
+    resampler: Resampler,
+    fold: tuple[Rows, Rows],
+    values: Sequence[float],
+    coming: Sequence[float],
+    screen: Screen | None,
+) -> Stretch:
+    sweep = resampler.sweep(fold[0], coming, screen)
+    x, held_out = sweep.request.problem.x, resampler.held_out_input(sweep.request, fold[1])
+    difference = Dense(x.array - held_out.dense()) if isinstance(x, Dense) and not sweep.is_large else None
 
     def measure(value: float, solution: Solution) -> tuple[float, int]:
-        return training_loss(sweep, value, solution) + inner(shift, solution), sweep.edge_count(solution)
+        shift = inner(difference, solution) if difference else inner(x, solution) - inner(held_out, solution)
+        return training_loss(sweep, value, solution) + shift, sweep.edge_count(solution)
 
     return _walked(sweep, values, measure)
 
@@ -268,7 +280,9 @@ def _folds(cv: Any, values: Array) -> list[tuple[Array, Array]]:
     return [(np.delete(rows, test), test) for test in np.array_split(rows, cv)]
 
 
-def _edge_sets(resampler: Resampler, rows: Rows, values: Sequence[float]) -> Stretch:
+def _edge_sets(
+    resampler: Resampler, rows: Rows, values: Sequence[float], coming: Sequence[float], screen: Screen | None
+) -> Stretch:
     symmetric = resampler.estimator.module.SIGNATURE.input.is_symmetric
 
     def measure(_: float, solution: Solution) -> Array:
@@ -277,7 +291,7 @@ def _edge_sets(resampler: Resampler, rows: Rows, values: Sequence[float]) -> Str
             [np.empty(0, int), *(edge_codes(at, solution.x.shape, symmetric)[0] for at in places)]
         )
 
-    return _walked(resampler.sweep(rows), values, measure)
+    return _walked(resampler.sweep(rows, coming, screen), values, measure)
 
 
 class Stars(Resampled):

@@ -1,20 +1,26 @@
 """Automatic grids, from the level at which the set first holds the input."""
 
+from collections.abc import Iterable
+from dataclasses import replace
+
 import numpy as np
 
 from cse.errors import InputError
 from cse.runtime.arrays import Array, largest
-from cse.runtime.layout import Blocks, whole
-from cse.runtime.reductions.linkage import Linkage, strips
-from cse.runtime.reductions.tree import Levels, Links
+from cse.runtime.layout import Layout, whole
+from cse.runtime.reductions.links import takes_arrays
+from cse.runtime.reductions.scan import Scan
+from cse.runtime.reductions.tree import strongest_links
 from cse.tuning.options import require_count
 from cse.tuning.sweep import Sweep
 
 STEPS, LOWEST_SHARE = 100, 0.01
 # With at most this many variables, selection scores every value even after the criterion has turned.
 SMALL_SIZE = 50
-# With more variables than this, steps are spaced by the number of links.
-LARGE_SIZE, LARGE_STEPS, LINKS_PER_VARIABLE = 500, 30, 10
+# For a large x, steps are spaced by the number of links.
+LARGE_STEPS, LINKS_PER_VARIABLE = 30, 10
+# A level goes a hair above a link's strength, so that rounding does not decide whether it is a link.
+HAIR = 1 + 1e-12
 
 
 def automatic_grid(sweep: Sweep, steps: int | None = None) -> Array:
@@ -31,12 +37,15 @@ def automatic_grid(sweep: Sweep, steps: int | None = None) -> Array:
         return np.unique(paths.automatic_grid(sweep.estimator, problem, over, steps))
     if not hasattr(module, "support"):
         raise InputError(f"no grid can be derived from the set of '{sweep.estimator.name}': list {over}")
-    lowest = sweep.levels.lowest
-    if is_large(sweep) and sweep.rule is not None and sweep.rule.tied is None:
-        strengths = _strongest_links(sweep.rule, sweep.levels)
+    lowest, rule, problem = sweep.levels.lowest, sweep.rule if sweep.is_large else None, sweep.request.problem
+    # Where all cells take one level, each link would need a search of its own.
+    if rule and sweep.has_links and rule.tied is None and takes_arrays(rule, sweep.levels):
+        wanted = LINKS_PER_VARIABLE * problem.x.shape[-1] + 1
+        strengths = strongest_links(rule, sweep.levels, wanted, problem.job.executor)
         if len(strengths) > LARGE_STEPS:
             counts = np.geomspace(LINKS_PER_VARIABLE, len(strengths) - 1, (steps or LARGE_STEPS) - 1)
-            return sweep.in_order(strengths[[0, *counts.astype(int)]])
+            values = lowest + (strengths[[0, *counts.astype(int)]] - lowest) * HAIR
+            return sweep.in_order(np.minimum(values, sweep.levels.highest))
     shares = LOWEST_SHARE ** np.linspace(0, 1, steps or STEPS)
     return sweep.in_order(np.minimum(lowest + (_top(sweep) - lowest) * shares, sweep.levels.highest))
 
@@ -47,19 +56,29 @@ def grid_of(sweep: Sweep, given: Array | None, steps: int | None) -> Array:
     return automatic_grid(sweep, steps) if given is None else given
 
 
-def is_large(sweep: Sweep) -> bool:
-    return sweep.request.problem.x.shape[-1] > LARGE_SIZE
-
-
 def _top(sweep: Sweep) -> float:
     """The least level beyond which a larger set holds no more of x, the diagonal aside."""
     lowest, highest = sweep.levels.lowest, sweep.levels.highest
-    if sweep.growth is not None and (top := _strongest_link(sweep, *sweep.growth)) > lowest:
+    x = sweep.request.problem.x
+    parts: Iterable[Layout] = [whole(x.shape)]
+    if sweep.is_large and sweep.rule and (sweep.rule.tied is None or sweep.rule.tied.any()):
+        # With steps the scan asks nothing of the set, whose other parameters may follow this one.
+        scan = Scan(sweep.rule, replace(sweep.levels, steps=np.array([lowest])))
+        parts = (tile for _, _, tile in scan.tiles(range(scan.count - 1)))
+    elif sweep.growth is not None and (top := _strongest_link(sweep, *sweep.growth)) > lowest:
         return min(top, highest)
-    module, x = sweep.estimator.module, sweep.request.problem.x
-    at = whole(x.shape)
-    values = x.take(at)
-    size = largest(values) or 1.0
+    rise = size = 0.0
+    for at in parts:
+        values = x.take(at)
+        size = max(size, largest(values))
+        rise = _rise(sweep, at, values, size or 1.0, rise)
+    # If the parameter changes nothing, any grid serves.
+    return min(lowest + (rise or size or 1.0), highest)
+
+
+def _rise(sweep: Sweep, at: Layout, values: Array, size: float, least: float) -> float:
+    """How far the top is above the lowest level for these entries, if that is more than `least`."""
+    module, lowest, highest = sweep.estimator.module, sweep.levels.lowest, sweep.levels.highest
 
     def excess(rise: float) -> Array:
         left = module.support(at, sweep.problem_at(min(lowest + rise, highest)).given).prox(values, 1.0)
@@ -71,20 +90,20 @@ def _top(sweep: Sweep) -> float:
     def are_alike(first: Array, second: Array) -> bool:
         return largest(first - second) <= 1e-9 * size
 
-    high = size
+    high = max(size, least)
     for _ in range(20):
         if are_alike(final := excess(high), excess(8 * high)):
             break
         high *= 8
     else:
         raise InputError(f"the set holds ever more of x as {sweep.over} grows: list its values")
-    low = high * 1e-14
-    if are_alike(excess(low), final):  # the parameter changes nothing, so any grid serves
-        return min(lowest + size, highest)
+    low = least or high * 1e-14
+    if are_alike(excess(low), final):
+        return least
     while high > low * (1 + 1e-4):
         middle = float(np.sqrt(low) * np.sqrt(high))
         low, high = (low, middle) if are_alike(excess(middle), final) else (middle, high)
-    return min(lowest + high, highest)
+    return high
 
 
 def _strongest_link(sweep: Sweep, lower: float, fall: float, upper: float, rise: float) -> float:
@@ -93,27 +112,4 @@ def _strongest_link(sweep: Sweep, lower: float, fall: float, upper: float, rise:
     own = np.arange(x.shape[-1])
     x[..., own, own] = np.clip(0, lower, upper)
     reaches = [miss / pace for miss, pace in ((lower - x.min(), fall), (x.max() - upper, rise)) if pace]
-    # A hair higher, so that rounding leaves no link.
-    return sweep.levels.lowest + float(max([0, *reaches])) * (1 + 1e-12)
-
-
-def _strongest_links(rule: Linkage, levels: Levels) -> Array:
-    """The finite strengths of the strongest links, in descending order. x is read a strip at a time."""
-    x, size = rule.source, rule.source.shape[-1]
-    if Links(rule, levels, np.array([0, 0]), np.array([1, 2]), np.arange(2)).apart:
-        return np.empty(0)  # each link would need a search of its own
-    wanted, floor = LINKS_PER_VARIABLE * size + 1, levels.lowest
-    strengths, waiting, count = np.empty(0), [], 0
-    for top, bottom in strips(np.arange(size + 1), x.shape):
-        tile = Blocks.tile(x.shape, np.arange(top, bottom), np.arange(top, size))
-        kept = rule.keep(x.take(tile), tile, levels.at(floor)).reshape(tile.classes, bottom - top, -1)
-        rows, columns = np.divmod(np.flatnonzero(kept.any(axis=0)), size - top)
-        waiting.append(top + np.array([rows, columns])[:, rows < columns])
-        count += waiting[-1].shape[1]
-        if count >= wanted or (count and bottom == size):
-            with np.errstate(all="ignore"):
-                links = Links(rule, levels, *np.hstack(waiting), np.arange(count))  # type: ignore[call-arg]
-                found = links.strengths(np.full(count, floor))
-            strengths = np.sort(np.concatenate([strengths, found[found < np.inf]]))[-wanted:]
-            floor, waiting, count = strengths[0] if len(strengths) == wanted else floor, [], 0
-    return strengths[::-1]
+    return sweep.levels.lowest + float(max([0, *reaches])) * HAIR

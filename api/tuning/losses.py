@@ -8,6 +8,7 @@ from cse.errors import InputError
 from cse.runtime.arrays import Array
 from cse.runtime.generators.formula import Quadratic
 from cse.runtime.generators.spectral import Spectral
+from cse.runtime.inputs import Input
 from cse.runtime.layout import Blocks, nowhere, whole
 from cse.runtime.logdet.survey import Survey
 from cse.runtime.sets.intervals import Intervals
@@ -52,14 +53,14 @@ def survey_of(sweep: Sweep, values: Sequence[float]) -> Survey | None:
     )
 
 
-def inner(x: Array, solution: Solution) -> float:
-    """<x, theta>."""
+def inner(x: Input, solution: Solution) -> float:
+    """<x, theta>, from x on the solution's blocks or its nonzeros."""
     total = 0.0
     for part in solution.parts:
         if isinstance(part.primal, np.ndarray):
-            total += part.at.take(x) @ part.primal
+            total += x.take(part.at) @ part.primal
         else:
-            total += x[part.at.coordinates(part.primal.positions)] @ part.primal.values
+            total += x.take(part.at.select(part.primal.positions)) @ part.primal.values
     return float(total)
 
 

@@ -74,7 +74,7 @@ def trace(
 ) -> Any:
     sweep, given = open_sweep(estimator, x, arguments, ("steps",), executor)
     values = grid_of(sweep, given, steps)
-    order = sweep.in_order(values).tolist()
+    sweep.expected = order = sweep.in_order(values).tolist()
     walk = Walk(
         lambda value: sweep.fit(value, sweep.slimmed(value, sweep.solve(value))),
         order,

@@ -15,9 +15,12 @@ from cse.estimator import Estimator
 from cse.labels import Names
 from cse.request import Request, parameter_values
 from cse.runtime.arrays import Array
+from cse.runtime.gram import Gram
+from cse.runtime.inputs import Dense, Input
+from cse.runtime.layout import Layout
 from cse.runtime.problem import Job, Varied, pose
-from cse.samples import Samples
-from cse.tuning.sweep import Limits, Sweep
+from cse.samples import Samples, unformed
+from cse.tuning.sweep import Limits, Screen, Sweep
 
 # Positions of rows, for each class.
 Rows = Sequence[Array]
@@ -36,6 +39,7 @@ class Resampler:
     job: Job
     reduce: bool
     backend: str
+    streams: bool
     over: str | None = None
     limits: Limits = field(default_factory=Limits)
 
@@ -52,12 +56,10 @@ class Resampler:
                 "each row. Use path() and choose from its fits."
             )
         tables = [replace(summary.table, rows=None) for summary in samples.summaries]
-        moments = samples.summaries if samples.statistic in MOMENTS else []
-        variances = [summary.value.diagonal().copy() for summary in moments]
-        recipe, job = replace(samples, summaries=[], notes=()), replace(problem.job, executor=None)
-        return cls(
-            estimator, arguments, tables, recipe, variances, request.axes, job, problem.reduce, backend
-        )
+        variances = samples.diagonals() if samples.statistic in MOMENTS else []
+        recipe, job = replace(samples, summaries=[], notes=(), gram=None), replace(problem.job, executor=None)
+        options = problem.reduce, backend, samples.gram is not None
+        return cls(estimator, arguments, tables, recipe, variances, request.axes, job, *options)
 
     @classmethod
     def along(cls, sweep: Sweep, purpose: str) -> Resampler:
@@ -70,48 +72,76 @@ class Resampler:
 
     def request(self, rows: Rows) -> Request:
         """A column that is constant on these rows is isolated, with its moments from all the rows."""
-        summaries = [
-            self._summary(table.take(own), self.recipe.statistic) for table, own in zip(self.tables, rows)
-        ]
-        samples, signature = replace(self.recipe, summaries=summaries), self.estimator.module.SIGNATURE
+        tables = [table.take(own) for table, own in zip(self.tables, rows)]
+        samples, signature = self._samples(tables, self.recipe.statistic), self.estimator.module.SIGNATURE
         if self.over is not None:
             signature = Varied.of(signature, self.over, self.arguments).others
         values = parameter_values(signature, self.arguments, self.axes, samples)
         means = [
             p.name for p in signature.parameters if p.statistic == "mean" and p.name not in self.arguments
         ]
-        for place, (summary, variances) in enumerate(zip(summaries, self.variances)):
-            constant = np.flatnonzero(summary.value.diagonal() == 0)
-            summary.value[constant, constant] = variances[constant]
+        diagonals = samples.diagonals() if self.variances else []
+        for place, (diagonal, variances) in enumerate(zip(diagonals, self.variances)):
+            constant = np.flatnonzero(diagonal == 0)
+            diagonal[constant] = variances[constant]
+            if samples.gram is None:
+                samples.summaries[place].value[constant, constant] = variances[constant]
             for name in means:
                 whole = np.nanmean(self.tables[place].values[:, constant], axis=0)
-                values[name].reshape(len(summaries), -1)[place, constant] = whole
+                values[name].reshape(len(tables), -1)[place, constant] = whole
+        if samples.gram is not None and diagonals:
+            samples = replace(samples, gram=_WithDiagonal(samples.gram, np.array(diagonals)))
         problem = pose(signature, samples.input().values, values, self.job.tol, self.job.labels)
         return Request(replace(problem, job=replace(self.job), reduce=self.reduce), self.axes, samples)
 
-    def sweep(self, rows: Rows) -> Sweep:
+    def sweep(self, rows: Rows, expected: Sequence[float] = (), screen: Screen | None = None) -> Sweep:
         assert self.over is not None
-        return Sweep(self.estimator, self.request(rows), self.over, self.arguments, self.backend, self.limits)
+        arguments = self.estimator, self.request(rows), self.over, self.arguments, self.backend, self.limits
+        return Sweep(*arguments, screen=screen, expected=expected)
 
     def held_out(self, training: Request, rows: Rows) -> Array:
+        return self.held_out_input(training, rows).dense()
+
+    def held_out_input(self, training: Request, rows: Rows) -> Input:
         """The input from these rows, centred and scaled as the training rows were."""
         assert training.samples is not None
-        pairs = zip(training.samples.summaries, self.tables, rows)
-        x = np.array([self._held_out(summary, table.take(own)) for summary, table, own in pairs])
-        if name := self.estimator.module.SIGNATURE.input.weighted_by:
-            x *= np.reshape(getattr(training.problem.given, name), (-1, 1, 1))
-        return x.reshape(training.problem.x.shape)
+        tables, statistic = [table.take(own) for table, own in zip(self.tables, rows)], self.recipe.statistic
+        if statistic not in (*RANK_CORRELATIONS, "mean", "second_moment"):
+            tables, statistic = list(map(_in_units_of, training.samples.summaries, tables)), "second_moment"
+        samples = self._samples(tables, statistic)
+        x = samples.gram or Dense(samples.input().values)
+        name = self.estimator.module.SIGNATURE.input.weighted_by
+        return x.weighted(getattr(training.problem.given, name)) if name else x
 
-    def _held_out(self, training: Summary, table: Table) -> Array:
-        statistic = self.recipe.statistic
-        if statistic in (*RANK_CORRELATIONS, "mean", "second_moment"):
-            return self._summary(table, statistic).value
-        values = table.values - np.nanmean(training.table.values, axis=0)
-        values = values if training.scale is None else values / training.scale
-        return self._summary(replace(table, values=values), "second_moment").value
+    def _samples(self, tables: list[Table], statistic: str) -> Samples:
+        missing, stacked = self.recipe.missing, self.recipe.classes is not None
+        found = unformed(tables, statistic, missing, stacked, isolate_constant=True) if self.streams else None
+        formed = (summarise(table, statistic, missing=missing, isolate_constant=True) for table in tables)
+        summaries, gram = found or (list(formed), None)
+        return replace(self.recipe, statistic=statistic, summaries=summaries, gram=gram)
 
-    def _summary(self, table: Table, statistic: str) -> Summary:
-        return summarise(table, statistic, missing=self.recipe.missing, isolate_constant=True)
+
+class _WithDiagonal(Gram):
+    """Inner products, but on the diagonal of each class a row of `diagonals`."""
+
+    def __init__(self, gram: Gram, diagonals: Array) -> None:
+        super().__init__(gram.factors, stacked=len(gram.shape) == 3)
+        self.diagonals = diagonals.reshape(gram.shape[:-1])
+
+    def weighted(self, weights: Array) -> Input:
+        gram = super().weighted(weights)
+        assert isinstance(gram, Gram)
+        return _WithDiagonal(gram, self.diagonals * np.reshape(weights, (-1, 1)))
+
+    def take(self, at: Layout) -> Array:
+        values = super().take(at)
+        values[at.diagonal.positions] = self.diagonals[at.diagonal.index[:-1]]
+        return values
+
+
+def _in_units_of(training: Summary, table: Table) -> Table:
+    values = table.values - np.nanmean(training.table.values, axis=0)
+    return replace(table, values=values if training.scale is None else values / training.scale)
 
 
 def has_constant_column(request: Request) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,8 +16,8 @@ from cse.labels import Names
 from cse.runtime.arrays import Array
 from cse.runtime.solution import Solution
 from cse.tuning.criteria import CRITERIA, Criterion, CrossValidation, Ebic, Score, Stars, standard_error
-from cse.tuning.executors import as_executor
-from cse.tuning.grids import SMALL_SIZE, grid_of, is_large
+from cse.tuning.executors import as_executor, with_executor
+from cse.tuning.grids import SMALL_SIZE, grid_of
 from cse.tuning.options import take_options
 from cse.tuning.paths import warn_of_inexact
 from cse.tuning.sweep import Sweep, open_sweep
@@ -100,11 +100,12 @@ class Search:
         """Unless `in_full`, only the best value is wanted, and not every score."""
         self.sweep, self.method, self._has_turned = sweep, method, False
         self.values: list[float] = []
+        sweep.expected = self.values
         self.criterion: Criterion = CRITERIA[method.by](sweep, self.values, executor, **method.options)
         self.values += sweep.in_order(grid_of(sweep, method.values, method.steps)).tolist()
         is_automatic, is_stars = method.values is None, isinstance(self.criterion, Stars)
         is_small = sweep.request.problem.x.shape[-1] <= SMALL_SIZE
-        self._may_stop = is_stars or is_large(sweep) or (is_automatic and not is_small)
+        self._may_stop = is_stars or sweep.is_large or (is_automatic and not is_small)
         self._may_extend = is_automatic and not is_stars and not sweep.ascends
         self._spare, self._batch = len(self.values), max(len(self.values) // 10, 1)
         if not in_full:
@@ -245,7 +246,12 @@ def select(
     estimator: Estimator, x: Any, by: str, progress: bool, executor: Any, arguments: Mapping[str, Any]
 ) -> Fit:
     executor = as_executor(executor)
-    return Search(*open_search(estimator, x, by, arguments), executor, progress).fit()
+    sweep, method = open_search(estimator, x, by, arguments)
+    if sweep.is_large:  # the blocks of a small x would lose their warm starts for nothing
+        sweep.request = replace(
+            sweep.request, problem=with_executor(sweep.request.problem, estimator, executor)
+        )
+    return Search(sweep, method, executor, progress).fit()
 
 
 def edge_table(codes: Array, shape: tuple[int, ...], axes: Sequence[Names], **columns: Array) -> pd.DataFrame:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,9 +19,10 @@ from cse.runtime.arrays import Array
 from cse.runtime.inputs import Dense
 from cse.runtime.layout import Blocks
 from cse.runtime.problem import OPTIONS, Job, Problem, Varied
-from cse.runtime.reductions.linkage import Linkage, blocks_of
+from cse.runtime.reductions.linkage import blocks_of
+from cse.runtime.reductions.links import Growth, Levels, Rule, even_growth
 from cse.runtime.reductions.reduction import Reduction, no_reduction
-from cse.runtime.reductions.tree import Levels, even_growth, spanning_tree
+from cse.runtime.reductions.tree import spanning_tree
 from cse.runtime.solution import Solution
 from cse.tree import Tree, levels_of
 from cse.tuning.executors import with_executor
@@ -32,6 +34,10 @@ if TYPE_CHECKING:
 
 # Parts with more entries than this keep only their nonzeros along a path.
 KEPT_ENTRIES = 1 << 15
+# With more variables than this, x is read a tile at a time, and as seldom as can be.
+LARGE_SIZE = 500
+# The growth of a set is tried on about this many rows.
+TRIED_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,17 @@ class Limits:
                 require_count(name, getattr(self, name), least)
 
 
+@dataclass(frozen=True)
+class Screen:
+    """A tree that gives the blocks at `values`, or with None at any. No tree says that none serves."""
+
+    tree: Tree | None
+    values: frozenset[float] | None = None
+
+    def covers(self, value: float) -> bool:
+        return self.values is None or value in self.values
+
+
 @dataclass
 class Sweep:
     """`request` lacks the parameter `over`. `arguments` has the other parameters as the caller gave them."""
@@ -56,6 +73,9 @@ class Sweep:
     backend: str = "native"
     limits: Limits = Limits()
     memory: dict[Any, Any] = field(default_factory=dict)
+    screen: Screen | None = None
+    # The values that the walk may come to.
+    expected: Sequence[float] = ()
     _reductions: int = 0
     _cut: tuple[int, Reduction] | None = None
 
@@ -94,40 +114,60 @@ class Sweep:
     def levels(self) -> Levels:
         return levels_of(self.estimator, self.over, self.request.problem)
 
+    @property
+    def is_large(self) -> bool:
+        return self.request.problem.x.shape[-1] > LARGE_SIZE
+
     @cached_property
-    def rule(self) -> Linkage | None:
-        """The rule of single linkage, if there is one and only the set depends on the parameter."""
+    def rule(self) -> Rule | None:
+        """The rule of single linkage, if there is one."""
         module = self.estimator.module
-        if module.TRAITS["mask"] != "blocks" or self.ascends or self.varied.followers:
-            return None
-        with np.errstate(all="ignore"):
-            rule = module.reduce(self.problem_at(self.levels.lowest))
-        return rule if isinstance(rule, Linkage) else None
+        return Rule.of(module, self.request.problem) if module.TRAITS["mask"] == "blocks" else None
 
     @cached_property
-    def growth(self) -> tuple[float, float, float, float] | None:
-        """As `even_growth`, for an x in memory. A spanning tree then costs about as much as one reduction."""
-        if self.rule is None or not self.rule.forgets or not isinstance(self.rule.source, Dense):
-            return None
-        with np.errstate(all="ignore"):
-            return even_growth(self.rule, self.levels)
+    def has_links(self) -> bool:
+        """Whether there is such a rule, and only its set depends on the parameter."""
+        return self.rule is not None and not self.ascends and not self.varied.followers
 
     @cached_property
-    def tree(self) -> Tree | None:
-        if self.rule is None or self.growth is None:
-            return None
-        return Tree(*spanning_tree(self.rule, self.levels), self.levels, None)
+    def growth(self) -> Growth | None:
+        return even_growth(self.rule, self.levels) if self.rule and self.has_links else None
 
     def reduction_at(self, value: float, problem: Problem) -> Reduction:
         if not problem.reduce or self.backend == "cvxpy":
             return no_reduction(problem.x)
         self._reductions += 1
-        if self._reductions <= 2 or self.tree is None or self.rule is None:  # too few to repay a tree
+        if self.screen is None or not self.screen.covers(value):
+            self.screen = self._screened(value) or self.screen
+        screen = self.screen
+        if screen is None or screen.tree is None or self.rule is None or not screen.covers(value):
             return self.estimator.module.reduce(problem)
-        links = int(np.count_nonzero(self.tree.knots > value))
+        links = int(np.count_nonzero(screen.tree.knots > value))
         if self._cut is None or self._cut[0] != links:
-            self._cut = links, blocks_of(self.rule.kind, problem.x, self.tree.labels(value))
+            labels = screen.tree.labels(value)
+            self._cut = links, blocks_of(self.rule.kind, problem.x, labels, self.rule.forgets)
         return self._cut[1]
+
+    def _screened(self, value: float) -> Screen | None:
+        """A tree for this value and those still to come, if they are enough to repay it."""
+        problem = self.request.problem
+        is_cheap = isinstance(problem.x, Dense) and not self.is_large
+        coming = [] if is_cheap else [each for each in self.expected if each <= value]
+        if (self._reductions if is_cheap else len(coming)) <= 2 or not self.rule or not self.has_links:
+            return None
+        self._cut, levels = None, self.levels
+        if self.growth is not None:
+            return Screen(Tree(*spanning_tree(self.rule, levels, problem.job.executor), levels, None))
+        if is_cheap or not _is_nested(self.rule, levels, steps := np.unique([value, *coming])):
+            return Screen(None)
+        levels = replace(levels, lowest=float(steps[0]), steps=steps)
+        tree = Tree(*spanning_tree(self.rule, levels, problem.job.executor), levels, None)
+        # A cell that shrinks, on rows that were not tried, links at the top what the tree does not.
+        if not np.array_equal(
+            tree.labels(value), self.estimator.module.reduce(self.problem_at(value)).labels
+        ):
+            return Screen(None)
+        return Screen(tree, frozenset(steps.tolist()))
 
     def solve(self, value: float) -> Solution:
         """The solution at one value, from the last one solved. Raises `Stopped` at a limit."""
@@ -191,7 +231,7 @@ class Sweep:
         problem = self.request.problem
         job = replace(problem.job, deadline=np.inf, executor=None, cancelled=False)
         self.request, self.limits = replace(self.request, problem=replace(problem, job=job)), Limits()
-        self.memory = {}
+        self.memory, self.expected = {}, ()
 
 
 def open_sweep(
@@ -205,7 +245,7 @@ def open_sweep(
     over, backend, max_block, max_edges = (arguments.pop(name, None) for name in own)
     over = _varied_name(estimator, over, arguments)
     varied, values = Varied.of(signature, over, arguments), arguments.pop(over, None)
-    request = read_request(estimator.module, x, arguments, signature=varied.others)
+    request = read_request(estimator.module, x, arguments, signature=varied.others, stream=True)
     request = replace(request, problem=with_executor(request.problem, estimator, executor))
     limits = Limits(max_block, max_edges)
     if max_edges is not None and estimator.module.TRAITS["mask"] == "fusion":
@@ -239,6 +279,18 @@ def _varied_name(estimator: Estimator, over: str | None, arguments: Mapping[str,
         return name
     hint = f" Name one of {', '.join(scalars)} with over=." if scalars else ""
     raise InputError(f"the set of '{estimator.name}' has no parameter to vary.{hint}")
+
+
+@np.errstate(all="ignore")
+def _is_nested(rule: Rule, levels: Levels, steps: Array) -> bool:
+    """Whether, on a few rows of x, each of these rising levels keeps no more than the one before."""
+    x, size = rule.source, rule.source.shape[-1]
+    groups = np.arange(size) if rule.tied is None else rule.tied
+    rows = np.flatnonzero(np.isin(groups, groups[:: max(size // TRIED_ROWS, 1)]))
+    tile = Blocks.tile(x.shape, rows, np.arange(size))
+    values, off_diagonal = x.take(tile), tile.by_diagonal(1, 0) == 1
+    kept = (rule.keep(values, tile, levels.at(step)) & off_diagonal for step in steps)
+    return not any((higher & ~lower).any() for lower, higher in pairwise(kept))
 
 
 def _largest_block(reduction: Reduction) -> int:

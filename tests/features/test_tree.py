@@ -10,7 +10,7 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
 import cse
-from cse.runtime.reductions import tree as trees
+from cse.runtime.reductions import links
 
 
 def correlation(p=14, seed=0, n=25):
@@ -102,7 +102,7 @@ def test_stack_strengths_in_closed_form():
 
 def test_sets_that_take_one_level_at_a_time(monkeypatch):
     x = np.stack([correlation(6, seed) for seed in range(2)])
-    monkeypatch.setattr(trees, "_takes_arrays", lambda region: False)
+    monkeypatch.setattr(links, "_takes_arrays", lambda region: False)
     tree = program("norm(z[:,i,j]) <= lam", "stack(m, symmetric(p))").tree(x)
     assert np.allclose(tree.knots, scipy_knots(np.linalg.norm(x, axis=0)))
 

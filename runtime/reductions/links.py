@@ -1,0 +1,214 @@
+"""The strength of a link: the smallest level at which its cell holds x.
+
+Strengths are found to the last bit, by the reduction's own test, so that a cut gives the reduction's blocks.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from inspect import signature
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cse.runtime.arrays import Array, Values
+from cse.runtime.inputs import Input
+from cse.runtime.layout import Subset, nowhere
+from cse.runtime.problem import Problem
+from cse.runtime.reductions.linkage import common_interval, single_linkage
+from cse.runtime.reductions.reduction import CellTest, Support
+from cse.runtime.sets.balls import Balls
+from cse.runtime.sets.combined import Intersection, Sum
+from cse.runtime.sets.differences import Chains, Cliques
+from cse.runtime.sets.intervals import Intervals
+from cse.runtime.signature import Given
+
+# An interval that does not hold x at this level is taken never to hold it.
+HIGHEST = 1e100
+# The relative error allowed for in a strength that comes from a formula.
+ROUNDING = 1e-15
+_LINKAGE = signature(single_linkage)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The arguments of a module's single linkage, but for its parameters."""
+
+    kind: str
+    source: Input
+    support: Support
+    keep: CellTest
+    forgets: bool
+    tied: Array | None
+
+    @classmethod
+    def of(cls, module: ModuleType, problem: Problem) -> "Rule":
+        """Run the module's `reduce` with a recorder in place of `single_linkage`, so that x is not read."""
+
+        def recorded(*arguments: Any, **options: Any) -> Rule:
+            call = _LINKAGE.bind(*arguments, **options)
+            call.apply_defaults()
+            return cls(
+                *(call.arguments[name] for name in ("kind", "x", "support", "keep", "forgets", "tied"))
+            )
+
+        return FunctionType(module.reduce.__code__, {**vars(module), "single_linkage": recorded})(problem)
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The range of the parameter `name`; the others are fixed at `given`.
+
+    With `steps`, which rise from `lowest`, a strength is the first of them that holds, or else infinite.
+    """
+
+    name: str
+    given: Given
+    lowest: float
+    highest: float
+    steps: Array | None = None
+
+    def at(self, level: Values) -> Given:
+        return Given(**{**vars(self.given), self.name: level})
+
+
+class Growth(NamedTuple):
+    """An interval at the lowest level, and how far each end moves for each unit of the level."""
+
+    lower: float
+    fall: float
+    upper: float
+    rise: float
+
+
+class Pairs(Subset):
+    """Entries off the diagonal, in every class. A set on them may have a level for each entry."""
+
+    def __init__(self, space: tuple[int, ...], rows: Array, columns: Array) -> None:
+        self.classes = space[0] if len(space) == 3 else 1
+        layers = np.arange(self.classes).repeat(len(rows))
+        index = layers, np.tile(rows, self.classes), np.tile(columns, self.classes)
+        super().__init__(space, index[-len(space) :], np.arange(len(layers)))
+
+    def by_diagonal(self, off: Values, on: Values) -> Array:
+        return np.full(self.size, off, float)
+
+    def fibres(self) -> Array:
+        return self.positions % (self.size // self.classes)
+
+    def lines(self, axis: str) -> Array:
+        return self.positions.reshape(self.classes, -1).T.copy() if axis == "c" else super().lines(axis)
+
+
+class Links:
+    """Candidate links. The pair `rows[k], columns[k]` belongs to link number `owners[k]`."""
+
+    def __init__(
+        self, rule: Rule, levels: Levels, rows: Array, columns: Array, owners: Array, x: Array | None = None
+    ) -> None:
+        """`x` has the entries, class after class, if they are to hand."""
+        self.rule, self.levels, source = rule, levels, rule.source
+        self.rows, self.columns, self.at = rows, columns, Pairs(source.shape, rows, columns)
+        if x is None:
+            x = source.take(Pairs(source.shape, np.minimum(rows, columns), np.maximum(rows, columns)))
+        self.x, self.owners = x, np.tile(owners, self.at.classes)
+        self.apart = not takes_arrays(rule, levels)
+
+    def held(self, levels: Array) -> Array:
+        """Whether each link's cell holds x at that link's level."""
+        held = np.ones(len(levels), bool)
+        if len(levels) == 1 or not self.apart:
+            given = self.levels.at(levels[self.owners] if len(levels) > 1 else levels[0])
+            held[self.owners[self.rule.keep(self.x, self.at, given)]] = False
+            return held
+        each = levels[self.owners[: len(self.rows)]]
+        order = np.argsort(each, kind="stable")
+        for own in np.split(order, np.flatnonzero(np.diff(each[order])) + 1):
+            at = Pairs(self.at.space, self.rows[own], self.columns[own])
+            places = (own + len(each) * np.arange(at.classes)[:, None]).ravel()
+            kept = self.rule.keep(self.x[places], at, self.levels.at(each[own[0]]))
+            held[self.owners[places[kept]]] = False
+        return held
+
+    def strengths(self, low: Array) -> Array:
+        """`low` wherever the cell holds x there already."""
+        if (steps := self.levels.steps) is not None:
+            below, above = np.searchsorted(steps, low) - 1, np.full(len(low), len(steps))
+            places = _first(lambda places: self.held(steps.take(places, mode="clip")), below, above)
+            return np.append(steps, np.inf)[places]
+        top = min(self.levels.highest, HIGHEST)
+        high = np.where(self.held(low), low, np.inf)
+        for guess in self._guesses(low):
+            if np.isfinite(high).all():
+                break
+            level = np.clip(guess, low, np.minimum(high, top))
+            held = self.held(level)
+            low, high = np.where(held, low, level), np.where(held, level, high)
+        found = np.isfinite(high)
+        return np.where(found, _first_float(self.held, low, np.where(found, high, low)), np.inf)
+
+    def _guesses(self, low: Array) -> list[Values]:
+        """Rising levels: around the root if the cells are intervals that grow evenly, then ever higher."""
+        start = np.abs(low) + np.abs(self.x).max()
+        # Any higher, and x would be lost to rounding in a prox.
+        rising = [start * 2.0**power for power in (1, 4, 12, 32)]
+        near, far = _probes(self.levels)[:2]
+        first, second = (self.rule.support(self.at, self.levels.at(level)) for level in (near, far))
+        if not isinstance(first, Intervals) or not isinstance(second, Intervals):
+            return rising
+        below, above = ((self.x - old) / (new - old) for old, new in zip(first.bounds, second.bounds))
+        share = np.zeros(len(low))
+        np.fmax.at(share, self.owners, np.where(self.x < first.bounds[0], below, above))
+        root = np.nan_to_num(near + share * (far - near))
+        return [root * (1 - ROUNDING), root * (1 + ROUNDING), *rising, HIGHEST]
+
+
+def takes_arrays(rule: Rule, levels: Levels) -> bool:
+    """Whether each cell may have its own level. A registered set takes one value for each argument."""
+    return _takes_arrays(rule.support(nowhere(rule.source.shape), levels.at(np.float64(levels.lowest))))
+
+
+def _takes_arrays(region: object) -> bool:
+    if isinstance(region, Sum | Intersection):
+        return all(map(_takes_arrays, region.parts))
+    return isinstance(region, Intervals | Balls | Chains | Cliques)
+
+
+@np.errstate(all="ignore")
+def even_growth(rule: Rule, levels: Levels) -> Growth | None:
+    """None unless all cells are one affine interval."""
+    probes = np.array(_probes(levels))
+    intervals = [common_interval(rule.source, levels.at(level), rule.support) for level in probes]
+    if None in intervals or probes[0] == probes[1]:
+        return None
+    growth = []
+    for sign, ends in zip((-1, 1), np.array(intervals).T):
+        slope = 0.0 if ends[1] == ends[0] else sign * (ends[1] - ends[0]) / (probes[1] - probes[0])
+        expected = ends[0] + sign * slope * (probes - probes[0])
+        if not 0 <= slope < np.inf or not np.allclose(ends, expected, rtol=1e-9, atol=0):
+            return None
+        growth += [float(ends[0]), float(slope)]
+    return Growth(*growth)
+
+
+def _probes(levels: Levels) -> list[float]:
+    return [np.float64(min(levels.lowest + step, levels.highest)) for step in (0, 1, 0.01, 0.37, 1e4)]
+
+
+def _first_float(holds: Callable[[Array], Array], low: Array, high: Array) -> Array:
+    """The first of the doubles in (low, high] that holds."""
+
+    def ordered(bits: Array) -> Array:  # integers in the order of the doubles; its own inverse
+        return bits ^ ((bits >> 63) & np.iinfo(np.int64).max)
+
+    below, above = ordered(low.view(np.int64)), ordered(high.view(np.int64))
+    return ordered(_first(lambda bits: holds(ordered(bits).view(np.float64)), below, above)).view(np.float64)
+
+
+def _first(holds: Callable[[Array], Array], below: Array, above: Array) -> Array:
+    """Bisect the integers in (below, above] for the first that holds."""
+    while (wide := below + 1 < above).any():
+        middle = np.where(wide, (below >> 1) + (above >> 1) + (below & above & 1), above)
+        held = holds(middle) | ~wide
+        below, above = np.where(held, below, middle), np.where(held, middle, above)
+    return above
