@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-SUITES = ("logdet", "spectral", "ising", "stacks", "clustering", "selection", "scale")
+SUITES = ("logdet", "spectral", "ising", "stacks", "clustering", "selection", "scale", "cluster")
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or SUITES:

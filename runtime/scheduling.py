@@ -21,6 +21,7 @@ from cse.runtime.problem import Job, Problem
 from cse.runtime.reductions.reduction import Reduction
 from cse.runtime.signature import Given
 from cse.runtime.solution import Certificate, Part, Solution
+from cse.runtime.sparsity import Sparse
 
 SolvePart = Callable[[Array, Layout, Given, Job], Part]
 Task = tuple[Any, ...]
@@ -77,9 +78,10 @@ def _solved_by_workers(
             return [*chain(*gathered(workers, _solve_each, [(group,) for group in groups], shared))]
         finally:
             job.cancelled = True  # stops those that have started
-    is_computed = isinstance(reduction.source, Gram) and type(reduction).take is Reduction.take
-    source = reduction.source if is_computed else None
-    tasks = [([(at, None if is_computed else reduction.take(at)) for at in group],) for group in groups]
+    # These inputs are smaller than their blocks, so the workers form those.
+    is_compact = isinstance(reduction.source, Gram | Sparse) and type(reduction).take is Reduction.take
+    source = reduction.source if is_compact else None
+    tasks = [([(at, None if is_compact else reduction.take(at)) for at in group],) for group in groups]
     parts = []
     for at, fields in zip(
         layouts, chain(*gathered(workers, _solve_away, tasks, (solve_part, source, given, job)))
@@ -180,8 +182,9 @@ def gathered(
 ) -> list[Any]:
     """`function(*shared, *task)` for each task, in order. An error or Ctrl-C cancels those not yet started.
 
-    Put samples in `shared`: a large array anywhere inside it goes to each worker once, however many
-    tasks and calls use it. Arguments may hold the functions of emitted modules, but no executor.
+    Put samples in `shared`, which leading arguments common to all tasks join: a large array anywhere inside
+    it goes to each worker once, however many tasks and calls use it. Arguments may hold the functions of
+    emitted modules, but no executor.
     """
     return list(in_turn(executor, function, tasks, shared))
 
@@ -193,6 +196,8 @@ def in_turn(
     if executor is None:
         yield from (function(*shared, *task) for task in tasks)
         return
+    while len(tasks) > 1 and all(task and task[0] is tasks[0][0] for task in tasks):
+        shared, tasks = (*shared, tasks[0][0]), [task[1:] for task in tasks]
     is_crowded = executor.are_threads and min(executor.count, len(tasks)) > 1
     with single_threaded_blas() if is_crowded else nullcontext():
         futures = deque(executor.start(function, tasks, shared))

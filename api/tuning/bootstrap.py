@@ -22,7 +22,7 @@ from cse.estimator import Estimator
 from cse.fit import Fit
 from cse.request import Request, read_request
 from cse.runtime.arrays import Array
-from cse.runtime.scheduling import cores, single_threaded_blas
+from cse.runtime.scheduling import cores, single_threaded_blas, task_count
 from cse.tuning import stability
 from cse.tuning.executors import as_executor, with_executor
 from cse.tuning.losses import edge_codes
@@ -269,7 +269,8 @@ def _dropped_shares(drop: Any, resamples: int) -> Array:
 
 def _run(plan: Plan, executor: Any, progress: str | None) -> tuple[list[Replicate], str | None]:
     total = len(plan.shares)
-    length = 1 if executor is None else min(max(total // 64, 1), 25)
+    longest = 1 if executor is None else 25 if executor.are_threads else 250
+    length = min(max(total // max(64, task_count(executor)), 1), longest)
     batches = [range(first, min(first + length, total)) for first in range(0, total, length)]
     # Ctrl-C reaches only the main thread, which tells the others to hand in what they have.
     halt = Event() if executor and executor.are_threads else None

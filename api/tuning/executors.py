@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 # How often the samples are sent again after every worker that held them has gone.
 RESENDS = 3
 WORKER_WAIT_SECONDS = 30
+NO_WORKER = f"the Dask cluster has had no worker for {WORKER_WAIT_SECONDS} seconds"
 
 
 def as_executor(executor: Any) -> Workers | None:
@@ -94,24 +95,38 @@ class Cluster(Remote):
         try:
             client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
         except TimeoutError:
-            raise WorkerError(f"the Dask cluster had no worker for {WORKER_WAIT_SECONDS} seconds") from None
+            raise WorkerError(NO_WORKER) from None
         super().__init__(client, sum(client.nthreads().values()))
         self._scattered: dict[str, Any] = {}
 
     def start(self, function: Callable[..., Any], tasks: Sequence[Task], shared: Task = ()) -> list[Any]:
-        run = _Run(self, function.__name__.strip("_<>"), parcels.packed((function, shared)), tasks)
+        run = _Run(
+            self, getattr(function, "__name__", "task").strip("_"), parcels.packed((function, shared)), tasks
+        )
         return [_Outcome(run, place) for place in range(len(tasks))]
 
     def placed(self, piece: Array) -> Any:
         if piece.nbytes <= parcels.LARGE_BYTES:
             return piece
-        if (name := _name(piece)) not in self._scattered:
-            self._scattered[name] = self.executor.scatter(piece, broadcast=True, hash=False)
+        name = _name(piece)
+        if name not in self._scattered or self._scattered[name].status != "finished":
+            self._scattered[name] = self._broadcast(piece)
         return self._scattered[name]
 
+    def _broadcast(self, piece: Array) -> Any:
+        for _ in range(RESENDS):
+            try:
+                return self.executor.scatter(piece, broadcast=True, hash=False, timeout=WORKER_WAIT_SECONDS)
+            except TimeoutError:
+                raise WorkerError(NO_WORKER) from None
+            except OSError as error:  # a worker went meanwhile
+                cause = error
+        raise WorkerError(f"the data could not be sent to the Dask workers: {cause}")
+
     def forget_lost(self) -> None:
-        holders = self.executor.who_has(list(self._scattered.values()))
-        self._scattered = {name: each for name, each in self._scattered.items() if holders.get(each.key)}
+        """The scheduler knows before the futures do."""
+        held = {key for keys in self.executor.has_what().values() for key in keys}
+        self._scattered = {name: each for name, each in self._scattered.items() if each.key in held}
 
 
 class _Run:
