@@ -17,9 +17,11 @@ COPIED_ENTRIES = 1 << 18
 
 
 def require_room(copies: float, entries: int, what: str) -> None:
-    from cse.runtime import memory  # it imports the problem, which imports this
+    """As `memory.require_room`, for arrays that are not small."""
+    if entries > COPIED_ENTRIES:
+        from cse.runtime import memory  # it imports the problem, which imports this
 
-    memory.require_room(copies, entries, what)
+        memory.require_room(copies, entries, what)
 
 
 class Input:
