@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from click.testing import CliRunner
+from scipy.cluster.hierarchy import cophenet
 
 import cse
 from cse import fit as fit_module
@@ -170,7 +171,9 @@ def test_paths_and_trees(nothing_is_small, tmp_path):
     for form in (x, mapped(tmp_path, x.toarray(order="F").astype(np.float32))):
         for fit, other in zip(estimator.path(form, lam=[0.3, 0.2, 0.1, 0.01]), expected, strict=True):
             np.testing.assert_allclose(fit.theta, other.theta, atol=1e-6)
-        np.testing.assert_allclose(estimator.tree(form).linkage, estimator.tree(x.toarray()).linkage)
+        # Merges at one height may come in any order.
+        heights, dense_heights = (cophenet(estimator.tree(each).linkage) for each in (form, x.toarray()))
+        np.testing.assert_allclose(heights, dense_heights)
 
 
 def message(name, x, **params):
