@@ -5,6 +5,7 @@ Strengths are found to the last bit, by the reduction's own test, so that a cut 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from inspect import signature
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -81,6 +82,14 @@ class Growth(NamedTuple):
     rise: float
 
 
+class _NoDiagonal(Subset):
+    """No entries. A parameter reads as one number, so that it combines with levels of any length."""
+
+    def read(self, parameter: Values, axes: str) -> Values:
+        first = np.zeros(1, np.int64)
+        return float(np.ravel(Subset(self.space, (first,) * len(self.space), first).read(parameter, axes))[0])
+
+
 class Pairs(Subset):
     """Entries off the diagonal, in every class. A set on them may have a level for each entry."""
 
@@ -89,6 +98,10 @@ class Pairs(Subset):
         layers = np.arange(self.classes).repeat(len(rows))
         index = layers, np.tile(rows, self.classes), np.tile(columns, self.classes)
         super().__init__(space, index[-len(space) :], np.arange(len(layers)))
+
+    @cached_property
+    def diagonal(self) -> Subset:
+        return _NoDiagonal(self.space, nowhere(self.space).index, self.positions[:0])
 
     def by_diagonal(self, off: Values, on: Values) -> Array:
         return np.full(self.size, off, float)

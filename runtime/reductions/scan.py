@@ -101,8 +101,9 @@ class Scan:
         least = min(floors.to_core[nodes].min(), floors.to_core[others].min())
         if least == np.inf:
             return nodes[:0], others[:0]
-        marks = self.rule.keep(x.reshape(-1), tile, self.levels.at(self._lowered(least)))
-        marks, heights, widths = marks.reshape(x.shape).any(axis=0), self.sizes[nodes], self.sizes[others]
+        outside = self.rule.keep(x.reshape(-1), tile, self.levels.at(self._lowered(least)))
+        marks: Array = np.logical_or.reduce(outside.reshape(x.shape))
+        heights, widths = self.sizes[nodes], self.sizes[others]
         tops, lefts = np.cumsum(heights) - heights, np.cumsum(widths) - widths
         if self.rule.tied is not None:
             marks = np.logical_or.reduceat(np.logical_or.reduceat(marks, tops, axis=0), lefts, axis=1)
