@@ -51,11 +51,11 @@ class Estimator:
 
         return SharedReduction(self, x, arguments, executor)
 
-    def tree(self, x: Any = None, *, over: str | None = None, **arguments: Any) -> Tree:
+    def tree(self, x: Any = None, *, over: str | None = None, executor: Any = None, **arguments: Any) -> Tree:
         """The blocks at every value of the parameter `over`, by default the first level of the set."""
         from cse.tree import grow
 
-        return grow(self, x, over, arguments)
+        return grow(self, x, over, arguments | {"executor": executor})
 
     def verify(self, trials: int = 8, seed: int = 0) -> Report:
         """Compare reduced, unreduced and cvxpy solutions of random problems. True if all agree."""

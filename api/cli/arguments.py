@@ -1,5 +1,6 @@
 """The options that say what to fit, shared by the commands that fit."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -109,6 +110,7 @@ def _client(address: str) -> Any:
         from distributed import Client
     except ImportError:
         raise WorkerError("--scheduler needs Dask: pip install 'cse-lang[dask]'") from None
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # it would print tracebacks
     try:
         return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, RuntimeError) as error:

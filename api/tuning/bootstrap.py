@@ -224,7 +224,7 @@ def bootstrap(
             raise InputError(f'{name} is for choosing a parameter, so it needs a criterion such as by="ebic"')
         backend = arguments.pop("backend", None) or "native"
         request = read_request(
-            estimator.module, x, arguments, (*OPTIONS, "by", "backend", "progress", "executor")
+            estimator.module, x, arguments, (*OPTIONS, "by", "backend", "progress", "executor"), stream=True
         )
         resampler = Resampler.of(estimator, request, taken_by(estimator, arguments), backend, "the bootstrap")
         estimator.warn_before(request, backend, stacklevel=4)

@@ -174,6 +174,19 @@ def test_an_own_program_with_large_blocks(client):
     np.testing.assert_allclose(pickle.loads(pickle.dumps(fit)).z, plain.z, atol=1e-9)
 
 
+def test_a_tree_a_path_and_resamples_of_wide_samples(client, glasso, plain, traffic):
+    scattered, data = traffic[0], WIDE[:, :2100].copy()
+    tree = glasso.tree(data=data, executor=client)
+    np.testing.assert_allclose(tree.knots, glasso.tree(data=data).knots)
+    assert data.nbytes in scattered and sum(scattered) < 2 * data.nbytes
+    scattered.clear()
+    assert_same(glasso.path(data=WIDE, lam=[0.7, 0.65, 0.55], executor=client)[-1], plain)
+    assert scattered.count(WIDE.nbytes) == 1
+    arguments = {"data": data, "lam": 0.7, "resamples": 3}
+    found = glasso.bootstrap(**arguments, executor=client)
+    pd.testing.assert_frame_equal(found.edges(), glasso.bootstrap(**arguments).edges())
+
+
 def test_a_given_x_dense_or_sparse(client, glasso):
     x = np.corrcoef(WIDE[:, :900], rowvar=False)
     x[abs(x) < 0.3] = 0
