@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
-    "errors": "Error SpecError InputError NoSolutionError LimitError "
+    "errors": "Error SpecError InputError NoSolutionError LimitError WorkerError "
     "ConvergenceWarning FallbackWarning DataWarning",
     "estimator": "Estimator",
     "fit": "Fit",

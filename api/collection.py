@@ -36,7 +36,7 @@ class SharedReduction:
         with needing_values(estimator):
             self._request = partial_request(estimator, x, arguments)
             self._reduction: Reduction = estimator.module.reduce(
-                with_executor(self._request.problem, estimator, executor)
+                with_executor(self._request.problem, executor)
             )
 
     @property
@@ -84,7 +84,7 @@ class SharedReduction:
                     f"{name}={level:g}. Reduce again at that level, or pass x itself."
                 )
         request.problem.x.require_unchanged()
-        own = estimator.module.reduce(with_executor(request.problem, estimator, executor))
+        own = estimator.module.reduce(with_executor(request.problem, executor))
         if not _serves(self._reduction, own, estimator, request.problem):
             raise InputError(
                 f"this reduction does not serve '{estimator.name}' with these parameters: its own "
@@ -100,7 +100,7 @@ class SharedReduction:
             with needing_values(estimator):
                 signature = _available(estimator, self.params, self._request.samples is not None)
                 problem = self._request_for(estimator, signature, {}).problem
-                own = estimator.module.reduce(with_executor(problem, estimator, executor))
+                own = estimator.module.reduce(with_executor(problem, executor))
                 members.append((estimator, problem, own))
         for estimator, _, own in members:
             if not own.forgets:

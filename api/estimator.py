@@ -95,7 +95,7 @@ class Estimator:
                 self.module, x, arguments, ("backend", "progress", "executor"), stream=True
             )
         self.warn_before(request, backend, stacklevel=3)
-        problem = with_executor(request.problem, self, executor)
+        problem = with_executor(request.problem, executor)
         announce(f"read an input of shape {problem.x.shape}")
         if progress and problem.reduce and backend == "native":
             reduction = reduction or self.module.reduce(problem)

@@ -16,7 +16,7 @@ from cse.labels import Names
 from cse.runtime.arrays import Array
 from cse.runtime.problem import Problem
 from cse.runtime.reductions.linkage import connected
-from cse.runtime.reductions.links import Levels, Rule, even_growth
+from cse.runtime.reductions.links import Levels, even_growth
 from cse.runtime.reductions.tree import spanning_tree
 from cse.tuning.executors import with_executor
 
@@ -107,8 +107,8 @@ def grow(estimator: Estimator, x: Any, over: str | None, arguments: Mapping[str,
         raise InputError(f"the tree covers every {over}, so leave it out, or vary another with over=")
     with needing_values(estimator, varied=over):
         request = partial_request(estimator, x, arguments, without=over)
-        problem = with_executor(request.problem, estimator, executor)
-        levels, rule = levels_of(estimator, over, problem), Rule.of(module, problem)
+        problem = with_executor(request.problem, executor)
+        levels, rule = levels_of(estimator, over, problem), module.rule(problem)
         is_even = even_growth(rule, levels) is not None
         tree = Tree(*spanning_tree(rule, levels, problem.job.executor), levels, request.axes[-1])
     for level in () if is_even else _checkpoints(tree.knots, levels):

@@ -42,19 +42,50 @@ def race(name, statistic, lam):
     )
 
 
-def synthetic(size):
-    random, glasso = np.random.default_rng(0), cse.load("graphical_lasso")
-    data = random.standard_normal((200, size)) + 1.5 * random.standard_normal((200, size // 20)).repeat(
-        20, axis=1
+def bare_products(data):
+    """The upper triangle in single precision, tile by tile, with nothing done to it."""
+    vectors, tile = np.array(data.T, np.float32, order="C"), np.empty(1024 * 2048, np.float32)
+    for top in range(0, len(vectors), 1024):
+        for left in range(top, len(vectors), 2048):
+            rows, columns = vectors[top : top + 1024], vectors[left : left + 2048]
+            np.matmul(rows, columns.T, out=tile[: len(rows) * len(columns)].reshape(len(rows), -1))
+
+
+def block_data(size):
+    """200 samples of blocks of 20 variables."""
+    random = np.random.default_rng(0)
+    factors = random.standard_normal((200, size // 20))
+    return random.standard_normal((200, size)) + 1.5 * factors.repeat(20, axis=1)
+
+
+def many_blocks(size):
+    glasso, data = cse.load("graphical_lasso"), block_data(size)
+    screening, _ = best_time(lambda: glasso.reduce(data=data, lam=0.5).labels)
+    seconds, result = best_time(lambda: glasso.fit(data=data, lam=0.5))
+    peak = peak_bytes(lambda: glasso.fit(data=data, lam=0.5)) + data.nbytes
+    assert result.status == "optimal"
+    report(
+        f"screening p = {size:,}, bare products",
+        screening,
+        best_time(lambda: bare_products(data))[0],
+        whole_fit=f"{seconds:.3g} s",
+        peak_with_data=f"{peak / MIB:.0f} MiB",
     )
-    results = []
-    seconds, peak = best_time(
-        lambda: peak_bytes(lambda: results.append(glasso.fit(data=data, lam=0.5))), repeats=1
+
+
+def one_block(side):
+    """A field on a square grid, in which neighbours share noise."""
+    noise, glasso = (
+        np.random.default_rng(0).standard_normal((200, side + 1, side + 1)),
+        cse.load("graphical_lasso"),
     )
-    print(
-        f"p = {size:,}: {seconds:.3g} s, {peak / MIB:.0f} MiB beyond the data, {results[0].status}",
-        flush=True,
-    )
+    data = (noise[:, 1:, 1:] + noise[:, :-1, 1:] + noise[:, 1:, :-1] + noise[:, :-1, :-1]).reshape(200, -1)
+    seconds, result = best_time(lambda: glasso.fit(data=data, lam=0.3), repeats=1)
+    summary, size = result.summary(), side * side
+    assert summary["status"] == "optimal" and summary["blocks"] == [size]
+    del result
+    copies = peak_bytes(lambda: glasso.fit(data=data, lam=0.3)) / (8 * size**2)
+    print(f"one block of {size:,}: {seconds:.3g} s, {summary['edges']:,} edges, {copies:.2f} dense copies")
 
 
 def main():
@@ -66,4 +97,5 @@ def main():
     ):
         race(*case)
     for size in (20_000, 200_000):
-        synthetic(size)
+        many_blocks(size)
+    one_block(142)

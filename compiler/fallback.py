@@ -30,9 +30,9 @@ class ConicSolver:
 
         return reread(tuple(Source(*fields) for fields in self.sources), registry.vocabulary())[self.name]
 
-    def __call__(self, x: np.ndarray, at: Any, given: Any, job: Any) -> Any:
+    def __call__(self, x: Any, at: Any, given: Any, job: Any) -> Any:
         dense, theta, z, kept = (np.zeros(at.space, kind) for kind in (float, float, float, bool))
-        at.put(dense, x)
+        at.put(dense, x.take(at))
         at.put(kept, np.ones(at.size, bool))
         blocks = (
             [members for run in at.runs for members in run.rows] if self.apart and not at.is_whole else [None]

@@ -50,12 +50,17 @@ class Reduced:
 
 @dataclass(frozen=True)
 class Solver:
-    """`kernel` is "module:function", called with x, the model and the job."""
+    """`kernel` is "module:function", called with x, the model and the job.
+
+    A kernel that `reads` x itself, a part at a time, gets its source, the layout, the function that
+    builds models, the parameters and the job.
+    """
 
     name: str
     method: str
     kernel: str
     needs: Callable[[Reduced], bool]
+    reads: bool = False
 
 
 def _is_least_squares(problem: Reduced) -> bool:
@@ -171,6 +176,7 @@ SOLVERS = [
         "block coordinate ascent on x - z, each entry in its own interval",
         "cse.runtime.logdet.solver:solve",
         lambda problem: _is_log_det(problem) and problem.is_box,
+        reads=True,
     ),
     Solver(
         "joint log-det",

@@ -24,6 +24,10 @@ class LimitError(Error):
     """The job is too large. Raised before the memory or the time is spent."""
 
 
+class WorkerError(Error):
+    """A cluster cannot do the job: it is out of reach, its workers die, or they have another runtime."""
+
+
 class ConvergenceWarning(UserWarning):
     """A fit stopped before its gap met `tol`."""
 

@@ -8,15 +8,8 @@ from types import ModuleType
 from cse.errors import Error, LimitError, NoSolutionError
 from cse.runtime.arrays import Array
 from cse.runtime.layout import Blocks, Layout
+from cse.runtime.memory import BlockTooLarge
 from cse.runtime.problem import Job, Problem
-
-
-class BlockTooLarge(LimitError):
-    """Blocks of up to `limit` variables would do."""
-
-    def __init__(self, message: str, limit: int = 0) -> None:
-        super().__init__(message)
-        self.limit = limit
 
 
 class Unbounded(NoSolutionError):

@@ -1,5 +1,6 @@
 """Calling an extension's functions, which take whole arrays, on the entries of a layout."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from cse.runtime.arrays import Array
 from cse.runtime.functions import resolve
 from cse.runtime.layout import Blocks, Layout
+from cse.runtime.memory import require_room
 
 
 class Embedding:
@@ -27,6 +29,7 @@ class Embedding:
         if self.blocks:
             arrays = [block.copy() for run in self.blocks.matrices(values) for block in run[0]]
         else:
+            require_room(3, math.prod(self.at.space), "an extension's function, which takes the whole array,")
             arrays = [np.zeros(self.at.space)]
             self.at.put(arrays[0], values)
         return [resolve(address)(array, *more, *self.arguments) for array in arrays]

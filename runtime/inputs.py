@@ -3,25 +3,43 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from cse.errors import InputError
 from cse.runtime.arrays import Array, frozen
 from cse.runtime.layout import Blocks, Layout
+from cse.runtime.memory import require_room
 from cse.runtime.triangles import mirror, survey, worst_asymmetry
 
 # Inputs up to this size are copied, so that a fit outlives changes to the caller's array.
 COPIED_ENTRIES = 1 << 18
 
 
-def require_room(copies: float, entries: int, what: str) -> None:
-    """As `memory.require_room`, for arrays that are not small."""
-    if entries > COPIED_ENTRIES:
-        from cse.runtime import memory  # it imports the problem, which imports this
+class Source(Protocol):
+    """Where a solver gets its part of x: an input, or a reduction of one."""
 
-        memory.require_room(copies, entries, what)
+    def take(self, at: Layout) -> Array: ...
+
+
+class Excerpt:
+    """The values on one layout, for a process that lacks the input. Square blocks can be read in parts."""
+
+    def __init__(self, at: Layout, values: Array) -> None:
+        self.at, self.values = at, values
+
+    def take(self, at: Layout) -> Array:
+        own = self.at
+        if not isinstance(own, Blocks) or (isinstance(at, Blocks) and at.size == own.size):
+            return self.values
+        row_starts, places = np.zeros((2, own.space[-1]), np.int64)
+        row_starts[own.rows] = np.cumsum(widths := np.repeat(own.widths, own.heights)) - widths
+        places[own.rows] = np.arange(len(own.rows)) - np.repeat(own.starts[1][:-1], own.heights)
+        layers = self.values.reshape(own.classes, -1)
+        if isinstance(at, Blocks):
+            return layers[:, row_starts[at.rows, None] + places[at.columns]].ravel()
+        return layers[at.axis("c") if own.classes > 1 else 0, row_starts[at.axis("i")] + places[at.axis("j")]]
 
 
 class Input:

@@ -46,6 +46,8 @@ def _digest(function: Callable[..., Any]) -> str:
 
 
 def _home(value: object) -> str | None:
-    """The module that defines a kernel or an intrinsic."""
+    """The module that defines a kernel or an intrinsic, or a module that may hold some."""
+    if inspect.ismodule(value):
+        return value.__name__
     is_compiled = type(value).__module__.startswith("numba.")
     return getattr(value, "__module__", None) if is_compiled else None

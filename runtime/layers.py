@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from cse.runtime.arrays import Array
-from cse.runtime.inputs import Input, require_room
+from cse.runtime.inputs import Input
 from cse.runtime.layout import Blocks, Layout, Subset
+from cse.runtime.memory import require_room
 
 
 class Layers(Input):

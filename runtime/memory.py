@@ -2,9 +2,17 @@
 
 import math
 
-from cse.runtime.advice import BlockTooLarge
+from cse.errors import LimitError
 
 GIB = 1 << 30
+
+
+class BlockTooLarge(LimitError):
+    """Blocks of up to `limit` variables would do."""
+
+    def __init__(self, message: str, limit: int = 0) -> None:
+        super().__init__(message)
+        self.limit = limit
 
 
 def available() -> float:

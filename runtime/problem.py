@@ -36,7 +36,11 @@ class Job:
         """The reason to stop now, if there is one."""
         if iterations >= (self.max_iter or usual_limit):
             return "max_iter"
-        return "time_limit" if self.cancelled or time.time() > self.deadline else None
+        return "time_limit" if self.is_over else None
+
+    @property
+    def is_over(self) -> bool:
+        return self.cancelled or time.time() > self.deadline
 
     def recalled(self, key: str, at: Layout) -> dict[str, Any]:
         """What a solver left here at the last step of a path, if that was on the same layout.

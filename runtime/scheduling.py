@@ -2,11 +2,8 @@
 
 import copy
 import functools
-import os
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -15,20 +12,20 @@ import numpy as np
 
 from cse.runtime.arrays import Array
 from cse.runtime.gram import Gram
-from cse.runtime.inputs import Input
+from cse.runtime.inputs import Excerpt, Source
 from cse.runtime.layout import Blocks, Layout
 from cse.runtime.problem import Job, Problem
 from cse.runtime.reductions.reduction import Reduction
 from cse.runtime.signature import Given
 from cse.runtime.solution import Certificate, Part, Solution
 from cse.runtime.sparsity import Sparse
+from cse.runtime.threads import allowed, single_threaded_blas
+from cse.runtime.workers import gathered, task_count
 
-SolvePart = Callable[[Array, Layout, Given, Job], Part]
-Task = tuple[Any, ...]
+SolvePart = Callable[[Source, Layout, Given, Job], Part]
 
 # Smaller blocks go to a solver together, up to this many entries at a time.
 BATCH_ENTRIES = 1 << 14
-TASKS_PER_WORKER = 8
 
 
 def solve_reduced(
@@ -44,7 +41,7 @@ def solve_reduced(
     job = problem.job
 
     def solve(at: Layout, job: Job) -> Part:
-        return reduction.lift(solve_part(reduction.take(at), at, problem.given, job))
+        return reduction.lift(solve_part(reduction, at, problem.given, job))
 
     def solve_all(job: Job) -> list[Part]:
         if job.executor is None:
@@ -89,7 +86,7 @@ def _solved_by_workers(
         # A part that ran out of time is solved again as far as it got.
         steps = max(fields["iterations"], 1) if fields["stop"] == "time_limit" else job.max_iter
         again = replace(job, deadline=np.inf, max_iter=steps)
-        dual = functools.partial(_dual_again, solve_part, reduction.source, at, given, again)
+        dual = functools.partial(_dual_again, solve_part, reduction, at, given, again)
         parts.append(Part(**{"at": at, "dual": dual, **fields}))
     return parts
 
@@ -111,7 +108,7 @@ def _groups(layouts: list[Layout], count: int) -> list[list[Layout]]:
 def _solve_each(
     solve_part: SolvePart, source: Reduction, given: Given, job: Job, layouts: list[Layout]
 ) -> list[Part]:
-    return [solve_part(source.take(at), at, given, job) for at in layouts]
+    return [solve_part(source, at, given, job) for at in layouts]
 
 
 def _solve_away(
@@ -121,7 +118,7 @@ def _solve_away(
 
     def fields_of(at: Layout, x: Array | None) -> dict[str, Any]:
         at = copy.copy(at)  # what it caches goes with it
-        part = solve_part(source.take(at) if x is None else x, at, given, job)
+        part = solve_part(source if x is None else Excerpt(at, x), at, given, job)
         fields = {name: value for name, value in vars(part).items() if value is not at and name != "dual"}
         if source is None or at.size <= BATCH_ENTRIES:
             return fields | {"dual": part.z}
@@ -131,8 +128,8 @@ def _solve_away(
     return [fields_of(*piece) for piece in pieces]
 
 
-def _dual_again(solve_part: SolvePart, source: Input, at: Layout, given: Given, job: Job) -> Array:
-    return solve_part(source.take(at), at, given, job).z
+def _dual_again(solve_part: SolvePart, source: Source, at: Layout, given: Given, job: Job) -> Array:
+    return solve_part(source, at, given, job).z
 
 
 def batches(at: Layout) -> list[Layout]:
@@ -151,81 +148,11 @@ def batches(at: Layout) -> list[Layout]:
 def run_all(solve: Callable[[Any, Job], Any], layouts: list[Any], job: Job) -> list[Any]:
     """Each has a `size`, largest first. On threads, unless one is most of the work and BLAS needs them."""
     sizes = [at.size for at in layouts]
-    if len(sizes) < 2 or cores() < 2 or sum(sizes) < 1.25 * sizes[0]:
+    if len(sizes) < 2 or sum(sizes) < 1.25 * sizes[0] or (count := allowed()) < 2:
         return [solve(at, job) for at in layouts]
-    with single_threaded_blas(), ThreadPoolExecutor(cores()) as pool:
+    with single_threaded_blas(), ThreadPoolExecutor(count) as pool:
         try:
             return list(pool.map(solve, layouts, [job] * len(layouts)))
         except BaseException:
             job.cancelled = True
             raise
-
-
-class Workers:
-    """The caller's executor, which runs `count` tasks at once. These workers are threads of this process."""
-
-    are_threads = True
-
-    def __init__(self, executor: Any, count: int | None = None) -> None:
-        self.executor, self.count = executor, count or getattr(executor, "_max_workers", None) or cores()
-
-    def start(self, function: Callable[..., Any], tasks: Sequence[Task], shared: Task = ()) -> list[Any]:
-        """A future of `function(*shared, *task)` for each task."""
-        return [self.executor.submit(function, *shared, *task) for task in tasks]
-
-    def submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return self.start(function, [arguments])[0]
-
-
-def gathered(
-    executor: Workers | None, function: Callable[..., Any], tasks: Sequence[Task], shared: Task = ()
-) -> list[Any]:
-    """`function(*shared, *task)` for each task, in order. An error or Ctrl-C cancels those not yet started.
-
-    Put samples in `shared`, which leading arguments common to all tasks join: a large array anywhere inside
-    it goes to each worker once, however many tasks and calls use it. Arguments may hold the functions of
-    emitted modules, but no executor.
-    """
-    return list(in_turn(executor, function, tasks, shared))
-
-
-def in_turn(
-    executor: Workers | None, function: Callable[..., Any], tasks: Sequence[Task], shared: Task = ()
-) -> Iterator[Any]:
-    """As `gathered`, for results that are merged one by one and then let go."""
-    if executor is None:
-        yield from (function(*shared, *task) for task in tasks)
-        return
-    while len(tasks) > 1 and all(task and task[0] is tasks[0][0] for task in tasks):
-        shared, tasks = (*shared, tasks[0][0]), [task[1:] for task in tasks]
-    is_crowded = executor.are_threads and min(executor.count, len(tasks)) > 1
-    with single_threaded_blas() if is_crowded else nullcontext():
-        futures = deque(executor.start(function, tasks, shared))
-        try:
-            while futures:
-                yield futures[0].result()
-                futures.popleft()
-        finally:
-            for future in futures:
-                future.cancel()
-
-
-def task_count(executor: Workers | None) -> int:
-    """Into how many tasks to cut even work: a few for each worker, so that they finish together."""
-    return 1 if executor is None else TASKS_PER_WORKER * executor.count
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def single_threaded_blas() -> Any:
-    return _thread_pools().limit(limits=1, user_api="blas")
-
-
-@functools.cache
-def _thread_pools() -> Any:
-    import scipy.linalg  # noqa: F401  (SciPy has its own BLAS, which must be loaded to be found)
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()

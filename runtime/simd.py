@@ -180,3 +180,11 @@ def aligned(buffer: Array, rows: int, width: int) -> Array:
     """A matrix that starts on a cache line, cut from a buffer with LANES entries to spare."""
     skip = (-np.int64(buffer.ctypes.data) % 64) // buffer.itemsize
     return buffer[skip : skip + rows * width].reshape(rows, width)
+
+
+@kernel
+def mirror_rows(array: Array, top: int, bottom: int) -> None:
+    """Copy what these rows of a padded square hold beyond column `bottom` into their columns."""
+    for left in range(padded(bottom), len(array), LANES):
+        for row in range(top, bottom, LANES):
+            mirror_tile(array, row, left)

@@ -102,7 +102,7 @@ def read_arguments(
 
 
 def _client(address: str) -> Any:
-    from cse.tuning.parcels import WorkerError
+    from cse.errors import WorkerError
 
     if not address.strip():  # Dask would start a cluster of its own
         raise click.UsageError("--scheduler needs an address, such as tcp://HOST:8786")

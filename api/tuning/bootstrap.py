@@ -22,7 +22,8 @@ from cse.estimator import Estimator
 from cse.fit import Fit
 from cse.request import Request, read_request
 from cse.runtime.arrays import Array
-from cse.runtime.scheduling import cores, single_threaded_blas, task_count
+from cse.runtime.threads import cores, single_threaded_blas
+from cse.runtime.workers import task_count
 from cse.tuning import stability
 from cse.tuning.executors import as_executor, with_executor
 from cse.tuning.losses import edge_codes
@@ -228,7 +229,7 @@ def bootstrap(
         )
         resampler = Resampler.of(estimator, request, taken_by(estimator, arguments), backend, "the bootstrap")
         estimator.warn_before(request, backend, stacklevel=4)
-        problem = with_executor(request.problem, estimator, executor)
+        problem = with_executor(request.problem, executor)
         fit = Fit(estimator, request, estimator.solve(problem, None, backend))._warned()
     else:
         sweep, method = open_search(estimator, x, by, arguments, OPTIONS)

@@ -16,8 +16,8 @@ from cse.errors import InputError, suggestion
 from cse.runtime.arrays import Array
 from cse.runtime.inputs import Dense
 from cse.runtime.logdet.survey import Survey
-from cse.runtime.scheduling import gathered
 from cse.runtime.solution import Solution
+from cse.runtime.workers import gathered
 from cse.tuning.losses import Deviance, edge_codes, inner, survey_of, training_loss
 from cse.tuning.options import require_count, require_share
 from cse.tuning.resampling import Resampler, Rows, checked_rows, generator, has_constant_column

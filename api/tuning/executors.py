@@ -15,14 +15,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cse import store
-from cse.errors import InputError
+from cse.errors import InputError, WorkerError
 from cse.runtime.arrays import Array
-from cse.runtime.scheduling import Task, Workers
+from cse.runtime.workers import Task, Workers
 from cse.tuning import parcels
-from cse.tuning.parcels import WorkerError
 
 if TYPE_CHECKING:
-    from cse.estimator import Estimator
     from cse.runtime.problem import Problem
 
 # How often the samples are sent again after every worker that held them has gone.
@@ -48,7 +46,7 @@ def as_executor(executor: Any) -> Workers | None:
     return Pool(executor) if isinstance(executor, ProcessPoolExecutor) else Remote(executor)
 
 
-def with_executor(problem: Problem, estimator: Estimator, executor: Any) -> Problem:
+def with_executor(problem: Problem, executor: Any) -> Problem:
     if executor is None:
         return problem
     return replace(problem, job=replace(problem.job, executor=as_executor(executor)))

@@ -10,14 +10,10 @@ from typing import Any
 import numpy as np
 
 from cse import store
-from cse.errors import Error
+from cse.errors import WorkerError
 
 # An array with more bytes than this travels apart from the value that holds it.
 LARGE_BYTES = 1 << 14
-
-
-class WorkerError(Error):
-    """A cluster cannot do the job: it is out of reach, its workers die, or they have another runtime."""
 
 
 class _Pickler(pickle.Pickler):

@@ -248,9 +248,7 @@ def select(
     executor = as_executor(executor)
     sweep, method = open_search(estimator, x, by, arguments)
     if sweep.is_large:  # the blocks of a small x would lose their warm starts for nothing
-        sweep.request = replace(
-            sweep.request, problem=with_executor(sweep.request.problem, estimator, executor)
-        )
+        sweep.request = replace(sweep.request, problem=with_executor(sweep.request.problem, executor))
     return Search(sweep, method, executor, progress).fit()
 
 

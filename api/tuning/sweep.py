@@ -19,8 +19,8 @@ from cse.runtime.arrays import Array
 from cse.runtime.inputs import Dense
 from cse.runtime.layout import Blocks
 from cse.runtime.problem import OPTIONS, Job, Problem, Varied
-from cse.runtime.reductions.linkage import blocks_of
-from cse.runtime.reductions.links import Growth, Levels, Rule, even_growth
+from cse.runtime.reductions.linkage import Rule, blocks_of
+from cse.runtime.reductions.links import Growth, Levels, even_growth
 from cse.runtime.reductions.reduction import Reduction, no_reduction
 from cse.runtime.reductions.tree import spanning_tree
 from cse.runtime.solution import Solution
@@ -122,7 +122,7 @@ class Sweep:
     def rule(self) -> Rule | None:
         """The rule of single linkage, if there is one."""
         module = self.estimator.module
-        return Rule.of(module, self.request.problem) if module.TRAITS["mask"] == "blocks" else None
+        return module.rule(self.request.problem) if module.TRAITS["mask"] == "blocks" else None
 
     @cached_property
     def has_links(self) -> bool:
@@ -246,7 +246,7 @@ def open_sweep(
     over = _varied_name(estimator, over, arguments)
     varied, values = Varied.of(signature, over, arguments), arguments.pop(over, None)
     request = read_request(estimator.module, x, arguments, signature=varied.others, stream=True)
-    request = replace(request, problem=with_executor(request.problem, estimator, executor))
+    request = replace(request, problem=with_executor(request.problem, executor))
     limits = Limits(max_block, max_edges)
     if max_edges is not None and estimator.module.TRAITS["mask"] == "fusion":
         raise InputError(

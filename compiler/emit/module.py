@@ -94,18 +94,13 @@ def _write_reduction(writer: Writer, plan: Plan) -> None:
         tested = _write_cell_test(writer, plan)
         grouped = rule.tests_cells and rule.cell[-2:][0] != SINGLE
         tied = f"problem.given.{rule.cell[-1]}" if grouped else None
+        if rule.method == "blocks":
+            linking = call("Rule", kind, "problem.x", tested, "keep", forgets=forgets, tied=tied)
+            writer.function("rule(problem)", "What links variables, at any parameters.", f"return {linking}")
         built = {
             "diagonal": call("Diagonalisation", *known, "keep"),
             "entries": call("thresholding", *known, "keep", forgets=forgets),
-            "blocks": call(
-                "single_linkage",
-                *known,
-                tested,
-                "keep",
-                forgets=forgets,
-                tied=tied,
-                executor="problem.job.executor",
-            ),
+            "blocks": "single_linkage(rule(problem), problem.given, problem.job.executor)",
             "rows and columns": call(
                 "bipartite_linkage", *known, tested, "keep", forgets=forgets, by_rows=not grouped
             ),
@@ -137,9 +132,8 @@ def _write_solver(writer: Writer, plan: Plan, problem: Reduced, solver: Solver, 
     about = "The problem that the reduction leaves." if prefix else "The problem on the entries `at`."
     writer.function(f"{prefix}model(at, given)", about, f"return {model}")
     about = f"{solver.method[0].upper()}{solver.method[1:]}."
-    writer.function(
-        f"{prefix}solve_part(x, at, given, job)", about, f"return {kernel}(x, {prefix}model(at, given), job)"
-    )
+    posed = f"x, at, {prefix}model, given" if solver.reads else f"x.take(at), {prefix}model(at, given)"
+    writer.function(f"{prefix}solve_part(x, at, given, job)", about, f"return {kernel}({posed}, job)")
 
 
 def _is_apart(plan: Plan) -> bool:

@@ -24,7 +24,7 @@ _HOMES = {
     "cse.runtime.problem": "pose",
     "cse.runtime.reductions.diagonal": "Diagonalisation",
     "cse.runtime.reductions.fusion": "fusion",
-    "cse.runtime.reductions.linkage": "bipartite_linkage single_linkage",
+    "cse.runtime.reductions.linkage": "Rule bipartite_linkage single_linkage",
     "cse.runtime.reductions.pooling": "Pooling",
     "cse.runtime.reductions.reduction": "left_out no_reduction thresholding",
     "cse.runtime.scheduling": "solve_reduced",

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cse.runtime.advice import BlockTooLarge
 from cse.runtime.arrays import Array, Values
 from cse.runtime.ising.states import Moments, states
 from cse.runtime.layout import Blocks
-from cse.runtime.memory import require_room
+from cse.runtime.memory import BlockTooLarge, require_room
 
 LARGEST_BLOCK = 24
 # Blocks are enumerated together while their tables stay in cache.

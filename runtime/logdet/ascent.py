@@ -1,36 +1,59 @@
 """Block coordinate ascent of logdet(W), with each entry of W in its own interval.
 
-W has a constant diagonal. Entry [j, k] lies between `s[j, k] - roots[j] * upper[j, k]` and the same with
+W has a constant diagonal. Entry [j, k] lies between `s[j, k] - factors[j] * upper[j, k]` and the same with
 `lower`; a bound with one row serves all rows. All are padded with zeros to whole SIMD vectors. Column j is
 W b for a sparse b, its regression on the other columns. The regressions stand one after another in
-`members` and `weights`, from `starts[j]`.
+`members` and `weights`, and have `counts[j]` entries.
 """
 
 import numpy as np
 
+from cse.runtime import crew
 from cse.runtime.arrays import Array
-from cse.runtime.jit import vector_kernel
-from cse.runtime.logdet.column import FITTED, HIGH, LOW, WORK_ROWS, B, solve_column
-from cse.runtime.simd import (
-    LANES,
-    aligned,
-    exceeding_bits,
-    larger,
-    load,
-    lowest_bit,
-    mirror_tile,
-    padded,
-    smaller,
-    store,
-    total,
-    zeros,
+from cse.runtime.crew import is_left, post
+from cse.runtime.jit import kernel, vector_kernel
+from cse.runtime.logdet.column import FITTED, HIGH, LOW, RESIDUAL, B, solve_column
+from cse.runtime.logdet.rows import (
+    ACTIVE,
+    ACTIVE_COUNT,
+    COLUMN,
+    FORM,
+    FOUND,
+    LEFT,
+    MIRROR,
+    MISS,
+    RELAX,
+    REPORT,
+    RIGHT,
+    ROW,
+    TARGET,
+    USED,
+    USED_COUNT,
+    VIOLATORS,
+    WEIGHT,
+    WORK_ROWS,
+    form,
+    mirror,
+    relax,
 )
+from cse.runtime.simd import LANES, aligned, mirror_tile, padded, store
 
 # A violator up to this many times the tolerance is clipped now, and joins the regression next sweep.
 TOLERATED = 12
 # Beyond any entry of W. It stands in for infinite bounds, which a column's solver would multiply by 0.
 FAR = 1e15
-COLUMN, EXCESS = WORK_ROWS, WORK_ROWS + 1
+
+
+@kernel
+def workspace(w: Array, shares: int) -> tuple[Array, Array, Array]:
+    """`work`, `lists` and the `board` for this many threads."""
+    width = len(w) + LANES
+    work = aligned(np.zeros(WORK_ROWS * width + LANES, w.dtype), WORK_ROWS, width)
+    board = np.zeros((shares, crew.BOARD_WIDTH), np.int64)
+    for share in range(shares):
+        board[share, LEFT] = padded(len(w) * share // shares)
+        board[share, RIGHT] = padded(len(w) * (share + 1) // shares)
+    return work, np.zeros((3, width), np.int64), board
 
 
 @vector_kernel
@@ -39,32 +62,34 @@ def sweep(
     s: Array,
     lower: Array,
     upper: Array,
-    roots: Array,
-    starts: Array,
+    factors: Array,
+    work: Array,
+    lists: Array,
+    board: Array,
+    tolerance: float,
+    relaxation: float,
+    begin: int,
+    end: int,
+    counts: Array,
     members: Array,
     weights: Array,
     pivots: Array,
-    tolerance: float,
-    relaxation: float,
-) -> tuple[Array, Array, float]:
-    """Update every column once.
+    changes: Array,
+) -> tuple[Array, Array]:
+    """Update the columns from `begin`, which starts a panel, to `end`. Takes and returns their regressions.
 
-    `pivots` receives the diagonal of the inverse. Returns the new regressions, and the sum of squared
-    changes weighted by the pivots, which is NaN if W is no longer positive definite.
+    `pivots` receives the diagonal of the inverse, and `changes` each column's squared change times its
+    pivot. That is NaN where W is no longer positive definite, and the sweep ends there.
     """
-    size, width = len(roots), len(w)
+    size, active = len(counts), lists[ACTIVE]
     new_members, new_weights = np.empty(len(members) + size, np.int64), np.empty(len(members) + size)
-    active, rows = np.empty(width + 8, np.int64), np.empty(width + 8, np.int64)
-    work = aligned(np.zeros((WORK_ROWS + 2) * (width + LANES) + LANES, w.dtype), WORK_ROWS + 2, width + LANES)
     gram = aligned(np.empty(LANES * LANES + LANES, w.dtype), LANES, LANES)
-    filled = 0
-    change = 0.0
-    for j in range(size):
-        first, bounds = j - j % LANES, j if len(upper) > 1 else 0
-        count = starts[j + 1] - starts[j]
+    read = filled = 0
+    for j in range(begin, end):
+        first, bounds, count = j - j % LANES, j if len(upper) > 1 else 0, counts[j]
         for k in range(count):
-            active[k], work[B, k] = members[starts[j] + k], weights[starts[j] + k]
-        solved = count
+            active[k], work[B, k] = members[read + k], weights[read + k]
+        read, solved = read + count, count
         while True:
             if len(gram) < count:
                 room = padded(count + count // 2) | LANES
@@ -74,51 +99,58 @@ def sweep(
                 work[B, k] = work[LOW, k] = work[HIGH, k] = 0
             for k in range(count):
                 m = active[k]
-                work[LOW, k] = max(s[j, m] - roots[j] * upper[bounds, m], -FAR)
-                work[HIGH, k] = min(s[j, m] - roots[j] * lower[bounds, m], FAR)
+                work[LOW, k] = max(s[j, m] - factors[j] * upper[bounds, m], -FAR)
+                work[HIGH, k] = min(s[j, m] - factors[j] * lower[bounds, m], FAR)
             solve_column(gram, count, work, tolerance)
-            _combine(w, active, count, first, j, work, rows)
-            explained = 0.0
+            explained, used = 0.0, 0
             for k in range(count):
                 b, fitted, low, high = work[B, k], work[FITTED, k], work[LOW, k], work[HIGH, k]
-                target = work[COLUMN, active[k]] = (
-                    low if b > 0 else high if b < 0 else min(max(fitted, low), high)
-                )
-                explained += b * (2 * target - fitted)
-            work[COLUMN, j] = s[j, j]
-            solved = count
-            count, worst = _add_violators(
-                s, lower, upper, j, bounds, roots[j], active, count, work, tolerance
-            )
-            if worst <= TOLERATED * tolerance:
+                work[TARGET, k] = low if b > 0 else high if b < 0 else min(max(fitted, low), high)
+                explained += b * (2 * work[TARGET, k] - fitted)
+                lists[USED, used], work[WEIGHT, used] = active[k], b
+                used += b != 0
+            for k in range(used, used + 4):
+                lists[USED, k], work[WEIGHT, k] = lists[USED, used - 1] if used else j, 0
+            board[0, ROW], board[0, ACTIVE_COUNT], board[0, USED_COUNT] = j, count, used
+            post(board, np.int64(FORM))
+            worst = 0.0
+            for share in range(len(board)):
+                if is_left(board, share):
+                    form(w, s, lower, upper, factors, work, lists, board, tolerance, share)
+                worst = max(worst, work[REPORT, board[share, LEFT]])
+            solved, count = count, _add_violators(work, lists, board, worst)
+            if worst <= TOLERATED * tolerance or count == solved:
                 break
         diagonal = work[COLUMN, j] = w[j, j]
-        pivots[j] = 1 / (diagonal - explained)
+        pivots[j], changes[j] = 1 / (diagonal - explained), 0.0
         if not 0 < pivots[j] < np.inf:
-            return new_members, new_weights, np.nan
-        change += pivots[j] * _relax(w, s, lower, upper, j, bounds, roots[j], work, relaxation)
+            changes[j] = np.nan
+            break
+        post(board, np.int64(RELAX))
+        for share in range(len(board)):
+            if is_left(board, share):
+                relax(w, s, lower, upper, factors, work, board, relaxation, share)
+            changes[j] += pivots[j] * work[REPORT, board[share, LEFT]]
         w[j, j] = diagonal
         if filled + count > len(new_members):
             new_members, new_weights = _grown(new_members, size), _grown(new_weights, size)
-        starts[j] = filled
+        counts[j] = -filled
         for k in range(count):
             if k >= solved or work[B, k] != 0:
                 new_members[filled], new_weights[filled] = active[k], work[B, k] if k < solved else 0.0
                 filled += 1
             if k < solved and work[B, k] != 0:
-                w[j, active[k]] = work[COLUMN, active[k]]
-        _mirror(w, j, first, min(first + LANES, size))
-    starts[size] = filled
-    return new_members[:filled], new_weights[:filled], change
-
-
-@vector_kernel
-def _mirror(w: Array, j: int, first: int, last: int) -> None:
-    """Rows go into columns a panel at a time, to fill cache lines. Only its own square stays current."""
-    for k in range(first, last):
-        w[k, j] = w[j, k]
-    for left in range(0, len(w) if j == last - 1 else 0, LANES):
-        mirror_tile(w, first, left)
+                w[j, active[k]] = work[TARGET, k]
+        counts[j] += filled
+        last = min(first + LANES, size)
+        for k in range(first, last):  # until the panel is done, only its own square stays symmetric
+            w[k, j] = w[j, k]
+        if j == last - 1:
+            post(board, np.int64(MIRROR))
+            for share in range(len(board)):
+                if is_left(board, share):
+                    mirror(w, board, share)
+    return new_members[:filled], new_weights[:filled]
 
 
 @vector_kernel
@@ -153,90 +185,25 @@ def _gather(w: Array, active: Array, count: int, first: int, stop: int, gram: Ar
 
 
 @vector_kernel
-def _combine(w: Array, active: Array, count: int, first: int, stop: int, work: Array, rows: Array) -> None:
-    """W b, four rows at a time."""
-    used = 0
-    for k in range(count):
-        rows[used], work[EXCESS, used] = active[k], work[B, k]
-        used += work[B, k] != 0
-    for k in range(used, used + 4):
-        rows[k], work[EXCESS, k] = rows[used - 1] if used else stop, 0
-    for i in range(0, len(w), LANES):
-        store(work, COLUMN, i, 0)
-    for k in range(0, used, 4):
-        r0, r1, r2, r3 = rows[k], rows[k + 1], rows[k + 2], rows[k + 3]
-        b0, b1, b2, b3 = work[EXCESS, k], work[EXCESS, k + 1], work[EXCESS, k + 2], work[EXCESS, k + 3]
-        for i in range(0, len(w), LANES):
-            partial = load(work, COLUMN, i) + load(w, r0, i) * b0 + load(w, r1, i) * b1
-            store(work, COLUMN, i, partial + load(w, r2, i) * b2 + load(w, r3, i) * b3)
-    for i in range(first, stop):
-        fresh = w.dtype.type(0)
-        for k in range(used):
-            fresh += work[EXCESS, k] * w[i, np.uint64(rows[k])]
-        work[COLUMN, i] = fresh
-
-
-@vector_kernel
-def _add_violators(
-    s: Array,
-    lower: Array,
-    upper: Array,
-    j: int,
-    bounds: int,
-    root: float,
-    active: Array,
-    count: int,
-    work: Array,
-    tolerance: float,
-) -> tuple[int, float]:
-    """Append the entries that lie farthest outside their intervals, about doubling the set at most."""
-    end, worst = count, 0.0
-    for start in range(0, len(s), LANES):
-        z = load(s, j, start) - load(work, COLUMN, start)
-        miss = larger(z - load(upper, bounds, start) * root, load(lower, bounds, start) * root - z)
-        bits = exceeding_bits(miss, tolerance)
-        if bits:
-            store(work, FITTED, 0, miss)
-        while bits and end < len(s):
-            lane = lowest_bit(bits)
-            bits &= bits - 1
-            active[end], work[EXCESS, end] = start + lane, work[FITTED, lane]
-            worst = max(worst, work[FITTED, lane])
-            end += start + lane != j
+def _add_violators(work: Array, lists: Array, board: Array, worst: float) -> int:
+    """Activate the entries that lie farthest outside their intervals, about doubling the set at most."""
+    count = end = board[0, ACTIVE_COUNT]
+    for share in range(len(board)):
+        for k in range(board[share, LEFT], board[share, FOUND]):
+            m = lists[ACTIVE, end] = lists[VIOLATORS, k]
+            work[RESIDUAL, end] = work[MISS, np.uint64(m)]
+            end += end < lists.shape[1] - LANES
     room = max(count, 12)
     if end - count <= room:
-        return end, worst
+        return end
     floor, ceiling = 0.0, worst
     for _ in range(8):
         middle, above = work.dtype.type((floor + ceiling) / 2), 0
         for k in range(count, end):
-            above += work[EXCESS, np.uint64(k)] >= middle
+            above += work[RESIDUAL, np.uint64(k)] >= middle
         floor, ceiling = (middle, ceiling) if above >= room else (floor, middle)
     kept = count
     for k in range(count, end):
-        active[kept] = active[k]
-        kept += work[EXCESS, k] >= floor and kept < count + 2 * room
-    return kept, worst
-
-
-@vector_kernel
-def _relax(
-    w: Array,
-    s: Array,
-    lower: Array,
-    upper: Array,
-    j: int,
-    bounds: int,
-    root: float,
-    work: Array,
-    relaxation: float,
-) -> float:
-    """Move row j past its best value, but not out of its intervals."""
-    change = zeros(w)
-    for i in range(0, len(w), LANES):
-        old, centre = load(w, j, i), load(s, j, i)
-        move = load(work, COLUMN, i) - old
-        change = change + move * move
-        moved = larger(old + move * relaxation, centre - load(upper, bounds, i) * root)
-        store(w, j, i, smaller(moved, centre - load(lower, bounds, i) * root))
-    return total(change)
+        lists[ACTIVE, kept] = lists[ACTIVE, k]
+        kept += work[RESIDUAL, k] >= floor and kept < count + 2 * room
+    return kept

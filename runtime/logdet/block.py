@@ -1,6 +1,8 @@
 """One block of any size and any conditioning."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,13 +10,14 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
+from cse.runtime import threads
 from cse.runtime.arrays import EPSILON, Array
 from cse.runtime.lapack import cholesky
 from cse.runtime.logdet import sparse, steps
-from cse.runtime.logdet.ascent import sweep
+from cse.runtime.logdet.form import Block
+from cse.runtime.logdet.state import State
 from cse.runtime.memory import require_room
 from cse.runtime.problem import Job
-from cse.runtime.simd import LANES, aligned
 from cse.runtime.solution import Certificate
 
 USUAL_LIMIT = 3000
@@ -22,20 +25,14 @@ USUAL_LIMIT = 3000
 SINGULAR = 1e-10
 # Scale factors beyond this power of ten would overflow single precision.
 SINGLE_RANGE = 15
+# Up to this size, dense factorisations cost little.
+DENSE_SIZE = 1500
+# A thread needs this many columns of W to repay its messages.
+COLUMNS_PER_SHARE, MOST_SHARES = 450, 8
 
 
 class Singular(Exception):
     """No W within the bounds is positive definite. Its argument is the best one found."""
-
-
-@dataclass(frozen=True)
-class Block:
-    """As in `steps`."""
-
-    x: Array
-    lower: Array
-    upper: Array
-    roots: Array
 
 
 @dataclass(frozen=True)
@@ -53,166 +50,114 @@ class Answer:
 
 def solve_block(block: Block, job: Job, tol: float, quick: bool) -> Answer:
     """If `quick`, first in single precision from an unchecked start, which nearly always serves."""
-    size = len(block.x)
-    if np.array_equal(block.lower, block.upper):
+    size = block.size
+    if _is_pinned(block):
         return _inverted(block)
-    ascent = None
     quick = quick and np.abs(np.log10(block.roots)).max() < SINGLE_RANGE
-    for precision, relaxation in [
-        (np.float32, steps.RELAXATION),
-        (np.float64, steps.RELAXATION),
-        (np.float64, 1.0),
-    ][not quick :]:
-        require_room(1.5 if precision is np.float32 else 5, size * size, f"a block of {size:,} variables")
-        ascent = Ascent(block, precision, ascent)
-        if precision is np.float64:
-            ascent.make_definite(job)
-        answer = ascent.run(job, tol, relaxation)
-        if answer is not None:
-            return answer
-    assert ascent is not None
-    return ascent.best_effort("stalled")
+    stages = [(np.float32, steps.RELAXATION), (np.float64, steps.RELAXATION), (np.float64, 1.0)][not quick :]
+    shares = min(size // COLUMNS_PER_SHARE, MOST_SHARES)
+    shares, state = min(shares, threads.allowed()) if shares > 1 else 1, None
+    with ThreadPoolExecutor(shares) as pool:
+        for precision, relaxation in stages:
+            # A large block that has come this far has a definite W, and a dense check would cost p^3.
+            is_checked = precision is np.float64 and not (size > DENSE_SIZE and state and state.is_sound)
+            copies = (0.55 if precision is np.float32 else 1.05) * (2 if block.has_constant_bounds else 4)
+            require_room(copies + 2 * is_checked, size * size, f"a block of {size:,} variables")
+            with threads.single_threaded_blas() if shares > 1 else nullcontext():
+                state = State(block, precision, state, pool, shares)
+            if is_checked:
+                _make_definite(state, job)
+            if answer := _ascend(state, job, tol, relaxation):
+                return answer
+        assert state is not None
+        return _best_effort(state, "stalled")
 
 
-class Ascent:
-    starts: Array
-    members: Array
-    weights: Array
-    tolerance: float
-    sweeps: int
+def _ascend(state: State, job: Job, tol: float, relaxation: float) -> Answer | None:
+    """None if W broke down, or if progress ceased."""
+    forecast, record, record_sweep = steps.GAP_PER_CHANGE, np.inf, state.sweeps
+    patience = 6 if state.is_single else 60
+    while state.is_sound and state.sweeps <= record_sweep + patience:
+        if stop := job.exhausted(state.sweeps, USUAL_LIMIT):
+            return _best_effort(state, stop)
+        change = state.sweep(relaxation if state.sweeps else 1.0, job)
+        if change < 0.7 * record:
+            record, record_sweep = change, state.sweeps
+        if forecast * change <= tol * state.size or (
+            state.is_sound and state.sweeps > record_sweep + patience
+        ):
+            answer = _certify(state, tol)
+            if answer.certificate.meets(tol):
+                return answer
+            gap = answer.certificate.gap
+            forecast = gap / change if gap < 1e6 * change else 10 * forecast
+    return None
 
-    def __init__(self, block: Block, precision: type, earlier: "Ascent | None") -> None:
-        self.block, self.size, self.is_single = block, len(block.x), precision is np.float32
-        height = -(-self.size // LANES) * LANES
-        self.w, self.s = (_zeros(height, height, precision) for _ in range(2))
-        self.low, self.high = (_zeros(len(block.lower), height, precision) for _ in range(2))
-        steps.scale_block(block.x, block.lower, block.upper, block.roots, self.s, self.low, self.high, self.w)
-        self.forget_regressions()
-        self.sweeps = earlier.sweeps if earlier else 0
-        if earlier is not None and earlier.is_sound:
-            self.w[:] = earlier.w
-            self.starts, self.members, self.weights = earlier.starts, earlier.members, earlier.weights
-            self.tolerance = earlier.tolerance
 
-    def forget_regressions(self) -> None:
-        self.starts, self.members, self.weights = (
-            np.zeros(self.size + 1, np.int64),
-            np.empty(0, np.int64),
-            np.empty(0),
-        )
-        self.pivots, self.tolerance, self.is_sound = np.ones(self.size), steps.FIRST_TOLERANCE, True
+def _certify(state: State, tol: float, stop: str | None = None) -> Answer:
+    size, pivots = state.size, state.pivots.copy()
+    places, values, bounds = state.precision()
+    terms = 2 * values * bounds
+    linear, sizes = pivots.sum() + terms.sum(), pivots.sum() + np.abs(terms).sum()
+    if _is_dense(state):
+        logdet, of_w = steps.dense_logdets(state.w, places, values, pivots, np.empty((size, size)))
+        gap = linear - logdet - of_w - size
+    else:
+        precision = _by_rows(places, values, pivots)
+        residual = state.residual(precision, places, bounds)
+        gap = residual**2 / (2 * (1 - residual)) if residual < 1 else np.inf
+        is_final = stop or Certificate(0.0, gap, size, sizes).meets(tol)
+        logdet = _logdet(precision) if is_final else 0.0
+    certificate = Certificate(linear - logdet, np.inf if np.isnan(gap + logdet) else gap, size, sizes)
+    dual = partial(_dual, state.block, state.w, places, values)
+    return Answer(pivots, places, values, dual, certificate, state.sweeps, stop)
 
-    def sweep(self, relaxation: float) -> float:
-        state = self.starts, self.members, self.weights, self.pivots
-        self.members, self.weights, change = sweep(
-            self.w, self.s, self.low, self.high, self.block.roots, *state, self.tolerance, relaxation
-        )
-        self.sweeps += 1
-        if np.isnan(change):
-            self.forget_regressions()
-            self.is_sound = False
-        else:
-            self.tolerance = steps.next_tolerance(
-                self.tolerance, change, self.pivots, 2e-7 if self.is_single else 1e-15
-            )
-        return change
 
-    def run(self, job: Job, tol: float, relaxation: float) -> Answer | None:
-        """None if W broke down, or if progress ceased."""
-        forecast, record, record_sweep = steps.GAP_PER_CHANGE, np.inf, self.sweeps
-        patience = 6 if self.is_single else 60
-        while self.is_sound and self.sweeps <= record_sweep + patience:
-            if stop := job.exhausted(self.sweeps, USUAL_LIMIT):
-                return self.best_effort(stop)
-            change = self.sweep(relaxation if self.sweeps else 1.0)
-            if change < 0.7 * record:
-                record, record_sweep = change, self.sweeps
-            if forecast * change <= tol * self.size or (
-                self.is_sound and self.sweeps > record_sweep + patience
-            ):
-                answer = self.certify(tol)
-                if answer.certificate.meets(tol):
-                    return answer
-                gap = answer.certificate.gap
-                forecast = gap / change if gap < 1e6 * change else 10 * forecast
-        return None
+def _is_dense(state: State) -> bool:
+    return not state.is_single and state.size <= DENSE_SIZE
 
-    def certify(self, tol: float, stop: str | None = None) -> Answer:
-        block, size = self.block, self.size
-        arrays = block.x, block.lower, block.upper, block.roots
-        places, values, linear, terms = steps.read_precision(
-            *arrays, self.starts, self.members, self.weights, self.pivots
-        )
-        if self.is_single:
-            precision = _by_rows(places, values, self.pivots)
-            rows = precision.indptr, precision.indices, precision.data
-            rounding = sparse.rounding_norm(*arrays, self.w, self.s, self.low, self.high)
-            residual = sparse.residual_norm(self.w, *rows) + rounding * abs(precision).sum(axis=1).max()
-            gap = residual**2 / (2 * (1 - residual)) if residual < 1 else np.inf
-            is_final = stop or Certificate(0.0, gap, size, terms).meets(tol)
-            logdet = _logdet(*rows) if is_final else 0.0
-        else:
-            logdet, of_w = steps.dense_logdets(self.w, places, values, self.pivots, np.empty((size, size)))
-            gap = linear - logdet - of_w - size
-        certificate = Certificate(linear - logdet, np.inf if np.isnan(gap + logdet) else gap, size, terms)
-        dual = partial(_dual, block, self.w, places, values)
-        return Answer(self.pivots.copy(), places, values, dual, certificate, self.sweeps, stop)
 
-    def best_effort(self, stop: str) -> Answer:
-        """A feasible point and a true gap, however early."""
-        answer = self.certify(0.0, stop)
-        if np.isnan(answer.certificate.objective):  # not positive definite yet, but its diagonal is
-            self.forget_regressions()
-            answer = self.certify(0.0, stop)
-        # A sweep that broke down leaves W in pieces, so the bound comes from z itself.
-        if not self.is_single or (answer.certificate.gap == np.inf and self.size <= 4000):
-            scaled = (self.block.x - answer.dual()) * np.outer(self.block.roots, self.block.roots)
-            np.fill_diagonal(scaled, 1)
-            gap = answer.certificate.objective - cholesky(scaled) - self.size
-            return replace(
-                answer, certificate=replace(answer.certificate, gap=np.inf if np.isnan(gap) else gap)
-            )
-        return answer
+def _best_effort(state: State, stop: str) -> Answer:
+    """A feasible point and a true gap, however early."""
+    answer = _certify(state, 0.0, stop)
+    if np.isnan(answer.certificate.objective):  # not positive definite yet, but its diagonal is
+        state.forget_regressions()
+        answer = _certify(state, 0.0, stop)
+    # A sweep that broke down leaves W in pieces, so the bound comes from z itself.
+    if _is_dense(state) or (answer.certificate.gap == np.inf and state.size <= 4000):
+        scaled = _scaled(state.block, answer.dual())
+        gap = answer.certificate.objective - cholesky(scaled) - state.size
+        return replace(answer, certificate=replace(answer.certificate, gap=np.inf if np.isnan(gap) else gap))
+    return answer
 
-    def make_definite(self, job: Job) -> None:
-        """Raise the diagonal until W is positive definite, then lower it again as the ascent makes room."""
-        square = self.w[: self.size, : self.size]
+
+def _make_definite(state: State, job: Job) -> None:
+    """Raise the diagonal until W is positive definite, then lower it again as the ascent makes room."""
+    square = state.w[: state.size, : state.size]
+    least = _least_eigenvalue(square)
+    surplus = 0.0 if least > 1e-4 else 0.1 - least
+    least += surplus
+    while surplus > 0 and not job.exhausted(state.sweeps, USUAL_LIMIT):
+        np.fill_diagonal(square, 1 + surplus)
+        state.tolerance = min(state.tolerance, 1e-4 * least)
+        for _ in range(50):
+            is_moving = state.sweep(1.0, job) * state.pivots.max() > 0.02 * state.size**0.5
+            if not is_moving or job.exhausted(state.sweeps, USUAL_LIMIT):
+                break
         least = _least_eigenvalue(square)
-        surplus = 0.0 if least > 1e-4 else 0.1 - least
-        least += surplus
-        while surplus > 0 and not job.exhausted(self.sweeps, USUAL_LIMIT):
-            np.fill_diagonal(square, 1 + surplus)
-            self.tolerance = min(self.tolerance, 1e-4 * least)
-            for _ in range(50):
-                is_moving = self.sweep(1.0) * self.pivots.max() > 0.02 * self.size**0.5
-                if not is_moving or job.exhausted(self.sweeps, USUAL_LIMIT):
-                    break
-            least = _least_eigenvalue(square)
-            # For any W within the bounds, its least eigenvalue times tr K is at most <K, W>.
-            certificate = self.certify(0.0).certificate
-            if (
-                not self.is_sound
-                or least < SINGULAR / 10
-                or (certificate.gap < np.inf and self.ceiling() < SINGULAR)
-            ):
-                raise Singular(square)
-            lowered = surplus if least > 1.2 * surplus else 0.8 * least
-            surplus, least = surplus - lowered, least - lowered
-        np.fill_diagonal(square, 1)
-        self.tolerance = min(self.tolerance, max(1e-3 * least, 1e-15))
-
-    def ceiling(self) -> float:
-        block = self.block
-        state = self.starts, self.members, self.weights, self.pivots
-        return (
-            steps.read_precision(block.x, block.lower, block.upper, block.roots, *state)[2]
-            / self.pivots.sum()
-        )
+        if not state.is_sound or least < SINGULAR / 10 or _ceiling(state) < SINGULAR:
+            raise Singular(square)
+        lowered = surplus if least > 1.2 * surplus else 0.8 * least
+        surplus, least = surplus - lowered, least - lowered
+    np.fill_diagonal(square, 1)
+    state.tolerance = min(state.tolerance, max(1e-3 * least, 1e-15))
 
 
-def _zeros(height: int, size: int, precision: type) -> Array:
-    """Rows start on cache lines, an odd number of them apart."""
-    return aligned(np.zeros(height * (size | LANES) + LANES, precision), height, size | LANES)
+def _ceiling(state: State) -> float:
+    """For a definite K and any W within the bounds, its least eigenvalue times tr K is at most <K, W>."""
+    places, values, bounds = state.precision()
+    is_definite = not np.isnan(_logdet(_by_rows(places, values, state.pivots)))
+    return 1 + 2 * (values @ bounds) / state.pivots.sum() if is_definite else np.inf
 
 
 def _least_eigenvalue(matrix: Array) -> float:
@@ -225,23 +170,41 @@ def _by_rows(places: Array, values: Array, diagonal: Array) -> scipy.sparse.csr_
     return scipy.sparse.csr_array((np.concatenate([values, values, diagonal]), (rows, columns)))
 
 
-def _logdet(starts: Array, members: Array, values: Array) -> float:
-    order, ends, patterns = sparse.elimination_order(starts, members)
-    left = len(starts) - 1 - len(order)
-    return sparse.sparse_logdet(starts, members, values, order, ends, patterns, np.zeros((left, left)))
+def _logdet(precision: scipy.sparse.csr_array) -> float:
+    order, ends, patterns = sparse.elimination_order(precision.indptr, precision.indices)
+    left = precision.shape[0] - len(order)
+    require_room(1, left * left, f"the certificate of a block of {precision.shape[0]:,} variables")
+    by_rows = precision.indptr, precision.indices, precision.data
+    return sparse.sparse_logdet(*by_rows, order, ends, patterns, np.zeros((left, left)))
 
 
 def _dual(block: Block, w: Array, places: Array, values: Array) -> Array:
-    z = np.zeros(block.x.shape)
-    steps.write_dual(block.x, block.lower, block.upper, block.roots, w, places, values, z)
+    require_room(2, block.size**2, f"z on a block of {block.size:,} variables")
+    z = np.zeros((block.size, block.size))
+    steps.write_dual(*block.whole(), block.roots, w, places, values, z)
     return z
 
 
-def _inverted(block: Block) -> Answer:
-    """With every interval a single point, W is known."""
-    size = len(block.x)
-    w = (block.x - block.lower) * np.outer(block.roots, block.roots)
+def _scaled(block: Block, z: Array) -> Array:
+    """W for this z."""
+    w = (block.whole().x - z) * np.outer(block.roots, block.roots)
     np.fill_diagonal(w, 1)
+    return w
+
+
+def _is_pinned(block: Block) -> bool:
+    """Whether every interval off the diagonal is a single point."""
+    if block.has_constant_bounds:
+        return np.array_equal(block.own.lower, block.own.upper)
+    rows = (block.strip(top, top + 1) for top in range(block.size - 1))
+    return all(np.array_equal(row.lower[0, 1:], row.upper[0, 1:]) for row in rows)
+
+
+def _inverted(block: Block) -> Answer:
+    size = block.size
+    require_room(6, size * size, f"the inverse of a block of {size:,} variables")
+    z = block.whole().lower
+    w = _scaled(block, z)
     if _least_eigenvalue(w) <= 4 * size * EPSILON:
         raise Singular(w)
     inverse = scipy.linalg.cho_solve(scipy.linalg.cho_factor(w), np.eye(size))
@@ -255,4 +218,4 @@ def _inverted(block: Block) -> Answer:
     certificate = Certificate(
         linear - logdet, linear - logdet - of_w - size, size, float(np.abs(inverse * w).sum())
     )
-    return Answer(pivots, places, values, partial(np.full, (size, size), block.lower), certificate)
+    return Answer(pivots, places, values, partial(np.full, (size, size), z), certificate)

@@ -4,7 +4,7 @@ import numpy as np
 
 from cse.runtime.arrays import Array
 from cse.runtime.jit import kernel
-from cse.runtime.logdet.ascent import sweep
+from cse.runtime.logdet.ascent import sweep, workspace
 from cse.runtime.logdet.steps import (
     FIRST_TOLERANCE,
     GAP_PER_CHANGE,
@@ -12,7 +12,8 @@ from cse.runtime.logdet.steps import (
     dense_logdets,
     next_tolerance,
     read_precision,
-    scale_block,
+    scale_strip,
+    start_rows,
     write_dual,
 )
 from cse.runtime.simd import LANES, aligned, padded
@@ -87,40 +88,47 @@ def _solve(
     arrays = aligned(np.zeros(2 * (height + rows) * width + LANES), 2 * (height + rows), width)
     w, s = arrays[:height], arrays[height : 2 * height]
     low, high = arrays[2 * height : 2 * height + rows], arrays[2 * height + rows :]
-    scale_block(x, lower, upper, roots, s, low, high, w)
-    starts, members, weights, pivots = (
-        np.zeros(size + 1, np.int64),
-        np.empty(size * size if closeness else 0, np.int64),
-        np.empty(size * size if closeness else 0),
-        np.empty(size),
+    factors, pivots, changes = np.empty(size), np.empty(size), np.empty(size)
+    for k in range(size):
+        low[0, k], high[0, k] = lower[0, 0] * roots[k], upper[0, 0] * roots[k]
+        factors[k] = roots[k] if rows == 1 else 1.0
+    origin = np.int64(0)  # a literal would compile each callee once more
+    start_rows(
+        w, s, low, high, factors, scale_strip(x, lower, upper, roots, origin, s, low, high), origin, size
     )
+    room, filled = size * size if closeness else 0, 0
+    counts, members, weights = np.zeros(size, np.int64), np.empty(room, np.int64), np.empty(room)
     scratch = np.empty((size, size))
     for j in range(size if closeness else 0):
-        filled = starts[j]
         for k in range(size):
             if k != j:
                 place = (j, k) if rows > 1 else (0, 0)
                 w[j, k] = (x[j, k] - min(max(z[j, k], lower[place]), upper[place])) * roots[j] * roots[k]
-                members[filled], weights[filled] = (
-                    k,
-                    -precision[j, k] * roots[j] / (precision[j, j] * roots[k]),
-                )
-                filled += precision[j, k] != 0
+                members[filled] = k
+                weights[filled] = -precision[j, k] * roots[j] / (precision[j, j] * roots[k])
+                filled, counts[j] = filled + (precision[j, k] != 0), counts[j] + (precision[j, k] != 0)
                 precision[j, k] = 0
-        starts[j + 1] = filled
+    work, lists, board = workspace(w, origin + 1)
     tolerance, forecast = closeness or FIRST_TOLERANCE, WARM_GAP_PER_CHANGE if closeness else GAP_PER_CHANGE
     for count in range(limit):
-        members, weights, change = sweep(
-            w, s, low, high, roots, starts, members, weights, pivots, tolerance, RELAXATION if count else 1.0
-        )
+        members, weights = sweep(
+            w, s, low, high, factors, work, lists, board, tolerance, RELAXATION if count else 1.0,
+            origin, size, counts, members, weights, pivots, changes,
+        )  # fmt: skip
+        tolerance, change = next_tolerance(tolerance, changes, pivots, 1e-15)
         if np.isnan(change):
             return
-        tolerance = next_tolerance(tolerance, change, pivots, 1e-15)
         if forecast * change > tol * size:
             continue
-        places, values, linear, terms = read_precision(
-            x, lower, upper, roots, starts, members, weights, pivots
-        )
+        places, values = read_precision(counts, members, weights, pivots)
+        write_dual(x, lower, upper, roots, w, places, values, z)
+        linear = terms = 0.0
+        for j in range(size):
+            linear, terms = linear + pivots[j], terms + pivots[j]
+        for entry in range(len(values)):
+            j, k = places[0, entry], places[1, entry]
+            term = 2 * values[entry] * (x[j, k] - z[j, k]) * roots[j] * roots[k]
+            linear, terms = linear + term, terms + abs(term)
         of_precision, of_w = dense_logdets(w, places, values, pivots, scratch)
         gap = linear - of_precision - of_w - size
         if gap <= tol * size:
@@ -130,7 +138,6 @@ def _solve(
                 terms,
                 count + 1,
             )
-            write_dual(x, lower, upper, roots, w, places, values, z)
             for j in range(size):
                 precision[j, j] = roots[j] * roots[j] * pivots[j]
                 if pivots[j] > LARGEST_PIVOT:

@@ -15,14 +15,14 @@ STRIP = 4 * LANES
 
 
 @vector_kernel
-def residual_norm(w: Array, starts: Array, members: Array, values: Array) -> float:
-    """The norm of K W - I, in double precision. Strips of W keep the work in cache."""
+def residual_squares(w: Array, starts: Array, members: Array, values: Array, begin: int, end: int) -> float:
+    """The squared norm of these columns of K W - I, in double precision. Strips of W stay in cache."""
     size, wide = len(starts) - 1, np.zeros((1, LANES))
     strip = np.empty((size, STRIP), w.dtype)
     identity = np.zeros((1, 2 * STRIP + 1))
     identity[0, STRIP] = -1
     squares = zeros(wide)
-    for left in range(0, size, STRIP):
+    for left in range(begin, end, STRIP):
         width = min(STRIP, len(w) - left)
         for j in range(size):
             source, target = w[j, left : left + width], strip[j]
@@ -41,34 +41,24 @@ def residual_norm(w: Array, starts: Array, members: Array, values: Array) -> flo
                 a, b = a + value * load(strip, k, 0), b + value * load(strip, k, LANES)
                 c, d = c + value * load(strip, k, 2 * LANES), d + value * load(strip, k, 3 * LANES)
             squares = squares + a * a + b * b + c * c + d * d
-    return np.sqrt(total(squares))
+    return total(squares)
 
 
 @vector_kernel
-def rounding_norm(
-    x: Array, lower: Array, upper: Array, roots: Array, w: Array, s: Array, low: Array, high: Array
-) -> float:
-    """How far single precision has left W from the true bounds, over the entries that it has put on one."""
-    squares = 0.0
-    for j in range(len(x)):
+def near_bounds(w: Array, s: Array, low: Array, high: Array, factors: Array, top: int, bottom: int) -> Array:
+    """The entries of these rows, below the diagonal, that rounding may have left outside the true bounds."""
+    found, count = np.empty(((bottom - top) * bottom, 2), np.int32), 0
+    for j in range(top, bottom):
         row = j if len(low) > 1 else 0
         for start in range(0, j, LANES):
-            z = load(s, j, start) - load(w, j, start)
-            room = smaller(load(high, row, start) * roots[j] - z, z - load(low, row, start) * roots[j])
             centre = load(s, j, start)
+            z = centre - load(w, j, start)
+            room = smaller(load(high, row, start) * factors[j] - z, z - load(low, row, start) * factors[j])
             bits = exceeding_bits((centre * centre + 2) * 3e-7, room)
             while bits:
-                k = start + lowest_bit(bits)
-                bits &= bits - 1
-                if k < j:
-                    place, units = (j, k) if len(lower) > 1 else (0, 0), roots[j] * roots[k]
-                    misses = (
-                        abs((x[j, k] - upper[place]) * units - w[j, k]),
-                        abs((x[j, k] - lower[place]) * units - w[j, k]),
-                    )
-                    is_narrow = (upper[place] - lower[place]) * units < 1e-5
-                    squares += 2 * (max(misses) if is_narrow else min(misses)) ** 2
-    return np.sqrt(squares)
+                found[count, 0], found[count, 1] = j, start + lowest_bit(bits)
+                count, bits = count + (found[count, 1] < j), bits & (bits - 1)
+    return found[:count]
 
 
 @kernel

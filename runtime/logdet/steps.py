@@ -1,7 +1,8 @@
 """The steps around the ascent: scaling a block, steering the sweeps, and reading off the precision.
 
 A block is `x`, with bounds on z off the diagonal that are 1 x 1 when constant. `roots` scales W = x - z
-to a unit diagonal, and the precision K is that of the scaled problem.
+to a unit diagonal, and the precision K is that of the scaled problem. Constant bounds are scaled by
+their column alone, and the `factors` of the ascent are then the roots; otherwise they are 1.
 """
 
 import numpy as np
@@ -17,82 +18,67 @@ GAP_PER_CHANGE = 0.4
 
 
 @vector_kernel
-def scale_block(
-    x: Array, lower: Array, upper: Array, roots: Array, s: Array, low: Array, high: Array, w: Array
-) -> None:
-    """Fill the arrays of the ascent. W starts as x shrunk toward its diagonal as far as the bounds allow."""
-    size = len(x)
-    excess = 1.0
-    for j in range(size):
-        row, scaled = x[j], s[j]
+def scale_strip(
+    x: Array, lower: Array, upper: Array, roots: Array, top: int, s: Array, low: Array, high: Array
+) -> float:
+    """Scale the part of the block whose corner is [top, top]. Returns how many times x exceeds its bounds.
+
+    Constant bounds must be in `low` and `high` already.
+    """
+    excess, others, size = 1.0, roots[top:], x.shape[1]
+    for i in range(len(x)):
+        j = top + i
+        row, scaled, root = x[i], s[j, top:], roots[j]
+        downs, ups, factor = low[j % len(low), top:], high[j % len(low), top:], root if len(low) == 1 else 1.0
         for k in range(size):
-            scaled[k] = row[k] * roots[j] * roots[k]
-        scaled[j] = 0
-        for k in range(size if j < len(low) else 0):
-            place = (j, k) if len(lower) > 1 else (0, 0)
-            low[j, k], high[j, k] = lower[place] * roots[k], upper[place] * roots[k]
-        downs, ups = low[j % len(low)], high[j % len(low)]
-        limit, beyond = s.dtype.type(excess * roots[j]), False
+            scaled[k] = row[k] * root * others[k]
+        scaled[i] = 0
+        for k in range(size if len(low) > 1 else 0):
+            downs[k], ups[k] = lower[i, k] * root * others[k], upper[i, k] * root * others[k]
+        limit, beyond = s.dtype.type(excess * factor), False
         for k in range(size):
             beyond |= (scaled[k] > limit * ups[k]) | (scaled[k] < limit * downs[k])
         for k in range(size if beyond else 0):
-            bound = roots[j] * (ups[k] if scaled[k] > 0 else downs[k])
+            bound = factor * (ups[k] if scaled[k] > 0 else downs[k])
             if scaled[k] != 0:
                 excess = max(excess, scaled[k] / bound if scaled[k] * bound > 0 else np.inf)
+    return excess
+
+
+@vector_kernel
+def start_rows(
+    w: Array, s: Array, low: Array, high: Array, factors: Array, excess: float, top: int, bottom: int
+) -> None:
+    """W starts as x shrunk toward its diagonal as far as the bounds allow."""
     kept = s.dtype.type(1 - 1 / excess)
-    for j in range(size):
-        scaled, start, downs, ups, root = (
-            s[j],
-            w[j],
-            low[j % len(low)],
-            high[j % len(low)],
-            s.dtype.type(roots[j]),
-        )
-        for k in range(size):
-            start[k] = min(max(kept * scaled[k], scaled[k] - root * ups[k]), scaled[k] - root * downs[k])
+    for j in range(top, bottom):
+        scaled, start, downs, ups = s[j], w[j], low[j % len(low)], high[j % len(low)]
+        factor = s.dtype.type(factors[j])
+        for k in range(len(factors)):
+            start[k] = min(max(kept * scaled[k], scaled[k] - factor * ups[k]), scaled[k] - factor * downs[k])
         w[j, j] = 1
 
 
 @kernel
-def next_tolerance(tolerance: float, change: float, pivots: Array, floor: float) -> float:
-    """Columns are solved a little better than the last sweep moved them."""
-    total = 0.0
-    for pivot in pivots:
-        total += pivot
-    return max(min(tolerance, 0.008 * np.sqrt(change / total)), floor)
+def next_tolerance(tolerance: float, changes: Array, pivots: Array, floor: float) -> tuple[float, float]:
+    """Columns are solved a little better than the last sweep moved them. Also returns that total change."""
+    change = total = 0.0
+    for j in range(len(pivots)):
+        change, total = change + changes[j], total + pivots[j]
+    return max(min(tolerance, 0.008 * np.sqrt(change / total)), floor), change
 
 
 @kernel
-def read_precision(
-    x: Array,
-    lower: Array,
-    upper: Array,
-    roots: Array,
-    starts: Array,
-    members: Array,
-    weights: Array,
-    pivots: Array,
-) -> tuple[Array, Array, float, float]:
-    """K below the diagonal, each entry from the later regression, which also put W on its bound there.
-
-    Returns the positions, the values, <x, K> plus the penalty, and the sum of the sizes of those terms.
-    """
+def read_precision(counts: Array, members: Array, weights: Array, pivots: Array) -> tuple[Array, Array]:
+    """K below the diagonal, each entry from the later regression, which also put W on its bound there."""
     places, values = np.empty((2, len(members)), np.int64), np.empty(len(members))
-    count, linear, sizes = 0, 0.0, 0.0
-    for j in range(len(x)):
-        linear += pivots[j]
-        sizes += pivots[j]
-        for entry in range(starts[j], starts[j + 1]):
-            k = members[entry]
-            if k < j and weights[entry] != 0:
-                bound = upper if weights[entry] > 0 else lower
-                value = -weights[entry] * pivots[j]
-                term = (
-                    2 * value * (x[j, k] - bound[(j, k) if len(bound) > 1 else (0, 0)]) * roots[j] * roots[k]
-                )
-                places[0, count], places[1, count], values[count] = j, k, value
-                count, linear, sizes = count + 1, linear + term, sizes + abs(term)
-    return places[:, :count], values[:count], linear, sizes
+    count = start = 0
+    for j in range(len(counts)):
+        for entry in range(start, start + counts[j]):
+            places[0, count], places[1, count], values[count] = j, members[entry], -weights[entry] * pivots[j]
+            count += members[entry] < j and weights[entry] != 0
+        start += counts[j]
+    return places[:, :count], values[:count]
 
 
 @kernel

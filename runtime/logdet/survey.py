@@ -7,7 +7,8 @@ import numpy as np
 
 from cse.runtime.arrays import Array
 from cse.runtime.logdet import small
-from cse.runtime.logdet.solver import SMALL_SWEEPS, Batch, Form, standard_form
+from cse.runtime.logdet.form import Form
+from cse.runtime.logdet.solver import SMALL_SWEEPS
 from cse.runtime.logdet.warm import Trail
 from cse.runtime.solvers.certificate import Model
 
@@ -15,10 +16,13 @@ from cse.runtime.solvers.certificate import Model
 class Survey:
     """The bounds on z, one after another, are `base + value * slope`."""
 
-    def __init__(self, batch: Batch, form: Form, base: Array, slope: Array, tol: float) -> None:
-        self.batch, self.form, self.base, self.slope = batch, form, base, slope
-        self.tol, self.trail, self.bounds = tol / max(form.weight, 1.0), Trail(batch.sizes), base.copy()
-        count, self.size = len(batch.lower), int(batch.sizes[0])
+    def __init__(self, x: Array, form: Form, count: int, base: Array, slope: Array, tol: float) -> None:
+        self.x, self.form, self.base, self.slope, self.size = x, form, base, slope, math.isqrt(len(x))
+        self.tol, self.trail, self.bounds = (
+            tol / max(form.weight, 1.0),
+            Trail(np.array([self.size])),
+            base.copy(),
+        )
         self.parts = self.bounds[:count], self.bounds[count : 2 * count], self.bounds[2 * count :]
         self.constant = self.size * form.constant
 
@@ -28,21 +32,23 @@ class Survey:
     ) -> "Survey | None":
         """None unless only the bounds change with the value, and in a straight line. x is one block."""
         probes = [values[0], values[-1], values[len(values) // 3], values[2 * len(values) // 3]]
-        batches, forms = zip(*(standard_form(x, model_at(value)) for value in probes))
-        if len(set(probes)) < 4 or len(set(forms)) > 1 or forms[0].slope:
+        models = [model_at(value) for value in probes]
+        form, *others = map(Form.of, models)
+        if len(set(probes)) < 4 or set(others) != {form} or form.slope:
             return None
-        bounds = np.array([np.concatenate([b.lower, b.upper, b.diagonal]) for b in batches])
+        bounds = np.array([np.concatenate([*form.entries(x, m)[1:], form.diagonal(m)]) for m in models])
         with np.errstate(invalid="ignore"):
             slope = np.where(bounds[0] == bounds[1], 0, (bounds[0] - bounds[1]) / (probes[0] - probes[1]))
             base = bounds[1] - probes[1] * slope
             expected = base + np.outer(probes, slope)
             is_straight = (expected == bounds) | (np.abs(expected - bounds) < 1e-12 * np.abs(bounds))
-        return cls(batches[0], forms[0], base, slope, tol) if is_straight.all() else None
+        x, lower, _ = form.entries(x, models[0])
+        return cls(x, form, len(lower), base, slope, tol) if is_straight.all() else None
 
     def measure(self, value: float) -> tuple[float, int] | None:
         """A(theta) - <x, theta> and the number of edges, or None where the full solver is needed."""
         np.add(self.base, value * self.slope, out=self.bounds)
-        (precision, z), report = self.trail.solve(value, self.batch.x, *self.parts, self.tol, SMALL_SWEEPS)
+        (precision, z), report = self.trail.solve(value, self.x, *self.parts, self.tol, SMALL_SWEEPS)
         found = report[0].tolist()
         if found[small.GAP] == math.inf:
             self.trail.known = []

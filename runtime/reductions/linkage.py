@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,38 +14,34 @@ from cse.runtime.layout import Blocks, nowhere
 from cse.runtime.reductions.forest import components, join_all, link, new_forest
 from cse.runtime.reductions.reduction import CellTest, Reduction, Support
 from cse.runtime.reductions.streaming import link_products, tile_count
-from cse.runtime.scheduling import Task, Workers, in_turn, task_count
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.signature import Given
+from cse.runtime.workers import Task, Workers, in_turn, task_count
 
 TILE_ENTRIES = 1 << 16
 # A task screens about this many entries at most, so that losing or interrupting it costs seconds.
 TASK_ENTRIES = 1 << 31
 
 
-class Linkage(Reduction):
-    """A block-diagonal mask that remembers its rule, from which a tree can be grown."""
+@dataclass(frozen=True)
+class Rule:
+    """A module's single linkage on one input. `support` and `keep` are its functions."""
 
-    def __init__(self, blocks: Reduction, support: Support, keep: CellTest, tied: Array | None) -> None:
-        super().__init__(blocks.kind, blocks.source, blocks.at, blocks.labels, blocks.forgets)
-        self.support, self.keep, self.tied = support, keep, tied
+    kind: str
+    source: Input
+    support: Support
+    keep: CellTest
+    forgets: bool = True
+    tied: Array | None = None
 
 
-def single_linkage(
-    kind: str,
-    x: Input,
-    given: Given,
-    support: Support,
-    keep: CellTest,
-    forgets: bool = True,
-    tied: Array | None = None,
-    executor: Workers | None = None,
-) -> Linkage:
+def single_linkage(rule: Rule, given: Given, executor: Workers | None) -> Reduction:
     """Link two variables when `keep` marks an entry between them. Each `tied` group stays together."""
+    x, keep, tied = rule.source, rule.keep, rule.tied
     size = x.shape[-1]
     forest = new_forest(size)
     names = forest[0]
-    bounds = common_interval(x, given, support)
+    bounds = common_interval(x, given, rule.support)
     if bounds is not None and (pairs := x.linked_pairs(*bounds)) is not None:
         join_all(forest, np.array(pairs[0], np.int64), np.array(pairs[1], np.int64))
     elif bounds is not None and isinstance(x, Dense):
@@ -61,7 +58,7 @@ def single_linkage(
         executor = executor if isinstance(x, Gram) else None
         _screen(forest, executor, len(spans), _link_strips, x, given, keep, tied, order, spans)
         names = names[np.argsort(order)]
-    return Linkage(blocks_of(kind, x, names, forgets), support, keep, tied)
+    return blocks_of(rule.kind, x, names, rule.forgets)
 
 
 def _screen(

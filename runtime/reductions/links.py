@@ -6,18 +6,13 @@ Strengths are found to the last bit, by the reduction's own test, so that a cut 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from inspect import signature
-from types import FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cse.runtime.arrays import Array, Values
-from cse.runtime.inputs import Input
 from cse.runtime.layout import Subset, nowhere
-from cse.runtime.problem import Problem
-from cse.runtime.reductions.linkage import common_interval, single_linkage
-from cse.runtime.reductions.reduction import CellTest, Support
+from cse.runtime.reductions.linkage import Rule, common_interval
 from cse.runtime.sets.balls import Balls
 from cse.runtime.sets.combined import Intersection, Sum
 from cse.runtime.sets.differences import Chains, Cliques
@@ -28,32 +23,6 @@ from cse.runtime.signature import Given
 HIGHEST = 1e100
 # The relative error allowed for in a strength that comes from a formula.
 ROUNDING = 1e-15
-_LINKAGE = signature(single_linkage)
-
-
-@dataclass(frozen=True)
-class Rule:
-    """The arguments of a module's single linkage, but for its parameters."""
-
-    kind: str
-    source: Input
-    support: Support
-    keep: CellTest
-    forgets: bool
-    tied: Array | None
-
-    @classmethod
-    def of(cls, module: ModuleType, problem: Problem) -> "Rule":
-        """Run the module's `reduce` with a recorder in place of `single_linkage`, so that x is not read."""
-
-        def recorded(*arguments: Any, **options: Any) -> Rule:
-            call = _LINKAGE.bind(*arguments, **options)
-            call.apply_defaults()
-            return cls(
-                *(call.arguments[name] for name in ("kind", "x", "support", "keep", "forgets", "tied"))
-            )
-
-        return FunctionType(module.reduce.__code__, {**vars(module), "single_linkage": recorded})(problem)
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,9 @@ from cse.runtime.gram import Gram
 from cse.runtime.jit import kernel
 from cse.runtime.layout import Blocks
 from cse.runtime.reductions.floors import Edges, Floors, floor_between
-from cse.runtime.reductions.links import Levels, Links, Rule, even_growth
-from cse.runtime.scheduling import Workers, in_turn, task_count
+from cse.runtime.reductions.linkage import Rule
+from cse.runtime.reductions.links import Levels, Links, even_growth
+from cse.runtime.workers import Workers, in_turn, task_count
 
 # A tile has about 1/64 of the entries of x, within these limits.
 TILE_ENTRIES = 1 << 13, 1 << 19

@@ -6,9 +6,10 @@ from cse.runtime.arrays import Array, frozen
 from cse.runtime.inputs import Dense
 from cse.runtime.jit import kernel
 from cse.runtime.reductions.floors import Edges, Floors, star
-from cse.runtime.reductions.links import Levels, Links, Rule, even_growth
+from cse.runtime.reductions.linkage import Rule
+from cse.runtime.reductions.links import Levels, Links, even_growth
 from cse.runtime.reductions.scan import Scan
-from cse.runtime.scheduling import Workers
+from cse.runtime.workers import Workers
 
 
 @np.errstate(all="ignore")

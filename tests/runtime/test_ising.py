@@ -10,10 +10,10 @@ from scipy.special import entr, logsumexp, softmax
 import cse
 from cse.errors import ConvergenceWarning, LimitError, NoSolutionError
 from cse.runtime import memory
-from cse.runtime.advice import BlockTooLarge
 from cse.runtime.ising.model import Ising, log_partition
 from cse.runtime.ising.states import States
 from cse.runtime.layout import Blocks, whole
+from cse.runtime.memory import BlockTooLarge
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,7 @@
 """The log-det solver against cvxpy, closed forms, and a dense recomputation of its certificate."""
 
+import tracemalloc
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -207,3 +209,41 @@ def test_senate(shared):
     assert fit.objective == pytest.approx(148.39925522, abs=1e-6)
     assert fit.summary()["blocks"] == [44, 42, 2]
     assert len(fit.edges()) == 1092
+
+
+@pytest.mark.parametrize("kind", ["constant", "lopsided"])
+@pytest.mark.parametrize("shares", [1, 2, 5])
+def test_threads_share_one_block(monkeypatch, kind, shares):
+    monkeypatch.setattr("cse.runtime.logdet.block.COLUMNS_PER_SHARE", 50)
+    monkeypatch.setattr("cse.runtime.logdet.state.STRIP_ENTRIES", 1)
+    monkeypatch.setattr("cse.runtime.logdet.state.SECONDS_AWAY", 1e-4)
+    monkeypatch.setattr("cse.runtime.threads.allowed", lambda: shares)
+    x, (low, high) = correlation(300, 150), bounds(kind, 300)
+    fit = (
+        box().fit(x, low=low, high=high)
+        if kind == "lopsided"
+        else cse.load("graphical_lasso").fit(x, lam=0.2)
+    )
+    check(fit, x, low, high)
+
+
+@pytest.mark.parametrize("tol", [1e-8, 1e-14])
+def test_a_large_block_needs_no_dense_factorisation(monkeypatch, tol):
+    monkeypatch.setattr("cse.runtime.logdet.block.DENSE_SIZE", 100)
+    monkeypatch.delattr("cse.runtime.logdet.steps.dense_logdets")
+    monkeypatch.delattr("cse.runtime.logdet.block._least_eigenvalue")
+    x, high = correlation(400, 300), off_diagonal(400, 0.25)
+    check(cse.load("graphical_lasso").fit(x, lam=0.25, tol=tol), x, -high, high, tol)
+
+
+def test_a_giant_block_takes_about_one_dense_copy():
+    p, glasso = 4000, cse.load("graphical_lasso")
+    noise = np.random.default_rng(0).normal(size=(150, p + 2))
+    data = noise[:, :-2] + noise[:, 1:-1] + noise[:, 2:]
+    glasso.fit(data=data[:, :2500], lam=0.4)
+    tracemalloc.start()
+    fit = glasso.fit(data=data, lam=0.4)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert fit.status == "optimal" and fit.summary()["blocks"] == [p]
+    assert peak < 1.3 * 8 * p * p
