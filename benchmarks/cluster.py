@@ -6,20 +6,13 @@ import warnings
 import numpy as np
 from distributed import Client, LocalCluster
 from harness import best_time
+from scale import block_data
 
 import cse
 
 LAM = 0.5
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
-
-
-def block_samples(size):
-    """200 samples of groups of 20 correlated variables."""
-    random = np.random.default_rng(0)
-    return random.standard_normal((200, size)) + 1.5 * random.standard_normal((200, size // 20)).repeat(
-        20, axis=1
-    )
 
 
 def timed(workers, data):
@@ -36,7 +29,7 @@ def timed(workers, data):
 
 def main(size=100_000):
     warnings.simplefilter("ignore", cse.DataWarning)
-    data = block_samples(size)
+    data = block_data(size)
     (alone, first), (paired, second) = timed(1, data), timed(2, data)
     serial, expected = best_time(lambda: cse.load("graphical_lasso").fit(data=data, lam=LAM), repeats=1)
     for fit in (first, second):

@@ -56,11 +56,12 @@ def parse(source: Source) -> tuple[Syntax, ...]:
         raise bad_character(source, control.start())
     try:
         tree = _parser().parse(source.text)
+        return tuple(_convert(child, source, 0) for child in tree.children if isinstance(child, Tree))
     except UnexpectedCharacters as error:
-        raise bad_character(source, error.pos_in_stream or 0) from None
+        refusal = bad_character(source, error.pos_in_stream or 0)
     except UnexpectedToken as error:
-        raise bad_token(source, error, _parser()) from None
-    return tuple(_convert(child, source, 0) for child in tree.children if isinstance(child, Tree))
+        refusal = bad_token(source, error, _parser())
+    raise refusal  # not as the context of lark's error, which cannot be pickled
 
 
 def too_deep(span: Span) -> SpecError:

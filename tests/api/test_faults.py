@@ -194,7 +194,9 @@ def test_too_large_for_memory(glasso, monkeypatch):
     with pytest.raises(cse.LimitError, match="needs about") as refusal:
         glasso.fit(x, lam=0.1)
     lam = float(str(refusal.value).split("lam=")[1].split()[0])
-    assert_certified(glasso.fit(x, lam=lam), x, lam)
+    fit = glasso.fit(x, lam=lam)
+    monkeypatch.undo()
+    assert_certified(fit, x, lam)
 
 
 def test_smallest_cases(glasso):
