@@ -1,6 +1,6 @@
 """From a table of samples to the input and the parameters that a program takes from it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -102,9 +102,8 @@ def unformed(
         if (form := factored(table, name, missing=missing, isolate_constant=isolate_constant)) is None:
             return None
         summary, divisor = form
-        vectors = np.array(summary.value.T, order="C")
-        factors.append(Factor(vectors, divisor, link(name), summary.scale is not None))
-        summaries.append(replace(summary, value=vectors.T))
+        factors.append(Factor(summary.value.T, divisor, link(name), summary.scale is not None))
+        summaries.append(summary)
     return summaries, Gram(factors, stacked=stacked)
 
 

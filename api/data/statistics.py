@@ -19,6 +19,7 @@ MISSING_RULES = ("error", "complete", "pairwise")
 # A row is heavy at this multiple of the median row's variance, and at most so many count as a few.
 HEAVY_ROW = 12
 FEW_ROWS = 10
+STRIP_ENTRIES = 1 << 17
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -76,15 +77,20 @@ def factored(
 ) -> tuple[Summary, int] | None:
     """A summary whose value is an n x p matrix F, and d: the statistic is `link(name)(F.T @ F / d)`.
 
-    None if it has no such form. `isolate_constant` is as for `summarise`.
+    F is new and stored by columns. None if it has no such form. `isolate_constant` is as for `summarise`.
     """
     _check_choice("statistic", name, NAMES)
     _check_choice("rule for missing values", missing, MISSING_RULES)
     table, present, notes = _usable_rows(table, name, missing)
     if name in ("kendall", "mean", "rows") or present is not None:
         return None
+    root, scales = np.empty(table.values.shape, order="F"), []
     with np.errstate(all="ignore"):
-        root, divisor, scale = _root(table.values, name)
+        for strip in _strips(root):
+            root[:, strip], divisor, spread = _root(table.values[:, strip], name)
+            if spread is not None:
+                scales.append(spread)
+    scale = np.concatenate(scales) if scales else None
     if scale is None:
         _check_range(table, np.einsum("ij,ij->j", root, root))
     else:
@@ -111,8 +117,10 @@ def advice(summary: Summary, name: str) -> tuple[str, ...]:
         return ("Every column takes only two values. The Ising model ('ising') is made for such data.",)
     if name in RANK_CORRELATIONS:
         return ()
-    unit, _ = columns.standardise(values, ~np.isnan(values))
-    shares = np.einsum("ij,ij->i", unit, unit)
+    shares = np.zeros(len(values))
+    for strip in _strips(values):
+        unit, _ = columns.standardise(values[:, strip], ~np.isnan(values[:, strip]))
+        shares += np.einsum("ij,ij->i", unit, unit)
     heavy = np.flatnonzero(shares > HEAVY_ROW * np.median(shares))
     heavy = heavy[np.argsort(-shares[heavy])[: min(FEW_ROWS, len(values) // 10)]]
     if shares[heavy].sum() <= shares.sum() / 2:
@@ -122,6 +130,12 @@ def advice(summary: Summary, name: str) -> tuple[str, ...]:
         f"{len(values)} rows: {places('row', np.sort(heavy), table.rows)}. Such rows can link unrelated "
         'variables. Check them, or use statistic="spearman" (--statistic spearman).',
     )
+
+
+def _strips(values: np.ndarray) -> list[slice]:
+    """Columns a few at a time, so that work on them needs no copy of the table."""
+    width = 64 * max(STRIP_ENTRIES // (64 * len(values)), 1)
+    return [slice(left, left + width) for left in range(0, values.shape[1], width)]
 
 
 def _identity(entries: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
