@@ -53,7 +53,7 @@ class Solver:
     """`kernel` is "module:function", called with x, the model and the job.
 
     A kernel that `reads` x itself, a part at a time, gets its source, the layout, the function that
-    builds models, the parameters and the job.
+    builds models, the parameters and the job. `copies` is its peak memory, in arrays like its x.
     """
 
     name: str
@@ -61,6 +61,7 @@ class Solver:
     kernel: str
     needs: Callable[[Reduced], bool]
     reads: bool = False
+    copies: int = 0
 
 
 def _is_least_squares(problem: Reduced) -> bool:
@@ -183,12 +184,14 @@ SOLVERS = [
         "block coordinate ascent on x - z, one column of all classes at a time",
         "cse.runtime.stacks.solver:solve",
         _is_joint_log_det,
+        copies=15,
     ),
     Solver(
         "low-rank splitting",
         "Douglas-Rachford that follows a few vectors in each block, with one water level for all blocks",
         "cse.runtime.solvers.low_rank:solve",
         lambda problem: _is_fantope(problem) and problem.is_box,
+        copies=13,
     ),
     Solver(
         "eigenvalue floor",
@@ -197,12 +200,14 @@ SOLVERS = [
         lambda problem: (
             _is_native(problem) and _is_floored(problem) and not isinstance(problem.pieces[0], Meet)
         ),
+        copies=19,
     ),
     Solver(
         "splitting",
         "accelerated Douglas-Rachford between the prox of the generator and that of the penalty",
         "cse.runtime.solvers.splitting:solve",
         _is_native,
+        copies=26,
     ),
     Solver(
         "cvxpy",

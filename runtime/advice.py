@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from types import ModuleType
 
+import numpy as np
+
 from cse.errors import Error, LimitError, NoSolutionError
 from cse.runtime.arrays import Array
 from cse.runtime.layout import Blocks, Layout
@@ -42,7 +44,7 @@ def _remedy(error: Error, name: str, problem: Problem, module: ModuleType) -> fl
     def works(level: float) -> bool:
         if isinstance(error, BlockTooLarge):
             at = module.reduce(problem.with_values(**{name: level})).at
-            return isinstance(at, Blocks) and at.heights.max(initial=0) <= error.limit
+            return isinstance(at, Blocks) and _fits(error, at.heights, at.size)
         if isinstance(error, Unbounded) and error.at is not None and error.z is not None:
             return (
                 not module.support(error.at, problem.with_values(**{name: level}).given)
@@ -51,7 +53,31 @@ def _remedy(error: Error, name: str, problem: Problem, module: ModuleType) -> fl
             )
         return False
 
+    if isinstance(error, BlockTooLarge) and module.TRAITS["mask"] == "blocks":
+        level = _from_tree(error, name, problem, module)
+        return level if level is not None and works(level) else None
     return smallest(works, getattr(problem.given, name))
+
+
+def _fits(error: BlockTooLarge, sizes: Array, entries: int) -> bool:
+    return entries <= error.limit**2 if error.is_total else sizes.max(initial=0) <= error.limit
+
+
+def _from_tree(error: BlockTooLarge, name: str, problem: Problem, module: ModuleType) -> float | None:
+    """One pass over x serves every level that is tried."""
+    from cse.runtime.reductions.linkage import connected
+    from cse.runtime.reductions.links import Levels
+    from cse.runtime.reductions.tree import spanning_tree
+
+    start, shape = getattr(problem.given, name), problem.x.shape
+    levels = Levels(name, problem.given, start, math.inf)
+    first, second, knots = spanning_tree(module.rule(problem), levels, problem.job.executor)
+
+    def works(level: float) -> bool:
+        sizes = np.bincount(connected(shape[-1], first[knots > level], second[knots > level]))
+        return _fits(error, sizes, math.prod(shape[:-2]) * int(sizes @ sizes))
+
+    return smallest(works, start)
 
 
 def smallest(works: Callable[[float], bool], start: float) -> float | None:

@@ -133,7 +133,8 @@ def _write_solver(writer: Writer, plan: Plan, problem: Reduced, solver: Solver, 
     writer.function(f"{prefix}model(at, given)", about, f"return {model}")
     about = f"{solver.method[0].upper()}{solver.method[1:]}."
     posed = f"x, at, {prefix}model, given" if solver.reads else f"x.take(at), {prefix}model(at, given)"
-    writer.function(f"{prefix}solve_part(x, at, given, job)", about, f"return {kernel}({posed}, job)")
+    guard = [f"require_room_to_solve({solver.copies}, at)"] if solver.copies else []
+    writer.function(f"{prefix}solve_part(x, at, given, job)", about, *guard, f"return {kernel}({posed}, job)")
 
 
 def _is_apart(plan: Plan) -> bool:

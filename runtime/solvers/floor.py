@@ -14,7 +14,6 @@ from cse.runtime.convex import Generator
 from cse.runtime.generators.formula import Quadratic
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.layout import Blocks
-from cse.runtime.memory import require_room
 from cse.runtime.problem import Job
 from cse.runtime.sets.combined import Sum
 from cse.runtime.solution import Part
@@ -58,7 +57,6 @@ def solve(x: Array, model: Model, job: Job) -> Part:
         and isinstance(generator, Spectral)
         and isinstance(generator.formula, Quadratic)
     )
-    require_room(12, len(x), f"a problem with {len(x):,} entries")
     a, floor = generator.formula.a, generator.formula.lower
     theta = penalty.prox(x / a, 1 / a)
     if _is_above(at, theta, floor) and (

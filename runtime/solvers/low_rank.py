@@ -12,7 +12,6 @@ from cse.runtime.arrays import EPSILON, Array, as_vector, frozen
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.jit import kernel, vector_kernel
 from cse.runtime.layout import Blocks
-from cse.runtime.memory import require_room
 from cse.runtime.problem import Job
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solution import Part
@@ -175,7 +174,6 @@ def solve(x: Array, model: Model, job: Job) -> Part:
     # Sign constraints need the penalty's own point, which only general splitting can make feasible.
     if not all(np.isfinite(bound).all() for bound in intervals.bounds) or not 0 < generator.total[1] < np.inf:
         return splitting.solve(x, model, job)
-    require_room(9, len(x), f"a problem with {len(x):,} entries")
     problem = Fantope(frozen(x), model, np.float32 if job.tol >= 1e-6 else np.float64)
     size = float(np.abs(x).max()) * min(generator.total[1], 1.0)
     next_certificate, record, record_at, due = 0, np.inf, 0, LOOK_EVERY

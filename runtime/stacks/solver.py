@@ -9,7 +9,6 @@ from cse.runtime.generators.formula import Quadratic
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.lapack import cholesky
 from cse.runtime.layout import Blocks
-from cse.runtime.memory import require_room
 from cse.runtime.problem import Job
 from cse.runtime.sets.balls import EuclideanBalls
 from cse.runtime.sets.combined import Sum
@@ -31,7 +30,6 @@ def solve(x: Array, model: Model, job: Job) -> Part:
         and isinstance(generator, Spectral)
         and isinstance(generator.formula, Quadratic)
     )
-    require_room(8, len(x), f"a problem with {len(x):,} entries")
     cells = _cell_table(at, model.support)
     layers = at.spectrum.axis("c")
     weights = (

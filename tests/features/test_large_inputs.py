@@ -1,6 +1,7 @@
 """Sparse and memory-mapped inputs, and outputs that never go dense."""
 
 import pickle
+import re
 import tracemalloc
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -21,6 +22,7 @@ from cse.runtime import memory, routes
 from cse.runtime.inputs import Dense, Strided
 from cse.runtime.layers import Layers
 from cse.runtime.sparsity import Sparse
+from cse.samples import read_samples
 
 OWN = """
 estimator own {
@@ -341,3 +343,52 @@ def test_a_sparse_file_with_indices_out_of_range_is_refused(tmp_path):
     np.savez(tmp_path / "x.npz", format=b"csr", shape=[2, 2], data=[1.0], indices=[99], indptr=[0, 1, 1])
     with pytest.raises(InputError, match="damaged"):
         files.read_array(tmp_path / "x.npz", 2)
+
+
+@pytest.mark.parametrize("statistic", ["correlation", "spearman"])
+def test_mapped_samples_are_copied_once(statistic, tmp_path):
+    random = np.random.default_rng(0)
+    data = mapped(tmp_path, random.standard_normal((800, 6000)))
+    signature = cse.load("graphical_lasso").module.SIGNATURE
+    read_samples(signature, data[:, :5], statistic, "error", None)
+    with traced() as seen:
+        samples = read_samples(signature, data, statistic, "error", None, stream=True)
+    assert seen.peak < 1.4 * data.nbytes
+    vectors, chosen = samples.gram.factors[0].vectors, slice(None, None, 100)
+    expected = pd.DataFrame(data[:, chosen]).corr("pearson" if statistic == "correlation" else statistic)
+    np.testing.assert_allclose(vectors[chosen] @ vectors[chosen].T, expected, atol=1e-12)
+
+
+BOUNDED = """estimator bounded {
+  input x : symmetric(p)
+  param lam >= 0
+  generator sum_squares(theta) / 2 subject to 0.1 <= eig(theta) <= 2
+  symmetry  switching
+  support   abs(z[i,j]) <= lam for i != j, z[i,i] == 0
+}"""
+
+
+@pytest.mark.parametrize(
+    "name, params",
+    [
+        ("sparse_covariance", {"eps": 0.01}),
+        ("sparse_pca", {"k": 2}),
+        ("joint_graphical_lasso", {"lam2": 0.01}),
+        ("bounded", {}),
+    ],
+)
+def test_a_refusal_comes_before_the_block_is_formed_and_its_advice_holds(name, params, monkeypatch, tmp_path):
+    (tmp_path / "bounded.cse").write_text(BOUNDED)
+    estimator, size = cse.load(tmp_path / "bounded.cse" if name == "bounded" else name), 3000
+    links = np.random.default_rng(0).uniform(0.2, 0.45, size - 1)
+    x = scipy.sparse.diags_array([links, np.ones(size), links], offsets=[-1, 0, 1])
+    x = [x, x] if "lam2" in params else x
+    monkeypatch.setattr(memory, "available", lambda: 5e7)
+    with pytest.raises(LimitError, match="a problem with") as caught:
+        estimator.fit(x, lam=0.1, **params)
+    with traced() as seen, pytest.raises(LimitError):
+        estimator.fit(x, lam=0.1, **params)
+    assert seen.peak < 8 * size**2
+    lam = float(re.search(r"With lam=(\S+) or more", str(caught.value))[1])
+    fit = estimator.fit(x, lam=lam, tol=0.1, **params)
+    assert 20 < np.bincount(fit.labels).max() < 600
