@@ -24,16 +24,20 @@ def correlation(name, columns=slice(None)):
     return np.corrcoef(samples(name)[:, columns], rowvar=False)
 
 
-def best_time(call, repeats=3):
-    """The best of `repeats` runs, and the result. A run of over 20 s is not repeated."""
+def best_time(call, repeats=3, budget=20):
+    """The best of `repeats` runs, and the result. A run of over `budget` seconds is not repeated."""
     best = np.inf
     for _ in range(repeats):
         started = time.perf_counter()
         result = call()
         best = min(best, time.perf_counter() - started)
-        if best > 20:
+        if best > budget:
             break
     return best, result
+
+
+def memory_of(call):
+    return f"{peak_bytes(call) / 2**20:.3g} MiB"
 
 
 def peak_bytes(call):
@@ -46,13 +50,13 @@ def peak_bytes(call):
         tracemalloc.stop()
 
 
-def run_r(script, *arguments, variable="CSE_RSCRIPT"):
+def run_r(script, *arguments, variable="CSE_RSCRIPT", timeout=None):
     command = [
         os.environ.get(variable, "Rscript"),
         str(Path(__file__).parent / "peers" / script),
         *map(str, arguments),
     ]
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    return subprocess.run(command, check=True, capture_output=True, text=True, timeout=timeout).stdout
 
 
 def report(case, seconds, peer_seconds, **more):
@@ -60,7 +64,7 @@ def report(case, seconds, peer_seconds, **more):
     details = "  ".join(f"{name.replace('_', ' ')} {value}" for name, value in more.items())
     ratio = peer_seconds / seconds
     print(
-        f"{case:<34} cse {seconds:9.4g} s  peer {peer_seconds:9.4g} s  {ratio:7.1f}x  {details}", flush=True
+        f"{case:<40} cse {seconds:9.4g} s  peer {peer_seconds:9.4g} s  {ratio:7.3g}x  {details}", flush=True
     )
     return ratio
 

@@ -1,5 +1,6 @@
 """The graphical lasso against glassoFast, at an objective within 1e-7 per variable of the optimum."""
 
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from scipy.sparse.csgraph import connected_components
 import cse
 
 ACCURACY = 1e-7
+# More than R needs to start, and to read and write the matrices.
+START_SECONDS = 4
 CASES = [
     ("stocks", 0.1),
     ("stocks", 0.3),
@@ -37,20 +40,23 @@ def objective(x, precision, lam, diagonal):
     return -logdet + np.vdot(x, precision) + lam * penalty
 
 
-def glassofast(x, lam, diagonal, optimum):
-    """Its best time at the loosest threshold that reaches the accuracy."""
+def glassofast(x, lam, diagonal, optimum, patience=60):
+    """Its best time at the loosest threshold that reaches the accuracy. `patience` if it takes longer."""
     with tempfile.TemporaryDirectory() as folder:
         x.tofile(Path(folder, "x"))
-        for threshold in 10 ** np.arange(-1, -10, -0.5):
-            seconds = float(run_r("glassofast.R", folder, len(x), lam, diagonal, threshold, 1))
+        script = "glassofast.R", folder, len(x), lam, diagonal
+        for threshold in 10 ** np.arange(-1, -12, -0.5):
+            try:
+                seconds = float(run_r(*script, threshold, 1, timeout=patience + START_SECONDS))
+            except subprocess.TimeoutExpired:
+                return patience
             precision = np.fromfile(Path(folder, "precision")).reshape(x.shape)
             if objective(x, precision, lam, diagonal) <= optimum + ACCURACY * len(x):
                 break
-        repeats = 200 if seconds < 0.01 else 2
-        return min(seconds, float(run_r("glassofast.R", folder, len(x), lam, diagonal, threshold, repeats)))
+        return min(seconds, float(run_r(*script, threshold, 200 if seconds < 0.01 else 2)))
 
 
-def race(case, x, lam, diagonal=1):
+def race(case, x, lam, diagonal=1, patience=60):
     glasso = cse.load("graphical_lasso")
 
     def fit(tol=ACCURACY):
@@ -62,7 +68,8 @@ def race(case, x, lam, diagonal=1):
     assert result.status == "optimal" and error <= ACCURACY
     largest = np.bincount(result.labels).max()
     copies = peak_bytes(fit) / (8 * largest**2)
-    peer = glassofast(x, lam, diagonal, optimum)
+    peer = glassofast(x, lam, diagonal, optimum, patience)
+    case += " (peer cut short)" * (peer == patience)
     return report(case, seconds, peer, block=largest, error=f"{error:.0e}", peak_copies=f"{copies:.1f}")
 
 

@@ -3,7 +3,10 @@
 import importlib
 import sys
 
-SUITES = ("logdet", "spectral", "ising", "stacks", "clustering", "selection", "scale", "cluster")
+SUITES = (
+    *("logdet", "untuned", "spectral", "ising", "stacks", "clustering", "vectors", "programs"),
+    *("selection", "routes", "startup", "scale", "cluster"),
+)
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or SUITES:

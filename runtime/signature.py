@@ -138,7 +138,9 @@ def converted(declared: Declared, value: Any, given: Given, labels: Labels) -> V
     require_all(declared.name, array, is_number(array), "it must be a number", labels)
     if declared.is_symmetric and require_symmetric(subject, array):
         return (array + array.mT) / 2
-    return array.copy() if array.size <= COPIED_ENTRIES else array
+    # z and the outputs are built late, from the parameters.
+    is_safe = isinstance(value, np.memmap) or not array.flags.writeable or array is not value
+    return array if array.size > COPIED_ENTRIES and (is_safe or array.ndim == 1) else array.copy()
 
 
 def _number(declared: Declared, value: Any, given: Given) -> Values:
