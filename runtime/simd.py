@@ -152,22 +152,22 @@ def count_bits(_: Any, bits: Any) -> Any:
 
 
 @intrinsic
-def mirror_tile(_: Any, array: Any, row: Any, column: Any) -> Any:
-    """Write the transpose of the square tile at [row, column] to [column, row]."""
+def turn_tile(_: Any, source: Any, row: Any, column: Any, target: Any, top: Any, left: Any) -> Any:
+    """Write the transpose of the square tile at [row, column] to [top, left] of `target`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def line(top: Any, left: Any, k: int) -> Any:
-            return _pointer(context, builder, array, values[0], builder.add(top, top.type(k)), left)
+        def line(array: Any, value: Any, first: Any, start: Any, k: int) -> Any:
+            return _pointer(context, builder, array, value, builder.add(first, first.type(k)), start)
 
-        rows = [builder.load(line(values[1], values[2], k), align=1) for k in range(LANES)]
+        rows = [builder.load(line(source, *values[:3], k), align=1) for k in range(LANES)]
         half = LANES // 2
         zips = [[start + k // 2 + LANES * (k % 2) for k in range(LANES)] for start in (0, half)]
         for _ in range(4):
             rows = [_shuffle(builder, rows[k], rows[k + half], picks) for k in range(half) for picks in zips]
         for k, vector in enumerate(rows):
-            builder.store(vector, line(values[2], values[1], k), align=1)
+            builder.store(vector, line(target, *values[3:], k), align=1)
 
-    return types.void(array, types.intp, types.intp), generate
+    return types.void(source, types.intp, types.intp, target, types.intp, types.intp), generate
 
 
 @kernel
@@ -187,4 +187,4 @@ def mirror_rows(array: Array, top: int, bottom: int) -> None:
     """Copy what these rows of a padded square hold beyond column `bottom` into their columns."""
     for left in range(padded(bottom), len(array), LANES):
         for row in range(top, bottom, LANES):
-            mirror_tile(array, row, left)
+            turn_tile(array, row, left, array, left, row)

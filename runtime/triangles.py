@@ -6,44 +6,53 @@ import numpy as np
 
 from cse.runtime.arrays import Array, frozen
 from cse.runtime.jit import kernel, vector_kernel
+from cse.runtime.simd import LANES, turn_tile
+from cse.runtime.threads import allowed
 
-TILE = 64
+TILE = 128
 # Mirror entries that differ by no more than this, relatively, differ by a rounding or two.
 ROUNDING = 1e-14
-THREADED_ENTRIES = 1 << 20
+THREADED_ENTRIES, MOST_THREADS = 1 << 20, 4
 
 
 def survey(array: Array) -> tuple[bool, bool, int]:
     """In one pass: whether the triangles differ, whether anything needs a closer look, and a checksum."""
     layers = frozen(array.reshape(-1, *array.shape[-2:]))
     bits = layers.view(f"i{array.itemsize}")
-    if array.size < THREADED_ENTRIES:
-        return _survey(layers, bits, 0, 1)
-    with ThreadPoolExecutor(2) as pool:  # memory is the limit, so more would not help
-        differ, doubts, sums = zip(*pool.map(lambda k: _survey(layers, bits, k, 2), (0, 1)))
-    return any(differ), any(doubts), sum(sums)
+    if array.size < THREADED_ENTRIES or (count := min(allowed(), MOST_THREADS)) == 1:
+        differ, doubt, total = _survey(layers, bits, 0, 1)
+        return differ, doubt, total % 2**64
+    with ThreadPoolExecutor(count) as pool:
+        differ, doubts, sums = zip(*pool.map(lambda k: _survey(layers, bits, k, count), range(count)))
+    return any(differ), any(doubts), sum(sums) % 2**64
 
 
 @vector_kernel
 def _survey(layers: Array, bits: Array, first: int, stride: int) -> tuple[bool, bool, int]:
-    size = layers.shape[1]
-    slack, turned = np.empty(size), np.empty((TILE, TILE + 8))
+    size, by_rows = layers.shape[1], layers.strides[2] == layers.itemsize
+    slack, turned = np.empty(size), np.empty((TILE, TILE + 8), layers.dtype)
     differ = doubt = False
     checksum = 0
     for c in range(len(layers)):
+        x = layers[c]
         for i in range(size):
-            slack[i] = np.sqrt(ROUNDING * abs(layers[c, i, i]))
+            slack[i] = np.sqrt(ROUNDING * abs(x[i, i]))
         for top in range(first * TILE, size, stride * TILE):
             bottom = min(top + TILE, size)
             for left in range(top, size, TILE):
                 right = min(left + TILE, size)
+                is_full = by_rows and right - left == TILE
                 for j in range(left, right):
-                    below, words = layers[c, j, top:bottom], bits[c, j, top:bottom]
-                    for i in range(len(below)):
-                        turned[i, np.uint64(j - left)] = below[i]
+                    words = bits[c, j, top:bottom]
+                    for i in range(len(words)):
                         checksum += words[i]
+                    for i in range(top, top if is_full else bottom):
+                        turned[i - top, j - left] = x[j, i]
+                for j in range(left, right if is_full else left, LANES):
+                    for i in range(top, bottom, LANES):
+                        turn_tile(x, j, i, turned, i - top, j - left)
                 for i in range(top, bottom):
-                    above, words = layers[c, i, left:right], bits[c, i, left:right]
+                    above, words = x[i, left:right], bits[c, i, left:right]
                     mirrored, slacks, own = turned[i - top], slack[left:right], slack[i]
                     for j in range(len(above)):
                         difference = abs(above[j] - mirrored[j])

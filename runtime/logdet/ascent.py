@@ -36,7 +36,7 @@ from cse.runtime.logdet.rows import (
     mirror,
     relax,
 )
-from cse.runtime.simd import LANES, aligned, mirror_tile, padded, store
+from cse.runtime.simd import LANES, aligned, padded, store, turn_tile
 
 # A violator up to this many times the tolerance is clipped now, and joins the regression next sweep.
 TOLERATED = 12
@@ -178,7 +178,7 @@ def _gather(w: Array, active: Array, count: int, first: int, stop: int, gram: Ar
                 gram[m, k] = w[active[k], np.uint64(active[m])]
     for top in range(0, width, LANES):
         for left in range(0, top, LANES):
-            mirror_tile(gram, top, left)
+            turn_tile(gram, top, left, gram, left, top)
         for k in range(top, min(top + LANES, count)):
             for m in range(top, k):
                 gram[m, k] = gram[k, m]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,7 +12,6 @@ import scipy.sparse
 
 from cse.runtime import threads
 from cse.runtime.arrays import EPSILON, Array
-from cse.runtime.lapack import cholesky
 from cse.runtime.logdet import sparse, steps
 from cse.runtime.logdet.form import Block
 from cse.runtime.logdet.state import State
@@ -27,6 +26,8 @@ SINGULAR = 1e-10
 SINGLE_RANGE = 15
 # Up to this size, dense factorisations cost little.
 DENSE_SIZE = 1500
+# They cost no more than the residual while there is an edge for every so many entries.
+SPARSENESS = 40
 # A thread needs this many columns of W to repay its messages.
 COLUMNS_PER_SHARE, MOST_SHARES = 450, 8
 
@@ -54,11 +55,11 @@ def solve_block(block: Block, job: Job, tol: float, quick: bool) -> Answer:
     if _is_pinned(block):
         return _inverted(block)
     quick = quick and np.abs(np.log10(block.roots)).max() < SINGLE_RANGE
-    stages = [(np.float32, steps.RELAXATION), (np.float64, steps.RELAXATION), (np.float64, 1.0)][not quick :]
+    stages = [(np.float32, True), (np.float64, True), (np.float64, False)][not quick :]
     shares = min(size // COLUMNS_PER_SHARE, MOST_SHARES)
     shares, state = min(shares, threads.allowed()) if shares > 1 else 1, None
     with ThreadPoolExecutor(shares) as pool:
-        for precision, relaxation in stages:
+        for precision, relaxed in stages:
             # A large block that has come this far has a definite W, and a dense check would cost p^3.
             is_checked = precision is np.float64 and not (size > DENSE_SIZE and state and state.is_sound)
             copies = (0.55 if precision is np.float32 else 1.05) * (2 if block.has_constant_bounds else 4)
@@ -67,40 +68,42 @@ def solve_block(block: Block, job: Job, tol: float, quick: bool) -> Answer:
                 state = State(block, precision, state, pool, shares)
             if is_checked:
                 _make_definite(state, job)
-            if answer := _ascend(state, job, tol, relaxation):
+            if answer := _ascend(state, job, tol, relaxed):
                 return answer
         assert state is not None
         return _best_effort(state, "stalled")
 
 
-def _ascend(state: State, job: Job, tol: float, relaxation: float) -> Answer | None:
+def _ascend(state: State, job: Job, tol: float, relaxed: bool) -> Answer | None:
     """None if W broke down, or if progress ceased."""
-    forecast, record, record_sweep = steps.GAP_PER_CHANGE, np.inf, state.sweeps
-    patience = 6 if state.is_single else 60
+    forecast, record, record_sweep = 1.0, np.inf, state.sweeps
+    patience = 4 if state.is_single else 60
     while state.is_sound and state.sweeps <= record_sweep + patience:
         if stop := job.exhausted(state.sweeps, USUAL_LIMIT):
             return _best_effort(state, stop)
-        change = state.sweep(relaxation if state.sweeps else 1.0, job)
-        if change < 0.7 * record:
+        if (change := state.sweep(relaxed, job)) < 0.7 * record:
             record, record_sweep = change, state.sweeps
-        if forecast * change <= tol * state.size or (
-            state.is_sound and state.sweeps > record_sweep + patience
-        ):
+        expected, is_last = state.course[steps.NEXT_CHANGE], state.sweeps > record_sweep + patience
+        if change < np.inf and (forecast * expected <= tol * state.size or is_last):
             answer = _certify(state, tol)
             if answer.certificate.meets(tol):
                 return answer
             gap = answer.certificate.gap
-            forecast = gap / change if gap < 1e6 * change else 10 * forecast
+            forecast = gap / expected if gap < 1e6 * expected else 10 * forecast
     return None
 
 
-def _certify(state: State, tol: float, stop: str | None = None) -> Answer:
-    size, pivots = state.size, state.pivots.copy()
+def _certify(state: State, tol: float, stop: str | None = None, dense: bool = False) -> Answer:
+    block, size, pivots = state.block, state.size, state.pivots.copy()
     places, values, bounds = state.precision()
     terms = 2 * values * bounds
     linear, sizes = pivots.sum() + terms.sum(), pivots.sum() + np.abs(terms).sum()
-    if _is_dense(state):
-        logdet, of_w = steps.dense_logdets(state.w, places, values, pivots, np.empty((size, size)))
+    dual = partial(_dual, block, state.w, places, values)
+    # Two factorisations give the gap itself, where the residual gives a bound that conditioning loosens.
+    if dense or (size <= DENSE_SIZE and (not state.is_single or size * size < SPARSENESS * len(values))):
+        (x, *limits), z = block.whole(), np.zeros((size, size))
+        steps.write_dual(x, *limits, block.roots, state.w, places, values, z)
+        logdet, of_w = steps.dense_logdets(x, z, block.roots, places, values, pivots, np.empty_like(z))
         gap = linear - logdet - of_w - size
     else:
         precision = _by_rows(places, values, pivots)
@@ -109,12 +112,7 @@ def _certify(state: State, tol: float, stop: str | None = None) -> Answer:
         is_final = stop or Certificate(0.0, gap, size, sizes).meets(tol)
         logdet = _logdet(precision) if is_final else 0.0
     certificate = Certificate(linear - logdet, np.inf if np.isnan(gap + logdet) else gap, size, sizes)
-    dual = partial(_dual, state.block, state.w, places, values)
     return Answer(pivots, places, values, dual, certificate, state.sweeps, stop)
-
-
-def _is_dense(state: State) -> bool:
-    return not state.is_single and state.size <= DENSE_SIZE
 
 
 def _best_effort(state: State, stop: str) -> Answer:
@@ -123,11 +121,8 @@ def _best_effort(state: State, stop: str) -> Answer:
     if np.isnan(answer.certificate.objective):  # not positive definite yet, but its diagonal is
         state.forget_regressions()
         answer = _certify(state, 0.0, stop)
-    # A sweep that broke down leaves W in pieces, so the bound comes from z itself.
-    if _is_dense(state) or (answer.certificate.gap == np.inf and state.size <= 4000):
-        scaled = _scaled(state.block, answer.dual())
-        gap = answer.certificate.objective - cholesky(scaled) - state.size
-        return replace(answer, certificate=replace(answer.certificate, gap=np.inf if np.isnan(gap) else gap))
+    if answer.certificate.gap == np.inf and state.size <= 4000:
+        return _certify(state, 0.0, stop, dense=True)
     return answer
 
 
@@ -139,9 +134,9 @@ def _make_definite(state: State, job: Job) -> None:
     least += surplus
     while surplus > 0 and not job.exhausted(state.sweeps, USUAL_LIMIT):
         np.fill_diagonal(square, 1 + surplus)
-        state.tolerance = min(state.tolerance, 1e-4 * least)
+        state.tighten(1e-4 * least)
         for _ in range(50):
-            is_moving = state.sweep(1.0, job) * state.pivots.max() > 0.02 * state.size**0.5
+            is_moving = state.sweep(False, job) * state.pivots.max() > 0.02 * state.size**0.5
             if not is_moving or job.exhausted(state.sweeps, USUAL_LIMIT):
                 break
         least = _least_eigenvalue(square)
@@ -150,7 +145,7 @@ def _make_definite(state: State, job: Job) -> None:
         lowered = surplus if least > 1.2 * surplus else 0.8 * least
         surplus, least = surplus - lowered, least - lowered
     np.fill_diagonal(square, 1)
-    state.tolerance = min(state.tolerance, max(1e-3 * least, 1e-15))
+    state.tighten(max(1e-3 * least, 1e-15))
 
 
 def _ceiling(state: State) -> float:
@@ -185,13 +180,6 @@ def _dual(block: Block, w: Array, places: Array, values: Array) -> Array:
     return z
 
 
-def _scaled(block: Block, z: Array) -> Array:
-    """W for this z."""
-    w = (block.whole().x - z) * np.outer(block.roots, block.roots)
-    np.fill_diagonal(w, 1)
-    return w
-
-
 def _is_pinned(block: Block) -> bool:
     """Whether every interval off the diagonal is a single point."""
     if block.has_constant_bounds:
@@ -203,19 +191,21 @@ def _is_pinned(block: Block) -> bool:
 def _inverted(block: Block) -> Answer:
     size = block.size
     require_room(6, size * size, f"the inverse of a block of {size:,} variables")
-    z = block.whole().lower
-    w = _scaled(block, z)
+    x, lower, _ = block.whole()
+    z = np.full((size, size), lower)
+    w = (x - z) * np.outer(block.roots, block.roots)
+    np.fill_diagonal(w, 1)
     if _least_eigenvalue(w) <= 4 * size * EPSILON:
         raise Singular(w)
     inverse = scipy.linalg.cho_solve(scipy.linalg.cho_factor(w), np.eye(size))
     inverse = (inverse + inverse.T) / 2
     places = np.array(np.nonzero(np.tril(inverse, -1)))
     values, pivots = inverse[tuple(places)], inverse.diagonal().copy()
-    logdet, of_w = steps.dense_logdets(w, places, values, pivots, np.empty((size, size)))
+    logdet, of_w = steps.dense_logdets(x, z, block.roots, places, values, pivots, np.empty((size, size)))
     linear = float(np.vdot(inverse, w))
     if np.isnan(logdet + of_w):
         raise Singular(w)
     certificate = Certificate(
         linear - logdet, linear - logdet - of_w - size, size, float(np.abs(inverse * w).sum())
     )
-    return Answer(pivots, places, values, partial(np.full, (size, size), z), certificate)
+    return Answer(pivots, places, values, z.copy, certificate)

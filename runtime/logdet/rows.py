@@ -12,10 +12,10 @@ from cse.runtime.simd import (
     larger,
     load,
     lowest_bit,
-    mirror_tile,
     smaller,
     store,
     total,
+    turn_tile,
     zeros,
 )
 
@@ -131,5 +131,6 @@ def relax(
 @vector_kernel
 def mirror(w: Array, board: Array, share: int) -> None:
     """Rows go into columns a panel at a time, to fill cache lines."""
+    first = board[0, ROW] - board[0, ROW] % LANES
     for left in range(board[share, LEFT], board[share, RIGHT], LANES):
-        mirror_tile(w, board[0, ROW] - board[0, ROW] % LANES, left)
+        turn_tile(w, first, left, w, left, first)

@@ -4,23 +4,13 @@ import numpy as np
 
 from cse.runtime.arrays import Array
 from cse.runtime.jit import kernel
+from cse.runtime.logdet import steps
 from cse.runtime.logdet.ascent import sweep, workspace
-from cse.runtime.logdet.steps import (
-    FIRST_TOLERANCE,
-    GAP_PER_CHANGE,
-    RELAXATION,
-    dense_logdets,
-    next_tolerance,
-    read_precision,
-    scale_strip,
-    start_rows,
-    write_dual,
-)
 from cse.runtime.simd import LANES, aligned, padded
 
 OBJECTIVE, GAP, TERMS, SWEEPS = range(4)
 # From a good guess, one sweep leaves a gap far below its change.
-WARM_GAP_PER_CHANGE = 0.02
+WARM_FORECAST = 0.02
 # Beyond this W may be singular but for rounding, which the full solver tells apart.
 LARGEST_PIVOT = 1e10
 
@@ -93,9 +83,8 @@ def _solve(
         low[0, k], high[0, k] = lower[0, 0] * roots[k], upper[0, 0] * roots[k]
         factors[k] = roots[k] if rows == 1 else 1.0
     origin = np.int64(0)  # a literal would compile each callee once more
-    start_rows(
-        w, s, low, high, factors, scale_strip(x, lower, upper, roots, origin, s, low, high), origin, size
-    )
+    excess = steps.scale_strip(x, lower, upper, roots, origin, s, low, high)
+    steps.start_rows(w, s, low, high, factors, excess, origin, size)
     room, filled = size * size if closeness else 0, 0
     counts, members, weights = np.zeros(size, np.int64), np.empty(room, np.int64), np.empty(room)
     scratch = np.empty((size, size))
@@ -109,19 +98,20 @@ def _solve(
                 filled, counts[j] = filled + (precision[j, k] != 0), counts[j] + (precision[j, k] != 0)
                 precision[j, k] = 0
     work, lists, board = workspace(w, origin + 1)
-    tolerance, forecast = closeness or FIRST_TOLERANCE, WARM_GAP_PER_CHANGE if closeness else GAP_PER_CHANGE
+    course, forecast = steps.new_course(closeness or steps.FIRST_TOLERANCE), 1.0
     for count in range(limit):
         members, weights = sweep(
-            w, s, low, high, factors, work, lists, board, tolerance, RELAXATION if count else 1.0,
+            w, s, low, high, factors, work, lists, board, course[steps.TOLERANCE], course[steps.RELAXATION],
             origin, size, counts, members, weights, pivots, changes,
         )  # fmt: skip
-        tolerance, change = next_tolerance(tolerance, changes, pivots, 1e-15)
+        steps.steer(course, changes, pivots, 1e-15)
+        change = course[steps.NEXT_CHANGE] * (WARM_FORECAST if closeness and not count else 1.0)
         if np.isnan(change):
             return
         if forecast * change > tol * size:
             continue
-        places, values = read_precision(counts, members, weights, pivots)
-        write_dual(x, lower, upper, roots, w, places, values, z)
+        places, values = steps.read_precision(counts, members, weights, pivots)
+        steps.write_dual(x, lower, upper, roots, w, places, values, z)
         linear = terms = 0.0
         for j in range(size):
             linear, terms = linear + pivots[j], terms + pivots[j]
@@ -129,7 +119,7 @@ def _solve(
             j, k = places[0, entry], places[1, entry]
             term = 2 * values[entry] * (x[j, k] - z[j, k]) * roots[j] * roots[k]
             linear, terms = linear + term, terms + abs(term)
-        of_precision, of_w = dense_logdets(w, places, values, pivots, scratch)
+        of_precision, of_w = steps.dense_logdets(x, z, roots, places, values, pivots, scratch)
         gap = linear - of_precision - of_w - size
         if gap <= tol * size:
             report[OBJECTIVE], report[GAP], report[TERMS], report[SWEEPS] = (

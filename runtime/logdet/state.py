@@ -28,7 +28,7 @@ class State:
     counts: Array
     members: Array
     weights: Array
-    tolerance: float
+    course: Array
     pivots: Array
     sweeps: int
     is_sound: bool
@@ -37,7 +37,7 @@ class State:
         self, block: Block, precision: type, earlier: "State | None", pool: Executor, shares: int
     ) -> None:
         self.block, self.size, self.is_single = block, block.size, precision is np.float32
-        self.pool, self.shares, self.stride = pool, shares, LANES
+        self.pool, self.shares, self.stride = pool, shares, 16 * LANES
         height = -(-self.size // LANES) * LANES
         self.w, self.s = (_zeros(height, height, precision) for _ in range(2))
         self.low, self.high = (
@@ -52,7 +52,7 @@ class State:
         if earlier is not None and earlier.is_sound:
             self.w[:] = earlier.w
             self.counts, self.members, self.weights = earlier.counts, earlier.members, earlier.weights
-            self.pivots, self.tolerance = earlier.pivots, earlier.tolerance
+            self.pivots, self.course = earlier.pivots, earlier.course
         else:
             self.each_strip(partial(steps.start_rows, *self._arrays, excess))
 
@@ -75,11 +75,16 @@ class State:
 
     def forget_regressions(self) -> None:
         self.counts, self.members, self.weights = np.zeros(self.size, int), np.empty(0, int), np.empty(0)
-        self.pivots, self.tolerance, self.is_sound = np.ones(self.size), steps.FIRST_TOLERANCE, True
+        self.pivots, self.is_sound = np.ones(self.size), True
+        self.course = steps.new_course(steps.FIRST_TOLERANCE)
 
-    def sweep(self, relaxation: float, job: Job) -> float:
+    def tighten(self, tolerance: float) -> None:
+        self.course[steps.TOLERANCE] = min(self.course[steps.TOLERANCE], tolerance)
+
+    def sweep(self, relaxed: bool, job: Job) -> float:
         """The change. It is NaN if W broke down, and infinite if the time ran out part of the way."""
-        arguments = *self._arrays, *self.scratch, self.tolerance, relaxation
+        relaxation = self.course[steps.RELAXATION] if relaxed else 1.0
+        arguments = *self._arrays, *self.scratch, self.course[steps.TOLERANCE], relaxation
         starts, changes = np.concatenate([[0], np.cumsum(self.counts)]), np.zeros(self.size)
         pieces: list[tuple[Array, Array]] = []
         begin = 0
@@ -93,8 +98,8 @@ class State:
         pieces.append((self.members[starts[begin] :], self.weights[starts[begin] :]))
         self.members, self.weights = map(np.concatenate, zip(*pieces))
         self.sweeps += 1
-        floor = 2e-7 if self.is_single else 1e-15
-        self.tolerance, change = steps.next_tolerance(self.tolerance, changes, self.pivots, floor)
+        steps.steer(self.course, changes, self.pivots, 2e-7 if self.is_single else 1e-15)
+        change = self.course[steps.CHANGE]
         if np.isnan(change):
             self.forget_regressions()
             self.is_sound = False

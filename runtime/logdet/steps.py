@@ -11,10 +11,11 @@ from cse.runtime.arrays import Array
 from cse.runtime.jit import kernel, vector_kernel
 from cse.runtime.lapack import cholesky
 
-RELAXATION = 1.35
 FIRST_TOLERANCE = 3e-3
-# The gap is about this share of the last sweep's change, until a certificate says otherwise.
-GAP_PER_CHANGE = 0.4
+# Over-relaxation starts gently, and rises while each sweep's change is more than SLOW times the last.
+GENTLE, BOLD, RISE, SLOW = 1.2, 1.45, 0.125, 0.07
+# Entries of the course: how to make the next sweep, and what the last one did.
+TOLERANCE, RELAXATION, CHANGE, NEXT_CHANGE, SWEEPS = range(5)
 
 
 @vector_kernel
@@ -60,12 +61,25 @@ def start_rows(
 
 
 @kernel
-def next_tolerance(tolerance: float, changes: Array, pivots: Array, floor: float) -> tuple[float, float]:
-    """Columns are solved a little better than the last sweep moved them. Also returns that total change."""
+def new_course(tolerance: float) -> Array:
+    course = np.zeros(5)
+    course[TOLERANCE], course[RELAXATION], course[CHANGE] = tolerance, 1.0, np.inf
+    return course
+
+
+@kernel
+def steer(course: Array, changes: Array, pivots: Array, floor: float) -> None:
+    """After a sweep. The change that is expected of the next one is about the gap."""
     change = total = 0.0
     for j in range(len(pivots)):
         change, total = change + changes[j], total + pivots[j]
-    return max(min(tolerance, 0.008 * np.sqrt(change / total)), floor), change
+    ratio = min(change / course[CHANGE], 1.0) if course[SWEEPS] and change else 1.0
+    # Columns are solved a little better than the last sweep moved them.
+    course[TOLERANCE] = max(min(course[TOLERANCE], 0.008 * np.sqrt(change / total)), floor)
+    rise = RISE if ratio > SLOW and course[SWEEPS] >= 2 else 0.0
+    course[RELAXATION] = min(max(course[RELAXATION] + rise, GENTLE), BOLD)
+    course[CHANGE], course[NEXT_CHANGE] = change, change * max(ratio, 0.02)
+    course[SWEEPS] += 1
 
 
 @kernel
@@ -81,11 +95,11 @@ def read_precision(counts: Array, members: Array, weights: Array, pivots: Array)
     return places[:, :count], values[:count]
 
 
-@kernel
+@vector_kernel
 def dense_logdets(
-    w: Array, places: Array, values: Array, pivots: Array, scratch: Array
+    x: Array, z: Array, roots: Array, places: Array, values: Array, pivots: Array, scratch: Array
 ) -> tuple[float, float]:
-    """Of K and of W; NaN for one that is not positive definite."""
+    """Of K, and of the W that z gives; NaN for one that is not positive definite."""
     for j in range(len(scratch)):
         for k in range(j):
             scratch[j, k] = 0
@@ -94,8 +108,9 @@ def dense_logdets(
         scratch[places[0, entry], places[1, entry]] = values[entry]
     of_precision = cholesky(scratch)
     for j in range(len(scratch)):
-        for k in range(j + 1):
-            scratch[j, k] = w[j, k]
+        for k in range(j):
+            scratch[j, k] = (x[j, k] - z[j, k]) * roots[j] * roots[k]
+        scratch[j, j] = 1
     return of_precision, cholesky(scratch)
 
 
