@@ -20,7 +20,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from cse.runtime.arrays import Array
-from cse.runtime.jit import kernel
+from cse.runtime.jit import inner_kernel
 
 # Column 0 of the board. The other columns are the kernel's own; two cache lines keep the rows apart.
 IDLE, POSTED, TAKEN, DISMISSED = range(4)
@@ -80,7 +80,7 @@ def _give_way(_: Any) -> Any:
     return types.int32(), generate
 
 
-@kernel
+@inner_kernel
 def _awaited(board: Array, share: int, current: int) -> int:
     """The first state other than `current`."""
     looks = 0
@@ -92,7 +92,7 @@ def _awaited(board: Array, share: int, current: int) -> int:
             _give_way()
 
 
-@kernel
+@inner_kernel
 def post(board: Array, step: int) -> None:
     """The leader offers a step, whose number goes in column 1."""
     for share in range(1, len(board)):
@@ -100,7 +100,7 @@ def post(board: Array, step: int) -> None:
         _changed(board, share, IDLE, POSTED)
 
 
-@kernel
+@inner_kernel
 def is_left(board: Array, share: int) -> bool:
     """Whether the leader must do this share. If not, it has been done by the time this returns."""
     if share == 0 or _changed(board, share, POSTED, IDLE):
@@ -109,7 +109,7 @@ def is_left(board: Array, share: int) -> bool:
     return False
 
 
-@kernel
+@inner_kernel
 def next_step(board: Array, share: int) -> int:
     """A helper hands in its last step and waits for another; -1 when it is dismissed."""
     _changed(board, share, TAKEN, IDLE)

@@ -193,9 +193,9 @@ def checked_input(subject: Subject, array: Array, symmetric: bool) -> Dense:
     """Refuse NaN, infinity and asymmetry beyond rounding in C-ordered doubles."""
     lopsided, doubtful, seal = _inspected(subject, array, array, symmetric)
     is_small = array.size <= COPIED_ENTRIES
-    if lopsided and (is_small or doubtful):
+    if lopsided and doubtful:
         return Dense(array / 2 + array.mT / 2)
-    return Dense(array.copy()) if is_small else Dense(array, lopsided, seal)
+    return Dense(Dense(array, lopsided).dense()) if is_small else Dense(array, lopsided, seal)
 
 
 def checked_in_place(subject: Subject, matrix: Array, symmetric: bool) -> Stored:

@@ -10,25 +10,31 @@ import numba
 
 from cse.runtime.cache import cache_folder
 
+_REORDERED = {"reassoc", "contract", "nsz"}
 _digests: dict[str, str] = {}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile `function` on first use. It releases the GIL and keeps IEEE arithmetic."""
-    return _compile(function, fastmath=False)
+    return _compile(function, fastmath=False, _nrt=True)
 
 
 def vector_kernel(function: Callable[..., Any]) -> Any:
     """As `kernel`, but sums may be reordered so that they vectorise. Infinities still work."""
-    return _compile(function, fastmath={"reassoc", "contract", "nsz"})
+    return _compile(function, fastmath=_REORDERED, _nrt=True)
 
 
-def _compile(function: Callable[..., Any], fastmath: bool | set[str]) -> Any:
+def inner_kernel(function: Callable[..., Any]) -> Any:
+    """As `vector_kernel`, for one that makes and returns no array. It saves counting references."""
+    return _compile(function, fastmath=_REORDERED, _nrt=False)
+
+
+def _compile(function: Callable[..., Any], **options: Any) -> Any:
     # numba notices edits to a kernel's own file only, so the folder's name covers its callees too.
     users_folder = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = str(cache_folder() / "kernels" / _digest(function))
     try:
-        return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=fastmath)(function)
+        return numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
     finally:
         numba.config.CACHE_DIR = users_folder
 

@@ -11,7 +11,7 @@ import numpy as np
 from cse.runtime import crew
 from cse.runtime.arrays import Array
 from cse.runtime.crew import is_left, post
-from cse.runtime.jit import kernel, vector_kernel
+from cse.runtime.jit import inner_kernel, kernel, vector_kernel
 from cse.runtime.logdet.column import FITTED, HIGH, LOW, RESIDUAL, B, solve_column
 from cse.runtime.logdet.rows import (
     ACTIVE,
@@ -161,7 +161,7 @@ def _grown(array: Array, more: int) -> Array:
     return grown
 
 
-@vector_kernel
+@inner_kernel
 def _gather(w: Array, active: Array, count: int, first: int, stop: int, gram: Array) -> None:
     """Columns from `first` to `stop` are out of date; their rows are not."""
     width = padded(count)
@@ -184,7 +184,7 @@ def _gather(w: Array, active: Array, count: int, first: int, stop: int, gram: Ar
                 gram[m, k] = gram[k, m]
 
 
-@vector_kernel
+@inner_kernel
 def _add_violators(work: Array, lists: Array, board: Array, worst: float) -> int:
     """Activate the entries that lie farthest outside their intervals, about doubling the set at most."""
     count = end = board[0, ACTIVE_COUNT]

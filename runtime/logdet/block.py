@@ -26,8 +26,10 @@ SINGULAR = 1e-10
 SINGLE_RANGE = 15
 # Up to this size, dense factorisations cost little.
 DENSE_SIZE = 1500
-# They cost no more than the residual while there is an edge for every so many entries.
-SPARSENESS = 40
+# They cost no more than the residual while one in so many entries of K is not 0.
+SPARSENESS = 11
+# The gap, and its bound from the residual, as multiples of the change expected of the next sweep.
+EXACT_FORECAST, BOUND_FORECAST = 0.8, 2.0
 # A thread needs this many columns of W to repay its messages.
 COLUMNS_PER_SHARE, MOST_SHARES = 450, 8
 
@@ -76,20 +78,21 @@ def solve_block(block: Block, job: Job, tol: float, quick: bool) -> Answer:
 
 def _ascend(state: State, job: Job, tol: float, relaxed: bool) -> Answer | None:
     """None if W broke down, or if progress ceased."""
-    forecast, record, record_sweep = 1.0, np.inf, state.sweeps
+    caution, record, record_sweep = 1.0, np.inf, state.sweeps
     patience = 4 if state.is_single else 60
     while state.is_sound and state.sweeps <= record_sweep + patience:
         if stop := job.exhausted(state.sweeps, USUAL_LIMIT):
             return _best_effort(state, stop)
         if (change := state.sweep(relaxed, job)) < 0.7 * record:
             record, record_sweep = change, state.sweeps
-        expected, is_last = state.course[steps.NEXT_CHANGE], state.sweeps > record_sweep + patience
-        if change < np.inf and (forecast * expected <= tol * state.size or is_last):
+        expected = state.course[steps.NEXT_CHANGE] * (EXACT_FORECAST if _is_dense(state) else BOUND_FORECAST)
+        is_last = state.sweeps > record_sweep + patience
+        if change < np.inf and (caution * expected <= tol * state.size or is_last):
             answer = _certify(state, tol)
             if answer.certificate.meets(tol):
                 return answer
             gap = answer.certificate.gap
-            forecast = gap / expected if gap < 1e6 * expected else 10 * forecast
+            caution = gap / expected if gap < 1e6 * expected else 10 * caution
     return None
 
 
@@ -99,8 +102,7 @@ def _certify(state: State, tol: float, stop: str | None = None, dense: bool = Fa
     terms = 2 * values * bounds
     linear, sizes = pivots.sum() + terms.sum(), pivots.sum() + np.abs(terms).sum()
     dual = partial(_dual, block, state.w, places, values)
-    # Two factorisations give the gap itself, where the residual gives a bound that conditioning loosens.
-    if dense or (size <= DENSE_SIZE and (not state.is_single or size * size < SPARSENESS * len(values))):
+    if dense or _is_dense(state):
         (x, *limits), z = block.whole(), np.zeros((size, size))
         steps.write_dual(x, *limits, block.roots, state.w, places, values, z)
         logdet, of_w = steps.dense_logdets(x, z, block.roots, places, values, pivots, np.empty_like(z))
@@ -113,6 +115,12 @@ def _certify(state: State, tol: float, stop: str | None = None, dense: bool = Fa
         logdet = _logdet(precision) if is_final else 0.0
     certificate = Certificate(linear - logdet, np.inf if np.isnan(gap + logdet) else gap, size, sizes)
     return Answer(pivots, places, values, dual, certificate, state.sweeps, stop)
+
+
+def _is_dense(state: State) -> bool:
+    """Two factorisations give the gap itself, where the residual gives a bound that conditioning loosens."""
+    is_cheap = state.size**2 < SPARSENESS * len(state.members)
+    return state.size <= DENSE_SIZE and (is_cheap or not state.is_single)
 
 
 def _best_effort(state: State, stop: str) -> Answer:

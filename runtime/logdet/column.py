@@ -7,7 +7,7 @@ vectors are the rows of `work`; they and the rows of G are padded with zeros to 
 import numpy as np
 
 from cse.runtime.arrays import Array
-from cse.runtime.jit import vector_kernel
+from cse.runtime.jit import inner_kernel, vector_kernel
 from cse.runtime.lapack import cholesky
 from cse.runtime.simd import LANES, exceeding_bits, exceeds, larger, load, store, total, zeros
 
@@ -17,7 +17,7 @@ QUICK_ROUNDS, MAX_ROUNDS = 6, 40
 GRADIENT_STEPS = 12
 
 
-@vector_kernel
+@inner_kernel
 def solve_column(gram: Array, size: int, work: Array, tolerance: float) -> None:
     """Conjugate gradients for the present signs, and coordinate descent when the signs are wrong.
 
@@ -35,7 +35,7 @@ def solve_column(gram: Array, size: int, work: Array, tolerance: float) -> None:
         _descend(gram, size, work)
 
 
-@vector_kernel
+@inner_kernel
 def _multiply(gram: Array, size: int, work: Array, source: int, target: int) -> None:
     for start in range(0, size, LANES):
         first = second = third = fourth = zeros(work)
@@ -47,7 +47,7 @@ def _multiply(gram: Array, size: int, work: Array, source: int, target: int) -> 
         store(work, target, start, (first + second) + (third + fourth))
 
 
-@vector_kernel
+@inner_kernel
 def _residual(size: int, work: Array, tolerance: float) -> bool:
     """Note the sign each entry has or wants, and its distance from that bound. True if any is too far."""
     too_far = 0
@@ -66,7 +66,7 @@ def _residual(size: int, work: Array, tolerance: float) -> bool:
     return too_far != 0
 
 
-@vector_kernel
+@inner_kernel
 def _conjugate_gradients(gram: Array, size: int, work: Array, tolerance: float) -> bool:
     """Returns False as soon as an entry crosses 0."""
     norm = 0.0
@@ -106,7 +106,7 @@ def _conjugate_gradients(gram: Array, size: int, work: Array, tolerance: float) 
     return True
 
 
-@vector_kernel
+@inner_kernel
 def _descend(gram: Array, size: int, work: Array) -> None:
     """One pass of coordinate descent."""
     for k in range(size):

@@ -4,7 +4,7 @@ import numpy as np
 
 from cse.runtime import crew
 from cse.runtime.arrays import Array
-from cse.runtime.jit import vector_kernel
+from cse.runtime.jit import inner_kernel
 from cse.runtime.logdet import column
 from cse.runtime.simd import (
     LANES,
@@ -30,7 +30,7 @@ LEFT, RIGHT, FOUND, ROW, ACTIVE_COUNT, USED_COUNT = range(2, 8)
 GRAIN = 1e-10
 
 
-@vector_kernel
+@inner_kernel
 def assist(
     w: Array,
     s: Array,
@@ -56,7 +56,7 @@ def assist(
             return
 
 
-@vector_kernel
+@inner_kernel
 def form(
     w: Array,
     s: Array,
@@ -104,7 +104,7 @@ def form(
     board[share, FOUND], work[REPORT, left] = end, worst
 
 
-@vector_kernel
+@inner_kernel
 def relax(
     w: Array,
     s: Array,
@@ -128,7 +128,7 @@ def relax(
     work[REPORT, board[share, LEFT]] = total(change)
 
 
-@vector_kernel
+@inner_kernel
 def mirror(w: Array, board: Array, share: int) -> None:
     """Rows go into columns a panel at a time, to fill cache lines."""
     first = board[0, ROW] - board[0, ROW] % LANES
