@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 DATA = Path(os.environ.get("CSE_DATA") or Path(__file__).resolve().parents[2] / "shared" / "data")
+# BLAS threads spin for a while after a call, such as the one that made the input.
+SETTLE_SECONDS = 0.15
 
 
 def samples(name):
@@ -27,6 +29,7 @@ def correlation(name, columns=slice(None)):
 def best_time(call, repeats=3, budget=20):
     """The best of `repeats` runs, and the result. A run of over `budget` seconds is not repeated."""
     best = np.inf
+    time.sleep(SETTLE_SECONDS)
     for _ in range(repeats):
         started = time.perf_counter()
         result = call()

@@ -1,4 +1,4 @@
-"""Threads that share steps of a few microseconds inside one kernel.
+"""Threads that share steps of some microseconds inside one kernel.
 
 A lock would cost more than such a step, so helpers watch a board. It has a row for each share of the
 step, and the leader takes share 0. The leader also takes back any share that no helper has begun, so a
@@ -8,7 +8,6 @@ helper that is late, or absent, only costs its help.
 import ctypes
 import sys
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,6 +20,7 @@ from numba.extending import intrinsic
 
 from cse.runtime.arrays import Array
 from cse.runtime.jit import inner_kernel
+from cse.runtime.threads import Team
 
 # Column 0 of the board. The other columns are the kernel's own; two cache lines keep the rows apart.
 IDLE, POSTED, TAKEN, DISMISSED = range(4)
@@ -35,16 +35,21 @@ llvmlite.binding.add_symbol("cse_step_aside", ctypes.cast(_step_aside, ctypes.c_
 
 
 @contextmanager
-def assisted(pool: Executor, assist: Callable[[int], None], board: Array) -> Iterator[None]:
-    """Meanwhile, `assist(share)` runs for each share but the first."""
-    board[:, 0] = IDLE
+def assisted(team: Team, assist: Callable[[int], None], board: Array) -> Iterator[None]:
+    """Meanwhile, `assist(share)` runs for each share but the first. A board serves once."""
+
+    def serve(share: int) -> None:
+        try:
+            assist(share)
+        finally:
+            board[share, 0] = DISMISSED
+
     try:
-        helpers = [pool.submit(assist, share) for share in range(1, len(board))]
+        for share in range(1, len(board)):
+            team.submit(serve, share)
         yield
     finally:
         board[:, 0] = DISMISSED
-    for helper in helpers:
-        helper.result()
 
 
 def _state_pointer(context: Any, builder: Any, board: Any, values: Any) -> Any:
@@ -105,7 +110,8 @@ def is_left(board: Array, share: int) -> bool:
     """Whether the leader must do this share. If not, it has been done by the time this returns."""
     if share == 0 or _changed(board, share, POSTED, IDLE):
         return True
-    _awaited(board, share, np.int64(TAKEN))
+    if _awaited(board, share, np.int64(TAKEN)) == DISMISSED:
+        raise MemoryError("a helper thread ran out of memory")
     return False
 
 

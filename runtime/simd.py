@@ -156,16 +156,17 @@ def turn_tile(_: Any, source: Any, row: Any, column: Any, target: Any, top: Any,
     """Write the transpose of the square tile at [row, column] to [top, left] of `target`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def line(array: Any, value: Any, first: Any, start: Any, k: int) -> Any:
+        def line(array: Any, place: list[Any], k: int) -> Any:
+            value, first, start = place
             return _pointer(context, builder, array, value, builder.add(first, first.type(k)), start)
 
-        rows = [builder.load(line(source, *values[:3], k), align=1) for k in range(LANES)]
+        rows = [builder.load(line(source, values[:3], k), align=1) for k in range(LANES)]
         half = LANES // 2
         zips = [[start + k // 2 + LANES * (k % 2) for k in range(LANES)] for start in (0, half)]
         for _ in range(4):
             rows = [_shuffle(builder, rows[k], rows[k + half], picks) for k in range(half) for picks in zips]
         for k, vector in enumerate(rows):
-            builder.store(vector, line(target, *values[3:], k), align=1)
+            builder.store(vector, line(target, values[3:], k), align=1)
 
     return types.void(source, types.intp, types.intp, target, types.intp, types.intp), generate
 

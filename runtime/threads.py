@@ -1,8 +1,44 @@
 """How many threads a job may use. We follow BLAS, so that whatever limits it limits us."""
 
+import contextlib
 import functools
 import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+
+_lock = threading.Lock()
+_limits: list[Any] = []
+
+
+class Team(ThreadPoolExecutor):
+    """The calling thread and `count - 1` helpers."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        super().__init__(max(count - 1, 1))
+
+    def map(self, work: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:  # type: ignore[override]
+        tasks = list(enumerate(zip(*arguments)))[::-1]
+        results: list[Any] = [None] * len(tasks)
+
+        def serve() -> None:
+            try:
+                while True:
+                    try:
+                        place, task = tasks.pop()
+                    except IndexError:
+                        return
+                    results[place] = work(*task)
+            finally:
+                tasks.clear()  # after an error or Ctrl-C, the others stop too
+
+        helpers = [self.submit(serve) for _ in range(min(self.count, len(tasks)) - 1)]
+        serve()
+        for helper in helpers:
+            helper.result()
+        return results
 
 
 def cores() -> int:
@@ -13,9 +49,21 @@ def allowed() -> int:
     return min((library.num_threads for library in _blas().lib_controllers), default=1)
 
 
-def single_threaded_blas() -> Any:
-    """A context for work that has threads of its own. Inside it, `allowed` is 1."""
-    return _blas().limit(limits=1)
+@contextlib.contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """For work that has threads of its own. Meanwhile `allowed` is 1.
+
+    The limit is the whole process's, so the last of several callers is the one to lift it.
+    """
+    with _lock:
+        _limits.append(_limits[0] if _limits else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _lock:
+            limit = _limits.pop()
+            if not _limits:
+                limit.restore_original_limits()
 
 
 @functools.cache

@@ -1,30 +1,27 @@
 """Comparing and copying the two triangles of symmetric matrices, tile by tile."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 
 from cse.runtime.arrays import Array, frozen
 from cse.runtime.jit import kernel, vector_kernel
 from cse.runtime.simd import LANES, turn_tile
-from cse.runtime.threads import allowed
+from cse.runtime.threads import Team, allowed
 
 TILE = 128
 # Mirror entries that differ by no more than this, relatively, differ by a rounding or two.
 ROUNDING = 1e-14
-THREADED_ENTRIES, MOST_THREADS = 1 << 20, 4
+THREADED_ENTRIES, MOST_THREADS, PARTS = 1 << 20, 4, 8
 
 
 def survey(array: Array) -> tuple[bool, bool, int]:
     """In one pass: whether the triangles differ, whether anything needs a closer look, and a checksum."""
     layers = frozen(array.reshape(-1, *array.shape[-2:]))
     bits = layers.view(f"i{array.itemsize}")
-    if array.size < THREADED_ENTRIES or (count := min(allowed(), MOST_THREADS)) == 1:
-        differ, doubt, total = _survey(layers, bits, 0, 1)
-        return differ, doubt, total % 2**64
-    with ThreadPoolExecutor(count) as pool:
-        differ, doubts, sums = zip(*pool.map(lambda k: _survey(layers, bits, k, count), range(count)))
-    return any(differ), any(doubts), sum(sums) % 2**64
+    if array.size < THREADED_ENTRIES:
+        return _survey(layers, bits, 0, 1)
+    with Team(min(allowed(), MOST_THREADS)) as team:
+        differ, doubts, sums = zip(*team.map(lambda k: _survey(layers, bits, k, PARTS), range(PARTS)))
+    return any(differ), any(doubts), sum(sums)
 
 
 @vector_kernel

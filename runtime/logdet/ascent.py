@@ -2,155 +2,160 @@
 
 W has a constant diagonal. Entry [j, k] lies between `s[j, k] - factors[j] * upper[j, k]` and the same with
 `lower`; a bound with one row serves all rows. All are padded with zeros to whole SIMD vectors. Column j is
-W b for a sparse b, its regression on the other columns. The regressions stand one after another in
-`members` and `weights`, and have `counts[j]` entries.
+W b for a sparse b, its regression on the other columns. Regressions stand in a pool, oldest first.
+
+A sweep goes in rounds. In each, every share updates one panel of its own stretch of the columns, from the
+W that the round began with. Distant panels of a sparse graph have few edges between them, so only the
+entries where they cross need a second look. With several shares, W has a spare panel of rows for each.
 """
 
 import numpy as np
 
 from cse.runtime import crew
 from cse.runtime.arrays import Array
-from cse.runtime.crew import is_left, post
 from cse.runtime.jit import inner_kernel, kernel, vector_kernel
-from cse.runtime.logdet.column import FITTED, HIGH, LOW, RESIDUAL, B, solve_column
-from cse.runtime.logdet.rows import (
-    ACTIVE,
-    ACTIVE_COUNT,
-    COLUMN,
-    FORM,
-    FOUND,
-    LEFT,
-    MIRROR,
-    MISS,
-    RELAX,
-    REPORT,
-    RIGHT,
-    ROW,
-    TARGET,
-    USED,
-    USED_COUNT,
-    VIOLATORS,
-    WEIGHT,
-    WORK_ROWS,
-    form,
-    mirror,
-    relax,
-)
-from cse.runtime.simd import LANES, aligned, padded, store, turn_tile
+from cse.runtime.logdet import rows
+from cse.runtime.logdet.panel import FAR, Regressions, update_panel
+from cse.runtime.logdet.rows import COLUMN, WORK_ROWS, Matrices
+from cse.runtime.simd import LANES, aligned, load, store, turn_tile, zeros
 
-# A violator up to this many times the tolerance is clipped now, and joins the regression next sweep.
-TOLERATED = 12
-# Beyond any entry of W. It stands in for infinite bounds, which a column's solver would multiply by 0.
-FAR = 1e15
+UPDATE, COMMIT = range(2)
+# The column of the board that holds the first column of each share's panel.
+FIRST = 2
+# For each share: `work`, `lists`, and the members and weights of its new regressions. Then the board.
+Scratch = tuple[Array, Array, Array, Array, Array]
 
 
 @kernel
-def workspace(w: Array, shares: int) -> tuple[Array, Array, Array]:
-    """`work`, `lists` and the `board` for this many threads."""
-    width = len(w) + LANES
-    work = aligned(np.zeros(WORK_ROWS * width + LANES, w.dtype), WORK_ROWS, width)
-    board = np.zeros((shares, crew.BOARD_WIDTH), np.int64)
-    for share in range(shares):
-        board[share, LEFT] = padded(len(w) * share // shares)
-        board[share, RIGHT] = padded(len(w) * (share + 1) // shares)
-    return work, np.zeros((3, width), np.int64), board
+def workspace(s: Array, shares: int) -> Scratch:
+    width = len(s) + LANES
+    work = aligned(np.zeros(shares * WORK_ROWS * width + LANES, s.dtype), shares * WORK_ROWS, width)
+    lists, board = np.zeros((shares * 3, width), np.int64), np.zeros((shares, crew.BOARD_WIDTH), np.int64)
+    return work, lists, np.empty((shares, LANES * width), np.int64), np.empty((shares, LANES * width)), board
+
+
+@kernel
+def round_count(size: int, shares: int) -> int:
+    return -(-size // (LANES * shares))
 
 
 @vector_kernel
 def sweep(
-    w: Array,
-    s: Array,
-    lower: Array,
-    upper: Array,
-    factors: Array,
-    work: Array,
-    lists: Array,
-    board: Array,
+    matrices: Matrices,
+    regressions: Regressions,
+    scratch: Scratch,
     tolerance: float,
     relaxation: float,
     begin: int,
     end: int,
-    counts: Array,
-    members: Array,
-    weights: Array,
-    pivots: Array,
-    changes: Array,
+    offset: int,
+    turn: int,
 ) -> tuple[Array, Array]:
-    """Update the columns from `begin`, which starts a panel, to `end`. Takes and returns their regressions.
+    """The rounds from `begin` to `end`. Returns their regressions, which belong in a pool at `offset`.
 
-    `pivots` receives the diagonal of the inverse, and `changes` each column's squared change times its
-    pivot. That is NaN where W is no longer positive definite, and the sweep ends there.
+    `turn` decides which panels meet. It must change from sweep to sweep: neighbours that were always
+    updated together would overshoot.
+
+    A pivot is a diagonal entry of the inverse. A change is the column's squared change times its pivot, or
+    NaN if W is no longer positive definite; the sweep ends there.
     """
-    size, active = len(counts), lists[ACTIVE]
-    new_members, new_weights = np.empty(len(members) + size, np.int64), np.empty(len(members) + size)
-    gram = aligned(np.empty(LANES * LANES + LANES, w.dtype), LANES, LANES)
-    read = filled = 0
-    for j in range(begin, end):
-        first, bounds, count = j - j % LANES, j if len(upper) > 1 else 0, counts[j]
-        for k in range(count):
-            active[k], work[B, k] = members[read + k], weights[read + k]
-        read, solved = read + count, count
-        while True:
-            if len(gram) < count:
-                room = padded(count + count // 2) | LANES
-                gram = aligned(np.empty(room * room + LANES, w.dtype), room, room)
-            _gather(w, active, count, first, j, gram)
-            for k in range(solved, padded(count)):
-                work[B, k] = work[LOW, k] = work[HIGH, k] = 0
-            for k in range(count):
-                m = active[k]
-                work[LOW, k] = max(s[j, m] - factors[j] * upper[bounds, m], -FAR)
-                work[HIGH, k] = min(s[j, m] - factors[j] * lower[bounds, m], FAR)
-            solve_column(gram, count, work, tolerance)
-            explained, used = 0.0, 0
-            for k in range(count):
-                b, fitted, low, high = work[B, k], work[FITTED, k], work[LOW, k], work[HIGH, k]
-                work[TARGET, k] = low if b > 0 else high if b < 0 else min(max(fitted, low), high)
-                explained += b * (2 * work[TARGET, k] - fitted)
-                lists[USED, used], work[WEIGHT, used] = active[k], b
-                used += b != 0
-            for k in range(used, used + 4):
-                lists[USED, k], work[WEIGHT, k] = lists[USED, used - 1] if used else j, 0
-            board[0, ROW], board[0, ACTIVE_COUNT], board[0, USED_COUNT] = j, count, used
-            post(board, np.int64(FORM))
-            worst = 0.0
-            for share in range(len(board)):
-                if is_left(board, share):
-                    form(w, s, lower, upper, factors, work, lists, board, tolerance, share)
-                worst = max(worst, work[REPORT, board[share, LEFT]])
-            solved, count = count, _add_violators(work, lists, board, worst)
-            if worst <= TOLERATED * tolerance or count == solved:
-                break
-        diagonal = work[COLUMN, j] = w[j, j]
-        pivots[j], changes[j] = 1 / (diagonal - explained), 0.0
-        if not 0 < pivots[j] < np.inf:
-            changes[j] = np.nan
-            break
-        post(board, np.int64(RELAX))
-        for share in range(len(board)):
-            if is_left(board, share):
-                relax(w, s, lower, upper, factors, work, board, relaxation, share)
-            changes[j] += pivots[j] * work[REPORT, board[share, LEFT]]
-        w[j, j] = diagonal
-        if filled + count > len(new_members):
-            new_members, new_weights = _grown(new_members, size), _grown(new_weights, size)
-        counts[j] = -filled
-        for k in range(count):
-            if k >= solved or work[B, k] != 0:
-                new_members[filled], new_weights[filled] = active[k], work[B, k] if k < solved else 0.0
-                filled += 1
-            if k < solved and work[B, k] != 0:
-                w[j, active[k]] = work[TARGET, k]
-        counts[j] += filled
-        last = min(first + LANES, size)
-        for k in range(first, last):  # until the panel is done, only its own square stays symmetric
-            w[k, j] = w[j, k]
-        if j == last - 1:
-            post(board, np.int64(MIRROR))
-            for share in range(len(board)):
-                if is_left(board, share):
-                    mirror(w, board, share)
-    return new_members[:filled], new_weights[:filled]
+    starts, counts, old_members, _, _, changes = regressions
+    work, _, found_members, found_weights, board = scratch
+    size, shares, filled, rounds = len(counts), len(board), 0, round_count(len(counts), len(board))
+    members, weights = np.empty(len(old_members) + size, np.int64), np.empty(len(old_members) + size)
+    for number in range(begin, end):
+        for share in range(shares):
+            board[share, FIRST] = (share * rounds + (number + share * turn) % rounds) * LANES
+        for step in range(2):
+            crew.post(board, step)
+            for share in range(shares):
+                if crew.is_left(board, share):
+                    take_step(matrices, regressions, scratch, tolerance, relaxation, step, share)
+        for share in range(shares):
+            first, base = board[share, FIRST], filled
+            for j in range(first, min(first + LANES, size)):
+                if np.isnan(changes[j]):
+                    return members[:0], weights[:0]
+                if filled + counts[j] > len(members):
+                    members, weights = _grown(members, size), _grown(weights, size)
+                starts[j] = offset + filled
+                for k in range(filled, filled + counts[j]):
+                    members[k], weights[k] = found_members[share, k - base], found_weights[share, k - base]
+                filled += counts[j]
+            for earlier in range(share if first < size else 0):
+                found = found_members[share], found_weights[share]
+                _cross(matrices, counts, found, first, board[earlier, FIRST], work, relaxation)
+    return members[:filled], weights[:filled]
+
+
+@vector_kernel
+def assist(
+    matrices: Matrices,
+    regressions: Regressions,
+    scratch: Scratch,
+    tolerance: float,
+    relaxation: float,
+    share: int,
+) -> None:
+    while True:
+        step = crew.next_step(scratch[-1], share)
+        if step < 0:
+            return
+        take_step(matrices, regressions, scratch, tolerance, relaxation, step, share)
+
+
+@vector_kernel
+def take_step(
+    matrices: Matrices,
+    regressions: Regressions,
+    scratch: Scratch,
+    tolerance: float,
+    relaxation: float,
+    step: int,
+    share: int,
+) -> None:
+    work, lists, members, weights, board = scratch
+    w, width, first = matrices[0], len(matrices[1]), board[share, FIRST]
+    shift = width + share * LANES - first if len(board) > 1 else 0
+    if first >= width:
+        return
+    if step == UPDATE:
+        own = work[share * WORK_ROWS :], lists[share * 3 :], members[share], weights[share]
+        update_panel(matrices, regressions, first, shift, *own, tolerance, relaxation)
+        return
+    rows.copy_panel(w, width, first + shift, first)
+    for left in range(0, width, LANES):
+        is_crossing = False
+        for other in range(len(board)):
+            is_crossing |= left == board[other, FIRST]
+        if not is_crossing:
+            turn_tile(w, first, left, w, left, first)
+
+
+@inner_kernel
+def _cross(
+    matrices: Matrices,
+    counts: Array,
+    found: tuple[Array, Array],
+    first: int,
+    left: int,
+    work: Array,
+    relaxation: float,
+) -> None:
+    """Form the panel at `first` again where it crosses that at `left`, as if that had been updated before."""
+    w, (members, weights), start = matrices[0], found, 0
+    turn_tile(w, left, first, w, first, left)
+    for j in range(first, min(first + LANES, len(counts))):
+        fresh = zeros(w)
+        for entry in range(start, start + counts[j]):
+            fresh = fresh + load(w, members[entry], left) * weights[entry]
+        store(work, COLUMN, left, fresh)
+        for entry in range(start, start + counts[j]):
+            if left <= members[entry] < left + LANES and weights[entry] != 0:
+                work[COLUMN, members[entry]] = -FAR if weights[entry] > 0 else FAR  # onto its bound
+        rows.relax(matrices, j, j, left, left + LANES, work, relaxation)
+        start += counts[j]
+    turn_tile(w, first, left, w, left, first)
 
 
 @vector_kernel
@@ -159,51 +164,3 @@ def _grown(array: Array, more: int) -> Array:
     for k in range(len(array)):
         grown[k] = array[k]
     return grown
-
-
-@inner_kernel
-def _gather(w: Array, active: Array, count: int, first: int, stop: int, gram: Array) -> None:
-    """Columns from `first` to `stop` are out of date; their rows are not."""
-    width = padded(count)
-    for k in range(width):
-        for start in range(0 if k >= count else width - LANES, width, LANES):
-            store(gram, k, start, 0)
-    for k in range(count):
-        row = np.uint64(active[k])
-        for m in range(k + 1):
-            gram[k, m] = w[row, np.uint64(active[m])]
-    for k in range(count):
-        if first <= active[k] < stop:
-            for m in range(k + 1, count):
-                gram[m, k] = w[active[k], np.uint64(active[m])]
-    for top in range(0, width, LANES):
-        for left in range(0, top, LANES):
-            turn_tile(gram, top, left, gram, left, top)
-        for k in range(top, min(top + LANES, count)):
-            for m in range(top, k):
-                gram[m, k] = gram[k, m]
-
-
-@inner_kernel
-def _add_violators(work: Array, lists: Array, board: Array, worst: float) -> int:
-    """Activate the entries that lie farthest outside their intervals, about doubling the set at most."""
-    count = end = board[0, ACTIVE_COUNT]
-    for share in range(len(board)):
-        for k in range(board[share, LEFT], board[share, FOUND]):
-            m = lists[ACTIVE, end] = lists[VIOLATORS, k]
-            work[RESIDUAL, end] = work[MISS, np.uint64(m)]
-            end += end < lists.shape[1] - LANES
-    room = max(count, 12)
-    if end - count <= room:
-        return end
-    floor, ceiling = 0.0, worst
-    for _ in range(8):
-        middle, above = work.dtype.type((floor + ceiling) / 2), 0
-        for k in range(count, end):
-            above += work[RESIDUAL, np.uint64(k)] >= middle
-        floor, ceiling = (middle, ceiling) if above >= room else (floor, middle)
-    kept = count
-    for k in range(count, end):
-        lists[ACTIVE, kept] = lists[ACTIVE, k]
-        kept += work[RESIDUAL, k] >= floor and kept < count + 2 * room
-    return kept

@@ -1,7 +1,6 @@
 """One block of any size and any conditioning."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -22,7 +21,7 @@ from cse.runtime.solution import Certificate
 USUAL_LIMIT = 3000
 # Scaled to a unit diagonal, a best W with a smaller eigenvalue than this counts as singular.
 SINGULAR = 1e-10
-# Scale factors beyond this power of ten would overflow single precision.
+# Scale factors that differ by this power of ten would overflow single precision.
 SINGLE_RANGE = 15
 # Up to this size, dense factorisations cost little.
 DENSE_SIZE = 1500
@@ -30,8 +29,10 @@ DENSE_SIZE = 1500
 SPARSENESS = 11
 # The gap, and its bound from the residual, as multiples of the change expected of the next sweep.
 EXACT_FORECAST, BOUND_FORECAST = 0.8, 2.0
+# Beyond this size, a factorisation may be worth the threads of BLAS.
+QUIET_SIZE = 4000
 # A thread needs this many columns of W to repay its messages.
-COLUMNS_PER_SHARE, MOST_SHARES = 450, 8
+COLUMNS_PER_SHARE, MOST_SHARES = 128, 8
 
 
 class Singular(Exception):
@@ -56,18 +57,20 @@ def solve_block(block: Block, job: Job, tol: float, quick: bool) -> Answer:
     size = block.size
     if _is_pinned(block):
         return _inverted(block)
-    quick = quick and np.abs(np.log10(block.roots)).max() < SINGLE_RANGE
+    quick = quick and np.ptp(np.log10(block.roots)) < SINGLE_RANGE
     stages = [(np.float32, True), (np.float64, True), (np.float64, False)][not quick :]
     shares = min(size // COLUMNS_PER_SHARE, MOST_SHARES)
     shares, state = min(shares, threads.allowed()) if shares > 1 else 1, None
-    with ThreadPoolExecutor(shares) as pool:
+    # After each call BLAS threads spin for a tenth of a second, on the cores that ours need.
+    quiet = threads.single_threaded_blas if shares > 1 else nullcontext
+    with threads.Team(shares) as team, quiet() if size <= QUIET_SIZE else nullcontext():
         for precision, relaxed in stages:
             # A large block that has come this far has a definite W, and a dense check would cost p^3.
             is_checked = precision is np.float64 and not (size > DENSE_SIZE and state and state.is_sound)
             copies = (0.55 if precision is np.float32 else 1.05) * (2 if block.has_constant_bounds else 4)
             require_room(copies + 2 * is_checked, size * size, f"a block of {size:,} variables")
-            with threads.single_threaded_blas() if shares > 1 else nullcontext():
-                state = State(block, precision, state, pool, shares)
+            with quiet():
+                state = State(block, precision, state, team, shares if relaxed and not is_checked else 1)
             if is_checked:
                 _make_definite(state, job)
             if answer := _ascend(state, job, tol, relaxed):

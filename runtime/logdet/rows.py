@@ -1,136 +1,92 @@
-"""The work on whole rows of W, which threads share by taking a stretch of the columns each."""
+"""The work on whole rows of W. `matrices` is W, s, the lower and upper bounds, and the factors."""
 
 import numpy as np
 
-from cse.runtime import crew
 from cse.runtime.arrays import Array
 from cse.runtime.jit import inner_kernel
 from cse.runtime.logdet import column
-from cse.runtime.simd import (
-    LANES,
-    exceeding_bits,
-    larger,
-    load,
-    lowest_bit,
-    smaller,
-    store,
-    total,
-    turn_tile,
-    zeros,
-)
+from cse.runtime.simd import LANES, exceeding_bits, larger, load, lowest_bit, smaller, store, total, zeros
 
-# More rows of `work`. TARGET goes with ACTIVE, and WEIGHT with USED, which are rows of `lists`.
-COLUMN, MISS, TARGET, WEIGHT, REPORT = range(column.WORK_ROWS, column.WORK_ROWS + 5)
-WORK_ROWS = REPORT + 1
-ACTIVE, USED, VIOLATORS = range(3)
-FORM, RELAX, MIRROR = range(3)
-# Columns of the board: where a share starts and stops, and what it found; in row 0, what to work on.
-LEFT, RIGHT, FOUND, ROW, ACTIVE_COUNT, USED_COUNT = range(2, 8)
+# More rows of `work`. TARGET goes with ACTIVE and WEIGHT with USED, which are rows of `lists`.
+COLUMN, EXCESS, TARGET, WEIGHT = range(column.WORK_ROWS, column.WORK_ROWS + 4)
+WORK_ROWS = WEIGHT + 1
+ACTIVE, HOMES, USED = range(3)
 # Entries of W decay with distance in the graph. Adding this and taking it off spares us slow subnormals.
 GRAIN = 1e-10
+Matrices = tuple[Array, Array, Array, Array, Array]
 
 
 @inner_kernel
-def assist(
-    w: Array,
-    s: Array,
-    lower: Array,
-    upper: Array,
-    factors: Array,
-    work: Array,
-    lists: Array,
-    board: Array,
-    tolerance: float,
-    relaxation: float,
-    share: int,
-) -> None:
-    while True:
-        step = crew.next_step(board, share)
-        if step == FORM:
-            form(w, s, lower, upper, factors, work, lists, board, tolerance, share)
-        elif step == RELAX:
-            relax(w, s, lower, upper, factors, work, board, relaxation, share)
-        elif step == MIRROR:
-            mirror(w, board, share)
-        else:
-            return
-
-
-@inner_kernel
-def form(
-    w: Array,
-    s: Array,
-    lower: Array,
-    upper: Array,
-    factors: Array,
-    work: Array,
-    lists: Array,
-    board: Array,
-    tolerance: float,
-    share: int,
-) -> None:
-    """W b, four rows at a time. Lists the entries that lie outside their intervals, and reports the worst."""
-    j, used, left, right = board[0, ROW], board[0, USED_COUNT], board[share, LEFT], board[share, RIGHT]
-    for i in range(left, right, LANES):
+def combine(w: Array, width: int, work: Array, lists: Array, used: int) -> None:
+    """The weighted sum of the used rows, four at a time."""
+    for k in range(used, used + 4):
+        lists[USED, k], work[WEIGHT, k] = lists[USED, used - 1] if used else 0, 0
+    for i in range(0, width, LANES):
         store(work, COLUMN, i, 0)
     for k in range(0, used, 4):
         r0, r1, r2, r3 = lists[USED, k], lists[USED, k + 1], lists[USED, k + 2], lists[USED, k + 3]
         b0, b1, b2, b3 = work[WEIGHT, k], work[WEIGHT, k + 1], work[WEIGHT, k + 2], work[WEIGHT, k + 3]
-        for i in range(left, right, LANES):
+        for i in range(0, width, LANES):
             partial = load(work, COLUMN, i) + load(w, r0, i) * b0 + load(w, r1, i) * b1
             store(work, COLUMN, i, partial + load(w, r2, i) * b2 + load(w, r3, i) * b3)
-    if left <= j < right:
-        for i in range(j - j % LANES, j):  # these columns are out of date; their rows are not
-            fresh = w.dtype.type(0)
-            for k in range(used):
-                fresh += work[WEIGHT, k] * w[i, np.uint64(lists[USED, k])]
-            work[COLUMN, i] = fresh
-    for k in range(board[0, ACTIVE_COUNT]):
-        if left <= lists[ACTIVE, k] < right:
-            work[COLUMN, np.uint64(lists[ACTIVE, k])] = work[TARGET, k]
-    bounds, factor, end, worst = j if len(upper) > 1 else 0, factors[j], left, 0.0
-    for i in range(left, right, LANES):
-        z = load(s, j, i) - load(work, COLUMN, i)
-        miss = larger(z - load(upper, bounds, i) * factor, load(lower, bounds, i) * factor - z)
+
+
+@inner_kernel
+def add_violators(
+    matrices: Matrices, j: int, work: Array, active: Array, count: int, tolerance: float
+) -> tuple[int, float]:
+    """Append the entries that lie farthest outside their intervals, about doubling the set at most."""
+    _, s, lower, upper, factors = matrices
+    bounds, factor, end, worst = j if len(upper) > 1 else 0, factors[j], count, 0.0
+    for start in range(0, len(s), LANES):
+        z = load(s, j, start) - load(work, COLUMN, start)
+        miss = larger(z - load(upper, bounds, start) * factor, load(lower, bounds, start) * factor - z)
         bits = exceeding_bits(miss, tolerance)
         if bits:
-            store(work, MISS, i, miss)
-        while bits:
-            m = i + lowest_bit(bits)
+            store(work, WEIGHT, 0, miss)
+        while bits and end < len(s):
+            lane = lowest_bit(bits)
             bits &= bits - 1
-            if m != j:
-                lists[VIOLATORS, end], worst = m, max(worst, work[MISS, m])
-                end += 1
-    board[share, FOUND], work[REPORT, left] = end, worst
+            active[end], work[EXCESS, end] = start + lane, work[WEIGHT, lane]
+            worst = max(worst, work[WEIGHT, lane])
+            end += start + lane != j
+    room = max(count, 12)
+    if end - count <= room:
+        return end, worst
+    floor, ceiling = 0.0, worst
+    for _ in range(8):
+        middle, above = work.dtype.type((floor + ceiling) / 2), 0
+        for k in range(count, end):
+            above += work[EXCESS, np.uint64(k)] >= middle
+        floor, ceiling = (middle, ceiling) if above >= room else (floor, middle)
+    kept = count
+    for k in range(count, end):
+        active[kept] = active[k]
+        kept += work[EXCESS, k] >= floor and kept < count + 2 * room
+    return kept, worst
 
 
 @inner_kernel
 def relax(
-    w: Array,
-    s: Array,
-    lower: Array,
-    upper: Array,
-    factors: Array,
-    work: Array,
-    board: Array,
-    relaxation: float,
-    share: int,
-) -> None:
-    """Move the row past its best value, but not out of its intervals. Reports the squared distance."""
-    j, change = board[0, ROW], zeros(w)
-    bounds, factor = j if len(upper) > 1 else 0, factors[j]
-    for i in range(board[share, LEFT], board[share, RIGHT], LANES):
-        old, centre = load(w, j, i), load(s, j, i)
+    matrices: Matrices, j: int, home: int, left: int, right: int, work: Array, relaxation: float
+) -> float:
+    """Move row j, which stands at `home`, past its best value, but not out of its intervals.
+
+    Returns its squared distance from that value.
+    """
+    w, s, lower, upper, factors = matrices
+    bounds, factor, change = j if len(upper) > 1 else 0, factors[j], zeros(w)
+    for i in range(left, right, LANES):
+        old, centre = load(w, home, i), load(s, j, i)
         move = load(work, COLUMN, i) - old + GRAIN - GRAIN
         change = change + move * move
         moved = larger(old + move * relaxation, centre - load(upper, bounds, i) * factor)
-        store(w, j, i, smaller(moved, centre - load(lower, bounds, i) * factor))
-    work[REPORT, board[share, LEFT]] = total(change)
+        store(w, home, i, smaller(moved, centre - load(lower, bounds, i) * factor))
+    return total(change)
 
 
 @inner_kernel
-def mirror(w: Array, board: Array, share: int) -> None:
-    """Rows go into columns a panel at a time, to fill cache lines."""
-    first = board[0, ROW] - board[0, ROW] % LANES
-    for left in range(board[share, LEFT], board[share, RIGHT], LANES):
-        turn_tile(w, first, left, w, left, first)
+def copy_panel(w: Array, width: int, source: int, target: int) -> None:
+    for row in range(LANES if source != target else 0):
+        for i in range(0, width, LANES):
+            store(w, target + row, i, load(w, source + row, i))

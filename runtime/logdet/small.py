@@ -11,6 +11,8 @@ from cse.runtime.simd import LANES, aligned, padded
 OBJECTIVE, GAP, TERMS, SWEEPS = range(4)
 # From a good guess, one sweep leaves a gap far below its change.
 WARM_FORECAST = 0.02
+# Sweeps are cheap here, so they go on until the weakest edges are clear, or the gap is this share of tol.
+SETTLING = 1e-4
 # Beyond this W may be singular but for rounding, which the full solver tells apart.
 LARGEST_PIVOT = 1e10
 
@@ -83,12 +85,13 @@ def _solve(
         low[0, k], high[0, k] = lower[0, 0] * roots[k], upper[0, 0] * roots[k]
         factors[k] = roots[k] if rows == 1 else 1.0
     origin = np.int64(0)  # a literal would compile each callee once more
-    excess = steps.scale_strip(x, lower, upper, roots, origin, s, low, high)
-    steps.start_rows(w, s, low, high, factors, excess, origin, size)
+    matrices = w, s, low, high, factors
+    steps.start_rows(matrices, steps.scale_strip(x, lower, upper, roots, origin, matrices), origin, size)
     room, filled = size * size if closeness else 0, 0
     counts, members, weights = np.zeros(size, np.int64), np.empty(room, np.int64), np.empty(room)
-    scratch = np.empty((size, size))
+    starts, scratch = np.zeros(size, np.int64), np.empty((size, size))
     for j in range(size if closeness else 0):
+        starts[j] = filled
         for k in range(size):
             if k != j:
                 place = (j, k) if rows > 1 else (0, 0)
@@ -97,20 +100,27 @@ def _solve(
                 weights[filled] = -precision[j, k] * roots[j] / (precision[j, j] * roots[k])
                 filled, counts[j] = filled + (precision[j, k] != 0), counts[j] + (precision[j, k] != 0)
                 precision[j, k] = 0
-    work, lists, board = workspace(w, origin + 1)
+    spare = workspace(s, origin + 1)
     course, forecast = steps.new_course(closeness or steps.FIRST_TOLERANCE), 1.0
     for count in range(limit):
+        regressions = starts, counts, members, weights, pivots, changes
+        tolerance, relaxation = course[steps.TOLERANCE], course[steps.RELAXATION]
         members, weights = sweep(
-            w, s, low, high, factors, work, lists, board, course[steps.TOLERANCE], course[steps.RELAXATION],
-            origin, size, counts, members, weights, pivots, changes,
-        )  # fmt: skip
+            matrices, regressions, spare, tolerance, relaxation, origin, height // LANES, origin, origin
+        )
         steps.steer(course, changes, pivots, 1e-15)
         change = course[steps.NEXT_CHANGE] * (WARM_FORECAST if closeness and not count else 1.0)
         if np.isnan(change):
             return
         if forecast * change > tol * size:
             continue
-        places, values = steps.read_precision(counts, members, weights, pivots)
+        places, values = steps.read_precision((starts, counts, members, weights, pivots, changes))
+        if (
+            change > SETTLING * tol * size
+            and not steps.is_settled(weights, len(values))
+            and count + 1 < limit
+        ):
+            continue
         steps.write_dual(x, lower, upper, roots, w, places, values, z)
         linear = terms = 0.0
         for j in range(size):

@@ -23,7 +23,7 @@ def residual_squares(w: Array, starts: Array, members: Array, values: Array, beg
     identity[0, STRIP] = -1
     squares = zeros(wide)
     for left in range(begin, end, STRIP):
-        width = min(STRIP, len(w) - left)
+        width = min(STRIP, size - left)
         for j in range(size):
             source, target = w[j, left : left + width], strip[j]
             for k in range(width):

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import Executor
 from functools import partial
 from typing import Any
 
@@ -11,11 +10,11 @@ import scipy.sparse
 
 from cse.runtime import crew
 from cse.runtime.arrays import Array
-from cse.runtime.logdet import rows, sparse, steps
-from cse.runtime.logdet.ascent import sweep, workspace
+from cse.runtime.logdet import ascent, sparse, steps
 from cse.runtime.logdet.form import Block
 from cse.runtime.problem import Job
 from cse.runtime.simd import LANES, aligned, mirror_rows
+from cse.runtime.threads import Team
 
 STRIP_ENTRIES = 1 << 18
 # A sweep comes back to Python about this often, for Ctrl-C and the time limit.
@@ -23,8 +22,9 @@ SECONDS_AWAY = 0.1
 
 
 class State:
-    """The arrays are those of `ascent`. `pool` has a thread for each share but the first."""
+    """The arrays are those of `ascent`."""
 
+    starts: Array
     counts: Array
     members: Array
     weights: Array
@@ -34,48 +34,54 @@ class State:
     is_sound: bool
 
     def __init__(
-        self, block: Block, precision: type, earlier: "State | None", pool: Executor, shares: int
+        self, block: Block, precision: type, earlier: "State | None", team: Team, shares: int
     ) -> None:
         self.block, self.size, self.is_single = block, block.size, precision is np.float32
-        self.pool, self.shares, self.stride = pool, shares, 16 * LANES
+        self.team, self.shares, self.stride = team, shares, 16
         height = -(-self.size // LANES) * LANES
-        self.w, self.s = (_zeros(height, height, precision) for _ in range(2))
+        self.w, self.s = (_zeros(height + spare, height, precision) for spare in (shares * LANES, 0))
         self.low, self.high = (
             _zeros(1 if block.has_constant_bounds else height, height, precision) for _ in range(2)
         )
-        self.factors = block.roots if block.has_constant_bounds else np.ones(self.size)
-        self.low[0, : self.size], self.high[0, : self.size] = (b[0] * block.roots for b in block.own[1:])
+        self.factors = block.roots / block.roots[0] if block.has_constant_bounds else np.ones(self.size)
+        for bound, own in zip((self.low, self.high), block.own[1:] if block.has_constant_bounds else ()):
+            bound[0, : self.size] = own * block.roots[0] * block.roots
         excess = max(self.each_strip(self._scale))
-        self.scratch = workspace(self.w, shares)
+        self.scratch = ascent.workspace(self.s, shares)
         self.forget_regressions()
         self.sweeps = earlier.sweeps if earlier else 0
         if earlier is not None and earlier.is_sound:
-            self.w[:] = earlier.w
+            self.w[:height] = earlier.w[:height]
+            self.starts, self.pivots, self.course = earlier.starts, earlier.pivots, earlier.course
             self.counts, self.members, self.weights = earlier.counts, earlier.members, earlier.weights
-            self.pivots, self.course = earlier.pivots, earlier.course
         else:
-            self.each_strip(partial(steps.start_rows, *self._arrays, excess))
+            self.each_strip(partial(steps.start_rows, self._arrays, excess))
 
     @property
     def _arrays(self) -> tuple[Array, ...]:
         return self.w, self.s, self.low, self.high, self.factors
+
+    @property
+    def _regressions(self) -> tuple[Array, ...]:
+        return self.starts, self.counts, self.members, self.weights, self.pivots, self.changes
 
     def each_strip(self, work: Callable[[int, int], Any]) -> list[Any]:
         """`work(top, bottom)` for strips that cover the rows, in order."""
         height = (1 + max(STRIP_ENTRIES // self.size, self.size // 48) // sparse.STRIP) * sparse.STRIP
         tops = range(0, self.size, height)
         bottoms = [min(top + height, self.size) for top in tops]
-        return list((self.pool.map if self.shares > 1 else map)(work, tops, bottoms))
+        return self.team.map(work, tops, bottoms)
 
     def _scale(self, top: int, bottom: int) -> float:
-        excess = steps.scale_strip(*self.block.strip(top, bottom), self.block.roots, top, *self._arrays[1:4])
+        excess = steps.scale_strip(*self.block.strip(top, bottom), self.block.roots, top, self._arrays)
         for array in (self.s,) if self.block.has_constant_bounds else (self.s, self.low, self.high):
             mirror_rows(array, top, bottom)
         return excess
 
     def forget_regressions(self) -> None:
-        self.counts, self.members, self.weights = np.zeros(self.size, int), np.empty(0, int), np.empty(0)
-        self.pivots, self.is_sound = np.ones(self.size), True
+        self.starts, self.counts = np.zeros((2, self.size), np.int64)
+        self.members, self.weights = np.empty(0, np.int64), np.empty(0)
+        self.pivots, self.changes, self.is_sound = np.ones(self.size), np.zeros(self.size), True
         self.course = steps.new_course(steps.FIRST_TOLERANCE)
 
     def tighten(self, tolerance: float) -> None:
@@ -84,30 +90,31 @@ class State:
     def sweep(self, relaxed: bool, job: Job) -> float:
         """The change. It is NaN if W broke down, and infinite if the time ran out part of the way."""
         relaxation = self.course[steps.RELAXATION] if relaxed else 1.0
-        arguments = *self._arrays, *self.scratch, self.course[steps.TOLERANCE], relaxation
-        starts, changes = np.concatenate([[0], np.cumsum(self.counts)]), np.zeros(self.size)
-        pieces: list[tuple[Array, Array]] = []
-        begin = 0
-        with crew.assisted(self.pool, partial(rows.assist, *arguments), self.scratch[-1]):
-            while begin < self.size and not np.isnan(changes).any() and not (begin and job.is_over):
-                end, started = min(begin + self.stride, self.size), time.perf_counter()
-                old = self.members[starts[begin] : starts[end]], self.weights[starts[begin] : starts[end]]
-                pieces.append(sweep(*arguments, begin, end, self.counts, *old, self.pivots, changes))
+        scratch = *self.scratch[:-1], np.zeros_like(self.scratch[-1])
+        arguments = self._arrays, self._regressions, scratch, self.course[steps.TOLERANCE], relaxation
+        pools, filled = [(self.members, self.weights)], len(self.members)
+        begin, rounds = 0, ascent.round_count(self.size, self.shares)
+        with crew.assisted(self.team, partial(ascent.assist, *arguments), scratch[-1]):
+            while begin < rounds and not np.isnan(self.changes).any() and not (begin and job.is_over):
+                end, started = min(begin + self.stride, rounds), time.perf_counter()
+                pools.append(ascent.sweep(*arguments, begin, end, filled, self.sweeps))
                 pace = min(SECONDS_AWAY / (time.perf_counter() - started + 1e-9), 16)
-                begin, self.stride = end, (1 + int(pace * (end - begin)) // LANES) * LANES
-        pieces.append((self.members[starts[begin] :], self.weights[starts[begin] :]))
-        self.members, self.weights = map(np.concatenate, zip(*pieces))
+                self.stride = 1 + int(pace * (end - begin))
+                begin, filled = end, filled + len(pools[-1][0])
+        if begin == rounds:
+            self.starts -= len(pools.pop(0)[0])
+        self.members, self.weights = map(np.concatenate, zip(*pools))
         self.sweeps += 1
-        steps.steer(self.course, changes, self.pivots, 2e-7 if self.is_single else 1e-15)
+        steps.steer(self.course, self.changes, self.pivots, 2e-7 if self.is_single else 1e-15)
         change = self.course[steps.CHANGE]
         if np.isnan(change):
             self.forget_regressions()
             self.is_sound = False
-        return change if begin == self.size or np.isnan(change) else np.inf
+        return change if begin == rounds or np.isnan(change) else np.inf
 
     def precision(self) -> tuple[Array, Array, Array]:
         """The places and values of K below the diagonal, and the bound of W that goes with each."""
-        places, values = steps.read_precision(self.counts, self.members, self.weights, self.pivots)
+        places, values = steps.read_precision(self._regressions)
         x, lower, upper = self.block.scaled_pairs(*places)
         return places, values, x - np.where(values < 0, upper, lower)
 

@@ -2,7 +2,7 @@
 
 A block is `x`, with bounds on z off the diagonal that are 1 x 1 when constant. `roots` scales W = x - z
 to a unit diagonal, and the precision K is that of the scaled problem. Constant bounds are scaled by
-their column alone, and the `factors` of the ascent are then the roots; otherwise they are 1.
+their column alone, and the `factors` of the ascent then do the rest; otherwise they are 1.
 """
 
 import numpy as np
@@ -10,6 +10,8 @@ import numpy as np
 from cse.runtime.arrays import Array
 from cse.runtime.jit import kernel, vector_kernel
 from cse.runtime.lapack import cholesky
+from cse.runtime.logdet.panel import Regressions
+from cse.runtime.logdet.rows import Matrices
 
 FIRST_TOLERANCE = 3e-3
 # Over-relaxation starts gently, and rises while each sweep's change is more than SLOW times the last.
@@ -19,18 +21,17 @@ TOLERANCE, RELAXATION, CHANGE, NEXT_CHANGE, SWEEPS = range(5)
 
 
 @vector_kernel
-def scale_strip(
-    x: Array, lower: Array, upper: Array, roots: Array, top: int, s: Array, low: Array, high: Array
-) -> float:
+def scale_strip(x: Array, lower: Array, upper: Array, roots: Array, top: int, matrices: Matrices) -> float:
     """Scale the part of the block whose corner is [top, top]. Returns how many times x exceeds its bounds.
 
-    Constant bounds must be in `low` and `high` already.
+    Constant bounds must be in place already.
     """
+    _, s, low, high, factors = matrices
     excess, others, size = 1.0, roots[top:], x.shape[1]
     for i in range(len(x)):
         j = top + i
         row, scaled, root = x[i], s[j, top:], roots[j]
-        downs, ups, factor = low[j % len(low), top:], high[j % len(low), top:], root if len(low) == 1 else 1.0
+        downs, ups, factor = low[j % len(low), top:], high[j % len(low), top:], factors[j]
         for k in range(size):
             scaled[k] = row[k] * root * others[k]
         scaled[i] = 0
@@ -47,10 +48,9 @@ def scale_strip(
 
 
 @vector_kernel
-def start_rows(
-    w: Array, s: Array, low: Array, high: Array, factors: Array, excess: float, top: int, bottom: int
-) -> None:
+def start_rows(matrices: Matrices, excess: float, top: int, bottom: int) -> None:
     """W starts as x shrunk toward its diagonal as far as the bounds allow."""
+    w, s, low, high, factors = matrices
     kept = s.dtype.type(1 - 1 / excess)
     for j in range(top, bottom):
         scaled, start, downs, ups = s[j], w[j], low[j % len(low)], high[j % len(low)]
@@ -83,16 +83,29 @@ def steer(course: Array, changes: Array, pivots: Array, floor: float) -> None:
 
 
 @kernel
-def read_precision(counts: Array, members: Array, weights: Array, pivots: Array) -> tuple[Array, Array]:
+def read_precision(regressions: Regressions) -> tuple[Array, Array]:
     """K below the diagonal, each entry from the later regression, which also put W on its bound there."""
-    places, values = np.empty((2, len(members)), np.int64), np.empty(len(members))
-    count = start = 0
+    starts, counts, members, weights, pivots, _ = regressions
+    places, values, count = np.empty((2, len(members)), np.int64), np.empty(len(members)), 0
     for j in range(len(counts)):
-        for entry in range(start, start + counts[j]):
-            places[0, count], places[1, count], values[count] = j, members[entry], -weights[entry] * pivots[j]
-            count += members[entry] < j and weights[entry] != 0
-        start += counts[j]
+        for entry in range(starts[j], starts[j] + counts[j]):
+            k = members[entry]
+            places[0, count], places[1, count], values[count] = (
+                max(j, k),
+                min(j, k),
+                -weights[entry] * pivots[j],
+            )
+            count += starts[k] <= starts[j] and weights[entry] != 0
     return places[:, :count], values[:count]
+
+
+@kernel
+def is_settled(weights: Array, edges: int) -> bool:
+    """Whether both ends of each edge have it in their regressions, and no violator waits to join."""
+    for weight in weights:
+        if weight == 0:
+            return False
+    return len(weights) == 2 * edges
 
 
 @vector_kernel
