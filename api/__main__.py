@@ -1,3 +1,3 @@
-from cse.cli import main
+from cse.cli import run
 
-main()
+run()

@@ -85,8 +85,7 @@ class Estimator:
         started, reduction, executor = time.perf_counter(), None, as_executor(executor)
 
         def announce(news: str) -> None:
-            if progress:
-                print(f"{self.name} [{time.perf_counter() - started:.2f} s] {news}", file=sys.stderr)
+            print(f"{self.name} [{time.perf_counter() - started:.2f} s] {news}", file=sys.stderr)
 
         if isinstance(x, SharedReduction):
             request, reduction = x.serve(self, arguments, executor)
@@ -96,12 +95,14 @@ class Estimator:
             )
         self.warn_before(request, backend, stacklevel=3)
         problem = with_executor(request.problem, executor)
-        announce(f"read an input of shape {problem.x.shape}")
-        if progress and problem.reduce and backend == "native":
-            reduction = reduction or self.module.reduce(problem)
-            announce(f"solving on {reduction}")
+        if progress:
+            announce(f"read an input of shape {problem.x.shape}")
+            if problem.reduce and backend == "native":
+                reduction = reduction or self.module.reduce(problem)
+                announce(f"solving on {reduction}")
         solution = self.solve(problem, reduction if problem.reduce else None, backend)
-        announce(f"{solution.status} after {solution.iterations} iterations, gap {solution.gap:.2g}")
+        if progress:
+            announce(f"{solution.status} after {solution.iterations} iterations, gap {solution.gap:.2g}")
         return Fit(self, request, solution)._warned()
 
     def path(

@@ -19,6 +19,8 @@ def times(left: Values, right: Values) -> Values:
     if not isinstance(left, np.ndarray) and not isinstance(right, np.ndarray):
         product = float(left) * float(right)
         return product if product == product else float(left) + float(right)
+    if any(type(side) is float and 0 < abs(side) < np.inf for side in (left, right)):
+        return left * right
     with np.errstate(invalid="ignore"):
         products = left * right
     undefined = np.isnan(products)
@@ -49,13 +51,15 @@ def largest(values: Values) -> float:
 
 def as_vector(values: Values) -> Array:
     """A writable float vector for a kernel; a number becomes a vector of length 1."""
+    if isinstance(values, float | int):
+        return np.array([values], np.float64)
     return np.require(values, np.float64, ["C", "W"]).reshape(-1)
 
 
 def frozen(array: Array) -> Array:
     """A read-only view, so that a kernel compiles once whether or not the user's array is writable."""
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(False)
     return view
 
 

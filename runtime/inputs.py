@@ -3,18 +3,23 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
 from cse.errors import InputError
 from cse.runtime.arrays import Array, frozen
+from cse.runtime.jit import kernel
 from cse.runtime.layout import Blocks, Layout
 from cse.runtime.memory import require_room
+from cse.runtime.threads import in_stretches
 from cse.runtime.triangles import mirror, survey, worst_asymmetry
 
 # Inputs up to this size are copied, so that a fit outlives changes to the caller's array.
 COPIED_ENTRIES = 1 << 18
+# These bits of a double are all set in NaN and infinity.
+EXPONENT = 0x7FF << 52
 
 
 class Source(Protocol):
@@ -111,10 +116,14 @@ class Dense(Stored):
     def dense(self) -> Array:
         self.require_room()
         self.require_unchanged()
-        array = np.array(self.array)
-        if self.lopsided:
-            mirror(array.reshape(-1), np.array(self.shape[-1:]), array.size // self.shape[-1] ** 2)
-        return array
+        return _copied(self.array, self.lopsided)
+
+
+def _copied(array: Array, lopsided: bool) -> Array:
+    copy = np.array(array)
+    if lopsided:
+        mirror(copy.reshape(-1), np.array(copy.shape[-1:]), copy.size // copy.shape[-1] ** 2)
+    return copy
 
 
 class Strided(Stored):
@@ -195,7 +204,7 @@ def checked_input(subject: Subject, array: Array, symmetric: bool) -> Dense:
     is_small = array.size <= COPIED_ENTRIES
     if lopsided and doubtful:
         return Dense(array / 2 + array.mT / 2)
-    return Dense(Dense(array, lopsided).dense()) if is_small else Dense(array, lopsided, seal)
+    return Dense(_copied(array, lopsided)) if is_small else Dense(array, lopsided, seal)
 
 
 def checked_in_place(subject: Subject, matrix: Array, symmetric: bool) -> Stored:
@@ -210,7 +219,7 @@ def _inspected(
     subject: Subject, array: Array, by_rows: Array, symmetric: bool
 ) -> tuple[bool, bool, tuple[bool, int]]:
     """As `survey`, with a seal. `by_rows` is the array or its transpose."""
-    lopsided, doubtful, total = survey(by_rows) if symmetric else (False, True, checksum(array, False))
+    lopsided, doubtful, total = survey(by_rows) if symmetric else (False, *_scanned(array))
     if doubtful:
         _require_finite(subject, array)
         if lopsided:
@@ -235,4 +244,21 @@ def require_symmetric(subject: Subject, array: Array) -> float:
 
 
 def checksum(array: Array, symmetric: bool) -> int:
-    return survey(array)[2] if symmetric else int(array.view(f"i{array.itemsize}").sum(dtype=np.int64))
+    return survey(array)[2] if symmetric else _scanned(array)[1]
+
+
+def _scanned(array: Array) -> tuple[bool, int]:
+    """Whether anything needs a closer look, and a checksum."""
+    words = array.view(f"i{array.itemsize}")
+    if array.size <= COPIED_ENTRIES or array.itemsize != 8 or not array.flags.c_contiguous:
+        return True, int(words.sum(dtype=np.int64))
+    doubts, sums = zip(*in_stretches(partial(_scan, frozen(words.reshape(-1))), array.size))
+    return any(doubts), sum(sums) % 2**64
+
+
+@kernel
+def _scan(words: Array, start: int, stop: int) -> tuple[bool, int]:
+    doubt, total = False, 0
+    for k in range(np.uint64(start), np.uint64(stop)):
+        doubt, total = doubt | (words[k] & EXPONENT == EXPONENT), total + words[k]
+    return doubt, total

@@ -25,8 +25,13 @@ def vector_kernel(function: Callable[..., Any]) -> Any:
 
 
 def inner_kernel(function: Callable[..., Any]) -> Any:
-    """As `vector_kernel`, for one that makes and returns no array. It saves counting references."""
-    return _compile(function, fastmath=_REORDERED, _nrt=False)
+    """As `vector_kernel`, for one that only kernels call and that makes no array. It counts no references."""
+    return _compile(function, fastmath=_REORDERED, _nrt=False, no_cpython_wrapper=True)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Part of its callers. Each level of calls costs seconds, since all below it is optimised once more."""
+    return _compile(function, inline="always")
 
 
 def _compile(function: Callable[..., Any], **options: Any) -> Any:
@@ -34,7 +39,8 @@ def _compile(function: Callable[..., Any], **options: Any) -> Any:
     users_folder = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = str(cache_folder() / "kernels" / _digest(function))
     try:
-        return numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
+        common = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+        return numba.njit(**common, **options)(function)
     finally:
         numba.config.CACHE_DIR = users_folder
 

@@ -162,7 +162,7 @@ class Blocks(Layout):
     ) -> None:
         self.space, self.rows, self.heights, self.columns, self.widths = space, rows, heights, columns, widths
         self.classes = space[0] if len(space) == 3 else 1
-        self.area = int(heights @ widths)
+        self.area = int(heights.dot(widths))
         self.size = self.classes * self.area
 
     @classmethod

@@ -55,6 +55,8 @@ def as_array(name: str, value: Any) -> Any:
 
 def held(name: str, x: Any) -> tuple[Any, tuple[int, ...]]:
     """x in the form that is kept, and its shape. A list holds the classes of a stack."""
+    if type(x) is np.ndarray and x.size <= CONVERTED_ENTRIES:
+        return numeric(name, x), x.shape
     if stays_sparse(x):
         return compressed(name, x), x.shape
     if scipy.sparse.issparse(x) and x.ndim == 3 and math.prod(x.shape[1:]) > COPIED_ENTRIES:

@@ -14,7 +14,7 @@ import scipy.sparse
 
 from cse.errors import InputError, suggestion
 from cse.runtime import routes
-from cse.runtime.arrays import Values, by_first_appearance
+from cse.runtime.arrays import Values
 from cse.runtime.inputs import (
     COPIED_ENTRIES,
     Input,
@@ -24,6 +24,7 @@ from cse.runtime.inputs import (
     require_all,
     require_symmetric,
 )
+from cse.runtime.partitions import numbered
 from cse.runtime.sparsity import compressed, require_entries, symmetrised
 
 # Parameters and sizes, by name.
@@ -140,7 +141,7 @@ def converted(declared: Declared, value: Any, given: Given, labels: Labels) -> V
         return (array + array.mT) / 2
     # z and the outputs are built late, from the parameters.
     is_safe = isinstance(value, np.memmap) or not array.flags.writeable or array is not value
-    return array if array.size > COPIED_ENTRIES and (is_safe or array.ndim == 1) else array.copy()
+    return array if array.size > COPIED_ENTRIES and is_safe else array.copy()
 
 
 def _number(declared: Declared, value: Any, given: Given) -> Values:
@@ -177,7 +178,7 @@ def _partition(declared: Declared, value: Any, given: Given) -> Values:
                 f"{place(declared.name, missing[:1].tolist(), None)} is missing, but each entry needs a group"
             )
         labels = text
-    numbers = by_first_appearance(labels)
+    numbers = numbered(labels)
     count, groups = int(numbers.max()) + 1, declared.groups
     wanted = vars(given).setdefault(groups, count) if isinstance(groups, str) else groups
     if count != wanted:
@@ -221,14 +222,14 @@ def require_bounds(declared: Declared, given: Given, labels: Labels) -> None:
     for comparison, bound in declared.bounds:
         limit = bound(given)
         values = value.data if declared.kind == "graph" and np.ndim(value) else value
+        if type(values) is float and COMPARISONS[comparison](values, limit):
+            continue
         rule = f"it must be {comparison} {limit:g}"
         if scipy.sparse.issparse(values):
             test = partial(_compared, comparison, limit)
             require_entries(Subject(declared.name, labels), values, test, rule)
             continue
         valid = _compared(comparison, limit, values)
-        if valid is True:
-            continue
         if np.ndim(valid):
             require_all(declared.name, values, valid, rule, labels)
         elif not valid:

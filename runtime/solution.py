@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cse.runtime.arrays import EPSILON, Array
-from cse.runtime.inputs import Input
+from cse.runtime.inputs import COPIED_ENTRIES, Input
 from cse.runtime.layout import Layout
 
 if TYPE_CHECKING:
@@ -144,5 +144,6 @@ class Solution:
 
 
 def _own(values: Array, stored: object) -> Array:
-    """An array for the caller to keep. What a part stores may be x itself, and later outputs read it."""
-    return values.copy() if values is stored else values
+    """For the caller to keep. A part may store a view of x, and gives away only a large array of its own."""
+    is_shared = values is stored and (values.base is not None or values.size <= COPIED_ENTRIES)
+    return values.copy() if is_shared else values

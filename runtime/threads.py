@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+# More threads than this do not help a pass that memory limits.
+MEMORY_THREADS = 4
+STRETCH = 1 << 19
 _lock = threading.Lock()
-_limits: list[Any] = []
 
 
 class Team(ThreadPoolExecutor):
@@ -41,6 +43,15 @@ class Team(ThreadPoolExecutor):
         return results
 
 
+def in_stretches(work: Callable[[int, int], Any], size: int) -> list[Any]:
+    """`work(start, stop)` for stretches that cover a vector, on threads if it is long."""
+    if size <= STRETCH:
+        return [work(0, size)]
+    starts = range(0, size, STRETCH)
+    with Team(min(allowed(), MEMORY_THREADS)) as team:
+        return team.map(work, starts, [*starts[1:], size])
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -53,17 +64,13 @@ def allowed() -> int:
 def single_threaded_blas() -> Iterator[None]:
     """For work that has threads of its own. Meanwhile `allowed` is 1.
 
-    The limit is the whole process's, so the last of several callers is the one to lift it.
+    The limit is the whole process's. Of callers that overlap, only the first sets it and lifts it.
     """
-    with _lock:
-        _limits.append(_limits[0] if _limits else _blas().limit(limits=1))
-    try:
+    with contextlib.ExitStack() as stack:
+        if _lock.acquire(blocking=False):
+            stack.callback(_lock.release)
+            stack.enter_context(_blas().limit(limits=1))
         yield
-    finally:
-        with _lock:
-            limit = _limits.pop()
-            if not _limits:
-                limit.restore_original_limits()
 
 
 @functools.cache

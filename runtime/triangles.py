@@ -5,12 +5,12 @@ import numpy as np
 from cse.runtime.arrays import Array, frozen
 from cse.runtime.jit import kernel, vector_kernel
 from cse.runtime.simd import LANES, turn_tile
-from cse.runtime.threads import Team, allowed
+from cse.runtime.threads import MEMORY_THREADS, Team, allowed
 
 TILE = 128
 # Mirror entries that differ by no more than this, relatively, differ by a rounding or two.
 ROUNDING = 1e-14
-THREADED_ENTRIES, MOST_THREADS, PARTS = 1 << 20, 4, 8
+THREADED_ENTRIES, PARTS = 1 << 20, 8
 
 
 def survey(array: Array) -> tuple[bool, bool, int]:
@@ -19,7 +19,7 @@ def survey(array: Array) -> tuple[bool, bool, int]:
     bits = layers.view(f"i{array.itemsize}")
     if array.size < THREADED_ENTRIES:
         return _survey(layers, bits, 0, 1)
-    with Team(min(allowed(), MOST_THREADS)) as team:
+    with Team(min(allowed(), MEMORY_THREADS)) as team:
         differ, doubts, sums = zip(*team.map(lambda k: _survey(layers, bits, k, PARTS), range(PARTS)))
     return any(differ), any(doubts), sum(sums)
 

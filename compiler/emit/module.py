@@ -94,12 +94,13 @@ def _write_reduction(writer: Writer, plan: Plan) -> None:
         tested = _write_cell_test(writer, plan)
         grouped = rule.tests_cells and rule.cell[-2:][0] != SINGLE
         tied = f"problem.given.{rule.cell[-1]}" if grouped else None
+        is_one_pass = plan.solver.name == "closed form" and plan.reduced is plan.unreduced
         if rule.method == "blocks":
             linking = call("Rule", kind, "problem.x", tested, "keep", forgets=forgets, tied=tied)
             writer.function("rule(problem)", "What links variables, at any parameters.", f"return {linking}")
         built = {
             "diagonal": call("Diagonalisation", *known, "keep"),
-            "entries": call("thresholding", *known, "keep", forgets=forgets),
+            "entries": call("thresholding", *known, "keep", forgets=forgets, defer=is_one_pass or None),
             "blocks": "single_linkage(rule(problem), problem.given, problem.job.executor)",
             "rows and columns": call(
                 "bipartite_linkage", *known, tested, "keep", forgets=forgets, by_rows=not grouped

@@ -13,7 +13,7 @@ import numpy as np
 
 from cse.runtime import crew
 from cse.runtime.arrays import Array
-from cse.runtime.jit import inner_kernel, kernel, vector_kernel
+from cse.runtime.jit import inlined, inner_kernel, kernel, vector_kernel
 from cse.runtime.logdet import rows
 from cse.runtime.logdet.panel import FAR, Regressions, update_panel
 from cse.runtime.logdet.rows import COLUMN, WORK_ROWS, Matrices
@@ -104,7 +104,7 @@ def assist(
         take_step(matrices, regressions, scratch, tolerance, relaxation, step, share)
 
 
-@vector_kernel
+@inlined
 def take_step(
     matrices: Matrices,
     regressions: Regressions,

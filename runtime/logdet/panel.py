@@ -106,7 +106,7 @@ def _form(
     w: Array, width: int, work: Array, lists: Array, count: int, first: int, stop: int, shift: int
 ) -> float:
     """The column W b, exactly on its bounds where b is not 0. Returns the variance that b explains."""
-    explained, used = 0.0, 0
+    explained, used = 0.0, np.int64(0)  # a literal would compile the callee once more
     for k in range(count):
         b, fitted, low, high = work[B, k], work[FITTED, k], work[LOW, k], work[HIGH, k]
         work[TARGET, k] = low if b > 0 else high if b < 0 else min(max(fitted, low), high)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cse.runtime.arrays import Array
-from cse.runtime.jit import kernel
+from cse.runtime.jit import inlined, kernel
 from cse.runtime.logdet import steps
 from cse.runtime.logdet.ascent import sweep, workspace
 from cse.runtime.simd import LANES, aligned, padded
@@ -62,7 +62,7 @@ def solve_blocks(
         offset, first = stop, first + size
 
 
-@kernel
+@inlined
 def _solve(
     x: Array,
     lower: Array,

@@ -72,18 +72,19 @@ def _solve_small(batch: Batch, model: Model) -> Part:
     trail = kept["trail"] = kept.get("trail") or Trail(sizes)
     entries = form.entries(batch.x.take(at), model)
     (precision, z), report = trail.solve(job.value, *entries, form.diagonal(model), batch.tol, limit)
-    stop = None
-    for row, place in zip(report, batch.places()) if report[:, small.GAP].max() == np.inf else ():
+    rows, stop = report.tolist(), None
+    for number, row in enumerate(rows):
         if row[small.GAP] == np.inf:
+            place = divmod(number, len(at.heights))
             nonzeros, found = _solve_one(batch, *place)
             precision[batch.entries(*place)], z[batch.entries(*place)] = 0, found.dual()
             precision[nonzeros.positions] = nonzeros.values
             proof = found.certificate
             row[:], stop = (proof.objective, proof.gap, proof.terms, found.sweeps), stop or found.stop
-    objective, gap, terms, _ = report.sum(axis=0).tolist()
+    objectives, gaps, terms, sweeps = zip(*rows)
     theta = precision * (form.side * form.weight) + 0.0
     return Part(
-        at, theta, z, Certificate(objective, gap, 0.0, terms), int(report[:, small.SWEEPS].max()), stop
+        at, theta, z, Certificate(sum(objectives), sum(gaps), 0.0, sum(terms)), int(max(sweeps)), stop
     )
 
 

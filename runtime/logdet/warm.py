@@ -13,7 +13,7 @@ class Trail:
     """The last two answers for blocks of these `sizes`, from which the next is guessed."""
 
     def __init__(self, sizes: Array) -> None:
-        self.sizes, self.entries = sizes, int(sizes @ sizes)
+        self.sizes, self.entries = sizes, int(sizes.dot(sizes))
         self.known: list[tuple[float, Array]] = []
 
     def solve(

@@ -40,9 +40,8 @@ class Pooling(Reduction):
         theta = part.theta
         starts = np.cumsum(self.sizes) - self.sizes
         levels = theta[starts]
-        if not (
-            np.all(self.direction * np.diff(levels) >= 0) and np.array_equal(theta, levels.repeat(self.sizes))
-        ):
+        is_level = np.array_equal(np.minimum.reduceat(theta, starts), np.maximum.reduceat(theta, starts))
+        if not (is_level and np.all(self.direction * np.diff(levels) >= 0)):
             ordered = np.sort(self.direction * theta)
             levels = self.direction * np.maximum.accumulate(np.add.reduceat(ordered, starts) / self.sizes)
             theta = levels.repeat(self.sizes)

@@ -1,13 +1,13 @@
 """The projection Q for one input."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from cse.runtime.arrays import Array, Values
 from cse.runtime.convex import Set
-from cse.runtime.inputs import Input
+from cse.runtime.inputs import COPIED_ENTRIES, Input
 from cse.runtime.layout import Layout, nowhere, whole
 from cse.runtime.signature import Given
 from cse.runtime.solution import Part
@@ -60,9 +60,40 @@ def no_reduction(x: Input) -> Reduction:
     return Reduction("none", x, whole(x.shape), np.zeros(count, int))
 
 
-def thresholding(kind: str, x: Input, given: Given, keep: CellTest, forgets: bool = True) -> Reduction:
-    """Under `signs` any entries may go, so the mask is the cell test itself."""
+class Deferred(Reduction):
+    """A mask that is worked out only if someone asks, for a solver whose own pass finds the same zeros."""
+
+    def __init__(self, kind: str, source: Input, mask: Callable[[], Reduction], forgets: bool) -> None:
+        super().__init__(kind, source, whole(source.shape), None, forgets)
+        self._work_out = mask
+
+    @cached_property
+    def mask(self) -> Reduction:
+        self.source.require_unchanged()
+        return self._work_out()
+
+    @property
+    def labels(self) -> Array:
+        return self.mask.labels
+
+    @cached_property
+    def x(self) -> Array:
+        return self.mask.x
+
+    def __repr__(self) -> str:
+        return repr(self.mask)
+
+
+def thresholding(
+    kind: str, x: Input, given: Given, keep: CellTest, forgets: bool = True, defer: bool = False
+) -> Reduction:
+    """Under `signs` any entries may go, so the mask is the cell test itself.
+
+    With `defer`, solving costs less than gathering what a large mask keeps.
+    """
     everything = whole(x.shape)
+    if defer and everything.size > COPIED_ENTRIES:
+        return Deferred(kind, x, partial(thresholding, kind, x, given, keep, forgets), forgets)
     kept = keep(x.take(everything), everything, given)
     return Reduction(kind, x, everything.select(np.flatnonzero(kept)), None, forgets)
 

@@ -12,10 +12,11 @@ class Balls(Set):
     """A ball on each cell. `radius` is given entry by entry and is constant on a cell."""
 
     def __init__(self, cells: Array, radius: Values) -> None:
-        require_nonempty(-radius, radius)
         self.cells = cells
         self.radii = np.zeros(cells.max(initial=-1) + 1)
-        self.radii[cells] = radius
+        self.radii[cells if np.ndim(radius) else ...] = radius
+        checked = self.radii if np.ndim(radius) else radius
+        require_nonempty(-checked, checked)
 
     def dual_norms(self, theta: Array) -> Array:
         raise NotImplementedError

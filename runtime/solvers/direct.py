@@ -9,14 +9,17 @@ from cse.runtime.generators.formula import Formula, Quadratic
 from cse.runtime.problem import Job
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solution import Part
-from cse.runtime.solvers import splitting
+from cse.runtime.solvers import shrinkage, splitting
 from cse.runtime.solvers.certificate import Model
 
 
 def least_squares(x: Array, model: Model, job: Job) -> Part:
     """For `a * theta^2 / 2 + b * theta` the solution is one prox of the penalty."""
-    generator, penalty = model.generator, model.penalty()
+    generator = model.generator
     assert isinstance(generator, Entrywise) and isinstance(generator.formula, Quadratic)
+    if (part := shrinkage.solve(x, model, generator.formula)) and part.certificate.meets(job.tol):
+        return part
+    penalty = model.penalty()
     a, b = generator.formula.a, generator.formula.b
     centred = x - b if np.any(b) else x
     penalty.prox(centred / a if a != 1 else centred, 1 / a)
