@@ -48,7 +48,7 @@ def inputs(declared, size):
         return (rows := samples("usps")[:size, ::8].copy()), {"data": rows}
     data = samples("stocks")[:, :size]
     if declared.of_spins:
-        data = np.where(data > 0, 1.0, -1.0)
+        data = np.where(np.vstack([data > 0, data <= 0]), 1.0, -1.0)  # means of 0, as x alone supposes
         return np.cov(data, rowvar=False, bias=True), {"data": data}
     if declared.kind == "stack":
         halves = np.array_split(data, 2)

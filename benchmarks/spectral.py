@@ -1,22 +1,25 @@
 """Spectral generators against ADMM with dense decompositions, and MTP2 against cvxpy with SCS."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 from baselines import admm, split, time_to, water_fill
-from harness import best_time, correlation, report, samples
+from harness import best_time, correlation, memory_of, report, samples
 
 import cse
 
 ACCURACY = 1e-4
 FLOOR_ACCURACY = 1e-6
 PCA_CASES = [("stocks", 0.3, 2), ("stocks", 0.5, 5), ("breastcancer", 0.5, 3), ("khan", 0.7, 3)]
+PCA_CASES += [("usps", 0.3, 4), ("stocks", 0.15, 5)]
 FLOOR_CASES = [(0.1, 0.01), (0.2, 1e-4), (0.3, 0.1), (0.1, 0.2)]
 
 
 def race_fantope(case, estimator, x, blocks, lam, k):
     symmetric = x.shape[0] == x.shape[1]
-    seconds, fit = best_time(lambda: estimator.fit(x, lam=lam, k=k, tol=ACCURACY))
+    call = partial(estimator.fit, x, lam=lam, k=k, tol=ACCURACY)
+    seconds, fit = best_time(call)
     assert fit.status == "optimal"
     # The baseline is held only to our objective plus the accuracy, which is looser than our certificate.
     target = fit.objective + ACCURACY * abs(fit.objective)
@@ -32,8 +35,16 @@ def race_fantope(case, estimator, x, blocks, lam, k):
             blocks, [lam] * len(blocks), lambda values, _: water_fill(values, k, symmetric), symmetric
         )
 
-    peer, steps = time_to(start, is_accurate, patience=55 * seconds + 10)
-    report(case, seconds, peer, block=max(map(len, blocks)), rank=fit.rank, peer_steps=steps)
+    peer, steps = time_to(start, is_accurate, patience=60 * seconds + 10)
+    report(
+        case,
+        seconds,
+        peer,
+        block=max(map(len, blocks)),
+        rank=fit.rank,
+        peak=memory_of(call),
+        peer_steps=steps,
+    )
 
 
 def race_floor(x, lam, eps):

@@ -59,7 +59,7 @@ def as_vector(values: Values) -> Array:
 def frozen(array: Array) -> Array:
     """A read-only view, so that a kernel compiles once whether or not the user's array is writable."""
     view = array.view()
-    view.setflags(False)
+    view.setflags(write=False)
     return view
 
 

@@ -3,12 +3,15 @@
 import numpy as np
 
 from cse.runtime.arrays import Array, frozen
+from cse.runtime.jit import vector_kernel
 from cse.runtime.reductions.forest import link, new_forest
 
 # Vectors carried beyond those in use, so that a rising one is seen in time.
 SPARE = 3
 # Up to this size a full decomposition is as quick.
 DENSE_SIZE = 40
+# A vector adds a direction if this share of its squared length is left.
+NEW_DIRECTION = 1e-6
 
 
 class Subspace:
@@ -38,14 +41,14 @@ class Subspace:
         if missing > 0:
             right = np.hstack([right, self.random.standard_normal((len(right), missing), matrix.dtype)])
         image = matrix @ right
-        if preconditioner is not None:
-            image = preconditioner @ (image - right @ (right.T @ image))
+        old = right if self.symmetric else self.left[:, :count]
+        if missing <= 0 or preconditioner is not None:
+            image -= old @ (old.T @ image)
+        basis = _orthonormal(old, image if preconditioner is None else preconditioner @ image)
         if self.symmetric:
-            basis = _orthonormal(right, image)
             turn, self.values, _ = self._decompose(basis.T @ (matrix @ basis), count)
             self.left = self.right = basis @ turn
         else:
-            basis = _orthonormal(self.left[:, :count], image)
             turn, self.values, self.right = self._decompose(basis.T @ matrix, count)
             self.left = basis @ turn
 
@@ -66,6 +69,33 @@ def connected(links: Array, symmetric: bool) -> Array:
     return forest[0, : len(links), None] == forest[0, offset:]
 
 
-def _orthonormal(*parts: Array) -> Array:
+def _orthonormal(old: Array, new: Array) -> Array:
+    """A basis of both. Householder's method is slow on so few columns, so it is kept for hard cases."""
+    both = np.hstack([old, new])
+    basis, turn = both.astype(float), np.zeros((both.shape[1],) * 2)
+    if (count := _whitened(basis.T @ basis, turn)) >= new.shape[1]:
+        return (basis @ turn[:count].T).astype(both.dtype, copy=False)
     # Not SciPy's: it has its own BLAS, and two pools of spinning threads slow each other tenfold.
-    return np.linalg.qr(np.hstack(parts))[0]
+    return np.linalg.qr(both)[0]
+
+
+@vector_kernel
+def _whitened(gram: Array, turn: Array) -> int:
+    """Gram-Schmidt on coefficients: rows of `turn` for the vectors that add a direction. Returns how many."""
+    count, image = 0, np.empty(len(gram))
+    for k in range(len(gram)):
+        row, rest = turn[count], gram[k, k]
+        for j in range(k + 1):
+            row[j] = j == k
+        for earlier in range(count):
+            image[earlier] = 0
+            for j in range(k):
+                image[earlier] += turn[earlier, j] * gram[k, j]
+            rest -= image[earlier] ** 2
+            for j in range(k):
+                row[j] -= image[earlier] * turn[earlier, j]
+        if rest > NEW_DIRECTION * gram[k, k]:
+            for j in range(k + 1):
+                row[j] /= np.sqrt(rest)
+            count += 1
+    return count

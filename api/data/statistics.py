@@ -119,7 +119,8 @@ def advice(summary: Summary, name: str) -> tuple[str, ...]:
         return ()
     shares = np.zeros(len(values))
     for strip in _strips(values):
-        unit, _ = columns.standardise(values[:, strip], ~np.isnan(values[:, strip]))
+        absent = np.isnan(values[:, strip])
+        unit, _ = columns.standardise(values[:, strip], ~absent if absent.any() else None)
         shares += np.einsum("ij,ij->i", unit, unit)
     heavy = np.flatnonzero(shares > HEAVY_ROW * np.median(shares))
     heavy = heavy[np.argsort(-shares[heavy])[: min(FEW_ROWS, len(values) // 10)]]

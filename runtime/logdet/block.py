@@ -9,9 +9,9 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
-from cse.runtime import threads
+from cse.runtime import elimination, threads
 from cse.runtime.arrays import EPSILON, Array
-from cse.runtime.logdet import sparse, steps
+from cse.runtime.logdet import steps
 from cse.runtime.logdet.form import Block
 from cse.runtime.logdet.state import State
 from cse.runtime.memory import require_room
@@ -115,7 +115,7 @@ def _certify(state: State, tol: float, stop: str | None = None, dense: bool = Fa
         residual = state.residual(precision, places, bounds)
         gap = residual**2 / (2 * (1 - residual)) if residual < 1 else np.inf
         is_final = stop or Certificate(0.0, gap, size, sizes).meets(tol)
-        logdet = _logdet(precision) if is_final else 0.0
+        logdet = elimination.logdet(precision) if is_final else 0.0
     certificate = Certificate(linear - logdet, np.inf if np.isnan(gap + logdet) else gap, size, sizes)
     return Answer(pivots, places, values, dual, certificate, state.sweeps, stop)
 
@@ -162,7 +162,7 @@ def _make_definite(state: State, job: Job) -> None:
 def _ceiling(state: State) -> float:
     """For a definite K and any W within the bounds, its least eigenvalue times tr K is at most <K, W>."""
     places, values, bounds = state.precision()
-    is_definite = not np.isnan(_logdet(_by_rows(places, values, state.pivots)))
+    is_definite = not np.isnan(elimination.logdet(_by_rows(places, values, state.pivots)))
     return 1 + 2 * (values @ bounds) / state.pivots.sum() if is_definite else np.inf
 
 
@@ -174,14 +174,6 @@ def _by_rows(places: Array, values: Array, diagonal: Array) -> scipy.sparse.csr_
     own = np.arange(len(diagonal))
     rows, columns = np.concatenate([places[0], places[1], own]), np.concatenate([places[1], places[0], own])
     return scipy.sparse.csr_array((np.concatenate([values, values, diagonal]), (rows, columns)))
-
-
-def _logdet(precision: scipy.sparse.csr_array) -> float:
-    order, ends, patterns = sparse.elimination_order(precision.indptr, precision.indices)
-    left = precision.shape[0] - len(order)
-    require_room(1, left * left, f"the certificate of a block of {precision.shape[0]:,} variables")
-    by_rows = precision.indptr, precision.indices, precision.data
-    return sparse.sparse_logdet(*by_rows, order, ends, patterns, np.zeros((left, left)))
 
 
 def _dual(block: Block, w: Array, places: Array, values: Array) -> Array:

@@ -79,7 +79,7 @@ def solve(x: Array, model: Model, job: Job) -> Part:
         theta = penalty.prox((x + multiplier) / a, 1 / a)
 
         # The gap is about the multiplier's trace times the violation, plus the slack that it pays for.
-        trace, stop = float(weights[:used].sum()), job.exhausted(iteration, STEPS)
+        trace, stop = float(np.vdot(root, root)), job.exhausted(iteration, STEPS)
         violation = (
             floor - np.linalg.eigvalsh(subspace.right.T @ (theta.reshape(size, size) @ subspace.right))[0]
         )

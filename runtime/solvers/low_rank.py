@@ -1,9 +1,10 @@
 """Splitting for a linear generator on a Fantope, or on its rectangular twin, with a product of intervals.
 
 The prox has low rank, so each block follows a few vectors and never takes a full decomposition. Ritz
-values only say when to look: the certificate comes from dense eigenvalues in double precision.
+values only say when to look: the certificate comes from dense factorisations in double precision.
 """
 
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from cse.runtime.jit import kernel, vector_kernel
 from cse.runtime.layout import Blocks
 from cse.runtime.problem import Job
 from cse.runtime.sets.intervals import Intervals
-from cse.runtime.solution import Part
+from cse.runtime.solution import Nonzeros, Part
 from cse.runtime.solvers import splitting
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.subspaces import DENSE_SIZE, Subspace, connected
@@ -26,6 +27,8 @@ USUAL_LIMIT = 20_000
 LOOK_EVERY = 10
 # Easy problems finish within so many steps, and changing the step would only disturb them.
 STEADY_STEPS = 60
+# From this size on, a Cholesky factorisation stands in for a block's eigenvalues.
+COVERED_SIZE = 150
 # In units of the data, a larger bound never binds, and would overflow single precision.
 HUGE = 1e30
 
@@ -58,7 +61,7 @@ class Piece:
         held = np.clip(self.state.reshape(-1), t * self.bounds[0], t * self.bounds[1]).reshape(self.x.shape)
         self.theta, self.z = self.state - held, held / t
 
-    def feasible(self, sparse: bool) -> Array:
+    def feasible(self, sparse: bool) -> Nonzeros:
         """The generator's own point in double precision; if `sparse`, on theta's rows and columns."""
         sides = []
         for vectors, axis in ((self.subspace.left, 1), (self.subspace.right, 0)):
@@ -68,8 +71,27 @@ class Piece:
             if sparse and values.min(initial=1) < 0.5:
                 return self.feasible(False)
             sides.append(kept @ ((turn / np.sqrt(values)) @ turn.T))
-        point = (sides[0] * self.weights) @ sides[1].T
-        return (point + point.T) / 2 if self.subspace.symmetric else point
+        rows, columns = (np.flatnonzero(side.any(axis=1)) for side in sides)
+        point = (sides[0][rows] * self.weights) @ sides[1][columns].T
+        positions = self.place.start + np.add.outer(rows * self.x.shape[1], columns)
+        return Nonzeros(
+            positions.ravel(), ((point + point.T) / 2 if self.subspace.symmetric else point).ravel()
+        )
+
+    def cover(self, dual: Array, level: float, slack: float) -> float | None:
+        """tr P for a positive semidefinite P with P + (level + slack) I - dual definite, if one is found."""
+        subspace = copy.copy(self.subspace)
+        rounded = dual.astype(self.x.dtype)
+        for _ in range(8):
+            subspace.refresh(rounded, 2 * len(self.weights))
+        root = subspace.left * np.sqrt(np.maximum(subspace.values.astype(float) - level, 0))
+        difference = root @ root.T - dual
+        difference.flat[:: len(dual) + 1] += level + slack
+        try:
+            np.linalg.cholesky(difference)
+        except np.linalg.LinAlgError:
+            return None
+        return float(np.vdot(root, root))
 
     def dual_values(self) -> Array:
         """Lower bounds on the leading spectrum of x - z."""
@@ -100,7 +122,7 @@ class Fantope:
         ]
         self.tops = np.concatenate(tops)
         self.pieces: list[Piece] = []
-        self.step = 1.0
+        self.step, self.level = 1.0, 0.0
         self.wake(np.sort(self.tops)[-min(self.wanted, len(self.tops))])
         top = float(max(piece.subspace.values[0] for piece in self.pieces))
         self.step = 0.5 * min(self.cap, self.total[1]) / max(top, 1.0)
@@ -132,11 +154,11 @@ class Fantope:
             piece.advance(weights[start:stop], self.step)
             start = stop
 
-    def primal(self) -> tuple[Array, float]:
-        theta, x = np.zeros(len(self.x)), self.x
-        for piece in self.pieces:
-            theta[piece.place] = piece.feasible(sparse=True).ravel()
-        return theta, self.intervals.value(theta) - float(x @ theta)
+    def primal(self) -> tuple[Nonzeros, float]:
+        points = [piece.feasible(sparse=True) for piece in self.pieces]
+        places, values = (np.concatenate(each) for each in zip(*((p.positions, p.values) for p in points)))
+        lower, upper = (bound[places] if np.ndim(bound) else bound for bound in self.intervals.bounds)
+        return Nonzeros(places, values), float((np.where(values > 0, upper, lower) - self.x[places]) @ values)
 
     def dual_estimate(self) -> float:
         """An optimistic dual bound from Ritz values. Wakes the blocks that could change it."""
@@ -147,22 +169,43 @@ class Fantope:
         level = values[min(self.wanted, len(values)) - 1] if weights.sum() >= self.total[1] else -1e300
         if self.total[0] < self.total[1]:
             weights, level = weights * (values > 0), max(level, 0.0)
+        self.level = float(level)
         self.wake(np.nextafter(level, np.inf))
         return -self.size * float(weights @ values)
 
-    def certified(self, theta: Array, iteration: int) -> Part:
-        z = self.resting_z.copy()
+    def covered(self, dual: Array, slack: float) -> float | None:
+        """A bound on the conjugate, about `slack` above it, with no eigenvalues of a large block.
+
+        It is `total * level + cap * tr P`, for any level and any P that covers what `dual` has above it.
+        """
+        if not self.symmetric or slack <= 0 or self.at.heights[0] < COVERED_SIZE or self.level < -HUGE:
+            return None
+        lift, trace = slack / self.size / self.total[1], 0.0
+        pieces = {piece.place.start: piece for piece in self.pieces}
+        for run, (blocks,) in zip(self.at.runs, self.at.matrices(dual / self.size)):
+            if blocks.shape[1] < COVERED_SIZE:
+                trace += np.maximum(np.linalg.eigvalsh(blocks) - self.level - lift, 0).sum()
+            for k, block in enumerate(blocks if blocks.shape[1] >= COVERED_SIZE else ()):
+                if (own := pieces[run.start + k * block.size].cover(block, self.level, lift)) is None:
+                    return None
+                trace += own
+        return self.size * (self.total[1] * (self.level + lift) + min(self.cap, self.total[1]) * trace)
+
+    def certified(self, point: Nonzeros, iteration: int, slack: float) -> Part:
+        theta, z = np.zeros(len(self.x)), self.resting_z.copy()
+        theta[point.positions] = point.values
         for piece in self.pieces:
-            point = theta[piece.place]
-            beyond_rounding = np.abs(point) > 16 * EPSILON * min(self.cap, self.total[1])
-            point *= beyond_rounding & connected(piece.theta != 0, self.symmetric).ravel()
+            values = theta[piece.place]
+            beyond_rounding = np.abs(values) > 16 * EPSILON * min(self.cap, self.total[1])
+            values *= beyond_rounding & connected(piece.theta != 0, self.symmetric).ravel()
             own = piece.z.astype(float)
             z[piece.place] = self.size * ((own + own.T) / 2 if self.symmetric else own).ravel()
         z = self.intervals.project(z)
         # The weights are feasible by construction, where the generator is 0.
         fills = self.total[0] - 1e-9 * self.total[1] <= sum(piece.weights.sum() for piece in self.pieces)
         terms = 0.0 if fills else np.inf, self.intervals.value(theta)
-        bound = -self.generator.conjugate(self.x - z)
+        dual = self.x - z
+        bound = -(self.covered(dual, slack) or self.generator.conjugate(dual))
         return Part(self.at, theta, z, self.model.certificate(self.x, theta, terms, bound), iteration)
 
 
@@ -191,12 +234,9 @@ def solve(x: Array, model: Model, job: Job) -> Part:
         if estimate < 0.7 * record:
             record, record_at = estimate, iteration
         stalled = iteration > (200 if len(x) <= SMALL_ENTRIES else 2 * record_at + 1000)
-        if (
-            stop
-            or stalled
-            or (estimate <= job.tol * max(abs(objective), size) and iteration >= next_certificate)
-        ):
-            part = problem.certified(theta, iteration)
+        slack = job.tol * max(abs(objective), size) - estimate
+        if stop or stalled or (slack >= 0 and iteration >= next_certificate):
+            part = problem.certified(theta, iteration, slack / 2)
             if part.certificate.meets(job.tol):
                 return part
             if stop:
