@@ -1,4 +1,4 @@
-"""Draw docs/performance.svg from the graphical lasso's tables in docs/performance.md."""
+"""Draw docs/images/performance.svg from the graphical lasso's tables in docs/performance.md."""
 
 import re
 from pathlib import Path
@@ -32,7 +32,7 @@ def main():
     ax.invert_yaxis()
     ax.legend(frameon=False)
     ax.spines[["top", "right"]].set_visible(False)
-    figure.savefig(DOCS / "performance.svg", metadata={"Date": None, "Creator": None})
+    figure.savefig(DOCS / "images/performance.svg", metadata={"Date": None, "Creator": None})
 
 
 if __name__ == "__main__":
