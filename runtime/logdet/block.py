@@ -13,6 +13,7 @@ from cse.runtime import elimination, threads
 from cse.runtime.arrays import EPSILON, Array
 from cse.runtime.logdet import steps
 from cse.runtime.logdet.form import Block
+from cse.runtime.logdet.polish import polished
 from cse.runtime.logdet.state import State
 from cse.runtime.memory import require_room
 from cse.runtime.problem import Job
@@ -23,6 +24,8 @@ USUAL_LIMIT = 3000
 SINGULAR = 1e-10
 # Scale factors that differ by this power of ten would overflow single precision.
 SINGLE_RANGE = 15
+# Beyond this, rounding in the precision can decide the gap.
+ROUNDED_PIVOT = 1e4
 # Up to this size, dense factorisations cost little.
 DENSE_SIZE = 1500
 # They cost no more than the residual while one in so many entries of K is not 0.
@@ -92,6 +95,8 @@ def _ascend(state: State, job: Job, tol: float, relaxed: bool) -> Answer | None:
         is_last = state.sweeps > record_sweep + patience
         if change < np.inf and (caution * expected <= tol * state.size or is_last):
             answer = _certify(state, tol)
+            if _is_rounded(state, change) and not answer.certificate.meets(tol):
+                answer = _certify(state, tol, polishes=True)
             if answer.certificate.meets(tol):
                 return answer
             gap = answer.certificate.gap
@@ -99,9 +104,13 @@ def _ascend(state: State, job: Job, tol: float, relaxed: bool) -> Answer | None:
     return None
 
 
-def _certify(state: State, tol: float, stop: str | None = None, dense: bool = False) -> Answer:
+def _certify(
+    state: State, tol: float, stop: str | None = None, dense: bool = False, polishes: bool = False
+) -> Answer:
     block, size, pivots = state.block, state.size, state.pivots.copy()
     places, values, bounds = state.precision()
+    if polishes:
+        values, pivots = polished(state.w[:size, :size], places, values, pivots)
     terms = 2 * values * bounds
     linear, sizes = pivots.sum() + terms.sum(), pivots.sum() + np.abs(terms).sum()
     dual = partial(_dual, block, state.w, places, values)
@@ -120,6 +129,12 @@ def _certify(state: State, tol: float, stop: str | None = None, dense: bool = Fa
     return Answer(pivots, places, values, dual, certificate, state.sweeps, stop)
 
 
+def _is_rounded(state: State, change: float) -> bool:
+    """Whether the sweeps are at rest, with a precision so large that only its rounding may be left."""
+    is_large = state.pivots.max() > ROUNDED_PIVOT
+    return not state.is_single and state.size <= DENSE_SIZE and is_large and change < 1e-10 * state.size
+
+
 def _is_dense(state: State) -> bool:
     """Two factorisations give the gap itself, where the residual gives a bound that conditioning loosens."""
     is_cheap = state.size**2 < SPARSENESS * len(state.members)
@@ -128,7 +143,7 @@ def _is_dense(state: State) -> bool:
 
 def _best_effort(state: State, stop: str) -> Answer:
     """A feasible point and a true gap, however early."""
-    answer = _certify(state, 0.0, stop)
+    answer = _certify(state, 0.0, stop, polishes=_is_rounded(state, 0.0) and stop == "stalled")
     if np.isnan(answer.certificate.objective):  # not positive definite yet, but its diagonal is
         state.forget_regressions()
         answer = _certify(state, 0.0, stop)

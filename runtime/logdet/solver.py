@@ -22,6 +22,8 @@ from cse.runtime.solvers.certificate import Model
 
 SMALL_SIZE = 128
 SMALL_SWEEPS = 40
+# Up to this size, solving a block takes less time than giving up on it.
+HURRIED_SIZE = 32
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ def _restored(part: Part, form: Form) -> Array:
 def _solve_small(batch: Batch, model: Model) -> Part:
     at, form, job = batch.at, batch.form, batch.job
     limit = min(job.max_iter or SMALL_SWEEPS, SMALL_SWEEPS)
+    if at.heights[0] > HURRIED_SIZE and job.is_over:
+        limit = 0
     kept = job.recalled("log-det", at)
     sizes = at.heights if at.classes == 1 else np.tile(at.heights, at.classes)
     trail = kept["trail"] = kept.get("trail") or Trail(sizes)

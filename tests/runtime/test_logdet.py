@@ -1,5 +1,6 @@
 """The log-det solver against cvxpy, closed forms, and a dense recomputation of its certificate."""
 
+import itertools
 import tracemalloc
 
 import cvxpy as cp
@@ -247,3 +248,28 @@ def test_a_giant_block_takes_about_one_dense_copy():
     tracemalloc.stop()
     assert fit.status == "optimal" and fit.summary()["blocks"] == [p]
     assert peak < 1.3 * 8 * p * p
+
+
+@pytest.mark.parametrize(("p", "n", "lam"), [(8, 3, 2e-7), (20, 2, 1e-7), (50, 3, 1e-8)])
+def test_a_huge_precision_is_certified(p, n, lam):
+    x, high = correlation(p, n), off_diagonal(p, lam)
+    fit = cse.load("graphical_lasso").fit(x, lam=lam)
+    assert fit.precision.max() > 1e6
+    check(fit, x, -high, high)
+
+
+def test_the_time_limit_is_honoured_inside_a_sweep(monkeypatch):
+    looks = itertools.count()
+    monkeypatch.setattr("cse.runtime.problem.Job.is_over", property(lambda job: next(looks) > 5))
+    monkeypatch.setattr("cse.runtime.logdet.state.SECONDS_AWAY", 0)
+    x, high = correlation(420, 900), off_diagonal(420, 0.2)
+    with pytest.warns(cse.ConvergenceWarning):
+        fit = cse.load("graphical_lasso").fit(x, lam=0.2)
+    assert fit.status == "time_limit" and fit.iterations == 1
+    check(fit, x, -high, high, tol=np.inf)
+
+
+def test_the_weakest_edges_of_a_small_block_are_found():
+    glasso, inputs = cse.load("graphical_lasso"), [correlation(25, 60, seed) for seed in range(100)]
+    supports = [[glasso.fit(x, lam=0.03, tol=tol).theta != 0 for x in inputs] for tol in (1e-8, 1e-14)]
+    assert np.count_nonzero(np.not_equal(*supports)) <= 6
