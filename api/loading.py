@@ -14,7 +14,7 @@ def load(spec: str | os.PathLike[str], name: str | None = None) -> Estimator:
     """A library estimator by name, or one from a `.cse` file. `name` picks one of several in a file."""
     if not isinstance(spec, str | os.PathLike):
         raise SpecError(f"load takes a library name or a path, but got {type(spec).__name__}")
-    if isinstance(spec, str) and "{" in spec:
+    if isinstance(spec, str) and "{" in spec and not os.path.exists(spec):
         raise SpecError(
             "this looks like a program's text: pass it to cse.compile, and a name or a path to cse.load"
         )

@@ -1,12 +1,12 @@
 """Compiled programs on disk, found by the content of everything that went into them."""
 
+import contextlib
 import functools
 import hashlib
 import importlib.util
 import json
 import os
 import sys
-import tempfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from types import ModuleType
@@ -14,7 +14,7 @@ from types import ModuleType
 from cse.dsl.diagnostics import Source
 from cse.dsl.sources import read_source
 from cse.errors import SpecError
-from cse.runtime.cache import cache_folder
+from cse.runtime.cache import cache_folder, read_entry, write_entry, write_whole
 
 # The global under which an emitted module keeps the arguments of `import_text`.
 EMITTED = "__emitted__"
@@ -37,18 +37,18 @@ def digest(*texts: str) -> str:
 
 def fetch(key: str) -> Artefact | None:
     """The stored result, if it is whole and the files that it imported are unchanged."""
-    try:
-        fields = json.loads(_entry(key).read_text(encoding="utf-8"))
-        sources = tuple(Source(s["name"], s["text"], tuple(s["imports"])) for s in fields.pop("sources"))
+    if (content := read_entry(_entry(key))) is None:
+        return None
+    fields = json.loads(content)
+    sources = tuple(Source(s["name"], s["text"], tuple(s["imports"])) for s in fields.pop("sources"))
+    with contextlib.suppress(SpecError):
         if all(read_source(Path(source.name)).text == source.text for source in sources[1:]):
             return Artefact(**fields, sources=sources)
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, SpecError):
-        pass
     return None
 
 
 def keep(key: str, artefact: Artefact) -> None:
-    _write(_entry(key), json.dumps(asdict(artefact)))
+    write_entry(_entry(key), json.dumps(asdict(artefact)).encode())
 
 
 def import_text(name: str, text: str) -> ModuleType:
@@ -58,21 +58,21 @@ def import_text(name: str, text: str) -> ModuleType:
         module = ModuleType(unique)
         module.__file__ = str(cache_folder() / "programs" / f"{unique}.py")
         if not os.path.exists(module.__file__):
-            _write(Path(module.__file__), text)
+            write_whole(Path(module.__file__), text.encode())
         vars(module)[EMITTED] = name, text
         exec(compile(text, module.__file__, "exec"), vars(module))
-        sys.modules[unique] = module
+        sys.modules.setdefault(unique, module)  # another thread may have been first
     return sys.modules[unique]
 
 
 def _entry(key: str) -> Path:
-    return cache_folder() / "programs" / f"{digest(key, _toolchain())}.json"
+    return cache_folder() / "programs" / f"{digest(key, _toolchain())}.entry"
 
 
 @functools.cache
 def _toolchain() -> str:
     """Our sources, and the libraries that shape the emitted text, without importing them."""
-    hasher = hashlib.sha256()
+    hasher = hashlib.sha256(Path(__file__).read_bytes())
     for package in ("cse.dsl", "cse.compiler", "cse.runtime"):
         for path in sorted(_origin(package).parent.rglob("*")):
             if path.suffix in (".py", ".lark"):
@@ -95,14 +95,3 @@ def _origin(package: str) -> Path:
     spec = importlib.util.find_spec(package)
     assert spec is not None and spec.origin is not None
     return Path(spec.origin)
-
-
-def _write(path: Path, text: str) -> None:
-    """Whole or not at all. A full disk only costs the next run a compilation."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as file:
-            file.write(text)
-        os.replace(file.name, path)
-    except OSError:
-        pass
