@@ -1,9 +1,14 @@
 """The command line."""
 
 import atexit
+import contextlib
 import gc
+import io
+import os
+import sys
 
-from cse.cli.commands import main
+from cse.cli.commands import ERROR, REFUSED, main
+from cse.cli.terminal import tell
 
 __all__ = ["main", "run"]
 
@@ -12,4 +17,21 @@ def run() -> None:
     """As a process of its own, which need not search the libraries' many lasting objects for garbage."""
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
-    main()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        main()
+    except OSError as error:
+        _fail(": ".join(str(part) for part in (error.filename, error.strerror or error) if part))
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        _fail(f"a fault in cse: {error!r}. PYTHONDEVMODE=1 shows where")
+
+
+def _fail(message: str) -> None:
+    with contextlib.suppress(OSError):
+        tell(message, ERROR)
+    # What a full disk refused is still in the buffer, and would fail again on exit.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    sys.exit(REFUSED)

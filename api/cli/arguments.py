@@ -1,13 +1,16 @@
 """The options that say what to fit, shared by the commands that fit."""
 
 import logging
+import os
 from collections.abc import Callable
 from typing import Any
 
 import click
 
-from cse.errors import InputError
+from cse.cli.reports import Report
+from cse.errors import InputError, WorkerError
 from cse.estimator import BACKENDS, Estimator
+from cse.loading import load
 
 _READING = ("index_col", "delimiter", "decimal", "header", "sheet")
 CONNECT_SECONDS = 5
@@ -59,10 +62,22 @@ def with_options(*groups: list[Any]) -> Callable[[Callable[..., Any]], Any]:
     return decorate
 
 
-def read_arguments(
-    estimator: Estimator, options: dict[str, Any], takes_lists: bool = False
-) -> dict[str, Any]:
-    """The keyword arguments of a Python call, from the values of `problem_options`."""
+def prepare(options: dict[str, Any], takes_lists: bool = False) -> tuple[Estimator, dict[str, Any], Report]:
+    """A command's estimator, the keyword arguments of its Python call, and where the results go."""
+    spec = options.pop("spec")
+    estimator = load(spec, options.pop("name"))
+    arrays = [os.path.expanduser(setting.partition("@")[2].strip()) for setting in options["settings"]]
+    inputs = [*program_files(spec, estimator), *options["data"], *options["inputs"], *arrays]
+    report = Report(options.pop("out"), options.pop("as_json"), options.pop("plot"), inputs)
+    report.check()
+    return estimator, _read_arguments(estimator, options, takes_lists), report
+
+
+def program_files(spec: str, estimator: Estimator) -> list[str]:
+    return [spec, *(source.name for source in estimator.artefact.sources[1:])]
+
+
+def _read_arguments(estimator: Estimator, options: dict[str, Any], takes_lists: bool) -> dict[str, Any]:
     from cse.data.files import read_array, read_table
 
     signature = estimator.module.SIGNATURE
@@ -91,19 +106,29 @@ def read_arguments(
             raise click.UsageError(f"--set gives {name} twice")
         if takes_lists and "," in text and not shapes[name]:
             arguments[name] = number_list(name, text)
-            continue
-        is_file = text.startswith("@") and shapes[name]
-        arguments[name] = (
-            read_array(text[1:], len(shapes[name])) if is_file else _value(name, text, bool(shapes[name]))
-        )
+        elif text.startswith("@") and shapes[name]:
+            arguments[name] = _read_parameter(text[1:], len(shapes[name]))
+        else:
+            arguments[name] = _value(name, text, bool(shapes[name]))
     if scheduler is not None:
         arguments["executor"] = click.get_current_context().with_resource(_client(scheduler))
     return arguments
 
 
-def _client(address: str) -> Any:
-    from cse.errors import WorkerError
+def _read_parameter(path: str, ndim: int) -> Any:
+    from cse.data.files import read_array
 
+    try:
+        return read_array(os.path.expanduser(path), ndim)  # a shell leaves the ~ after @ alone
+    except InputError as error:
+        if " --" not in str(error):
+            raise
+        raise InputError(
+            f"{error} Flags serve --data and --input only, so change this file itself."
+        ) from None
+
+
+def _client(address: str) -> Any:
     if not address.strip():  # Dask would start a cluster of its own
         raise click.UsageError("--scheduler needs an address, such as tcp://HOST:8786")
     try:
@@ -128,4 +153,5 @@ def _value(name: str, text: str, is_array: bool) -> float | str:
         if is_array and text.isidentifier():  # a statistic
             return text
         hint = f" For an array, write {name}=@FILE." if is_array else ""
+        hint += " Write decimals with a point; lists are for cse path and cse select." * ("," in text)
         raise InputError(f"{name} must be a number, but it is '{text}'.{hint}") from None

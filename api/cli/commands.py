@@ -1,6 +1,5 @@
 """The commands. Results go to stdout; notes, warnings and errors go to stderr."""
 
-import shutil
 import warnings
 from typing import Any
 
@@ -8,30 +7,38 @@ import click
 
 import cse
 from cse.cli import tuning
-from cse.cli.arguments import problem_options, read_arguments, report_options, spec_options, with_options
-from cse.cli.reports import STOPPED_EARLY as STOPPED_EARLY
-from cse.cli.reports import announcing_compilation, check_picture, finish, fit_files, report
+from cse.cli.arguments import (
+    prepare,
+    problem_options,
+    program_files,
+    report_options,
+    spec_options,
+    with_options,
+)
+from cse.cli.reports import fit_files
+from cse.cli.terminal import announcing_compilation, echo, tell
+from cse.display import summary_text
 from cse.dsl.sources import library_names
 from cse.errors import Error
 from cse.loading import load
-from cse.runtime.cache import cache_folder
+from cse.runtime import cache
 
 REFUSED, INTERRUPTED = 1, 130
+ERROR = f"{click.style('error', fg='red', bold=True)}: "
+PICTURES = ("network", "matrix", "dendrogram")
 
 
 class Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: click.echo(f"warning: {message}", err=True)
+            warnings.showwarning = lambda message, *_, **__: tell(message, "warning: ")
             try:
                 return super().invoke(context)
             except (Error, MemoryError) as error:
-                click.echo(
-                    f"{click.style('error', fg='red', bold=True)}: {str(error) or 'out of memory'}", err=True
-                )
+                tell(str(error) or "out of memory", ERROR)
                 context.exit(REFUSED)
             except KeyboardInterrupt:
-                click.echo("interrupted", err=True)
+                tell("interrupted")
                 context.exit(INTERRUPTED)
 
 
@@ -45,14 +52,14 @@ def main() -> None:
 def list_library() -> None:
     """The estimators in the library."""
     for name in library_names():
-        click.echo(f"{name:<24}{load(name).description}")
+        echo(f"{name:<24}{load(name).description}")
 
 
 @main.command()
 @with_options(spec_options)
 def check(spec: str, name: str | None) -> None:
     """Print the proof, or the error."""
-    click.echo(load(spec, name).explain())
+    echo(load(spec, name).explain())
 
 
 @main.command()
@@ -60,44 +67,36 @@ def check(spec: str, name: str | None) -> None:
 @click.option("-o", "--output", metavar="FILE", help="Write here in place of stdout.")
 def emit(spec: str, name: str | None, output: str | None) -> None:
     """Print the solver as a Python module."""
-    source = load(spec, name).source
+    estimator = load(spec, name)
     if output is None:
-        click.echo(source, nl=False)
+        click.echo(estimator.source.encode(), nl=False)  # Python source is UTF-8 in every locale
     else:
-        from cse.data.writing import write_text
+        from cse.data.writing import spare_inputs, write_text
 
-        write_text(output, source)
+        spare_inputs([output], program_files(spec, estimator))
+        write_text(output, estimator.source)
 
 
 @main.command()
 @with_options(spec_options, problem_options, report_options)
-@click.option("--picture", type=click.Choice(["network", "matrix", "dendrogram"]), help="What --plot draws.")
-def fit(
-    spec: str,
-    name: str | None,
-    out: str | None,
-    as_json: bool,
-    plot: str | None,
-    picture: str | None,
-    **options: Any,
-) -> None:
+@click.option("--picture", type=click.Choice(PICTURES), help="What --plot draws.")
+def fit(picture: str | None, **options: Any) -> None:
     """Fit an estimator, and print a summary."""
-    from cse.fit import summary_text
-
-    if picture is not None and plot is None:
+    if picture is not None and options["plot"] is None:
         raise click.UsageError("--picture needs --plot FILE")
-    estimator = load(spec, name)
-    check_picture(plot)
+    estimator, arguments, report = prepare(options)
+
+    def panels() -> list[Any]:
+        from cse.cli.pictures import fit_panels
+
+        return fit_panels(estimator, arguments, result, picture or PICTURES[0])
+
     with announcing_compilation():
-        arguments = read_arguments(estimator, options)
         result = estimator.fit(**arguments)
         summary = result.summary()
-        report(summary, summary_text(summary), fit_files(result) if out else {}, out, as_json)
-        if plot is not None:
-            from cse.cli import pictures
-
-            pictures.save_fit(estimator, arguments, result, picture or "network", plot)
-    finish(result.status == "optimal")
+        report.deliver(
+            summary, summary_text(summary), lambda: fit_files(result), panels, result.status == "optimal"
+        )
 
 
 for command in (tuning.path, tuning.select, tuning.bootstrap):
@@ -113,7 +112,7 @@ def verify(spec: str, name: str | None, trials: int, seed: int) -> None:
     estimator = load(spec, name)
     with announcing_compilation():
         outcome = estimator.verify(trials, seed)
-    click.echo(outcome)
+    echo(outcome)
     if not outcome:
         raise click.exceptions.Exit(REFUSED)
 
@@ -121,5 +120,6 @@ def verify(spec: str, name: str | None, trials: int, seed: int) -> None:
 @main.command("clear-cache")
 def clear_cache() -> None:
     """Delete compiled programs and kernels."""
-    shutil.rmtree(cache_folder(), ignore_errors=True)
-    click.echo(f"cleared {cache_folder()}")
+    folder = cache.preferred_folder()
+    cache.clear(folder)
+    echo(f"cleared {folder}")

@@ -1,6 +1,7 @@
 """Pictures as files."""
 
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from cse import plots
 from cse.data.writing import replacing
-from cse.errors import InputError, suggestion
+from cse.errors import DataWarning, InputError
 from cse.plots.canvas import matplotlib
 from cse.request import DATA_OPTIONS
 
@@ -17,62 +18,50 @@ if TYPE_CHECKING:
     from cse.fit import Fit
     from cse.tree import Tree
 
-PICTURES = ("network", "matrix", "dendrogram")
 FORMATS = ("png", "svg", "pdf")
 PANEL_INCHES, PANELS_ACROSS = (7.5, 6.0), 3
 
 
-def check(file: str | os.PathLike[str]) -> None:
-    """Refuse a file that could not be written, before a long job starts."""
+def check(file: str | os.PathLike[str], coming_folder: str | None = None) -> None:
+    """Refuse a file that could not be written. `coming_folder` will have been made by then."""
+    folder = Path(file).parent
     if Path(file).suffix[1:].lower() not in FORMATS:
         raise InputError(f"Cannot write {file}: the name of a picture ends in .{', .'.join(FORMATS)}.")
-    if not Path(file).parent.is_dir():
-        raise InputError(f"Cannot write {file}: there is no folder {Path(file).parent}.")
+    if not os.path.isdir(folder) and os.path.abspath(folder) != os.path.abspath(coming_folder or "."):
+        raise InputError(f"Cannot write {file}: there is no folder {folder}.")
     matplotlib("figure")
 
 
-def save(drawable: Any, file: str | os.PathLike[str]) -> None:
-    """Write what `drawable.plot(ax=)` draws."""
-    _save([drawable.plot], file)
-
-
-def save_fit(
-    estimator: "Estimator",
-    arguments: Mapping[str, Any],
-    fit: "Fit",
-    picture: str,
-    file: str | os.PathLike[str],
-) -> None:
-    """Write one of PICTURES, with a panel for each class. `arguments` are those that gave the fit."""
-    if picture not in PICTURES:
-        raise InputError(f"there is no picture {picture!r}. {suggestion(picture, PICTURES)}")
-    check(file)
+def fit_panels(
+    estimator: "Estimator", arguments: Mapping[str, Any], fit: "Fit", picture: str
+) -> list[Callable[..., Any]]:
+    """What draws "network", "matrix" or "dendrogram", for each class. `arguments` gave the fit."""
     traits = estimator.module.TRAITS
     if picture == "dendrogram":
         tree = _tree(estimator, arguments, fit)
-        _save([partial(tree.plot, lam=fit.params[tree.over])], file)
-    elif estimator.module.SIGNATURE.input.kind == "vector":
-        _save([partial(plots.vector, fit)], file)
-    else:
-        draw = partial(plots.network, fit)
-        if picture == "matrix":
-            has_tree = traits["mask"] == "blocks" and traits["levels"]
-            draw = partial(
-                plots.matrix, fit, order=_tree(estimator, arguments, fit).order if has_tree else None
-            )
-        _save([partial(draw, of_class=name) for name in fit._network().classes] or [draw], file)
+        return [partial(tree.plot, lam=fit.params[tree.over])]
+    if estimator.module.SIGNATURE.input.kind == "vector":
+        return [partial(plots.vector, fit)]
+    draw = partial(plots.network, fit)
+    if picture == "matrix":
+        has_tree = traits["mask"] == "blocks" and traits["levels"]
+        draw = partial(plots.matrix, fit, order=_tree(estimator, arguments, fit).order if has_tree else None)
+    return [partial(draw, of_class=name) for name in fit._network().classes] or [draw]
 
 
 def _tree(estimator: "Estimator", arguments: Mapping[str, Any], fit: "Fit") -> "Tree":
     varied = estimator.module.TRAITS["levels"][:1]
     scalars = {name: value for name, value in fit.params.items() if isinstance(value, int | float)}
     wanted = {"x", *DATA_OPTIONS, *fit.params} - set(varied)
-    return estimator.tree(
-        **{name: value for name, value in {**arguments, **scalars}.items() if name in wanted}
-    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DataWarning)  # the fit has given them
+        return estimator.tree(
+            **{name: value for name, value in {**arguments, **scalars}.items() if name in wanted}
+        )
 
 
-def _save(panels: list[Callable[..., Any]], file: str | os.PathLike[str]) -> None:
+def save(panels: list[Callable[..., Any]], file: str | os.PathLike[str]) -> None:
+    """Write what each of `panels` draws when called with `ax=`."""
     check(file)
     across, down = min(len(panels), PANELS_ACROSS), -(-len(panels) // PANELS_ACROSS)
     inches = PANEL_INCHES[0] * across, PANEL_INCHES[1] * down

@@ -7,15 +7,15 @@ import click
 
 from cse.cli.arguments import (
     number_list,
+    prepare,
     problem_options,
-    read_arguments,
     report_options,
     spec_options,
     with_options,
 )
-from cse.cli.reports import aligned_lines, announcing_compilation, check_picture, finish, fit_files, report
-from cse.estimator import Estimator
-from cse.loading import load
+from cse.cli.reports import aligned_lines, fit_files, path_summary, path_text
+from cse.cli.terminal import announcing_compilation
+from cse.display import summary_text
 
 CRITERIA = click.Choice(["ebic", "cv", "stars"])
 SHOWN_EDGES = 20
@@ -25,12 +25,18 @@ def _numbers(context: click.Context, option: click.Parameter, text: str | None) 
     return None if text is None else number_list(str(option.name), text)
 
 
+def _progress(context: click.Context, option: click.Parameter, wanted: bool | None) -> bool:
+    return sys.stderr.isatty() if wanted is None else wanted
+
+
 path_options = [
     click.option("--over", metavar="NAME", help="The parameter to vary. --set NAME=A,B,C lists its values."),
     click.option("--steps", type=int, help="The length of an automatic grid."),
     click.option("--max-block", type=int, help="Stop before a block has more variables."),
     click.option("--max-edges", type=int, help="Stop before a fit has more edges."),
-    click.option("--progress/--no-progress", default=None, help="[default: on a terminal]"),
+    click.option(
+        "--progress/--no-progress", default=None, callback=_progress, help="[default: on a terminal]"
+    ),
 ]
 selection_options = [
     click.option(
@@ -47,30 +53,12 @@ selection_options = [
 ]
 
 
-def _prepared(
-    spec: str, name: str | None, plot: str | None, options: dict[str, Any]
-) -> tuple[Estimator, dict[str, Any]]:
-    estimator = load(spec, name)
-    check_picture(plot)
-    if options["progress"] is None:
-        options["progress"] = sys.stderr.isatty()
-    return estimator, read_arguments(estimator, options, takes_lists=True)
-
-
 @click.command()
 @with_options(spec_options, problem_options, path_options, report_options)
 @click.option("--clusters", type=int, metavar="N", help="Also cut a clustering path into so many clusters.")
-def path(
-    spec: str,
-    name: str | None,
-    out: str | None,
-    as_json: bool,
-    plot: str | None,
-    clusters: int | None,
-    **options: Any,
-) -> None:
+def path(clusters: int | None, **options: Any) -> None:
     """Fit along one parameter, and print a line for each fit."""
-    estimator, arguments = _prepared(spec, name, plot, options)
+    estimator, arguments, report = prepare(options, takes_lists=True)
     is_fusion = estimator.module.TRAITS["mask"] == "fusion"
     if clusters is not None and not is_fusion:
         raise click.UsageError(
@@ -81,21 +69,15 @@ def path(
         if is_fusion:
             from cse.cli.clusters import report_path
 
-            return report_path(fits, clusters, out, as_json, plot)
-        table = fits.frame()
-        status = next((fit.status for fit in fits if fit.status != "optimal"), "optimal")
-        summary = {
-            "estimator": estimator.name,
-            "over": fits.over,
-            "status": status,
-            "stop_reason": fits.stop_reason,
-        }
-        formats = {fits.over: "{:.6g}".format, "objective": "{:.11g}".format, "gap": "{:.2g}".format}
-        text = table.to_string(index=False, formatters=formats)
-        text += f"\nThe path stopped early: {fits.stop_reason}." if fits.stop_reason else ""
-        files = {"path.csv": table, **_weights_along(fits)} if out else {}
-        report(summary | {"fits": table.to_dict("records")}, text, files, out, as_json)
-        finish(status == "optimal" and not fits.stop_reason, fits, plot)
+            return report_path(fits, clusters, report)
+        summary = path_summary(fits)
+        report.deliver(
+            summary,
+            path_text(fits),
+            lambda: {"path.csv": fits.frame(), **_weights_along(fits)},
+            lambda: [fits.plot],
+            summary["status"] == "optimal" and not fits.stop_reason,
+        )
 
 
 def _weights_along(fits: Any) -> dict[str, Any]:
@@ -112,22 +94,22 @@ def _weights_along(fits: Any) -> dict[str, Any]:
 @click.command()
 @with_options(spec_options, problem_options, path_options, selection_options, report_options)
 @click.option("--by", type=CRITERIA, default="ebic", show_default=True)
-def select(
-    spec: str, name: str | None, out: str | None, as_json: bool, plot: str | None, **options: Any
-) -> None:
+def select(**options: Any) -> None:
     """Choose a parameter, and print a summary of that fit."""
-    from cse.fit import summary_text
-
-    estimator, arguments = _prepared(spec, name, plot, options)
+    estimator, arguments, report = prepare(options, takes_lists=True)
     with announcing_compilation():
         fit = estimator.select(**arguments)
         summary, selection = fit.summary(), fit.selection
-        text = f"{summary_text(summary)}\n\n{aligned_lines(selection.summary())}"
-        files = {**fit_files(fit), "selection.csv": selection.frame()} if out else {}
+        tables = {"selection.csv": selection.frame()}
         if selection.frequencies is not None:
-            files["frequencies.csv"] = selection.frequencies
-        report(summary | {"selection": selection.summary()}, text, files, out, as_json)
-        finish(fit.status == "optimal" and selection.settled, selection, plot)
+            tables["frequencies.csv"] = selection.frequencies
+        report.deliver(
+            summary | {"selection": selection.summary()},
+            f"{summary_text(summary)}\n\n{aligned_lines(selection.summary())}",
+            lambda: fit_files(fit) | tables,
+            lambda: [selection.plot],
+            fit.status == "optimal" and selection.settled,
+        )
 
 
 @click.command()
@@ -141,28 +123,23 @@ def select(
 @click.option(
     "--drop", callback=_numbers, metavar="SHARES", help="Also drop these shares of rows, as 0.1,0.3,0.5."
 )
-def bootstrap(
-    spec: str, name: str | None, out: str | None, as_json: bool, plot: str | None, **options: Any
-) -> None:
+def bootstrap(**options: Any) -> None:
     """Resample the rows, and print intervals for the strongest edges."""
-    from cse.fit import summary_text
-
-    estimator, arguments = _prepared(spec, name, plot, options)
+    estimator, arguments, report = prepare(options, takes_lists=True)
     with announcing_compilation():
         result = estimator.bootstrap(**arguments)
         summary, edges = result.fit.summary(), result.edges()
         strongest = edges.loc[edges["weight"].abs().nlargest(SHOWN_EDGES).index]
         texts = [summary_text(summary), aligned_lines(result.summary())]
         texts += [strongest.to_string(index=False, float_format="{:.3g}".format)] * bool(len(edges))
-        files = {**fit_files(result.fit), "edges.csv": edges} if out else {}
+        tables = {"edges.csv": edges}
         if result.case_dropping is not None:
-            files["case_dropping.csv"] = result.case_dropping
+            tables["case_dropping.csv"] = result.case_dropping
         failed = [{"resample": number, "reason": reason} for number, reason in result.failures.items()]
-        report(
+        report.deliver(
             summary | {"bootstrap": result.summary() | {"failed": failed}},
             "\n\n".join(texts),
-            files,
-            out,
-            as_json,
+            lambda: fit_files(result.fit) | tables,
+            lambda: [result.plot],
+            result.fit.status == "optimal" and not result.stop_reason,
         )
-        finish(result.fit.status == "optimal" and not result.stop_reason, result, plot)

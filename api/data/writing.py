@@ -5,11 +5,11 @@ import math
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
 import numpy as np
@@ -20,12 +20,29 @@ from cse.errors import InputError
 FORMULA = re.compile(r"(?![+-][\d.]+([eE][+-]?\d+)?\Z)[=+\-@\t\r]")
 
 
+def check_folder(folder: str | PathLike[str]) -> None:
+    """Refuse a folder that could not be written, before a long job starts."""
+    with _writing(f"to {folder}"):
+        nearest = next(path for path in (Path(folder), *Path(folder).absolute().parents) if path.exists())
+        if not nearest.is_dir():
+            raise InputError(f"Cannot write to {folder}: {nearest} is a file, not a folder.")
+        TemporaryFile(dir=nearest).close()
+
+
+def spare_inputs(targets: Iterable[str | PathLike[str]], inputs: Collection[str]) -> None:
+    """Refuse to replace a file that was read, under whatever name."""
+    for target in filter(os.path.isfile, targets):
+        if any(os.path.samefile(target, path) for path in filter(os.path.isfile, inputs)):
+            raise InputError(f"Cannot write {target}: it is an input of this command. Write somewhere else.")
+
+
 def write_files(folder: str | PathLike[str], files: Mapping[str, Any]) -> None:
     """Write each DataFrame as CSV, each dict as JSON and each string as it is: all of them, or none."""
     for name in files:
         if Path(name).name != name or name in ("", ".."):
             raise InputError(f"Cannot write {name!r}: it is not a plain file name.")
-    try:
+    check_folder(folder)
+    with _writing(f"to {folder}"):
         Path(folder).mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".cse-", dir=folder) as stage:
             new, old = Path(stage, "new"), Path(stage, "old")
@@ -34,9 +51,6 @@ def write_files(folder: str | PathLike[str], files: Mapping[str, Any]) -> None:
             for name, content in files.items():
                 _stage(new / name, Path(folder, name), content)
             _swap_in(list(files), Path(folder), new, old)
-    except OSError as error:
-        cause = "it is a file, not a folder" if Path(folder).is_file() else error.strerror or error
-        raise InputError(f"Cannot write to {folder}: {cause}.") from error
 
 
 def write_text(path: str | PathLike[str], text: str) -> None:
@@ -69,14 +83,14 @@ def _writing(path: str | PathLike[str]) -> Iterator[None]:
 
 
 def to_json(content: Any) -> str:
-    """Strict JSON, with null for infinities and NaN."""
-    return json.dumps(_plain(content), indent=2, ensure_ascii=False, allow_nan=False, default=str) + "\n"
+    """Strict JSON in ASCII, which any stream can carry, with null for infinities and NaN."""
+    return json.dumps(_plain(content), indent=2, allow_nan=False, default=str) + "\n"
 
 
 def _stage(staged: Path, target: Path, content: Any) -> None:
     if target.is_dir():
         raise InputError(f"Cannot write {target}: it is a folder.")
-    with staged.open("w", encoding="utf-8", newline="") as file:
+    with staged.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         if isinstance(content, str):
             file.write(content)
         elif isinstance(content, Mapping):

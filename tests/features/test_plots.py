@@ -10,7 +10,7 @@ from scipy.spatial.distance import pdist, squareform
 
 import cse
 from cse import plots
-from cse.cli import pictures
+from cse.cli import commands, pictures
 
 # As mathematics, the first would not parse. Legends hide labels like the second.
 NAMES = [r"$\nonsense{$", "_hidden", "c", "d", "e", "f", "alone"]
@@ -134,13 +134,14 @@ def test_bootstrap_intervals(table, ax):
     assert np.array_equal(np.array(ax.collections[0].get_segments())[:, :, 0], largest[["lower", "upper"]])
 
 
-@pytest.mark.parametrize("picture", pictures.PICTURES)
+@pytest.mark.parametrize("picture", commands.PICTURES)
 def test_files_for_the_command_line(table, fit, picture, tmp_path):
-    pictures.save_fit(GLASSO, {"data": table, "lam": 0.3, "progress": True}, fit, picture, tmp_path / "a.png")
+    panels = pictures.fit_panels(GLASSO, {"data": table, "lam": 0.3, "progress": True}, fit, picture)
+    pictures.save(panels, tmp_path / "a.png")
     assert imread(tmp_path / "a.png").std() > 0.02 and len(list(tmp_path.iterdir())) == 1
 
 
-@pytest.mark.parametrize("picture", pictures.PICTURES[:2])
+@pytest.mark.parametrize("picture", commands.PICTURES[:2])
 @pytest.mark.parametrize(
     "name, params, panels",
     [("joint_graphical_lasso", {"lam2": 0.1}, 2), ("sparse_svd", {"k": 1}, 1), ("lasso", {}, 1)],
@@ -149,7 +150,8 @@ def test_files_for_other_shapes(table, name, params, panels, picture, tmp_path):
     inputs = {"sparse_svd": {"x": table[:5]}, "lasso": {"x": table.iloc[0]}}
     arguments = inputs.get(name, {"data": [table[:150], table[150:]]}) | params | {"lam": 0.3}
     estimator = cse.load(name)
-    pictures.save_fit(estimator, arguments, estimator.fit(**arguments), picture, tmp_path / "a.png")
+    drawn = pictures.fit_panels(estimator, arguments, estimator.fit(**arguments), picture)
+    pictures.save(drawn, tmp_path / "a.png")
     assert imread(tmp_path / "a.png").shape[:2] == (900, 1125 * panels)
 
 
@@ -162,5 +164,5 @@ def test_a_failure_leaves_the_old_file(fit, tmp_path, monkeypatch):
     monkeypatch.setattr(Figure, "savefig", fill_the_disk)
     for file, cause in (old, "No space"), (tmp_path / "a.doc", "ends in"), (old / "b.png", "no folder"):
         with pytest.raises(cse.InputError, match=cause):
-            pictures.save(fit, file)
+            pictures.save([fit.plot], file)
     assert old.read_text() == "old" and list(tmp_path.iterdir()) == [old]
