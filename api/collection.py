@@ -158,7 +158,9 @@ def reduce(
     about_input = (first.module.SIGNATURE.input.name, *DATA_OPTIONS)
     known = {p.name for member in members for p in member.module.SIGNATURE.parameters}.union(about_input)
     for name in sorted(arguments.keys() - known):
-        raise InputError(f"no estimator here has a parameter '{name}'. {suggestion(name, known)}")
+        raise InputError(
+            f"no estimator here has a parameter '{name}'. {suggestion(name, {*known, 'executor'})}"
+        )
     for member in members:
         _require_reduction(member)
     own = taken_by(first, arguments) | {name: arguments[name] for name in about_input if name in arguments}
@@ -171,11 +173,16 @@ def reduce(
 def partial_request(estimator: Estimator, x: Any, arguments: Mapping[str, Any], without: str = "") -> Request:
     """A request that leaves out the parameters which have no value. Use it inside `needing_values`."""
     module = estimator.module
-    module.SIGNATURE.require_known(arguments, (module.SIGNATURE.input.name, *OPTIONS, *DATA_OPTIONS))
+    module.SIGNATURE.require_known(
+        arguments, (module.SIGNATURE.input.name, *OPTIONS, *DATA_OPTIONS, "executor")
+    )
     sampled = arguments.get("data") is not None or module.SIGNATURE.input.statistic == "rows"
     signature = _available(estimator, arguments, sampled, without)
     present = {name: value for name, value in arguments.items() if value is not None}
-    return read_request(module, x, present, signature=signature, stream=True)
+    request = read_request(module, x, present, signature=signature, stream=True)
+    if request.samples:
+        request.samples.warn(stacklevel=4)
+    return request
 
 
 @contextlib.contextmanager

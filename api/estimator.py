@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from cse import store
-from cse.errors import DataWarning, FallbackWarning, InputError, LimitError, NoSolutionError, suggestion
+from cse.errors import FallbackWarning, InputError, LimitError, NoSolutionError, suggestion
 
 if TYPE_CHECKING:
     from cse.collection import SharedReduction
@@ -162,8 +162,8 @@ class Estimator:
         """Check the backend, and give the warnings that need no solution."""
         if backend not in BACKENDS:
             raise InputError(f"there is no backend {backend!r}. {suggestion(str(backend), BACKENDS)}")
-        for note in request.samples.notes if request.samples else ():
-            warnings.warn(note, DataWarning, stacklevel)
+        if request.samples:
+            request.samples.warn(stacklevel)
         if backend == "native" and self.module.TRAITS["solver"] == "cvxpy":
             message = f"no native solver covers '{self.name}', so cvxpy runs; explain() says why"
             warnings.warn(message, FallbackWarning, stacklevel)

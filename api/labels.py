@@ -64,13 +64,22 @@ def aligned(name: str, value: Any, axes: tuple[Names, ...]) -> Any:
             continue
         places = {str(label): position for position, label in enumerate(have)}
         wanted_text = list(map(str, wanted))
-        if strangers := [label for label in wanted_text if label not in places] or sorted(
-            set(places) - set(wanted_text)
-        ):
+        if _only_count(list(places)) and places.keys().isdisjoint(wanted_text):
+            continue
+        strangers = [label for label in wanted_text if label not in places]
+        if strangers := strangers or sorted(places.keys() - wanted_text):
             raise InputError(
-                f"the labels of {name} do not match the variables: '{strangers[0]}' is in only one of them"
+                f"the labels of {name} do not match the variables: {strangers[0]!r} is in only one of them"
             )
         if len(places) < len(have):
             raise InputError(f"{name} repeats a label, so it cannot be put in the order of the variables")
         array = array.take([places[label] for label in wanted_text], axis=axis)
     return array
+
+
+def _only_count(labels: list[str]) -> bool:
+    """Whether these are the labels that pandas and R write for an array that has none."""
+    return any(
+        all(label == f"{prefix}{count}" for count, label in enumerate(labels, start))
+        for prefix, start in (("", 0), ("", 1), ("V", 1))
+    )

@@ -1,13 +1,14 @@
 """From a table of samples to the input and the parameters that a program takes from it."""
 
-from dataclasses import dataclass, field
+import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from cse.data.statistics import Summary, advice, factored, link, summarise
 from cse.data.tables import Table, as_table, split_classes
-from cse.errors import InputError
+from cse.errors import DataWarning, InputError
 from cse.labels import Labelled, Names, is_pandas
 from cse.runtime.arrays import Array
 from cse.runtime.gram import Factor, Gram
@@ -27,12 +28,16 @@ class Samples:
     summaries: list[Summary]
     classes: tuple[Any, ...] | None = None
     missing: str = "error"
-    notes: tuple[str, ...] = field(default=())
+    notes: tuple[str, ...] = ()
     gram: Gram | None = None
 
     @property
     def n(self) -> float:
         return sum(summary.n for summary in self.summaries)
+
+    def warn(self, stacklevel: int) -> None:
+        for note in self.notes:
+            warnings.warn(note, DataWarning, stacklevel + 1)
 
     def diagonals(self) -> list[Array]:
         """For a moment, each class's entries on the diagonal."""
@@ -89,8 +94,13 @@ def read_samples(
     summaries, gram = found or ([_summary(table, name, missing) for table in tables], None)
     if declared.kind not in _SPACES.get(name, ("symmetric", "stack")):
         raise InputError(f"the statistic '{name}' does not give a {declared.kind} input")
-    notes = [note for summary in summaries for note in (*summary.notes, *advice(summary, name))]
-    return Samples(name, summaries, names, missing, tuple(dict.fromkeys(notes)), gram)
+    return Samples(name, summaries, names, missing, _notes(summaries, name), gram)
+
+
+def _notes(summaries: list[Summary], name: str) -> tuple[str, ...]:
+    return tuple(
+        dict.fromkeys(note for each in summaries for note in (*each.notes, *advice(each.table, name)))
+    )
 
 
 def unformed(
@@ -132,7 +142,10 @@ def statistic(data: Any, name: str = "correlation", *, missing: str = "error") -
     if plain == "scale":
         values, axes = _summary(table, "correlation", missing).scale, (table.columns,)
     else:
-        labelled = Samples(plain, [_summary(table, plain, missing)]).input()
+        summaries = [_summary(table, plain, missing)]
+        samples = Samples(plain, summaries, notes=_notes(summaries, plain))
+        samples.warn(stacklevel=2)
+        labelled = samples.input()
         values, axes = labelled.values, labelled.axes
     if not is_pandas(data):
         return values

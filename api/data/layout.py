@@ -18,6 +18,8 @@ Row = tuple[int, list[str]]  # The line number and the cells.
 DELIMITERS = ("\t", ";", "|", ",", " ")
 SAMPLE_ROWS = 50
 SAMPLE_CELLS = 200
+# A longer number was written by a program.
+TYPED_LENGTH = 10
 USUAL_HEADING = re.compile(r"(?i)(group|label|class|cluster|block|sector|type|variable|value|gene)(s|es)?")
 HEADER_FIX = "Say which with --header or --no-header."
 
@@ -71,6 +73,7 @@ def find_table(rows: list[Row], header: bool | None) -> Grid:
         raise InputError("The file has a header but no rows. If its one line is data, give --no-header.")
     if columns[0][-1].lower().rstrip(":") in ("total", "totals", "grand total") and len(columns) > 1:
         _refuse_totals(columns, lines[-1])
+    _refuse_second_header(columns, lines[1])
     # NumPy writes its header as a comment.
     names = [label(column[0].removeprefix("# ") if j == 0 else column[0]) for j, column in enumerate(columns)]
     return Grid(names, [column[1:] for column in columns], lines[1:])
@@ -107,8 +110,8 @@ def _find_delimiter(text: str, decimal: str | None) -> str:
         cells = [cell for row in sample[len(sample) // 2 :] for cell in row[:SAMPLE_CELLS]]
         values = [is_number(cell) or cell.lower() in YES_NO for cell in cells if not is_missing(cell)]
         share = sum(values) / max(len(values), 1)
-        # Spaces also occur inside labels.
-        if delimiter != " " or share > 0.5:
+        # Spaces also occur inside labels, but not after a closing quotation mark.
+        if delimiter != " " or share > 0.5 or re.search(r'^"[^"\n]*" +[^\s,;|]', text, re.MULTILINE):
             shares[delimiter] = share
     return max(shares, key=shares.__getitem__, default="\t" if decimal == "," else ",")
 
@@ -135,7 +138,9 @@ def _count_titles(rows: list[Row], header: bool | None) -> int:
     for k, (cells, below) in enumerate(pairwise(sample)):
         comment = cells[0].startswith("#") and (below[0].startswith("#") or not any(map(is_number, below)))
         is_heading = len(cells) >= max(full - 1, min(full, 2)) and not any(map(is_number, cells))
-        if is_heading and any(map(is_number, below)):
+        # A header with an empty corner is no title, even above a row of units.
+        has_corner = not rows[k][1][0] and len(cells) == full - 1 > 1
+        if is_heading and (has_corner or any(map(is_number, below))):
             return k
         if full == 1:
             is_title = " " in cells[0] and is_number(sample[-1][0])
@@ -164,7 +169,7 @@ def _omits_corner(rows: list[Row], width: int) -> bool:
         len(first) == width - 1
         and not any(map(is_number, first))
         and len(set(names)) == len(names)
-        and (all(map(is_text, names)) or all(map(is_integer, names)))
+        and all(is_text(name) or is_integer(name) for name in names)
     )
 
 
@@ -172,6 +177,24 @@ def _refuse_totals(columns: list[tuple[str, ...]], line: int) -> None:
     # In a labelled square matrix, "total" is a variable.
     if columns[-1][0] != columns[0][-1] or len(columns) != len(columns[0]):
         raise InputError(f"Line {line} holds totals, which would count as a sample. Remove or rename it.")
+
+
+def _refuse_second_header(columns: list[tuple[str, ...]], line: int) -> None:
+    row = [column[1] for column in columns]
+    if any(map(is_number, row)):
+        return
+    words = [
+        column[1] for column in columns if is_text(column[1]) and any(map(is_number, column[2:SAMPLE_ROWS]))
+    ]
+    if len(words) > 1 or (words and not all(row)):
+        raise InputError(
+            f"Line {line} ({_opening(words)}) has words above numbers, as a row of units or a second header "
+            "has. Remove it, or merge it with the header."
+        )
+
+
+def _opening(cells: Sequence[str]) -> str:
+    return ", ".join(cells[:4]) + (", ..." if len(cells) > 4 else "")
 
 
 def _has_header(columns: list[tuple[str, ...]], line: int) -> bool:
@@ -193,8 +216,7 @@ def _has_header(columns: list[tuple[str, ...]], line: int) -> bool:
         return True
     verdict = _numbers_are_header(columns, numeric) if numeric else _words_are_header(words)
     if verdict is None:
-        shown = ", ".join(first[:4]) + (", ..." if len(first) > 4 else "")
-        raise InputError(f"Line {line} ({shown}) could be a header or data. {HEADER_FIX}")
+        raise InputError(f"Line {line} ({_opening(first)}) could be a header or data. {HEADER_FIX}")
     return verdict
 
 
@@ -225,9 +247,12 @@ def _numbers_are_header(columns: list[tuple[str, ...]], numeric: list[tuple[str,
         return False
     first = [int(column[0]) for column in numeric]
     numbered = first == list(range(len(first)))
+    below = [cell for column in numeric[:SAMPLE_CELLS] for cell in column[1:SAMPLE_ROWS] if is_number(cell)]
+    if first == [0] and not rest and below and not any(map(is_integer, below)):
+        # pandas heads an unnamed column with 0, and would write the value as 0.0.
+        return None if max(map(len, below)) > TYPED_LENGTH else False
     if len(first) < (2 if numbered else 3) or len(set(first)) < len(first):
         return False
-    below = [cell for column in numeric[:SAMPLE_CELLS] for cell in column[1:SAMPLE_ROWS] if is_number(cell)]
     if len(names) > 1 and sum(map(is_integer, below)) < len(below) / 10:
         return True if numbered else None
     if numbered and len(first) > 3:

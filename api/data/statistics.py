@@ -107,9 +107,8 @@ def link(name: str) -> Callable[..., np.ndarray]:
     return {"spearman": _spearman_sine, "kendall": _kendall_sine}.get(name, _identity)
 
 
-def advice(summary: Summary, name: str) -> tuple[str, ...]:
+def advice(table: Table, name: str) -> tuple[str, ...]:
     """Notes on data that the statistic or a Gaussian model suits badly."""
-    table = summary.table
     values = table.values
     if name not in MOMENTS + CORRELATIONS or table.spins or len(values) < 3:
         return ()

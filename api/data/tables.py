@@ -55,7 +55,7 @@ def as_table(data: Any, *, spins: bool = False, rows_are_input: bool = False) ->
         from cse.runtime.routes import as_array
 
         data = as_array("the data", data)
-    table = _from_frame(data, spins, rows_are_input) if _is_frame(data) else _from_array(data, spins)
+    table = _from_frame(data, spins, rows_are_input) if is_frame(data) else _from_array(data, spins)
     if table.values.size == 0:
         raise InputError("The data is empty: it has {} rows and {} columns.".format(*table.values.shape))
     infinite = np.isinf(table.values)
@@ -63,7 +63,7 @@ def as_table(data: Any, *, spins: bool = False, rows_are_input: bool = False) ->
         raise InputError(
             f"The data is infinite at {table.first_cell(infinite)}. Correct the value, or mark it as missing."
         )
-    if not rows_are_input and _is_symmetric(table.values):
+    if not rows_are_input and is_symmetric(table.values):
         raise InputError(
             "The data is a square symmetric matrix, such as a covariance, and not samples in rows. "
             "Pass it as x, the first argument (--input on the command line)."
@@ -107,7 +107,7 @@ def split_classes(
     return names, [_aligned(table, name, tables[first], names[first]) for name, table in zip(names, tables)]
 
 
-def _is_frame(data: Any) -> bool:
+def is_frame(data: Any) -> bool:
     pandas = sys.modules.get("pandas")
     # Another thread may be halfway through importing pandas.
     return isinstance(data, getattr(pandas, "DataFrame", ()))
@@ -160,7 +160,7 @@ def _uneven_rows(rows: Any) -> str:
     return "The data must be one table, with a single number in each cell."
 
 
-def _is_symmetric(values: np.ndarray) -> bool:
+def is_symmetric(values: np.ndarray) -> bool:
     n, p = values.shape
     if n != p or p < 2:
         return False
@@ -198,14 +198,14 @@ def _split_table(data: Any, classes: Any, spins: bool) -> tuple[tuple[Hashable, 
     if not pd.api.types.is_list_like(classes):
         if isinstance(data, Table) and data.columns is not None:
             data = pd.DataFrame(data.values, index=data.rows, columns=list(data.columns))
-        if not _is_frame(data):
+        if not is_frame(data):
             raise InputError(
                 f"The classes are given as the column {classes!r}, but the data has no column names. "
                 "Give a label for each row."
             )
         column = frames.find_column(data.columns.tolist(), classes)
         data, classes = frames.without_column(data, column), data.iloc[:, column]
-    elif isinstance(classes, pd.Series) and _is_frame(data):
+    elif isinstance(classes, pd.Series) and is_frame(data):
         classes = frames.in_order_of(classes, data.index)
     table = as_table(data, spins=spins)
     labels = np.asarray(classes, dtype=object)

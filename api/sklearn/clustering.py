@@ -6,12 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClusterMixin
-from sklearn.utils.validation import validate_data
 
 from cse.clusters.nearest import neighbours
 from cse.errors import DataWarning, InputError
 from cse.fit import Fit
-from cse.sklearn.common import library, named, sklearn_warnings
+from cse.sklearn.common import library, named, sklearn_warnings, validated
 
 PROGRAMS = {"l2": "convex_clustering", "l1": "convex_clustering_l1"}
 
@@ -37,7 +36,7 @@ class ConvexClustering(ClusterMixin, BaseEstimator):
         self.tol, self.max_iter = tol, max_iter
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        X = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
+        X = validated(self, X, ensure_min_samples=2)
         if self.norm not in PROGRAMS:
             raise InputError(f"norm must be 'l2' or 'l1', but it is {self.norm!r}")
         if self.gamma is None and not (

@@ -10,14 +10,14 @@ from sklearn.covariance import EmpiricalCovariance, empirical_covariance, log_li
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import validate_data
 
 from cse.errors import InputError, NoSolutionError
 from cse.runtime.arrays import Array, largest
-from cse.sklearn.common import library, named, sklearn_warnings
+from cse.sklearn.common import check_samples, library, named, sklearn_warnings, validated
 
 # A grid reaches this far below its top, and an extension this far below the last.
 GRID_DEPTH = 0.01
+PRECOMPUTED = 'For a covariance, use GraphicalLasso(covariance="precomputed").'
 
 
 class GraphicalLasso(covariance.GraphicalLasso):
@@ -29,10 +29,11 @@ class GraphicalLasso(covariance.GraphicalLasso):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         self._validate_params()
-        X = validate_data(self, X, dtype=np.float64, ensure_min_features=2, ensure_min_samples=2)
+        X = validated(self, X, ensure_min_features=2, ensure_min_samples=2)
         if self.covariance == "precomputed":
             self.location_, sample = np.zeros(X.shape[1]), X.copy()
         else:
+            check_samples(X, PRECOMPUTED)
             self.location_, sample = _moments(X, self.assume_centered)
         _solve(self, sample, self.alpha)
         return self
@@ -48,7 +49,8 @@ class GraphicalLassoCV(covariance.GraphicalLassoCV):
         self._validate_params()
         if params and not get_config()["enable_metadata_routing"]:
             raise InputError(f"passing {', '.join(params)} to fit needs enable_metadata_routing=True")
-        X = validate_data(self, X, dtype=np.float64, ensure_min_features=2, ensure_min_samples=2)
+        X = validated(self, X, ensure_min_features=2, ensure_min_samples=2)
+        check_samples(X, PRECOMPUTED)
         self.location_, sample = _moments(X, self.assume_centered)
         routed = process_routing(self, "fit", **params)["splitter"]["split"] if params else {}
         splits = list(check_cv(self.cv, y, classifier=False).split(X, y, **routed))

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from cse.errors import InputError
 from cse.runtime.arrays import Array
-from cse.sklearn.common import library, named, sklearn_warnings
+from cse.sklearn.common import check_samples, library, named, sklearn_warnings, validated
 
 
 class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -30,7 +30,8 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self.n_components, self.alpha, self.tol, self.max_iter = n_components, alpha, tol, max_iter
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        X = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
+        X = validated(self, X, ensure_min_samples=2)
+        check_samples(X, 'For a covariance, use cse.load("sparse_pca").fit(X).')
         if self.n_components not in range(1, X.shape[1] + 1):
             raise InputError(f"n_components must be from 1 to {X.shape[1]}, but it is {self.n_components!r}")
         sample = named(self, empirical_covariance(X), square=True)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from cse.errors import InputError
 from cse.estimator import Estimator
@@ -16,7 +16,7 @@ from cse.loading import load
 from cse.request import read_request
 from cse.runtime.arrays import Array
 from cse.samples import tables_of
-from cse.sklearn.common import named, sklearn_warnings
+from cse.sklearn.common import named, sklearn_warnings, validated
 from cse.tuning.resampling import Resampler
 
 NESTED = "params__"
@@ -99,11 +99,10 @@ class Program(BaseEstimator):
         return self.program if isinstance(self.program, Estimator) else load(self.program)
 
     def _table(self, X: Any, reset: bool) -> Any:
-        values = validate_data(
+        values = validated(
             self,
             X,
             reset=reset,
-            dtype=np.float64,
             copy=reset,
             ensure_min_samples=2 if reset else 1,
             ensure_all_finite=True if self.missing == "error" else "allow-nan",

@@ -127,7 +127,7 @@ def test_refusals(data, name, missing, message):
 
 
 def notes(values, name="correlation", **options):
-    return advice(summarise(as_table(values, **options), name), name)
+    return advice(as_table(values, **options), name)
 
 
 def test_advice_on_heavy_rows():
