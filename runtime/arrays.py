@@ -56,6 +56,14 @@ def as_vector(values: Values) -> Array:
     return np.require(values, np.float64, ["C", "W"]).reshape(-1)
 
 
+def as_bounds(lower: Values, upper: Values) -> tuple[Array, Array]:
+    """Two vectors for a kernel, of one length. That is 1 if both bounds are numbers."""
+    lower, upper = as_vector(lower), as_vector(upper)
+    if len(lower) == len(upper):
+        return lower, upper
+    return (lower.repeat(len(upper)), upper) if len(lower) == 1 else (lower, upper.repeat(len(lower)))
+
+
 def frozen(array: Array) -> Array:
     """A read-only view, so that a kernel compiles once whether or not the user's array is writable."""
     view = array.view()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cse.runtime.arrays import Array, as_vector, frozen
+from cse.runtime.arrays import Array, as_bounds, as_vector, frozen
 from cse.runtime.generators.formula import Quadratic
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.inputs import Source
@@ -44,9 +44,7 @@ class Form:
     def entries(self, x: Array, model: Model) -> Entries:
         """For -logdet(theta), x and z change sign."""
         assert isinstance(model.support, Intervals)
-        lower, upper = map(as_vector, model.support.off_diagonal)
-        if len(lower) != len(upper):
-            lower, upper = map(as_vector, np.broadcast_arrays(lower, upper))
+        lower, upper = as_bounds(*model.support.off_diagonal)
         return Entries(frozen(-x), -upper, -lower) if self.side > 0 else Entries(frozen(x), lower, upper)
 
     def diagonal(self, model: Model) -> Array:

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from cse.runtime.arrays import Array, as_vector, frozen
+from cse.runtime.arrays import Array, as_bounds, frozen
 from cse.runtime.convex import Set
 from cse.runtime.generators.formula import Quadratic
 from cse.runtime.jit import kernel, vector_kernel
@@ -27,9 +27,7 @@ def solve(x: Array, model: Model, formula: Quadratic) -> Part | None:
     if parts or model.extras:
         return None
     a, b, x = float(formula.a), float(formula.b), frozen(x)
-    bounds = tuple(map(as_vector, box.bounds)) if isinstance(box, Intervals) else (_NO_BOUND, _NO_BOUND)
-    if len(bounds[0]) != len(bounds[1]):
-        bounds = tuple(map(as_vector, np.broadcast_arrays(*bounds)))
+    bounds = as_bounds(*box.bounds) if isinstance(box, Intervals) else (_NO_BOUND, _NO_BOUND)
     cells, factors, on_balls = _NO_CELLS, _NO_FACTORS, 0.0
     if isinstance(balls, EuclideanBalls):
         cells, factors = frozen(balls.cells), np.zeros(len(balls.radii))
