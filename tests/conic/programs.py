@@ -41,7 +41,8 @@ def off_diagonal_l1(matrix):
 
 def minimum(objective, *constraints):
     problem = cp.Problem(cp.Minimize(objective), list(constraints))
-    return problem.solve(solver="SCS", eps=1e-9)
+    # As a quadratic objective, older cvxpy loses the squares of a symmetric variable.
+    return problem.solve(solver="SCS", eps=1e-9, use_quad_obj=False)
 
 
 def assert_solves(answer, theta, objective=None, atol=2e-5):
