@@ -1,5 +1,6 @@
 """Reading program files, and finding those of the library."""
 
+import os
 from pathlib import Path
 
 from cse.dsl.diagnostics import Source
@@ -31,5 +32,7 @@ def library_names() -> list[str]:
 def library_path(name: str) -> Path:
     names = library_names()
     if name not in names:
-        raise SpecError(f"the library has no estimator '{name}'. {suggestion(name, names)}")
+        file = f"{name}.cse"
+        hint = f"Did you mean the file '{file}'?" if os.path.isfile(file) else suggestion(name, names)
+        raise SpecError(f"the library has no estimator '{name}'. {hint}")
     return LIBRARY / f"{name}.cse"

@@ -95,6 +95,13 @@ def test_a_library_name_is_not_a_path():
         library_path("../grammar")
 
 
+def test_a_file_named_without_its_suffix_is_suggested(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.cse").touch()
+    with pytest.raises(SpecError, match=r"the file 'mine\.cse'"):
+        library_path("mine")
+
+
 def test_finding_sources_does_not_import_the_parser():
     code = "import sys, cse.dsl.sources; print('lark' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
