@@ -19,8 +19,17 @@ README = ROOT / "README.md"
 PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
 
 
+def read(path):
+    return path.read_text(encoding="utf-8")
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", read(page), re.M)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 def blocks(page, language):
-    return re.findall(rf"^```(?:{language})\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+    return re.findall(rf"^```(?:{language})\n(.*?)^```", read(page), re.M | re.S)
 
 
 def commands(page):
@@ -32,33 +41,42 @@ def pages(chosen=lambda page: True):
     return pytest.mark.parametrize("page", list(filter(chosen, PAGES)), ids=lambda page: page.name)
 
 
-@pytest.fixture(autouse=True)
-def beside_the_examples(tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+@pages(lambda page: blocks(page, "python") or commands(page))
+def test_examples(page, tmp_path, monkeypatch):
+    """The Python runs in its own process, since a page may register extensions."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
-
-
-@pages(lambda page: blocks(page, "python"))
-def test_python_examples(page):
-    """In their own process, since a page may register extensions."""
+    if "examples/" in read(page):
+        shutil.copytree(ROOT / "examples", "examples")
+    for program in blocks(page, "cse"):
+        if named := re.match(r"# (\w+\.cse)\n", program):
+            Path(named[1]).write_text(program, encoding="utf-8")
     Path("page.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
     done = subprocess.run([sys.executable, "page.py"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-
-
-@pages(commands)
-def test_commands(page):
     for arguments in commands(page):
         result = CliRunner().invoke(main, arguments, catch_exceptions=False)
         assert result.exit_code == 0, (arguments, result.stderr)
 
 
+def test_first_steps_need_no_checkout():
+    assert "examples/" not in "".join(blocks(README, "python")) + read(ROOT / "docs" / "tutorials.md")
+
+
 @pages()
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.S)
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    prose = re.sub(r"```.*?```|`[^`]*`", "", read(page), flags=re.S)
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", prose):
+        target = page.parent / name if name else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_architecture_names_real_code():
+    page = read(ROOT / "docs" / "architecture.md")
+    assert [path for path in re.findall(r"`(\w+/[\w/.]*)`", page) if not (ROOT / path).exists()] == []
+    functions = re.findall(r"`(\w+)` in `(\w+/[\w/.]*)`", page)
+    assert functions and [name for name, path in functions if f"def {name}(" not in read(ROOT / path)] == []
 
 
 def test_readme_shows_the_real_proof():
@@ -69,15 +87,15 @@ def test_readme_shows_the_real_proof():
 
 
 def test_library_page_is_complete():
-    page = (ROOT / "docs" / "library.md").read_text(encoding="utf-8")
+    page = read(ROOT / "docs" / "library.md")
     assert [name for name in library_names() if f"`{name}`" not in page] == []
 
 
 def test_readme_lists_every_page():
-    listed = README.read_text(encoding="utf-8")
+    listed = read(README)
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in listed] == []
 
 
-def test_synthetic_table_comes_from_its_script():
-    subprocess.run([sys.executable, "examples/synthetic.py", "again.csv"], check=True)
-    assert Path("again.csv").read_text() == Path("examples/synthetic.csv").read_text()
+def test_synthetic_table_comes_from_its_script(tmp_path):
+    subprocess.run([sys.executable, ROOT / "examples" / "synthetic.py", tmp_path / "again.csv"], check=True)
+    assert read(tmp_path / "again.csv") == read(ROOT / "examples" / "synthetic.csv")

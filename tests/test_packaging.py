@@ -4,9 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+
+import cse
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = {"api": "cse", **{name: f"cse/{name}" for name in ("compiler", "dsl", "errors", "runtime")}}
@@ -55,3 +58,9 @@ def test_installed_copy_works(route, tmp_path):
     answer, *modules = run(sys.executable, "-c", FIT, **away).splitlines()
     assert answer == "2.0"
     assert all(Path(module).is_relative_to(site) for module in modules)
+
+
+def test_one_version_everywhere():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["version"]
+    assert cse.__version__ == version
+    assert f"## {version}" in (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
