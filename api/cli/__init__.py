@@ -6,8 +6,9 @@ import gc
 import io
 import os
 import sys
+from typing import Any
 
-from cse.cli.commands import ERROR, REFUSED, main
+from cse.cli.commands import ERROR, INTERRUPTED, REFUSED, main
 from cse.cli.terminal import tell
 
 __all__ = ["main", "run"]
@@ -17,6 +18,7 @@ def run() -> None:
     """As a process of its own, which need not search the libraries' many lasting objects for garbage."""
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
+    sys.unraisablehook = _unraisable
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -27,6 +29,14 @@ def run() -> None:
         if sys.flags.dev_mode:
             raise
         _fail(f"a fault in cse: {error!r}. PYTHONDEVMODE=1 shows where")
+
+
+def _unraisable(report: Any) -> None:
+    """Ctrl-C inside one of LLVM's callbacks cannot propagate, and leaves a kernel half made."""
+    if isinstance(report.exc_value, KeyboardInterrupt):
+        tell("interrupted")
+        os._exit(INTERRUPTED)
+    sys.__unraisablehook__(report)
 
 
 def _fail(message: str) -> None:

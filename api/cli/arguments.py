@@ -94,9 +94,11 @@ def _read_arguments(estimator: Estimator, options: dict[str, Any], takes_lists: 
         keep = (options["classes"],) if options["classes"] else ()
         values = [read_table(path, keep=keep, **reading) for path in tables]
     else:
-        values = [read_array(path, len(signature.input.shape) - several, **reading) for path in inputs]
+        values = [
+            read_array(path, len(signature.input.shape) - several, numeric=True, **reading) for path in inputs
+        ]
     arguments["data" if tables else "x"] = values if several else values[0]
-    shapes = {parameter.name: parameter.shape for parameter in signature.parameters}
+    declared = {parameter.name: parameter for parameter in signature.parameters}
     for setting in settings:
         name, equals, text = (part.strip() for part in setting.partition("="))
         if not equals or not text:
@@ -104,22 +106,25 @@ def _read_arguments(estimator: Estimator, options: dict[str, Any], takes_lists: 
         signature.require_known({name: text})
         if name in arguments:
             raise click.UsageError(f"--set gives {name} twice")
-        if takes_lists and "," in text and not shapes[name]:
+        if takes_lists and "," in text and not declared[name].shape:
             arguments[name] = number_list(name, text)
-        elif text.startswith("@") and shapes[name]:
-            arguments[name] = _read_parameter(text[1:], len(shapes[name]))
+        elif text.startswith("@") and declared[name].shape:
+            arguments[name] = _read_parameter(text[1:], declared[name])
         else:
-            arguments[name] = _value(name, text, bool(shapes[name]))
+            arguments[name] = _value(name, text, bool(declared[name].shape))
     if scheduler is not None:
         arguments["executor"] = click.get_current_context().with_resource(_client(scheduler))
     return arguments
 
 
-def _read_parameter(path: str, ndim: int) -> Any:
+def _read_parameter(path: str, parameter: Any) -> Any:
     from cse.data.files import read_array
 
     try:
-        return read_array(os.path.expanduser(path), ndim)  # a shell leaves the ~ after @ alone
+        # A shell leaves the ~ after @ alone.
+        return read_array(
+            os.path.expanduser(path), len(parameter.shape), numeric=parameter.kind != "partition"
+        )
     except InputError as error:
         if " --" not in str(error):
             raise

@@ -57,17 +57,18 @@ def read_table(
         return data
 
 
-def read_array(path: str | PathLike[str], ndim: int, **options: Any) -> Any:
+def read_array(path: str | PathLike[str], ndim: int, *, numeric: bool = False, **options: Any) -> Any:
     """Read an input or a parameter with `ndim` axes, with the options of `read_table`.
 
-    The result is a DataFrame, a Series, an array or a SciPy sparse matrix.
+    The result is a DataFrame, a Series, an array or a SciPy sparse matrix. A vector may hold text,
+    as a partition does, unless it must be `numeric`.
     """
     with _reading(path):
         data: Any = _read(Path(path), _Options(**options), vector=ndim == 1)
         if ndim == 1 and scipy.sparse.issparse(data) and (data.ndim == 1 or 1 in data.shape):
             data = data.toarray()
         if ndim == 1 and data.ndim == 2 and 1 in data.shape:
-            return _vector(data)
+            return _vector(_as_floats(data) if numeric and isinstance(data, pd.DataFrame) else data)
         if data.ndim != ndim:
             wanted = {1: "one column or one row", 2: "a matrix"}.get(ndim, f"{ndim} axes, in a .npy file")
             fix = " If a column holds names, give --index-col." if ndim == 1 and data.ndim == 2 else ""
@@ -247,9 +248,13 @@ def _vector(data: pd.DataFrame | np.ndarray) -> pd.Series | np.ndarray:
     return data.iloc[:, 0] if data.shape[1] == 1 else data.iloc[0].rename(None)
 
 
+def _as_floats(frame: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame(frames.numbers(frame), index=frame.index, columns=frame.columns)
+
+
 def _matrix(frame: pd.DataFrame) -> pd.DataFrame:
     """The frame as floats. A square one gets the same labels on both axes, unless they plainly differ."""
-    frame = pd.DataFrame(frames.numbers(frame), index=frame.index, columns=frame.columns)
+    frame = _as_floats(frame)
     if frame.shape[0] != frame.shape[1]:
         return frame
     rows, columns = frame.index.astype(str), frame.columns.astype(str)

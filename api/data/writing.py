@@ -130,7 +130,10 @@ def _plain(content: Any) -> Any:
 
 
 def _inert(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
+    if not isinstance(cell, str):
+        return cell
+    # The csv module may leave a carriage return unquoted, which would start a new row.
+    return re.sub(r"\r\n?", "\n", f"'{cell}" if FORMULA.match(cell) else cell)
 
 
 def _inert_frame(frame: Any) -> Any:

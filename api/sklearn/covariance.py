@@ -1,5 +1,6 @@
 """scikit-learn's graphical lasso, on our solver. Parameters, scores and the other methods are inherited."""
 
+import warnings
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, Self
@@ -11,7 +12,8 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.parallel import Parallel, delayed
 
-from cse.errors import InputError, NoSolutionError
+from cse.data.naming import places
+from cse.errors import DataWarning, InputError, NoSolutionError
 from cse.runtime.arrays import Array, largest
 from cse.sklearn.common import check_samples, library, named, sklearn_warnings, validated
 
@@ -52,10 +54,13 @@ class GraphicalLassoCV(covariance.GraphicalLassoCV):
         X = validated(self, X, ensure_min_features=2, ensure_min_samples=2)
         check_samples(X, PRECOMPUTED)
         self.location_, sample = _moments(X, self.assume_centered)
+        if len(constant := np.flatnonzero(np.ptp(X, axis=0) == 0)):
+            where = places("column", constant, tuple(getattr(self, "feature_names_in_", ())) or None)
+            raise NoSolutionError(f"X is constant in {where}, so no alpha has a solution")
         routed = process_routing(self, "fit", **params)["splitter"]["split"] if params else {}
         splits = list(check_cv(self.cv, y, classifier=False).split(X, y, **routed))
-        # As in scikit-learn, folds are centred despite assume_centered, and a last row scores alpha = 0.
-        scores = self._search(sample, [[empirical_covariance(X[rows]) for rows in split] for split in splits])
+        scores = self._search(sample, _folds(X, splits))
+        # As in scikit-learn, a last row scores alpha = 0.
         unpenalised = [EmpiricalCovariance().fit(X[train]).score(X[test]) for train, test in splits]
         self.alpha_ = _best(scores)
         alphas = sorted(scores, reverse=True)
@@ -74,11 +79,11 @@ class GraphicalLassoCV(covariance.GraphicalLassoCV):
         """The score of each fold at each alpha tried."""
         if automatic := isinstance(self.alphas, Integral):
             top = largest(np.triu(sample, 1)) or 1.0
-            grid = np.geomspace(top, GRID_DEPTH * top, self.alphas)
+            grid = np.geomspace(GRID_DEPTH * top, top, self.alphas)[::-1]
         else:
             grid = np.asarray(self.alphas, float)
-        if grid.ndim != 1 or len(grid) <= automatic or not (grid > 0).all():
-            raise InputError(f"alphas must be a count of 2 or more, or positive numbers, not {self.alphas!r}")
+        if grid.ndim != 1 or not len(grid) or not (grid > 0).all():
+            raise InputError(f"alphas must be a count or positive numbers, not {self.alphas!r}")
         scores: dict[float, Array] = {}
         options = _options(self, len(sample))
         with Parallel(n_jobs=self.n_jobs, prefer="threads") as parallel:
@@ -95,6 +100,23 @@ class GraphicalLassoCV(covariance.GraphicalLassoCV):
 def _moments(X: Array, assume_centered: bool) -> tuple[Array, Array]:
     location = np.zeros(X.shape[1]) if assume_centered else X.mean(axis=0)
     return location, empirical_covariance(X, assume_centered=assume_centered)
+
+
+def _folds(X: Array, splits: list[tuple[Array, Array]]) -> list[list[Array]]:
+    """Training and test covariances. As in scikit-learn, they are centred despite assume_centered.
+
+    A column that is constant on the training rows is isolated there, with its variance from all the rows.
+    """
+    folds, isolated = [], 0
+    for train, test in splits:
+        sample, constant = empirical_covariance(X[train]), np.ptp(X[train], axis=0) == 0
+        sample[constant] = sample[:, constant] = 0
+        sample[constant, constant] = (X[:, constant] - X[0, constant]).var(axis=0)
+        folds.append([sample, empirical_covariance(X[test])])
+        isolated += sample[constant].any()
+    if isolated:
+        warnings.warn(f"a constant column was isolated in {isolated} of {len(folds)} folds", DataWarning, 3)
+    return folds
 
 
 def _options(model: Any, size: int) -> dict[str, Any]:
@@ -122,7 +144,7 @@ def _solve(model: Any, sample: Array, alpha: float) -> None:
 
 
 def _fold_scores(train: Array, test: Array, alphas: Sequence[float], options: dict[str, Any]) -> list[float]:
-    """Minus infinity where the training rows have no solution, as when a column is constant in them."""
+    """Minus infinity where the training rows have no solution."""
     levels = [_finite(alpha, train) for alpha in alphas]
     try:
         path = library("graphical_lasso").path(train, lam=levels, **options)
@@ -136,7 +158,7 @@ def _best(scores: dict[float, Array]) -> float:
     """The smallest of the alphas with the best mean score."""
     best = max(sorted(scores), key=lambda alpha: scores[alpha].mean())
     if scores[best].mean() == -np.inf:
-        raise NoSolutionError("no alpha has a solution in every fold; is a column constant in one of them?")
+        raise NoSolutionError("no alpha has a solution in every fold; is a column constant?")
     return best
 
 

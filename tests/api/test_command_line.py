@@ -103,3 +103,18 @@ def test_stopping_early():
 @pytest.mark.parametrize(("name", "p"), [("colon", 2000), ("khan", 2308)])
 def test_real_files_that_repeat_names(shared, name, p):
     assert summary("fit", "graphical_lasso", "--data", shared / f"{name}.npz", "--set", "lam=0.95")["p"] == p
+
+
+@pytest.mark.parametrize("labels", [range(9), range(1, 10), [f"V{j}" for j in range(1, 10)]])
+def test_weights_whose_labels_only_count(labels):
+    weights = np.add.outer(np.arange(9.0), np.arange(9.0)) / 8
+    pd.DataFrame(weights, labels, labels).to_csv("w.csv")
+    expected = cse.load("graphical_lasso").fit(data=pd.read_csv(TABLE), lam=0.3, weights=weights)
+    found = summary(*FIT, "--set", "lam=0.3", "--set", "weights=@w.csv")
+    assert found["objective"] == pytest.approx(expected.objective)
+
+
+def test_a_typing_error_in_a_vector_is_located():
+    Path("x.csv").write_text("gene,score\na,3\nb,#DIV/0!\nc,0.5\nd,1\n")
+    result = run("fit", "lasso", "--input", "x.csv", "--set", "lam=1")
+    assert result.exit_code == 1 and "'#DIV/0!' at row 1 ('b')" in result.stderr

@@ -174,3 +174,20 @@ def test_repeated_names_are_numbered_as_in_pandas(tmp_path, header):
     expected = list(pd.read_csv(tmp_path / "t.csv").columns)
     assert list(read_table(tmp_path / "t.csv").columns) == expected
     assert list(read_table(tmp_path / "t.npz").columns) == expected
+
+
+@pytest.mark.parametrize(
+    "top", ["name,a,b,c\n,cm,cm,kg", "name,a,b,c\n-,cm,cm,kg", ",a,b,c\n,cm,cm,kg", ",A,A,B\n,x,y,x\nname,,,"]
+)
+def test_a_second_header_is_named(saved, top):
+    with pytest.raises(InputError, match=r"Line 2 .* row of units"):
+        read_table(saved(f"{top}\nu,1.5,2,3\nv,4,5.5,6\nw,7,8,9.5\nx,1,0,2\n"))
+
+
+def test_vectors_as_r_and_pandas_write_them(saved):
+    assert read_array(saved('"x"\n"a" 1.5\n"b c" -2\n'), 1).to_dict() == {"a": 1.5, "b c": -2}
+    unnamed = saved(pd.Series([1 / 3, 2 / 3]).to_csv(index=False))
+    with pytest.raises(InputError, match="--header"):
+        read_array(unnamed, 1)
+    assert read_array(unnamed, 1, header=True).tolist() == [1 / 3, 2 / 3]
+    assert read_array(saved("0\n0.5\n1.5\n"), 1).tolist() == [0, 0.5, 1.5]
