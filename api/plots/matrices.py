@@ -69,9 +69,12 @@ def matrix(fit: "Fit", ax: Any = None, *, order: Any = None, of_class: Any = Non
 
 def _linkage_order(sizes: Any) -> Any:
     """Joining lists along the maximum spanning forest, strongest edge first, keeps every cluster together."""
+    from scipy.sparse import safely_cast_index_arrays
     from scipy.sparse.csgraph import minimum_spanning_tree
 
-    forest = minimum_spanning_tree(-sizes).tocoo()
+    costs = -sizes.tocsr()
+    costs.indices, costs.indptr = safely_cast_index_arrays(costs)  # older SciPy takes only 32 bits here
+    forest = minimum_spanning_tree(costs).tocoo()
     owners = list(range(sizes.shape[0]))
     clusters = {node: [node] for node in owners}
     for k in np.argsort(forest.data, kind="stable"):
