@@ -171,6 +171,12 @@ class Estimator:
     def solve(
         self, problem: Problem, reduction: Reduction | None = None, backend: str = "native"
     ) -> Solution:
+        from cse.runtime.interrupts import plain_interrupts
+
+        with plain_interrupts():
+            return self._solve(problem, reduction, backend)
+
+    def _solve(self, problem: Problem, reduction: Reduction | None, backend: str) -> Solution:
         module = self.module
         if backend == "cvxpy":
             from cse.reference import solve_reference

@@ -7,7 +7,7 @@ from typing import Any
 
 from cse.errors import InputError
 from cse.labels import Names, aligned, labelled_input
-from cse.runtime.problem import OPTIONS, Problem, pose
+from cse.runtime.problem import OPTIONS, Problem, deadline_of, pose
 from cse.runtime.signature import Signature
 from cse.samples import Samples, read_samples
 
@@ -53,13 +53,19 @@ def read_request(
             f"statistic=, missing= and classes= describe samples: pass data= in place of {declared.name}"
         )
     labelled = samples.input() if samples else labelled_input(declared, x)
-    values = parameter_values(signature, values, labelled.axes, samples)
+    deadline = deadline_of(values)
+    values = parameter_values(signature, values, labelled.axes, samples, deadline)
     problem = pose(signature, labelled.values, values, module.TRAITS["tol"], labelled.axes[-1])
+    problem.job.deadline = deadline
     return Request(problem, labelled.axes, samples)
 
 
 def parameter_values(
-    signature: Signature, arguments: Mapping[str, Any], axes: tuple[Names, ...], samples: Samples | None
+    signature: Signature,
+    arguments: Mapping[str, Any],
+    axes: tuple[Names, ...],
+    samples: Samples | None,
+    deadline: float = float("inf"),
 ) -> dict[str, Any]:
     """`arguments` with what parameters take from the samples, and with arrays aligned by label."""
     values = dict(arguments)
@@ -67,9 +73,9 @@ def parameter_values(
     for parameter in signature.parameters:
         value = values.get(parameter.name)
         if samples and value is None and parameter.statistic:
-            values[parameter.name] = samples.parameter(parameter.statistic, parameter.of_spins)
+            values[parameter.name] = samples.parameter(parameter.statistic, parameter.of_spins, deadline)
         elif samples and isinstance(value, str) and parameter.shape:
-            values[parameter.name] = samples.parameter(value)
+            values[parameter.name] = samples.parameter(value, deadline=deadline)
         elif value is not None and parameter.shape:
             values[parameter.name] = aligned(parameter.name, value, tuple(map(names.get, parameter.shape)))
     return values

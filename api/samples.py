@@ -53,15 +53,15 @@ class Samples:
         values = self.gram or self._per_class([summary.value for summary in self.summaries])
         return Labelled(values, axes if self.classes is None else (self.classes, *axes))
 
-    def parameter(self, name: str, of_spins: bool = False) -> Any:
+    def parameter(self, name: str, of_spins: bool = False, deadline: float = np.inf) -> Any:
         """The value of a parameter that is `from` the statistic `name`."""
         if name == "class_sizes":
             return np.array([float(summary.n) for summary in self.summaries])
         if name == "neighbours":
-            from cse.clusters.nearest import neighbours
+            from cse.clusters.nearest import neighbours_by
 
             rows = self.summaries[0].table.values
-            return neighbours(rows if self.statistic == "rows" else rows.T)
+            return neighbours_by(deadline, rows if self.statistic == "rows" else rows.T)
         if name == "scale":
             return (
                 1.0 if self.summaries[0].scale is None else self._per_class([s.scale for s in self.summaries])

@@ -14,6 +14,7 @@ from cse.collection import needing_values, partial_request
 from cse.errors import InputError, suggestion
 from cse.labels import Names
 from cse.runtime.arrays import Array
+from cse.runtime.interrupts import plain_interrupts
 from cse.runtime.problem import Problem
 from cse.runtime.reductions.linkage import connected
 from cse.runtime.reductions.links import Levels, even_growth
@@ -105,7 +106,7 @@ def grow(estimator: Estimator, x: Any, over: str | None, arguments: Mapping[str,
     over = _varied(estimator, over)
     if arguments.get(over) is not None:
         raise InputError(f"the tree covers every {over}, so leave it out, or vary another with over=")
-    with needing_values(estimator, varied=over):
+    with needing_values(estimator, varied=over), plain_interrupts():
         request = partial_request(estimator, x, arguments, without=over)
         problem = with_executor(request.problem, executor)
         levels, rule = levels_of(estimator, over, problem), module.rule(problem)

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import math
 import time
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar
 
-from cse.errors import InputError
+from cse.errors import InputError, LimitError
 from cse.runtime.inputs import Input
 from cse.runtime.layout import Blocks, Layout
 from cse.runtime.signature import Declared, Given, Labels, Signature, converted, default_of, require_bounds
 
 OPTIONS = ("tol", "max_iter", "time_limit", "reduce")
+SHORT_SECONDS = 1.0
+Tile = TypeVar("Tile")
+
+
+class OutOfTime(LimitError):
+    pass
 
 
 @dataclass
@@ -31,16 +39,35 @@ class Job:
     value: float = 0.0
     # Where tiles are screened and parts are solved: `scheduling.Workers`, or None for here.
     executor: Any = None
+    # For a resample, the job of the whole call. Cancelling that cancels this.
+    parent: Job | None = None
 
     def exhausted(self, iterations: int, usual_limit: int) -> str | None:
         """The reason to stop now, if there is one."""
+        if self.cancelled:
+            raise CancelledError  # nobody waits for a certificate
         if iterations >= (self.max_iter or usual_limit):
             return "max_iter"
         return "time_limit" if self.is_over else None
 
     @property
     def is_over(self) -> bool:
-        return self.cancelled or time.time() > self.deadline
+        return self.is_cancelled or time.time() > self.deadline
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.cancelled or (self.parent is not None and self.parent.is_cancelled)
+
+    def in_time(self, tiles: Iterable[Tile]) -> Iterator[Tile]:
+        """For screening, which has no answer until it ends. A short one ends even when the time is up."""
+        patience = math.inf
+        for tile in tiles:
+            if self.cancelled:
+                raise CancelledError
+            if time.time() > max(self.deadline, patience):
+                raise OutOfTime("time_limit ran out before the blocks were found, so there is no fit to return")
+            yield tile
+            patience = min(patience, time.time() + SHORT_SECONDS)  # the first tile may have compiled
 
     def recalled(self, key: str, at: Layout) -> dict[str, Any]:
         """What a solver left here at the last step of a path, if that was on the same layout.
@@ -127,11 +154,10 @@ def pose(
 ) -> Problem:
     """Check x and the parameters and options in `arguments`; `tol` is the program's default."""
     signature.require_known(arguments, OPTIONS)
-    started = time.time()
     job = Job(
         tol=_positive("tol", arguments.get("tol"), Real) or tol,
         max_iter=_positive("max_iter", arguments.get("max_iter"), Integral),
-        deadline=started + (_positive("time_limit", arguments.get("time_limit"), Real) or float("inf")),
+        deadline=deadline_of(arguments),
         labels=labels,
     )
     if job.tol == float("inf"):
@@ -140,6 +166,11 @@ def pose(
     if not isinstance(reduce, Hashable) or reduce not in (True, False):
         raise InputError(f"reduce must be True or False, but it is {reduce!r}")
     return Problem(*signature.bind(x, arguments, labels), job, bool(reduce))
+
+
+def deadline_of(arguments: Mapping[str, Any]) -> float:
+    """When `time_limit` runs out, counted from now."""
+    return time.time() + (_positive("time_limit", arguments.get("time_limit"), Real) or float("inf"))
 
 
 def _positive(name: str, value: Any, kind: type) -> Any:

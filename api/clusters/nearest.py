@@ -1,5 +1,6 @@
 """The graph of nearest neighbours. It is built on the sorted distinct points, so row order cannot matter."""
 
+import time
 from numbers import Integral
 from typing import Any
 
@@ -9,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from cse.data.tables import as_table
-from cse.errors import InputError
+from cse.errors import InputError, LimitError
 from cse.runtime.arrays import Array
 from cse.runtime.inputs import require_all
 from cse.runtime.memory import require_room
@@ -21,6 +22,10 @@ FAINTEST = 1e-100
 # Copies of a point are linked one by one while the graph stays within either size.
 FEW_ENTRIES, ENTRIES_PER_NEIGHBOUR = 1 << 20, 8
 POINTS_PER_SCOUT = 64
+# Ctrl-C waits for a query of the tree, so each asks for about this long.
+QUERY_SECONDS = 0.1
+# Half a search gives no answer at all, so it may run this long past a time limit.
+GRACE_SECONDS = 5.0
 
 
 def neighbours(x: Any, k: int = 10, connect: bool = True) -> scipy.sparse.csr_array:
@@ -28,6 +33,11 @@ def neighbours(x: Any, k: int = 10, connect: bool = True) -> scipy.sparse.csr_ar
 
     The mean is over these edges. `connect` then joins the components by their closest pairs.
     """
+    return neighbours_by(np.inf, x, k, connect)
+
+
+def neighbours_by(deadline: float, x: Any, k: int = 10, connect: bool = True) -> scipy.sparse.csr_array:
+    """`neighbours`, unless the search runs well past `deadline`."""
     if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:
         raise InputError(f"k must be a positive whole number, but it is {k!r}")
     rows = points_of(x)
@@ -37,8 +47,8 @@ def neighbours(x: Any, k: int = 10, connect: bool = True) -> scipy.sparse.csr_ar
     points, first, place, copies = np.unique(
         rows, axis=0, return_index=True, return_inverse=True, return_counts=True
     )
-    near = _nearest(points, copies, k)
-    links = (near + _bridges(points, near) if connect else near).tocoo()
+    near = _nearest(points, copies, k, deadline)
+    links = (near + _bridges(points, near, deadline) if connect else near).tocoo()
     one, other = links.coords
     pairs = copies[one] * copies[other].astype(float)
     inside = copies * (copies - 1.0) / 2
@@ -76,7 +86,24 @@ def _upper(one: Array, other: Array, size: int, mark: int) -> scipy.sparse.csr_a
     return scipy.sparse.csr_array((np.ones(len(one), bool), ends), shape=(size, size)).astype(np.int8) * mark
 
 
-def _nearest(points: Array, copies: Array, k: int) -> scipy.sparse.csr_array:
+def _query(tree: KDTree, points: Array, width: int, deadline: float) -> tuple[Array, Array]:
+    """The distances to the `width` nearest, and which they are. In many dimensions each point takes long."""
+    distances, found = np.empty((len(points), width)), np.empty((len(points), width), np.intp)
+    first, count = 0, 16
+    while first < len(points):
+        if time.time() > deadline + GRACE_SECONDS:
+            raise LimitError(
+                "time_limit ran out in the search for neighbours, which is slow with many columns: "
+                "use fewer, such as principal components, or pass affinities of your own"
+            )
+        started, some = time.perf_counter(), slice(first, first + count)
+        distances[some], found[some] = tree.query(points[some], range(1, width + 1))
+        is_quick = time.perf_counter() - started < QUERY_SECONDS
+        first, count = first + count, min(2 * count, 1024) if is_quick else max(count // 2, 1)
+    return distances, found
+
+
+def _nearest(points: Array, copies: Array, k: int, deadline: float) -> scipy.sparse.csr_array:
     """Links from each point to all those no further than its kth nearest row."""
     size, tree = len(points), KDTree(points)
     sources, targets = [np.empty(0, np.int32)], [np.empty(0, np.int32)]
@@ -85,7 +112,7 @@ def _nearest(points: Array, copies: Array, k: int) -> scipy.sparse.csr_array:
         width, tied = min(width, size), []
         require_room(6, len(pending) * width, f"a graph with {width:,} neighbours or ties for each point")
         for chunk in np.array_split(pending, 1 + len(pending) * width // FEW_ENTRIES):
-            distances, found = tree.query(points[chunk], width)
+            distances, found = _query(tree, points[chunk], width, deadline)
             kth = np.argmax(np.cumsum(copies[found], axis=1) > k, axis=1)
             within = distances <= distances[np.arange(len(chunk)), kth, None] * (1 + TIE)
             unfinished = within[:, -1] & (width < size)
@@ -97,12 +124,12 @@ def _nearest(points: Array, copies: Array, k: int) -> scipy.sparse.csr_array:
     return _upper(np.concatenate(sources), np.concatenate(targets), size, 1)
 
 
-def _bridges(points: Array, near: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
+def _bridges(points: Array, near: scipy.sparse.csr_array, deadline: float) -> scipy.sparse.csr_array:
     """The minimum spanning tree of the components, by Boruvka's rounds."""
     count, labels = connected_components(near, directed=False)
     sources, targets = [np.empty(0, int)], [np.empty(0, int)]
     while count > 1:
-        one, other = _closest_outside(points, labels, count)
+        one, other = _closest_outside(points, labels, count, deadline)
         sources.append(one)
         targets.append(other)
         count, joined = connected_components(_upper(labels[one], labels[other], count, 1), directed=False)
@@ -110,19 +137,19 @@ def _bridges(points: Array, near: scipy.sparse.csr_array) -> scipy.sparse.csr_ar
     return _upper(np.concatenate(sources), np.concatenate(targets), len(points), 2)
 
 
-def _closest_outside(points: Array, labels: Array, count: int) -> tuple[Array, Array]:
+def _closest_outside(points: Array, labels: Array, count: int, deadline: float) -> tuple[Array, Array]:
     """The shortest link out of each component but the largest. Any two labels differ in some bit.
 
     Searching from afar is slow, so a few scouts go first, and the triangle inequality rules out most others.
     """
     asking = np.flatnonzero(labels != np.bincount(labels).argmax())
     scouts = np.union1d(asking[::POINTS_PER_SCOUT], asking[np.unique(labels[asking], return_index=True)[1]])
-    to_scout, scout = KDTree(points[scouts]).query(points[asking])
+    to_scout, scout = map(np.ravel, _query(KDTree(points[scouts]), points[asking], 1, deadline))
     shortest, partner = np.full(len(points), np.inf), np.zeros(len(points), int)
     best = np.full(count, np.inf)
 
     def search(tree: KDTree, there: Array, here: Array) -> Array:
-        distances, found = tree.query(points[here])
+        distances, found = map(np.ravel, _query(tree, points[here], 1, deadline))
         closer = distances < shortest[here]
         shortest[here[closer]], partner[here[closer]] = distances[closer], there[found[closer]]
         np.minimum.at(best, labels[here], distances)

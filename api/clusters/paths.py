@@ -16,8 +16,8 @@ from cse.clusters.grids import DEEPEST, HIGHEST, STRIDE, automatic_grid, first_g
 from cse.errors import InputError
 from cse.fit import Fit
 from cse.runtime.arrays import Array
+from cse.tuning.options import require_count
 from cse.tuning.paths import Path
-from cse.tuning.sweep import require_count
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,6 +9,7 @@ from cse.clusters.hierarchy import common_refinement, leaders
 from cse.clusters.paths import centroids_of
 from cse.errors import InputError
 from cse.plots.canvas import axes, matplotlib, name_ticks
+from cse.plots.captions import name_points
 from cse.runtime.arrays import Array, by_first_appearance
 
 if TYPE_CHECKING:
@@ -89,13 +90,12 @@ def centroid_paths(path: "ClusterPath", ax: Any = None, labels: Any = None) -> A
         before, earlier = after, later
     _draw(ax, np.concatenate(strokes), np.concatenate(tints), 0.9 if size < 1000 else 0.3)
     ax.scatter(*points.T, s=np.clip(2000 / size, 1, 16), c=_colours(groups), linewidths=0, zorder=3)
-    if size <= MOST_NAMED_POINTS and not isinstance(path.names, range):
-        for name, point in zip(path.names, points):
-            ax.annotate(str(name), point, (3, 3), textcoords="offset points", fontsize=6, parse_math=False)
     ax.set_xlabel(str(titles[0]), parse_math=False)
     ax.set_ylabel(str(titles[1]), parse_math=False)
     if first.shape[1] > 1:
         ax.set_aspect("equal", adjustable="datalim")
+    if size <= MOST_NAMED_POINTS and not isinstance(path.names, range):
+        name_points(ax, path.names, points)
     return ax
 
 

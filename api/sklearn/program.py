@@ -91,7 +91,7 @@ class Program(BaseEstimator):
                 raise InputError(f"a score needs rows of just the classes fitted, {wanted}, but got {names}")
             tables = [tables[names.index(name)] for name in wanted]
         rows = [np.arange(len(table.values)) for table in tables]
-        held_out = replace(resampler, tables=tables).held_out(training, rows)
+        held_out = replace(resampler, tables=tables).held_out(training, rows).dense()
         # <z, theta> is the penalty, to within the gap.
         return float(np.vdot(held_out - training.problem.x.dense() + fit.z, fit.theta)) - fit.objective
 

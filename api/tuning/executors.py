@@ -177,6 +177,9 @@ class _Outcome:
         self._run, self._place = run, place
         self.cancel = weakref.finalize(self, run.futures.pop, place)
 
+    def done(self) -> bool:
+        return self._run.futures[self._place].status == "finished"
+
     def result(self) -> Any:
         return self._run.result(self._place)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from cse.errors import InputError
 from cse.runtime.arrays import Array, largest
+from cse.runtime.interrupts import plain_interrupts
 from cse.runtime.layout import Layout, whole
 from cse.runtime.reductions.links import takes_arrays
 from cse.runtime.reductions.scan import Scan
@@ -50,6 +51,7 @@ def automatic_grid(sweep: Sweep, steps: int | None = None) -> Array:
     return sweep.in_order(np.minimum(lowest + (_top(sweep) - lowest) * shares, sweep.levels.highest))
 
 
+@plain_interrupts()
 def grid_of(sweep: Sweep, given: Array | None, steps: int | None) -> Array:
     if given is not None and steps is not None:
         raise InputError(f"steps is for an automatic grid, but the values of {sweep.over} are given")

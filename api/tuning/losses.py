@@ -14,6 +14,7 @@ from cse.runtime.logdet.survey import Survey
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solution import Part, Solution
 from cse.tuning.grids import SMALL_SIZE
+from cse.tuning.resampling import advice_for_rows
 from cse.tuning.sweep import Limits, Sweep
 
 
@@ -87,9 +88,11 @@ class Deviance:
             or not module.SIGNATURE.input.is_symmetric
             or not hasattr(module, "model")
         ):
+            is_of_rows = module.SIGNATURE.input.statistic == "rows"
+            advice = advice_for_rows(sweep.estimator) if is_of_rows else 'Use by="cv" or by="stars".'
             raise InputError(
                 f"EBIC needs a log-determinant or Ising likelihood, which '{sweep.estimator.name}' "
-                'is not known to have. Use by="cv" or by="stars".'
+                f"is not known to have. {advice}"
             )
 
     def _terms(self, value: float) -> tuple[Array, Array]:

@@ -12,7 +12,9 @@ from cse.errors import ConvergenceWarning
 from cse.fit import Fit
 from cse.runtime.arrays import Array
 from cse.tuning.grids import grid_of
-from cse.tuning.sweep import Sweep, open_sweep
+from cse.tuning.opening import open_sweep
+from cse.tuning.slimming import slimmed
+from cse.tuning.sweep import Sweep
 from cse.tuning.walks import Stopped, Walk
 
 if TYPE_CHECKING:
@@ -76,7 +78,7 @@ def trace(
     values = grid_of(sweep, given, steps)
     sweep.expected = order = sweep.in_order(values).tolist()
     walk = Walk(
-        lambda value: sweep.fit(value, sweep.slimmed(value, sweep.solve(value))),
+        lambda value: sweep.fit(value, slimmed(sweep, value, sweep.solve(value))),
         order,
         f"{estimator.name} over {sweep.over}" if progress else None,
     )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,7 +12,7 @@ import numpy as np
 
 from cse.data.statistics import MOMENTS, RANK_CORRELATIONS, Summary, summarise
 from cse.data.tables import Table
-from cse.errors import InputError
+from cse.errors import ConvergenceWarning, DataWarning, InputError
 from cse.estimator import Estimator
 from cse.labels import Names
 from cse.request import Request, parameter_values
@@ -20,7 +22,8 @@ from cse.runtime.inputs import Dense, Input
 from cse.runtime.layout import Layout
 from cse.runtime.problem import Job, Varied, pose
 from cse.samples import Samples, unformed
-from cse.tuning.sweep import Limits, Screen, Sweep
+from cse.tuning.screens import Screen
+from cse.tuning.sweep import Limits, Sweep
 
 # Positions of rows, for each class.
 Rows = Sequence[Array]
@@ -53,7 +56,7 @@ class Resampler:
         if samples.statistic == "rows":
             raise InputError(
                 f"{purpose} compares fits to different rows, but '{estimator.name}' estimates something for "
-                "each row. Use path() and choose from its fits."
+                f"each row. {advice_for_rows(estimator)}"
             )
         tables = [replace(summary.table, rows=None) for summary in samples.summaries]
         variances = samples.diagonals() if samples.statistic in MOMENTS else []
@@ -76,7 +79,7 @@ class Resampler:
         samples, signature = self._samples(tables, self.recipe.statistic), self.estimator.module.SIGNATURE
         if self.over is not None:
             signature = Varied.of(signature, self.over, self.arguments).others
-        values = parameter_values(signature, self.arguments, self.axes, samples)
+        values = parameter_values(signature, self.arguments, self.axes, samples, self.job.deadline)
         means = [
             p.name for p in signature.parameters if p.statistic == "mean" and p.name not in self.arguments
         ]
@@ -92,17 +95,16 @@ class Resampler:
         if samples.gram is not None and diagonals:
             samples = replace(samples, gram=_WithDiagonal(samples.gram, np.array(diagonals)))
         problem = pose(signature, samples.input().values, values, self.job.tol, self.job.labels)
-        return Request(replace(problem, job=replace(self.job), reduce=self.reduce), self.axes, samples)
+        return Request(
+            replace(problem, job=replace(self.job, parent=self.job), reduce=self.reduce), self.axes, samples
+        )
 
     def sweep(self, rows: Rows, expected: Sequence[float] = (), screen: Screen | None = None) -> Sweep:
         assert self.over is not None
         arguments = self.estimator, self.request(rows), self.over, self.arguments, self.backend, self.limits
         return Sweep(*arguments, screen=screen, expected=expected)
 
-    def held_out(self, training: Request, rows: Rows) -> Array:
-        return self.held_out_input(training, rows).dense()
-
-    def held_out_input(self, training: Request, rows: Rows) -> Input:
+    def held_out(self, training: Request, rows: Rows) -> Input:
         """The input from these rows, centred and scaled as the training rows were."""
         assert training.samples is not None
         tables, statistic = [table.take(own) for table, own in zip(self.tables, rows)], self.recipe.statistic
@@ -139,6 +141,28 @@ class _WithDiagonal(Gram):
         return values
 
 
+def can_hold_out_entries(estimator: Estimator) -> bool:
+    """Whether theta predicts x, and each of its entries draws on the others.
+
+    Neighbours are found from all the entries of a row, so a clustering would have seen those held out.
+    """
+    traits = estimator.module.TRAITS
+    predicts = traits["scale"] == "least squares" or traits["low_rank"]
+    return predicts and traits["mask"] not in ("fusion", "entries")
+
+
+def advice_for_rows(estimator: Estimator) -> str:
+    """How to choose a level when the input is the rows themselves."""
+    if can_hold_out_entries(estimator):
+        return 'Choose its level with select(by="cv"), which holds out entries.'
+    if estimator.module.TRAITS["mask"] == "fusion":
+        return (
+            "Choose a number of clusters from the dendrogram of path(), and take its cut(n_clusters) "
+            "(cse path --plot, --clusters)."
+        )
+    return "Choose by the number of nonzeros, which path().frame() (cse path) lists for each level."
+
+
 def _in_units_of(training: Summary, table: Table) -> Table:
     values = table.values - np.nanmean(training.table.values, axis=0)
     return replace(table, values=values if training.scale is None else values / training.scale)
@@ -152,6 +176,19 @@ def has_constant_column(request: Request) -> bool:
 
     tables = [summary.table.values for summary in request.samples.summaries]
     return any(are_constant(values[:, are_constant(values[:16])]).any() for values in tables)
+
+
+def commonest(failures: Mapping[int, str]) -> str:
+    return f"The commonest reason: {Counter(failures.values()).most_common(1)[0][0]}"
+
+
+def warn_of_draws(failures: Mapping[int, str], isolated: int, draws: str) -> None:
+    """`draws` says how many there were, and of what."""
+    if failures:
+        message = f"{len(failures)} of {draws} failed and are left out; see .failures. {commonest(failures)}"
+        warnings.warn(message, ConvergenceWarning, 5)
+    if isolated:
+        warnings.warn(f"a constant column was isolated in {isolated} of {draws}", DataWarning, 5)
 
 
 def generator(seed: int, *key: int) -> np.random.Generator:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,12 +15,19 @@ from cse.fit import Fit
 from cse.labels import Names
 from cse.runtime.arrays import Array
 from cse.runtime.solution import Solution
-from cse.tuning.criteria import CRITERIA, Criterion, CrossValidation, Ebic, Score, Stars, standard_error
+from cse.tuning.criteria import CRITERIA, criterion_for
+from cse.tuning.criteria.base import Score
+from cse.tuning.criteria.draws import Resampled
+from cse.tuning.criteria.ebic import Ebic
+from cse.tuning.criteria.folds import CrossValidation, standard_error
+from cse.tuning.criteria.stars import Stars
 from cse.tuning.executors import as_executor, with_executor
 from cse.tuning.grids import SMALL_SIZE, grid_of
+from cse.tuning.opening import open_sweep
 from cse.tuning.options import take_options
 from cse.tuning.paths import warn_of_inexact
-from cse.tuning.sweep import Sweep, open_sweep
+from cse.tuning.resampling import warn_of_draws
+from cse.tuning.sweep import Sweep
 from cse.tuning.walks import Stopped, Walk
 
 if TYPE_CHECKING:
@@ -61,6 +68,7 @@ class Selection:
     fold_scores: Array | None = None
     threshold: float | None = None
     frequencies: pd.DataFrame | None = None
+    failures: dict[int, str] = field(default_factory=dict)
 
     def frame(self) -> pd.DataFrame:
         """A row for each value scored."""
@@ -101,11 +109,11 @@ class Search:
         self.sweep, self.method, self._has_turned = sweep, method, False
         self.values: list[float] = []
         sweep.expected = self.values
-        self.criterion: Criterion = CRITERIA[method.by](sweep, self.values, executor, **method.options)
+        self.criterion = criterion_for(method.by, sweep, self.values, executor, **method.options)
         self.values += sweep.in_order(grid_of(sweep, method.values, method.steps)).tolist()
         is_automatic, is_stars = method.values is None, isinstance(self.criterion, Stars)
         is_small = sweep.request.problem.x.shape[-1] <= SMALL_SIZE
-        self._may_stop = is_stars or sweep.is_large or (is_automatic and not is_small)
+        self._may_stop = self.criterion.always_stops or sweep.is_large or (is_automatic and not is_small)
         self._may_extend = is_automatic and not is_stars and not sweep.ascends
         self._spare, self._batch = len(self.values), max(len(self.values) // 10, 1)
         if not in_full:
@@ -124,7 +132,7 @@ class Search:
             self._may_extend
             and self._spare > 0
             and 1 < len(scores) == len(self.values)
-            and _ends_lowest(scores)
+            and self._ends_lowest(scores)
         ):
             lowest = self.sweep.levels.lowest
             ratio = (self.values[-1] - lowest) / (self.values[-2] - lowest)
@@ -133,18 +141,25 @@ class Search:
             self.values += more[more > lowest].tolist()
         return self._has_turned
 
+    def _ends_lowest(self, scores: Sequence[Score]) -> bool:
+        """An automatic grid along which nothing changes has nothing beyond it."""
+        is_idle = self.criterion.is_lowest(scores, 0) and scores[0].edges == scores[-1].edges
+        return self.criterion.is_lowest(scores, -1) and not (is_idle and self.method.values is None)
+
     @property
     def is_settled(self) -> bool:
-        if self.place == 0 and self.method.values is not None and self.scores[0].edges:
+        is_stars = isinstance(self.criterion, Stars)
+        starts_best = self.place == 0 or (not is_stars and self.criterion.is_lowest(self.scores, 0))
+        if starts_best and self.method.values is not None and self.scores[0].edges:
             return False
-        if isinstance(self.criterion, Stars) or self._has_turned:
+        if is_stars or self._has_turned:
             return self._has_turned
         if self.stop:
             return self.criterion.has_turned(self.scores)
         is_at_bound = self.values[-1] == (
             self.sweep.levels.highest if self.sweep.ascends else self.sweep.levels.lowest
         )
-        return is_at_bound or not _ends_lowest(self.scores)
+        return is_at_bound or not self._ends_lowest(self.scores)
 
     @property
     def stop_reason(self) -> str | None:
@@ -178,6 +193,7 @@ class Search:
             n=float(criterion.sizes.sum()) if isinstance(criterion, Ebic) else request.samples.n,  # type: ignore[union-attr]
             p=request.problem.x.shape[-1],
             isolated=criterion.isolated,
+            failures=criterion.failures,
         )
         if isinstance(criterion, CrossValidation):
             selection.fold_scores = np.array([each.detail for each in scores])
@@ -200,9 +216,10 @@ class Search:
                 f"n = {selection.n:g} equals p = {selection.p}; n is the number of samples, not of variables"
             )
             warnings.warn(message, DataWarning, 4)
-        if selection.isolated:
-            message = f"a constant column was isolated in {selection.isolated} of the draws of rows"
-            warnings.warn(message, DataWarning, 4)
+        if isinstance(self.criterion, Resampled):
+            warn_of_draws(
+                selection.failures, selection.isolated, f"{len(self.criterion.draws)} draws of rows"
+            )
         if not selection.settled:
             warnings.warn(self._doubt(), ConvergenceWarning if self.stop else DataWarning, 4)
         return fit._warned()
@@ -218,11 +235,9 @@ class Search:
                 f"the instability never reaches {self.criterion.threshold:g}, so {chosen} is the end of the "
                 f"grid and not a choice.{hint}"
             )
-        return f"the best value by {by}, {chosen}, is at the end of the grid; a better one may lie beyond it"
-
-
-def _ends_lowest(scores: Sequence[Score]) -> bool:
-    return all(scores[-1].score < each.score for each in scores[:-1])
+        return (
+            f"the score by {by} is best at the end of the grid; a better value than {chosen} may lie beyond"
+        )
 
 
 def open_search(

@@ -2,42 +2,34 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from itertools import pairwise
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cse.collection import taken_by
-from cse.errors import InputError, LimitError, NoSolutionError, suggestion
+from cse.errors import InputError, LimitError, NoSolutionError
 from cse.fit import Fit
-from cse.request import DATA_OPTIONS, Request, read_request
+from cse.request import Request
 from cse.runtime.arrays import Array
 from cse.runtime.inputs import Dense
 from cse.runtime.layout import Blocks
-from cse.runtime.problem import OPTIONS, Job, Problem, Varied
+from cse.runtime.problem import Job, Problem, Varied
 from cse.runtime.reductions.linkage import Rule, blocks_of
 from cse.runtime.reductions.links import Growth, Levels, even_growth
 from cse.runtime.reductions.reduction import Reduction, no_reduction
-from cse.runtime.reductions.tree import spanning_tree
 from cse.runtime.solution import Solution
-from cse.tree import Tree, levels_of
-from cse.tuning.executors import with_executor
+from cse.tree import levels_of
 from cse.tuning.options import require_count
+from cse.tuning.screens import Screen, even_screen, stepped_screen
 from cse.tuning.walks import Stopped
 
 if TYPE_CHECKING:
     from cse.estimator import Estimator
 
-# Parts with more entries than this keep only their nonzeros along a path.
-KEPT_ENTRIES = 1 << 15
 # With more variables than this, x is read a tile at a time, and as seldom as can be.
 LARGE_SIZE = 500
-# The growth of a set is tried on about this many rows.
-TRIED_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -49,17 +41,6 @@ class Limits:
         for name, least in (("max_block", 1), ("max_edges", 0)):
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name), least)
-
-
-@dataclass(frozen=True)
-class Screen:
-    """A tree that gives the blocks at `values`, or with None at any. No tree says that none serves."""
-
-    tree: Tree | None
-    values: frozenset[float] | None = None
-
-    def covers(self, value: float) -> bool:
-        return self.values is None or value in self.values
 
 
 @dataclass
@@ -155,25 +136,20 @@ class Sweep:
         coming = [] if is_cheap else [each for each in self.expected if each <= value]
         if (self._reductions if is_cheap else len(coming)) <= 2 or not self.rule or not self.has_links:
             return None
-        self._cut, levels = None, self.levels
+        self._cut, executor, reduce = None, problem.job.executor, self.estimator.module.reduce
         if self.growth is not None:
-            return Screen(Tree(*spanning_tree(self.rule, levels, problem.job.executor), levels, None))
-        if is_cheap or not _is_nested(self.rule, levels, steps := np.unique([value, *coming])):
+            return even_screen(self.rule, self.levels, executor)
+        if is_cheap:
             return Screen(None)
-        levels = replace(levels, lowest=float(steps[0]), steps=steps)
-        tree = Tree(*spanning_tree(self.rule, levels, problem.job.executor), levels, None)
-        # A cell that shrinks, on rows that were not tried, links at the top what the tree does not.
-        if not np.array_equal(
-            tree.labels(value), self.estimator.module.reduce(self.problem_at(value)).labels
-        ):
-            return Screen(None)
-        return Screen(tree, frozenset(steps.tolist()))
+        return stepped_screen(
+            self.rule, self.levels, executor, [value, *coming], lambda at: reduce(self.problem_at(at)).labels
+        )
 
     def solve(self, value: float) -> Solution:
         """The solution at one value, from the last one solved. Raises `Stopped` at a limit."""
         problem, limits = self.problem_at(value), self.limits
         try:
-            if time.time() > problem.job.deadline:
+            if problem.job.is_over:
                 raise self._past("time_limit", value, "the time ran out")
             reduction = self.reduction_at(value, problem)
             if limits.max_block and (size := _largest_block(reduction)) > limits.max_block:
@@ -209,23 +185,6 @@ class Sweep:
         problem = replace(problem, given=self.varied.given_at(problem.given, value))
         return Fit(self.estimator, replace(self.request, problem=problem), solution)
 
-    def slimmed(self, value: float, solution: Solution) -> Solution:
-        """Without the dense arrays of large blocks or of clusterings. Asking for z then fits again."""
-        is_large = any(part.at.size > KEPT_ENTRIES for part in solution.parts)
-        mask = self.estimator.module.TRAITS["mask"]
-        if not (mask == "fusion" or (is_large and mask == "blocks")) or self.backend == "cvxpy":
-            return solution
-        problem = self.problem_at(value)
-        problem = replace(problem, job=replace(problem.job, memory=None, deadline=np.inf, executor=None))
-        parts = []
-        for place, part in enumerate(solution.parts):
-            if part.clusters is None and 2 * len((nonzeros := part.nonzeros).values) < part.at.size:
-                part = replace(part, primal=nonzeros)
-            at = part.at.part(0, len(part.at.heights)) if isinstance(part.at, Blocks) else part.at
-            dual = partial(_dual_again, self.estimator, problem, solution.reduction, place)
-            parts.append(replace(part, at=at, dual=dual))
-        return replace(solution, parts=parts)
-
     def finish(self) -> None:
         """Drop the deadline and the executor, which serve one call."""
         problem = self.request.problem
@@ -234,73 +193,9 @@ class Sweep:
         self.memory, self.expected = {}, ()
 
 
-def open_sweep(
-    estimator: Estimator, x: Any, arguments: Mapping[str, Any], options: Sequence[str], executor: Any
-) -> tuple[Sweep, Array | None]:
-    """The sweep for the arguments of a call, and the checked values if it gives any."""
-    arguments, signature = dict(arguments), estimator.module.SIGNATURE
-    own = ("over", "backend", "max_block", "max_edges")
-    known = (signature.input.name, *OPTIONS, *DATA_OPTIONS, *own, *options, "progress", "executor")
-    signature.require_known(arguments, known)
-    over, backend, max_block, max_edges = (arguments.pop(name, None) for name in own)
-    over = _varied_name(estimator, over, arguments)
-    varied, values = Varied.of(signature, over, arguments), arguments.pop(over, None)
-    request = read_request(estimator.module, x, arguments, signature=varied.others, stream=True)
-    request = replace(request, problem=with_executor(request.problem, executor))
-    limits = Limits(max_block, max_edges)
-    if max_edges is not None and estimator.module.TRAITS["mask"] == "fusion":
-        raise InputError(
-            "a clustering has no edges for max_edges to count; limit it with steps or time_limit"
-        )
-    sweep = Sweep(estimator, request, over, taken_by(estimator, arguments), backend or "native", limits)
-    values = None if values is None else sweep.checked(values)
-    estimator.warn_before(request, sweep.backend, stacklevel=5)
-    return sweep, values
-
-
-def _varied_name(estimator: Estimator, over: str | None, arguments: Mapping[str, Any]) -> str:
-    """`over`, or else the scalar parameter given as a list, or else the first level that has no value."""
-    scalars = [p.name for p in estimator.module.SIGNATURE.parameters if not p.shape]
-    if over is not None:
-        if over not in scalars:
-            raise InputError(f"{over!r} is not a scalar parameter. {suggestion(str(over), scalars)}")
-        return over
-    listed = [
-        n
-        for n in scalars
-        if isinstance(arguments.get(n), list | tuple | range) or np.ndim(arguments.get(n, 0))
-    ]
-    if len(listed) > 1:
-        raise InputError(f"only one parameter can vary, but {' and '.join(listed)} are lists")
-    levels = estimator.module.TRAITS["levels"]
-    required = [p.name for p in estimator.module.SIGNATURE.parameters if p.default is None]
-    open_levels = [name for name in levels if arguments.get(name) is None and name in required]
-    for name in (*listed, *open_levels, *levels):
-        return name
-    hint = f" Name one of {', '.join(scalars)} with over=." if scalars else ""
-    raise InputError(f"the set of '{estimator.name}' has no parameter to vary.{hint}")
-
-
-@np.errstate(all="ignore")
-def _is_nested(rule: Rule, levels: Levels, steps: Array) -> bool:
-    """Whether, on a few rows of x, each of these rising levels keeps no more than the one before."""
-    x, size = rule.source, rule.source.shape[-1]
-    groups = np.arange(size) if rule.tied is None else rule.tied
-    rows = np.flatnonzero(np.isin(groups, groups[:: max(size // TRIED_ROWS, 1)]))
-    tile = Blocks.tile(x.shape, rows, np.arange(size))
-    values, off_diagonal = x.take(tile), tile.by_diagonal(1, 0) == 1
-    kept = (rule.keep(values, tile, levels.at(step)) & off_diagonal for step in steps)
-    return not any((higher & ~lower).any() for lower, higher in pairwise(kept))
-
-
 def _largest_block(reduction: Reduction) -> int:
     at = reduction.at
     if not isinstance(at, Blocks):
         return 0
     counts_rows = at.rows is at.columns or reduction.kind == "fusion"
     return int((at.heights if counts_rows else at.heights + at.widths).max(initial=0))
-
-
-def _dual_again(estimator: Estimator, problem: Problem, reduction: Reduction, place: int) -> Array:
-    problem.x.require_unchanged()
-    return estimator.solve(problem, reduction).parts[place].z

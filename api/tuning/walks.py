@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from cse.runtime.interrupts import plain_interrupts
+
 WIDTH = 24
 
 
@@ -28,19 +30,25 @@ class Walk:
         return self.stop.reason if self.stop else None
 
     def run(self, is_enough: Callable[[list[Any]], bool] = lambda _: False) -> list[Any]:
+        """As `attempt`, but a stop before the first result raises its error."""
+        results = self.attempt(is_enough)
+        if self.stop and not results:
+            raise self.stop.error from None
+        return results
+
+    def attempt(self, is_enough: Callable[[list[Any]], bool] = lambda _: False) -> list[Any]:
         """`is_enough` sees the results after each step, and may add to `values`."""
         results: list[Any] = []
         try:
-            for value in _with_bar(self.values, self.progress) if self.progress else self.values:
-                results.append(self.step(value))
-                if is_enough(results):
-                    break
+            with plain_interrupts():
+                for value in _with_bar(self.values, self.progress) if self.progress else self.values:
+                    results.append(self.step(value))
+                    if is_enough(results):
+                        break
         except Stopped as stop:
             self.stop = stop
         except KeyboardInterrupt as interrupt:
             self.stop = Stopped("interrupted", interrupt)
-        if self.stop and not results:
-            raise self.stop.error from None
         return results
 
 

@@ -1,6 +1,4 @@
 import json
-import signal
-import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 
@@ -11,7 +9,6 @@ from click.testing import CliRunner
 
 import cse
 from cse.cli import main
-from cse.tuning.bootstrap import Plan
 from cse.tuning.resampling import generator
 
 NOISE = np.random.default_rng(0).normal(size=(100, 7))
@@ -131,26 +128,3 @@ def test_the_command(glasso, tmp_path):
     assert result.exit_code == 0 and json.loads(result.stdout)["bootstrap"]["resamples"] == 9
     expected = glasso.bootstrap(data=X, lam=0.2, resamples=9).edges()
     np.testing.assert_allclose(pd.read_csv(tmp_path / "out" / "edges.csv")["upper"], expected["upper"])
-
-
-def test_ctrl_c_keeps_the_part_of_a_batch_that_a_thread_has_done(glasso, monkeypatch):
-    expected = glasso.bootstrap(data=X, lam=0.2, resamples=4).edges()
-    run = Plan.run
-
-    def interrupted(numbers, halt):
-        for number in numbers:
-            if number == 4:
-                halt.wait(0.2)  # lets the main thread start waiting for the batch
-                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-                halt.wait(10)
-            yield number
-
-    monkeypatch.setattr(Plan, "run", lambda plan, numbers, halt: run(plan, interrupted(numbers, halt), halt))
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with ThreadPoolExecutor(1) as executor:
-            result = glasso.bootstrap(data=X, lam=0.2, resamples=1600, executor=executor)
-    finally:
-        signal.signal(signal.SIGINT, before)
-    assert (result.resamples, result.stop_reason) == (4, "interrupted")
-    pd.testing.assert_frame_equal(result.edges(), expected)

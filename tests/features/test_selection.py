@@ -201,7 +201,7 @@ def test_an_executor_changes_nothing(glasso):
         ("graphical_lasso", {"x": S, "by": "cv"}, "data="),
         ("graphical_lasso", {"x": S, "n": 0}, "at least 1"),
         ("sparse_correlation", {"data": X}, "likelihood"),
-        ("low_rank", {"data": X, "by": "cv"}, "each row"),
+        ("low_rank", {"data": X, "by": "stars"}, "each row"),
     ],
 )
 def test_bad_arguments(name, arguments, message):

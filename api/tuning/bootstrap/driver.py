@@ -1,0 +1,107 @@
+"""From the arguments of a bootstrap to its result."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cse.collection import taken_by
+from cse.errors import DataWarning, InputError, NoSolutionError
+from cse.estimator import Estimator
+from cse.fit import Fit
+from cse.request import read_request
+from cse.runtime.arrays import Array
+from cse.runtime.threads import cores, single_threaded_blas
+from cse.tuning.bootstrap.replicates import Plan, replicated
+from cse.tuning.bootstrap.result import Bootstrap
+from cse.tuning.executors import as_executor, with_executor
+from cse.tuning.options import require_count, require_share, take_options
+from cse.tuning.resampling import Resampler, commonest, warn_of_draws
+from cse.tuning.selection import OPTIONS as SELECTION_OPTIONS
+from cse.tuning.selection import Search, open_search
+
+THREADED_SIZE, THREADED_RESAMPLES = 50, 100
+DEFAULTS: dict[str, Any] = {"resamples": 1000, "seed": 0, "confidence": 0.95, "drop": False}
+OPTIONS = (*DEFAULTS, "reselect")
+PATH_OPTIONS = ("over", "max_block", "max_edges")
+DROPPED_SHARES = np.linspace(0.05, 0.75, 10)
+
+
+def bootstrap(
+    estimator: Estimator, x: Any, by: str | None, progress: bool, executor: Any, arguments: Mapping[str, Any]
+) -> Bootstrap:
+    arguments, executor = dict(arguments), as_executor(executor)
+    options = DEFAULTS | take_options(estimator, arguments, OPTIONS)
+    resamples, seed, reselects = (
+        options["resamples"],
+        options["seed"],
+        options.get("reselect", by is not None),
+    )
+    require_count("resamples", resamples, 1)
+    require_count("seed", seed, 0)
+    require_share("confidence", options["confidence"])
+    if reselects not in (False, by is not None):
+        raise InputError('reselect is True or False, and True needs a criterion such as by="ebic"')
+    shares = np.concatenate([np.zeros(resamples), _dropped_shares(options["drop"], resamples)])
+    method = None
+    if by is None:
+        for name in take_options(estimator, arguments, (*SELECTION_OPTIONS, *PATH_OPTIONS)):
+            raise InputError(f'{name} is for choosing a parameter, so it needs a criterion such as by="ebic"')
+        backend = arguments.pop("backend", None) or "native"
+        request = read_request(
+            estimator.module, x, arguments, (*OPTIONS, "by", "backend", "progress", "executor"), stream=True
+        )
+        resampler = Resampler.of(estimator, request, taken_by(estimator, arguments), backend, "the bootstrap")
+        estimator.warn_before(request, backend, stacklevel=4)
+        problem = with_executor(request.problem, executor)
+        fit = Fit(estimator, request, estimator.solve(problem, None, backend))._warned()
+    else:
+        sweep, method = open_search(estimator, x, by, arguments, OPTIONS)
+        method = replace(method, options=method.options | ({"seed": seed} if by == "stars" else {}))
+        request, resampler = sweep.request, Resampler.along(sweep, "the bootstrap")
+        search = Search(sweep, method, executor)
+        if search.stop and search.stop.reason == "interrupted":
+            raise search.stop.error
+        fit = search.fit()
+        if not reselects:
+            fixed = {**resampler.arguments, sweep.over: search.best}
+            resampler, method = replace(resampler, over=None, arguments=fixed), None
+    names = [*estimator.module.OUTPUTS, "theta"]
+    output = next(name for name in names if fit._shape(name) == request.problem.x.shape)
+    plan = Plan(resampler, method, output, seed, shares)
+    # Only the log-det kernels spend long enough without the GIL, and only small ones leave a core idle.
+    is_light = fit.solver == "log-det" and request.problem.x.shape[-1] <= THREADED_SIZE
+    with ExitStack() as stack:
+        if executor is None and is_light and resamples >= THREADED_RESAMPLES and cores() > 1:
+            stack.enter_context(single_threaded_blas())
+            executor = as_executor(stack.enter_context(ThreadPoolExecutor(2)))
+        done, stop_reason = replicated(plan, executor, f"{estimator.name} resamples" if progress else None)
+    result = Bootstrap(fit, request, plan, done, options["confidence"], stop_reason)
+    _warn(result, len(done))
+    return result
+
+
+def _dropped_shares(drop: Any, resamples: int) -> Array:
+    """The shares take turns, so that a run cut short has some of each."""
+    if drop is False:
+        return np.empty(0)
+    shares = DROPPED_SHARES if drop is True else list(drop) if np.ndim(drop) else [drop]
+    require_count("the number of shares in drop", len(shares), 1)
+    for share in shares:
+        require_share("a share in drop", share)
+    return np.resize(np.array(shares, float), max(resamples, len(shares)))
+
+
+def _warn(result: Bootstrap, total: int) -> None:
+    if not result.resamples:
+        raise NoSolutionError(f"every resample failed. {commonest(result.failures)}")
+    warn_of_draws(result.failures, result.isolated, f"{total} resamples")
+    if result.unsettled:
+        message = f"the best value was at the end of the grid in {result.unsettled} of {total} resamples"
+        warnings.warn(message, DataWarning, 4)

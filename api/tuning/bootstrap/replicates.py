@@ -1,0 +1,127 @@
+"""Fitting the resamples, here or on an executor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from cse.errors import Error, LimitError
+from cse.fit import Fit
+from cse.runtime.arrays import Array
+from cse.runtime.workers import task_count
+from cse.tuning.losses import edge_codes
+from cse.tuning.resampling import Resampler, generator, has_constant_column
+from cse.tuning.selection import Method, Search
+from cse.tuning.walks import Stopped, Walk
+
+
+@dataclass(frozen=True)
+class Replicate:
+    """The edges of one resample, as flat positions in x, or why there are none."""
+
+    codes: Array
+    weights: Array
+    value: float = np.nan
+    is_settled: bool = True
+    has_constant_column: bool = False
+    failure: str | None = None
+
+    @classmethod
+    def of(cls, fit: Fit, output: str, symmetric: bool) -> Replicate:
+        coordinates, weights = fit._triplets(output)
+        codes, chosen = edge_codes(coordinates, fit._shape(output), symmetric)
+        return cls(codes, weights[chosen])
+
+    @classmethod
+    def failed(cls, reason: str) -> Replicate:
+        return cls(np.empty(0, int), np.empty(0), failure=reason)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Resample k leaves out the share `shares[k]` of the rows, or draws with replacement if that is 0."""
+
+    resampler: Resampler
+    method: Method | None
+    output: str
+    seed: int
+    shares: Array
+
+    def run(self, numbers: Sequence[int]) -> dict[int, Replicate]:
+        """Fewer than asked for, if the time runs out or the job is cancelled."""
+        replicates, job = {}, self.resampler.job
+        for number in numbers:
+            if job.is_over:
+                break
+            try:
+                replicate = self._replicate(number)
+            except CancelledError:
+                break
+            except (Error, ArithmeticError, np.linalg.LinAlgError) as error:
+                replicate = Replicate.failed(str(error))
+            if not job.is_over:  # or else its solver may have been cut short
+                replicates[number] = replicate
+        return replicates
+
+    def _replicate(self, number: int) -> Replicate:
+        resampler, random, share = self.resampler, generator(self.seed, 1, number), self.shares[number]
+        # In order, the copies of a row stay together in the folds of cross-validation.
+        rows = [
+            np.sort(random.choice(size, max(round(size * (1 - share)), 1), replace=not share))
+            for size in resampler.sizes
+        ]
+        estimator, value, is_settled = resampler.estimator, np.nan, True
+        if self.method is None:
+            request = resampler.request(rows)
+            fit = Fit(estimator, request, estimator.solve(request.problem, None, resampler.backend))
+        else:
+            search = Search(resampler.sweep(rows), self.method, in_full=False)
+            if search.stop and (search.stop.reason == "interrupted" or not search.is_settled):
+                raise search.stop.error
+            request, value, is_settled = search.sweep.request, search.best, search.is_settled
+            fit = search.sweep.fit(value, search.solution())
+        if fit.status not in ("optimal", "uncertified"):
+            return Replicate.failed(f"the solver stopped ({fit.status}) before meeting tol")
+        found = Replicate.of(fit, self.output, estimator.module.SIGNATURE.input.is_symmetric)
+        return replace(
+            found, value=value, is_settled=is_settled, has_constant_column=has_constant_column(request)
+        )
+
+
+def replicated(plan: Plan, executor: Any, progress: str | None) -> tuple[dict[int, Replicate], str | None]:
+    """The resamples that were finished, by number, and why the others were not."""
+    done: dict[int, Replicate] = {}
+    total = len(plan.shares)
+    longest = 1 if executor is None else 25 if executor.are_threads else 250
+    length = min(max(total // max(64, task_count(executor)), 1), longest)
+    batches = [range(first, min(first + length, total)) for first in range(0, total, length)]
+    futures = executor.start(Plan.run, [(batch,) for batch in batches], (plan,)) if executor else []
+
+    def wait_for(number: int) -> None:
+        if number % length == 0:
+            done.update(futures[number // length].result() if futures else plan.run([number]))
+        if number not in done:
+            raise Stopped("time_limit", LimitError("time_limit ran out before the first resample was fitted"))
+
+    walk = Walk(wait_for, range(total), progress)
+    try:
+        walk.attempt()
+        if walk.stop and futures:
+            plan.resampler.job.cancelled = True
+            # Threads see that at once, and hand in what they have. Other processes are not waited for.
+            for future in futures:
+                if not future.cancel() if executor.are_threads else future.done():
+                    with suppress(Error, KeyboardInterrupt):  # a terminal's Ctrl-C reaches processes too
+                        done.update(future.result())
+    finally:
+        plan.resampler.job.cancelled = True
+        for future in futures:
+            future.cancel()
+    if walk.stop and not done:
+        raise walk.stop.error from None
+    return dict(sorted(done.items())), walk.stop_reason

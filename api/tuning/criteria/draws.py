@@ -1,0 +1,104 @@
+"""Criteria that walk the grid on several draws from the data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from cse.errors import InputError, NoSolutionError
+from cse.runtime.problem import Job
+from cse.runtime.solution import Solution
+from cse.runtime.workers import gathered
+from cse.tuning.criteria.base import Criterion
+from cse.tuning.resampling import Resampler, Rows, has_constant_column
+from cse.tuning.screens import Screen
+from cse.tuning.sweep import Sweep
+from cse.tuning.walks import Stopped
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """What one draw gave at some consecutive values. `kept` is handed to its next stretch."""
+
+    results: list[Any]
+    statuses: list[str]
+    stop: Stopped | None
+    has_constant_column: bool = False
+    kept: Any = None
+
+
+def walked(
+    measure_on: Callable[[Sweep], Callable[[float, Solution], Any]],
+    resampler: Resampler,
+    rows: Rows,
+    values: Sequence[float],
+    coming: Sequence[float],
+    screen: Screen | None,
+) -> Stretch:
+    """Measure the fits to these rows. They keep only their tree."""
+    results, statuses, stop = [], [], None
+    try:
+        sweep = resampler.sweep(rows, coming, screen)
+        measure = measure_on(sweep)
+    except (InputError, NoSolutionError) as error:  # such as a column with no value in these rows
+        return Stretch([], [], Stopped("no_solution", error))
+    try:
+        for value in values:
+            solution = sweep.solve(value)
+            results.append(measure(value, solution))
+            statuses.append(solution.status)
+    except Stopped as stopped:
+        stop = stopped
+    return Stretch(results, statuses, stop, has_constant_column(sweep.request), sweep.screen)
+
+
+class Resampled(Criterion):
+    """Each draw takes a tenth of the grid at a time, from a cold start.
+
+    So no draw holds its matrix while others work, and the executor makes no difference to the result.
+    `work(source, draw, values, coming, kept)` gives one `Stretch`. `job` is the source's.
+    """
+
+    draws: list[Any]
+    work: Callable[..., Stretch]
+    # Whether scores stay comparable when a draw drops out part of the way along.
+    may_lose_draws: ClassVar[bool] = False
+
+    def __init__(self, sweep: Sweep, values: list[float], executor: Any, source: Any, job: Job) -> None:
+        super().__init__(sweep, values)
+        self._executor, self._source, self._job = executor, source, job
+        self._first = self._done = self._end = 0
+        self._stretches: dict[int, Stretch] = {}
+
+    def next_results(self) -> list[Any]:
+        """The result at the next value of each draw that has not failed."""
+        if self._done == self._end:
+            self._walk_on()
+        place = self._done - self._first
+        stops = {
+            k: each.stop for k, each in self._stretches.items() if each.stop and len(each.results) <= place
+        }
+        have_most_left = 2 * (len(self._stretches) - len(stops)) > len(self.draws)
+        for stop in stops.values():
+            if stop.reason != "no_solution" or not have_most_left or (self._done and not self.may_lose_draws):
+                raise stop
+        for number, stop in stops.items():
+            self.failures[number] = str(stop.error)
+            del self._stretches[number]
+        self._done += 1
+        self.statuses += [stretch.statuses[place] for stretch in self._stretches.values()]
+        return [stretch.results[place] for stretch in self._stretches.values()]
+
+    def _walk_on(self) -> None:
+        coming = self.values[self._done :]
+        values = coming[: max(2, len(self.values) // 10)]
+        self._first, self._end = self._done, self._done + len(values)
+        kept = {k: each.kept for k, each in self._stretches.items()} or dict.fromkeys(range(len(self.draws)))
+        tasks = [(self.draws[number], values, coming, own) for number, own in kept.items()]
+        try:
+            self._stretches = dict(zip(kept, gathered(self._executor, self.work, tasks, (self._source,))))
+        except BaseException:
+            self._job.cancelled = True  # stops the threads that have started
+            raise
+        self.isolated = sum(stretch.has_constant_column for stretch in self._stretches.values())

@@ -1,0 +1,125 @@
+"""Cross-validation that holds out entries of x, where x is the rows themselves.
+
+A fold's entries are replaced by what a fit predicts for them, and x is fitted again.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cse.errors import InputError
+from cse.runtime.arrays import Array
+from cse.runtime.inputs import Dense
+from cse.runtime.solution import Solution
+from cse.tuning.criteria.base import Score
+from cse.tuning.criteria.draws import Stretch
+from cse.tuning.criteria.folds import CrossValidation
+from cse.tuning.options import require_count
+from cse.tuning.resampling import generator
+from cse.tuning.sweep import Limits, Sweep
+from cse.tuning.walks import Stopped
+
+# Least squares is filled in until the entries held out have this share of the norm of z.
+SETTLED_SHARE, MOST_FILLINGS = 1e-3, 1000
+# Components are filled in so many times with no penalty, and then at each level.
+FIRST_FILLINGS, LATER_FILLINGS = 3, 2
+
+
+class Prediction(NamedTuple):
+    """`start` is the filling from which the next level begins."""
+
+    entries: Array
+    solution: Solution
+    status: str
+    start: Array
+
+
+def _fit_with(sweep: Sweep, value: float, held: Array, filling: Array) -> tuple[Array, Solution]:
+    problem = sweep.request.problem
+    x = problem.x.dense()
+    x.flat[held] = filling
+    request = replace(sweep.request, problem=replace(problem, x=Dense(x)))
+    return x, replace(sweep, request=request, memory={}).solve(value)
+
+
+def _by_completion(sweep: Sweep, value: float, held: Array, start: Array | None) -> Prediction:
+    """Minimise the objective without the squares at `held`. Filling in is a gradient step; add momentum."""
+    ahead = filling = np.zeros(len(held)) if start is None else start
+    count = 0
+    for _ in range(MOST_FILLINGS):
+        x, solution = _fit_with(sweep, value, held, ahead)
+        fitted, rounding = solution.theta.flat[held], 1e-12 * np.linalg.norm(x)
+        if np.linalg.norm(ahead - fitted) <= SETTLED_SHARE * np.linalg.norm(x - solution.theta) + rounding:
+            return Prediction(fitted, solution, solution.status, fitted)
+        count = count + 1 if (fitted - ahead) @ (fitted - filling) > 0 else 0
+        ahead, filling = fitted + count / (count + 3) * (fitted - filling), fitted
+    return Prediction(fitted, solution, "max_iter", fitted)
+
+
+def _by_components(sweep: Sweep, value: float, held: Array, start: Array | None) -> Prediction:
+    """Theta has directions but no size, so each singular pair takes its size from x.
+
+    A penalty would keep a filling of zeros at zero, so every level starts from the unpenalised prediction.
+    """
+
+    def refilled(sweep: Sweep, value: float, filling: Array, rounds: int) -> tuple[Array, Solution]:
+        for _ in range(rounds):
+            x, solution = _fit_with(sweep, value, held, filling)
+            left, weights, right = np.linalg.svd(solution.theta, full_matrices=False)
+            sizes = np.einsum("ki,ki->k", left.T @ x, right)
+            filling = ((left * (weights * sizes)) @ right).flat[held]
+        return filling, solution
+
+    if start is None:
+        unlimited = replace(sweep, limits=Limits())
+        weakest = value if sweep.ascends else sweep.levels.lowest
+        start = refilled(unlimited, weakest, np.zeros(len(held)), FIRST_FILLINGS)[0]
+    entries, solution = refilled(sweep, value, start, LATER_FILLINGS)
+    return Prediction(entries, solution, solution.status, start)
+
+
+def _test_errors(sweep: Sweep, held: Array, values: Sequence[float], _: Any, start: Array | None) -> Stretch:
+    predict = _by_components if sweep.estimator.module.TRAITS["low_rank"] else _by_completion
+    truth = sweep.request.problem.x.dense().flat[held]
+    results, statuses, stop = [], [], None
+    try:
+        for value in values:
+            entries, solution, status, start = predict(sweep, value, held, start)
+            results.append((float(np.mean((truth - entries) ** 2)), sweep.edge_count(solution)))
+            statuses.append(status)
+    except Stopped as stopped:
+        stop = stopped
+    return Stretch(results, statuses, stop, kept=start)
+
+
+class HeldOutEntries(CrossValidation):
+    """The entries are dealt into folds at random. A fold's loss is the mean squared error on its own."""
+
+    work = staticmethod(_test_errors)
+    # Each score takes many fits, and the more the weaker the penalty.
+    always_stops = True
+
+    def __init__(
+        self,
+        sweep: Sweep,
+        values: list[float],
+        executor: Any,
+        cv: Any = 5,
+        one_se: Any = False,
+        seed: Any = 0,
+    ) -> None:
+        problem = sweep.request.problem
+        job = replace(problem.job, executor=None)
+        request = replace(sweep.request, problem=replace(problem, job=replace(job, parent=job)), samples=None)
+        super().__init__(sweep, values, executor, replace(sweep, request=request), job, one_se)
+        require_count("for folds of entries, cv", cv, 2)
+        require_count("seed", seed, 0)
+        if cv > (size := int(np.prod(problem.x.shape))):
+            raise InputError(f"{size} entries are too few for {cv} folds")
+        self.draws = np.array_split(generator(seed).permutation(size), cv)
+
+    def has_turned(self, scores: Sequence[Score]) -> bool:
+        """The first entries to enter may be noise, so a rise counts only well past the best."""
+        return super().has_turned(scores) and len(scores) - self.best(scores) > len(self.values) // 4

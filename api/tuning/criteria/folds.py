@@ -1,0 +1,111 @@
+"""Cross-validation, and its folds of rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from cse.errors import InputError
+from cse.runtime.arrays import Array
+from cse.runtime.inputs import Dense
+from cse.runtime.problem import Job
+from cse.runtime.solution import Solution
+from cse.tuning.criteria.base import Score
+from cse.tuning.criteria.draws import Resampled, Stretch, walked
+from cse.tuning.losses import inner, training_loss
+from cse.tuning.options import require_count
+from cse.tuning.resampling import Resampler, Rows, checked_rows
+from cse.tuning.sweep import Sweep
+
+
+class CrossValidation(Resampled):
+    """A score's detail is the loss of each fold."""
+
+    options = ("cv", "one_se", "seed")
+
+    def __init__(
+        self, sweep: Sweep, values: list[float], executor: Any, source: Any, job: Job, one_se: Any
+    ) -> None:
+        super().__init__(sweep, values, executor, source, job)
+        if not isinstance(one_se, bool | np.bool_):
+            raise InputError(f"one_se must be True or False, but it is {one_se!r:.60}")
+        self._one_se = one_se
+
+    def noise(self, score: Score) -> float:
+        """Theta is right to about the root of tol, and its error meets what differs between folds."""
+        return math.sqrt(self._job.tol) * float(score.detail.std()) + self._job.tol * abs(score.score)
+
+    def score(self, value: float) -> Score:
+        losses, edges = np.array(self.next_results()).T
+        return Score(float(losses.mean()), float(edges.mean()), losses)
+
+    def best(self, scores: Sequence[Score]) -> int:
+        least = super().best(scores)
+        if not self._one_se:
+            return least
+        ceiling = scores[least].score + standard_error(scores[least].detail)
+        within = [place for place, each in enumerate(scores) if each.score <= ceiling]
+        return min(within, key=lambda place: scores[place].edges) if self.sweep.ascends else within[0]
+
+
+def _test_losses(resampler: Resampler, fold: tuple[Rows, Rows], *stretch: Any) -> Stretch:
+    def measure_on(sweep: Sweep) -> Callable[[float, Solution], tuple[float, int]]:
+        x, held_out = sweep.request.problem.x, resampler.held_out(sweep.request, fold[1])
+        difference = (
+            Dense(x.array - held_out.dense()) if isinstance(x, Dense) and not sweep.is_large else None
+        )
+
+        def measure(value: float, solution: Solution) -> tuple[float, int]:
+            shift = (
+                inner(difference, solution) if difference else inner(x, solution) - inner(held_out, solution)
+            )
+            return training_loss(sweep, value, solution) + shift, sweep.edge_count(solution)
+
+        return measure
+
+    return walked(measure_on, resampler, fold[0], *stretch)
+
+
+class HeldOutRows(CrossValidation):
+    """These folds are not random, so `seed` does nothing."""
+
+    work = staticmethod(_test_losses)
+
+    def __init__(
+        self,
+        sweep: Sweep,
+        values: list[float],
+        executor: Any,
+        cv: Any = 5,
+        one_se: Any = False,
+        seed: Any = 0,
+    ) -> None:
+        resampler = Resampler.along(sweep, "cross-validation")
+        super().__init__(sweep, values, executor, resampler, resampler.job, one_se)
+        cv = list(cv) if isinstance(cv, Iterable) and not isinstance(cv, str) else cv
+        by_class = [_folds(cv, table.values) for table in resampler.tables]
+        self.draws = [tuple(zip(*fold)) for fold in zip(*by_class)]
+        if len(self.draws) < 1 + one_se:
+            raise InputError(f"cv gives {len(self.draws)} folds, which is too few")
+
+
+def standard_error(losses: Array) -> float:
+    return float(losses.std(ddof=1) / np.sqrt(len(losses))) if len(losses) > 1 else math.nan
+
+
+def _folds(cv: Any, values: Array) -> list[tuple[Array, Array]]:
+    size = len(values)
+    if isinstance(cv, list) or (hasattr(cv, "split") and not isinstance(cv, str)):
+        try:
+            pairs = [(train, test) for train, test in (cv if isinstance(cv, list) else cv.split(values))]
+        except (TypeError, ValueError) as error:
+            raise InputError(f"cv must give pairs of training and test rows: {error}") from None
+        return [(checked_rows("cv", train, size), checked_rows("cv", test, size)) for train, test in pairs]
+    require_count("cv", cv, 2)
+    if cv > size or size - math.ceil(size / cv) < 2:
+        raise InputError(f"{size} rows are too few for {cv} folds")
+    rows = np.arange(size)
+    return [(np.delete(rows, test), test) for test in np.array_split(rows, cv)]
