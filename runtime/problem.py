@@ -44,7 +44,7 @@ class Job:
 
     def exhausted(self, iterations: int, usual_limit: int) -> str | None:
         """The reason to stop now, if there is one."""
-        if self.cancelled:
+        if self.is_cancelled:
             raise CancelledError  # nobody waits for a certificate
         if iterations >= (self.max_iter or usual_limit):
             return "max_iter"
@@ -62,7 +62,7 @@ class Job:
         """For screening, which has no answer until it ends. A short one ends even when the time is up."""
         patience = math.inf
         for tile in tiles:
-            if self.cancelled:
+            if self.is_cancelled:
                 raise CancelledError
             if time.time() > max(self.deadline, patience):
                 raise OutOfTime("time_limit ran out before the blocks were found, so there is no fit to return")

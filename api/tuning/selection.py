@@ -33,7 +33,7 @@ from cse.tuning.walks import Stopped, Walk
 if TYPE_CHECKING:
     import pandas as pd
 
-OPTIONS = ("steps", *(name for criterion in CRITERIA.values() for name in criterion.options))
+OPTIONS = ("steps", *{name: None for criterion in CRITERIA.values() for name in criterion.options})
 
 
 @dataclass(frozen=True)
@@ -211,12 +211,12 @@ class Search:
         fit, selection = self.sweep.fit(self.best, self.solution()), self.selection()
         setattr(fit, "selection", selection)  # noqa: B010
         warn_of_inexact(self.criterion.statuses)
-        if self.sweep.request.samples is None and selection.n == selection.p:
-            message = (
-                f"n = {selection.n:g} equals p = {selection.p}; n is the number of samples, not of variables"
-            )
-            warnings.warn(message, DataWarning, 4)
-        if isinstance(self.criterion, Resampled):
+        if isinstance(self.criterion, Ebic) and self.sweep.request.samples is None:
+            if (self.criterion.sizes == (p := selection.p)).all():
+                warnings.warn(
+                    f"n = {p} equals p = {p}; n is the number of samples, not of variables", DataWarning, 4
+                )
+        elif isinstance(self.criterion, Resampled):
             warn_of_draws(
                 selection.failures, selection.isolated, f"{len(self.criterion.draws)} draws of rows"
             )

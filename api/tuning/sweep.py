@@ -15,7 +15,7 @@ from cse.request import Request
 from cse.runtime.arrays import Array
 from cse.runtime.inputs import Dense
 from cse.runtime.layout import Blocks
-from cse.runtime.problem import Job, Problem, Varied
+from cse.runtime.problem import Job, OutOfTime, Problem, Varied
 from cse.runtime.reductions.linkage import Rule, blocks_of
 from cse.runtime.reductions.links import Growth, Levels, even_growth
 from cse.runtime.reductions.reduction import Reduction, no_reduction
@@ -155,6 +155,8 @@ class Sweep:
             if limits.max_block and (size := _largest_block(reduction)) > limits.max_block:
                 raise self._past("max_block", value, f"a block has {size:,} variables")
             solution = self.estimator.solve(problem, reduction, self.backend)
+        except OutOfTime:
+            raise self._past("time_limit", value, "the time ran out") from None
         except (LimitError, NoSolutionError) as error:
             raise Stopped("too_large" if isinstance(error, LimitError) else "no_solution", error) from None
         if solution.status == "time_limit":

@@ -12,6 +12,7 @@ import numpy as np
 from cse.errors import InputError
 from cse.runtime.arrays import Array
 from cse.runtime.inputs import Dense
+from cse.runtime.problem import Job
 from cse.runtime.solution import Solution
 from cse.tuning.criteria.base import Score
 from cse.tuning.criteria.draws import Stretch
@@ -101,24 +102,14 @@ class HeldOutEntries(CrossValidation):
     # Each score takes many fits, and the more the weaker the penalty.
     always_stops = True
 
-    def __init__(
-        self,
-        sweep: Sweep,
-        values: list[float],
-        executor: Any,
-        cv: Any = 5,
-        one_se: Any = False,
-        seed: Any = 0,
-    ) -> None:
+    def dealt(self, sweep: Sweep, cv: Any, seed: int) -> tuple[Any, Job, list[Any]]:
         problem = sweep.request.problem
-        job = replace(problem.job, executor=None)
-        request = replace(sweep.request, problem=replace(problem, job=replace(job, parent=job)), samples=None)
-        super().__init__(sweep, values, executor, replace(sweep, request=request), job, one_se)
         require_count("for folds of entries, cv", cv, 2)
-        require_count("seed", seed, 0)
         if cv > (size := int(np.prod(problem.x.shape))):
             raise InputError(f"{size} entries are too few for {cv} folds")
-        self.draws = np.array_split(generator(seed).permutation(size), cv)
+        job = replace(problem.job, executor=None)
+        request = replace(sweep.request, problem=replace(problem, job=replace(job, parent=job)), samples=None)
+        return replace(sweep, request=request), job, np.array_split(generator(seed).permutation(size), cv)
 
     def has_turned(self, scores: Sequence[Score]) -> bool:
         """The first entries to enter may be noise, so a rise counts only well past the best."""

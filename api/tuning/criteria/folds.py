@@ -27,12 +27,26 @@ class CrossValidation(Resampled):
     options = ("cv", "one_se", "seed")
 
     def __init__(
-        self, sweep: Sweep, values: list[float], executor: Any, source: Any, job: Job, one_se: Any
+        self,
+        sweep: Sweep,
+        values: list[float],
+        executor: Any,
+        cv: Any = 5,
+        one_se: Any = False,
+        seed: Any = 0,
     ) -> None:
-        super().__init__(sweep, values, executor, source, job)
         if not isinstance(one_se, bool | np.bool_):
             raise InputError(f"one_se must be True or False, but it is {one_se!r:.60}")
+        require_count("seed", seed, 0)
+        source, job, self.draws = self.dealt(sweep, cv, seed)
+        if len(self.draws) < 1 + one_se:
+            raise InputError(f"cv gives {len(self.draws)} folds, which is too few")
+        super().__init__(sweep, values, executor, source, job)
         self._one_se = one_se
+
+    def dealt(self, sweep: Sweep, cv: Any, seed: int) -> tuple[Any, Job, list[Any]]:
+        """The source of `work`, its job, and the folds."""
+        raise NotImplementedError
 
     def noise(self, score: Score) -> float:
         """Theta is right to about the root of tol, and its error meets what differs between folds."""
@@ -70,26 +84,13 @@ def _test_losses(resampler: Resampler, fold: tuple[Rows, Rows], *stretch: Any) -
 
 
 class HeldOutRows(CrossValidation):
-    """These folds are not random, so `seed` does nothing."""
-
     work = staticmethod(_test_losses)
 
-    def __init__(
-        self,
-        sweep: Sweep,
-        values: list[float],
-        executor: Any,
-        cv: Any = 5,
-        one_se: Any = False,
-        seed: Any = 0,
-    ) -> None:
+    def dealt(self, sweep: Sweep, cv: Any, seed: int) -> tuple[Any, Job, list[Any]]:
         resampler = Resampler.along(sweep, "cross-validation")
-        super().__init__(sweep, values, executor, resampler, resampler.job, one_se)
         cv = list(cv) if isinstance(cv, Iterable) and not isinstance(cv, str) else cv
         by_class = [_folds(cv, table.values) for table in resampler.tables]
-        self.draws = [tuple(zip(*fold)) for fold in zip(*by_class)]
-        if len(self.draws) < 1 + one_se:
-            raise InputError(f"cv gives {len(self.draws)} folds, which is too few")
+        return resampler, resampler.job, [tuple(zip(*fold)) for fold in zip(*by_class)]
 
 
 def standard_error(losses: Array) -> float:
