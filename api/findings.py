@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from cse.runtime.arrays import Array
+from cse.runtime.factors import eigh, svd
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.layout import Blocks
 from cse.runtime.reductions.linkage import blocks_of
@@ -140,9 +141,9 @@ class Findings:
 
 def _factor(theta: Array, symmetric: bool) -> tuple[Array, Array, Array]:
     if symmetric:
-        weights, vectors = np.linalg.eigh(theta)
+        weights, vectors = eigh(theta)
         return vectors[:, ::-1], weights[::-1], vectors[:, ::-1]
-    left, weights, right = np.linalg.svd(theta, full_matrices=False)
+    left, weights, right = svd(theta)
     return left, weights, right.T
 
 

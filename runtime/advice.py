@@ -1,7 +1,7 @@
 """Turn a refusal into one that names a penalty level which would work."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import ModuleType
 
@@ -20,6 +20,16 @@ class Unbounded(NoSolutionError):
     def __init__(self, message: str, at: Layout | None = None, z: Array | None = None) -> None:
         super().__init__(message)
         self.at, self.z = at, z
+
+
+def most_involved(loadings: Array, names: Sequence[str]) -> str:
+    sizes = np.abs(loadings)
+    return ", ".join(names[j] for j in np.argsort(-sizes)[:5] if sizes[j] > 0.3 * sizes.max())
+
+
+def shrinkage_to_definite(eigenvalue: float) -> float:
+    """The share to take off the pairs of a correlation matrix with this smallest eigenvalue."""
+    return (max(-eigenvalue, 0) + 0.01) / (max(-eigenvalue, 0) + 1.01)
 
 
 def advised(error: Error, name: str, problem: Problem, module: ModuleType) -> Error:

@@ -10,6 +10,8 @@ from cse.runtime.arrays import Array
 class Function:
     """A closed convex function of a flat vector."""
 
+    is_over: Callable[[], bool] = staticmethod(lambda: False)
+
     def value(self, theta: Array) -> float:
         """Infinite outside the domain, beyond rounding."""
         raise NotImplementedError
@@ -21,6 +23,10 @@ class Function:
     def settle(self, theta: Array) -> Array:
         """A nearby point of the domain."""
         return theta
+
+    def stop_when(self, is_over: Callable[[], bool]) -> None:
+        """A prox that iterates gives up, with a rougher answer, once this is true."""
+        self.is_over = is_over
 
 
 class Set(Function):

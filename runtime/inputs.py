@@ -9,17 +9,19 @@ from typing import Any, Protocol
 import numpy as np
 
 from cse.errors import InputError
-from cse.runtime.arrays import Array, frozen
-from cse.runtime.jit import kernel
+from cse.runtime.arrays import Array, frozen, largest
+from cse.runtime.jit import vector_kernel
 from cse.runtime.layout import Blocks, Layout
 from cse.runtime.memory import require_room
 from cse.runtime.threads import in_stretches
-from cse.runtime.triangles import mirror, survey, worst_asymmetry
+from cse.runtime.triangles import mirror, stirred, survey, worst_asymmetry
 
 # Inputs up to this size are copied, so that a fit outlives changes to the caller's array.
 COPIED_ENTRIES = 1 << 18
-# These bits of a double are all set in NaN and infinity.
-EXPONENT = 0x7FF << 52
+# Sums of squares of numbers beyond this, or all below its reciprocal, leave the range of doubles.
+LARGEST = 1e140
+# Words that a checksum adds up before it stirs them.
+RUN = 512
 
 
 class Source(Protocol):
@@ -219,12 +221,27 @@ def _inspected(
     subject: Subject, array: Array, by_rows: Array, symmetric: bool
 ) -> tuple[bool, bool, tuple[bool, int]]:
     """As `survey`, with a seal. `by_rows` is the array or its transpose."""
-    lopsided, doubtful, total = survey(by_rows) if symmetric else (False, *_scanned(array))
-    if doubtful:
+    if symmetric:
+        lopsided, doubtful, total = survey(by_rows)
+    else:
+        lopsided, (doubtful, total) = False, _scanned(array) if array.size > COPIED_ENTRIES else (True, 0)
+    if doubtful and symmetric:
         _require_finite(subject, array)
         if lopsided:
             require_symmetric(subject, array)
+    elif doubtful and not 1 / LARGEST <= (size := largest(array)) <= LARGEST:
+        _require_finite(subject, array)
+        require_squares(size)
     return lopsided, doubtful, (symmetric, total)
+
+
+def require_squares(size: float) -> None:
+    """`size` is that of the largest entry."""
+    if size > LARGEST or 0 < size < 1 / LARGEST:
+        raise InputError(
+            f"the input has entries of size {size:.1g}, whose squares double precision cannot add up. "
+            "Rescale it, and the penalty with it."
+        )
 
 
 @np.errstate(all="ignore")
@@ -249,16 +266,22 @@ def checksum(array: Array, symmetric: bool) -> int:
 
 def _scanned(array: Array) -> tuple[bool, int]:
     """Whether anything needs a closer look, and a checksum."""
-    words = array.view(f"i{array.itemsize}")
-    if array.size <= COPIED_ENTRIES or array.itemsize != 8 or not array.flags.c_contiguous:
-        return True, int(words.sum(dtype=np.int64))
-    doubts, sums = zip(*in_stretches(partial(_scan, frozen(words.reshape(-1))), array.size))
-    return any(doubts), sum(sums) % 2**64
+    by_rows = array.T if array.flags.f_contiguous else array
+    found: list[tuple[float, int]] = []
+    for line in [by_rows.reshape(-1)] if by_rows.flags.c_contiguous else by_rows:
+        values = frozen(np.ascontiguousarray(line))
+        scan = partial(_scan, values, values.view(f"i{array.itemsize}"), len(found) * len(line))
+        found += in_stretches(scan, len(line))
+    squares, total = map(sum, zip(*found))
+    return not array.size / LARGEST**2 <= squares <= LARGEST**2, total
 
 
-@kernel
-def _scan(words: Array, start: int, stop: int) -> tuple[bool, int]:
-    doubt, total = False, 0
-    for k in range(np.uint64(start), np.uint64(stop)):
-        doubt, total = doubt | (words[k] & EXPONENT == EXPONENT), total + words[k]
-    return doubt, total
+@vector_kernel
+def _scan(values: Array, words: Array, offset: int, start: int, stop: int) -> tuple[float, int]:
+    squares, checksum = 0.0, np.uint64(0)
+    for first in range(start, stop, RUN):
+        total = 0
+        for k in range(np.uint64(first), np.uint64(min(first + RUN, stop))):
+            squares, total = squares + np.float64(values[k]) ** 2, total + words[k]
+        checksum += stirred(total, words[first], offset + first)
+    return squares, int(checksum)

@@ -150,9 +150,12 @@ def run_all(solve: Callable[[Any, Job], Any], layouts: list[Any], job: Job) -> l
     sizes = [at.size for at in layouts]
     if len(sizes) < 2 or sum(sizes) < 1.25 * sizes[0] or (count := allowed()) < 2:
         return [solve(at, job) for at in layouts]
-    with single_threaded_blas(), ThreadPoolExecutor(count) as pool:
+    job, pool = replace(job), ThreadPoolExecutor(count)
+    with single_threaded_blas():
         try:
             return list(pool.map(solve, layouts, [job] * len(layouts)))
         except BaseException:
-            job.cancelled = True
+            job.cancelled = True  # those that have started stop by themselves
             raise
+        finally:
+            pool.shutdown(wait=False)

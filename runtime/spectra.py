@@ -4,8 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 
+from cse.runtime import factors
 from cse.runtime.arrays import Array
 from cse.runtime.layout import Blocks
+from cse.runtime.memory import require_room
+
+# The factors, LAPACK's workspace, and the matrices that are put together again.
+COPIES = 8
+
+
+def require_room_to_factor(at: Blocks) -> None:
+    require_room(COPIES, at.size, f"decomposing a matrix of {at.size:,} entries")
 
 
 class Spectra:
@@ -16,22 +25,23 @@ class Spectra:
 
     def values(self, matrices: Array) -> Array:
         decompose = np.linalg.svdvals if self.singular else np.linalg.eigvalsh
-        return np.concatenate([np.empty(0), *(decompose(run).ravel() for run in self.at.matrices(matrices))])
+        spectra = (factors.factored(decompose, run).ravel() for run in self.at.matrices(matrices))
+        return np.concatenate([np.empty(0), *spectra])
 
     def map(self, matrices: Array, rule: Callable[[Array], Array]) -> Array:
         """The matrices with the same vectors and `rule` applied to the whole spectrum."""
-        factors = [self.factor(run) for run in self.at.matrices(matrices)]
-        spectrum = rule(np.concatenate([np.empty(0), *(values.ravel() for _, values, _ in factors)]))
+        runs = [self.factor(run) for run in self.at.matrices(matrices)]
+        spectrum = rule(np.concatenate([np.empty(0), *(values.ravel() for _, values, _ in runs)]))
         result, start = np.empty(len(matrices)), 0
-        for run, (left, values, right) in zip(self.at.matrices(result), factors):
+        for run, (left, values, right) in zip(self.at.matrices(result), runs):
             run[...] = self.compose(left, spectrum[start : start + values.size].reshape(values.shape), right)
             start += values.size
         return result
 
     def factor(self, matrices: Array) -> tuple[Array, Array, Array]:
         if self.singular:
-            return np.linalg.svd(matrices, full_matrices=False)
-        values, vectors = np.linalg.eigh(matrices)
+            return factors.svd(matrices)
+        values, vectors = factors.eigh(matrices)
         return vectors, values, vectors.mT
 
     def compose(self, left: Array, values: Array, right: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cse.runtime import factors
 from cse.runtime.arrays import Array, frozen
 from cse.runtime.jit import vector_kernel
 from cse.runtime.reductions.forest import link, new_forest
@@ -54,10 +55,10 @@ class Subspace:
 
     def _decompose(self, matrix: Array, count: int) -> tuple[Array, Array, Array]:
         if self.symmetric:
-            values, vectors = np.linalg.eigh(matrix)
+            values, vectors = factors.eigh(matrix)
             leading = np.ascontiguousarray(vectors[:, : -count - 1 : -1])
             return leading, values[: -count - 1 : -1], leading
-        right, values, left = np.linalg.svd(matrix.T, full_matrices=False)
+        right, values, left = factors.svd(matrix.T)
         return left[:count].T, values[:count], right[:, :count]
 
 

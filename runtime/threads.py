@@ -1,6 +1,7 @@
 """How many threads a job may use. We follow BLAS, so that whatever limits it limits us."""
 
 import contextlib
+import contextvars
 import functools
 import os
 import threading
@@ -50,6 +51,17 @@ def in_stretches(work: Callable[[int, int], Any], size: int) -> list[Any]:
     starts = range(0, size, STRETCH)
     with Team(min(allowed(), MEMORY_THREADS)) as team:
         return team.map(work, starts, [*starts[1:], size])
+
+
+def interruptibly(work: Callable[..., Any], *arguments: Any) -> Any:
+    """One long native call. After Ctrl-C it runs to its end unheeded, so it must write nothing shared."""
+    if threading.current_thread() is not threading.main_thread():
+        return work(*arguments)
+    helper = ThreadPoolExecutor(1)
+    try:
+        return helper.submit(contextvars.copy_context().run, work, *arguments).result()
+    finally:
+        helper.shutdown(wait=False)
 
 
 def cores() -> int:

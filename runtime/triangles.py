@@ -3,7 +3,7 @@
 import numpy as np
 
 from cse.runtime.arrays import Array, frozen
-from cse.runtime.jit import kernel, vector_kernel
+from cse.runtime.jit import inlined, kernel, vector_kernel
 from cse.runtime.simd import LANES, turn_tile
 from cse.runtime.threads import MEMORY_THREADS, Team, allowed
 
@@ -11,6 +11,14 @@ TILE = 128
 # Mirror entries that differ by no more than this, relatively, differ by a rounding or two.
 ROUNDING = 1e-14
 THREADED_ENTRIES, PARTS = 1 << 20, 8
+
+
+@inlined
+def stirred(total: int, first: int, position: int) -> np.uint64:
+    """A checksum's term for a run of words. Their total alone would miss sorting and negation."""
+    bits = (np.uint64(total) + (np.uint64(first) >> np.uint64(32))) ^ np.uint64(position)
+    bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+    return bits ^ (bits >> np.uint64(29))
 
 
 def survey(array: Array) -> tuple[bool, bool, int]:
@@ -29,7 +37,7 @@ def _survey(layers: Array, bits: Array, first: int, stride: int) -> tuple[bool, 
     size, by_rows = layers.shape[1], layers.strides[2] == layers.itemsize
     slack, turned = np.empty(size), np.empty((TILE, TILE + 8), layers.dtype)
     differ = doubt = False
-    checksum = 0
+    checksum = np.uint64(0)
     for c in range(len(layers)):
         x = layers[c]
         for i in range(size):
@@ -40,23 +48,25 @@ def _survey(layers: Array, bits: Array, first: int, stride: int) -> tuple[bool, 
                 right = min(left + TILE, size)
                 is_full = by_rows and right - left == TILE
                 for j in range(left, right):
-                    words = bits[c, j, top:bottom]
+                    words, total = bits[c, j, top:bottom], 0
                     for i in range(len(words)):
-                        checksum += words[i]
+                        total += words[i]
+                    checksum += stirred(total, words[0], (c * size + j) * size + top)
                     for i in range(top, top if is_full else bottom):
                         turned[i - top, j - left] = x[j, i]
                 for j in range(left, right if is_full else left, LANES):
                     for i in range(top, bottom, LANES):
                         turn_tile(x, j, i, turned, i - top, j - left)
                 for i in range(top, bottom):
-                    above, words = x[i, left:right], bits[c, i, left:right]
+                    above, words, total = x[i, left:right], bits[c, i, left:right], 0
                     mirrored, slacks, own = turned[i - top], slack[left:right], slack[i]
                     for j in range(len(above)):
                         difference = abs(above[j] - mirrored[j])
                         differ |= difference != 0
                         doubt |= not difference <= own * slacks[j]  # NaN and infinity too
-                        checksum += words[j]
-    return differ, doubt, checksum
+                        total += words[j]
+                    checksum += stirred(total, words[0], (c * size + i) * size + left)
+    return differ, doubt, int(checksum)
 
 
 @kernel

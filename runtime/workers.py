@@ -1,7 +1,7 @@
 """Tasks on the caller's executor."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -41,7 +41,7 @@ def gathered(
 
 def in_turn(
     executor: Workers | None, function: Callable[..., Any], tasks: Sequence[Task], shared: Task = ()
-) -> Iterator[Any]:
+) -> Generator[Any, None, None]:
     """As `gathered`, for results that are merged one by one and then let go."""
     if executor is None:
         yield from (function(*shared, *task) for task in tasks)

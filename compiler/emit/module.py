@@ -2,16 +2,13 @@
 
 import textwrap
 
-import sympy
-
-from cse.compiler.emit.dense import dense_code
 from cse.compiler.emit.generators import generator_code
 from cse.compiler.emit.interface import write_outputs, write_signature, write_traits
-from cse.compiler.emit.sets import cells_code, everywhere, piece_code, set_code, values_code
+from cse.compiler.emit.omitted import doubtful_radii, omitted_by_cvxpy, omitted_values
+from cse.compiler.emit.sets import cells_code, piece_code, set_code, values_code
 from cse.compiler.emit.writer import Writer, call, sequence
 from cse.compiler.forms.readings import SINGLE
-from cse.compiler.forms.symbols import ZERO, negated, value_at
-from cse.compiler.plan import Plan, atoms_of, scale_of
+from cse.compiler.plan import Plan, scale_of
 from cse.compiler.proofs.reduction import order_direction
 from cse.compiler.solvers import Reduced, Solver, choose
 
@@ -101,7 +98,7 @@ def _write_reduction(writer: Writer, plan: Plan) -> None:
         built = {
             "diagonal": call("Diagonalisation", *known, "keep"),
             "entries": call("thresholding", *known, "keep", forgets=forgets, defer=is_one_pass or None),
-            "blocks": "single_linkage(rule(problem), problem.given, problem.job.executor)",
+            "blocks": "single_linkage(rule(problem), problem.given, problem.job)",
             "rows and columns": call(
                 "bipartite_linkage", *known, tested, "keep", forgets=forgets, by_rows=not grouped
             ),
@@ -131,7 +128,8 @@ def _write_solver(writer: Writer, plan: Plan, problem: Reduced, solver: Solver, 
     }
     model = call("Model", "at", main, support, scale=scale, **options)
     about = "The problem that the reduction leaves." if prefix else "The problem on the entries `at`."
-    writer.function(f"{prefix}model(at, given)", about, f"return {model}")
+    checks = [f"require_ordered(0, {values_code(radius)})" for radius in doubtful_radii(problem)]
+    writer.function(f"{prefix}model(at, given)", about, *checks, f"return {model}")
     about = f"{solver.method[0].upper()}{solver.method[1:]}."
     posed = f"x, at, {prefix}model, given" if solver.reads else f"x.take(at), {prefix}model(at, given)"
     guard = [f"require_room_to_solve({solver.copies}, at)"] if solver.copies else []
@@ -141,49 +139,14 @@ def _write_solver(writer: Writer, plan: Plan, problem: Reduced, solver: Solver, 
 def _is_apart(plan: Plan) -> bool:
     # cvxpy sees the generator whole, so it would count a constant once for each block.
     return plan.rule.apart and not (
-        plan.solver.name == "cvxpy" and (_constants(plan.reduced) or not plan.reduced.facts.mirrored)
+        plan.solver.name == "cvxpy" and (omitted_values(plan.reduced) or not plan.reduced.facts.mirrored)
     )
-
-
-def _constants(problem: Reduced) -> list[str]:
-    """The parts of A that no solver sees: constant terms, and formulas on the entries that are dropped."""
-    form = problem.generator
-    parts = [
-        dense_code(term.as_sum() if term.indices or term.body.shape else term.body) for term in form.constants
-    ]
-    parts = [part for part in parts if part != "0"]
-    # A mask never drops an entry at which the formula is undefined at 0.
-    at_zero = form.entrywise.formula.map(lambda formula: value_at(formula, ZERO).xreplace({sympy.nan: ZERO}))
-    if at_zero.off != 0 or at_zero.on != 0:
-        parts.append(f"left_out(reduction, lambda at: {values_code(at_zero)})")
-    lower, upper = form.entrywise.lower, form.entrywise.upper
-    if lower.off == negated(upper.off) and not problem.facts.is_nonnegative(upper.off):
-        parts.append(f"left_out(reduction, lambda at: indicator({values_code(lower)}, {values_code(upper)}))")
-    # An outside atom sees the whole array, unless the mask is empty and no solver runs.
-    if any(not atom.kernel for atom in atoms_of(problem)):
-        value = " + ".join(dense_code(term.as_sum()) for term, _, slot in form.clauses if slot == "couplings")
-        parts.append(f"(0 if reduction.at.size else (lambda theta: {value})(np.zeros(problem.x.shape)))")
-    if not problem.facts.mirrored and (lost := value_at(form.spectral.formula.off, ZERO)) not in (
-        0,
-        sympy.nan,
-    ):
-        kept = "np.minimum(reduction.at.heights, reduction.at.widths).sum()"
-        parts.append(f"({everywhere(lost)}) * (min(problem.x.shape) - {kept})")
-    return parts
-
-
-def _when_nothing_is_kept(plan: Plan) -> list[str]:
-    """cvxpy sees all of A, unless the mask is empty and it never runs."""
-    if plan.rule.method not in ("entries", "rows and columns"):
-        return []
-    value = f"(lambda theta: {dense_code(plan.program.generator.formula)})(np.zeros(problem.x.shape))"
-    return [f"0 if reduction.at.size else {value}"]
 
 
 def _write_driver(writer: Writer, plan: Plan) -> None:
     def solved(problem: Reduced, solver: Solver, prefix: str) -> str:
         constant = None
-        if parts := _when_nothing_is_kept(plan) if solver.name == "cvxpy" else _constants(problem):
+        if parts := omitted_by_cvxpy(plan) if solver.name == "cvxpy" else omitted_values(problem):
             constant, about = f"{prefix}constant(problem, reduction)", "The part of A that no solver sees."
             writer.function(constant, about, "given = problem.given", f"return float({' + '.join(parts)})")
         arguments = f"{prefix}solve_part", "problem", "reduction", f'"{solver.name}"'

@@ -1,6 +1,7 @@
 """Proximal Newton steps on penalised likelihoods, and the dual bound that each step yields."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +20,8 @@ REACH = 2.0
 HALVINGS = 40
 SUFFICIENT_DECREASE = 0.1
 SMOOTH_STEPS = 500
+# A search for room narrows each interval by this much at most, and takes so many steps.
+MARGIN, ROOM_STEPS = 1e-9, 30
 
 
 @dataclass(frozen=True)
@@ -101,11 +104,12 @@ class Likelihood:
                 break
         return point
 
-    def entropy_bound(self, point: Moments, step: Step) -> Array:
+    def entropy_bound(self, point: Moments, step: Step, exists: Values = False) -> Array:
         """At most the entropy of a positive distribution with moments `target - z`, or -inf if none is found.
 
         It is the model q tilted to q' = q (1 + change @ (T - E T)), where T is the pair products. The entropy
         of q' is its cross-entropy with q less their divergence, which the variance of the tilt bounds.
+        Where a solution is known to exist, a tilt of negligible variance may be cut off where it is too deep.
         """
         moments = self.target - step.z
         is_valid = np.abs(point.mean + step.shift - moments).max(axis=1) <= SLACK
@@ -115,7 +119,28 @@ class Likelihood:
             depth = average + self.states.highest_energy(-step.change)
         cross_entropy = point.log_partition - np.vecdot(point.weights, moments)
         bound = cross_entropy - DIVERGENCE * step.variance
-        return np.where(is_valid & (depth <= DEEPEST_TILT), bound, -np.inf)
+        # Cutting moves no moment by more than the variance.
+        cut = np.where(
+            exists & (step.variance <= SLACK), bound - step.variance * _sizes(point.weights), -np.inf
+        )
+        return np.where(is_valid, np.where(depth <= DEEPEST_TILT, bound, cut), -np.inf)
+
+    def has_room(self, point: Moments, pairs: int, is_over: Callable[[], bool]) -> Array:
+        """Whether some model's pairs lie strictly inside their intervals. Then a solution exists.
+
+        A little of the independent model, which gives every state some probability, can be mixed in.
+        """
+        margin = np.minimum((self.upper - self.lower) / 4, MARGIN)
+        narrow = replace(self, lower=self.lower + margin, upper=self.upper - margin)
+        is_wide, found = (margin[:, :pairs] > 2 * SLACK).all(axis=1), np.zeros(len(margin), bool)
+        for _ in range(ROOM_STEPS):
+            if (found == is_wide).all() or is_over():
+                break
+            point = narrow.advance(point, narrow.step(point))
+            z = self.target - point.mean
+            miss = np.abs(z - np.clip(z, narrow.lower, narrow.upper))
+            found |= is_wide & (miss <= np.maximum(margin / 2, SLACK)).all(axis=1)
+        return found
 
     def _bounds_met(self, offset: Array, at_zero: Values) -> Array:
         return np.where(offset > 0, self.upper, np.where(offset < 0, self.lower, at_zero))

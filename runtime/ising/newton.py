@@ -77,15 +77,15 @@ class Batch:
         return Likelihood(group.states, target, lower, upper)
 
     def fit(self, group: Group, likelihood: Likelihood) -> tuple[Certificate, int, str | None]:
-        """A positive tilt proves that a solution exists, so no gap is finite without one."""
+        """No gap is finite until a positive tilt, or room in the intervals, shows that a fit exists."""
         blocks, size = group.means.shape
         point, bound = group.independent(), np.full(blocks, -np.inf)
         z = group.rows(self.z[group.below])
-        flat_steps, stop = np.zeros(blocks, int), None
+        flat_steps, exists, stop = np.zeros(blocks, int), np.zeros(blocks, bool), None
         for iteration in count(1):
             step = likelihood.step(point)
             if step.decrease.min() <= NEAR * size:
-                found = likelihood.entropy_bound(point, step)
+                found = likelihood.entropy_bound(point, step, exists)
                 z[found > bound] = step.z[found > bound]
                 bound = np.maximum(bound, found)
             flat_steps += step.variance < SLACK * np.vecdot(step.change, step.change)
@@ -95,8 +95,11 @@ class Batch:
             if (objective - bound <= np.maximum(self.job.tol * size, ROUNDINGS * sizes)).all():
                 break
             # No entropy is negative. And a step that gains nothing, yet empties a state, runs along a face.
-            is_lost = (objective + group.constant < 0) | (step.decrease < SLACK) | (flat_steps >= FLAT_STEPS)
-            for block in np.flatnonzero(is_lost & (bound == -np.inf))[:1]:
+            is_negative = objective + group.constant < 0
+            is_lost = (is_negative | (step.decrease < SLACK) | (flat_steps >= FLAT_STEPS)) & np.isinf(bound)
+            if (is_lost & ~exists & ~is_negative).any():
+                exists |= likelihood.has_room(point, group.pairs, lambda: self.job.is_over)
+            for block in np.flatnonzero(is_lost & ~exists & (is_negative | (not self.job.is_over)))[:1]:
                 raise self._diverged(group, block, step.change[block])
             if stop := self.job.exhausted(iteration, USUAL_LIMIT):
                 break

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from cse.errors import NoSolutionError
-from cse.runtime.advice import Unbounded
+from cse.runtime.advice import Unbounded, most_involved, shrinkage_to_definite
 from cse.runtime.arrays import Array
 from cse.runtime.inputs import Source
 from cse.runtime.layout import Blocks, Layout, nowhere
@@ -152,13 +152,12 @@ def _unbounded(block: Block, best: Array, job: Job) -> Unbounded:
     correlation = x * np.outer(roots, roots)
     np.fill_diagonal(correlation, 1)
     eigenvalues = np.linalg.eigvalsh(correlation)
-    loadings = np.abs(np.linalg.eigh(np.nan_to_num(best))[1][:, 0])
-    involved = [names[j] for j in np.argsort(-loadings)[:5] if loadings[j] > 0.3 * loadings.max()]
-    z = x * (max(-eigenvalues[0], 0) + 0.01) / (1.01 + max(-eigenvalues[0], 0))
-    np.fill_diagonal(z, block.diagonal)
+    involved = most_involved(np.linalg.eigh(np.nan_to_num(best))[1][:, 0], names)
+    pairs = np.flatnonzero(~np.eye(len(x), dtype=bool))
+    z = x.flat[pairs] * shrinkage_to_definite(eigenvalues[0])
     cause = (
         f"Scaled to a unit diagonal, x has the smallest eigenvalue {eigenvalues[0]:.3g}. "
-        f"The variables most involved are {', '.join(involved)}."
+        f"The variables most involved are {involved}."
     )
     # The least correlation that the bounds leave each pair. A singular x has many other null vectors.
     least = np.triu(np.abs(x - np.clip(x, lower, upper)) * np.outer(roots, roots), 1)
@@ -169,4 +168,4 @@ def _unbounded(block: Block, best: Array, job: Job) -> Unbounded:
         "the problem is unbounded: no matrix within the penalty's reach of x is positive definite "
         f"beyond rounding. {cause}"
     )
-    return Unbounded(message, block.at.select(block.layer * x.size + np.arange(x.size)), z.reshape(-1))
+    return Unbounded(message, block.at.select(block.layer * x.size + pairs), z)

@@ -11,7 +11,7 @@ from cse.runtime.layout import Blocks, Layout, Vector, whole
 from cse.runtime.reductions.reduction import CellTest, Reduction
 from cse.runtime.signature import Given
 from cse.runtime.solution import Part
-from cse.runtime.spectra import Spectra
+from cse.runtime.spectra import Spectra, require_room_to_factor
 
 
 class Diagonalisation(Reduction):
@@ -20,6 +20,7 @@ class Diagonalisation(Reduction):
     def __init__(self, kind: str, source: Input, given: Given, keep: CellTest | None) -> None:
         self.everything = whole(source.shape)
         assert isinstance(self.everything, Blocks)
+        require_room_to_factor(self.everything)
         self.spectra = Spectra(self.everything, singular=keep is not None)
         matrix = source.take(self.everything).reshape(source.shape)
         self.left, self.spectrum, self.right = self.spectra.factor(matrix)

@@ -1,8 +1,10 @@
 """Single-linkage thresholding: the connected components of the cells that cannot go."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,13 @@ from cse.runtime.arrays import Array, frozen
 from cse.runtime.gram import Gram
 from cse.runtime.inputs import Dense, Input
 from cse.runtime.layout import Blocks, nowhere
+from cse.runtime.problem import Job
 from cse.runtime.reductions.forest import components, join_all, link, new_forest
 from cse.runtime.reductions.reduction import CellTest, Reduction, Support
-from cse.runtime.reductions.streaming import link_products, tile_count
+from cse.runtime.reductions.streaming import Share, link_products, tile_count
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.signature import Given
-from cse.runtime.workers import Task, Workers, in_turn, task_count
+from cse.runtime.workers import Task, in_turn, task_count
 
 TILE_ENTRIES = 1 << 16
 # A task screens about this many entries at most, so that losing or interrupting it costs seconds.
@@ -35,7 +38,7 @@ class Rule:
     tied: Array | None = None
 
 
-def single_linkage(rule: Rule, given: Given, executor: Workers | None) -> Reduction:
+def single_linkage(rule: Rule, given: Given, job: Job) -> Reduction:
     """Link two variables when `keep` marks an entry between them. Each `tied` group stays together."""
     x, keep, tied = rule.source, rule.keep, rule.tied
     size = x.shape[-1]
@@ -49,32 +52,39 @@ def single_linkage(rule: Rule, given: Given, executor: Workers | None) -> Reduct
             link(forest, layer, 0, 0, *bounds)
     elif bounds is not None and isinstance(x, Gram):
         for factor in x.factors:
-            _screen(forest, executor, tile_count(size), link_products, factor, *bounds)
+            _screen(forest, job, tile_count(size), link_products, factor, *bounds)
     else:
         order = np.arange(size) if tied is None else np.argsort(tied, kind="stable")
         cuts = np.arange(size + 1) if tied is None else np.concatenate([[0], np.cumsum(np.bincount(tied))])
         spans = list(strips(cuts, x.shape, x.least_strip))
         # Reading a stored x costs less than sending it.
-        executor = executor if isinstance(x, Gram) else None
-        _screen(forest, executor, len(spans), _link_strips, x, given, keep, tied, order, spans)
+        job = job if isinstance(x, Gram) else replace(job, executor=None)
+        _screen(forest, job, len(spans), _link_strips, x, given, keep, tied, order, spans)
         names = names[np.argsort(order)]
     return blocks_of(rule.kind, x, names, rule.forgets)
 
 
-def _screen(
-    forest: Array, executor: Workers | None, tiles: int, link_share: Callable[..., None], *arguments: Any
-) -> None:
+def _screen(forest: Array, job: Job, tiles: int, link_share: Callable[..., None], *arguments: Any) -> None:
     """`link_share(forest, share, *arguments)` on all the tiles. Of n tasks, each takes every nth tile."""
-    if executor is None:
-        return link_share(forest, slice(None), *arguments)
-    size = forest.shape[1]
+    if job.executor is None:
+        return link_share(forest, job.in_time, *arguments)
+    size, executor, clock = forest.shape[1], job.executor, Job(job.tol, deadline=job.deadline)
     count = min(tiles, max(task_count(executor), size * size // (2 * TASK_ENTRIES)))
-    tasks = [(slice(first, None, count),) for first in range(count)]
-    for links in in_turn(executor, _joining_links, tasks, (size, link_share, arguments)):
-        join_all(forest, *links.astype(np.int64))
+    tasks = [(partial(_every_nth, clock, first, count),) for first in range(count)]
+    found = in_turn(executor, _joining_links, tasks, (size, link_share, arguments))
+    try:
+        for links in job.in_time(found):
+            join_all(forest, *links.astype(np.int64))
+    finally:
+        clock.cancelled = True  # stops threads that have started
+        found.close()
 
 
-def _joining_links(size: int, link_share: Callable[..., None], arguments: Task, share: slice) -> Array:
+def _every_nth(job: Job, first: int, count: int, tiles: Iterable[Any]) -> Iterable[Any]:
+    return job.in_time(islice(tiles, first, None, count))
+
+
+def _joining_links(size: int, link_share: Callable[..., None], arguments: Task, share: Share) -> Array:
     """Fewer than `size` links, as two rows, with the same components as all those in the share."""
     forest = new_forest(size)
     link_share(forest, share, *arguments)
@@ -84,7 +94,7 @@ def _joining_links(size: int, link_share: Callable[..., None], arguments: Task, 
 
 def _link_strips(
     forest: Array,
-    share: slice,
+    share: Share,
     x: Input,
     given: Given,
     keep: CellTest,
@@ -93,7 +103,7 @@ def _link_strips(
     spans: list[tuple[int, int]],
 ) -> None:
     """The forest's node k is the variable `order[k]`."""
-    for top, bottom in spans[share]:
+    for top, bottom in share(spans):
         tile = Blocks.tile(x.shape, order[top:bottom], order[top:])
         if tied is not None and tile.is_whole:
             size = len(order)

@@ -4,7 +4,8 @@ An entry that is within the rounding bound of an end of the interval is computed
 precision, so the blocks are those of the dense matrix.
 """
 
-from itertools import islice
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +15,11 @@ from cse.runtime.jit import kernel
 from cse.runtime.reductions.forest import CHUNK, join, join_all
 
 TILE_ROWS, TILE_COLUMNS = 1024, 2048
+# Picks one task's tiles out of all of them.
+Share = Callable[[Iterable[Any]], Iterable[Any]]
 
 
-def link_products(forest: Array, share: slice, factor: Factor, lower: float, upper: float) -> None:
+def link_products(forest: Array, share: Share, factor: Factor, lower: float, upper: float) -> None:
     """Join the variables whose entry lies outside the interval, in a share of the tiles."""
     size, length = factor.vectors.shape
     norms = np.sqrt(np.einsum("ij,ij->i", factor.vectors, factor.vectors))
@@ -30,7 +33,7 @@ def link_products(forest: Array, share: slice, factor: Factor, lower: float, upp
         np.empty((TILE_ROWS * TILE_COLUMNS, 2), np.int32),
     )
     corners = ((top, left) for top in range(0, size, TILE_ROWS) for left in range(top, size, TILE_COLUMNS))
-    for top, left in islice(corners, share.start, share.stop, share.step):
+    for top, left in share(corners):
         rows, columns = slice(top, top + TILE_ROWS), slice(left, left + TILE_COLUMNS)
         shape = len(norms[rows]), len(norms[columns])
         tile = np.matmul(vectors[rows], vectors[columns].T, out=buffer[: shape[0] * shape[1]].reshape(shape))

@@ -10,7 +10,16 @@ from cse.runtime.convex import Function, Set
 PASSES = 30
 
 
-class Sum(Set):
+class Combined(Set):
+    parts: tuple[Function, ...]
+
+    def stop_when(self, is_over: Callable[[], bool]) -> None:
+        super().stop_when(is_over)
+        for part in self.parts:
+            part.stop_when(is_over)
+
+
+class Sum(Combined):
     """A Minkowski sum of sets, which is the sum of their penalties. Parts may be any functions.
 
     The first pass composes the parts' proxes; `composes` says that this is already the answer.
@@ -57,7 +66,7 @@ class Sum(Set):
                 change = max(change, largest(self.points[k] - theta))
                 theta = self.points[k]
             first_change = first_change or change
-            if change <= max(1e-15 * size, 1e-3 * first_change):
+            if change <= max(1e-15 * size, 1e-3 * first_change) or self.is_over():
                 break
         return theta
 
@@ -80,8 +89,10 @@ class Sum(Set):
         return super().outside(x)
 
 
-class Intersection(Set):
+class Intersection(Combined):
     """An intersection of sets. Its penalty is the cheapest way to share theta among their penalties."""
+
+    parts: tuple[Set, ...]
 
     def __init__(self, *parts: Set) -> None:
         self.parts = parts
@@ -102,7 +113,7 @@ class Intersection(Set):
                 change = max(change, largest(share - self.shares[k]))
                 rest, self.shares[k] = released - share, share
             first_change = first_change or change
-            if change <= max(1e-15 * largest(v), 1e-2 * first_change):
+            if change <= max(1e-15 * largest(v), 1e-2 * first_change) or self.is_over():
                 break
         return np.sum(self.shares, axis=0)
 

@@ -6,13 +6,14 @@ from cse.runtime.arrays import SLACK, Array, Values, largest
 from cse.runtime.convex import Set
 from cse.runtime.layout import Blocks
 from cse.runtime.sets.intervals import Intervals
-from cse.runtime.spectra import Spectra
+from cse.runtime.spectra import Spectra, require_room_to_factor
 
 
 class SpectralIntervals(Set):
     """`lower <= eig(z) <= upper`, or the same for singular values."""
 
     def __init__(self, at: Blocks, lower: Values, upper: Values, singular: bool) -> None:
+        require_room_to_factor(at)
         self.spectra = Spectra(at, singular)
         self.intervals = Intervals(at.spectrum, lower, upper)
 

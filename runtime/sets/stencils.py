@@ -11,7 +11,7 @@ from cse.runtime.sets.intervals import Intervals
 
 PIVOTS = 6
 BARRIER_STEPS = 80
-REFINEMENTS = 2
+REFINEMENTS = 40
 
 
 class Stencils(Set):
@@ -75,11 +75,9 @@ class Stencils(Set):
         for _ in range(PIVOTS):
             free = (self.sides == 0) & (lower < upper)
             flows = np.where(free, 0.0, np.where(self.sides > 0, upper, lower))
-            factor, theta = self._factor(free), v - self.transposed @ flows
-            # Correcting theta itself keeps large flows from rounding its differences.
-            for _ in range(1 + REFINEMENTS):
-                move = scipy.linalg.cho_solve_banded(factor, free * (self.matrix @ theta))
-                flows, theta = flows + move, theta - self.transposed @ move
+            flows, theta = self._flatten(free, flows, v - self.transposed @ flows)
+            if self.is_over():
+                break
             released = (self.sides * (self.matrix @ theta) < -self._rounding(v)) & (lower < upper)
             slack = SLACK * np.abs(flows)
             crossed = 1.0 * (flows - slack > upper) - (flows + slack < lower)
@@ -87,6 +85,27 @@ class Stencils(Set):
                 return theta
             self.sides = np.where(released, 0.0, self.sides + crossed)
         return None
+
+    def _flatten(self, free: Array, flows: Array, theta: Array) -> tuple[Array, Array]:
+        """Move the free flows until their differences vanish.
+
+        On a long run the factor misjudges a few smooth directions, which conjugate gradients find.
+        Correcting theta itself keeps large flows from rounding its differences.
+        """
+        factor, rounding = self._factor(free), self._rounding(theta) / 16
+        move, shift, length = np.zeros(len(flows)), np.zeros(len(theta)), 1.0
+        for _ in range(REFINEMENTS):
+            differences = free * (self.matrix @ theta)
+            if largest(differences) <= min(rounding, self._rounding(theta) / 4) or self.is_over():
+                break
+            guess = scipy.linalg.cho_solve_banded(factor, differences)
+            move = guess - (shift @ (self.transposed @ guess)) / length * move
+            shift = self.transposed @ move
+            if not (length := shift @ shift):
+                break
+            share = (differences @ move) / length
+            flows, theta = flows + share * move, theta - share * shift
+        return flows, theta
 
     def _barrier(self, v: Array, lower: Array, upper: Array) -> Array:
         """Flows in the box by a predictor-corrector interior-point method, and a new guess of `sides`."""
@@ -99,7 +118,7 @@ class Stencils(Set):
         prices = bounded * np.minimum(rooms.min(axis=0), 1.0) / rooms
         for _ in range(BARRIER_STEPS):
             gap = float(np.vdot(rooms, prices))
-            if gap <= EPSILON * min(float(v @ v), np.abs(flows).sum()):
+            if gap <= EPSILON * min(float(v @ v), np.abs(flows).sum()) or self.is_over():
                 break
             pull = self.matrix @ (v - self.transposed @ flows)
             factor, targets = self._factor(free, (prices / rooms).sum(axis=0)), np.zeros(rooms.shape)

@@ -9,6 +9,7 @@ from cse.errors import NoSolutionError
 from cse.runtime.arrays import EPSILON, SLACK, Array, largest
 from cse.runtime.convex import Function, Generator, Set
 from cse.runtime.layout import Blocks, Layout
+from cse.runtime.problem import Job
 from cse.runtime.sets.combined import Sum
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solution import Certificate, Part
@@ -17,6 +18,10 @@ from cse.runtime.solution import Certificate, Part
 Scale = Literal["variables", "least squares", "linear", "objective"]
 # An entry this far below the largest may be what rounding has left of a zero.
 DUST = 1e-10
+
+
+class Unattained(NoSolutionError):
+    """The best dual point lies on an edge of the conjugate's domain that no theta reaches."""
 
 
 @dataclass(frozen=True)
@@ -30,14 +35,16 @@ class Model:
     extras: tuple[Function, ...] = ()
     mirrored: bool = False
 
-    def penalty(self) -> Sum:
+    def penalty(self, job: Job) -> Sum:
         """Everything but the main generator, as one function."""
         parts: tuple[Function, ...] = (self.support,)
         composes = True
         if isinstance(self.support, Sum):
             parts, composes = self.support.parts, self.support.composes
         tidy = None if isinstance(self.support, Intervals) else self.symmetrised
-        return Sum(*parts, *self.extras, composes=composes and not self.extras, tidy=tidy)
+        penalty = Sum(*parts, *self.extras, composes=composes and not self.extras, tidy=tidy)
+        penalty.stop_when(lambda: job.is_over)
+        return penalty
 
     def symmetrised(self, values: Array) -> Array:
         """Rounding can tell an entry from its mirror image; their mean cannot."""
@@ -136,7 +143,7 @@ def dual_point(x: Array, model: Model, penalty: Sum, own: Array, slope: Array) -
         elif (conjugate := model.generator.conjugate(y)) is None:
             conjugate = np.inf
         elif is_slope and conjugate == np.inf:
-            raise NoSolutionError(f"the objective has no minimum, to rounding: {edge}.")
+            raise Unattained(f"the objective has no minimum, to rounding: {edge}")
     bound = -conjugate - conjugates
     if isinstance(model.support, Intervals):  # a multiplier can miss its bound by rounding
         z = model.support.project(z)

@@ -19,7 +19,7 @@ def least_squares(x: Array, model: Model, job: Job) -> Part:
     assert isinstance(generator, Entrywise) and isinstance(generator.formula, Quadratic)
     if (part := shrinkage.solve(x, model, generator.formula)) and part.certificate.meets(job.tol):
         return part
-    penalty = model.penalty()
+    penalty = model.penalty(job)
     a, b = generator.formula.a, generator.formula.b
     centred = x - b if np.any(b) else x
     penalty.prox(centred / a if a != 1 else centred, 1 / a)
@@ -29,6 +29,8 @@ def least_squares(x: Array, model: Model, job: Job) -> Part:
         certificate = model.certificate(x, theta, terms, -generator.conjugate(x - z))
         if certificate.meets(job.tol):
             return Part(model.at, theta, z, certificate)
+        if job.is_over and np.isfinite(certificate.objective):
+            return Part(model.at, theta, z, certificate, stop="time_limit")
     return splitting.solve(x, model, job)
 
 

@@ -9,10 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from cse.runtime.arrays import Array
+from cse.runtime import factors
+from cse.runtime.arrays import Array, largest
 from cse.runtime.convex import Generator
 from cse.runtime.generators.formula import Quadratic
 from cse.runtime.generators.spectral import Spectral
+from cse.runtime.inputs import require_squares
 from cse.runtime.layout import Blocks
 from cse.runtime.problem import Job
 from cse.runtime.sets.combined import Sum
@@ -30,12 +32,8 @@ class Priced(Generator):
 
     def __init__(self, spectral: Spectral, multiplier: Array, trace: float) -> None:
         assert isinstance(spectral.formula, Quadratic)
-        self.spectral, self.formula, self.multiplier, self.trace = (
-            spectral,
-            spectral.formula,
-            multiplier,
-            trace,
-        )
+        self.spectral, self.formula = spectral, spectral.formula
+        self.multiplier, self.trace = multiplier, trace
         self.offset = spectral.at.variables * float(self.formula.value(np.zeros(())))
 
     def candidates(self, sparse: Array, own: Array, settle: Callable[[Array], Array]) -> Iterator[Array]:
@@ -51,12 +49,13 @@ class Priced(Generator):
 
 
 def solve(x: Array, model: Model, job: Job) -> Part:
-    at, generator, penalty = model.at, model.generator, model.penalty()
+    at, generator, penalty = model.at, model.generator, model.penalty(job)
     assert (
         isinstance(at, Blocks)
         and isinstance(generator, Spectral)
         and isinstance(generator.formula, Quadratic)
     )
+    require_squares(max(largest(x), 1.0))
     a, floor = generator.formula.a, generator.formula.lower
     theta = penalty.prox(x / a, 1 / a)
     if _is_above(at, theta, floor) and (
@@ -64,6 +63,8 @@ def solve(x: Array, model: Model, job: Job) -> Part:
     ).certificate.meets(job.tol):
         return part
     size = len(at.rows)
+    if job.is_over:
+        return replace(_certified(x, model, penalty, np.zeros(len(x)), 0.0, 0), stop="time_limit")
     if len(at.heights) * at.classes > 1 or size <= SMALL_SIZE:
         return splitting.solve(x, model, job)
 
@@ -80,9 +81,8 @@ def solve(x: Array, model: Model, job: Job) -> Part:
 
         # The gap is about the multiplier's trace times the violation, plus the slack that it pays for.
         trace, stop = float(np.vdot(root, root)), job.exhausted(iteration, STEPS)
-        violation = (
-            floor - np.linalg.eigvalsh(subspace.right.T @ (theta.reshape(size, size) @ subspace.right))[0]
-        )
+        within = subspace.right.T @ (theta.reshape(size, size) @ subspace.right)
+        violation = floor - factors.factored(np.linalg.eigvalsh, within)[0]
         slack = abs(float(multiplier @ theta) - floor * trace)
         scale = float(x @ x - a * a * theta @ theta) / (2 * a) + floor * trace
         if stop or (
@@ -101,17 +101,12 @@ def solve(x: Array, model: Model, job: Job) -> Part:
 
 
 def _is_above(at: Blocks, theta: Array, floor: float) -> bool:
-    try:
-        for run in at.matrices(theta):
-            np.linalg.cholesky(run - floor * np.eye(run.shape[-1]))
-    except np.linalg.LinAlgError:
-        return False
-    return True
+    return all(factors.is_definite(run - floor * np.eye(run.shape[-1])) for run in at.matrices(theta))
 
 
 def _lowest_vectors(theta: Array, floor: float) -> tuple[Subspace, Array, int]:
     """The eigenvectors, lowest first; a rough inverse of theta above the floor; how many lie below."""
-    values, vectors = np.linalg.eigh(theta)
+    values, vectors = factors.eigh(theta)
     heights = np.maximum(values - floor, 0)
     root = vectors / np.sqrt(heights + 0.05 * np.abs(values - floor).mean())
     return Subspace(vectors, vectors, symmetric=True), root @ root.T, int(np.sum(values < floor))

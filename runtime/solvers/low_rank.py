@@ -6,9 +6,11 @@ values only say when to look: the certificate comes from dense factorisations in
 
 import copy
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
+from cse.runtime import factors
 from cse.runtime.arrays import EPSILON, Array, as_vector, frozen
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.jit import kernel, vector_kernel
@@ -87,11 +89,7 @@ class Piece:
         root = subspace.left * np.sqrt(np.maximum(subspace.values.astype(float) - level, 0))
         difference = root @ root.T - dual
         difference.flat[:: len(dual) + 1] += level + slack
-        try:
-            np.linalg.cholesky(difference)
-        except np.linalg.LinAlgError:
-            return None
-        return float(np.vdot(root, root))
+        return float(np.vdot(root, root)) if factors.is_definite(difference) else None
 
     def dual_values(self) -> Array:
         """Lower bounds on the leading spectrum of x - z."""
@@ -221,7 +219,7 @@ def solve(x: Array, model: Model, job: Job) -> Part:
     size = float(np.abs(x).max()) * min(generator.total[1], 1.0)
     next_certificate, record, record_at, due = 0, np.inf, 0, LOOK_EVERY
     last = np.zeros(2)
-    for iteration in range(1, 1 << 62):
+    for iteration in count(1):
         problem.iterate()
         stop = job.exhausted(iteration, USUAL_LIMIT)
         if iteration < due and not stop:

@@ -1,15 +1,18 @@
 """Accelerated Douglas-Rachford splitting: any generator with a prox, any set with a projection."""
 
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
 from cse.errors import NoSolutionError
 from cse.runtime.arrays import Array, largest
+from cse.runtime.inputs import require_squares
 from cse.runtime.problem import Job
 from cse.runtime.solution import Part
 from cse.runtime.solvers.anderson import Anderson
-from cse.runtime.solvers.certificate import Model, dual_point, primal_point
+from cse.runtime.solvers.certificate import Model, Unattained, dual_point, primal_point
+from cse.runtime.solvers.divergence import unbounded
 
 USUAL_LIMIT = 20_000
 RELAXATION = 1.6
@@ -17,18 +20,21 @@ RELAXATION = 1.6
 RUNAWAY = 1e13
 NEGLIGIBLE = 1e-9
 HISTORY_ENTRIES = 1 << 25
+FALLS = "the problem is unbounded: the objective keeps falling as theta grows"
+INFEASIBLE = "the problem is infeasible: no theta meets both the generator and the penalty."
 
 
 def solve(x: Array, model: Model, job: Job, start: tuple[Array, float] | None = None) -> Part:
     """`start` is the first state, theta + step * z, and the first step."""
-    generator, penalty = model.generator, model.penalty()
+    require_squares(max(largest(x), 1.0))
+    generator, penalty = model.generator, model.penalty(job)
     kept = job.recalled("splitting", model.at)
     state, step = start or kept.pop("start", None) or generator.start(x)
     accelerator = Anderson(len(x), int(np.clip(HISTORY_ENTRIES // len(x), 2, 12)))
     tuner = StepTuner(x, step)
     best: Part | None = None
     next_check = 1
-    for iteration in range(1, 1 << 62):
+    for iteration in count(1):
         theta = penalty.prox(state, step)
         multiplier = (state - theta) / step
         reflected = theta + step * (x - multiplier)
@@ -37,7 +43,10 @@ def solve(x: Array, model: Model, job: Job, start: tuple[Array, float] | None = 
         if iteration >= next_check or stop:
             next_check = iteration + min(4 + iteration // 8, 25)
             point, terms = primal_point(model, penalty, own)
-            z, bound = dual_point(x, model, penalty, own, (reflected - own) / step)
+            try:
+                z, bound = dual_point(x, model, penalty, own, (reflected - own) / step)
+            except Unattained as error:
+                raise unbounded(x, model, job, theta, str(error)) from None
             certificate = model.certificate(x, point, terms, bound)
             if largest(point) <= NEGLIGIBLE * tuner.theta_size:
                 # At theta = 0 the objective may have no size. Rounding in x - z is still that of the data.
@@ -53,7 +62,10 @@ def solve(x: Array, model: Model, job: Job, start: tuple[Array, float] | None = 
             if stop:
                 return Part(model.at, best.primal, best.dual, best.certificate, iteration, stop)
             if not np.isfinite(best.certificate.gap):
-                tuner.refuse_runaway(theta, multiplier)
+                if not largest(theta) < RUNAWAY * max(tuner.theta_size, 1.0):
+                    raise unbounded(x, model, job, theta, FALLS)
+                if not largest(multiplier) < RUNAWAY * max(tuner.data_size, 1.0):
+                    raise NoSolutionError(INFEASIBLE)
         if (tuned := tuner.update(iteration, theta, multiplier, step)) != step:
             state, step = theta + tuned * multiplier, tuned
             accelerator.reset()
@@ -84,11 +96,3 @@ class StepTuner:
             return step
         factor = np.sqrt(np.clip(primal / max(dual, 1e-2 * primal, 1e-300), 1e-2, 1e2))
         return step if 0.6 < factor < 1.7 else step * float(factor)
-
-    def refuse_runaway(self, theta: Array, multiplier: Array) -> None:
-        if not largest(theta) < RUNAWAY * max(self.theta_size, 1.0):
-            raise NoSolutionError("the problem is unbounded: the objective keeps falling as theta grows.")
-        if not largest(multiplier) < RUNAWAY * max(self.data_size, 1.0):
-            raise NoSolutionError(
-                "the problem is infeasible: no theta meets both the generator and the penalty."
-            )

@@ -58,7 +58,16 @@ def largest_shrinkage(x: Array, cells: Array) -> float:
 
 
 @vector_kernel
-def sweep(x: Array, v: Array, theta: Array, cells: Array, class_weights: Array, tolerance: float) -> float:
+def sweep(
+    x: Array,
+    v: Array,
+    theta: Array,
+    cells: Array,
+    class_weights: Array,
+    tolerance: float,
+    begin: int,
+    end: int,
+) -> float:
     """Row j of `theta` receives column j's answer. Returns the weighted change, or NaN on a breakdown."""
     classes, size = x.shape[:2]
     active, misses = np.empty(size, np.int64), np.empty(size)
@@ -69,7 +78,7 @@ def sweep(x: Array, v: Array, theta: Array, cells: Array, class_weights: Array, 
         np.empty(classes),
     )
     change = 0.0
-    for j in range(size):
+    for j in range(begin, min(end, size)):
         count = 0
         for k in range(size):
             used = False

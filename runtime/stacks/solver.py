@@ -1,8 +1,10 @@
 """The solver for a sum of log-determinants whose cells run across the stack."""
 
+from itertools import count
+
 import numpy as np
 
-from cse.errors import NoSolutionError
+from cse.runtime import factors
 from cse.runtime.arrays import EPSILON, Array, frozen
 from cse.runtime.convex import Set
 from cse.runtime.generators.formula import Quadratic
@@ -17,9 +19,12 @@ from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solution import Part
 from cse.runtime.solvers import splitting
 from cse.runtime.solvers.certificate import Model
+from cse.runtime.solvers.divergence import no_variance, not_definite
 from cse.runtime.stacks import ascent
 
 USUAL_LIMIT = 300
+# A column reads at most all of its block in a pass. A kernel returns once it may have read this much.
+STRETCH_ENTRIES = 1 << 24
 
 
 def solve(x: Array, model: Model, job: Job) -> Part:
@@ -40,23 +45,27 @@ def solve(x: Array, model: Model, job: Job) -> Part:
         Block(x.reshape(at.classes, -1)[:, start:stop], cells[start:stop], weights)
         for start, stop in zip(at.starts[0], at.starts[0][1:])
     ]
-    for block, first, last in zip(blocks, at.starts[1], at.starts[1][1:]):
-        block.require_solution(at.rows[first:last])
+    for number, block in enumerate(blocks):
+        for layer, k in np.argwhere(block.variances <= 0)[:1]:
+            raise no_variance(job.name(at.rows[at.starts[1][number] + k]), block.variances[layer, k], layer)
+        if (singular := block.singular_class()) is not None:
+            raise not_definite(x, model, job, number, singular)
     forecast, record, record_sweep = 0.5, np.inf, 0
-    for sweeps in range(1, 1 << 62):
-        change = sum(block.sweep() for block in blocks)
+    for sweeps in count(1):
+        change = sum(block.sweep(job) for block in blocks)
         stop = job.exhausted(sweeps, USUAL_LIMIT)
         if change < 0.7 * record:
             record, record_sweep = change, sweeps
-        if np.isnan(change) or sweeps > record_sweep + 25:
+        is_late = stop == "time_limit" and all(block.is_sound for block in blocks)
+        if (np.isnan(change) or sweeps > record_sweep + 25) and not is_late:
             return splitting.solve(x, model, job)
         if stop or forecast * change <= job.tol * at.variables:
-            thetas, duals, primal_logdets, dual_logdets = zip(*(block.answer() for block in blocks))
+            thetas, duals, primal_logdets, dual_logdets = zip(*(block.answer(is_late) for block in blocks))
             theta, z = np.hstack(thetas).ravel(), np.hstack(duals).ravel()
             terms = offset - weights @ sum(primal_logdets), model.support.value(theta)
             bound = offset + weights @ (sum(dual_logdets) + len(at.rows) * (1 - np.log(weights)))
-            if np.isfinite(terms[0] + bound):
-                certificate = model.certificate(x, theta, terms, bound)
+            if np.isfinite(terms[0] + bound) or is_late:
+                certificate = model.certificate(x, theta, terms, bound if np.isfinite(bound) else -np.inf)
                 if certificate.meets(job.tol) or stop:
                     return Part(
                         at, theta, z, certificate, sweeps, None if certificate.meets(job.tol) else stop
@@ -93,52 +102,62 @@ class Block:
         self.weights, self.tolerance = weights, 3e-3
         self.diagonal = slice(None), np.arange(size), np.arange(size)
         self.v = self.x * (1 - ascent.largest_shrinkage(self.x, self.cells))
-        self.v[self.diagonal] = variances = self.x[self.diagonal] - self.cells[..., ascent.LOWER].diagonal()
-        self.is_sound = bool(np.all((variances > 0) & (variances < np.inf)))
-        self.theta = np.zeros(self.x.shape)
-        self.theta[self.diagonal] = -weights[:, None] / np.where(self.is_sound, variances, 1.0)
+        self.variances = self.x[self.diagonal] - self.cells[..., ascent.LOWER].diagonal()
+        self.v[self.diagonal] = self.variances
+        self.is_sound = bool(np.all((self.variances > 0) & (self.variances < np.inf)))
+        self.theta = self.diagonal_theta()
 
-    def require_solution(self, members: Array) -> None:
-        """Refuse an input that the cells cannot make definite, where that is plain from the start."""
-        variances = self.v[self.diagonal]
-        for layer, k in np.argwhere(variances <= 0)[:1]:
-            raise NoSolutionError(
-                f"the problem is unbounded: variable {members[k]} has no variance in class {layer}, "
-                "so its precision grows without end. Drop it, or penalise the diagonal."
-            )
-        pairs = ~np.eye(len(members), dtype=bool)
+    def diagonal_theta(self) -> Array:
+        theta = np.zeros(self.x.shape)
+        theta[self.diagonal] = -self.weights[:, None] / np.where(self.is_sound, self.variances, 1.0)
+        return theta
+
+    def singular_class(self) -> int | None:
+        """A class that the cells cannot make definite, where that is plain from the start."""
+        pairs = ~np.eye(len(self.cells), dtype=bool)
         *sizes_cost, fuses = (
             self.cells[..., k].any(where=pairs)
             for k in (ascent.LOWER, ascent.UPPER, ascent.RADIUS, ascent.FUSION)
         )
         if not self.is_sound or any(sizes_cost):
-            return
+            return None
         # Differences move x between classes and keep its total.
         for layer, v in enumerate([self.v.sum(axis=0)] if fuses else self.v):
             sizes = np.sqrt(v.diagonal())
-            if np.linalg.eigvalsh(v / np.outer(sizes, sizes))[0] <= 16 * EPSILON * len(v):
-                subject = "the sum of the classes" if fuses else f"class {layer}"
-                raise NoSolutionError(
-                    f"the problem is unbounded: {subject} is not positive definite, "
-                    "and nothing penalises the size of its entries."
-                )
+            if factors.factored(np.linalg.eigvalsh, v / np.outer(sizes, sizes))[0] <= 16 * EPSILON * len(v):
+                return layer
+        return None
 
-    def sweep(self) -> float:
+    def sweep(self, job: Job) -> float:
+        """The change. It is NaN on a breakdown, and infinite if the time ran out part of the way."""
         if not self.is_sound:
             return np.nan
-        change = ascent.sweep(self.x, self.v, self.theta, self.cells, self.weights, self.tolerance)
+        arguments = self.x, self.v, self.theta, self.cells, self.weights, self.tolerance
+        change, stride = 0.0, 1 + STRETCH_ENTRIES // self.x.size
+        for begin in range(0, len(self.cells), stride):
+            if begin and job.is_over:
+                return np.inf
+            change += ascent.sweep(*arguments, begin, begin + stride)
+            if np.isnan(change):
+                return change
         self.tolerance = max(min(self.tolerance, 0.01 * np.sqrt(change / self.theta[..., 0].size)), 1e-15)
         return change
 
-    def answer(self) -> tuple[Array, Array, Array, Array]:
-        """theta, each entry from the later column, and z; then the log-determinants of -theta and x - z."""
+    def answer(self, is_last: bool) -> tuple[Array, Array, Array, Array]:
+        """theta, each entry from the later column, and z; then the log-determinants of -theta and x - z.
+
+        The last answer's theta is pulled toward the diagonal start until it is definite.
+        """
         theta = np.tril(self.theta) + np.tril(self.theta, -1).mT
-        logdets = np.array(
-            [[cholesky(sign * layer) for layer in stack] for sign, stack in ((-1, theta), (1, self.v))]
-        )
-        return (
-            theta.reshape(len(theta), -1),
-            (self.x - self.v).reshape(len(theta), -1),
-            logdets[0],
-            logdets[1],
-        )
+        logdets = _logdets(-theta)
+        for share in (0.5, 0.0) if is_last else ():
+            if np.isnan(logdets).any():
+                theta = share * np.nan_to_num(theta) + (1 - share) * self.diagonal_theta()
+                logdets = _logdets(-theta)
+        z = self.x - self.v
+        return theta.reshape(len(z), -1), z.reshape(len(z), -1), logdets, _logdets(self.v.copy())
+
+
+def _logdets(stack: Array) -> Array:
+    """NaN for a layer that is not definite. Overwrites the stack."""
+    return np.array([factors.factored(cholesky, layer) for layer in stack])

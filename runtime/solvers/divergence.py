@@ -1,0 +1,72 @@
+"""Saying why an objective has no minimum, and which variables are to blame."""
+
+import numpy as np
+
+from cse.errors import NoSolutionError
+from cse.runtime import factors
+from cse.runtime.advice import Unbounded, most_involved, shrinkage_to_definite
+from cse.runtime.arrays import SLACK, Array
+from cse.runtime.generators.formula import Quadratic
+from cse.runtime.generators.spectral import Spectral
+from cse.runtime.layout import Blocks
+from cse.runtime.problem import Job
+from cse.runtime.solvers.certificate import Model
+
+
+def unbounded(x: Array, model: Model, job: Job, theta: Array, cause: str) -> NoSolutionError:
+    """The refusal for a `theta` that is running away."""
+    at, generator, fastest = model.at, model.generator, int(np.nan_to_num(np.abs(theta)).argmax())
+    if not (isinstance(generator, Spectral) and generator.unattained_edge and model.mirrored):
+        entry = ", ".join(str(axis[0]) for axis in at.coordinates(np.array([fastest])))
+        return NoSolutionError(f"{cause}, fastest at theta[{entry}].")
+    assert isinstance(at, Blocks)
+    block = int(np.searchsorted(at.starts[0], fastest % at.area, side="right")) - 1
+    return not_definite(x, model, job, block, fastest // at.area, theta)
+
+
+def not_definite(
+    x: Array, model: Model, job: Job, block: int, layer: int, theta: Array | None = None
+) -> Unbounded:
+    """For a log-determinant whose set cannot make this block of x definite."""
+    at, generator = model.at, model.generator
+    assert isinstance(at, Blocks) and isinstance(generator, Spectral)
+    formula = generator.formula
+    assert isinstance(formula, Quadratic)
+    own = at.part(block, block + 1)
+    size, names = len(own.rows), list(map(job.name, own.rows))
+
+    def layers_of(values: Array) -> Array:
+        return values.reshape(at.classes, -1)[:, slice(*at.starts[0][block : block + 2])].reshape(
+            -1, size, size
+        )
+
+    sign = 1 if np.all(np.isfinite(formula.upper)) else -1
+    matrices = sign * (layers_of(x) - np.mean(formula.b) * np.eye(size))
+    variances = matrices.diagonal(axis1=1, axis2=2)
+    for c, k in np.argwhere(variances <= 0)[:1]:
+        return no_variance(names[k], variances[c, k], c if at.classes > 1 else None)
+    sizes = np.sqrt(variances)
+    correlations = matrices / sizes[:, :, None] / sizes[:, None, :]
+    values, vectors = factors.eigh(correlations)
+    loadings = vectors[layer, :, 0]
+    if theta is not None:
+        loadings = np.sqrt(np.abs(np.nan_to_num(layers_of(theta)[layer].diagonal()))) * sizes[layer]
+    pairs = np.abs(np.triu(correlations[layer], 1))
+    if theta is None and abs(pairs.max() - 1) <= SLACK:  # a singular x may have many other null vectors
+        loadings = np.isin(np.arange(size), np.unravel_index(pairs.argmax(), pairs.shape)) + 0.0
+    subject = f"class {layer} of x" if at.classes > 1 else "x"
+    message = (
+        "the problem is unbounded: no matrix within the penalty's reach of x is positive definite beyond "
+        f"rounding. Scaled to a unit diagonal, {subject} has the smallest eigenvalue {values[layer, 0]:.3g}. "
+        f"The variables most involved are {most_involved(loadings, names)}."
+    )
+    z = layers_of(x) * (1 - np.eye(size)) * shrinkage_to_definite(values.min())
+    return Unbounded(message, own, z.reshape(-1))
+
+
+def no_variance(name: str, variance: float, layer: int | None) -> Unbounded:
+    where = "" if layer is None else f" in class {layer}"
+    return Unbounded(
+        f"the problem is unbounded: variable {name} has variance {variance:g}{where}, "
+        "so its precision grows without end. Drop it, or penalise the diagonal."
+    )
