@@ -79,7 +79,8 @@ def by_cvxpy(x, m, penalty):
     cost, constraints = penalty(theta)
     loss = cp.log_sum_exp(energies) - h @ m - cp.sum(cp.multiply(x + np.outer(m, m), theta))
     problem = cp.Problem(cp.Minimize(loss + cost), [cp.diag(theta) == 0, *constraints])
-    return problem.solve(solver="CLARABEL"), theta.value
+    # As a quadratic objective, older cvxpy loses the squares of a symmetric variable.
+    return problem.solve(solver="CLARABEL", use_quad_obj=False), theta.value
 
 
 def assert_solves(fit, x, m, penalty):
