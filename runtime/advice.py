@@ -54,7 +54,7 @@ def _remedy(error: Error, name: str, problem: Problem, module: ModuleType) -> fl
     def works(level: float) -> bool:
         if isinstance(error, BlockTooLarge):
             at = module.reduce(problem.with_values(**{name: level})).at
-            return isinstance(at, Blocks) and _fits(error, at.heights, at.size)
+            return _fits(error, at.heights if isinstance(at, Blocks) else np.sqrt([at.size]), at.size)
         if isinstance(error, Unbounded) and error.at is not None and error.z is not None:
             return (
                 not module.support(error.at, problem.with_values(**{name: level}).given)
