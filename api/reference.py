@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cse.compiler import registry
-from cse.compiler.fallback import solve_conic
 from cse.dsl.loader import reread
 from cse.errors import NoSolutionError
+from cse.fallback import solve_conic
 from cse.runtime.arrays import largest
 from cse.runtime.problem import Problem
 from cse.runtime.reductions.reduction import no_reduction

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cse.compiler import registry
+from cse.compiler.effort import limited_effort
 from cse.compiler.emit.module import emit
 from cse.compiler.plan import make_plan
 from cse.compiler.trials.declarations import try_declarations
@@ -27,9 +28,10 @@ def compile_source(source: Source, folder: Path | None, name: str | None) -> Com
 
 
 def compile_program(program: ast.Program) -> Compiled:
-    plan = make_plan(program)
-    declarations = (program.symmetry.group, *try_declarations(plan.unreduced.facts))
-    return Compiled(program, plan.explanation(), emit(plan), declarations)
+    with limited_effort(program):
+        plan = make_plan(program)
+        proof, module = plan.explanation(), emit(plan)
+    return Compiled(program, proof, module, (program.symmetry.group, *try_declarations(plan.unreduced.facts)))
 
 
 def select(programs: dict[str, ast.Program], name: str | None, source: Source) -> ast.Program:

@@ -212,7 +212,7 @@ SOLVERS = [
     Solver(
         "cvxpy",
         "some term has no prox that the compiler knows, so the reduced problem goes to a conic solver",
-        "cse.compiler.fallback:ConicSolver",
+        "cse.fallback:ConicSolver",
         lambda problem: True,
     ),
 ]

@@ -10,3 +10,5 @@ MAX_INDICES = 8  # in force at once
 MAX_WORD_LENGTH = 100  # of a name or a number
 MAX_INTEGER = 10**9  # as a size, a position or an offset
 MAX_EXPONENT = 100  # nested powers multiply
+MAX_PROOF_STEPS = 2_000_000  # function calls in the algebra for one estimator
+MAX_EXACT_BITS = 1_000_000  # of a power that the algebra works out

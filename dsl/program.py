@@ -14,6 +14,8 @@ from cse.dsl.diagnostics import Source, Span
 
 Size = str | int
 Shape = tuple[Size, ...]
+# The function of a `Call` that `max(array)` becomes. No program or extension can spell it.
+LARGEST = "largest entry"
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ KEYWORDS = (
     *("subject", "to", "for", "in", "and", "free"),
 )
 RESERVED_VALUES = ("theta", "z", "inf")
+FIT_ARGUMENTS = ("self", "x")
 FIT_OPTIONS = (
     *("tol", "max_iter", "time_limit", "reduce", "backend", "executor", "progress"),
     *("missing", "data", "statistic", "classes", "over"),

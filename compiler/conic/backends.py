@@ -9,7 +9,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from cse.compiler.conic.limits import MEMORY_LIMIT, interior_point_bytes, reserve, triangle
+from cse.compiler.conic.limits import interior_point_bytes, reserve, room, triangle
 from cse.compiler.conic.model import infeasible
 from cse.errors import InputError, NoSolutionError, suggestion
 
@@ -18,6 +18,8 @@ SOLVERS = ("CLARABEL", "SCS")
 INTERIOR_POINT_WORK = 2e8
 SMALLEST_TOLERANCE = 1e-13
 SCS_ITERATIONS = 100_000
+# SCS handles Ctrl-C itself, and cvxpy reports that as a solver's failure.
+SCS_INTERRUPTED = -5
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ def choose_solvers(cone_sides: list[int], solver: str | None) -> list[str]:
         if solver.upper() == "CLARABEL":
             reserve(memory, "Clarabel's semidefinite cones")
         return [solver.upper()]
-    if memory > MEMORY_LIMIT:
+    if memory > room():
         return ["SCS"]
     work = sum(triangle(side) ** 3 for side in cone_sides)
     return ["CLARABEL", "SCS"] if work <= INTERIOR_POINT_WORK else ["SCS", "CLARABEL"]
@@ -99,6 +101,8 @@ def _attempt(
     if max_iter is not None:
         settings[steps] = max_iter
     raw = chain.solve_via_data(problem, data, solver_opts=settings)
+    if solver == "SCS" and raw["info"]["status_val"] == SCS_INTERRUPTED:
+        raise KeyboardInterrupt
     solution = chain.invert(raw, inverse)
     if solution.status == cp.UNBOUNDED:
         raise NoSolutionError("The problem has no solution: its objective is unbounded below.")

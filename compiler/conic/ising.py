@@ -4,11 +4,10 @@ import numpy as np
 from scipy import sparse
 
 from cse.compiler.conic.formulas import entrywise, logarithm
-from cse.compiler.conic.limits import BYTES_PER_COEFFICIENT, BYTES_PER_ROW, triangle
+from cse.compiler.conic.limits import BYTES_PER_COEFFICIENT, BYTES_PER_ROW, TooLarge, triangle
 from cse.compiler.conic.model import Model
 from cse.compiler.conic.values import Value, diagonal, total
 from cse.dsl.diagnostics import Span
-from cse.errors import LimitError
 
 MAX_SPINS = 16
 
@@ -18,7 +17,7 @@ def log_partition(model: Model, theta: Value, mean: np.ndarray, span: Span) -> V
     count = len(mean)
     if count > MAX_SPINS:
         per_state = 3 * BYTES_PER_ROW + triangle(count) * BYTES_PER_COEFFICIENT
-        raise LimitError(
+        raise TooLarge(
             f"cvxpy would need about {np.ldexp(per_state / 1e9, count):,.3g} GB to enumerate the "
             f"2^{count} states of `{span.text}`; the limit is {MAX_SPINS} variables."
         )

@@ -1,6 +1,8 @@
 """Memory estimates, made before the memory is spent."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from cse.errors import LimitError
 
@@ -12,12 +14,41 @@ BYTES_PER_INDEX_VALUE = 100
 BYTES_PER_HESSIAN_ENTRY = 60
 
 
+_ROOM = ContextVar("room", default=MEMORY_LIMIT)
+
+
+class TooLarge(LimitError):
+    """`share` is the part of the estimate for which there is room."""
+
+    share = 0.0
+
+
+@contextmanager
+def within(free: float) -> Iterator[None]:
+    """Lower the limit to the bytes that are free."""
+    token = _ROOM.set(max(0.0, min(free, MEMORY_LIMIT)))
+    try:
+        yield
+    finally:
+        _ROOM.reset(token)
+
+
+def room() -> float:
+    return _ROOM.get()
+
+
 def reserve(estimate: float, what: str) -> None:
-    if estimate > MEMORY_LIMIT:
-        raise LimitError(
-            f"cvxpy would need about {estimate / 1e9:,.1f} GB for {what}; "
-            f"the limit is {MEMORY_LIMIT / 1e9:g} GB."
+    if estimate > room():
+        error = TooLarge(
+            f"cvxpy would need about {estimate / 1e9:,.1f} GB for {what}; the limit is {room() / 1e9:.1f} GB."
         )
+        error.share = room() / estimate
+        raise error
+
+
+def reserve_entries(entries: int, unknowns: int) -> None:
+    what = f"{unknowns:,} unknowns" if unknowns else f"an input of {entries:,} entries"
+    reserve(BYTES_PER_ROW * unknowns + BYTES_PER_INDEX_VALUE * entries, what)
 
 
 def triangle(side: int) -> int:

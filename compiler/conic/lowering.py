@@ -230,10 +230,8 @@ class Lowering:
                 return formulas.power(self._totals(first, grid, square), 0.5, span)
             case "norm", _:
                 return self._maxima(first, grid, absolute)
-            case "max", ():
+            case tree.LARGEST, ():
                 return self._maxima(first, grid, lambda value: value)
-            case "min", ():
-                return -self._maxima(first, grid, operator.neg)
         return self._apply(node, [self.value(argument, grid) for argument in node.arguments])
 
     def _apply(self, node: tree.Call, arguments: list[Value]) -> Value:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +13,13 @@ import numpy as np
 
 from cse.compiler.conic.backends import choose_solvers, run
 from cse.compiler.conic.indexing import Indexer
-from cse.compiler.conic.limits import BYTES_PER_INDEX_VALUE, BYTES_PER_ROW, reserve, reserve_cones, triangle
+from cse.compiler.conic.limits import reserve_cones, reserve_entries, triangle
 from cse.compiler.conic.lowering import Declared, Lowering
 from cse.compiler.conic.model import Model, mirrored
 from cse.compiler.conic.support import support_function
 from cse.compiler.conic.values import CONVEX, Leaf, Value, entries_of, total
 from cse.dsl import program as tree
-from cse.errors import InputError, NoSolutionError
+from cse.errors import NoSolutionError
 
 # A slope this small, relative to the input that it cancels, is rounding.
 FLAT_SLOPE = 1e-9
@@ -34,6 +35,17 @@ class Answer:
     objective: float
     converged: bool
     iterations: int
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """The generator and the penalty each have a copy of theta, and z is the multiplier of their `tie`."""
+
+    problem: cp.Problem
+    copies: tuple[Leaf, Leaf]
+    tie: cp.Constraint
+    columns: np.ndarray
+    cone_sides: list[int]
 
 
 def solve(
@@ -52,23 +64,46 @@ def solve(
     """Solve `program` for the input `x`, with the parameters and sizes in `given`.
 
     Where `keep` is False, theta is 0 and z is x: the lift that a valid reduction puts in C. `members`
-    restricts a symmetric or stack problem to one diagonal block, whose shape the answer has. `declared`
+    restricts a symmetric or stack problem to one diagonal block, and `x` is then that block. `declared`
     gives the cvxpy forms of registered sets and atoms. `solver` forces "CLARABEL" or "SCS". If a limit
     stops the solver before it has a point, theta is zero and the objective is infinite.
     """
-    symmetric = program.input.space.kind in ("symmetric", "stack")
-    if members is not None:
-        if not symmetric:
-            raise InputError("Only a symmetric or stack input has diagonal blocks to solve.")
-        members = np.asarray(members)
-        block = (..., members[:, None], members)
-        x, keep = x[block], None if keep is None else keep[block]
-    _check_size(program, x, keep)
-    every_column, columns = _number_entries(x.shape, symmetric, keep)
-    kept = columns >= 0
+    lowered = lower(program, x, given, keep=keep, members=members, declared=declared)
+    with _quietly():
+        outcome = run(lowered.problem, choose_solvers(lowered.cone_sides, solver), tol, time_limit, max_iter)
+    columns, kept = lowered.columns, lowered.columns >= 0
+    theta, z = np.zeros(x.shape), np.array(x, dtype=float)
+    if outcome.solution is None:
+        return Answer(theta, z, np.inf, False, outcome.iterations)
+    values = np.ravel(outcome.solution.primal_vars[lowered.copies[0].variable.id])
+    multipliers = np.ravel(outcome.solution.dual_vars[lowered.tie.id])
+    values = _within_bounds(values, *lowered.copies)
+    theta[kept] = values[columns[kept]]
+    z[kept] = multipliers[columns[kept]] / np.bincount(columns[kept])[columns[kept]]
+    if _is_mirrored(program):
+        z = (z + z.swapaxes(-1, -2)) / 2
+    least = float(outcome.solution.opt_val)
+    if not outcome.interrupted and np.abs((x - z) * theta).sum() > RUNAWAY * max(1.0, abs(least)):
+        raise NoSolutionError(
+            f"The problem has no solution, or is too ill-conditioned for cvxpy: theta grew to "
+            f"{np.abs(theta).max():.0e} along a direction in which the objective is almost flat."
+        )
+    return Answer(theta, z, least, outcome.converged, outcome.iterations)
 
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        # The generator and the penalty each get a copy of theta; z is the multiplier that ties them.
+
+def lower(
+    program: tree.Program,
+    x: np.ndarray,
+    given: Mapping[str, Any],
+    *,
+    keep: np.ndarray | None = None,
+    members: np.ndarray | None = None,
+    declared: Declared | None = None,
+) -> Lowered:
+    """The problem that `solve` hands to cvxpy. Every refusal for size comes from here."""
+    _check_size(program, x, keep)
+    every_column, columns = _number_entries(x.shape, _is_mirrored(program), keep)
+    with _quietly():
         model, indexer = Model(), Indexer(program, given, members)
         generator, penalty = (
             Lowering(model, indexer, declared or {}, model.leaf(int(columns.max()) + 1), columns)
@@ -83,25 +118,17 @@ def solve(
         tie = generator.leaf.variable == penalty.leaf.variable
         constraints += [tie, *_pin_unused(generator.leaf, penalty.leaf)]
         problem = cp.Problem(cp.Minimize(cp.sum(objective)), constraints)
-        outcome = run(problem, choose_solvers(model.cone_sides, solver), tol, time_limit, max_iter)
+    return Lowered(problem, (generator.leaf, penalty.leaf), tie, columns, model.cone_sides)
 
-    theta, z = np.zeros(x.shape), np.array(x, dtype=float)
-    if outcome.solution is None:
-        return Answer(theta, z, np.inf, False, outcome.iterations)
-    values = np.ravel(outcome.solution.primal_vars[generator.leaf.variable.id])
-    multipliers = np.ravel(outcome.solution.dual_vars[tie.id])
-    values = _within_bounds(values, generator.leaf, penalty.leaf)
-    theta[kept] = values[columns[kept]]
-    z[kept] = multipliers[columns[kept]] / np.bincount(columns[kept])[columns[kept]]
-    if symmetric:
-        z = (z + z.swapaxes(-1, -2)) / 2
-    least = float(outcome.solution.opt_val)
-    if not outcome.interrupted and np.abs((x - z) * theta).sum() > RUNAWAY * max(1.0, abs(least)):
-        raise NoSolutionError(
-            f"The problem has no solution, or is too ill-conditioned for cvxpy: theta grew to "
-            f"{np.abs(theta).max():.0e} along a direction in which the objective is almost flat."
-        )
-    return Answer(theta, z, least, outcome.converged, outcome.iterations)
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        yield
+
+
+def _is_mirrored(program: tree.Program) -> bool:
+    return program.input.space.kind in ("symmetric", "stack")
 
 
 def _check_size(program: tree.Program, x: np.ndarray, keep: np.ndarray | None) -> None:
@@ -116,8 +143,7 @@ def _check_size(program: tree.Program, x: np.ndarray, keep: np.ndarray | None) -
     }
     if keep is None and x.ndim == 2 and "logdet" in calls:
         reserve_cones([2 * len(x)])
-    unknowns = x.size if keep is None else int(np.count_nonzero(keep))
-    reserve(BYTES_PER_ROW * unknowns + BYTES_PER_INDEX_VALUE * x.size, f"{unknowns:,} unknowns")
+    reserve_entries(x.size, x.size if keep is None else int(np.count_nonzero(keep)))
 
 
 def _number_entries(

@@ -11,6 +11,7 @@ _FUNCTIONS = {
         name: f"functions.{name}"
         for name in ("sum_squares", "norm", "logdet", "inv", "outer", "partial", "offdiagonal")
     },
+    ast.LARGEST: "np.max",
     "max": "functions.maximum",
     "min": "functions.minimum",
     "diag": "np.diag",
@@ -68,6 +69,13 @@ def _code(node: ast.Expr, expand: bool) -> str:
             return f"functions.part({_code(array, True)}, {', '.join(map(_subscript, subscripts))})"
     assert isinstance(node, ast.Sum)
     return f"sum(np.sum({dense_code(node.body)}) {loops_code(node.indices, node.conditions, node.body)})"
+
+
+def holds_code(constraint: ast.Constraint) -> str:
+    left, right = constraint.left, constraint.right
+    excess = f"({dense_code(left)}) - ({dense_code(right)})"
+    miss = f"np.abs({excess})" if constraint.operator == "==" else excess
+    return f"all(np.all({miss} <= 1e-9) {loops_code(constraint.indices, constraint.conditions, left, right)})"
 
 
 def entries_code(node: ast.Expr, axes: str) -> str:

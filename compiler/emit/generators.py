@@ -116,7 +116,6 @@ def _coupling(writer: Writer, term: Coupling | Composed, name: str) -> str:
             writer, name, "The formula for each entry of the product.", term.formula, -INFINITY, INFINITY
         )
         matrix = dense_code(term.matrix)
-        writer.imports.setdefault("cse.runtime.layout", set()).add("whole")
         formula = f"{name}(whole((len({matrix}), *at.space[1:])), given)"
         return call("Composed", matrix, formula, columns="at.size // at.space[0]")
     atom = registry.ATOMS[term.name]

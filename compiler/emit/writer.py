@@ -1,6 +1,6 @@
 """Assembling the text of a module."""
 
-import re
+import ast
 import textwrap
 
 from cse.compiler import registry
@@ -9,18 +9,16 @@ WIDTH = 110
 
 # Where each name that emitted code may use comes from.
 _HOMES = {
-    "cse.errors": "LimitError NoSolutionError",
     "cse.runtime": "functions",
-    "cse.runtime.advice": "advised",
     "cse.runtime.arrays": "pick ratio times",
     "cse.runtime.convex": "spread",
     "cse.runtime.generators.composed": "Composed",
     "cse.runtime.generators.constraints": "Inside Norm Rescaled",
     "cse.runtime.generators.declared": "DeclaredAtom",
     "cse.runtime.generators.entrywise": "Entrywise",
-    "cse.runtime.generators.formula": "Formula Quadratic indicator",
+    "cse.runtime.generators.formula": "Formula Quadratic indicator require_ordered",
     "cse.runtime.generators.spectral": "Spectral",
-    "cse.runtime.layout": "Vector",
+    "cse.runtime.layout": "whole",
     "cse.runtime.problem": "pose",
     "cse.runtime.reductions.diagonal": "Diagonalisation",
     "cse.runtime.reductions.fusion": "fusion",
@@ -52,10 +50,7 @@ def sequence(items: list[str]) -> str:
 
 def docstring(text: str) -> str:
     """`text` as a string literal that it cannot break out of."""
-    lines = [
-        repr(line.replace("'", "\0"))[1:-1].replace("\\x00", "'").replace('"', '\\"')
-        for line in text.split("\n")
-    ]
+    lines = ["".join(repr(letter)[1:-1] for letter in line).replace('"', '\\"') for line in text.split("\n")]
     return '"""' + "\n".join(lines) + ('\n"""' if len(lines) > 1 else '"""')
 
 
@@ -84,14 +79,14 @@ class Writer:
 
     def text(self, about: str) -> str:
         body = "\n\n\n".join(self.blocks)
-        code = re.sub(r'""".*?(?<!\\)"""', "", body, flags=re.DOTALL)
+        mentioned = {node.id for node in ast.walk(ast.parse(body)) if isinstance(node, ast.Name)}
         kernels = [declared.kernel.split(":") for declared in registry.SETS.values() if declared.kernel]
         for module, names in [*_HOMES.items(), *kernels]:
-            if used := {name for name in names.split() if re.search(rf"(?<![\w.'\"]){name}[(.,)]", code)}:
+            if used := mentioned.intersection(names.split()):
                 self.imports.setdefault(module, set()).update(used)
         lines = [
             f"from {module} import {', '.join(sorted(names))}"
             for module, names in sorted(self.imports.items())
         ]
-        numpy = "import numpy as np\n\n" if "np." in code else ""
+        numpy = "import numpy as np\n\n" if "np" in mentioned else ""
         return f"{docstring(about)}\n\n{numpy}" + "\n".join(lines) + f"\n\n{body}\n"

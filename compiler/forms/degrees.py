@@ -1,8 +1,9 @@
 """Positive homogeneity, read off the syntax."""
 
 from cse.dsl import program as ast
+from cse.dsl.checks.arithmetic import constant
 
-_KEEP_DEGREE = ("abs", "max", "min", "norm", "trace", "diag", "eig", "sv")
+_KEEP_DEGREE = ("abs", "max", "min", "norm", "trace", "diag", "eig", "sv", ast.LARGEST)
 
 
 def degree(node: ast.Expr) -> float | None:
@@ -21,7 +22,7 @@ def degree(node: ast.Expr) -> float | None:
             return (
                 None if first is None or second is None else first + (-second if operator == "/" else second)
             )
-        case ast.Binary("^", inner, ast.Number(power)):
+        case ast.Binary("^", inner, exponent) if (power := constant(exponent)) is not None:
             return _times(degree(inner), power)
         case ast.Call("sqrt" | "sum_squares" as function, (inner,)):
             return _times(degree(inner), 0.5 if function == "sqrt" else 2)
@@ -36,4 +37,4 @@ def _common(*nodes: ast.Expr) -> float | None:
 
 
 def _times(inner: float | None, factor: float) -> float | None:
-    return None if inner is None else inner * factor
+    return None if inner is None else round(inner * factor, 12)

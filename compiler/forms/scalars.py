@@ -20,6 +20,7 @@ from cse.compiler.forms.symbols import (
     restricted_parts,
 )
 from cse.dsl import program as ast
+from cse.dsl.checks.arithmetic import is_entrywise
 from cse.dsl.diagnostics import refusal
 
 ENTRYWISE: Mapping[str, Callable[..., Formula]] = {
@@ -38,14 +39,9 @@ _ARITHMETIC: Mapping[str, Callable[..., Formula]] = {
     "-": lambda a, b: a - b,
     "*": lambda a, b: a * b,
     "/": lambda a, b: a / b,
-    "^": lambda a, b: a**b,
+    # An exact root of a very high order, as in 12^1.23456789, would take millions of digits.
+    "^": lambda a, b: a ** (sympy.Float(b, 17) if b.is_Rational and b.q > 1000 else b),
 }
-
-
-def is_entrywise(node: ast.Expr) -> bool:
-    if isinstance(node, ast.Binary):
-        return node.operator != "@"
-    return isinstance(node, ast.Negate) or (isinstance(node, ast.Call) and node.function in ENTRYWISE)
 
 
 def operands(node: ast.Expr) -> Iterator[ast.Expr]:

@@ -33,7 +33,7 @@ def undone(facts: Facts, formula: Formula, lower: Formula, upper: Formula) -> In
         raise Unsupported
     shift, rest = formula.as_independent(T, as_Add=True)
     if shift != 0:
-        return undone(facts, rest, lower - shift, upper - shift)
+        return undone(facts, rest, *(end if end.is_infinite else end - shift for end in (lower, upper)))
     factor, rest = (sympy.collect(formula, T) if formula.is_Add else formula).as_independent(T, as_Add=False)
     if factor != 1 and facts.is_nonnegative(factor):
         return undone(

@@ -88,11 +88,12 @@ def _not_convex(
     facts: Facts, span: Span, what: str, node: ast.Node, function: counterexamples.Function, variable: str
 ) -> SpecError:
     evidence = counterexamples.against_convexity(facts, node, function, variable)
+    hint = "; write a quadratic form as `sum_squares(R @ theta)`" if "@" in span.text else ""
     if evidence:
-        return refusal(
-            span, f"{what} is not convex", "use a convex formula, or bound theta or the parameters", evidence
-        )
+        fix = f"use a convex formula, or bound theta or the parameters{hint}"
+        return refusal(span, f"{what} is not convex", fix, evidence)
     fix = "build it from convex pieces, and give parameters the bounds that fix their signs (such as `>= 0`)"
+    fix += hint
     return refusal(span, f"the convexity of {what} is unproved", fix, ("no counterexample was found either",))
 
 

@@ -1,6 +1,7 @@
 """When no proof is found, look for small numbers that show the claim to be false."""
 
 import contextlib
+import math
 import pkgutil
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
@@ -9,23 +10,27 @@ from typing import Any
 import numpy as np
 
 from cse.compiler import registry
-from cse.compiler.emit.dense import dense_code, loops_code
+from cse.compiler.emit.dense import dense_code, holds_code
 from cse.compiler.forms.scalars import Facts
 from cse.dsl import program as ast
 from cse.errors import Error
 
 Function = Callable[[np.ndarray, SimpleNamespace], float]
 TRIALS = 150
+# Evaluations of single terms that the trials of one size may take.
+WORK = 300_000
+
+
+def evaluated(code: str) -> Any:
+    """Run code from `dense_code`, which is written from the typed tree and holds none of the user's text."""
+    return eval(code, {"np": np, "functions": pkgutil.resolve_name("cse.runtime.functions")})
 
 
 def numeric(formula: ast.Expr | None, constraints: tuple[ast.Constraint, ...]) -> Function:
-    """The formula plus the indicator of the constraints. The code comes from the typed tree, not text."""
-    namespace = {"np": np, "functions": pkgutil.resolve_name("cse.runtime.functions")}
-    tests = [_holds_code(constraint) for constraint in constraints]
+    """The formula plus the indicator of the constraints."""
+    tests = [holds_code(constraint) for constraint in constraints]
     value = dense_code(formula) if formula else "0"
-    compiled = eval(
-        f"lambda theta, given: ({value}) if {' and '.join(tests) or 'True'} else np.inf", namespace
-    )
+    compiled = evaluated(f"lambda theta, given: ({value}) if {' and '.join(tests) or 'True'} else np.inf")
 
     def evaluate(theta: np.ndarray, given: SimpleNamespace) -> float:
         with np.errstate(all="ignore"), contextlib.suppress(ArithmeticError, ValueError, Error):
@@ -34,13 +39,6 @@ def numeric(formula: ast.Expr | None, constraints: tuple[ast.Constraint, ...]) -
         return np.inf
 
     return evaluate
-
-
-def _holds_code(constraint: ast.Constraint) -> str:
-    left, right = constraint.left, constraint.right
-    excess = f"({dense_code(left)}) - ({dense_code(right)})"
-    miss = f"np.abs({excess})" if constraint.operator == "==" else excess
-    return f"all(np.all({miss} <= 1e-9) {loops_code(constraint.indices, constraint.conditions, left, right)})"
 
 
 def sample_given(facts: Facts, random: np.random.Generator, size: int) -> SimpleNamespace:
@@ -77,14 +75,14 @@ def sample_given(facts: Facts, random: np.random.Generator, size: int) -> Simple
     return SimpleNamespace(**given)
 
 
-def _samples(facts: Facts, count: int) -> Iterator[tuple[SimpleNamespace, list[np.ndarray]]]:
+def _samples(facts: Facts, node: ast.Node, count: int) -> Iterator[tuple[SimpleNamespace, list[np.ndarray]]]:
     """Round numbers, on several scales and often definite or of one sign, so that some lie in the domain."""
     random = np.random.default_rng(0)
     types = [facts.space, *facts.types.values()]
     if any(isinstance(size, int) and size > 30 for declared in types for size in declared.shape):
         return
     for size in (2, 3, 4):
-        for trial in range(TRIALS):
+        for trial in range(min(TRIALS, WORK // _cost(node, size))):
             if trial % 10 == 0:
                 given = sample_given(facts, random, size)
             shape = tuple(n if isinstance(n, int) else getattr(given, n) for n in facts.space.shape)
@@ -97,6 +95,12 @@ def _samples(facts: Facts, count: int) -> Iterator[tuple[SimpleNamespace, list[n
             elif style > 2:
                 points = [(np.abs(point) + unit) * (1 if style == 3 else -1) for point in points]
             yield given, [point + 0.0 for point in points]
+
+
+def _cost(node: ast.Node, size: int) -> int:
+    indices = node.indices if isinstance(node, ast.Sum | ast.Constraint) else ()
+    turns = math.prod(index.size if isinstance(index.size, int) else size for index in indices)
+    return turns * (1 + sum(_cost(child, size) for child in ast.children(node)))
 
 
 def _differ(larger: float, smaller: float) -> bool:
@@ -114,7 +118,7 @@ def _with_parameters(facts: Facts, node: ast.Node, given: SimpleNamespace) -> tu
 
 
 def against_convexity(facts: Facts, node: ast.Node, function: Function, variable: str) -> tuple[str, ...]:
-    for given, (first, second) in _samples(facts, 2):
+    for given, (first, second) in _samples(facts, node, 2):
         ends = function(first, given), function(second, given)
         middle = function((first + second) / 2, given)
         if _differ(middle, sum(ends) / 2):
@@ -132,7 +136,7 @@ def against_convexity(facts: Facts, node: ast.Node, function: Function, variable
 def against_symmetry(facts: Facts, group: registry.Group) -> tuple[str, ...]:
     generator = facts.program.generator
     function = numeric(generator.formula, generator.constraints)
-    for given, (theta,) in _samples(facts, 1):
+    for given, (theta,) in _samples(facts, generator, 1):
         before = function(theta, given)
         for move, moved in moves(facts, group, theta) if np.isfinite(before) else ():
             after = function(moved + 0.0, given)

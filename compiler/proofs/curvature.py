@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import sympy
 
@@ -13,6 +13,7 @@ from cse.compiler.forms.symbols import Formula, T, When, restricted_parts
 from cse.compiler.forms.terms import as_norm, as_sum, is_reference
 from cse.compiler.proofs import calculus
 from cse.dsl import program as ast
+from cse.dsl.checks.arithmetic import constant
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ def curvature(facts: Facts, node: ast.Expr, symmetric_use: bool = False) -> Curv
         norm = as_norm(leaf)
         if norm is not None:
             unknowns[symbol], known[leaf] = _norm(facts, norm[0]), symbol ** norm[2]
+        elif (power := _power_of_a_norm(facts, leaf)) is not None:
+            unknowns[symbol], known[leaf] = Curvature(True, False, NONNEGATIVE), abs(symbol) ** power
         else:
             unknowns[symbol], known[leaf] = _leaf(facts, leaf, symmetric_use and arrays == {leaf}), symbol
         if _is_sum_of_exponentials(facts, leaf):  # its logarithm is convex
@@ -55,6 +58,22 @@ def _norm(facts: Facts, inner: ast.Expr) -> Curvature:
         shape.is_affine or (shape.convex and shape.values[0] >= 0) or (shape.concave and shape.values[1] <= 0)
     )
     return Curvature(convex, False, NONNEGATIVE)
+
+
+def _power_of_a_norm(facts: Facts, leaf: ast.Expr) -> Formula | None:
+    """The q > 1 for which `leaf` adds up weighted q-th powers of sizes, so that its q-th root is convex."""
+    body = leaf.body if isinstance(leaf, ast.Sum) else None
+    if isinstance(body, ast.Binary) and body.operator == "*":
+        weight, body = sorted((body.left, body.right), key=ast.varies)
+        if ast.varies(weight) or not facts.is_nonnegative(facts.formula(weight, anywhere(weight))):
+            return None
+        if weight.shape and any(isinstance(part, ast.Call) for part in leaves(body)):
+            return None  # eigenvalues must be treated alike
+    if not isinstance(body, ast.Binary) or body.operator != "^" or (constant(body.right) or 0) <= 1:
+        return None
+    power = facts.formula(body.right)
+    is_size = power.is_even or curvature(facts, body.left, symmetric_use=True).values[0] >= 0
+    return power if is_size and _norm(facts, body.left).convex else None
 
 
 def _is_sum_of_exponentials(facts: Facts, leaf: ast.Expr) -> bool:
@@ -75,6 +94,8 @@ def _leaf(facts: Facts, leaf: ast.Expr, symmetric_use: bool) -> Curvature:
         varying = [side for side in (leaf.left, leaf.right) if ast.varies(side)]
         return AFFINE if len(varying) == 1 and curvature(facts, varying[0]).is_affine else UNKNOWN
     assert isinstance(leaf, ast.Call)
+    if leaf.function == ast.LARGEST:
+        return replace(curvature(facts, leaf.arguments[0], symmetric_use=True), concave=False)
     inner = curvature(facts, leaf.arguments[0])
     if leaf.function == "diag":
         return inner

@@ -4,11 +4,12 @@ import sympy
 
 from cse.compiler import registry
 from cse.compiler.forms.generators import Scalar, quadratic_slope
-from cse.compiler.forms.scalars import Facts, anywhere, is_entrywise, leaves
+from cse.compiler.forms.scalars import Facts, anywhere, leaves
 from cse.compiler.forms.symbols import COORDINATE, Formula, T, Unsupported, negated
 from cse.compiler.forms.terms import Clause, as_multiple, as_norm, is_matrix, is_reference, subscripts_of
 from cse.compiler.proofs.calculus import is_zero
 from cse.dsl import program as ast
+from cse.dsl.checks.arithmetic import is_entrywise
 
 _SPECTRAL = ("eig", "sv", "logdet", "trace")
 # How a value moves under the group: not at all, or with the sign of the entries that a key names.

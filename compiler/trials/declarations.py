@@ -1,6 +1,5 @@
 """Try every outside set and atom of a program, with arguments drawn as the program would give them."""
 
-import pkgutil
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from cse.compiler import registry
 from cse.compiler.emit.dense import dense_code
 from cse.compiler.forms.scalars import Facts
-from cse.compiler.proofs.counterexamples import sample_given, show
+from cse.compiler.proofs.counterexamples import evaluated, sample_given, show
 from cse.compiler.trials.atoms import try_atom
 from cse.compiler.trials.sets import try_set
 from cse.compiler.trials.trial import Refuted, Trial
@@ -39,8 +38,7 @@ def _try(
     facts: Facts, node: ast.Node, declaration: Any, shape: ast.Shape, arguments: tuple[ast.Expr, ...]
 ) -> None:
     random = np.random.default_rng(0)
-    namespace = {"np": np, "functions": pkgutil.resolve_name("cse.runtime.functions")}
-    evaluate = eval(f"lambda given: [{', '.join(map(dense_code, arguments))}]", namespace)
+    evaluate = evaluated(f"lambda given: [{', '.join(map(dense_code, arguments))}]")
     for size in np.repeat(SIZES, TRIALS_PER_SIZE).tolist():
         given = sample_given(facts, random, size)
         values = tuple(np.array(value) if np.ndim(value) else float(value) for value in evaluate(given))

@@ -9,7 +9,7 @@ import numpy as np
 
 from cse.dsl.checks.scope import Scope
 from cse.dsl.limits import MAX_EXPONENT, MAX_INTEGER
-from cse.dsl.program import Binary, Call, Expr, Negate, Number, children
+from cse.dsl.program import Binary, Call, Expr, Negate, Number, children, varies
 from cse.dsl.syntax import Syntax
 from cse.dsl.words import ENTRYWISE_FUNCTIONS
 
@@ -85,6 +85,9 @@ def check_arithmetic(node: Expr, scope: Scope) -> None:
     if isinstance(node, Binary) and node.operator == "^" and _exponent(node) > MAX_EXPONENT:
         cause = f"this power is beyond the limit of {MAX_EXPONENT} on exponents"
         raise scope.refuse(node.span, cause, "Use a smaller exponent. Those of nested powers multiply.")
+    is_sum = isinstance(node, Binary) and node.operator in ("+", "-")
+    if is_sum and varies(node) and any(math.isinf(operand or 0) for operand in values):
+        raise scope.refuse(node.span, "this is infinite everywhere", "Use `inf` only as a bound or a weight.")
     value = constant(node)
     if value is None:
         return

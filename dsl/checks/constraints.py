@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from cse.dsl.checks.arithmetic import constant
 from cse.dsl.checks.expressions import conditions, expression, subject
 from cse.dsl.checks.indices import close_indices, open_indices
 from cse.dsl.checks.scope import Scope, measure
@@ -75,6 +76,11 @@ def _link(left: Expr, relation: Syntax, right: Expr, clause: Syntax, scope: Scop
     common_shape((left, right), clause.span, scope)
     if word == ">=":
         left, right = right, left
+    low, high = constant(left), constant(right)
+    if low == math.inf or high == -math.inf or (word == "==" and (low == -math.inf or high == math.inf)):
+        raise scope.refuse(
+            clause.span, "no finite value meets this constraint", "For no bound, write `<= inf`."
+        )
     return Constraint(left, "==" if word == "==" else "<=", right, span=clause.span)
 
 

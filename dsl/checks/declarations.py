@@ -12,7 +12,7 @@ from cse.dsl.diagnostics import refusal
 from cse.dsl.limits import MAX_DECLARATIONS, MAX_INTEGER
 from cse.dsl.program import Bound, Expr, Input, Parameter, Size, Statistic, Type
 from cse.dsl.syntax import Syntax
-from cse.dsl.words import FIT_ATTRIBUTES, FIT_OPTIONS, PAIR_STATISTICS, STATISTICS, keyword_fix
+from cse.dsl.words import FIT_ARGUMENTS, FIT_ATTRIBUTES, FIT_OPTIONS, PAIR_STATISTICS, STATISTICS, keyword_fix
 from cse.errors import suggestion
 
 _SPACES = ("vector", "symmetric", "matrix", "stack")
@@ -44,6 +44,9 @@ class Namespace:
             raise refusal(
                 name.span, f"`{word}` is {hidden} of every fit, so it cannot name {role}", keyword_fix(word)
             )
+        if word in FIT_ARGUMENTS and role == "a parameter":
+            cause = f"`{word}` is an argument of every fit, so it cannot name {role}"
+            raise refusal(name.span, cause, keyword_fix(word))
         if word in self._declared:
             earlier_role, earlier = self._declared[word]
             note = f"it is declared at {earlier.span.place}"

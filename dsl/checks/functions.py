@@ -6,9 +6,13 @@ from cse.dsl.checks.arithmetic import check_arithmetic, constant
 from cse.dsl.checks.scope import Scope
 from cse.dsl.checks.shapes import common_shape, describe, is_symmetric
 from cse.dsl.diagnostics import Span
-from cse.dsl.program import Binary, Call, Expr, Number, Shape, varies
+from cse.dsl.program import LARGEST, Binary, Call, Expr, Negate, Number, Shape, Sum, varies
 from cse.dsl.words import ENTRYWISE_FUNCTIONS, FUNCTIONS, OUTPUT_FUNCTIONS
 
+_TRACES = (
+    "For `trace(B @ theta)`, write `sum(B * theta)`; "
+    "for `trace(theta @ S @ theta)`, `sum_squares(R @ theta)` with S = R'R."
+)
 _COUNTS = {"norm": (1, 2), "ising": (1, 2), "outer": (2,)}
 
 
@@ -23,14 +27,13 @@ def apply(name: str, arguments: tuple[Expr, ...], span: Span, scope: Scope) -> E
     if name not in FUNCTIONS:
         return _atom(name, arguments, span, scope)
     if name in OUTPUT_FUNCTIONS and scope.place != "output":
-        raise scope.refuse(
-            span, f"`{name}` can be used only in an output", "Move it to an `output` statement."
-        )
+        spectral = " For the trace of an inverse, write `sum(1 / eig(M))` subject to `eig(M) >= 0`."
+        fix = "Move it to an `output` statement." + (spectral if name == "inv" else "")
+        raise scope.refuse(span, f"`{name}` can be used only in an output", fix)
     if name not in ("max", "min"):
         check_count(name, len(arguments), _COUNTS.get(name, (1,)), span, scope)
     elif len(arguments) < 2:
-        fix = "It works entry by entry, as in `max(theta[i], 0)`. The largest magnitude is `norm(v, inf)`."
-        raise scope.refuse(span, f"`{name}` takes two or more arguments", fix)
+        return _extreme(name, arguments, span, scope)
 
     if name in ENTRYWISE_FUNCTIONS:
         call = Call(name, arguments, shape=common_shape(arguments, span, scope), span=span)
@@ -45,14 +48,28 @@ def apply(name: str, arguments: tuple[Expr, ...], span: Span, scope: Scope) -> E
     return Call(name, arguments, shape=_result_shape(name, arguments, span, scope), span=span)
 
 
+def _extreme(name: str, arguments: tuple[Expr, ...], span: Span, scope: Scope) -> Expr:
+    if not arguments or not arguments[0].shape:
+        fix = f"Write `{name}(theta)` over all entries, or `{name}(theta[i], 0)` entry by entry."
+        raise scope.refuse(span, f"`{name}` takes one array, or two or more arguments", fix)
+    if name == "max":
+        return Call(LARGEST, arguments, span=span)
+    opposite = Negate(arguments[0], shape=arguments[0].shape, span=span)
+    return Negate(Call(LARGEST, (opposite,), span=span), span=span)
+
+
 def _norm(arguments: tuple[Expr, ...], span: Span, scope: Scope) -> Expr:
     value = arguments[0]
     order = constant(arguments[1]) if len(arguments) == 2 else 2.0
-    if order is None or order not in (1, 2, math.inf):
-        fix = (
-            "Write other norms out, as in `sum(abs(theta[i])^3)` or, for the nuclear norm, `sum(sv(theta))`."
-        )
-        raise scope.refuse(arguments[1].span, "the order of a norm is 1, 2 or `inf`", fix)
+    if order is None or order < 1:
+        fix = "Write it in the program, as in `norm(theta, 3)`. The nuclear norm is `sum(sv(theta))`."
+        raise scope.refuse(arguments[1].span, "the order of a norm is a number of at least 1, or `inf`", fix)
+    if value.shape and order not in (1, 2, math.inf):
+        sizes = Call("abs", (value,), shape=value.shape, span=span)
+        powers = Binary("^", sizes, arguments[1], shape=value.shape, span=span)
+        check_arithmetic(powers, scope)
+        root = Binary("/", Number(1.0, span=span), arguments[1], span=span)
+        return Binary("^", Sum(powers, span=span), root, span=span)
     if value.shape:
         return Call("norm", (value, Number(order, span=arguments[-1].span)), span=span)
     # With a partition at hand, the norm of one entry is nearly always a forgotten `for g in groups`.
@@ -91,9 +108,7 @@ def _result_shape(name: str, arguments: tuple[Expr, ...], span: Span, scope: Sco
             raise scope.refuse(value.span, cause, "Give both axes one size.")
         return shape
     if not is_symmetric(value, scope):
-        hint = (
-            "For `trace(B @ theta)`, write `sum(B * theta)`." if name == "trace" else "`sv` takes any matrix."
-        )
+        hint = _TRACES if name == "trace" else "`sv` takes any matrix."
         cause = f"`{name}` needs a symmetric matrix, but this is {describe(shape)} that need not be symmetric"
         raise scope.refuse(value.span, cause, f"Declare its arrays as `symmetric(p)`. {hint}")
     if name == "ising" and len(arguments) == 2 and (varies(arguments[1]) or arguments[1].shape != shape[:1]):

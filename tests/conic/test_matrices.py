@@ -239,7 +239,7 @@ def test_blocks_and_masks_agree_with_the_whole(generator, support):
     assert_solves(masked, whole.theta, whole.objective, atol=1e-4)
     assert not masked.theta[~MASK].any()
     np.testing.assert_allclose(masked.z, whole.z, atol=1e-4)
-    blocks = [solve(estimator, SPLIT, given, members=part) for part in PARTS]
+    blocks = [solve(estimator, SPLIT[np.ix_(part, part)], given, members=part) for part in PARTS]
     for part, block in zip(PARTS, blocks):
         assert_solves(block, whole.theta[np.ix_(part, part)], atol=1e-4)
     assert sum(block.objective for block in blocks) == pytest.approx(whole.objective, abs=1e-6)
@@ -256,5 +256,5 @@ def test_a_block_of_a_stack_keeps_every_class():
     support = "norm(z[:,i,j]) <= 0.1 for i != j, z[c,i,i] == 0"
     estimator = program("stack(m, symmetric(p))", STACK_LOGDET, support)
     whole = solve(estimator, x, {"m": 2, "p": 6})
-    block = solve(estimator, x, {"m": 2, "p": 6}, members=PARTS[1])
+    block = solve(estimator, x[:, PARTS[1][:, None], PARTS[1]], {"m": 2, "p": 6}, members=PARTS[1])
     assert_solves(block, whole.theta[:, PARTS[1][:, None], PARTS[1]], atol=1e-4)

@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pytest
+import scs
 from conic.programs import LOGDET, OFF_DIAGONAL, SQUARES, correlation, program
 
 from cse.compiler.conic import NoConicForm
@@ -82,3 +83,9 @@ def test_an_unknown_solver():
 def test_the_error_can_be_imported_without_cvxpy():
     check = "import sys, cse.compiler.conic; sys.exit('cvxpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_ctrl_c_inside_scs_is_not_taken_for_a_failure(monkeypatch):
+    monkeypatch.setattr(scs, "solve", lambda *_, **__: {"info": {"status_val": scs.SIGINT}})
+    with pytest.raises(KeyboardInterrupt):
+        solve(GRAPHICAL_LASSO, np.eye(2), {"p": 2, "lam": 0}, solver="SCS")

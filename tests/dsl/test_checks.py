@@ -60,8 +60,10 @@ def test_an_unmentioned_entry_is_named(space, extra, support, entry):
     ("parts", "cause"),
     [
         ({"generator": "sum(z)"}, "`z` cannot appear in the generator"),
-        ({"generator": "max(theta)"}, "two or more"),
-        ({"generator": "norm(theta, 3)"}, "order of a norm"),
+        ({"generator": "0 subject to theta == inf"}, "no finite value"),
+        ({"generator": "sum(max(theta - inf, 0))"}, "infinite everywhere"),
+        ({"generator": "max(lam)"}, "two or more"),
+        ({"generator": "norm(theta, 0.5)"}, "order of a norm"),
         ({"generator": "sum(theta[n])"}, "cannot be an index"),
         ({"generator": "sum(theta[2*i])"}, "a subscript is"),
         ({"generator": "theta[-1]"}, "outside an axis"),

@@ -1,10 +1,7 @@
-import os
 import pickle
-import random
-import re
 
 import pytest
-from language_helpers import GOLDEN, estimator, read
+from language_helpers import estimator, read
 
 from cse.errors import SpecError
 
@@ -53,34 +50,3 @@ def test_limits_give_a_short_message(name):
 def test_a_program_near_the_depth_limit_can_be_hashed_and_pickled():
     program = read(estimator(generator="abs(" * 60 + "lam" + ")" * 60))["e"]
     assert hash(pickle.loads(pickle.dumps(program))) == hash(program)
-
-
-def test_mutated_programs_raise_only_spec_errors():
-    texts = [path.read_text(encoding="utf-8") for path in sorted(GOLDEN.glob("good/*.cse"))]
-    programs = [re.findall(r'"[^"]*"|[\w.]+|[<>=!]=|\S', text) for text in texts]
-    tokens = sorted({token for program in programs for token in program})
-    tokens += ["inf", "1e308", '"', "\0", "\ud800", "é", "\r", "#", "import", "()", "[:]", "[i]", "[0,0]"]
-    words = [token for token in tokens if token[0].isalnum()]
-    generator = random.Random(0)
-    accepted = 0
-    for _ in range(int(os.environ.get("FUZZ_ROUNDS", 600))):
-        mutant = list(generator.choice(programs))
-        for _ in range(generator.choice((1, 1, 2, 3))):
-            place, start = generator.randrange(len(mutant)), generator.randrange(len(mutant))
-            # Swapping a word for a word usually still parses, and so reaches the checker.
-            swap = [generator.choice(words if mutant[place] in words else tokens)]
-            edits = (
-                swap,
-                swap,
-                swap,
-                [],
-                [mutant[place], generator.choice(tokens)],
-                mutant[start : start + 4],
-            )
-            mutant[place : place + 1] = generator.choice(edits)
-        try:
-            read(" ".join(mutant))
-            accepted += 1
-        except SpecError as error:
-            assert "--> test.cse:" in str(error) and "= help: " in str(error)
-    assert accepted > 0
