@@ -16,6 +16,7 @@ from cse.compiler.conic.solve import Answer, lower, solve
 from cse.dsl.diagnostics import Source
 from cse.dsl.loader import reread
 from cse.dsl.program import Program
+from cse.errors import NoSolutionError
 from cse.runtime import memory
 from cse.runtime.arrays import Array
 from cse.runtime.convex import Set
@@ -74,6 +75,7 @@ class ConicSolver:
             keep = np.zeros(at.space, bool)
             if self.program.input.space.kind in ("symmetric", "stack"):
                 keep[..., :side, :side] = True
+                np.einsum("...ii->...i", keep)[...] = True
             else:
                 keep.flat[: side * side] = True
             return {"x": dense, "keep": keep}
@@ -98,6 +100,8 @@ class ConicSolver:
                     break
                 except limits.TooLarge as again:
                     share = again.share
+                except NoSolutionError:  # the dropped entries may not be 0, so no mask helps
+                    side = 0
             error = memory.BlockTooLarge(str(refusal), limit=side)
             error.is_total = is_total
             raise error from None
