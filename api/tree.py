@@ -111,7 +111,7 @@ def grow(estimator: Estimator, x: Any, over: str | None, arguments: Mapping[str,
         problem = with_executor(request.problem, executor)
         levels, rule = levels_of(estimator, over, problem), module.rule(problem)
         is_even = even_growth(rule, levels) is not None
-        tree = Tree(*spanning_tree(rule, levels, problem.job.executor), levels, request.axes[-1])
+        tree = Tree(*spanning_tree(rule, levels, problem.job), levels, request.axes[-1])
     for level in () if is_even else _checkpoints(tree.knots, levels):
         if not np.array_equal(tree.labels(level), module.reduce(problem.with_values(**{over: level})).labels):
             raise InputError(

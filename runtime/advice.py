@@ -81,7 +81,7 @@ def _from_tree(error: BlockTooLarge, name: str, problem: Problem, module: Module
 
     start, shape = getattr(problem.given, name), problem.x.shape
     levels = Levels(name, problem.given, start, math.inf)
-    first, second, knots = spanning_tree(module.rule(problem), levels, problem.job.executor)
+    first, second, knots = spanning_tree(module.rule(problem), levels, problem.job)
 
     def works(level: float) -> bool:
         sizes = np.bincount(connected(shape[-1], first[knots > level], second[knots > level]))

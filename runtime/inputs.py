@@ -221,10 +221,7 @@ def _inspected(
     subject: Subject, array: Array, by_rows: Array, symmetric: bool
 ) -> tuple[bool, bool, tuple[bool, int]]:
     """As `survey`, with a seal. `by_rows` is the array or its transpose."""
-    if symmetric:
-        lopsided, doubtful, total = survey(by_rows)
-    else:
-        lopsided, (doubtful, total) = False, _scanned(array) if array.size > COPIED_ENTRIES else (True, 0)
+    lopsided, doubtful, total = survey(by_rows) if symmetric else (False, *_scanned(array))
     if doubtful and symmetric:
         _require_finite(subject, array)
         if lopsided:
@@ -265,7 +262,9 @@ def checksum(array: Array, symmetric: bool) -> int:
 
 
 def _scanned(array: Array) -> tuple[bool, int]:
-    """Whether anything needs a closer look, and a checksum."""
+    """Whether anything needs a closer look, and a checksum. A small array is copied, and needs none."""
+    if array.size <= COPIED_ENTRIES:
+        return True, 0
     by_rows = array.T if array.flags.f_contiguous else array
     found: list[tuple[float, int]] = []
     for line in [by_rows.reshape(-1)] if by_rows.flags.c_contiguous else by_rows:

@@ -58,6 +58,10 @@ class Job:
     def is_cancelled(self) -> bool:
         return self.cancelled or (self.parent is not None and self.parent.is_cancelled)
 
+    def clock(self) -> Job:
+        """The deadline alone, to send with a task."""
+        return Job(self.tol, deadline=self.deadline)
+
     def in_time(self, tiles: Iterable[Tile]) -> Iterator[Tile]:
         """For screening, which has no answer until it ends. A short one ends even when the time is up."""
         patience = math.inf
@@ -65,7 +69,9 @@ class Job:
             if self.is_cancelled:
                 raise CancelledError
             if time.time() > max(self.deadline, patience):
-                raise OutOfTime("time_limit ran out before the blocks were found, so there is no fit to return")
+                raise OutOfTime(
+                    "time_limit ran out before the blocks were found, so there is no fit to return"
+                )
             yield tile
             patience = min(patience, time.time() + SHORT_SECONDS)  # the first tile may have compiled
 

@@ -19,7 +19,7 @@ from cse.runtime.reductions.reduction import Reduction
 from cse.runtime.signature import Given
 from cse.runtime.solution import Certificate, Part, Solution
 from cse.runtime.sparsity import Sparse
-from cse.runtime.threads import allowed, single_threaded_blas
+from cse.runtime.threads import ABANDONED, allowed, single_threaded_blas
 from cse.runtime.workers import gathered, task_count
 
 SolvePart = Callable[[Source, Layout, Given, Job], Part]
@@ -150,7 +150,7 @@ def run_all(solve: Callable[[Any, Job], Any], layouts: list[Any], job: Job) -> l
     sizes = [at.size for at in layouts]
     if len(sizes) < 2 or sum(sizes) < 1.25 * sizes[0] or (count := allowed()) < 2:
         return [solve(at, job) for at in layouts]
-    job, pool = replace(job), ThreadPoolExecutor(count)
+    job, pool = replace(job), ThreadPoolExecutor(count, ABANDONED)
     with single_threaded_blas():
         try:
             return list(pool.map(solve, layouts, [job] * len(layouts)))

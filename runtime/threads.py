@@ -12,6 +12,8 @@ from typing import Any
 # More threads than this do not help a pass that memory limits.
 MEMORY_THREADS = 4
 STRETCH = 1 << 19
+# The name of threads that Ctrl-C does not wait for.
+ABANDONED = "cse-native"
 _lock = threading.Lock()
 
 
@@ -57,11 +59,16 @@ def interruptibly(work: Callable[..., Any], *arguments: Any) -> Any:
     """One long native call. After Ctrl-C it runs to its end unheeded, so it must write nothing shared."""
     if threading.current_thread() is not threading.main_thread():
         return work(*arguments)
-    helper = ThreadPoolExecutor(1)
+    helper = ThreadPoolExecutor(1, ABANDONED)
     try:
         return helper.submit(contextvars.copy_context().run, work, *arguments).result()
     finally:
         helper.shutdown(wait=False)
+
+
+def has_abandoned_work() -> bool:
+    """Python waits for such work when it exits."""
+    return any(thread.name.startswith(ABANDONED) for thread in threading.enumerate())
 
 
 def cores() -> int:

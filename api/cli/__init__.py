@@ -10,6 +10,7 @@ from typing import Any
 
 from cse.cli.commands import ERROR, INTERRUPTED, REFUSED, main
 from cse.cli.terminal import tell
+from cse.runtime.threads import has_abandoned_work
 
 __all__ = ["main", "run"]
 
@@ -23,6 +24,11 @@ def run() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         main()
+    except SystemExit as ending:
+        if ending.code == INTERRUPTED and has_abandoned_work():
+            sys.stdout.flush()
+            os._exit(INTERRUPTED)
+        raise
     except OSError as error:
         _fail(": ".join(str(part) for part in (error.filename, error.strerror or error) if part))
     except Exception as error:

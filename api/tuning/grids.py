@@ -42,7 +42,7 @@ def automatic_grid(sweep: Sweep, steps: int | None = None) -> Array:
     # Where all cells take one level, each link would need a search of its own.
     if rule and sweep.has_links and rule.tied is None and takes_arrays(rule, sweep.levels):
         wanted = LINKS_PER_VARIABLE * problem.x.shape[-1] + 1
-        strengths = strongest_links(rule, sweep.levels, wanted, problem.job.executor)
+        strengths = strongest_links(rule, sweep.levels, wanted, problem.job)
         if len(strengths) > LARGE_STEPS:
             counts = np.geomspace(LINKS_PER_VARIABLE, len(strengths) - 1, (steps or LARGE_STEPS) - 1)
             values = lowest + (strengths[[0, *counts.astype(int)]] - lowest) * HAIR

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from cse.runtime.arrays import Array
 from cse.runtime.layout import Blocks
+from cse.runtime.problem import Job
 from cse.runtime.reductions.linkage import Rule
 from cse.runtime.reductions.links import Levels
 from cse.runtime.reductions.tree import spanning_tree
@@ -31,20 +31,20 @@ class Screen:
         return self.values is None or value in self.values
 
 
-def even_screen(rule: Rule, levels: Levels, executor: Any) -> Screen:
+def even_screen(rule: Rule, levels: Levels, job: Job) -> Screen:
     """For every value, where the set grows evenly."""
-    return Screen(Tree(*spanning_tree(rule, levels, executor), levels, None))
+    return Screen(Tree(*spanning_tree(rule, levels, job), levels, None))
 
 
 def stepped_screen(
-    rule: Rule, levels: Levels, executor: Any, values: Sequence[float], labels_at: Callable[[float], Array]
+    rule: Rule, levels: Levels, job: Job, values: Sequence[float], labels_at: Callable[[float], Array]
 ) -> Screen:
     """For these values alone. `labels_at` gives the blocks without a tree."""
     steps, top = np.unique(values), max(values)
     if not _is_nested(rule, levels, steps):
         return Screen(None)
     levels = replace(levels, lowest=float(steps[0]), steps=steps)
-    tree = Tree(*spanning_tree(rule, levels, executor), levels, None)
+    tree = Tree(*spanning_tree(rule, levels, job), levels, None)
     # A cell that shrinks, on rows that were not tried, links at the top what the tree does not.
     if not np.array_equal(tree.labels(top), labels_at(top)):
         return Screen(None)

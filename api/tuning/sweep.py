@@ -136,13 +136,13 @@ class Sweep:
         coming = [] if is_cheap else [each for each in self.expected if each <= value]
         if (self._reductions if is_cheap else len(coming)) <= 2 or not self.rule or not self.has_links:
             return None
-        self._cut, executor, reduce = None, problem.job.executor, self.estimator.module.reduce
+        self._cut, job, reduce = None, problem.job, self.estimator.module.reduce
         if self.growth is not None:
-            return even_screen(self.rule, self.levels, executor)
+            return even_screen(self.rule, self.levels, job)
         if is_cheap:
             return Screen(None)
         return stepped_screen(
-            self.rule, self.levels, executor, [value, *coming], lambda at: reduce(self.problem_at(at)).labels
+            self.rule, self.levels, job, [value, *coming], lambda at: reduce(self.problem_at(at)).labels
         )
 
     def solve(self, value: float) -> Solution:

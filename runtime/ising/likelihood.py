@@ -1,5 +1,6 @@
 """Proximal Newton steps on penalised likelihoods, and the dual bound that each step yields."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,7 @@ import numpy as np
 from cse.runtime.arrays import EPSILON, SLACK, Array, Values
 from cse.runtime.ising import quadratic
 from cse.runtime.ising.states import Moments, States
+from cse.runtime.threads import interruptibly
 
 # Just above the rounding error of a covariance matrix, so that it can be factorised.
 RIDGE = 2e-14
@@ -20,6 +22,8 @@ REACH = 2.0
 HALVINGS = 40
 SUFFICIENT_DECREASE = 0.1
 SMOOTH_STEPS = 500
+# With so many spins one subproblem can take a second.
+SLOW_BITS = 19
 # A search for room narrows each interval by this much at most, and takes so many steps.
 MARGIN, ROOM_STEPS = 1e-9, 30
 
@@ -67,7 +71,8 @@ class Likelihood:
         hessian = point.covariance.copy()
         np.einsum("bii->bi", hessian)[...] += self.stiffness + damping + RIDGE
         slope, moved = gradient.copy(), offset.copy()
-        quadratic.minimise(hessian, slope, self.lower, self.upper, moved)
+        subproblem = quadratic.minimise, hessian, slope, self.lower, self.upper, moved
+        (interruptibly if self.states.bits >= SLOW_BITS else operator.call)(*subproblem)
         change, z = moved - offset, np.clip(-slope, self.lower, self.upper)
         z = self._bounds_met(moved, z)
         # Entry by entry the penalty's change is z * change + slack, in which nothing large cancels.

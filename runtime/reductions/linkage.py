@@ -68,7 +68,7 @@ def _screen(forest: Array, job: Job, tiles: int, link_share: Callable[..., None]
     """`link_share(forest, share, *arguments)` on all the tiles. Of n tasks, each takes every nth tile."""
     if job.executor is None:
         return link_share(forest, job.in_time, *arguments)
-    size, executor, clock = forest.shape[1], job.executor, Job(job.tol, deadline=job.deadline)
+    size, executor, clock = forest.shape[1], job.executor, job.clock()
     count = min(tiles, max(task_count(executor), size * size // (2 * TASK_ENTRIES)))
     tasks = [(partial(_every_nth, clock, first, count),) for first in range(count)]
     found = in_turn(executor, _joining_links, tasks, (size, link_share, arguments))

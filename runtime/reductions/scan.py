@@ -15,10 +15,11 @@ from cse.runtime.arrays import Array, frozen
 from cse.runtime.gram import Gram
 from cse.runtime.jit import kernel
 from cse.runtime.layout import Blocks
+from cse.runtime.problem import Job
 from cse.runtime.reductions.floors import Edges, Floors, floor_between
 from cse.runtime.reductions.linkage import Rule
 from cse.runtime.reductions.links import Levels, Links, even_growth
-from cse.runtime.workers import Workers, in_turn, task_count
+from cse.runtime.workers import in_turn, task_count
 
 # A tile has about 1/64 of the entries of x, within these limits.
 TILE_ENTRIES = 1 << 13, 1 << 19
@@ -55,16 +56,16 @@ class Scan:
                 yield nodes, others, Blocks.tile(self.rule.source.shape, rows, self._variables(others))
             top += len(nodes)
 
-    def stronger(self, ranks: range, floors: Floors, executor: Workers | None) -> Iterator[Edges]:
+    def stronger(self, ranks: range, floors: Floors, job: Job) -> Iterator[Edges]:
         """The links of a round that beat their floors."""
         if floors.least == np.inf:
             return
         cuts = ranks.start + np.cumsum([0, *map(len, self._strips(ranks))])
         # Reading a stored x costs less than sending it.
-        executor = executor if len(cuts) > 2 and isinstance(self.rule.source, Gram) else None
+        executor = job.executor if len(cuts) > 2 and isinstance(self.rule.source, Gram) else None
         cuts = np.unique(cuts[np.linspace(0, len(cuts) - 1, task_count(executor) + 1).astype(int)])
         tasks = [(range(top, bottom),) for top, bottom in pairwise(cuts.tolist())]
-        for found in in_turn(executor, _stronger, tasks, (self, floors)):
+        for found in in_turn(executor, _stronger, tasks, (self, floors, job.clock())):
             yield from found
 
     def listed(self) -> Edges | None:
@@ -143,7 +144,7 @@ class Scan:
 
 
 @np.errstate(all="ignore")
-def _stronger(scan: Scan, floors: Floors, ranks: range) -> list[Edges]:
+def _stronger(scan: Scan, floors: Floors, job: Job, ranks: range) -> list[Edges]:
     found: list[Edges] = []
     waiting: list[tuple[Array, Array]] = []
     entries = 0
@@ -153,7 +154,7 @@ def _stronger(scan: Scan, floors: Floors, ranks: range) -> list[Edges]:
         found.append(scan.searched(first, second, floors.between(first, second)))
         waiting.clear()
 
-    for nodes, others, tile in scan.tiles(ranks):
+    for nodes, others, tile in job.in_time(scan.tiles(ranks)):
         if entries >= SEARCHED_ENTRIES:
             search()
             entries = 0

@@ -5,15 +5,15 @@ import numpy as np
 from cse.runtime.arrays import Array, frozen
 from cse.runtime.inputs import Dense
 from cse.runtime.jit import kernel
+from cse.runtime.problem import Job
 from cse.runtime.reductions.floors import Edges, Floors, star
 from cse.runtime.reductions.linkage import Rule
 from cse.runtime.reductions.links import Levels, Links, even_growth
 from cse.runtime.reductions.scan import Scan
-from cse.runtime.workers import Workers
 
 
 @np.errstate(all="ignore")
-def spanning_tree(rule: Rule, levels: Levels, executor: Workers | None = None) -> Edges:
+def spanning_tree(rule: Rule, levels: Levels, job: Job) -> Edges:
     """The ends and the strength of each of the p - 1 edges, strongest first."""
     x = rule.source
     if x.shape[-1] > 1 and isinstance(x, Dense) and (growth := even_growth(rule, levels)):
@@ -22,13 +22,13 @@ def spanning_tree(rule: Rule, levels: Levels, executor: Workers | None = None) -
         links = Links(rule, levels, first, second, second - 1)
         strengths = links.strengths(np.full(len(first), levels.lowest))
     else:
-        first, second, strengths = _from_tiles(Scan(rule, levels), executor)
+        first, second, strengths = _from_tiles(Scan(rule, levels), job)
     order = np.argsort(-strengths, kind="stable")
     return np.minimum(first, second)[order], np.maximum(first, second)[order], strengths[order]
 
 
 @np.errstate(all="ignore")
-def strongest_links(rule: Rule, levels: Levels, wanted: int, executor: Workers | None = None) -> Array:
+def strongest_links(rule: Rule, levels: Levels, wanted: int, job: Job) -> Array:
     """Up to `wanted` finite strengths, in descending order."""
     scan, strengths = Scan(rule, levels), np.empty(0)
 
@@ -39,17 +39,17 @@ def strongest_links(rule: Rule, levels: Levels, wanted: int, executor: Workers |
         return with_more(listed)[::-1]
     for ranks in scan.rounds():
         floor = strengths[0] if len(strengths) == wanted else levels.lowest
-        for edges in scan.stronger(ranks, Floors(scan.count, star(scan.count, floor)), executor):
+        for edges in scan.stronger(ranks, Floors(scan.count, star(scan.count, floor)), job):
             strengths = with_more(edges)
     return strengths[::-1]
 
 
-def _from_tiles(scan: Scan, executor: Workers | None) -> Edges:
+def _from_tiles(scan: Scan, job: Job) -> Edges:
     """The tree of the tied groups, with each variable hung on the first of its group."""
     listed = scan.listed()
     floors = Floors(scan.count, star(scan.count, scan.levels.lowest), *([listed] if listed else []))
     for ranks in () if listed else scan.rounds():
-        floors = Floors(scan.count, floors.edges, *scan.stronger(ranks, floors, executor))
+        floors = Floors(scan.count, floors.edges, *scan.stronger(ranks, floors, job))
     first, second, strengths = floors.edges
     leaders, others = scan.members[scan.starts], np.delete(scan.members, scan.starts)
     return (

@@ -25,9 +25,9 @@ def unbounded(x: Array, model: Model, job: Job, theta: Array, cause: str) -> NoS
 
 
 def not_definite(
-    x: Array, model: Model, job: Job, block: int, layer: int, theta: Array | None = None
+    x: Array, model: Model, job: Job, block: int, layer: int | None, theta: Array | None = None
 ) -> Unbounded:
-    """For a log-determinant whose set cannot make this block of x definite."""
+    """For a log-determinant whose set cannot make this class definite, or with no `layer` their sum."""
     at, generator = model.at, model.generator
     assert isinstance(at, Blocks) and isinstance(generator, Spectral)
     formula = generator.formula
@@ -45,23 +45,28 @@ def not_definite(
     variances = matrices.diagonal(axis1=1, axis2=2)
     for c, k in np.argwhere(variances <= 0)[:1]:
         return no_variance(names[k], variances[c, k], c if at.classes > 1 else None)
-    sizes = np.sqrt(variances)
-    correlations = matrices / sizes[:, :, None] / sizes[:, None, :]
-    values, vectors = factors.eigh(correlations)
-    loadings = vectors[layer, :, 0]
+    culprit = matrices.sum(axis=0) if layer is None else matrices[layer]
+    values, vectors = factors.eigh(correlation := _unit_diagonal(culprit))
+    loadings = vectors[:, 0]
     if theta is not None:
-        loadings = np.sqrt(np.abs(np.nan_to_num(layers_of(theta)[layer].diagonal()))) * sizes[layer]
-    pairs = np.abs(np.triu(correlations[layer], 1))
+        loadings = np.sqrt(np.abs(np.nan_to_num(layers_of(theta)[layer].diagonal())) * culprit.diagonal())
+    pairs = np.abs(np.triu(correlation, 1))
     if theta is None and abs(pairs.max() - 1) <= SLACK:  # a singular x may have many other null vectors
         loadings = np.isin(np.arange(size), np.unravel_index(pairs.argmax(), pairs.shape)) + 0.0
-    subject = f"class {layer} of x" if at.classes > 1 else "x"
+    subject = "x" if at.classes == 1 else "the sum of the classes" if layer is None else f"class {layer}"
     message = (
         "the problem is unbounded: no matrix within the penalty's reach of x is positive definite beyond "
-        f"rounding. Scaled to a unit diagonal, {subject} has the smallest eigenvalue {values[layer, 0]:.3g}. "
+        f"rounding. Scaled to a unit diagonal, {subject} has the smallest eigenvalue {values[0]:.3g}. "
         f"The variables most involved are {most_involved(loadings, names)}."
     )
-    z = layers_of(x) * (1 - np.eye(size)) * shrinkage_to_definite(values.min())
+    lowest = factors.factored(np.linalg.eigvalsh, _unit_diagonal(matrices)).min()
+    z = layers_of(x) * (1 - np.eye(size)) * shrinkage_to_definite(lowest)
     return Unbounded(message, own, z.reshape(-1))
+
+
+def _unit_diagonal(matrices: Array) -> Array:
+    sizes = np.sqrt(matrices.diagonal(axis1=-2, axis2=-1))
+    return matrices / sizes[..., :, None] / sizes[..., None, :]
 
 
 def no_variance(name: str, variance: float, layer: int | None) -> Unbounded:

@@ -1,5 +1,6 @@
 """The solver for a sum of log-determinants whose cells run across the stack."""
 
+from collections.abc import Iterator
 from itertools import count
 
 import numpy as np
@@ -48,7 +49,7 @@ def solve(x: Array, model: Model, job: Job) -> Part:
     for number, block in enumerate(blocks):
         for layer, k in np.argwhere(block.variances <= 0)[:1]:
             raise no_variance(job.name(at.rows[at.starts[1][number] + k]), block.variances[layer, k], layer)
-        if (singular := block.singular_class()) is not None:
+        for singular in block.singular_classes():
             raise not_definite(x, model, job, number, singular)
     forecast, record, record_sweep = 0.5, np.inf, 0
     for sweeps in count(1):
@@ -112,21 +113,20 @@ class Block:
         theta[self.diagonal] = -self.weights[:, None] / np.where(self.is_sound, self.variances, 1.0)
         return theta
 
-    def singular_class(self) -> int | None:
-        """A class that the cells cannot make definite, where that is plain from the start."""
+    def singular_classes(self) -> Iterator[int | None]:
+        """Those that the cells plainly cannot make definite. None stands for their sum."""
         pairs = ~np.eye(len(self.cells), dtype=bool)
         *sizes_cost, fuses = (
             self.cells[..., k].any(where=pairs)
             for k in (ascent.LOWER, ascent.UPPER, ascent.RADIUS, ascent.FUSION)
         )
         if not self.is_sound or any(sizes_cost):
-            return None
+            return
         # Differences move x between classes and keep its total.
         for layer, v in enumerate([self.v.sum(axis=0)] if fuses else self.v):
             sizes = np.sqrt(v.diagonal())
             if factors.factored(np.linalg.eigvalsh, v / np.outer(sizes, sizes))[0] <= 16 * EPSILON * len(v):
-                return layer
-        return None
+                yield None if fuses else layer
 
     def sweep(self, job: Job) -> float:
         """The change. It is NaN on a breakdown, and infinite if the time ran out part of the way."""

@@ -14,6 +14,7 @@ import cse
 from cse.runtime import factors, problem, scheduling, threads
 from cse.runtime.ising.states import States
 from cse.runtime.reductions import linkage, streaming
+from cse.runtime.reductions.scan import Scan
 from cse.runtime.sets.stencils import Stencils
 from cse.runtime.stacks import ascent
 from cse.runtime.stacks import solver as stacks
@@ -107,6 +108,13 @@ def test_time_limit_ends_a_long_screening(weighted, workers, tick_on, monkeypatc
     with ThreadPoolExecutor(1) as pool, pytest.raises(cse.LimitError, match="time_limit"):
         cse.load("graphical_lasso").fit(**arguments, time_limit=2.5, executor=pool if workers else None)
     assert 3 <= clock.now <= 12
+
+
+def test_time_limit_ends_the_pass_that_grows_a_tree(tick_on):
+    clock = tick_on(Scan, "candidates")
+    with pytest.raises(cse.LimitError, match="time"):
+        cse.load("graphical_lasso").path(data=samples(20, 3000), lam=[0.95, 0.9, 0.85, 0.8], time_limit=2.5)
+    assert 3 <= clock.now <= 25
 
 
 def interrupt():

@@ -179,11 +179,11 @@ def test_a_huge_fusion_weight_pools_the_classes(lam2):
 @pytest.mark.parametrize("name", COUPLINGS)
 def test_a_stack_with_no_solution_is_refused(name):
     x, estimator = np.array([correlation(0, 30, 8), correlation(1, 5, 8)]), cse.load(name)
-    with pytest.raises(cse.NoSolutionError, match="class 1 is not positive definite"):
+    with pytest.raises(cse.NoSolutionError, match="class 1 has the smallest eigenvalue"):
         estimator.fit(x, lam=0, lam2=0)
     assert estimator.fit(x, lam=0, lam2=0.1).status == "optimal"
     x[1, 2] = x[1, :, 2] = 0
-    with pytest.raises(cse.NoSolutionError, match="variable 2 has no variance in class 1"):
+    with pytest.raises(cse.NoSolutionError, match="variable 2 has variance 0 in class 1"):
         estimator.fit(x, lam=0.1, lam2=0.1)
 
 
