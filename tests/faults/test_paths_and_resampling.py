@@ -154,7 +154,7 @@ def test_the_dense_end_of_a_grid_is_never_reached(by):
     assert path.stop_reason == "max_edges" and 0 < path.frame()["edges"].max() <= 600
 
 
-@pytest.mark.filterwarnings("ignore:.*end of the grid")
+@pytest.mark.filterwarnings("ignore:.*end of the grid", "ignore:Each pair")
 @pytest.mark.parametrize("by", ["cv", "stars"])
 def test_one_failed_draw_is_left_out_and_explained(by):
     data = np.column_stack([X, np.where(np.arange(100) < 10, NOISE[:, 0], np.nan)])
@@ -315,7 +315,7 @@ def ctrl_c():
 
 def test_ctrl_c_keeps_every_resample_that_any_thread_has_finished(ctrl_c, monkeypatch):
     replicate, result_of = Plan._replicate, Future.result
-    all_there = threading.Barrier(3, action=ctrl_c, timeout=60)
+    all_there = threading.Barrier(3, timeout=60)
 
     def stuck_at_the_fourth_of_a_batch(plan, number):
         if number in (3, 28):
@@ -327,6 +327,7 @@ def test_ctrl_c_keeps_every_resample_that_any_thread_has_finished(ctrl_c, monkey
     def first_wait(future):
         monkeypatch.setattr(Future, "result", result_of)
         all_there.wait()
+        ctrl_c()
         return result_of(future)
 
     def start(executor, *arguments):
