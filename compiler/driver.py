@@ -1,5 +1,6 @@
 """The compiler in one call."""
 
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,9 @@ from cse.dsl import program as ast
 from cse.dsl.diagnostics import Source
 from cse.dsl.loader import read_programs
 from cse.errors import SpecError, suggestion
+
+# sympy's caches are shared by all threads, and proofs that overlap can get wrong arithmetic from them.
+_algebra = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ def compile_source(source: Source, folder: Path | None, name: str | None) -> Com
 
 
 def compile_program(program: ast.Program) -> Compiled:
-    with limited_effort(program):
+    with _algebra, limited_effort(program):
         plan = make_plan(program)
         proof, module = plan.explanation(), emit(plan)
     return Compiled(program, proof, module, (program.symmetry.group, *try_declarations(plan.unreduced.facts)))
