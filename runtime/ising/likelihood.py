@@ -1,6 +1,5 @@
 """Proximal Newton steps on penalised likelihoods, and the dual bound that each step yields."""
 
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -71,8 +70,11 @@ class Likelihood:
         hessian = point.covariance.copy()
         np.einsum("bii->bi", hessian)[...] += self.stiffness + damping + RIDGE
         slope, moved = gradient.copy(), offset.copy()
-        subproblem = quadratic.minimise, hessian, slope, self.lower, self.upper, moved
-        (interruptibly if self.states.bits >= SLOW_BITS else operator.call)(*subproblem)
+        subproblem = hessian, slope, self.lower, self.upper, moved
+        if self.states.bits < SLOW_BITS:
+            quadratic.minimise(*subproblem)
+        else:
+            interruptibly(quadratic.minimise, *subproblem)
         change, z = moved - offset, np.clip(-slope, self.lower, self.upper)
         z = self._bounds_met(moved, z)
         # Entry by entry the penalty's change is z * change + slack, in which nothing large cancels.

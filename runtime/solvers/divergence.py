@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cse.errors import NoSolutionError
+from cse.errors import Error, LimitError, NoSolutionError
 from cse.runtime import factors
 from cse.runtime.advice import Unbounded, most_involved, shrinkage_to_definite
 from cse.runtime.arrays import SLACK, Array
@@ -12,14 +12,23 @@ from cse.runtime.layout import Blocks
 from cse.runtime.problem import Job
 from cse.runtime.solvers.certificate import Model
 
+# Eigenvalues that span more than this are lost to rounding in the solver's one step for all variables.
+WIDEST_SPAN = 1e12
 
-def unbounded(x: Array, model: Model, job: Job, theta: Array, cause: str) -> NoSolutionError:
+
+def unbounded(x: Array, model: Model, job: Job, theta: Array, cause: str) -> Error:
     """The refusal for a `theta` that is running away."""
     at, generator, fastest = model.at, model.generator, int(np.nan_to_num(np.abs(theta)).argmax())
     if not (isinstance(generator, Spectral) and generator.unattained_edge and model.mirrored):
         entry = ", ".join(str(axis[0]) for axis in at.coordinates(np.array([fastest])))
         return NoSolutionError(f"{cause}, fastest at theta[{entry}].")
     assert isinstance(at, Blocks)
+    variances = np.abs(x[at.diagonal.positions])
+    if variances.max() > WIDEST_SPAN * variances.min() > 0:
+        return LimitError(
+            f"the variances in x range from {variances.min():.1g} to {variances.max():.1g}: too wide for "
+            "this solver to tell a solution from none. Pass correlations, or use like units."
+        )
     block = int(np.searchsorted(at.starts[0], fastest % at.area, side="right")) - 1
     return not_definite(x, model, job, block, fastest // at.area, theta)
 

@@ -303,6 +303,14 @@ def test_numbers_whose_squares_leave_the_doubles_are_refused(name, p, unit):
         )
 
 
+def test_columns_in_very_different_units_are_never_called_unbounded():
+    units = np.outer(*[np.logspace(-4, 4, 6)] * 2)
+    for name in ["graphical_lasso", "mtp2", *STACKS]:
+        assert_certified(fitted(name, example(name) * units))
+    with pytest.raises(cse.LimitError, match="Pass correlations"):
+        fitted("capped_variance", example("mtp2") * units, least=1e-16)
+
+
 def reverse(x):
     x[...] = np.flip(x).copy()
 
