@@ -20,6 +20,7 @@ from cse.compiler.conic.values import (
     CONVEX,
     EITHER,
     Atom,
+    Leaf,
     Value,
     checked,
     constant,
@@ -58,6 +59,10 @@ class Applied(Atom):
             self.function == "power" and self.exponent > 0 and self.exponent % 2 == 0
         )
 
+    @property
+    def is_odd(self) -> bool:
+        return self.function == "power" and self.exponent > 0 and self.exponent % 2 == 1
+
     def combine(self, weights: sparse.csr_array, curvature: int) -> cp.Expression:
         used = np.unique(weights.indices)
         argument = self.argument[used]
@@ -77,6 +82,8 @@ class Applied(Atom):
         if self.exponent % 2 == 1 and concave:
             # An odd power is concave only on negative numbers, so that is where a convex program keeps it.
             return -self._power(-base, concave=False)
+        if self.is_odd and not _never_below_zero(base):  # cvxpy would add that bound unasked
+            raise no_form(self.span, "bound the base of an odd power, or write `abs(t)^3` or `max(t, 0)^3`")
         argument = base.expression(CONCAVE if self.exponent < 1 else EITHER)
         if self.is_even and self.exponent != 2:
             argument = cp.abs(argument)
@@ -88,7 +95,27 @@ class Applied(Atom):
         return cp.hstack([cp.pnorm(rows[row], self.exponent) for row in range(rows.shape[0])])
 
 
+def _never_below_zero(value: Value) -> bool:
+    least = value.offset.ravel()
+    for atom, weights in value.terms.items():
+        low, high = np.full(atom.size, -np.inf), np.full(atom.size, np.inf)
+        if isinstance(atom, Leaf):
+            low, high = atom.lower, atom.upper
+        elif isinstance(atom, Applied) and atom.function in ("abs", "exp", "positive", "norm", "power"):
+            low = low if atom.is_odd else np.zeros(atom.size)
+        found = weights.tocoo()
+        ends = found.data * np.where(found.data > 0, low[found.col], high[found.col])
+        least = least + np.bincount(found.row, ends, value.size)
+    return bool((least >= -ROUNDING).all())
+
+
 def entrywise(function: str, value: Value, span: Span, exponent: float = 1.0) -> Value:
+    powers = _positive_combination(value, "power") if function in ("abs", "positive") else []
+    if len(powers) == 1 and powers[0].is_odd and value.counts.max() == 1 and not value.offset.any():
+        # These functions commute with an odd power, which is convex only when it comes last.
+        (inner,) = powers
+        raised = power(entrywise(function, inner.argument, span), inner.exponent, span)
+        return raised.mapped_by(value.terms[inner]).reshape(*value.shape)
     live = value.counts > 0
     numbers = value.offset**exponent if function == "power" else ENTRYWISE[function][0](value.offset)
     if not live.any():

@@ -50,7 +50,7 @@ def undone(facts: Facts, formula: Formula, lower: Formula, upper: Formula) -> In
         raise Unsupported
     if isinstance(formula, sympy.Abs):
         return undone(facts, inner, negated(upper), upper)
-    if isinstance(formula, sympy.exp):
+    if isinstance(formula, sympy.exp) and facts.range(upper)[1] > 0:
         return undone(facts, inner, lower, sympy.log(upper))
     if isinstance(formula, sympy.Max):
         binding = [part for part in formula.args if part.has(T) or not facts.is_nonnegative(upper - part)]

@@ -13,6 +13,6 @@ def test_mutated_programs_compile_or_raise_spec_errors():
 
 
 def test_grown_programs_are_refused_or_agree_on_every_route():
-    cases = (Grammar(seed).case() for seed in range(ROUNDS))
+    cases = (Grammar(seed).case() for seed in (*range(ROUNDS), 50207, 50325))
     outcomes = Counter(compare_routes(case) for case in cases if is_accepted(case.text))
     assert outcomes["equal"] >= ROUNDS // 10

@@ -19,6 +19,7 @@ GRAPHICAL_LASSO = program("symmetric(p)", LOGDET, OFF_DIAGONAL, "lam >= 0")
         ("sum(theta[i] * sinh(theta[i]))", r"`sinh\(theta\[i\]\)`"),
         ("sum(exp(theta[i]) * theta[i]^2)", r"`exp\(theta\[i\]\) \* theta"),
         ("sum(cosh(theta[i]) - theta[i]^2 / 2)", r"`theta\[i\]\^2`"),
+        ("sum(theta[i]^4 + theta[i]^3 + theta[i]^2)", "odd power"),
         ("huber(theta, 1)", "give `huber` a cvxpy form"),
     ],
 )

@@ -126,6 +126,7 @@ def test_least_squares_leaves_the_projection_on_the_set(support, constraints):
         ("-1 / t", lambda t: -1 / t, (-9, 0), (3, 0.5)),
         ("-log(-t)", lambda t: -np.log(-t), (-9, 0), (3, 0.5)),
         ("2^t", lambda t: 2**t, (-9, 9), (3, 0.5)),
+        ("abs(t^3) + max(t^5, 0)", lambda t: abs(t) ** 3 + max(t, 0) ** 5, (-9, 9), (-3, 2)),
         ("max(t, 0)^3 + t * (t + 1)", lambda t: max(t, 0) ** 3 + t * (t + 1), (-9, 9), (-3, 4)),
         ("max(t^2, 3 * t) - min(t, 1)", lambda t: max(t * t, 3 * t) - min(t, 1), (-9, 9), (-3, 7)),
     ],
