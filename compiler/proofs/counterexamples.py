@@ -18,7 +18,7 @@ from cse.errors import Error
 Function = Callable[[np.ndarray, SimpleNamespace], float]
 TRIALS = 150
 # Evaluations of single terms that the trials of one size may take.
-WORK = 300_000
+WORK = 100_000
 
 
 def evaluated(code: str) -> Any:
@@ -82,7 +82,9 @@ def _samples(facts: Facts, node: ast.Node, count: int) -> Iterator[tuple[SimpleN
     if any(isinstance(size, int) and size > 30 for declared in types for size in declared.shape):
         return
     for size in (2, 3, 4):
-        for trial in range(min(TRIALS, WORK // _cost(node, size))):
+        # A single point is tried under each move of the group, and there may be one for each entry.
+        evaluations = _volume(facts.space.shape, size) if count == 1 else count + 1
+        for trial in range(min(TRIALS, WORK // (evaluations * _cost(node, size)))):
             if trial % 10 == 0:
                 given = sample_given(facts, random, size)
             shape = tuple(n if isinstance(n, int) else getattr(given, n) for n in facts.space.shape)
@@ -97,9 +99,13 @@ def _samples(facts: Facts, node: ast.Node, count: int) -> Iterator[tuple[SimpleN
             yield given, [point + 0.0 for point in points]
 
 
+def _volume(shape: ast.Shape, size: int) -> int:
+    return math.prod(n if isinstance(n, int) else size for n in shape)
+
+
 def _cost(node: ast.Node, size: int) -> int:
     indices = node.indices if isinstance(node, ast.Sum | ast.Constraint) else ()
-    turns = math.prod(index.size if isinstance(index.size, int) else size for index in indices)
+    turns = _volume(tuple(index.size for index in indices), size)
     return turns * (1 + sum(_cost(child, size) for child in ast.children(node)))
 
 
