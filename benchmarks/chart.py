@@ -27,7 +27,7 @@ def main():
         bars = ax.barh(cases, [ratio - 1 for ratio in ratios], left=1, color=colour, label=label)
         ax.bar_label(bars, [f"{'≥ ' * b}{r:,g}" for r, b in zip(ratios, bounded)], padding=2)
     ax.axvline(1, color="black", linewidth=0.8)
-    ax.set(xscale="log", xlim=(0.2, 1e4), xlabel="glassoFast's time divided by cse's, at equal accuracy")
+    ax.set(xscale="log", xlim=(0.1, 1e4), xlabel="glassoFast's time divided by cse's, at equal accuracy")
     ax.margins(y=0.01)
     ax.invert_yaxis()
     ax.legend(frameon=False)

@@ -9,6 +9,7 @@ from typing import Any
 import numba
 
 from cse.runtime.cache import cache_folder
+from cse.runtime.kernel_cache import KernelCache
 
 _REORDERED = {"reassoc", "contract", "nsz"}
 _digests: dict[str, str] = {}
@@ -35,14 +36,9 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 
 def _compile(function: Callable[..., Any], **options: Any) -> Any:
-    # numba notices edits to a kernel's own file only, so the folder's name covers its callees too.
-    users_folder = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(cache_folder() / "kernels" / _digest(function))
-    try:
-        common = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-        return numba.njit(**common, **options)(function)
-    finally:
-        numba.config.CACHE_DIR = users_folder
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    compiled._cache = KernelCache(function, cache_folder() / "kernels" / _digest(function))
+    return compiled
 
 
 def _digest(function: Callable[..., Any]) -> str:
