@@ -14,8 +14,9 @@ from cse.errors import InputError, suggestion
 from cse.estimator import Estimator
 from cse.request import DATA_OPTIONS, Request, parameter_values, read_request
 from cse.runtime.arrays import Array
-from cse.runtime.inputs import Dense
+from cse.runtime.inputs.stored import Dense
 from cse.runtime.layout import whole
+from cse.runtime.parallel.interrupts import plain_interrupts
 from cse.runtime.problem import OPTIONS, Problem, pose
 from cse.runtime.reductions.linkage import bipartite_blocks_of, blocks_of, connected
 from cse.runtime.reductions.reduction import Reduction
@@ -33,7 +34,7 @@ class SharedReduction:
     ) -> None:
         self._first, self._statistic = estimator, arguments.get("statistic")
         self.params = taken_by(estimator, arguments)
-        with needing_values(estimator):
+        with needing_values(estimator), plain_interrupts():
             self._request = partial_request(estimator, x, arguments)
             self._reduction: Reduction = estimator.module.reduce(
                 with_executor(self._request.problem, executor)

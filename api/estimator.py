@@ -171,7 +171,7 @@ class Estimator:
     def solve(
         self, problem: Problem, reduction: Reduction | None = None, backend: str = "native"
     ) -> Solution:
-        from cse.runtime.interrupts import plain_interrupts
+        from cse.runtime.parallel.interrupts import plain_interrupts
 
         with plain_interrupts():
             return self._solve(problem, reduction, backend)

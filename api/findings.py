@@ -9,9 +9,9 @@ import numpy as np
 import scipy.sparse
 
 from cse.runtime.arrays import Array
-from cse.runtime.factors import eigh, svd
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.layout import Blocks
+from cse.runtime.linear.factors import eigh, svd
 from cse.runtime.reductions.linkage import blocks_of
 from cse.runtime.signature import Given
 from cse.runtime.solution import Solution

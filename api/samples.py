@@ -11,7 +11,7 @@ from cse.data.tables import Table, as_table, split_classes
 from cse.errors import DataWarning, InputError
 from cse.labels import Labelled, Names, is_pandas
 from cse.runtime.arrays import Array
-from cse.runtime.gram import Factor, Gram
+from cse.runtime.inputs.gram import Factor, Gram
 from cse.runtime.memory import require_room
 from cse.runtime.signature import Declared, Signature
 

@@ -14,7 +14,7 @@ from cse.collection import needing_values, partial_request
 from cse.errors import InputError, suggestion
 from cse.labels import Names
 from cse.runtime.arrays import Array
-from cse.runtime.interrupts import plain_interrupts
+from cse.runtime.parallel.interrupts import plain_interrupts
 from cse.runtime.problem import Problem
 from cse.runtime.reductions.linkage import connected
 from cse.runtime.reductions.links import Levels, even_growth

@@ -4,6 +4,7 @@ numba's own cache numbers its files through a shared index. Two processes can gi
 signatures, and a damaged file or a full disk stops every later call.
 """
 
+import functools
 import hashlib
 import pickle
 import sys
@@ -19,6 +20,13 @@ from numba.core.serialize import dumps
 from cse.runtime.cache import read_entry, write_entry
 
 
+@functools.cache
+def _announce() -> None:
+    """At a prompt or in a notebook, where a long silence looks like a hang."""
+    if hasattr(sys, "ps1") or "IPython" in sys.modules:
+        print("cse: compiling kernels for this machine; later runs skip this", file=sys.stderr)
+
+
 class KernelCache(FunctionCache):
     """The name of `folder` must change with every source that goes into the kernel."""
 
@@ -28,6 +36,7 @@ class KernelCache(FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> CompileResult | None:
         context.refresh()
         if (content := read_entry(self._entry(signature, context.codegen()))) is None:
+            _announce()
             return None
         stored, payload = pickle.loads(content)
         return CompileResult._rebuild(context, *payload) if stored == signature else None

@@ -11,7 +11,7 @@ from numbers import Integral, Real
 from typing import Any, TypeVar
 
 from cse.errors import InputError, LimitError
-from cse.runtime.inputs import Input
+from cse.runtime.inputs.stored import Input
 from cse.runtime.layout import Blocks, Layout
 from cse.runtime.signature import Declared, Given, Labels, Signature, converted, default_of, require_bounds
 

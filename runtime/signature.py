@@ -13,9 +13,11 @@ import numpy as np
 import scipy.sparse
 
 from cse.errors import InputError, suggestion
-from cse.runtime import routes
 from cse.runtime.arrays import Values
-from cse.runtime.inputs import (
+from cse.runtime.inputs import routes
+from cse.runtime.inputs.partitions import numbered
+from cse.runtime.inputs.sparsity import compressed, require_entries, symmetrised
+from cse.runtime.inputs.stored import (
     COPIED_ENTRIES,
     Input,
     Subject,
@@ -24,8 +26,6 @@ from cse.runtime.inputs import (
     require_all,
     require_symmetric,
 )
-from cse.runtime.partitions import numbered
-from cse.runtime.sparsity import compressed, require_entries, symmetrised
 
 # Parameters and sizes, by name.
 Given = SimpleNamespace

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cse.runtime.arrays import EPSILON, Array
-from cse.runtime.inputs import COPIED_ENTRIES, Input
+from cse.runtime.inputs.stored import COPIED_ENTRIES, Input
 from cse.runtime.layout import Layout
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ class Solution:
     def theta(self) -> Array:
         self.x.require_room(1, "theta")
         if len(self.parts) == 1 and self.parts[0].at.is_whole:
-            return _own(self.parts[0].theta, self.parts[0].primal).reshape(self.x.shape)
+            return _own(self.parts[0].theta, self.parts[0].primal, self.x.shape)
         theta = np.zeros(self.x.shape)
         for part in self.parts:
             nonzeros = part.nonzeros
@@ -136,14 +136,14 @@ class Solution:
         self.x.require_room(1 + 2 * largest / math.prod(self.x.shape), "z")
         if len(self.parts) == 1 and self.parts[0].at.is_whole:
             self.x.require_unchanged()
-            return _own(self.parts[0].z, self.parts[0].dual).reshape(self.x.shape)
+            return _own(self.parts[0].z, self.parts[0].dual, self.x.shape)
         z = self.x.dense()
         for part in self.parts:
             part.at.put(z, part.z)
         return z
 
 
-def _own(values: Array, stored: object) -> Array:
-    """For the caller to keep. A part may store a view of x, and gives away only a large array of its own."""
-    is_shared = values is stored and (values.base is not None or values.size <= COPIED_ENTRIES)
-    return values.copy() if is_shared else values
+def _own(values: Array, stored: object, shape: tuple[int, ...]) -> Array:
+    """For the caller to keep. A part may store a view of x, and gives away only a long vector of its own."""
+    is_shared = values is stored and (values.base is not None or max(shape) <= COPIED_ENTRIES)
+    return (values.copy() if is_shared else values).reshape(shape)

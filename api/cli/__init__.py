@@ -10,7 +10,7 @@ from typing import Any
 
 from cse.cli.commands import ERROR, INTERRUPTED, REFUSED, main
 from cse.cli.terminal import tell
-from cse.runtime.threads import has_abandoned_work
+from cse.runtime.parallel.threads import has_abandoned_work
 
 __all__ = ["main", "run"]
 

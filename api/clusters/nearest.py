@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from cse.data.tables import as_table
 from cse.errors import InputError, LimitError
 from cse.runtime.arrays import Array
-from cse.runtime.inputs import require_all
+from cse.runtime.inputs.stored import require_all
 from cse.runtime.memory import require_room
 
 # Distances this close, relatively, differ by rounding alone.

@@ -52,7 +52,7 @@ def as_table(data: Any, *, spins: bool = False, rows_are_input: bool = False) ->
             return replace(data, spins=True)
         return _as_spins(data)
     if rows_are_input and hasattr(data, "toarray"):
-        from cse.runtime.routes import as_array
+        from cse.runtime.inputs.routes import as_array
 
         data = as_array("the data", data)
     table = _from_frame(data, spins, rows_are_input) if is_frame(data) else _from_array(data, spins)

@@ -12,7 +12,7 @@ from cse.errors import InputError
 from cse.labels import is_pandas
 from cse.plots.canvas import MOST_NAMES, NEGATIVE, POSITIVE, axes, legend, palette
 from cse.runtime.arrays import Array
-from cse.runtime.inputs import numeric
+from cse.runtime.inputs.stored import numeric
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -17,7 +17,7 @@ import numpy as np
 from cse import store
 from cse.errors import InputError, WorkerError
 from cse.runtime.arrays import Array
-from cse.runtime.workers import Task, Workers
+from cse.runtime.parallel.workers import Task, Workers, on_one_thread
 from cse.tuning import parcels
 
 if TYPE_CHECKING:
@@ -73,6 +73,11 @@ class Pool(Remote):
         super().__init__(executor)
         self._folder = tempfile.mkdtemp(prefix="cse-")
         weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+
+    def start(self, function: Callable[..., Any], tasks: Sequence[Task], shared: Task = ()) -> list[Any]:
+        if min(self.count, len(tasks)) > 1:  # each process would start BLAS threads for every core
+            function, shared = on_one_thread, (function, *shared)
+        return super().start(function, tasks, shared)
 
     def placed(self, piece: Array) -> Any:
         if piece.nbytes <= parcels.LARGE_BYTES:

@@ -7,8 +7,8 @@ import numpy as np
 
 from cse.errors import InputError
 from cse.runtime.arrays import Array, largest
-from cse.runtime.interrupts import plain_interrupts
 from cse.runtime.layout import Layout, whole
+from cse.runtime.parallel.interrupts import plain_interrupts
 from cse.runtime.reductions.links import takes_arrays
 from cse.runtime.reductions.scan import Scan
 from cse.runtime.reductions.tree import strongest_links

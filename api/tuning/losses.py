@@ -8,7 +8,7 @@ from cse.errors import InputError
 from cse.runtime.arrays import Array
 from cse.runtime.generators.formula import Quadratic
 from cse.runtime.generators.spectral import Spectral
-from cse.runtime.inputs import Input
+from cse.runtime.inputs.stored import Input
 from cse.runtime.layout import Blocks, nowhere, whole
 from cse.runtime.logdet.survey import Survey
 from cse.runtime.sets.intervals import Intervals

@@ -17,8 +17,8 @@ from cse.estimator import Estimator
 from cse.labels import Names
 from cse.request import Request, parameter_values
 from cse.runtime.arrays import Array
-from cse.runtime.gram import Gram
-from cse.runtime.inputs import Dense, Input
+from cse.runtime.inputs.gram import Gram
+from cse.runtime.inputs.stored import Dense, Input
 from cse.runtime.layout import Layout
 from cse.runtime.problem import Job, Varied, pose
 from cse.samples import Samples, unformed

@@ -13,7 +13,7 @@ from cse.errors import InputError, LimitError, NoSolutionError
 from cse.fit import Fit
 from cse.request import Request
 from cse.runtime.arrays import Array
-from cse.runtime.inputs import Dense
+from cse.runtime.inputs.stored import Dense
 from cse.runtime.layout import Blocks
 from cse.runtime.problem import Job, OutOfTime, Problem, Varied
 from cse.runtime.reductions.linkage import Rule, blocks_of

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from cse.runtime.interrupts import plain_interrupts
+from cse.runtime.parallel.interrupts import plain_interrupts
 
 WIDTH = 24
 

@@ -26,7 +26,7 @@ _HOMES = {
     "cse.runtime.reductions.pooling": "Pooling",
     "cse.runtime.reductions.reduction": "left_out no_reduction thresholding",
     "cse.runtime.memory": "require_room_to_solve",
-    "cse.runtime.scheduling": "solve_reduced",
+    "cse.runtime.parallel.scheduling": "solve_reduced",
     "cse.runtime.sets.combined": "Sum",
     "cse.runtime.sets.declared": "DeclaredSet",
     "cse.runtime.sets.flows": "Flows edges_of",

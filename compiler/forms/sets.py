@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
 import sympy
 from sympy.core.function import AppliedUndef
@@ -38,6 +39,7 @@ from cse.compiler.forms.symbols import (
     Unsupported,
     When,
     assuming,
+    compare,
     mean,
 )
 from cse.compiler.forms.terms import Clause, Coordinates, regional, terms
@@ -273,8 +275,27 @@ def _merged(
 
 def summed(facts: Facts, pieces: Iterable[Piece]) -> Pieces:
     origin = Box((SINGLE,) * len(facts.axes), Regional.constant(ZERO), Regional.constant(ZERO))
-    return tuple(piece for piece in _merged(pieces, operator.add, operator.add) if piece != origin) or (
-        origin,
+    pieces = list(pieces)
+    boxes = [piece for piece in pieces if isinstance(piece, Box)]
+    merged = _merged(pieces, operator.add, operator.add)
+    for summand in boxes if len(boxes) > 1 else ():
+        merged = [_empty_with(facts, each, summand) if isinstance(each, Box) else each for each in merged]
+    return tuple(piece for piece in merged if piece != origin) or (origin,)
+
+
+def _empty_with(facts: Facts, total: Box, summand: Box) -> Box:
+    """Adding up bounds can hide that one interval is empty, which makes the whole sum so."""
+
+    def guarded(empty: Formula, bound: Formula, lower: Formula, upper: Formula) -> Formula:
+        is_sure = facts.is_nonnegative(-lower) and facts.is_nonnegative(upper)
+        if is_sure or lower == -INFINITY or upper == INFINITY or facts.is_nonnegative(upper - lower):
+            return bound
+        return When(compare(lower, "<=", upper), bound, empty)
+
+    return replace(
+        total,
+        lower=total.lower.map(partial(guarded, INFINITY), summand.lower, summand.upper),
+        upper=total.upper.map(partial(guarded, -INFINITY), summand.lower, summand.upper),
     )
 
 

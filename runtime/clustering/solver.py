@@ -8,8 +8,8 @@ from cse.runtime.arrays import Array
 from cse.runtime.clustering import kernels
 from cse.runtime.clustering.network import Clustering, Network
 from cse.runtime.convex import Set
+from cse.runtime.parallel.scheduling import run_all
 from cse.runtime.problem import Job
-from cse.runtime.scheduling import run_all
 from cse.runtime.sets.combined import Sum
 from cse.runtime.sets.flows import Flows
 from cse.runtime.solution import Certificate, Part

@@ -10,8 +10,8 @@ from cse.runtime.convex import Generator
 from cse.runtime.generators.entrywise import Entrywise
 from cse.runtime.generators.formula import Formula, Quadratic
 from cse.runtime.layout import Blocks
-from cse.runtime.spectra import Spectra
-from cse.runtime.subspaces import connected
+from cse.runtime.linear.spectra import Spectra
+from cse.runtime.linear.subspaces import connected
 
 
 class Spectral(Generator):

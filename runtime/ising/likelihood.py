@@ -8,7 +8,7 @@ import numpy as np
 from cse.runtime.arrays import EPSILON, SLACK, Array, Values
 from cse.runtime.ising import quadratic
 from cse.runtime.ising.states import Moments, States
-from cse.runtime.threads import interruptibly
+from cse.runtime.parallel.threads import interruptibly
 
 # Just above the rounding error of a covariance matrix, so that it can be factorised.
 RIDGE = 2e-14

@@ -4,7 +4,7 @@ import numpy as np
 
 from cse.runtime.arrays import Array
 from cse.runtime.jit import vector_kernel
-from cse.runtime.lapack import cholesky
+from cse.runtime.linear.lapack import cholesky
 
 ROUNDS = 30
 SWEEPS = 25

@@ -11,12 +11,12 @@ entries where they cross need a second look. With several shares, W has a spare 
 
 import numpy as np
 
-from cse.runtime import crew
 from cse.runtime.arrays import Array
 from cse.runtime.jit import inlined, inner_kernel, kernel, vector_kernel
 from cse.runtime.logdet import rows
 from cse.runtime.logdet.panel import FAR, Regressions, update_panel
 from cse.runtime.logdet.rows import COLUMN, WORK_ROWS, Matrices
+from cse.runtime.parallel import crew
 from cse.runtime.simd import LANES, aligned, load, store, turn_tile, zeros
 
 UPDATE, COMMIT = range(2)

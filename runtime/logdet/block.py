@@ -9,13 +9,14 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
-from cse.runtime import elimination, threads
 from cse.runtime.arrays import EPSILON, Array
+from cse.runtime.linear import elimination
 from cse.runtime.logdet import steps
 from cse.runtime.logdet.form import Block
 from cse.runtime.logdet.polish import polished
 from cse.runtime.logdet.state import State
 from cse.runtime.memory import require_room
+from cse.runtime.parallel import threads
 from cse.runtime.problem import Job
 from cse.runtime.solution import Certificate
 

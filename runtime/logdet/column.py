@@ -8,7 +8,7 @@ import numpy as np
 
 from cse.runtime.arrays import Array
 from cse.runtime.jit import inner_kernel, vector_kernel
-from cse.runtime.lapack import cholesky
+from cse.runtime.linear.lapack import cholesky
 from cse.runtime.simd import LANES, exceeding_bits, exceeds, larger, load, store, total, zeros
 
 B, LOW, HIGH, FITTED, SIGN, RESIDUAL, DIRECTION, IMAGE = range(8)

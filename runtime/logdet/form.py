@@ -10,7 +10,7 @@ import numpy as np
 from cse.runtime.arrays import Array, as_bounds, as_vector, frozen
 from cse.runtime.generators.formula import Quadratic
 from cse.runtime.generators.spectral import Spectral
-from cse.runtime.inputs import Source
+from cse.runtime.inputs.stored import Source
 from cse.runtime.layout import Blocks, Layout, Subset
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solvers.certificate import Model

@@ -9,7 +9,7 @@ import numpy as np
 from cse.errors import NoSolutionError
 from cse.runtime.advice import Unbounded, most_involved, shrinkage_to_definite
 from cse.runtime.arrays import Array
-from cse.runtime.inputs import Source
+from cse.runtime.inputs.stored import Source
 from cse.runtime.layout import Blocks, Layout, nowhere
 from cse.runtime.logdet import small
 from cse.runtime.logdet.block import SINGULAR, Answer, Singular, solve_block

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from cse.runtime import crew
 from cse.runtime.arrays import Array
 from cse.runtime.logdet import ascent, sparse, steps
 from cse.runtime.logdet.form import Block
+from cse.runtime.parallel import crew
+from cse.runtime.parallel.threads import Team
 from cse.runtime.problem import Job
 from cse.runtime.simd import LANES, aligned, mirror_rows
-from cse.runtime.threads import Team
 
 STRIP_ENTRIES = 1 << 18
 # A sweep comes back to Python about this often, for Ctrl-C and the time limit.

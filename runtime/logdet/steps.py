@@ -9,7 +9,7 @@ import numpy as np
 
 from cse.runtime.arrays import Array
 from cse.runtime.jit import kernel, vector_kernel
-from cse.runtime.lapack import cholesky
+from cse.runtime.linear.lapack import cholesky
 from cse.runtime.logdet.panel import Regressions
 from cse.runtime.logdet.rows import Matrices
 

@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from cse.runtime.arrays import Array
-from cse.runtime.inputs import Input
+from cse.runtime.inputs.stored import Input
 from cse.runtime.layout import Blocks, Layout, Vector, whole
+from cse.runtime.linear.spectra import Spectra, require_room_to_factor
 from cse.runtime.reductions.reduction import CellTest, Reduction
 from cse.runtime.signature import Given
 from cse.runtime.solution import Part
-from cse.runtime.spectra import Spectra, require_room_to_factor
 
 
 class Diagonalisation(Reduction):

@@ -13,7 +13,7 @@ import scipy.sparse
 from cse.runtime.arrays import Array
 from cse.runtime.clustering import kernels
 from cse.runtime.clustering.edges import Edges
-from cse.runtime.inputs import Input
+from cse.runtime.inputs.stored import Input
 from cse.runtime.jit import kernel
 from cse.runtime.layout import whole
 from cse.runtime.reductions.reduction import Reduction, Support

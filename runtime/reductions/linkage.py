@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from cse.runtime.arrays import Array, frozen
-from cse.runtime.gram import Gram
-from cse.runtime.inputs import Dense, Input
+from cse.runtime.inputs.gram import Gram
+from cse.runtime.inputs.stored import Dense, Input
 from cse.runtime.layout import Blocks, nowhere
+from cse.runtime.parallel.workers import Task, in_turn, task_count
 from cse.runtime.problem import Job
 from cse.runtime.reductions.forest import components, join_all, link, new_forest
 from cse.runtime.reductions.reduction import CellTest, Reduction, Support
 from cse.runtime.reductions.streaming import Share, link_products, tile_count
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.signature import Given
-from cse.runtime.workers import Task, in_turn, task_count
 
 TILE_ENTRIES = 1 << 16
 # A task screens about this many entries at most, so that losing or interrupting it costs seconds.

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from cse.runtime.arrays import Array, frozen
-from cse.runtime.inputs import Input
+from cse.runtime.inputs.stored import Input
 from cse.runtime.jit import kernel
 from cse.runtime.layout import Layout, whole
 from cse.runtime.reductions.reduction import Reduction

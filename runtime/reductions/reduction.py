@@ -7,7 +7,7 @@ import numpy as np
 
 from cse.runtime.arrays import Array, Values
 from cse.runtime.convex import Set
-from cse.runtime.inputs import COPIED_ENTRIES, Input
+from cse.runtime.inputs.stored import COPIED_ENTRIES, Input
 from cse.runtime.layout import Layout, nowhere, whole
 from cse.runtime.signature import Given
 from cse.runtime.solution import Part

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from cse.runtime.arrays import Array, frozen
-from cse.runtime.gram import Gram
+from cse.runtime.inputs.gram import Gram
 from cse.runtime.jit import kernel
 from cse.runtime.layout import Blocks
+from cse.runtime.parallel.workers import in_turn, task_count
 from cse.runtime.problem import Job
 from cse.runtime.reductions.floors import Edges, Floors, floor_between
 from cse.runtime.reductions.linkage import Rule
 from cse.runtime.reductions.links import Levels, Links, even_growth
-from cse.runtime.workers import in_turn, task_count
 
 # A tile has about 1/64 of the entries of x, within these limits.
 TILE_ENTRIES = 1 << 13, 1 << 19

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cse.runtime.arrays import Array
-from cse.runtime.gram import Factor
+from cse.runtime.inputs.gram import Factor
 from cse.runtime.jit import kernel
 from cse.runtime.reductions.forest import CHUNK, join, join_all
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cse.runtime.arrays import Array, frozen
-from cse.runtime.inputs import Dense
+from cse.runtime.inputs.stored import Dense
 from cse.runtime.jit import kernel
 from cse.runtime.problem import Job
 from cse.runtime.reductions.floors import Edges, Floors, star

@@ -5,8 +5,8 @@ import numpy as np
 from cse.runtime.arrays import SLACK, Array, Values, largest
 from cse.runtime.convex import Set
 from cse.runtime.layout import Blocks
+from cse.runtime.linear.spectra import Spectra, require_room_to_factor
 from cse.runtime.sets.intervals import Intervals
-from cse.runtime.spectra import Spectra, require_room_to_factor
 
 
 class SpectralIntervals(Set):

@@ -3,12 +3,12 @@
 import numpy as np
 
 from cse.errors import Error, LimitError, NoSolutionError
-from cse.runtime import factors
 from cse.runtime.advice import Unbounded, most_involved, shrinkage_to_definite
 from cse.runtime.arrays import SLACK, Array
 from cse.runtime.generators.formula import Quadratic
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.layout import Blocks
+from cse.runtime.linear import factors
 from cse.runtime.problem import Job
 from cse.runtime.solvers.certificate import Model
 

@@ -9,19 +9,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from cse.runtime import factors
 from cse.runtime.arrays import Array, largest
 from cse.runtime.convex import Generator
 from cse.runtime.generators.formula import Quadratic
 from cse.runtime.generators.spectral import Spectral
-from cse.runtime.inputs import require_squares
+from cse.runtime.inputs.stored import require_squares
 from cse.runtime.layout import Blocks
+from cse.runtime.linear import factors
+from cse.runtime.linear.subspaces import Subspace
 from cse.runtime.problem import Job
 from cse.runtime.sets.combined import Sum
 from cse.runtime.solution import Part
 from cse.runtime.solvers import splitting
 from cse.runtime.solvers.certificate import Model, dual_point, primal_point
-from cse.runtime.subspaces import Subspace
 
 SMALL_SIZE = 64
 STEPS = 200

@@ -10,17 +10,17 @@ from itertools import count
 
 import numpy as np
 
-from cse.runtime import factors
 from cse.runtime.arrays import EPSILON, Array, as_vector, frozen
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.jit import kernel, vector_kernel
 from cse.runtime.layout import Blocks
+from cse.runtime.linear import factors
+from cse.runtime.linear.subspaces import DENSE_SIZE, Subspace, connected
 from cse.runtime.problem import Job
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solution import Nonzeros, Part
 from cse.runtime.solvers import splitting
 from cse.runtime.solvers.certificate import Model
-from cse.runtime.subspaces import DENSE_SIZE, Subspace, connected
 
 RELAXATION = 1.7
 # Up to this many entries, a slow problem does better with dense steps and Anderson acceleration.

@@ -7,7 +7,7 @@ import numpy as np
 
 from cse.errors import NoSolutionError
 from cse.runtime.arrays import Array, largest
-from cse.runtime.inputs import require_squares
+from cse.runtime.inputs.stored import require_squares
 from cse.runtime.problem import Job
 from cse.runtime.solution import Part
 from cse.runtime.solvers.anderson import Anderson

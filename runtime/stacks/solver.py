@@ -5,13 +5,13 @@ from itertools import count
 
 import numpy as np
 
-from cse.runtime import factors
 from cse.runtime.arrays import EPSILON, Array, frozen
 from cse.runtime.convex import Set
 from cse.runtime.generators.formula import Quadratic
 from cse.runtime.generators.spectral import Spectral
-from cse.runtime.lapack import cholesky
 from cse.runtime.layout import Blocks
+from cse.runtime.linear import factors
+from cse.runtime.linear.lapack import cholesky
 from cse.runtime.problem import Job
 from cse.runtime.sets.balls import EuclideanBalls
 from cse.runtime.sets.combined import Sum

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import cse
 from cse import store
-from cse.runtime.threads import single_threaded_blas
+from cse.runtime.parallel.threads import single_threaded_blas
 
 NAMES = list("abcde")
 

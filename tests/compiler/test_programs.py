@@ -11,7 +11,7 @@ import cse
 from cse.errors import FallbackWarning
 from cse.reference import conic_answer
 from cse.request import read_request
-from cse.runtime import scheduling
+from cse.runtime.parallel import scheduling
 from cse.runtime.reductions import linkage
 
 RANDOM = np.random.default_rng(5)

@@ -97,3 +97,16 @@ def test_cvxpy_is_refused_when_less_memory_is_free_than_its_limit(monkeypatch):
     monkeypatch.setattr(memory, "available", lambda: 2e8)
     with pytest.raises(LimitError, match=r"0\.8 GB for 500,000 unknowns; the limit is 0\.2 GB"):
         fallback(*FALLBACKS["entries"][:3]).fit(np.ones(500_000), lam=0.5)
+
+
+def test_an_empty_summand_empties_the_set():
+    estimator = cse.compile("""estimator hidden {
+      input x : vector(n)
+      param lam >= 0
+      generator sum_squares(theta) / 2
+      symmetry  signs
+      support   polar(theta >= 0) + { abs(z) <= lam, z >= 2 }
+    }""")
+    assert estimator.fit([5.0, 1.0], lam=3).theta.tolist() == [2, 0]
+    with pytest.raises(cse.InputError, match="empty"):
+        estimator.fit([5.0, 1.0], lam=1)

@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 
 import cse
-from cse.runtime import factors, problem, scheduling, threads
+from cse.runtime import problem
 from cse.runtime.ising.states import States
+from cse.runtime.linear import factors
+from cse.runtime.parallel import scheduling, threads
 from cse.runtime.reductions import linkage, streaming
 from cse.runtime.reductions.scan import Scan
 from cse.runtime.sets.stencils import Stencils

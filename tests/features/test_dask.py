@@ -27,7 +27,7 @@ import cse
 from cse import store
 from cse.cli import arguments as cli_arguments
 from cse.cli import main
-from cse.runtime.workers import gathered
+from cse.runtime.parallel.workers import gathered
 from cse.tuning.executors import as_executor
 
 distributed = pytest.importorskip("distributed")

@@ -18,10 +18,11 @@ from cse import fit as fit_module
 from cse.cli import main, reports
 from cse.data import files
 from cse.errors import InputError, LimitError
-from cse.runtime import memory, routes
-from cse.runtime.inputs import Dense, Strided
-from cse.runtime.layers import Layers
-from cse.runtime.sparsity import Sparse
+from cse.runtime import memory
+from cse.runtime.inputs import routes
+from cse.runtime.inputs.layers import Layers
+from cse.runtime.inputs.sparsity import Sparse
+from cse.runtime.inputs.stored import Dense, Strided
 from cse.samples import read_samples
 
 OWN = """

@@ -17,7 +17,7 @@ import cse
 from cse import samples
 from cse.cli import main, reports
 from cse.runtime import memory
-from cse.runtime.gram import Gram
+from cse.runtime.inputs.gram import Gram
 from cse.runtime.reductions import scan, streaming
 from cse.tuning import sweep
 

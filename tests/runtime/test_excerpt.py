@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cse.runtime.inputs import Excerpt
+from cse.runtime.inputs.stored import Excerpt
 from cse.runtime.layout import Blocks
 
 

@@ -218,7 +218,7 @@ def test_threads_share_one_block(monkeypatch, kind, shares):
     monkeypatch.setattr("cse.runtime.logdet.block.COLUMNS_PER_SHARE", 50)
     monkeypatch.setattr("cse.runtime.logdet.state.STRIP_ENTRIES", 1)
     monkeypatch.setattr("cse.runtime.logdet.state.SECONDS_AWAY", 1e-4)
-    monkeypatch.setattr("cse.runtime.threads.allowed", lambda: shares)
+    monkeypatch.setattr("cse.runtime.parallel.threads.allowed", lambda: shares)
     x, (low, high) = correlation(300, 150), bounds(kind, 300)
     fit = (
         box().fit(x, low=low, high=high)

@@ -17,7 +17,7 @@ from cse.estimator import Estimator
 from cse.fit import Fit
 from cse.request import read_request
 from cse.runtime.arrays import Array
-from cse.runtime.threads import cores, single_threaded_blas
+from cse.runtime.parallel.threads import cores, single_threaded_blas
 from cse.tuning.bootstrap.replicates import Plan, replicated
 from cse.tuning.bootstrap.result import Bootstrap
 from cse.tuning.executors import as_executor, with_executor

@@ -13,7 +13,7 @@ import numpy as np
 from cse.errors import Error, LimitError
 from cse.fit import Fit
 from cse.runtime.arrays import Array
-from cse.runtime.workers import task_count
+from cse.runtime.parallel.workers import task_count
 from cse.tuning.losses import edge_codes
 from cse.tuning.resampling import Resampler, generator, has_constant_column
 from cse.tuning.selection import Method, Search

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from cse.errors import InputError, NoSolutionError
+from cse.runtime.parallel.workers import gathered
 from cse.runtime.problem import Job
 from cse.runtime.solution import Solution
-from cse.runtime.workers import gathered
 from cse.tuning.criteria.base import Criterion
 from cse.tuning.resampling import Resampler, Rows, has_constant_column
 from cse.tuning.screens import Screen

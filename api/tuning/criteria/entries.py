@@ -11,7 +11,7 @@ import numpy as np
 
 from cse.errors import InputError
 from cse.runtime.arrays import Array
-from cse.runtime.inputs import Dense
+from cse.runtime.inputs.stored import Dense
 from cse.runtime.problem import Job
 from cse.runtime.solution import Solution
 from cse.tuning.criteria.base import Score

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from cse.runtime.arrays import Array
-from cse.runtime.gram import Gram
-from cse.runtime.inputs import Excerpt, Source
+from cse.runtime.inputs.gram import Gram
+from cse.runtime.inputs.sparsity import Sparse
+from cse.runtime.inputs.stored import Excerpt, Source
 from cse.runtime.layout import Blocks, Layout
+from cse.runtime.parallel.threads import ABANDONED, allowed, single_threaded_blas
+from cse.runtime.parallel.workers import gathered, task_count
 from cse.runtime.problem import Job, Problem
 from cse.runtime.reductions.reduction import Reduction
 from cse.runtime.signature import Given
 from cse.runtime.solution import Certificate, Part, Solution
-from cse.runtime.sparsity import Sparse
-from cse.runtime.threads import ABANDONED, allowed, single_threaded_blas
-from cse.runtime.workers import gathered, task_count
 
 SolvePart = Callable[[Source, Layout, Given, Job], Part]
 

@@ -20,7 +20,7 @@ from numba.extending import intrinsic
 
 from cse.runtime.arrays import Array
 from cse.runtime.jit import inner_kernel
-from cse.runtime.threads import Team
+from cse.runtime.parallel.threads import Team
 
 # Column 0 of the board. The other columns are the kernel's own; two cache lines keep the rows apart.
 IDLE, POSTED, TAKEN, DISMISSED = range(4)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from cse.runtime.threads import cores, single_threaded_blas
+from cse.runtime.parallel.threads import cores, single_threaded_blas
 
 Task = tuple[Any, ...]
 TASKS_PER_WORKER = 8
@@ -58,6 +58,11 @@ def in_turn(
         finally:
             for future in futures:
                 future.cancel()
+
+
+def on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+    with single_threaded_blas():
+        return function(*arguments)
 
 
 def task_count(executor: Workers | None) -> int:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from cse.runtime import factors
 from cse.runtime.arrays import Array, frozen
 from cse.runtime.jit import vector_kernel
+from cse.runtime.linear import factors
 from cse.runtime.reductions.forest import link, new_forest
 
 # Vectors carried beyond those in use, so that a rising one is seen in time.

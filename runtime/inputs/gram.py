@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cse.runtime.arrays import Array
-from cse.runtime.inputs import Input
+from cse.runtime.inputs.stored import Input
+from cse.runtime.inputs.triangles import mirror
 from cse.runtime.layout import Blocks, Layout, whole
 from cse.runtime.memory import require_room
-from cse.runtime.triangles import mirror
 
 PAIRS_AT_ONCE = 4096
 

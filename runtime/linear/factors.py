@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cse.runtime.arrays import Array
-from cse.runtime.threads import interruptibly
+from cse.runtime.parallel.threads import interruptibly
 
 # A factorisation of fewer entries takes a small part of a second.
 SLOW_ENTRIES = 1 << 19

@@ -5,7 +5,7 @@ import scipy.sparse
 
 from cse.runtime.arrays import Array
 from cse.runtime.jit import kernel
-from cse.runtime.lapack import cholesky
+from cse.runtime.linear.lapack import cholesky
 from cse.runtime.memory import require_room
 from cse.runtime.simd import count_bits, lowest_bit
 

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from cse.runtime.inputs import (
+from cse.runtime.inputs.layers import Layers
+from cse.runtime.inputs.sparsity import Sparse, compressed, require_entries, symmetrised
+from cse.runtime.inputs.stored import (
     COPIED_ENTRIES,
     Input,
     Subject,
@@ -16,8 +18,6 @@ from cse.runtime.inputs import (
     numeric,
     require_room,
 )
-from cse.runtime.layers import Layers
-from cse.runtime.sparsity import Sparse, compressed, require_entries, symmetrised
 
 # Up to this size, converting an array in memory costs little, and C-ordered doubles are the fastest to read.
 CONVERTED_ENTRIES = 1 << 22

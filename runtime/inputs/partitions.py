@@ -3,7 +3,7 @@
 import numpy as np
 
 from cse.runtime.arrays import Array, by_first_appearance, frozen
-from cse.runtime.inputs import COPIED_ENTRIES
+from cse.runtime.inputs.stored import COPIED_ENTRIES
 from cse.runtime.jit import kernel
 
 

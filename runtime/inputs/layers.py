@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cse.runtime.arrays import Array
-from cse.runtime.inputs import Input
+from cse.runtime.inputs.stored import Input
 from cse.runtime.layout import Blocks, Layout, Subset
 from cse.runtime.memory import require_room
 

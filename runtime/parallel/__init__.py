@@ -1,0 +1,1 @@
+"""Threads, executors, and the order in which parts are solved."""
