@@ -196,7 +196,16 @@ class Estimator:
             raise advised(error, module.TRAITS["levels"][0], problem, module) from None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Estimator, (self.artefact,)
+        return _restored, (self.artefact, store.runtime_digest())
 
     def __repr__(self) -> str:
         return f"<Estimator {self.name}>"
+
+
+def _restored(artefact: store.Artefact, runtime: str) -> Estimator:
+    """Pickles name this function. Under another runtime, the program is compiled again."""
+    if runtime == store.runtime_digest():
+        return Estimator(artefact)
+    from cse.loading import recompiled
+
+    return recompiled(artefact)

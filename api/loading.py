@@ -1,6 +1,7 @@
 """From a name, a path or text to an estimator."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from cse import store
@@ -29,6 +30,17 @@ def compile(source: str, name: str | None = None) -> Estimator:
             f"compile takes a program's text, but got {type(source).__name__}. Use cse.load for a path."
         )
     return _build(Source("<program>", source), Path.cwd(), name)
+
+
+def recompiled(artefact: store.Artefact) -> Estimator:
+    """From the texts that it holds, with no need of their files."""
+    from cse import extensions
+    from cse.compiler import driver, registry
+    from cse.dsl.loader import reread
+
+    extensions.load_installed()
+    compiled = driver.compile_program(reread(artefact.sources, registry.vocabulary())[artefact.name])
+    return Estimator(replace(artefact, proof=compiled.proof, module=compiled.module))
 
 
 def _build(source: Source, folder: Path, name: str | None) -> Estimator:

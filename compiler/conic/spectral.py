@@ -71,9 +71,16 @@ class Spectrum:
         above, below = (constant(np.zeros((side, side))) for side in self.matrix.shape)
         return block_matrix([[above, self.matrix], [self.matrix.transposed(), below]])
 
+    def _stand_ins(self, count: int) -> Value:
+        """Variables for members of the spectrum. An odd power needs the sign of singular values."""
+        leaf = self.model.leaf(count)
+        if self.singular:
+            leaf.lower[:] = 0
+        return entries_of(leaf)
+
     def extremes(self) -> Value:
         """Variables that enclose the spectrum. A convex function is largest at one of them."""
-        ends = self.model.variables(1 if self.singular else 2)
+        ends = self._stand_ins(1 if self.singular else 2)
         self.model.semidefinite(_times_identity(ends[:1], self.side) - self.square)
         if not self.singular:
             self.model.semidefinite(self.square - _times_identity(ends[1:], self.side))
@@ -165,11 +172,9 @@ class Spectrum:
         every formula, at the price of two cones for each eigenvalue.
         """
         reserve_cones([self.side] * 2 * self.count)
-        values = self.model.variables(self.count)
+        values = self._stand_ins(self.count)
         self.model.nonpositive(values[1:] - values[:-1])
-        if self.singular:
-            self.model.nonpositive(-values[-1:])
-        else:
+        if not self.singular:
             self.model.zero(total(values) - _trace(self.matrix))
         excesses = []
         for leading in range(1, self.count + self.singular):

@@ -3,6 +3,7 @@ import pickle
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -253,3 +254,11 @@ def test_overlapping_fits_give_blas_its_threads_back():
         leave.set()
         thread.join()
         assert threadpool_info() == before
+
+
+def test_an_estimator_pickled_by_another_version_is_compiled_again(monkeypatch):
+    outdated = cse.Estimator(replace(cse.load("lasso").artefact, module="from cse.runtime import gone"))
+    with monkeypatch.context() as earlier:
+        earlier.setattr("cse.store.runtime_digest", lambda: "another")
+        stored = pickle.dumps(outdated)
+    assert pickle.loads(stored).fit([3.0, 0.5], lam=1).theta.tolist() == [2, 0]
