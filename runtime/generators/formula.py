@@ -9,6 +9,7 @@ from cse.errors import NoSolutionError
 from cse.runtime.arrays import EPSILON, Array, Values
 
 Rule = Callable[[Array], Values]
+PLAIN_STEPS, LEVEL = 12, 1e-6
 TINY = float(np.finfo(np.float64).tiny)
 
 
@@ -65,7 +66,21 @@ class Formula:
     def argmin(self, y: Array, weight: float) -> Array:
         """Minimise `f(t) + weight * t^2 / 2 - y * t`. Infinite where no minimiser exists."""
         with np.errstate(all="ignore"):
-            return self._newton(y, weight)
+            plain = self._plain_newton(y, weight) if self.smooth else None
+            return self._newton(y, weight) if plain is None else plain
+
+    def _plain_newton(self, y: Array, weight: float) -> Array | None:
+        """Without safeguards a step costs a third as much, and a prox seldom needs them. None if it does."""
+        t = np.clip(y / (weight or 1.0), self.lower, self.upper)
+        for _ in range(PLAIN_STEPS):
+            bend = self.curvature(t) + weight
+            earlier, t = t, t - (self.slope(t) + weight * t - y) / bend
+            t = np.minimum(np.maximum(t, self.lower), self.upper)
+            if (abs(t - earlier) <= 4 * EPSILON * abs(t)).all():
+                # A slope that has levelled off meets y by rounding alone.
+                is_sound = np.isfinite(bend + t) & (bend * abs(t) >= LEVEL * abs(y))
+                return t if is_sound.all() else None
+        return None
 
     def _newton(self, y: Array, weight: float) -> Array:
         """Newton's method inside a bracket. It works on |t|, on the side of 0 where the root lies."""
