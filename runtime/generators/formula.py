@@ -10,6 +10,8 @@ from cse.runtime.arrays import EPSILON, Array, Values
 
 Rule = Callable[[Array], Values]
 PLAIN_STEPS, LEVEL = 12, 1e-6
+# A bound may be a pole. Rounding can put it on the wrong side, and this near it Newton's steps vanish.
+INSIDE, BESIDE = 16 * EPSILON, 1e-12
 TINY = float(np.finfo(np.float64).tiny)
 
 
@@ -74,13 +76,20 @@ class Formula:
         t = np.clip(y / (weight or 1.0), self.lower, self.upper)
         for _ in range(PLAIN_STEPS):
             bend = self.curvature(t) + weight
-            earlier, t = t, t - (self.slope(t) + weight * t - y) / bend
-            t = np.minimum(np.maximum(t, self.lower), self.upper)
+            move = (self.slope(t) + weight * t - y) / bend
+            earlier, t = t, np.minimum(np.maximum(t - move, self.lower), self.upper)
             if (abs(t - earlier) <= 4 * EPSILON * abs(t)).all():
                 # A slope that has levelled off meets y by rounding alone.
                 is_sound = np.isfinite(bend + t) & (bend * abs(t) >= LEVEL * abs(y))
+                is_sound &= ~self._may_be_at_pole(t, move)
                 return t if is_sound.all() else None
         return None
+
+    def _may_be_at_pole(self, t: Array, move: Array) -> Array:
+        """Whether Newton's step may be small only because the curvature is huge at a bound."""
+        if np.isinf(self.lower).all() and np.isinf(self.upper).all():
+            return np.zeros(t.shape, bool)
+        return np.maximum(np.minimum(t - self.lower, self.upper - t), abs(move)) < BESIDE * abs(t)
 
     def _newton(self, y: Array, weight: float) -> Array:
         """Newton's method inside a bracket. It works on |t|, on the side of 0 where the root lies."""
@@ -92,8 +101,8 @@ class Formula:
         def excess(size: Array) -> Array:
             return side * (self.slope(side * size) - y) + weight * size
 
-        far = np.where((near > 0) & (excess(near) >= 0), near, far)
-        near = np.where(np.isfinite(far) & (excess(far) <= 0), far, near)
+        far = np.where((near > 0) & (excess(near * (1 + INSIDE)) >= 0), near, far)
+        near = np.where(np.isfinite(far) & (excess(far * (1 - INSIDE)) <= 0), far, near)
         bracketed = np.isfinite(far)
         guess = np.abs(y) / (weight or 1.0)
         if self.inverse_slope is not None and not weight:
@@ -108,7 +117,7 @@ class Formula:
             bracketed |= residual >= 0
             bend = self.curvature(side * size) + weight
             move = np.where(residual == 0, 0.0, residual / np.where(bend < np.inf, bend, np.nan))
-            converged = np.abs(move) <= 4 * EPSILON * size
+            converged = (np.abs(move) <= 4 * EPSILON * size) & ~self._may_be_at_pole(side * size, move)
             bracketed |= converged
             done |= converged | (far - near <= 4 * EPSILON * near)
             if done.all():
