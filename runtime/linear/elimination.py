@@ -5,13 +5,19 @@ import scipy.sparse
 
 from cse.runtime.arrays import Array
 from cse.runtime.jit import kernel
+from cse.runtime.linear.factors import SLOW_ENTRIES
 from cse.runtime.linear.lapack import cholesky
 from cse.runtime.memory import require_room
+from cse.runtime.parallel.threads import interruptibly
 from cse.runtime.simd import count_bits, lowest_bit
 
 
 def logdet(matrix: scipy.sparse.csr_array) -> float:
     """NaN if it is not positive definite. It must be symmetric, and store its whole diagonal."""
+    return _logdet(matrix) if matrix.shape[0] ** 2 < SLOW_ENTRIES else interruptibly(_logdet, matrix)
+
+
+def _logdet(matrix: scipy.sparse.csr_array) -> float:
     starts, members, size = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.shape[0]
     order, ends, patterns = _order(starts, members)
     left = size - len(order)

@@ -13,7 +13,7 @@ import pytest
 import cse
 from cse.runtime import problem
 from cse.runtime.ising.states import States
-from cse.runtime.linear import factors
+from cse.runtime.linear import elimination, factors
 from cse.runtime.parallel import scheduling, threads
 from cse.runtime.reductions import linkage, streaming
 from cse.runtime.reductions.scan import Scan
@@ -150,6 +150,23 @@ def test_ctrl_c_does_not_wait_for_lapack(case, routine, ctrl_c, monkeypatch):
     monkeypatch.setattr(np.linalg, routine, endless)
     with pytest.raises(KeyboardInterrupt):
         compiled.fit(**arguments)
+    assert callers[0] is not threading.main_thread() and callers[0].is_alive()
+    released.set()
+
+
+def test_ctrl_c_does_not_wait_for_the_certificate_of_a_large_block(ctrl_c, monkeypatch):
+    released, callers = threading.Event(), []
+
+    def endless(*_):
+        callers.append(threading.current_thread())
+        time.sleep(0.05)  # for the caller to start waiting
+        interrupt()
+        released.wait(60)
+
+    monkeypatch.setattr(elimination, "_factor", endless)
+    chain = np.eye(800) + 0.4 * (np.eye(800, k=1) + np.eye(800, k=-1))
+    with pytest.raises(KeyboardInterrupt):
+        cse.load("graphical_lasso").fit(chain, lam=0.1)
     assert callers[0] is not threading.main_thread() and callers[0].is_alive()
     released.set()
 
