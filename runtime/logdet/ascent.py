@@ -66,7 +66,7 @@ def sweep(
     for number in range(begin, end):
         for share in range(shares):
             board[share, FIRST] = (share * rounds + (number + share * turn) % rounds) * LANES
-        for step in range(2):
+        for step in range(COMMIT + 1):
             crew.post(board, step)
             for share in range(shares):
                 if crew.is_left(board, share):

@@ -92,6 +92,7 @@ def _ascend(state: State, job: Job, tol: float, relaxed: bool) -> Answer | None:
             return _best_effort(state, stop)
         if (change := state.sweep(relaxed, job)) < 0.7 * record:
             record, record_sweep = change, state.sweeps
+            patience += 0 if state.is_single else 15  # progress that goes on earns more time
         expected = state.course[steps.NEXT_CHANGE] * (EXACT_FORECAST if _is_dense(state) else BOUND_FORECAST)
         is_last = state.sweeps > record_sweep + patience
         if change < np.inf and (caution * expected <= tol * state.size or is_last):
@@ -183,7 +184,8 @@ def _ceiling(state: State) -> float:
 
 
 def _least_eigenvalue(matrix: Array) -> float:
-    return float(scipy.linalg.eigh(matrix, eigvals_only=True, subset_by_index=(0, 0))[0])
+    least = partial(scipy.linalg.eigh, matrix, eigvals_only=True, subset_by_index=(0, 0))
+    return float((least() if len(matrix) <= DENSE_SIZE else threads.interruptibly(least))[0])
 
 
 def _by_rows(places: Array, values: Array, diagonal: Array) -> scipy.sparse.csr_array:

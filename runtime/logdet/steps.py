@@ -16,6 +16,8 @@ from cse.runtime.logdet.rows import Matrices
 FIRST_TOLERANCE = 3e-3
 # Over-relaxation starts gently, and rises while each sweep's change is more than SLOW times the last.
 GENTLE, BOLD, RISE, SLOW = 1.2, 1.45, 0.125, 0.07
+# So many sweeps mean a crawl, which takes much more.
+CRAWL, BOLDEST = 100, 1.85
 # Entries of the course: how to make the next sweep, and what the last one did.
 TOLERANCE, RELAXATION, CHANGE, NEXT_CHANGE, SWEEPS = range(5)
 
@@ -77,7 +79,8 @@ def steer(course: Array, changes: Array, pivots: Array, floor: float) -> None:
     # Columns are solved a little better than the last sweep moved them.
     course[TOLERANCE] = max(min(course[TOLERANCE], 0.008 * np.sqrt(change / total)), floor)
     rise = RISE if ratio > SLOW and course[SWEEPS] >= 2 else 0.0
-    course[RELAXATION] = min(max(course[RELAXATION] + rise, GENTLE), BOLD)
+    ceiling = BOLDEST if course[SWEEPS] > CRAWL else BOLD
+    course[RELAXATION] = min(max(course[RELAXATION] + rise, GENTLE), ceiling)
     course[CHANGE], course[NEXT_CHANGE] = change, change * max(ratio, 0.02)
     course[SWEEPS] += 1
 

@@ -273,3 +273,9 @@ def test_the_weakest_edges_of_a_small_block_are_found():
     glasso, inputs = cse.load("graphical_lasso"), [correlation(25, 60, seed) for seed in range(100)]
     supports = [[glasso.fit(x, lam=0.03, tol=tol).theta != 0 for x in inputs] for tol in (1e-8, 1e-14)]
     assert np.count_nonzero(np.not_equal(*supports)) <= 6
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_mtp2_crawls_to_the_end_on_three_samples(seed):
+    x = np.corrcoef(np.random.default_rng(seed).normal(size=(30, 3)))
+    check(cse.load("mtp2").fit(x), x, off_diagonal(30, -np.inf), np.zeros((30, 30)))
