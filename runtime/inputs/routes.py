@@ -16,8 +16,8 @@ from cse.runtime.inputs.stored import (
     checked_in_place,
     checked_input,
     numeric,
-    require_room,
 )
+from cse.runtime.memory import require_room
 
 # Up to this size, converting an array in memory costs little, and C-ordered doubles are the fastest to read.
 CONVERTED_ENTRIES = 1 << 22

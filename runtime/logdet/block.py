@@ -10,7 +10,7 @@ import scipy.linalg
 import scipy.sparse
 
 from cse.runtime.arrays import EPSILON, Array
-from cse.runtime.linear import elimination
+from cse.runtime.linear import elimination, factors
 from cse.runtime.logdet import steps
 from cse.runtime.logdet.form import Block
 from cse.runtime.logdet.polish import polished
@@ -184,8 +184,8 @@ def _ceiling(state: State) -> float:
 
 
 def _least_eigenvalue(matrix: Array) -> float:
-    least = partial(scipy.linalg.eigh, matrix, eigvals_only=True, subset_by_index=(0, 0))
-    return float((least() if len(matrix) <= DENSE_SIZE else threads.interruptibly(least))[0])
+    least = partial(scipy.linalg.eigh, eigvals_only=True, subset_by_index=(0, 0))
+    return float(factors.factored(least, matrix)[0])
 
 
 def _by_rows(places: Array, values: Array, diagonal: Array) -> scipy.sparse.csr_array:

@@ -1,6 +1,6 @@
 """The solver for `-weight * logdet(-theta) + slope * trace(theta)` with a product of intervals."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -37,10 +37,6 @@ class Batch:
     @property
     def tol(self) -> float:
         return self.job.tol / max(self.form.weight, 1.0)
-
-    def places(self) -> Iterator[tuple[int, int]]:
-        """The class and the number of each block, in the order of their entries."""
-        return np.ndindex(self.at.classes, len(self.at.heights))
 
     def entries(self, layer: int, number: int) -> slice:
         return slice(*(layer * self.at.area + self.at.starts[0][number : number + 2]))
@@ -93,7 +89,8 @@ def _solve_small(batch: Batch, model: Model) -> Part:
 
 
 def _solve_large(batch: Batch) -> Part:
-    nonzeros, answers = zip(*(_solve_one(batch, *place) for place in batch.places()))
+    places = np.ndindex(batch.at.classes, len(batch.at.heights))
+    nonzeros, answers = zip(*(_solve_one(batch, *place) for place in places))
     values = batch.form.side * batch.form.weight * np.concatenate([n.values for n in nonzeros])
     theta = Nonzeros(np.concatenate([n.positions for n in nonzeros]), values)
     certificate = sum((answer.certificate for answer in answers[1:]), answers[0].certificate)

@@ -10,7 +10,7 @@ from itertools import count
 
 import numpy as np
 
-from cse.runtime.arrays import EPSILON, Array, as_vector, frozen
+from cse.runtime.arrays import EPSILON, Array, as_vector, frozen, largest
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.jit import kernel, vector_kernel
 from cse.runtime.layout import Blocks
@@ -110,7 +110,7 @@ class Fantope:
         if self.symmetric and self.total[0] > 0:  # the diagonal of theta is never negative
             upper, diagonal = intervals.bounds[1], at.diagonal.positions
             self.resting_z[diagonal] = upper[diagonal] if np.ndim(upper) else upper
-        self.size = float(np.abs(x - self.resting_z).max()) or 1.0
+        self.size = largest(x - self.resting_z) or 1.0
         # A block rests at theta = 0 for as long as the level lies above the top of its thresholded input.
         tops = [
             generator.spectra.factor(run[0])[1].max(axis=-1)
@@ -216,7 +216,7 @@ def solve(x: Array, model: Model, job: Job) -> Part:
     if not all(np.isfinite(bound).all() for bound in intervals.bounds) or not 0 < generator.total[1] < np.inf:
         return splitting.solve(x, model, job)
     problem = Fantope(frozen(x), model, np.float32 if job.tol >= 1e-6 else np.float64)
-    size = float(np.abs(x).max()) * min(generator.total[1], 1.0)
+    size = largest(x) * min(generator.total[1], 1.0)
     next_certificate, record, record_at, due = 0, np.inf, 0, LOOK_EVERY
     last = np.zeros(2)
     for iteration in count(1):
