@@ -12,7 +12,7 @@ import numpy as np
 
 from cse.errors import InputError, suggestion
 from cse.estimator import Estimator
-from cse.request import DATA_OPTIONS, Request, parameter_values, read_request
+from cse.request import DATA_OPTIONS, Request, data_options, parameter_values, read_request
 from cse.runtime.arrays import Array
 from cse.runtime.inputs.stored import Dense
 from cse.runtime.layout import whole
@@ -70,7 +70,7 @@ class SharedReduction:
         self, estimator: Estimator, arguments: Mapping[str, Any], executor: Any = None
     ) -> tuple[Request, Reduction]:
         """The problem on the original x, and the estimator's own reduction, which must refine this one."""
-        if any(arguments.get(name) is not None for name in DATA_OPTIONS):
+        if any(arguments.get(name) is not None for name in data_options(estimator.module.SIGNATURE)):
             raise InputError(
                 "a reduction brings its own input, so pass no data= or options for samples with it"
             )
@@ -156,7 +156,7 @@ def reduce(
     if not members or not all(isinstance(member, Estimator) for member in members):
         raise InputError("reduce takes a list of estimators, as made by cse.load or cse.compile")
     first = members[0]
-    about_input = (first.module.SIGNATURE.input.name, *DATA_OPTIONS)
+    about_input = (first.module.SIGNATURE.input.name, *data_options(*(m.module.SIGNATURE for m in members)))
     known = {p.name for member in members for p in member.module.SIGNATURE.parameters}.union(about_input)
     for name in sorted(arguments.keys() - known):
         raise InputError(

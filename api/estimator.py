@@ -75,7 +75,7 @@ class Estimator:
         """Solve for the input `x`, a reduction of it, or samples in the rows of `data=`.
 
         Parameters are passed by name. Options: tol, max_iter, time_limit, reduce, backend, progress,
-        executor, and for samples statistic, missing and classes.
+        executor, and for samples statistic, missing, classes, columns, exclude, transpose and na_values.
         """
         from cse.collection import SharedReduction
         from cse.fit import Fit

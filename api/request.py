@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+from cse.data.reading import READING_OPTIONS, USUAL, Reading
 from cse.errors import InputError
 from cse.labels import Names, aligned, labelled_input
 from cse.runtime.problem import OPTIONS, Problem, deadline_of, pose
 from cse.runtime.signature import Signature
 from cse.samples import Samples, read_samples
 
-DATA_OPTIONS = ("data", "statistic", "missing", "classes")
+SAMPLE_OPTIONS = ("data", "statistic", "missing", "classes")
+DATA_OPTIONS = (*SAMPLE_OPTIONS, *READING_OPTIONS)
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,12 @@ class Request:
     problem: Problem
     axes: tuple[Names, ...]
     samples: Samples | None
+
+
+def data_options(*signatures: Signature) -> list[str]:
+    """A program's own parameter or input of the same name comes first."""
+    own = {declared.name for each in signatures for declared in (each.input, *each.parameters)}
+    return [name for name in DATA_OPTIONS if name not in own]
 
 
 def read_request(
@@ -39,7 +47,9 @@ def read_request(
     values = dict(arguments)
     x = values.pop(declared.name, None) if x is None else x
     signature.require_known(values, (*OPTIONS, *DATA_OPTIONS, *options))
-    data, statistic, missing, classes = (values.pop(name, None) for name in DATA_OPTIONS)
+    data, statistic, missing, classes = (values.pop(name, None) for name in SAMPLE_OPTIONS)
+    free = data_options(module.SIGNATURE)
+    reading = Reading.of(**{name: values.pop(name, None) for name in READING_OPTIONS if name in free})
     if (x is None) == (data is None):
         which = "one of the two" if data is None else "not both"
         raise InputError(f"pass either {declared.name} itself or samples as data=, {which}")
@@ -47,10 +57,13 @@ def read_request(
         data, x = x, None
     samples, splits = None, module.TRAITS["mask"] == "blocks"
     if data is not None:
-        samples = read_samples(signature, data, statistic, missing or "error", classes, stream and splits)
-    elif statistic is not None or classes is not None or missing not in (None, "error"):
+        samples = read_samples(
+            signature, data, statistic, missing or "error", classes, stream and splits, reading
+        )
+    elif statistic is not None or classes is not None or missing not in (None, "error") or reading != USUAL:
         raise InputError(
-            f"statistic=, missing= and classes= describe samples: pass data= in place of {declared.name}"
+            "statistic=, missing=, classes=, columns=, exclude=, transpose= and na_values= describe samples: "
+            f"pass data= in place of {declared.name}"
         )
     labelled = samples.input() if samples else labelled_input(declared, x)
     deadline = deadline_of(values)

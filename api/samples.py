@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cse.data.reading import USUAL, Reading
 from cse.data.statistics import Summary, advice, factored, link, summarise
 from cse.data.tables import Table, as_table, split_classes
 from cse.errors import DataWarning, InputError
@@ -77,7 +78,13 @@ class Samples:
 
 
 def read_samples(
-    signature: Signature, data: Any, statistic: str | None, missing: str, classes: Any, stream: bool = False
+    signature: Signature,
+    data: Any,
+    statistic: str | None,
+    missing: str,
+    classes: Any,
+    stream: bool = False,
+    reading: Reading = USUAL,
 ) -> Samples:
     declared = signature.input
     name = statistic or declared.statistic
@@ -88,7 +95,7 @@ def read_samples(
         )
     if not isinstance(name, str):
         raise InputError(f"statistic must be a name, but it is {name!r:.60}")
-    names, tables = tables_of(declared, data, classes, name)
+    names, tables = tables_of(declared, data, classes, name, reading)
     is_wide = stream and tables[0].values.shape[1] > STREAMED_SIZE
     found = unformed(tables, name, missing, declared.kind == "stack") if is_wide else None
     summaries, gram = found or ([_summary(table, name, missing) for table in tables], None)
@@ -118,13 +125,13 @@ def unformed(
 
 
 def tables_of(
-    declared: Declared, data: Any, classes: Any, statistic: str
+    declared: Declared, data: Any, classes: Any, statistic: str, reading: Reading = USUAL
 ) -> tuple[tuple[Any, ...] | None, list[Table]]:
     if declared.kind == "stack":
-        return split_classes(data, classes, spins=declared.of_spins)
+        return split_classes(data, classes, reading, spins=declared.of_spins)
     if classes is not None:
         raise InputError("classes= is for estimators whose input is a stack")
-    return None, [as_table(data, spins=declared.of_spins, rows_are_input=statistic == "rows")]
+    return None, [as_table(data, reading, spins=declared.of_spins, rows_are_input=statistic == "rows")]
 
 
 def _summary(table: Table, name: str, missing: str) -> Summary:
@@ -134,10 +141,20 @@ def _summary(table: Table, name: str, missing: str) -> Summary:
     return summarise(table, name, missing=missing)
 
 
-def statistic(data: Any, name: str = "correlation", *, missing: str = "error") -> Any:
+def statistic(
+    data: Any,
+    name: str = "correlation",
+    *,
+    missing: str = "error",
+    columns: Any = None,
+    exclude: Any = None,
+    transpose: bool = False,
+    na_values: Any = None,
+) -> Any:
     """The input x that `data=` would give, as a DataFrame if `data` is one. Such as "covariance of spins"."""
     plain = name.removesuffix(" of spins") if isinstance(name, str) else name
-    table = as_table(data, spins=plain != name, rows_are_input=plain == "rows")
+    reading = Reading.of(columns, exclude, transpose, na_values)
+    table = as_table(data, reading, spins=plain != name, rows_are_input=plain == "rows")
     axes: tuple[Names, ...]
     if plain == "scale":
         values, axes = _summary(table, "correlation", missing).scale, (table.columns,)

@@ -1,13 +1,15 @@
 """Which columns of a DataFrame are variables, and which one names the rows."""
 
 import re
-from collections.abc import Collection, Hashable, Sequence
-from difflib import get_close_matches
+from collections.abc import Collection, Hashable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from cse.data.naming import Labels, listing, place
+from cse.data.naming import Labels, place
+from cse.data.reading import USUAL, Reading, number
+from cse.data.reading import find_column as find_column
 from cse.errors import InputError
 
 YES_NO = {"no": 0.0, "n": 0.0, "false": 0.0, "f": 0.0, "nay": 0.0}
@@ -22,6 +24,10 @@ LIKELY_ID_NAME = re.compile(
 )
 SHORTEST_COUNTER = 10
 ROW_NAME_FIX = "If it names the rows, make it the index (set_index, or --index-col on the command line)"
+IDENTIFIER_FIX = (
+    f"{ROW_NAME_FIX}, or leave it out with exclude= (--exclude). "
+    "If it is a variable, name it in columns= (--columns)."
+)
 
 
 def labels(index: pd.Index) -> Labels:
@@ -29,14 +35,6 @@ def labels(index: pd.Index) -> Labels:
     if index.name is None and index.dtype.kind in "iu" and index.equals(pd.RangeIndex(len(index))):
         return None
     return tuple(index.tolist())
-
-
-def find_column(columns: Sequence[Hashable], name: Hashable) -> int:
-    if name in columns:
-        return columns.index(name)
-    nearest = get_close_matches(str(name), [str(column) for column in columns], n=1)
-    known = f"The columns are {listing([repr(column) for column in columns])}."
-    raise InputError(f"There is no column {name!r}. {f'Did you mean {nearest[0]!r}?' if nearest else known}")
 
 
 def without_column(frame: pd.DataFrame, position: int) -> pd.DataFrame:
@@ -50,43 +48,59 @@ def in_order_of(series: pd.Series, index: pd.Index) -> pd.Series:
     return series
 
 
-def with_row_names(frame: pd.DataFrame, keep: Collection[Hashable] = ()) -> pd.DataFrame:
-    """`frame`, with the column that plainly names its rows as the index. Any other ID column is refused."""
+def transposed(frame: pd.DataFrame, reading: Reading) -> tuple[pd.DataFrame, Reading]:
+    """Samples in rows, and the options left. `exclude` may also name columns of the table as it is given."""
+    names = set(map(str, labels(frame.columns) or ()))
+    before = Reading(exclude=tuple(name for name in reading.exclude if str(name) in names))
+    after = tuple(name for name in reading.exclude if str(name) not in names)
+    frame = chosen(frame, before)
+    return frame.T.infer_objects(), replace(reading, exclude=after, transpose=False)
+
+
+def chosen(frame: pd.DataFrame, reading: Reading) -> pd.DataFrame:
+    """The variables, indexed by the rows' names. A column named in `columns` is a variable."""
+    if reading.exclude:
+        frame = frame.iloc[:, Reading(exclude=reading.exclude).positions(frame.columns.tolist())]
+    if reading.columns is not None:
+        left_out = set(map(str, reading.exclude))
+        wanted = Reading(tuple(name for name in reading.columns if str(name) not in left_out))
+        positions = wanted.positions(frame.columns.tolist())
+        return frame.iloc[:, positions].set_axis(with_row_names(frame, set(frame.columns[positions])).index)
+    frame = with_row_names(frame)
     columns = tuple(frame.columns.tolist())
-    if len(columns) < 2 or frame.empty:
+    for j, name in enumerate(columns if len(columns) > 1 and len(frame) else ()):
+        if _is_identifier(frame, j, name):
+            problem = "has no name" if UNNAMED.fullmatch(str(name)) else "looks like an identifier"
+            raise InputError(f"The data's {place('column', j, columns)} {problem}. {IDENTIFIER_FIX}")
+    return frame
+
+
+def with_row_names(frame: pd.DataFrame, keep: Collection[Hashable] = ()) -> pd.DataFrame:
+    """`frame`, with the column that plainly names its rows, if there is one, as the index."""
+    columns = frame.columns.tolist()
+    if len(columns) < 2 or frame.empty or frame.index.name is not None or frame.index.dtype.kind not in "iu":
         return frame
-    free = [j for j, name in enumerate(columns) if name not in keep]
-    identifiers = [j for j in free if _is_identifier(frame, j, columns[j])]
-    if frame.index.name is None and frame.index.dtype.kind in "iu":
-        text = [j for j in _not_numeric(frame) if columns[j] not in keep]
-        plain = text if len(text) == 1 else [j for j in text if j == 0 and len(frame) > 1]
-        chosen = next((j for j in identifiers + plain if _names_rows(frame.iloc[:, j], j in identifiers)), -1)
-        if chosen >= 0:
-            identifiers = [j for j in identifiers if j != chosen]
-            names = frame.iloc[:, chosen]
+    identifiers = [j for j, name in enumerate(columns) if name not in keep and _is_identifier(frame, j, name)]
+    text = [j for j in _not_numeric(frame) if columns[j] not in keep]
+    plain = text if len(text) == 1 else [j for j in text if j == 0 and len(frame) > 1]
+    for j in identifiers + plain:
+        if _names_rows(names := frame.iloc[:, j], j in identifiers):
             index = pd.Index(names.astype(np.int64) if names.dtype.kind == "f" else names)
             index = index.rename(None) if UNNAMED.fullmatch(str(index.name)) else index
-            frame = without_column(frame, chosen).set_axis(index)
-    if identifiers:
-        j = identifiers[0]
-        problem = "has no name" if UNNAMED.fullmatch(str(columns[j])) else "looks like an identifier"
-        raise InputError(
-            f"The data's {place('column', j, columns)} {problem}. {ROW_NAME_FIX}. "
-            "If it is a variable, rename it; otherwise remove it."
-        )
+            return without_column(frame, j).set_axis(index)
     return frame
 
 
 def require_variables(frame: pd.DataFrame) -> None:
     """Refuse names, identifiers and text, for a caller that takes every column as a variable."""
-    if (kept := with_row_names(frame)) is not frame:
+    if (kept := chosen(frame, USUAL)) is not frame:
         j = int(frame.columns.isin(kept.columns).argmin())
         raise InputError(
             f"The data's {place('column', j, labels(frame.columns))} names the rows. Make it the index "
             "(set_index) or remove it. If it is a variable, rename it."
         )
     for j in _not_numeric(frame):
-        _converted(frame, j, spins=False)
+        _converted(frame.iloc[:, j], place("column", j, labels(frame.columns)), spins=False)
 
 
 def refuse_counter(frame: pd.DataFrame) -> None:
@@ -96,22 +110,29 @@ def refuse_counter(frame: pd.DataFrame) -> None:
     first = frame.iloc[:, 0].to_numpy(dtype=np.float64, na_value=np.nan)
     if first[0] in (0, 1) and np.array_equal(first, first[0] + np.arange(len(first))):
         raise InputError(
-            f"The data's {place('column', 0, labels(frame.columns))} counts the rows. {ROW_NAME_FIX}. "
-            "If it is a variable, move it from the first position."
+            f"The data's {place('column', 0, labels(frame.columns))} counts the rows. {IDENTIFIER_FIX}"
         )
 
 
-def numbers(frame: pd.DataFrame, *, spins: bool = False) -> np.ndarray:
+def numbers(frame: pd.DataFrame, reading: Reading = USUAL, *, spins: bool = False) -> np.ndarray:
     """The cells as floats. With `spins`, no and yes become 0 and 1."""
     others = _not_numeric(frame)
     if not others:
-        return frame.to_numpy(dtype=np.float64, na_value=np.nan)
+        return reading.masked(frame.to_numpy(dtype=np.float64, na_value=np.nan))
     values = np.empty(frame.shape)
     numeric = np.delete(np.arange(frame.shape[1]), others)
-    values[:, numeric] = frame.iloc[:, numeric].to_numpy(dtype=np.float64, na_value=np.nan)
+    values[:, numeric] = reading.masked(frame.iloc[:, numeric].to_numpy(dtype=np.float64, na_value=np.nan))
+    codes = {_code(code) for code in reading.na_values or ()}
     for j in others:
-        values[:, j] = _converted(frame, j, spins)
+        column = frame.iloc[:, j]
+        if codes:
+            column = column.mask(np.array([_code(cell) in codes for cell in column], dtype=bool))
+        values[:, j] = _converted(column, place("column", j, labels(frame.columns)), spins)
     return values
+
+
+def _code(cell: object) -> float | str:
+    return str(cell).strip() if (value := number(cell)) is None else value
 
 
 def _not_numeric(frame: pd.DataFrame) -> list[int]:
@@ -143,34 +164,24 @@ def _names_rows(column: pd.Series, named_as_id: bool) -> bool:
     if column.dtype.kind == "f":
         return _is_whole(column)
     # A column of numbers with a typing error must not pass for names.
-    return named_as_id or all(_number(cell) is None and _word(cell) not in ("yes", "no") for cell in column)
-
-
-def _number(cell: object) -> float | None:
-    if isinstance(cell, complex) or (isinstance(cell, str) and "_" in cell):
-        return None
-    try:
-        return float(cell)  # type: ignore[arg-type]
-    except (TypeError, ValueError, OverflowError):
-        return None
+    return named_as_id or all(number(cell) is None and _word(cell) not in ("yes", "no") for cell in column)
 
 
 def _word(cell: object) -> str:
     return str(cell).strip().lower()
 
 
-def _converted(frame: pd.DataFrame, position: int, spins: bool) -> list[float | None]:
-    column = frame.iloc[:, position]
+def _converted(column: pd.Series, where: str, spins: bool) -> list[float | None]:
     cells = [np.nan if absent else cell for cell, absent in zip(column.tolist(), column.isna().tolist())]
-    values = [_number(cell) for cell in cells]
+    values = [number(cell) for cell in cells]
     text = [i for i, value in enumerate(values) if value is None]
     if not text:
         return values
-    where = place("column", position, labels(frame.columns))
-    found = f"{cells[text[0]]!r} at {place('row', text[0], labels(frame.index))}"
+    found = f"{cells[text[0]]!r} at {place('row', text[0], labels(column.index))}"
     if len(text) < column.count():
         raise InputError(
-            f"The data's {where} holds {found}, which is not a number. Correct it, or mark it as missing."
+            f"The data's {where} holds {found}, which is not a number. "
+            "Correct it, or mark it as missing with na_values= (--na-values)."
         )
     words = {i: _word(cells[i]) for i in text}
     levels = sorted(set(words.values()))
@@ -182,5 +193,5 @@ def _converted(frame: pd.DataFrame, position: int, spins: bool) -> list[float | 
         return [levels.index(words[i]) if i in words else np.nan for i in range(len(cells))]
     raise InputError(
         f"The data's {where} is not {'two-valued' if spins else 'numeric'}: it holds {found}. "
-        f"{ROW_NAME_FIX}. Otherwise code it as numbers or remove it."
+        f"{ROW_NAME_FIX}. Otherwise code it as numbers, or leave it out with exclude= (--exclude)."
     )

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cse.data.naming import Labels, listing, place, places, refuse_repeated_columns
+from cse.data.reading import USUAL, Reading, find_column
 from cse.errors import InputError, suggestion
 
 
@@ -32,18 +33,27 @@ class Table:
         part = self.take(positions)
         return replace(part, rows=tuple(positions.tolist())) if self.rows is None else part
 
+    def frame(self) -> Any:
+        import pandas as pd
+
+        return pd.DataFrame(self.values, self.rows, self.columns and list(self.columns), copy=False)
+
     def first_cell(self, mask: np.ndarray) -> str:
         """Where `mask` is first true, for a message."""
         row, column = divmod(int(mask.argmax()), mask.shape[1])
         return f"{place('row', row, self.rows)}, {place('column', column, self.columns)}"
 
 
-def as_table(data: Any, *, spins: bool = False, rows_are_input: bool = False) -> Table:
+def as_table(
+    data: Any, reading: Reading = USUAL, *, spins: bool = False, rows_are_input: bool = False
+) -> Table:
     """Check samples and convert them. A `Table` counts as checked already.
 
     `spins` recodes two-valued columns to -1 and +1. `rows_are_input` says that the estimator takes the
     table itself, so that a symmetric one is no mistake.
     """
+    if isinstance(data, Table) and reading != USUAL:
+        data, reading = data.frame(), replace(reading, as_given=True)
     if isinstance(data, Table):
         if not spins or data.spins:
             return data
@@ -55,7 +65,11 @@ def as_table(data: Any, *, spins: bool = False, rows_are_input: bool = False) ->
         from cse.runtime.inputs.routes import as_array
 
         data = as_array("the data", data)
-    table = _from_frame(data, spins, rows_are_input) if is_frame(data) else _from_array(data, spins)
+    table = (
+        _from_frame(data, reading, spins, rows_are_input)
+        if is_frame(data)
+        else _from_array(data, reading, spins)
+    )
     if table.values.size == 0:
         raise InputError("The data is empty: it has {} rows and {} columns.".format(*table.values.shape))
     infinite = np.isinf(table.values)
@@ -78,14 +92,14 @@ def two_valued(values: np.ndarray) -> np.ndarray:
 
 
 def split_classes(
-    data: Any, classes: Any = None, *, spins: bool = False
+    data: Any, classes: Any = None, reading: Reading = USUAL, *, spins: bool = False
 ) -> tuple[tuple[Hashable, ...], list[Table]]:
     """The names of the classes, and a table for each with the same columns in the same order.
 
     `data` is a list or dict of tables, or one table with `classes`: a column's name, or a label for each row.
     """
     if classes is not None:
-        return _split_table(data, classes, spins)
+        return _split_table(data, classes, reading, spins)
     if isinstance(data, Mapping):
         names, parts = tuple(data), list(data.values())
     elif isinstance(data, list | tuple) or (isinstance(data, np.ndarray) and data.ndim == 3):
@@ -100,7 +114,7 @@ def split_classes(
     tables = []
     for name, part in zip(names, parts):
         try:
-            tables.append(as_table(part, spins=spins))
+            tables.append(as_table(part, reading, spins=spins))
         except InputError as error:
             raise InputError(f"Class {name!r}: {error}") from None
     first = next((k for k, table in enumerate(tables) if table.columns is not None), 0)
@@ -113,17 +127,19 @@ def is_frame(data: Any) -> bool:
     return isinstance(data, getattr(pandas, "DataFrame", ()))
 
 
-def _from_frame(frame: Any, spins: bool, rows_are_input: bool) -> Table:
+def _from_frame(frame: Any, reading: Reading, spins: bool, rows_are_input: bool) -> Table:
     from cse.data import frames
 
-    frame = frames.with_row_names(frame)
-    if not rows_are_input:
+    if reading.transpose:
+        frame, reading = frames.transposed(frame, reading)
+    frame = frames.chosen(frame, reading)
+    if not rows_are_input and reading.columns is None and not reading.as_given:
         frames.refuse_counter(frame)
-    values = frames.numbers(frame, spins=spins)
+    values = frames.numbers(frame, reading, spins=spins)
     return Table(values, frames.labels(frame.columns), frames.labels(frame.index))
 
 
-def _from_array(data: Any, spins: bool) -> Table:
+def _from_array(data: Any, reading: Reading, spins: bool) -> Table:
     if isinstance(data, str | PathLike):
         raise InputError("The data is a path, not a table. Read it first, with cse.data.files.read_table.")
     if hasattr(data, "toarray"):
@@ -145,11 +161,12 @@ def _from_array(data: Any, spins: bool) -> Table:
     cells = array.astype(np.float64, copy=False) if numeric else np.asarray(data, dtype=object)
     if type(data) is not np.ndarray and np.ma.isMaskedArray(data):
         cells = np.where(np.ma.getmaskarray(data), np.nan, cells)
-    if numeric:
-        return Table(cells)
+    if numeric and reading.columns is None and not reading.exclude:
+        return Table(reading.masked(cells.T if reading.transpose else cells))
     import pandas as pd
 
-    return replace(_from_frame(pd.DataFrame(cells), spins, rows_are_input=True), columns=None)
+    # Chosen columns are named by their positions in the array.
+    return _from_frame(pd.DataFrame(cells, copy=False), reading, spins, rows_are_input=True)
 
 
 def _uneven_rows(rows: Any) -> str:
@@ -183,31 +200,41 @@ def _as_spins(table: Table) -> Table:
         if refused.size > 1:
             message += f" Also not two-valued: {places('column', refused[1:], table.columns)}."
         if levels.tolist() == [-1, 0, 1]:
-            message += " If 0 means absent, mark those cells as missing."
+            message += " If 0 means absent, give na_values=[0] (--na-values 0)."
         raise InputError(message)
     recoded = np.where(values == np.fmax.reduce(values), 1.0, -1.0)
     recoded[np.isnan(values)] = np.nan
     return replace(table, values=recoded, spins=True)
 
 
-def _split_table(data: Any, classes: Any, spins: bool) -> tuple[tuple[Hashable, ...], list[Table]]:
+def _split_table(
+    data: Any, classes: Any, reading: Reading, spins: bool
+) -> tuple[tuple[Hashable, ...], list[Table]]:
     import pandas as pd
 
     from cse.data import frames
 
+    if reading.transpose and is_frame(data):
+        data, reading = frames.transposed(data, reading)
     if not pd.api.types.is_list_like(classes):
         if isinstance(data, Table) and data.columns is not None:
-            data = pd.DataFrame(data.values, index=data.rows, columns=list(data.columns))
+            data = data.frame()
         if not is_frame(data):
             raise InputError(
                 f"The classes are given as the column {classes!r}, but the data has no column names. "
                 "Give a label for each row."
             )
-        column = frames.find_column(data.columns.tolist(), classes)
+        column = find_column(data.columns.tolist(), classes)
+        # The options may list the column of classes too.
+        columns, exclude = (
+            names and tuple(name for name in names if str(name) != str(classes))
+            for names in (reading.columns, reading.exclude)
+        )
+        reading = replace(reading, columns=columns, exclude=exclude or ())
         data, classes = frames.without_column(data, column), data.iloc[:, column]
     elif isinstance(classes, pd.Series) and is_frame(data):
         classes = frames.in_order_of(classes, data.index)
-    table = as_table(data, spins=spins)
+    table = as_table(data, reading, spins=spins)
     labels = np.asarray(classes, dtype=object)
     if labels.shape != (len(table.values),):
         raise InputError(

@@ -71,7 +71,6 @@ def test_numbers_round_trip(tmp_path, index):
             {"header": True},
             [[0.1, 0.2, 0.3], [0.4, 0.5, 0.6]],
         ),
-        ("id,a\n1,2\n1,3\n", "--index-col", {"index_col": "id"}, [[2], [3]]),
     ],
 )
 def test_ambiguity_names_its_flag(saved, text, flag, options, values):
