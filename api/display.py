@@ -39,13 +39,21 @@ def _table(caption: str, rows: Iterable[tuple[str, str]]) -> str:
 
 
 def _summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
-    return [(name, _text(name, value)) for name, value in summary.items() if name != "notes"]
+    texts = {name: _text(name, value) for name, value in summary.items() if name != "notes"}
+    if "variables" in summary:
+        count = summary["p"] if "p" in summary else summary["shape"][-1]
+        texts["variables"] = _listed(summary["variables"], count)
+    return list(texts.items())
+
+
+def _listed(first: list[Any], count: int) -> str:
+    return ", ".join(map(str, first)) + (f" and {count - len(first):,} more" if count > len(first) else "")
 
 
 def _text(name: str, value: Any) -> str:
     if name == "blocks":
-        more = f" and {len(value) - 10} more" if len(value) > 10 else ""
-        return ", ".join(map(str, value[:10])) + more if value else "none"
+        sizes = f"size{'s' * (len(value) > 1)} {_listed(value[:10], len(value))}"
+        return f"{len(value):,} of {sizes}" if value else "none"
     if name == "params":
         return ", ".join(f"{key}={number:g}" for key, number in value.items()) or "none"
     formats = {"objective": ".11g", "gap": ".2g"}

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 # An output with a dense block of more entries than this is left out of a fit's files.
 WRITTEN_ENTRIES = 10_000**2
+SHOWN_NAMES = 5
 
 
 class Fit:
@@ -219,6 +220,8 @@ class Fit:
         coordinates, values = self._triplets("theta")
         symmetric = self._estimator.module.SIGNATURE.input.is_symmetric
         summary |= {"p": shape[-1]} if symmetric else {"shape": list(shape)}
+        if self._axes[-1] is not None:
+            summary["variables"] = list(map(str, self._axes[-1][:SHOWN_NAMES]))
         summary["params"] = {name: value for name, value in self.params.items() if np.ndim(value) == 0}
         summary["reduction"] = self.reduction.kind
         if isinstance(at, Blocks) and self.reduction.kind != "none":

@@ -98,15 +98,20 @@ class Network:
         networkx = _networkx()
         graph = networkx.MultiGraph() if self.classes else networkx.Graph()
         nodes = _distinct(self.nodes)
-        graph.add_nodes_from(nodes)
+        graph.add_nodes_from((node, {"name": self._name(node)}) for node in nodes)
         for k, layer in enumerate(self.layers()):
             key = self.classes[k : k + 1]
-            graph.add_edges_from((nodes[i], nodes[j], *key, {"weight": w}) for i, j, w in layer._links())
+            graph.add_edges_from((nodes[i], nodes[j], *key, weights) for i, j, weights in layer._links())
         return graph
 
-    def _links(self) -> Iterator[tuple[int, int, float]]:
+    def _name(self, node: Any) -> str:
+        return str(node) if self.is_symmetric else "{} {}".format(*node)
+
+    def _links(self) -> Iterator[tuple[int, int, dict[str, float]]]:
+        """Most graph algorithms refuse a negative weight, so each edge has its absolute one too."""
         first, second = self.ends
-        return zip(first.tolist(), second.tolist(), self.weights.tolist())
+        weights = ({"weight": w, "abs_weight": abs(w)} for w in self.weights.tolist())
+        return zip(first.tolist(), second.tolist(), weights)
 
     def centrality(self, paths: bool = True) -> pd.DataFrame:
         """Degree, strength and expected influence of each node; with `paths`, closeness and betweenness."""
@@ -128,21 +133,23 @@ class Network:
         """The graph as GraphML text, for Gephi, Cytoscape or igraph."""
         from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-        ids = _distinct(
-            [_xml_text(node if self.is_symmetric else _side_and_name(node)) for node in self.nodes]
-        )
+        ids = _distinct([_xml_text(self._name(node)) for node in self.nodes])
         root = Element("graphml", xmlns="http://graphml.graphdrawing.org/xmlns")
-        keys = [("label", "node", "string"), ("weight", "edge", "double")]
+        keys = [("label", "node", "string"), ("name", "node", "string")]  # for Gephi, and for igraph
+        keys += [("weight", "edge", "double"), ("abs_weight", "edge", "double")]
         for name, owner, kind in keys + [("class", "edge", "string")] * bool(self.classes):
             SubElement(root, "key", {"id": name, "for": owner, "attr.name": name, "attr.type": kind})
         graph = SubElement(root, "graph", edgedefault="undirected")
         for name in ids:
-            SubElement(SubElement(graph, "node", id=name), "data", key="label").text = name
+            node = SubElement(graph, "node", id=name)
+            for key in ("label", "name"):
+                SubElement(node, "data", key=key).text = name
         classes = list(map(_xml_text, self.classes))
         for k, layer in enumerate(self.layers()):
-            for i, j, weight in layer._links():
+            for i, j, weights in layer._links():
                 edge = SubElement(graph, "edge", source=ids[i], target=ids[j])
-                SubElement(edge, "data", key="weight").text = repr(weight)
+                for key, weight in weights.items():
+                    SubElement(edge, "data", key=key).text = repr(weight)
                 if classes:
                     SubElement(edge, "data", key="class").text = classes[k]
         indent(root)
@@ -192,10 +199,6 @@ def _distinct(nodes: list[Any]) -> list[Any]:
     if count > 1:
         raise InputError(f"a graph needs distinct names, but {count} nodes are called {name!r}")
     return nodes
-
-
-def _side_and_name(node: Any) -> str:
-    return "{} {}".format(*node)
 
 
 def _xml_text(name: Any) -> str:

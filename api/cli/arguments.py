@@ -94,9 +94,9 @@ def _read_arguments(estimator: Estimator, options: dict[str, Any], takes_lists: 
         keep = (options["classes"],) if options["classes"] else ()
         values = [read_table(path, keep=keep, **reading) for path in tables]
     else:
-        values = [
-            read_array(path, len(signature.input.shape) - several, numeric=True, **reading) for path in inputs
-        ]
+        reading |= dict.fromkeys(("symmetric", "correlations"), signature.input.is_symmetric)
+        ndim = len(signature.input.shape) - several
+        values = [read_array(path, ndim, numeric=True, **reading) for path in inputs]
     arguments["data" if tables else "x"] = values if several else values[0]
     declared = {parameter.name: parameter for parameter in signature.parameters}
     for setting in settings:
@@ -123,7 +123,10 @@ def _read_parameter(path: str, parameter: Any) -> Any:
     try:
         # A shell leaves the ~ after @ alone.
         return read_array(
-            os.path.expanduser(path), len(parameter.shape), numeric=parameter.kind != "partition"
+            os.path.expanduser(path),
+            len(parameter.shape),
+            numeric=parameter.kind != "partition",
+            symmetric=parameter.is_symmetric,
         )
     except InputError as error:
         if " --" not in str(error):

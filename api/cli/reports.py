@@ -4,7 +4,6 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -49,12 +48,10 @@ class Report:
         is_complete: bool,
     ) -> None:
         """Write, draw, print and set the exit code. Printing is last, since the reader may have left."""
-        from cse.data.writing import spare_inputs, to_json, write_files
+        from cse.data.writing import to_json, write_files
 
         if self.out is not None:
-            contents = {**files(), "summary.json": summary}
-            spare_inputs([Path(self.out, name) for name in contents], self.inputs)
-            write_files(self.out, contents)
+            write_files(self.out, files(), summary, self.inputs)
         try:
             if self.plot is not None:
                 from cse.cli import pictures

@@ -1,25 +1,30 @@
 """Reading tables, matrices and vectors from CSV, TSV, Excel, Parquet and NumPy files."""
 
+import bz2
+import gzip
+import lzma
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
+from bs4.dammit import UnicodeDammit
 
-from cse.data import cells, frames, layout
+from cse.data import cells, frames, layout, triangles
 from cse.data.naming import unique
 from cse.errors import InputError, suggestion
 
 EXCEL = (".xlsx", ".xlsm", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
 NUMPY = (".npy", ".npz")
+COMPRESSED: dict[str, Any] = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
 # A larger .npy file is mapped into memory, not read.
 READ_BYTES = 1 << 21
 DELIMITER_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
@@ -33,6 +38,8 @@ class _Options:
     header: bool | None = None
     sheet: str | int | None = None
     keep: Collection[str] = ()
+    symmetric: bool = False
+    correlations: bool = False
 
 
 def read_table(
@@ -61,7 +68,8 @@ def read_array(path: str | PathLike[str], ndim: int, *, numeric: bool = False, *
     """Read an input or a parameter with `ndim` axes, with the options of `read_table`.
 
     The result is a DataFrame, a Series, an array or a SciPy sparse matrix. A vector may hold text,
-    as a partition does, unless it must be `numeric`.
+    as a partition does, unless it must be `numeric`. A matrix that is `symmetric` may be given as one
+    triangle, and without its diagonal if it may hold `correlations`.
     """
     with _reading(path):
         data: Any = _read(Path(path), _Options(**options), vector=ndim == 1)
@@ -73,7 +81,7 @@ def read_array(path: str | PathLike[str], ndim: int, *, numeric: bool = False, *
             wanted = {1: "one column or one row", 2: "a matrix"}.get(ndim, f"{ndim} axes, in a .npy file")
             fix = " If a column holds names, give --index-col." if ndim == 1 and data.ndim == 2 else ""
             raise InputError(f"Expected {wanted}, but found the shape {data.shape}.{fix}")
-        return _matrix(data) if isinstance(data, pd.DataFrame) else data
+        return _matrix(data, options.get("symmetric", False)) if isinstance(data, pd.DataFrame) else data
 
 
 @contextmanager
@@ -83,8 +91,6 @@ def _reading(path: str | PathLike[str]) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 ('CSV UTF-8' in Excel).") from None
     except ImportError as error:
         raise InputError(
             f"Cannot read {path}: a package is missing. For .xlsx and Parquet, run "
@@ -100,7 +106,7 @@ def _decoding(kind: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (ValueError, KeyError, EOFError, SyntaxError, BadZipFile, zlib.error) as error:
+    except (ValueError, KeyError, EOFError, SyntaxError, BadZipFile, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"The file is damaged, or is not {kind}.") from error
 
 
@@ -126,11 +132,42 @@ def _read(path: Path, options: _Options, vector: bool = False) -> pd.DataFrame |
         delimiter = DELIMITER_NAMES.get(options.delimiter or "", options.delimiter)
         if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
             raise InputError(f"The delimiter is one character, 'tab' or 'space', not {delimiter!r}.")
-        rows, delimiter = layout.split_text(path.read_text(encoding="utf-8-sig"), delimiter, options.decimal)
+        rows, delimiter = layout.split_text(_read_text(path), delimiter, options.decimal)
+    if options.symmetric:
+        matrix = triangles.mirrored(rows, delimiter, options.decimal, options.correlations)
+        if matrix is not None:
+            return matrix
     header = options.header
     if vector and header is None and sum(any(row) for _, row in rows) == 1:
         header = False
-    return _parse(layout.find_table(rows, header), options, delimiter)
+    grid = layout.find_table(rows, header)
+    if vector or options.symmetric:  # their rows are no samples
+        grid = replace(grid, numbers=list(range(len(grid.lines))))
+    return _parse(grid, options, delimiter)
+
+
+def _read_text(path: Path) -> str:
+    content, suffix = path.read_bytes(), path.suffix.lower()
+    with _decoding(f"a {suffix} file"):
+        if suffix in COMPRESSED:
+            content = COMPRESSED[suffix].decompress(content)
+        elif suffix == ".zip":
+            content = _only_member(ZipFile(path))
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup if content else ""
+    if text is None or "\0" in text.partition("\n")[0]:
+        raise InputError("The file is not text. Save it as CSV, or end its name as its format requires.")
+    return text
+
+
+def _only_member(archive: ZipFile) -> bytes:
+    with archive:
+        names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX/" not in name]
+        if len(names) != 1:
+            raise InputError(f"The archive holds {len(names)} files. Unpack it, and name the table's file.")
+        try:
+            return archive.read(names[0])
+        except RuntimeError as error:  # a password, or an unknown method
+            raise InputError(f"Cannot unpack it: {error}.") from error
 
 
 def _read_numpy(path: Path, options: _Options) -> pd.DataFrame | np.ndarray:
@@ -225,7 +262,9 @@ def _parse(grid: layout.Grid, options: _Options, delimiter: str | None) -> pd.Da
     decimal = options.decimal or cells.decimal_mark(rest.values(), grid.lines, delimiter)
     parsed |= {j: cells.parse_column(column, decimal) for j, column in rest.items()}
     frame = pd.DataFrame({name: parsed[j] for j, name in enumerate(names)})
-    if grid.names is None and len(rest) == len(names) and (frame.dtypes == np.float64).all():
+    if grid.numbers[-1] >= len(frame):
+        frame.index = pd.Index(grid.numbers)
+    elif grid.names is None and len(rest) == len(names) and (frame.dtypes == np.float64).all():
         return frame.to_numpy(copy=True)
     frame = _indexed(frame, options)
     if grid.names is None:
@@ -252,14 +291,15 @@ def _as_floats(frame: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(frames.numbers(frame), index=frame.index, columns=frame.columns)
 
 
-def _matrix(frame: pd.DataFrame) -> pd.DataFrame:
+def _matrix(frame: pd.DataFrame, symmetric: bool) -> pd.DataFrame:
     """The frame as floats. A square one gets the same labels on both axes, unless they plainly differ."""
     frame = _as_floats(frame)
     if frame.shape[0] != frame.shape[1]:
         return frame
     rows, columns = frame.index.astype(str), frame.columns.astype(str)
     if frames.labels(frame.columns) is None:
-        return frame.set_axis(frame.index, axis=1)
+        has_gaps = frame.index.dtype.kind == "i" and not symmetric
+        return frame if has_gaps else frame.set_axis(frame.index, axis=1)
     if set(rows) == set(columns):
         return frame.iloc[rows.get_indexer(columns)].set_axis(frame.columns)
     numbered = rows.tolist() in ([str(start + i) for i in range(len(rows))] for start in (0, 1))

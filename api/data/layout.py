@@ -3,12 +3,13 @@
 import csv
 import io
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
-from cse.data.cells import is_integer, is_missing, is_number, is_text, label
+from cse.data.cells import is_integer, is_missing, is_number, is_text, label, unit
 from cse.data.frames import ID_NAME, LIKELY_ID_NAME, YES_NO
 from cse.errors import InputError
 
@@ -26,15 +27,17 @@ HEADER_FIX = "Say which with --header or --no-header."
 
 @dataclass(frozen=True)
 class Grid:
-    """A rectangle of cells, column by column, with the file's line number for each row."""
+    """A rectangle of cells, column by column, with each row's line in the file and number in the table."""
 
     names: list[str] | None
     columns: list[tuple[str, ...]]
     lines: list[int]
+    numbers: list[int]
 
 
 def split_text(text: str, delimiter: str | None, decimal: str | None) -> tuple[list[Row], str]:
     """The rows of a delimited file, and its delimiter."""
+    text = io.StringIO(text, newline=None).read()
     if declared := re.match(r'"?sep=(.)"?[,;]*$', text, re.MULTILINE):
         delimiter, text = delimiter or declared[1], text[declared.end() :]
     delimiter = delimiter or _find_delimiter(text, decimal)
@@ -68,7 +71,7 @@ def find_table(rows: list[Row], header: bool | None) -> Grid:
     lines = [line for line, _ in body]
     columns = [column for column in zip(*(cells[:width] for _, cells in body)) if any(column)]
     if not (_has_header(columns, lines[0]) if header is None else header):
-        return Grid(None, columns, lines)
+        return Grid(None, columns, lines, _row_numbers(rows, lines, lines[0] - 1))
     if len(lines) == 1:
         raise InputError("The file has a header but no rows. If its one line is data, give --no-header.")
     if columns[0][-1].lower().rstrip(":") in ("total", "totals", "grand total") and len(columns) > 1:
@@ -76,7 +79,14 @@ def find_table(rows: list[Row], header: bool | None) -> Grid:
     _refuse_second_header(columns, lines[1])
     # NumPy writes its header as a comment.
     names = [label(column[0].removeprefix("# ") if j == 0 else column[0]) for j, column in enumerate(columns)]
-    return Grid(names, [column[1:] for column in columns], lines[1:])
+    return Grid(names, [column[1:] for column in columns], lines[1:], _row_numbers(rows, lines[1:], lines[0]))
+
+
+def _row_numbers(rows: list[Row], lines: list[int], header_line: int) -> list[int]:
+    """A row of empty cells is skipped but counted, so that later rows keep their numbers."""
+    blank = [line for line, cells in rows if len(cells) > 1 and (line > lines[0] or not any(cells))]
+    counted = sorted({*lines, *(line for line in blank if line > header_line)})
+    return [bisect_left(counted, line) for line in lines]
 
 
 def _rows(text: str, delimiter: str) -> Iterator[Row]:
@@ -85,7 +95,9 @@ def _rows(text: str, delimiter: str) -> Iterator[Row]:
     line = 1
     try:
         for cells in reader:
-            if cells and cells[-1].count("\n") > 1 and delimiter in cells[-1]:
+            # A remark may span lines, but these would be rows of the table.
+            swallowed = cells[-1].split("\n")[1:] if cells else []
+            if any(part.count(delimiter) >= max(len(cells) - 1, 1) for part in swallowed):
                 raise csv.Error("a quotation mark is not closed")
             yield line, [cell.strip() for cell in cells]
             line = reader.line_num + 1
@@ -206,8 +218,11 @@ def _has_header(columns: list[tuple[str, ...]], line: int) -> bool:
     for column in columns:
         below = [cell for cell in column[1:SAMPLE_ROWS] if not is_missing(cell)]
         (words if 2 * sum(map(is_text, below)) > len(below) else numeric).append(column)
-    headings = [column[0] for column in numeric if is_text(column[0])]
-    fractions = [cell for cell in first if is_number(cell) and not is_integer(cell)]
+    # Quantiles are headed 5%, 50% and so on.
+    headings = [
+        c[0] for c in numeric if is_text(c[0]) or ("%" in c[0] and not unit("".join(c[1:SAMPLE_ROWS])))
+    ]
+    fractions = [cell for cell in first if is_number(cell) and not is_integer(cell) and not unit(cell)]
     if headings and len(headings) <= len(fractions):
         raise InputError(
             f"Line {line} could be a header, or data with {headings[0]!r} in place of a number. {HEADER_FIX}"

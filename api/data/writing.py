@@ -1,23 +1,24 @@
 """Writing results so that a failure leaves the earlier files as they were."""
 
+import hashlib
 import json
 import math
 import os
-import re
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
 
+from cse.data.cells import inert
+from cse.data.staging import stage_in, swap_in
 from cse.errors import InputError
 
-# Text that a spreadsheet would run as a formula. Signed numbers are harmless.
-FORMULA = re.compile(r"(?![+-][\d.]+([eE][+-]?\d+)?\Z)[=+\-@\t\r]")
+SUMMARY = "summary.json"
 
 
 def check_folder(folder: str | PathLike[str]) -> None:
@@ -31,26 +32,57 @@ def check_folder(folder: str | PathLike[str]) -> None:
 
 def spare_inputs(targets: Iterable[str | PathLike[str]], inputs: Collection[str]) -> None:
     """Refuse to replace a file that was read, under whatever name."""
-    for target in filter(os.path.isfile, targets):
-        if any(os.path.samefile(target, path) for path in filter(os.path.isfile, inputs)):
+    for target in targets:
+        if _is_among(target, inputs):
             raise InputError(f"Cannot write {target}: it is an input of this command. Write somewhere else.")
 
 
-def write_files(folder: str | PathLike[str], files: Mapping[str, Any]) -> None:
-    """Write each DataFrame as CSV, each dict as JSON and each string as it is: all of them, or none."""
-    for name in files:
+def write_files(
+    folder: str | PathLike[str],
+    files: Mapping[str, Any],
+    summary: dict[str, Any] | None = None,
+    inputs: Collection[str] = (),
+) -> None:
+    """Write each DataFrame as CSV, each dict as JSON and each string as it is: all of them, or none.
+
+    A `summary` gains the files' checksums and is written too. The files of the summary that it replaces
+    are removed, unless they have been changed or are `inputs`.
+    """
+    names = [*files, *[SUMMARY] * (summary is not None)]
+    for name in names:
         if Path(name).name != name or name in ("", ".."):
             raise InputError(f"Cannot write {name!r}: it is not a plain file name.")
+    spare_inputs([Path(folder, name) for name in names], inputs)
     check_folder(folder)
     with _writing(f"to {folder}"):
         Path(folder).mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".cse-", dir=folder) as stage:
-            new, old = Path(stage, "new"), Path(stage, "old")
-            new.mkdir()
-            old.mkdir()
+        with stage_in(Path(folder)) as (new, old):
             for name, content in files.items():
                 _stage(new / name, Path(folder, name), content)
-            _swap_in(list(files), Path(folder), new, old)
+            if summary is not None:
+                summary["files"] = {name: _checksum(new / name) for name in files}
+                _stage(new / SUMMARY, Path(folder, SUMMARY), summary)
+                names = _stale(Path(folder), names, inputs) + names
+            swap_in(names, Path(folder), new, old)
+
+
+def _is_among(target: str | PathLike[str], inputs: Collection[str]) -> bool:
+    return os.path.isfile(target) and any(os.path.samefile(target, p) for p in filter(os.path.isfile, inputs))
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _stale(folder: Path, names: list[str], inputs: Collection[str]) -> list[str]:
+    listed = {}
+    with suppress(OSError, ValueError, LookupError, TypeError):  # no summary, or not one of ours
+        listed = dict(json.loads((folder / SUMMARY).read_bytes())["files"])
+    paths = [path for path in folder.iterdir() if path.name in listed and path.name not in names]
+    return [
+        p.name for p in paths if p.is_file() and not _is_among(p, inputs) and _checksum(p) == listed[p.name]
+    ]
 
 
 def write_text(path: str | PathLike[str], text: str) -> None:
@@ -69,8 +101,8 @@ def replacing(path: str | PathLike[str]) -> Iterator[Path]:
     """A file of the same name to write to, which then replaces `path` in one step."""
     with _writing(path):
         target = Path(path).resolve()
-        with TemporaryDirectory(prefix=".cse-", dir=target.parent) as stage:
-            yield (staged := Path(stage, Path(path).name))
+        with stage_in(target.parent) as (new, _):
+            yield (staged := new / Path(path).name)
             os.replace(staged, target)
 
 
@@ -103,22 +135,6 @@ def _stage(staged: Path, target: Path, content: Any) -> None:
         shutil.copymode(target, staged)
 
 
-def _swap_in(names: list[str], folder: Path, new: Path, old: Path) -> None:
-    """Move the staged files into place. If one fails, as a file open in a spreadsheet can, undo the rest."""
-    try:
-        for name in names:
-            if os.path.lexists(folder / name):
-                os.replace(folder / name, old / name)
-            os.replace(new / name, folder / name)
-    except BaseException:
-        for name in names:
-            if os.path.lexists(old / name):
-                os.replace(old / name, folder / name)
-            elif not (new / name).exists():
-                (folder / name).unlink()
-        raise
-
-
 def _plain(content: Any) -> Any:
     if isinstance(content, np.ndarray | np.generic):
         content = content.tolist()
@@ -130,10 +146,7 @@ def _plain(content: Any) -> Any:
 
 
 def _inert(cell: Any) -> Any:
-    if not isinstance(cell, str):
-        return cell
-    # The csv module may leave a carriage return unquoted, which would start a new row.
-    return re.sub(r"\r\n?", "\n", f"'{cell}" if FORMULA.match(cell) else cell)
+    return inert(str(cell)) if isinstance(cell, str | tuple) else cell
 
 
 def _inert_frame(frame: Any) -> Any:

@@ -115,6 +115,60 @@ def test_weights_whose_labels_only_count(labels):
 
 
 def test_a_typing_error_in_a_vector_is_located():
-    Path("x.csv").write_text("gene,score\na,3\nb,#DIV/0!\nc,0.5\nd,1\n")
+    Path("x.csv").write_text("gene,score\na,3\nb,1..5\nc,0.5\nd,1\n")
     result = run("fit", "lasso", "--input", "x.csv", "--set", "lam=1")
-    assert result.exit_code == 1 and "'#DIV/0!' at row 1 ('b')" in result.stderr
+    assert result.exit_code == 1 and "'1..5' at row 1 ('b')" in result.stderr
+
+
+def test_a_triangle_as_input():
+    x = pd.read_csv(TABLE).corr()
+    x.to_csv("whole.csv")
+    x.where(np.tri(9, k=-1, dtype=bool)).to_csv("half.csv")
+    whole, half = (
+        summary(*FIT[:2], "--input", name, "--set", "lam=0.3") for name in ("whole.csv", "half.csv")
+    )
+    assert half["objective"] == pytest.approx(whole["objective"]) and half["variables"] == list(x)[:5]
+
+
+@pytest.mark.parametrize("flag", ["--data", "--input"])
+@pytest.mark.parametrize("header", ["a,b\n", ""])
+def test_rows_keep_their_numbers_after_an_empty_one(flag, header):
+    Path("t.csv").write_text(f"{header}0.1,0.2\n0.2,0.1\n,\n9.5,9\n\n9,9.5\n,\n")
+    summary("fit", "convex_clustering", flag, "t.csv", "--set", "gamma=0.01", "--out", "o")
+    assert pd.read_csv("o/labels.csv").name.tolist() == [0, 1, 3, 4]
+
+
+def test_the_summary_names_variables_and_counts_blocks():
+    lines = run(*FIT, "--set", "lam=0.3").stdout.splitlines()
+    assert f"variables  {', '.join(list(pd.read_csv(TABLE))[:5])} and 4 more" in lines
+    assert "blocks     2 of sizes 4, 3" in lines
+    assert "blocks     1 of size 9" in run(*FIT, "--set", "lam=0.01").stdout
+
+
+def test_only_our_own_stale_results_are_removed():
+    summary("select", *FIT[1:], "--out", "o")
+    Path("o/notes.csv").write_text("mine")
+    Path("o/precision.csv").write_text("edited")
+    summary("path", "graphical_lasso", "--input", "o/covariance.csv", "--set", "lam=0.5,0.3", "--out", "o")
+    left = {path.stem for path in Path("o").iterdir()}
+    assert left == {"notes", "precision", "covariance", "path", "edges", "summary"}
+
+
+@pytest.mark.parametrize(
+    "text", ["mine", "[]", '{"files": ["keep"]}', '{"files": {"keep": 1, "../keep": 1}}']
+)
+def test_a_foreign_summary_removes_nothing(text):
+    Path("summary.json").write_text(text)
+    Path("keep").touch()
+    summary(*FIT, "--set", "lam=0.3", "--out", ".")
+    assert Path("keep").exists()
+
+
+def test_graphs_have_names_and_absolute_weights():
+    networkx = pytest.importorskip("networkx")
+    fit = cse.load("graphical_lasso").fit(data=pd.read_csv(TABLE) * ([1, -1, 1] * 3), lam=0.3)
+    assert fit.edges().weight.min() < 0
+    for graph in (fit.to_networkx(), networkx.parse_graphml(fit.graphml())):
+        assert [name for _, name in graph.nodes(data="name")] == list(fit.names)
+        for source, target, weight in fit.edges().itertuples(index=False):
+            assert graph.edges[source, target] == {"weight": weight, "abs_weight": abs(weight)}

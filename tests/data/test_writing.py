@@ -1,5 +1,8 @@
+import csv
 import json
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -7,7 +10,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from cse.data.files import read_array
-from cse.data.writing import write_files, write_text
+from cse.data.writing import replacing, write_files, write_text
 from cse.errors import InputError
 
 
@@ -65,3 +68,56 @@ def test_write_text(tmp_path):
     with pytest.raises(InputError, match="not a folder"):
         write_files(tmp_path / "a", {"b": "text"})
     assert contents(tmp_path) == {"a": "new"}
+
+
+@pytest.mark.parametrize("name", ["x;=1+1", "x\t@a", "x\n=1", 'x;"=1+1"', "=a;-b", "x;'=1;+2", "x;y"])
+def test_no_part_of_a_name_runs(tmp_path, name):
+    frame = pd.DataFrame(np.eye(2), ["a", name], ["a", name])
+    write_files(tmp_path, {"m.csv": frame})
+    for delimiter in ",;\t":
+        with open(tmp_path / "m.csv", newline="") as file:
+            cells = [cell for row in csv.reader(file, delimiter=delimiter) for cell in row]
+        assert not any(cell.lstrip('"').startswith(tuple("=+-@")) for cell in cells)
+    assert_frame_equal(read_array(tmp_path / "m.csv", 2), frame)
+
+
+def test_names_written_by_the_first_release(tmp_path):
+    (tmp_path / "m.csv").write_text("x;=1,x;'=2,'=a;=b,'c\n1,2,3,4\n")
+    assert list(read_array(tmp_path / "m.csv", 2)) == ["x;=1", "x;'=2", "=a;=b", "'c"]
+
+
+def test_files_are_not_staged_in_a_private_folder(tmp_path, monkeypatch):
+    """On Windows they would inherit its access."""
+    modes, mkdir = [], os.mkdir
+    monkeypatch.setattr(os, "mkdir", lambda path, mode=0o777: modes.append(mode) or mkdir(path, mode))
+    write_files(tmp_path, {"a": "text"})
+    write_text(tmp_path / "b", "text")
+    assert set(modes) == {0o777}
+
+
+KILLED = """
+import os, sys
+from cse.data.writing import write_files
+replace = os.replace
+os.replace = lambda *paths: (replace(*paths), os._exit(9))
+write_files(sys.argv[1], {"a": "new"})
+"""
+
+
+def test_the_next_run_clears_up_after_a_killed_one(tmp_path):
+    write_files(tmp_path, {"a": "old"})
+    assert subprocess.run([sys.executable, "-c", KILLED, tmp_path]).returncode == 9
+    assert list(tmp_path.glob(".cse-*"))
+    write_files(tmp_path, {"b": "new"})
+    assert contents(tmp_path) == {"a": "old", "b": "new"}
+
+
+def test_only_abandoned_stages_are_cleared(tmp_path):
+    for name in (".cse-a1b2c3d4/new", ".cse-e5f6g7h8/new", ".cse-settings/mine"):
+        (tmp_path / name).mkdir(parents=True)
+    for name in (".cse-a1b2c3d4", ".cse-settings"):
+        os.utime(tmp_path / name, (0, 0))
+    with replacing(tmp_path / "a") as staged:
+        staged.write_text("running")
+        write_files(tmp_path, {"b": "text"})
+    assert sorted(os.listdir(tmp_path)) == [".cse-e5f6g7h8", ".cse-settings", "a", "b"]
