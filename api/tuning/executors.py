@@ -7,8 +7,9 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ProcessPoolExecutor, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, CancelledError, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -59,11 +60,34 @@ class Remote(Workers):
 
     def start(self, function: Callable[..., Any], tasks: Sequence[Task], shared: Task = ()) -> list[Any]:
         common, runtime = [*map(self.placed, parcels.packed((function, shared)))], store.runtime_digest()
-        return [self.executor.submit(parcels.run, runtime, parcels.packed(task), *common) for task in tasks]
+        with _reporting_deaths():
+            return [
+                _Guarded(self.executor.submit(parcels.run, runtime, parcels.packed(task), *common))
+                for task in tasks
+            ]
 
     def placed(self, piece: Array) -> Any:
         """What a task carries for this piece of the shared arguments."""
         return piece
+
+
+@contextmanager
+def _reporting_deaths() -> Iterator[None]:
+    try:
+        yield
+    except BrokenExecutor as error:
+        raise WorkerError(
+            "a worker died, and its pool takes no more tasks. It was killed, most likely for lack of memory, "
+            'or it could not start, as when a script lacks `if __name__ == "__main__":`'
+        ) from error
+
+
+class _Guarded:
+    """A future whose worker may die."""
+
+    def __init__(self, future: Any) -> None:
+        self.done, self.cancel = future.done, future.cancel
+        self.result = _reporting_deaths()(future.result)
 
 
 class Pool(Remote):
@@ -95,12 +119,22 @@ class Cluster(Remote):
         if client.status != "running" or client.asynchronous:
             state = "asynchronous" if client.status == "running" else client.status
             raise InputError(f"executor must be a running, synchronous Dask client, but this one is {state}")
-        try:
-            client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
-        except TimeoutError:
-            raise WorkerError(NO_WORKER) from None
-        super().__init__(client, sum(client.nthreads().values()))
+        self.executor = client
+        super().__init__(client, self._await_threads())
         self._scattered: dict[str, Any] = {}
+
+    def _await_threads(self) -> int:
+        """An adaptive cluster starts workers only for a task, and its batch queue may take long over that."""
+        client, cluster = self.executor, self.executor.cluster
+        while not (count := sum(client.nthreads().values())):
+            self._demand = client.submit(int, pure=False)
+            try:
+                client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
+            except TimeoutError:
+                if not (getattr(cluster, "_adaptive", None) and cluster.plan):
+                    del self._demand
+                    raise WorkerError(NO_WORKER) from None
+        return count
 
     def start(self, function: Callable[..., Any], tasks: Sequence[Task], shared: Task = ()) -> list[Any]:
         run = _Run(
@@ -118,6 +152,7 @@ class Cluster(Remote):
 
     def _broadcast(self, piece: Array) -> Any:
         for _ in range(RESENDS):
+            self._await_threads()
             try:
                 return self.executor.scatter(piece, broadcast=True, hash=False, timeout=WORKER_WAIT_SECONDS)
             except TimeoutError:

@@ -1,7 +1,31 @@
-"""Ctrl-C during a kernel."""
+"""Ctrl-C and SIGTERM."""
 
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which is how batch queues and containers ask a job to end."""
+
+
+@contextmanager
+def terminable() -> Iterator[None]:
+    """Meanwhile the first SIGTERM acts as Ctrl-C does, unless the program has a handler of its own."""
+
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        raise Terminated("the process got SIGTERM")
+
+    is_main = threading.current_thread() is threading.main_thread()
+    if is_ours := is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        if is_ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from cse.collection import taken_by
-from cse.errors import DataWarning, InputError, NoSolutionError
+from cse.errors import ConvergenceWarning, DataWarning, InputError, NoSolutionError
 from cse.estimator import Estimator
 from cse.fit import Fit
 from cse.request import read_request
@@ -79,10 +79,14 @@ def bootstrap(
     is_light = fit.solver == "log-det" and request.problem.x.shape[-1] <= THREADED_SIZE
     with ExitStack() as stack:
         if executor is None and is_light and resamples >= THREADED_RESAMPLES and cores() > 1:
-            stack.enter_context(single_threaded_blas())
             executor = as_executor(stack.enter_context(ThreadPoolExecutor(2)))
-        done, stop_reason = replicated(plan, executor, f"{estimator.name} resamples" if progress else None)
-    result = Bootstrap(fit, request, plan, done, options["confidence"], stop_reason)
+        if executor and executor.are_threads and executor.count > 1:
+            stack.enter_context(single_threaded_blas())
+        done, stop = replicated(plan, executor, f"{estimator.name} resamples" if progress else None)
+    result = Bootstrap(fit, request, plan, done, options["confidence"], stop.reason if stop else None)
+    if stop and stop.reason in ("worker_error", "terminated"):  # the caller asked for neither
+        message = f"only {len(done)} of {len(shares)} resamples were finished: {stop.error}"
+        warnings.warn(message, ConvergenceWarning, 3)
     _warn(result, len(done))
     return result
 

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from cse.errors import Error, LimitError
+from cse.errors import Error, LimitError, WorkerError
 from cse.fit import Fit
 from cse.runtime.arrays import Array
+from cse.runtime.parallel.interrupts import Terminated, terminable
 from cse.runtime.parallel.workers import task_count
 from cse.tuning.losses import edge_codes
 from cse.tuning.resampling import Resampler, generator, has_constant_column
@@ -93,7 +94,9 @@ class Plan:
         )
 
 
-def replicated(plan: Plan, executor: Any, progress: str | None) -> tuple[dict[int, Replicate], str | None]:
+def replicated(
+    plan: Plan, executor: Any, progress: str | None
+) -> tuple[dict[int, Replicate], Stopped | None]:
     """The resamples that were finished, by number, and why the others were not."""
     done: dict[int, Replicate] = {}
     total = len(plan.shares)
@@ -104,13 +107,17 @@ def replicated(plan: Plan, executor: Any, progress: str | None) -> tuple[dict[in
 
     def wait_for(number: int) -> None:
         if number % length == 0:
-            done.update(futures[number // length].result() if futures else plan.run([number]))
+            try:
+                done.update(futures[number // length].result() if futures else plan.run([number]))
+            except WorkerError as error:
+                raise Stopped("worker_error", error) from None
         if number not in done:
             raise Stopped("time_limit", LimitError("time_limit ran out before the first resample was fitted"))
 
     walk = Walk(wait_for, range(total), progress)
     try:
-        walk.attempt()
+        with terminable():
+            walk.attempt()
         if walk.stop and futures:
             plan.resampler.job.cancelled = True
             # Threads see that at once, and hand in what they have. Other processes are not waited for.
@@ -124,4 +131,6 @@ def replicated(plan: Plan, executor: Any, progress: str | None) -> tuple[dict[in
             future.cancel()
     if walk.stop and not done:
         raise walk.stop.error from None
-    return dict(sorted(done.items())), walk.stop_reason
+    if walk.stop and isinstance(walk.stop.error, Terminated):
+        walk.stop.reason = "terminated"
+    return dict(sorted(done.items())), walk.stop
