@@ -8,7 +8,7 @@ from typing import Any
 from cse.data.reading import READING_OPTIONS, USUAL, Reading
 from cse.errors import InputError
 from cse.labels import Names, aligned, labelled_input
-from cse.runtime.problem import OPTIONS, Problem, deadline_of, pose
+from cse.runtime.problem import OPTIONS, Job, Problem, deadline_of, pose
 from cse.runtime.signature import Signature
 from cse.samples import Samples, read_samples
 
@@ -56,9 +56,11 @@ def read_request(
     if data is None and declared.statistic == "rows":
         data, x = x, None
     samples, splits = None, module.TRAITS["mask"] == "blocks"
+    deadline = deadline_of(values)
     if data is not None:
+        job = Job(0, deadline=deadline)
         samples = read_samples(
-            signature, data, statistic, missing or "error", classes, stream and splits, reading
+            signature, data, statistic, missing or "error", classes, stream and splits, reading, job
         )
     elif statistic is not None or classes is not None or missing not in (None, "error") or reading != USUAL:
         raise InputError(
@@ -66,7 +68,6 @@ def read_request(
             f"pass data= in place of {declared.name}"
         )
     labelled = samples.input() if samples else labelled_input(declared, x)
-    deadline = deadline_of(values)
     values = parameter_values(signature, values, labelled.axes, samples, deadline)
     problem = pose(signature, labelled.values, values, module.TRAITS["tol"], labelled.axes[-1])
     problem.job.deadline = deadline

@@ -14,6 +14,7 @@ from cse.labels import Labelled, Names, is_pandas
 from cse.runtime.arrays import Array
 from cse.runtime.inputs.gram import Factor, Gram
 from cse.runtime.memory import require_room
+from cse.runtime.problem import Job
 from cse.runtime.signature import Declared, Signature
 
 _SPACES = {"mean": ("vector",), "rows": ("matrix",)}
@@ -67,14 +68,20 @@ class Samples:
             return (
                 1.0 if self.summaries[0].scale is None else self._per_class([s.scale for s in self.summaries])
             )
+        job = Job(0, deadline=deadline)
         tables = [
             as_table(s.table, spins=True) if of_spins and not s.table.spins else s.table
             for s in self.summaries
         ]
-        return self._per_class([_summary(table, name, self.missing).value for table in tables])
+        return self._per_class(
+            [summarise(table, name, missing=self.missing, job=job).value for table in tables]
+        )
 
     def _per_class(self, values: list[Any]) -> Any:
-        return values[0] if self.classes is None else np.stack(values)
+        if self.classes is None:
+            return values[0]
+        require_room(len(values), np.size(values[0]), f"a stack of {len(values)} classes")
+        return np.stack(values)
 
 
 def read_samples(
@@ -85,6 +92,7 @@ def read_samples(
     classes: Any,
     stream: bool = False,
     reading: Reading = USUAL,
+    job: Job | None = None,
 ) -> Samples:
     declared = signature.input
     name = statistic or declared.statistic
@@ -98,7 +106,7 @@ def read_samples(
     names, tables = tables_of(declared, data, classes, name, reading)
     is_wide = stream and tables[0].values.shape[1] > STREAMED_SIZE
     found = unformed(tables, name, missing, declared.kind == "stack") if is_wide else None
-    summaries, gram = found or ([_summary(table, name, missing) for table in tables], None)
+    summaries, gram = found or ([summarise(table, name, missing=missing, job=job) for table in tables], None)
     if declared.kind not in _SPACES.get(name, ("symmetric", "stack")):
         raise InputError(f"the statistic '{name}' does not give a {declared.kind} input")
     return Samples(name, summaries, names, missing, _notes(summaries, name), gram)
@@ -134,13 +142,6 @@ def tables_of(
     return None, [as_table(data, reading, spins=declared.of_spins, rows_are_input=statistic == "rows")]
 
 
-def _summary(table: Table, name: str, missing: str) -> Summary:
-    if name not in _SPACES:
-        size = table.values.shape[1]
-        require_room(1.2, size * size, f"the {name} matrix of {size:,} variables")
-    return summarise(table, name, missing=missing)
-
-
 def statistic(
     data: Any,
     name: str = "correlation",
@@ -157,9 +158,9 @@ def statistic(
     table = as_table(data, reading, spins=plain != name, rows_are_input=plain == "rows")
     axes: tuple[Names, ...]
     if plain == "scale":
-        values, axes = _summary(table, "correlation", missing).scale, (table.columns,)
+        values, axes = summarise(table, "correlation", missing=missing).scale, (table.columns,)
     else:
-        summaries = [_summary(table, plain, missing)]
+        summaries = [summarise(table, plain, missing=missing)]
         samples = Samples(plain, summaries, notes=_notes(summaries, plain))
         samples.warn(stacklevel=2)
         labelled = samples.input()

@@ -62,16 +62,14 @@ class Job:
         """The deadline alone, to send with a task."""
         return Job(self.tol, deadline=self.deadline)
 
-    def in_time(self, tiles: Iterable[Tile]) -> Iterator[Tile]:
-        """For screening, which has no answer until it ends. A short one ends even when the time is up."""
+    def in_time(self, tiles: Iterable[Tile], goal: str = "the blocks were found") -> Iterator[Tile]:
+        """For work that has no answer until it ends. Short work ends even when the time is up."""
         patience = math.inf
         for tile in tiles:
             if self.is_cancelled:
                 raise CancelledError
             if time.time() > max(self.deadline, patience):
-                raise OutOfTime(
-                    "time_limit ran out before the blocks were found, so there is no fit to return"
-                )
+                raise OutOfTime(f"time_limit ran out before {goal}, so there is no fit to return")
             yield tile
             patience = min(patience, time.time() + SHORT_SECONDS)  # the first tile may have compiled
 

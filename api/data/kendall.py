@@ -2,37 +2,21 @@
 
 import numpy as np
 
-from cse.data.columns import rank_codes
 from cse.runtime.jit import kernel
 
 
-def tau_b(values: np.ndarray) -> np.ndarray:
-    """Each pair uses the rows where both are present, and gets NaN if either is constant there."""
-    codes = rank_codes(values)
-    levels = codes.max(axis=1)
-    tau = np.eye(len(codes))
-    tree, counts = np.empty((2, levels.max() + 1), dtype=np.int64)
-    # One call for each column lets Ctrl-C through.
-    for i in range(1, len(codes)):
-        order = np.argsort(codes[i])[np.count_nonzero(codes[i] == 0) :]
-        _against_earlier(codes, levels, i, order, tree, counts, tau)
-    return tau
-
-
 @kernel
-def _against_earlier(
-    codes: np.ndarray,
-    levels: np.ndarray,
-    i: int,
-    order: np.ndarray,
-    tree: np.ndarray,
-    counts: np.ndarray,
-    tau: np.ndarray,
-) -> None:
-    """Walk the rows in column i's order, a run of ties at a time, counting column j in a Fenwick tree."""
+def tau_b(codes: np.ndarray, i: int, order: np.ndarray, left: int, right: int, tau: np.ndarray) -> None:
+    """For `pairwise.from_ranks`. A pair gets NaN if either column is constant on the shared rows.
+
+    Walk the rows in column i's order, a run of ties at a time, counting column j in a Fenwick tree.
+    """
     first = codes[i]
-    for j in range(i):
-        second, top = codes[j], levels[j]
+    tree, counts = np.empty(len(first) + 1, np.int64), np.empty(len(first) + 1, np.int64)
+    for j in range(left, right):
+        second, top = codes[j], 0
+        for code in second:
+            top = max(top, code)
         for code in range(top + 1):
             tree[code] = counts[code] = 0
         seen = score = untied_first = tied_second = start = 0

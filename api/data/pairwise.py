@@ -1,35 +1,97 @@
-"""Moments of each pair of columns over the rows where both are present, with that pair's own means.
+"""Statistics of each pair of columns over the rows where both are present, with that pair's own means.
 
-`weights` is 1 where a value is present and 0 elsewhere, and `counts` is its Gram matrix.
+They go tile by tile, so that they hold one dense matrix, and Ctrl-C and `time_limit` are heard.
+`weights` is 1 where a value is present and 0 elsewhere. `counts` is its Gram matrix, and is overwritten.
 """
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
-from cse.data.columns import centre, gram, standardise
+from cse.data.columns import centre, gram, rank_codes, standardise
+from cse.runtime.problem import Job
 
 # Below this share of its sum of squares, a pair's spread has lost too many digits to cancellation.
 CANCELLED = 1e-4
+# A tile's rows times its pairs, for products and for ranks: a fraction of a second's work.
+PRODUCT_STEPS, RANK_STEPS = 1 << 31, 1 << 22
+WIDEST_TILE, NARROWEST_PRODUCT = 256, 64
 
 
-def second_moment(values: np.ndarray, weights: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    return gram(np.where(weights, values, 0.0)) / counts
+def second_moment(values: np.ndarray, weights: np.ndarray, counts: np.ndarray, job: Job) -> np.ndarray:
+    filled = np.where(weights, values, 0.0)
+    return _from_products(lambda i, j: _inner(filled, i, j) / counts[i, j], len(values), counts, job)
 
 
-def covariance(values: np.ndarray, weights: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def covariance(values: np.ndarray, weights: np.ndarray, counts: np.ndarray, job: Job) -> np.ndarray:
     centred, _ = centre(values, weights > 0)
-    means = centred.T @ weights / counts
-    return gram(centred) / counts - means * means.T
+
+    def tile(i: slice, j: slice) -> np.ndarray:
+        one, other = _sums(centred, weights, i, j)
+        return (_inner(centred, i, j) - one * other / counts[i, j]) / counts[i, j]
+
+    return _from_products(tile, len(values), counts, job)
 
 
-def correlation(values: np.ndarray, weights: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def correlation(values: np.ndarray, weights: np.ndarray, counts: np.ndarray, job: Job) -> np.ndarray:
     """A pair gets NaN if either column is constant on the shared rows."""
     present = weights > 0
     unit, sd = standardise(values, present)
-    sums, squares = unit.T @ weights, np.square(unit).T @ weights
-    spreads = squares - sums * sums / counts
-    result = (gram(unit) - sums * sums.T / counts) / np.sqrt(spreads * spreads.T)
-    doubtful = (spreads <= CANCELLED * squares) & (sd > 0) & (sd > 0)[:, None]
-    for i, j in np.argwhere(np.triu(doubtful | doubtful.T, 1)):
-        pair, pair_sd = standardise(values[:, [i, j]][present[:, i] & present[:, j]])
-        result[i, j] = result[j, i] = pair[:, 0] @ pair[:, 1] if pair_sd.all() else np.nan
-    return result
+    squared = np.square(unit)
+
+    def tile(i: slice, j: slice) -> np.ndarray:
+        sums, squares = _sums(unit, weights, i, j), _sums(squared, weights, i, j)
+        spreads = squares - sums * sums / counts[i, j]
+        result = (_inner(unit, i, j) - sums[0] * sums[1] / counts[i, j]) / np.sqrt(spreads[0] * spreads[1])
+        doubtful = (spreads <= CANCELLED * squares).any(axis=0) & (sd[i, None] > 0) & (sd[j] > 0)
+        for row, column in _in_time(job, np.argwhere(doubtful)):
+            a, b = i.start + row, j.start + column
+            pair, pair_sd = standardise(values[:, [a, b]][present[:, a] & present[:, b]])
+            result[row, column] = pair[:, 0] @ pair[:, 1] if pair_sd.all() else np.nan
+        return result
+
+    return _from_products(tile, len(values), counts, job)
+
+
+def from_ranks(kernel: Callable[..., None], values: np.ndarray, out: np.ndarray, job: Job) -> np.ndarray:
+    """`kernel(codes, i, order, start, stop, out)` fills row i's entries, for the columns from start to stop.
+
+    `order` sorts the rows where column i is present.
+    """
+    rows, size = values.shape
+    codes, width = np.empty((size, rows), np.int64), max(RANK_STEPS // rows, 1)
+    for left in _in_time(job, range(0, size, step := max(width // 16, 1))):
+        codes[left : left + step] = rank_codes(values[:, left : left + step])
+    stretches = ((i, start) for i in range(size) for start in range(0, i, width))
+    for i, start in _in_time(job, stretches):
+        if start == 0:
+            order = np.argsort(codes[i])[np.count_nonzero(codes[i] == 0) :]
+        kernel(codes, i, order, start, min(start + width, i), out)
+    np.fill_diagonal(out, 1)
+    return out
+
+
+def _from_products(tile: Callable[..., np.ndarray], rows: int, out: np.ndarray, job: Job) -> np.ndarray:
+    side = min(max(math.isqrt(PRODUCT_STEPS // rows), NARROWEST_PRODUCT), WIDEST_TILE)
+    strips = [slice(left, left + side) for left in range(0, len(out), side)]
+    for i, j in _in_time(job, ((i, j) for k, i in enumerate(strips) for j in strips[: k + 1])):
+        entries = tile(i, j)
+        out[j, i] = entries.T
+        out[i, j] = np.where(np.tri(len(entries), dtype=bool), entries, entries.T) if i == j else entries
+    return out
+
+
+def _inner(values: np.ndarray, i: slice, j: slice) -> np.ndarray:
+    return gram(values[:, i]) if i == j else values[:, i].T @ values[:, j]
+
+
+def _sums(values: np.ndarray, weights: np.ndarray, i: slice, j: slice) -> np.ndarray:
+    """For each pair, the sum of its first column and of its second."""
+    first = values[:, i].T @ weights[:, j]
+    return np.stack([first, first.T if i == j else weights[:, i].T @ values[:, j]])
+
+
+def _in_time(job: Job, steps: Iterable[Any]) -> Iterator[Any]:
+    return job.in_time(steps, "the statistic was computed for every pair of columns")

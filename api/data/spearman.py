@@ -2,24 +2,18 @@
 
 import numpy as np
 
-from cse.data.columns import rank_codes
 from cse.runtime.jit import kernel
 
 
-def pairwise_rho(values: np.ndarray) -> np.ndarray:
-    """A pair gets NaN if either column is constant on the shared rows."""
-    codes = rank_codes(values)
-    rho = np.eye(len(codes))
-    ranks = np.empty((2, codes.max() + 1))
-    for i in range(1, len(codes)):
-        _against_earlier(codes, i, ranks, rho)
-    return rho
-
-
 @kernel
-def _against_earlier(codes: np.ndarray, i: int, ranks: np.ndarray, rho: np.ndarray) -> None:
-    for j in range(i):
-        for code in range(ranks.shape[1]):
+def rho(codes: np.ndarray, i: int, order: np.ndarray, left: int, right: int, out: np.ndarray) -> None:
+    """For `pairwise.from_ranks`. A pair gets NaN if either column is constant on the shared rows."""
+    ranks = np.empty((2, codes.shape[1] + 1))
+    for j in range(left, right):
+        top = codes[i, order[-1]]
+        for code in codes[j]:
+            top = max(top, code)
+        for code in range(top + 1):
             ranks[0, code] = ranks[1, code] = 0.0
         shared = 0
         for a, b in zip(codes[i], codes[j]):
@@ -31,7 +25,7 @@ def _against_earlier(codes: np.ndarray, i: int, ranks: np.ndarray, rho: np.ndarr
         squares = 1.0
         for side in range(2):
             below = total = 0.0
-            for code in range(ranks.shape[1]):
+            for code in range(top + 1):
                 count = ranks[side, code]
                 ranks[side, code] = below + (count - shared) / 2
                 total += count * ranks[side, code] ** 2
@@ -41,4 +35,4 @@ def _against_earlier(codes: np.ndarray, i: int, ranks: np.ndarray, rho: np.ndarr
         for a, b in zip(codes[i], codes[j]):
             if a > 0 and b > 0:
                 product += ranks[0, a] * ranks[1, b]
-        rho[i, j] = rho[j, i] = product / np.sqrt(squares) if squares > 0 else np.nan
+        out[i, j] = out[j, i] = product / np.sqrt(squares) if squares > 0 else np.nan

@@ -9,6 +9,8 @@ from cse.data import columns, pairwise
 from cse.data.naming import place, places
 from cse.data.tables import Table, two_valued
 from cse.errors import InputError, suggestion
+from cse.runtime.memory import require_room
+from cse.runtime.problem import Job
 
 MOMENTS = ("covariance", "second_moment")
 RANK_CORRELATIONS = ("spearman", "kendall", "normal_scores")
@@ -37,11 +39,13 @@ class Summary:
     notes: tuple[str, ...]
 
 
-def summarise(table: Table, name: str, *, missing: str = "error", isolate_constant: bool = False) -> Summary:
+def summarise(
+    table: Table, name: str, *, missing: str = "error", isolate_constant: bool = False, job: Job | None = None
+) -> Summary:
     """Compute the statistic `name`.
 
     A correlation with a constant column is refused, unless `isolate_constant` gives that column zero
-    correlations and a scale of 1.
+    correlations and a scale of 1. Statistics that go pair by pair keep to the deadline of `job`.
     """
     _check_choice("statistic", name, NAMES)
     _check_choice("rule for missing values", missing, MISSING_RULES)
@@ -56,11 +60,14 @@ def summarise(table: Table, name: str, *, missing: str = "error", isolate_consta
             if present is not None:
                 notes += (f"Each mean uses the values present; n is their mean count, {n:.1f}.",)
             return Summary(columns.centre(values, present)[1], n, None, table, notes)
+        size, job = values.shape[1], job or Job(0)
+        entries = int(1.2 * size * size) + _table_copies(name, present is not None) * values.size
+        require_room(1, entries, f"the {name} matrix of {size:,} variables")
         if present is None:
             n = len(values)
-            value, scale = _from_complete(values, name)
+            value, scale = _from_complete(values, name, job)
         else:
-            value, scale, n = _from_pairs(table, present, name)
+            value, scale, n = _from_pairs(table, present, name, job)
             notes += (f"Each pair of columns uses the rows it shares; n is the mean pair count, {n:.1f}.",)
     if scale is None:
         _check_range(table, value.diagonal())
@@ -194,11 +201,18 @@ def _root(values: np.ndarray, name: str) -> tuple[np.ndarray, int, np.ndarray | 
     return unit, 1, scale
 
 
-def _from_complete(values: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray | None]:
+def _table_copies(name: str, has_gaps: bool) -> int:
+    """How many arrays as large as the table a statistic holds at once."""
+    ranks_all_at_once = name == "normal_scores" or (name == "spearman" and not has_gaps)
+    return (9 if ranks_all_at_once else 1) + 3 * has_gaps
+
+
+def _from_complete(values: np.ndarray, name: str, job: Job) -> tuple[np.ndarray, np.ndarray | None]:
     if name == "kendall":
         from cse.data.kendall import tau_b
 
-        return tau_b(values), columns.standardise(values)[1]
+        tau = pairwise.from_ranks(tau_b, values, np.empty((values.shape[1],) * 2), job)
+        return tau, columns.standardise(values)[1]
     root, divisor, scale = _root(values, name)
     value = columns.gram(root)
     if divisor != 1:
@@ -206,7 +220,9 @@ def _from_complete(values: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarra
     return value, scale
 
 
-def _from_pairs(table: Table, present: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray | None, float]:
+def _from_pairs(
+    table: Table, present: np.ndarray, name: str, job: Job
+) -> tuple[np.ndarray, np.ndarray | None, float]:
     values, weights = table.values, present.astype(np.float64)
     counts = columns.gram(weights)
     p = len(counts)
@@ -216,18 +232,18 @@ def _from_pairs(table: Table, present: np.ndarray, name: str) -> tuple[np.ndarra
     n = float((counts.sum() - counts.trace()) / (p * (p - 1)) if p > 1 else counts[0, 0])
     if name in MOMENTS:
         moment = pairwise.covariance if name == "covariance" else pairwise.second_moment
-        return moment(values, weights, counts), None, n
+        return moment(values, weights, counts, job), None, n
     if name == "kendall":
         from cse.data.kendall import tau_b
 
-        value = tau_b(values)
+        value = pairwise.from_ranks(tau_b, values, counts, job)
     elif name == "spearman":
-        from cse.data.spearman import pairwise_rho
+        from cse.data.spearman import rho
 
-        value = pairwise_rho(values)
+        value = pairwise.from_ranks(rho, values, counts, job)
     else:
         scores = values if name == "correlation" else columns.normal_scores(values)
-        value = pairwise.correlation(scores, weights, counts)
+        value = pairwise.correlation(scores, weights, counts, job)
     return value, columns.standardise(values, present)[1], n
 
 

@@ -118,7 +118,10 @@ class Resampler:
     def _samples(self, tables: list[Table], statistic: str) -> Samples:
         missing, stacked = self.recipe.missing, self.recipe.classes is not None
         found = unformed(tables, statistic, missing, stacked, isolate_constant=True) if self.streams else None
-        formed = (summarise(table, statistic, missing=missing, isolate_constant=True) for table in tables)
+        formed = (
+            summarise(table, statistic, missing=missing, isolate_constant=True, job=self.job)
+            for table in tables
+        )
         summaries, gram = found or (list(formed), None)
         return replace(self.recipe, statistic=statistic, summaries=summaries, gram=gram)
 

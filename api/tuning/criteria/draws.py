@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from cse.errors import InputError, NoSolutionError
 from cse.runtime.parallel.workers import gathered
-from cse.runtime.problem import Job
+from cse.runtime.problem import Job, OutOfTime
 from cse.runtime.solution import Solution
 from cse.tuning.criteria.base import Criterion
 from cse.tuning.resampling import Resampler, Rows, has_constant_column
@@ -43,6 +43,8 @@ def walked(
         measure = measure_on(sweep)
     except (InputError, NoSolutionError) as error:  # such as a column with no value in these rows
         return Stretch([], [], Stopped("no_solution", error))
+    except OutOfTime as error:
+        return Stretch([], [], Stopped("time_limit", error))
     try:
         for value in values:
             solution = sweep.solve(value)
