@@ -75,14 +75,21 @@ def _checksum(content: bytes) -> bytes:
 
 
 def _make_private(folder: Path) -> bool:
-    """False if the folder is another user's. What others could have written there is discarded."""
+    """False if the folder is another user's, or stays open to others. What they could have written goes."""
     if not hasattr(os, "getuid"):
         return True
-    status = folder.stat()
+    status, shared = folder.stat(), stat.S_IWGRP | stat.S_IWOTH
     if {status.st_uid, folder.lstat().st_uid} != {os.getuid()}:
         return False
-    if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-        clear(folder)
     if status.st_mode & (stat.S_IRWXG | stat.S_IRWXO):
-        folder.chmod(0o700)
+        with contextlib.suppress(OSError):  # some mounts refuse this, and some ignore it
+            folder.chmod(0o700)
+    if folder.stat().st_mode & shared:
+        return False
+    if status.st_mode & shared:
+        try:
+            clear(folder)
+        except BaseException:
+            folder.chmod(status.st_mode)  # or the next run would trust what is left
+            raise
     return True

@@ -20,8 +20,10 @@ def cholesky(matrix: Array) -> float:
     """Overwrite the lower triangle with its factor. Returns the log-determinant, or NaN if indefinite."""
     size = len(matrix)
     if size > PLAIN_SIZE:
-        numbers = np.zeros(3, np.int32)
-        numbers[0], numbers[1] = size, 0x55555555  # "U", which in Fortran order is our lower triangle
+        # LAPACK's integers have 32 or 64 bits. numba runs only on little-endian processors, where
+        # a small 64-bit number reads the same in either width.
+        numbers = np.zeros(3, np.int64)
+        numbers[0], numbers[1] = size, ord("U")  # in Fortran order, that is our lower triangle
         _dpotrf(numbers[1:].ctypes, numbers.ctypes, matrix.ctypes, numbers.ctypes, numbers[2:].ctypes)
         if numbers[2]:
             return np.nan

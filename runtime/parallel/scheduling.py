@@ -15,7 +15,7 @@ from cse.runtime.inputs.gram import Gram
 from cse.runtime.inputs.sparsity import Sparse
 from cse.runtime.inputs.stored import Excerpt, Source
 from cse.runtime.layout import Blocks, Layout
-from cse.runtime.parallel.threads import ABANDONED, allowed, single_threaded_blas
+from cse.runtime.parallel.threads import ABANDONED, allowed, single_threaded_blas, with_own_limit
 from cse.runtime.parallel.workers import gathered, task_count
 from cse.runtime.problem import Job, Problem
 from cse.runtime.reductions.reduction import Reduction
@@ -153,7 +153,7 @@ def run_all(solve: Callable[[Any, Job], Any], layouts: list[Any], job: Job) -> l
     job, pool = replace(job), ThreadPoolExecutor(count, ABANDONED)
     with single_threaded_blas():
         try:
-            return list(pool.map(solve, layouts, [job] * len(layouts)))
+            return list(pool.map(with_own_limit(solve), layouts, [job] * len(layouts)))
         except BaseException:
             job.cancelled = True  # those that have started stop by themselves
             raise

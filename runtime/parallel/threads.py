@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,7 @@ STRETCH = 1 << 19
 # The name of threads that Ctrl-C does not wait for.
 ABANDONED = "cse-native"
 _lock = threading.Lock()
+_limit = contextvars.ContextVar("threads", default=sys.maxsize)
 
 
 class Team(ThreadPoolExecutor):
@@ -23,6 +25,9 @@ class Team(ThreadPoolExecutor):
     def __init__(self, count: int) -> None:
         self.count = count
         super().__init__(max(count - 1, 1))
+
+    def submit(self, work: Callable[..., Any], /, *arguments: Any) -> Any:  # type: ignore[override]
+        return super().submit(with_own_limit(work), *arguments)
 
     def map(self, work: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:  # type: ignore[override]
         tasks = list(enumerate(zip(*arguments)))[::-1]
@@ -61,7 +66,7 @@ def interruptibly(work: Callable[..., Any], *arguments: Any) -> Any:
         return work(*arguments)
     helper = ThreadPoolExecutor(1, ABANDONED)
     try:
-        return helper.submit(contextvars.copy_context().run, work, *arguments).result()
+        return helper.submit(contextvars.copy_context().run, with_own_limit(work), *arguments).result()
     finally:
         helper.shutdown(wait=False)
 
@@ -76,20 +81,38 @@ def cores() -> int:
 
 
 def allowed() -> int:
-    return min((library.num_threads for library in _blas().lib_controllers), default=1)
+    counts = [library.num_threads for library in _blas().lib_controllers] or [_without_blas()]
+    return min(*counts, _limit.get())
+
+
+def _without_blas() -> int:
+    """Apple's Accelerate cannot be asked, so we read the variables that limit it and its peers."""
+    settings = (os.environ.get(name, "") for name in ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS"))
+    return min([cores(), *(int(text) for text in settings if text.isdecimal() and int(text))])
 
 
 @contextlib.contextmanager
-def single_threaded_blas() -> Iterator[None]:
-    """For work that has threads of its own. Meanwhile `allowed` is 1.
+def _limited(count: int) -> Iterator[None]:
+    """A library's limit is the whole process's or, with MKL and OpenMP, one thread's.
 
-    The limit is the whole process's. Of callers that overlap, only the first sets it and lifts it.
+    So each thread lowers, and later restores, just the libraries that it finds above `count`.
     """
     with contextlib.ExitStack() as stack:
-        if _lock.acquire(blocking=False):
-            stack.callback(_lock.release)
-            stack.enter_context(_blas().limit(limits=1))
+        stack.callback(_limit.reset, _limit.set(count))
+        with _lock:
+            if above := [each.filepath for each in _blas().lib_controllers if each.num_threads > count]:
+                stack.enter_context(_blas().select(filepath=above).limit(limits=count))
         yield
+
+
+def single_threaded_blas() -> contextlib.AbstractContextManager[None]:
+    """For work that has threads of its own, which run `with_own_limit`. Meanwhile `allowed` is 1."""
+    return _limited(1)
+
+
+def with_own_limit(work: Callable[..., Any]) -> Callable[..., Any]:
+    """`work` for another thread, under the limit that this thread has now."""
+    return _limited(allowed())(work)
 
 
 @functools.cache

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from cse.runtime.parallel.threads import cores, single_threaded_blas
+from cse.runtime.parallel.threads import cores, single_threaded_blas, with_own_limit
 
 Task = tuple[Any, ...]
 TASKS_PER_WORKER = 8
@@ -21,6 +21,7 @@ class Workers:
 
     def start(self, function: Callable[..., Any], tasks: Sequence[Task], shared: Task = ()) -> list[Any]:
         """A future of `function(*shared, *task)` for each task."""
+        function = with_own_limit(function)
         return [self.executor.submit(function, *shared, *task) for task in tasks]
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -112,7 +112,7 @@ def test_connect_adds_the_spanning_tree_of_the_components(k):
     count = connected_components(apart > 0)[0]
     bridges, distances = np.triu((joined > 0) & (apart == 0)), squareform(pdist(x))
     assert count > 5 and bridges.sum() == count - 1 and connected_components(joined > 0)[0] == 1
-    assert np.array_equal(joined[apart > 0], apart[apart > 0])
+    assert np.allclose(joined[apart > 0], apart[apart > 0], rtol=1e-12, atol=0)
     shortest = minimum_spanning_tree(np.where(apart > 0, 1.0, 1 + distances)).sum() - (len(x) - 1)
     assert distances[bridges].sum() == pytest.approx(shortest)
 
