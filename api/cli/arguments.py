@@ -1,5 +1,6 @@
 """The options that say what to fit, shared by the commands that fit."""
 
+import csv
 import logging
 import os
 from collections.abc import Callable
@@ -14,6 +15,20 @@ from cse.loading import load
 
 _READING = ("index_col", "delimiter", "decimal", "header", "sheet")
 CONNECT_SECONDS = 5
+
+
+def _list(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[str] | None:
+    """Each text is a line of CSV, so an empty one is the empty list."""
+    rows = (next(csv.reader([text], skipinitialspace=True)) for text in texts)
+    try:
+        return [item.strip() for row in rows for item in row if item.strip()] if texts else None
+    except csv.Error:
+        raise click.BadParameter("separate the items with commas, on one line") from None
+
+
+def _list_option(flag: str, metavar: str, help: str) -> Any:
+    return click.option(flag, metavar=metavar, multiple=True, callback=_list, help=help)
+
 
 spec_options = [
     click.argument("spec"),
@@ -32,6 +47,10 @@ problem_options = [
     ),
     click.option("--missing", type=click.Choice(["error", "pairwise", "complete"]), help="[default: error]"),
     click.option("--classes", metavar="COLUMN", help="The column that gives each sample's class."),
+    _list_option("--columns", "A,B", "The columns to use, in this order."),
+    _list_option("--exclude", "A,B", "Columns to leave out."),
+    click.option("--transpose", is_flag=True, default=None, help="Samples are in columns."),
+    _list_option("--na-values", "CODES", "Codes that mean missing. --na-values= says that there are none."),
     click.option("--index-col", metavar="COLUMN", help="The column of row names."),
     click.option("--delimiter", metavar="CHARACTER", help="What separates cells."),
     click.option("--decimal", metavar="CHARACTER", help="The decimal mark."),
@@ -91,8 +110,12 @@ def _read_arguments(estimator: Estimator, options: dict[str, Any], takes_lists: 
         raise click.UsageError(f"'{estimator.name}' takes one file")
     arguments = {name: value for name, value in options.items() if value is not None}
     if tables:
-        keep = (options["classes"],) if options["classes"] else ()
-        values = [read_table(path, keep=keep, **reading) for path in tables]
+        transposed = bool(options["transpose"])
+        keep = (options["classes"],) if options["classes"] and not transposed else ()
+        # The estimator finds the row names, once it has chosen the columns.
+        values = [
+            read_table(path, keep=keep, row_names=False, transposed=transposed, **reading) for path in tables
+        ]
     else:
         reading |= dict.fromkeys(("symmetric", "correlations"), signature.input.is_symmetric)
         ndim = len(signature.input.shape) - several

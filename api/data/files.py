@@ -38,6 +38,8 @@ class _Options:
     header: bool | None = None
     sheet: str | int | None = None
     keep: Collection[str] = ()
+    row_names: bool = True
+    transposed: bool = False
     symmetric: bool = False
     correlations: bool = False
 
@@ -51,14 +53,20 @@ def read_table(
     header: bool | None = None,
     sheet: str | int | None = None,
     keep: Collection[str] = (),
+    row_names: bool = True,
+    transposed: bool = False,
 ) -> pd.DataFrame | np.ndarray:
     """Read samples in rows: a DataFrame, or an array if the file has no labels.
 
     An option left at None is worked out from the file. `index_col` and `sheet` take a name, or a position
-    from 0. The columns in `keep` stay as they are written and never become the row names.
+    from 0. The columns in `keep` stay as they are written and never become the row names. Without
+    `row_names`, a column under a heading stays a column, for `columns=` and `exclude=` to name.
+    `transposed` says that samples are in columns, so that a row may hold words; the table is not turned.
     """
     with _reading(path):
-        data = _read(Path(path), _Options(index_col, delimiter, decimal, header, sheet, keep))
+        data = _read(
+            Path(path), _Options(index_col, delimiter, decimal, header, sheet, keep, row_names, transposed)
+        )
         if scipy.sparse.issparse(data):
             raise InputError("The file holds a SciPy sparse matrix. Save samples as a dense array.")
         return data
@@ -141,7 +149,9 @@ def _read(path: Path, options: _Options, vector: bool = False) -> pd.DataFrame |
     if vector and header is None and sum(any(row) for _, row in rows) == 1:
         header = False
     grid = layout.find_table(rows, header)
-    if vector or options.symmetric:  # their rows are no samples
+    if grid.names is not None and not options.transposed:
+        layout.refuse_second_header(grid)
+    if vector or options.symmetric or options.transposed:  # their rows are no samples
         grid = replace(grid, numbers=list(range(len(grid.lines))))
     return _parse(grid, options, delimiter)
 
@@ -266,10 +276,10 @@ def _parse(grid: layout.Grid, options: _Options, delimiter: str | None) -> pd.Da
         frame.index = pd.Index(grid.numbers)
     elif grid.names is None and len(rest) == len(names) and (frame.dtypes == np.float64).all():
         return frame.to_numpy(copy=True)
-    frame = _indexed(frame, options)
-    if grid.names is None:
-        return frame.set_axis(range(frame.shape[1]), axis=1).rename_axis(index=None)
-    return frame
+    if grid.names is not None:
+        return _indexed(frame, options)
+    frame = _indexed(frame, replace(options, row_names=True))
+    return frame.set_axis(range(frame.shape[1]), axis=1).rename_axis(index=None)
 
 
 def _indexed(frame: pd.DataFrame, options: _Options) -> pd.DataFrame:
@@ -278,7 +288,7 @@ def _indexed(frame: pd.DataFrame, options: _Options) -> pd.DataFrame:
         frames.find_column(names, name)
     if options.index_col is not None:
         frame = frame.set_index(names[_index_position(names, options.index_col)])
-    return frames.with_row_names(frame, options.keep)
+    return frames.with_row_names(frame, options.keep) if options.row_names else frame
 
 
 def _vector(data: pd.DataFrame | np.ndarray) -> pd.Series | np.ndarray:

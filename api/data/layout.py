@@ -76,7 +76,6 @@ def find_table(rows: list[Row], header: bool | None) -> Grid:
         raise InputError("The file has a header but no rows. If its one line is data, give --no-header.")
     if columns[0][-1].lower().rstrip(":") in ("total", "totals", "grand total") and len(columns) > 1:
         _refuse_totals(columns, lines[-1])
-    _refuse_second_header(columns, lines[1])
     # NumPy writes its header as a comment.
     names = [label(column[0].removeprefix("# ") if j == 0 else column[0]) for j, column in enumerate(columns)]
     return Grid(names, [column[1:] for column in columns], lines[1:], _row_numbers(rows, lines[1:], lines[0]))
@@ -191,17 +190,15 @@ def _refuse_totals(columns: list[tuple[str, ...]], line: int) -> None:
         raise InputError(f"Line {line} holds totals, which would count as a sample. Remove or rename it.")
 
 
-def _refuse_second_header(columns: list[tuple[str, ...]], line: int) -> None:
-    row = [column[1] for column in columns]
+def refuse_second_header(grid: Grid) -> None:
+    row = [column[0] for column in grid.columns]
     if any(map(is_number, row)):
         return
-    words = [
-        column[1] for column in columns if is_text(column[1]) and any(map(is_number, column[2:SAMPLE_ROWS]))
-    ]
+    words = [c[0] for c in grid.columns if is_text(c[0]) and any(map(is_number, c[1:SAMPLE_ROWS]))]
     if len(words) > 1 or (words and not all(row)):
         raise InputError(
-            f"Line {line} ({_opening(words)}) has words above numbers, as a row of units or a second header "
-            "has. Remove it, or merge it with the header."
+            f"Line {grid.lines[0]} ({_opening(words)}) has words above numbers, as a row of units or a "
+            "second header has. Remove it, or merge it with the header."
         )
 
 
