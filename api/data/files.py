@@ -15,7 +15,6 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from bs4.dammit import UnicodeDammit
 
 from cse.data import cells, frames, layout, triangles
 from cse.data.naming import unique
@@ -157,6 +156,8 @@ def _read(path: Path, options: _Options, vector: bool = False) -> pd.DataFrame |
 
 
 def _read_text(path: Path) -> str:
+    from bs4.dammit import UnicodeDammit
+
     content, suffix = path.read_bytes(), path.suffix.lower()
     with _decoding(f"a {suffix} file"):
         if suffix in COMPRESSED:
