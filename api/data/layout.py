@@ -64,9 +64,12 @@ def find_table(rows: list[Row], header: bool | None) -> Grid:
     for line, cells in body:
         if len(cells) < width or _used(cells) > width:
             model = next(other for other, its in body if len(its) >= width >= _used(its))
+            is_stepped = len({len(its) for _, its in body}) >= max(len(body) - 1, 3)
             raise InputError(
                 f"Line {line} has {len(cells)} cells, but line {model} has {width}. "
                 "Correct the line or, if the cells were split wrongly, give --delimiter."
+                + " A triangle of a symmetric matrix goes to --input, with nothing below it."
+                * is_stepped
             )
     lines = [line for line, _ in body]
     columns = [column for column in zip(*(cells[:width] for _, cells in body)) if any(column)]

@@ -31,8 +31,13 @@ def mirrored(
         if labelled and len(header) > size and table[start - 1][0] and header[0] not in labels:
             del header[0]  # the corner
         header = header if len(header) in (size, size + 1) else []
-        if labelled and not all(map(cells.is_text, labels)) and not set(labels) & set(header):
+        is_headed = set(labels) & set(header) and not cells.is_number(table[start - 1][0])
+        if not (is_headed or all(map(cells.is_text, labels))):
             continue
+        if not _is_aligned([row[labelled:] for row in table[start:]], steps, lower):
+            continue
+        if not header and size > 2 and steps[0] in ([str(k + j) for j in range(size)] for k in (0, 1)):
+            raise InputError(f"Line {rows[start][0]} could be a header or data. Name the variables in words.")
         if any(cells.is_number(cell) for row in table[: start - bool(header)] for cell in row[1:]):
             return None
         names = _names(*((header, labels) if lower else (labels, header)), default=labels or header)
@@ -70,6 +75,14 @@ def _steps(table: list[list[str]], labelled: bool) -> tuple[int, list[list[str]]
         steps.append(step)
     sizes = list(map(len, steps))
     return (len(table) - len(steps), steps[::-1]) if sizes and min(sizes) <= 1 < max(sizes) else None
+
+
+def _is_aligned(rows: list[list[str]], steps: list[list[str]], lower: bool) -> bool:
+    """Whether each number is in its column, unlike those of a square with gaps."""
+    if lower or rows == steps:
+        return all(row[: len(step)] == step for row, step in zip(rows, steps))
+    end = max(j + 1 for j, cell in enumerate(rows[0]) if not cells.is_missing(cell))
+    return all(row[end - len(step) : end] == step for row, step in zip(rows, steps))
 
 
 def _names(first: list[str], last: list[str], default: list[str]) -> list[str]:

@@ -134,6 +134,7 @@ def test_printed_triangles(saved, text):
     ("text", "message"),
     [
         (".9\n.5,.8", "Add a header"),
+        ("0,1,2\n,.5,.2\n,,.3", "header or data"),
         ("a,b,c\n9\n5,8", "no diagonal"),
         (",b,a,c\na,1\nb,.9,1\nc,.5,.8,1", "same order"),
     ],
@@ -141,6 +142,16 @@ def test_printed_triangles(saved, text):
 def test_doubtful_triangles(saved, text, message):
     with pytest.raises(InputError, match=message):
         symmetric(saved(text))
+
+
+@pytest.mark.parametrize("text", ["1,.5,.2\n.5,1,\n.2,,", "1,.2,.3\n.2,1,.4\n.3,,1", "1,,\n,.5,1\n.2,.3,1"])
+def test_a_square_with_gaps_is_no_triangle(saved, text):
+    assert_array_equal(symmetric(saved(text)), np.genfromtxt(text.splitlines(), delimiter=","))
+
+
+def test_a_ragged_triangle_is_no_table(saved):
+    with pytest.raises(InputError, match=r"triangle.*--input"):
+        read_table(saved("a,b,c\n1\n.5,1\n.2,.3,1"))
 
 
 def test_covariances_keep_their_diagonal(saved):
