@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,15 +17,20 @@ from cse.tuning.options import require_count
 from cse.tuning.sweep import Sweep
 
 STEPS, LOWEST_SHARE = 100, 0.01
-# With at most this many variables, selection scores every value even after the criterion has turned.
-SMALL_SIZE = 50
-# For a large x, steps are spaced by the number of links.
-LARGE_STEPS, LINKS_PER_VARIABLE = 30, 10
+# A grid ends early where x has this many links: all the pairs of 500 variables, or ten for each variable.
+MOST_LINKS, LINKS_PER_VARIABLE = 125_000, 10
 # A level goes a hair above a link's strength, so that rounding does not decide whether it is a link.
 HAIR = 1 + 1e-12
 
 
-def automatic_grid(sweep: Sweep, steps: int | None = None) -> Array:
+class Grid(NamedTuple):
+    """`links` is their limit, if that ended the grid."""
+
+    values: Array
+    links: int | None = None
+
+
+def automatic_grid(sweep: Sweep, steps: int | None = None) -> Grid:
     """Distinct values in the order of the walk."""
     module, over = sweep.estimator.module, sweep.over
     if steps is not None:
@@ -35,27 +41,26 @@ def automatic_grid(sweep: Sweep, steps: int | None = None) -> Array:
         from cse.clusters import paths
 
         problem = sweep.problem_at(min(sweep.levels.lowest + 1, sweep.levels.highest))
-        return np.unique(paths.automatic_grid(sweep.estimator, problem, over, steps))
+        return Grid(np.unique(paths.automatic_grid(sweep.estimator, problem, over, steps)))
     if not hasattr(module, "support"):
         raise InputError(f"no grid can be derived from the set of '{sweep.estimator.name}': list {over}")
     lowest, rule, problem = sweep.levels.lowest, sweep.rule if sweep.is_large else None, sweep.request.problem
+    most, rises = max(MOST_LINKS, LINKS_PER_VARIABLE * problem.x.shape[-1]), np.empty(0)
     # Where all cells take one level, each link would need a search of its own.
     if rule and sweep.has_links and rule.tied is None and takes_arrays(rule, sweep.levels):
-        wanted = LINKS_PER_VARIABLE * problem.x.shape[-1] + 1
-        strengths = strongest_links(rule, sweep.levels, wanted, problem.job)
-        if len(strengths) > LARGE_STEPS:
-            counts = np.geomspace(LINKS_PER_VARIABLE, len(strengths) - 1, (steps or LARGE_STEPS) - 1)
-            values = lowest + (strengths[[0, *counts.astype(int)]] - lowest) * HAIR
-            return sweep.in_order(np.minimum(values, sweep.levels.highest))
-    shares = LOWEST_SHARE ** np.linspace(0, 1, steps or STEPS)
-    return sweep.in_order(np.minimum(lowest + (_top(sweep) - lowest) * shares, sweep.levels.highest))
+        rises = (strongest_links(rule, sweep.levels, most + 1, problem.job) - lowest) * HAIR
+    rise = rises[0] if len(rises) else _top(sweep) - lowest
+    is_cut = len(rises) > most and rises[-1] > LOWEST_SHARE * rise
+    shares = (rises[-1] / rise if is_cut else LOWEST_SHARE) ** np.linspace(0, 1, steps or STEPS)
+    values = sweep.in_order(np.minimum(lowest + rise * shares, sweep.levels.highest))
+    return Grid(values, most if is_cut else None)
 
 
 @plain_interrupts()
-def grid_of(sweep: Sweep, given: Array | None, steps: int | None) -> Array:
+def grid_of(sweep: Sweep, given: Array | None, steps: int | None) -> Grid:
     if given is not None and steps is not None:
         raise InputError(f"steps is for an automatic grid, but the values of {sweep.over} are given")
-    return automatic_grid(sweep, steps) if given is None else given
+    return automatic_grid(sweep, steps) if given is None else Grid(given)
 
 
 def _top(sweep: Sweep) -> float:

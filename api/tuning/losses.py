@@ -13,9 +13,11 @@ from cse.runtime.layout import Blocks, nowhere, whole
 from cse.runtime.logdet.survey import Survey
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solution import Part, Solution
-from cse.tuning.grids import SMALL_SIZE
 from cse.tuning.resampling import advice_for_rows
 from cse.tuning.sweep import Limits, Sweep
+
+# With more variables, solving block by block beats a survey of the whole.
+SMALL_SIZE = 50
 
 
 def training_loss(sweep: Sweep, value: float, solution: Solution) -> float:
@@ -47,10 +49,7 @@ def survey_of(sweep: Sweep, values: Sequence[float]) -> Survey | None:
         return None
     at = whole(problem.x.shape)
     return Survey.of(
-        problem.x.take(at),
-        lambda value: module.model(at, sweep.problem_at(value).given),
-        values,
-        problem.job.tol,
+        problem.x.take(at), lambda value: module.model(at, sweep.problem_at(value).given), values
     )
 
 
@@ -78,7 +77,7 @@ class Deviance:
 
     def __init__(self, sweep: Sweep, sizes: Array) -> None:
         self.sweep, self.sizes = sweep, sizes
-        self._one = Blocks.square(sweep.request.problem.x.shape, np.zeros(1, np.int64), np.ones(1, np.int64))
+        self.one = Blocks.square(sweep.request.problem.x.shape, np.zeros(1, np.int64), np.ones(1, np.int64))
 
     @staticmethod
     def require_likelihood(sweep: Sweep) -> None:
@@ -98,7 +97,7 @@ class Deviance:
     def _terms(self, value: float) -> tuple[Array, Array]:
         """For each class, the generator's multiple of a unit deviance, and its slope in the trace."""
         problem = self.sweep.problem_at(value)
-        generator = self.sweep.estimator.module.model(self._one, problem.given).generator
+        generator = self.sweep.estimator.module.model(self.one, problem.given).generator
         zeros = np.zeros(len(self.sizes))
         if not isinstance(generator, Spectral):  # a log-partition function
             return zeros + 0.5, zeros

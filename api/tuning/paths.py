@@ -75,7 +75,7 @@ def trace(
     arguments: Mapping[str, Any],
 ) -> Any:
     sweep, given = open_sweep(estimator, x, arguments, ("steps",), executor)
-    values = grid_of(sweep, given, steps)
+    values = grid_of(sweep, given, steps).values
     sweep.expected = order = sweep.in_order(values).tolist()
     walk = Walk(
         lambda value: sweep.fit(value, slimmed(sweep, value, sweep.solve(value))),

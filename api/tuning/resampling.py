@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from cse.data.naming import places
 from cse.data.statistics import MOMENTS, RANK_CORRELATIONS, Summary, summarise
 from cse.data.tables import Table
 from cse.errors import ConvergenceWarning, DataWarning, InputError
@@ -117,13 +118,30 @@ class Resampler:
 
     def _samples(self, tables: list[Table], statistic: str) -> Samples:
         missing, stacked = self.recipe.missing, self.recipe.classes is not None
-        found = unformed(tables, statistic, missing, stacked, isolate_constant=True) if self.streams else None
-        formed = (
-            summarise(table, statistic, missing=missing, isolate_constant=True, job=self.job)
-            for table in tables
-        )
-        summaries, gram = found or (list(formed), None)
+        try:
+            found = (
+                unformed(tables, statistic, missing, stacked, isolate_constant=True) if self.streams else None
+            )
+            formed = (
+                summarise(table, statistic, missing=missing, isolate_constant=True, job=self.job)
+                for table in tables
+            )
+            summaries, gram = found or (list(formed), None)
+        except InputError as error:
+            raise InputError(_fault_of_draw(tables, error)) from None
         return replace(self.recipe, statistic=statistic, summaries=summaries, gram=gram)
+
+
+def _fault_of_draw(tables: list[Table], error: InputError) -> str:
+    """All the rows have passed the same checks, so the message must not blame the data."""
+    draw = f"a fold or resample of {sum(len(table.values) for table in tables):,} rows"
+    for table in tables:
+        if len(empty := np.flatnonzero(np.isnan(table.values).all(axis=0))):
+            return (
+                f"{draw} has no value in {places('column', empty, table.columns)}, though other rows do. "
+                "Folds are runs of rows: shuffle the rows, use fewer folds, or leave out the column"
+            )
+    return f"in {draw}, though not in all the data: {error}"
 
 
 class _WithDiagonal(Gram):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from cse.tuning.criteria.ebic import Ebic
 from cse.tuning.criteria.folds import CrossValidation, standard_error
 from cse.tuning.criteria.stars import Stars
 from cse.tuning.executors import as_executor, with_executor
-from cse.tuning.grids import SMALL_SIZE, grid_of
+from cse.tuning.grids import grid_of
 from cse.tuning.opening import open_sweep
 from cse.tuning.options import take_options
 from cse.tuning.paths import warn_of_inexact
@@ -50,7 +51,7 @@ class Method:
 class Selection:
     """The scores behind a choice, from sparse to dense. `best` is the value chosen.
 
-    `settled` is False if a limit or the end of the grid decided it, and not the criterion.
+    `settled` is False if a limit or the end of the grid may have decided it, or StARS stopped at a spike.
     """
 
     by: str
@@ -99,77 +100,98 @@ class Selection:
         return f"<Selection by {self.by}: {self.over}={self.best:.6g}, n={self.n:g}, p={self.p}{doubt}>"
 
 
-class Search:
-    """A walk along the grid, until the criterion has turned."""
+class Verdict(NamedTuple):
+    """`doubt` says why the choice is not settled."""
 
-    def __init__(
-        self, sweep: Sweep, method: Method, executor: Any = None, progress: bool = False, in_full: bool = True
-    ) -> None:
-        """Unless `in_full`, only the best value is wanted, and not every score."""
-        self.sweep, self.method, self._has_turned = sweep, method, False
+    stop_reason: str | None
+    doubt: str | None = None
+
+
+class Search:
+    """A walk along the whole grid. Only StARS, whose rule reads no further than its crossing, ends early."""
+
+    def __init__(self, sweep: Sweep, method: Method, executor: Any = None, progress: bool = False) -> None:
+        self.sweep, self.method = sweep, method
         self.values: list[float] = []
         sweep.expected = self.values
         self.criterion = criterion_for(method.by, sweep, self.values, executor, **method.options)
-        self.values += sweep.in_order(grid_of(sweep, method.values, method.steps)).tolist()
-        is_automatic, is_stars = method.values is None, isinstance(self.criterion, Stars)
-        is_small = sweep.request.problem.x.shape[-1] <= SMALL_SIZE
-        self._may_stop = self.criterion.always_stops or sweep.is_large or (is_automatic and not is_small)
-        self._may_extend = is_automatic and not is_stars and not sweep.ascends
-        self._spare, self._batch = len(self.values), max(len(self.values) // 10, 1)
-        if not in_full:
-            self.values[:] = self.criterion.contenders()
+        self._grid = grid_of(sweep, method.values, method.steps)
+        self.values += sweep.in_order(self._grid.values).tolist()
+        may_extend = method.values is None and not sweep.ascends
+        self._spare, self._batch = may_extend * len(self.values), max(len(self.values) // 10, 1)
         title = f"{sweep.estimator.name} by {method.by}" if progress else None
         walk = Walk(self.criterion.score, self.values, title)
         self.scores: list[Score] = walk.run(self._is_enough)
         self.stop: Stopped | None = walk.stop
+        if walk.stop_reason not in ("interrupted", "time_limit"):
+            again = Walk(self.criterion.sharpen, [self.scores], None)
+            again.attempt()
+            if again.stop_reason in ("interrupted", "time_limit"):
+                self.stop = again.stop
         self.place = self.criterion.best(self.scores)
         self.best = self.values[self.place]
 
     def _is_enough(self, scores: Sequence[Score]) -> bool:
-        if self._may_stop and self.criterion.has_turned(scores):
-            self._has_turned = True
-        elif (
-            self._may_extend
-            and self._spare > 0
-            and 1 < len(scores) == len(self.values)
-            and self._ends_lowest(scores)
-        ):
+        if isinstance(self.criterion, Stars):
+            return self.criterion.has_seen_enough(scores)
+        if self._spare > 0 and 1 < len(scores) == len(self.values) and self._promises_more(scores):
             lowest = self.sweep.levels.lowest
             ratio = (self.values[-1] - lowest) / (self.values[-2] - lowest)
             more = lowest + (self.values[-1] - lowest) * ratio ** np.arange(1, self._batch + 1)
             self._spare -= self._batch
             self.values += more[more > lowest].tolist()
-        return self._has_turned
+        return False
+
+    def _promises_more(self, scores: Sequence[Score]) -> bool:
+        """A grid that the links ended may end on the way down from a rise."""
+        return self._ends_lowest(scores) or bool(self._grid.links and scores[-1].score < scores[-2].score)
 
     def _ends_lowest(self, scores: Sequence[Score]) -> bool:
         """An automatic grid along which nothing changes has nothing beyond it."""
         is_idle = self.criterion.is_lowest(scores, 0) and scores[0].edges == scores[-1].edges
         return self.criterion.is_lowest(scores, -1) and not (is_idle and self.method.values is None)
 
-    @property
-    def is_settled(self) -> bool:
-        is_stars = isinstance(self.criterion, Stars)
-        starts_best = self.place == 0 or (not is_stars and self.criterion.is_lowest(self.scores, 0))
-        if starts_best and self.method.values is not None and self.scores[0].edges:
-            return False
-        if is_stars or self._has_turned:
-            return self._has_turned
-        if self.stop:
-            return self.criterion.has_turned(self.scores)
-        is_at_bound = self.values[-1] == (
-            self.sweep.levels.highest if self.sweep.ascends else self.sweep.levels.lowest
+    @cached_property
+    def verdict(self) -> Verdict:
+        criterion, scores, sweep, by = self.criterion, self.scores, self.sweep, self.method.by
+        chosen, stars = f"{sweep.over}={self.best:.6g}", criterion if isinstance(criterion, Stars) else None
+        has_crossed = stars and stars.crossing(scores) is not None
+        at_end = Verdict(
+            "end_of_grid",
+            f"the score by {by} is best at the end of the grid; a better value than {chosen} may lie beyond",
         )
-        return is_at_bound or not self._ends_lowest(self.scores)
-
-    @property
-    def stop_reason(self) -> str | None:
-        if self.stop:
-            return self.stop.reason
-        if not self.is_settled:
-            return "end_of_grid"
-        if isinstance(self.criterion, Stars):
-            return "crossed"
-        return "turned" if len(self.scores) < len(self.values) else None
+        if self.stop and not has_crossed:
+            cause = str(self.stop.error) or "interrupted"
+            return Verdict(
+                self.stop.reason, f"{chosen} is only the best so far, and not a choice by {by}: {cause}"
+            )
+        if stars and not has_crossed:
+            hint = ' With many variables, use stars_scale="edges".' * (stars.scale == "pairs")
+            return Verdict(
+                "end_of_grid",
+                f"the instability never reaches {stars.threshold:g}, so {chosen} is the end of the grid and "
+                f"not a choice.{hint}",
+            )
+        if stars and (stretch := stars.stable_stretch(scores)):
+            return Verdict(
+                "crossed",
+                f"StARS stops at {chosen}, before the instability reaches {stars.threshold:g}, but that is a "
+                f"spike: the fits are stable again from {sweep.over}={self.values[stretch[0]]:.3g} to "
+                f"{self.values[stretch[-1]]:.3g}, with about {scores[stretch[-1]].edges:.0f} edges",
+            )
+        starts_best = self.place == 0 or (not stars and criterion.is_lowest(scores, 0))
+        if starts_best and self.method.values is not None and scores[0].edges:
+            return at_end
+        if stars:
+            return Verdict("crossed")
+        if self._grid.links:
+            return Verdict(
+                "too_many_links",
+                f"{chosen} is the best down to {self.values[-1]:.3g} only, as an automatic grid is "
+                f"limited to {self._grid.links:,} links. To score lower values of {sweep.over}, list them",
+            )
+        is_at_bound = self.values[-1] == (sweep.levels.highest if sweep.ascends else sweep.levels.lowest)
+        return Verdict(None) if is_at_bound or not self._ends_lowest(scores) else at_end
 
     def solution(self) -> Solution:
         """On all the data, at the best value, whatever the limits."""
@@ -188,8 +210,8 @@ class Search:
             scores=np.array([each.score for each in scores]),
             edges=np.array([each.edges for each in scores]),
             best=self.best,
-            stop_reason=self.stop_reason,
-            settled=self.is_settled,
+            stop_reason=self.verdict.stop_reason,
+            settled=not self.verdict.doubt,
             n=float(criterion.sizes.sum()) if isinstance(criterion, Ebic) else request.samples.n,  # type: ignore[union-attr]
             p=request.problem.x.shape[-1],
             isolated=criterion.isolated,
@@ -220,24 +242,15 @@ class Search:
             warn_of_draws(
                 selection.failures, selection.isolated, f"{len(self.criterion.draws)} draws of rows"
             )
-        if not selection.settled:
-            warnings.warn(self._doubt(), ConvergenceWarning if self.stop else DataWarning, 4)
-        return fit._warned()
-
-    def _doubt(self) -> str:
-        chosen, by = f"{self.sweep.over}={self.best:.6g}", self.method.by
-        if self.stop:
-            cause = str(self.stop.error) or "interrupted"
-            return f"{chosen} is only the best so far, and not a choice by {by}: {cause}"
-        if isinstance(self.criterion, Stars) and not self._has_turned:
-            hint = ' With many variables, use stars_scale="edges".' * (self.criterion.scale == "pairs")
-            return (
-                f"the instability never reaches {self.criterion.threshold:g}, so {chosen} is the end of the "
-                f"grid and not a choice.{hint}"
+        if self.verdict.doubt:
+            warnings.warn(self.verdict.doubt, ConvergenceWarning if self.stop else DataWarning, 4)
+        if not self.sweep.edge_count(fit._solution) and selection.p > 1:
+            counted = "edges" if self.sweep.estimator.module.SIGNATURE.input.is_symmetric else "nonzeros"
+            message = (
+                f"the fit chosen by {selection.by}, at {selection.over}={self.best:.6g}, has no {counted}"
             )
-        return (
-            f"the score by {by} is best at the end of the grid; a better value than {chosen} may lie beyond"
-        )
+            warnings.warn(message + self.criterion.advice_if_empty, DataWarning, 4)
+        return fit._warned()
 
 
 def open_search(

@@ -5,31 +5,23 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from cse.runtime.arrays import Array
+from cse.runtime.arrays import Array, frozen
+from cse.runtime.jit import kernel
 from cse.runtime.logdet import small
 from cse.runtime.logdet.form import Form
 from cse.runtime.logdet.solver import SMALL_SWEEPS
-from cse.runtime.logdet.warm import Trail
+from cse.runtime.logdet.warm import CLOSENESS, guess
 from cse.runtime.solvers.certificate import Model
 
 
 class Survey:
     """The bounds on z, one after another, are `base + value * slope`."""
 
-    def __init__(self, x: Array, form: Form, count: int, base: Array, slope: Array, tol: float) -> None:
-        self.x, self.form, self.base, self.slope, self.size = x, form, base, slope, math.isqrt(len(x))
-        self.tol, self.trail, self.bounds = (
-            tol / max(form.weight, 1.0),
-            Trail(np.array([self.size])),
-            base.copy(),
-        )
-        self.parts = self.bounds[:count], self.bounds[count : 2 * count], self.bounds[2 * count :]
-        self.constant = self.size * form.constant
+    def __init__(self, x: Array, form: Form, count: int, base: Array, slope: Array) -> None:
+        self.x, self.form, self.count, self.base, self.slope = x, form, count, base, slope
 
     @classmethod
-    def of(
-        cls, x: Array, model_at: Callable[[float], Model], values: Sequence[float], tol: float
-    ) -> "Survey | None":
+    def of(cls, x: Array, model_at: Callable[[float], Model], values: Sequence[float]) -> "Survey | None":
         """None unless only the bounds change with the value, and in a straight line. x is one block."""
         probes = [values[0], values[-1], values[len(values) // 3], values[2 * len(values) // 3]]
         models = [model_at(value) for value in probes]
@@ -43,15 +35,38 @@ class Survey:
             expected = base + np.outer(probes, slope)
             is_straight = (expected == bounds) | (np.abs(expected - bounds) < 1e-12 * np.abs(bounds))
         x, lower, _ = form.entries(x, models[0])
-        return cls(x, form, len(lower), base, slope, tol) if is_straight.all() else None
+        return cls(x, form, len(lower), base, slope) if is_straight.all() else None
 
-    def measure(self, value: float) -> tuple[float, int] | None:
-        """A(theta) - <x, theta> and the number of edges, or None where the full solver is needed."""
-        np.add(self.base, value * self.slope, out=self.bounds)
-        (precision, z), report = self.trail.solve(value, self.x, *self.parts, self.tol, SMALL_SWEEPS)
-        found = report[0].tolist()
-        if found[small.GAP] == math.inf:
-            self.trail.known = []
-            return None
-        loss = self.form.weight * (found[small.OBJECTIVE] + float(z.dot(precision))) + self.constant
-        return loss, (int(np.count_nonzero(precision)) - self.size) // 2
+    def measure(self, values: Sequence[float], tol: float) -> list[list[float]]:
+        """A(theta) - <x, theta> and the edges at each value. NaN where the full solver is needed."""
+        form, sizes, steps = self.form, np.array([math.isqrt(len(self.x))]), np.array(values, float)
+        bounds, found = frozen(self.base + np.outer(steps, self.slope)), np.full((len(steps), 2), np.nan)
+        _walk(self.x, steps, bounds, self.count, sizes, tol / max(form.weight, 1.0), SMALL_SWEEPS, found)
+        found[:, 0] = form.weight * found[:, 0] + sizes[0] * form.constant
+        return found.tolist()
+
+
+@kernel
+def _walk(
+    x: Array, values: Array, bounds: Array, count: int, sizes: Array, tol: float, limit: int, found: Array
+) -> None:
+    """All in one call, so that threads which survey other samples do not wait for the GIL."""
+    older = newer = np.zeros((2, len(x)))
+    before, last, report = np.nan, np.nan, np.zeros((1, 4))
+    for step in range(len(values)):
+        row, value, answer = bounds[step], values[step], newer
+        lower, upper, diagonal = row[:count], row[count : 2 * count], row[2 * count :]
+        for is_cold in range(int(np.isnan(last)), 2):
+            answer = np.zeros((2, len(x))) if is_cold else guess(before, older, last, newer, value)
+            closeness = 0.0 if is_cold else CLOSENESS
+            small.solve_blocks(x, lower, upper, diagonal, sizes, tol, limit, closeness, answer, report)
+            if report[0, small.GAP] < np.inf:
+                break
+        if not report[0, small.GAP] < np.inf:
+            last = np.nan
+            continue
+        before, older, last, newer = last, newer, value, answer
+        loss, entries = report[0, small.OBJECTIVE], 0
+        for k in range(len(x)):
+            loss, entries = loss + answer[0, k] * answer[1, k], entries + (answer[0, k] != 0)
+        found[step, 0], found[step, 1] = loss, (entries - sizes[0]) // 2

@@ -3,6 +3,7 @@
 import numpy as np
 
 from cse.runtime.arrays import Array
+from cse.runtime.jit import kernel
 from cse.runtime.logdet import small
 
 # The tolerance of the first sweep from a guess. It may be the last too, and must not miss a new edge.
@@ -24,22 +25,23 @@ class Trail:
             (x, lower, upper, diagonal, self.sizes, tol, limit),
             np.zeros((len(self.sizes), 4)),
         )
-        answer = self._guess(value)
-        if answer is not None:
+        if self.known:
+            answer = guess(*self.known[0], *self.known[-1], float(value))
             small.solve_blocks(*arguments, CLOSENESS, answer, report)
-        if answer is None or np.inf in report[:, small.GAP].tolist():
+        if not self.known or np.inf in report[:, small.GAP].tolist():
             answer = np.zeros((2, self.entries))
             small.solve_blocks(*arguments, 0.0, answer, report)
-        self.known = [*self.known[-1:], (value, answer)]
+        self.known = [*self.known[-1:], (float(value), answer)]
         return answer, report
 
-    def _guess(self, value: float) -> Array | None:
-        """On the line through the last two. Or the last, with z scaled, which keeps x - z definite."""
-        if not self.known:
-            return None
-        (before, older), (last, newer) = self.known[0], self.known[-1]
-        if before != last and abs(reach := (value - last) / (last - before)) <= 1.5:
-            return newer + reach * (newer - older)
-        guess = newer.copy()
-        guess[1] *= value / last if 0 <= value < last else 1.0
-        return guess
+
+@kernel
+def guess(before: float, older: Array, last: float, newer: Array, value: float) -> Array:
+    """On the line through the last two answers. Or the last, with z scaled, which keeps x - z definite."""
+    answer, reach, scale = np.empty(newer.shape), (value - last) / (last - before), 1.0
+    if not abs(reach) <= 1.5:
+        reach, scale = 0.0, value / last if 0 <= value < last else 1.0
+    for k in range(newer.shape[1]):
+        answer[0, k] = newer[0, k] + reach * (newer[0, k] - older[0, k])
+        answer[1, k] = scale * (newer[1, k] + reach * (newer[1, k] - older[1, k]))
+    return answer

@@ -22,7 +22,9 @@ from cse.sklearn import GraphicalLassoCV
 from cse.tuning.bootstrap.replicates import Plan
 from cse.tuning.resampling import generator
 
-pytestmark = pytest.mark.filterwarnings("ignore:the solution has rank")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:the solution has rank", "ignore:.*has no edges", "ignore:.*a spike"
+)
 
 NOISE = np.random.default_rng(0).normal(size=(100, 7))
 X = NOISE[:, 1:] + 0.7 * NOISE[:, :-1]
@@ -143,12 +145,14 @@ def test_an_automatic_grid_extends_past_a_best_last_value():
 
 
 @pytest.mark.parametrize("by", ["ebic", "cv", "stars"])
-def test_the_dense_end_of_a_grid_is_never_reached(by):
+def test_a_limit_spares_the_dense_end_of_a_grid(by):
     noise = np.random.default_rng(1).normal(size=(60, 521))
     data, grid = noise[:, 1:] + noise[:, :-1], [*np.linspace(0.9, 0.2, 15), 1e-9]
     options = {"cv": {"cv": 2}, "stars": {"subsamples": 3, "stars_scale": "edges"}}.get(by, {})
-    selection = GLASSO.select(data=data, by=by, lam=grid[::-1], **options).selection
-    assert selection.settled and selection.stop_reason in ("turned", "crossed")
+    with warnings.catch_warnings(action="ignore"):
+        selection = GLASSO.select(data=data, by=by, lam=grid[::-1], max_edges=5000, **options).selection
+    expected = ("crossed", True) if by == "stars" else ("max_edges", False)
+    assert (selection.stop_reason, selection.settled) == expected
     assert selection.values.min() >= 0.2 and (np.diff(selection.values) < 0).all()
     path = GLASSO.path(data=data, lam=grid[::-1], max_edges=600)
     assert path.stop_reason == "max_edges" and 0 < path.frame()["edges"].max() <= 600

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 import cse
 from cse.cli import main
+from cse.tuning import grids
 
 RIDGED = """
 estimator ridged {
@@ -91,11 +92,11 @@ def test_a_path_over_a_whole_number():
     np.testing.assert_allclose([np.trace(fit.theta) for fit in path], [3, 1])
 
 
-def test_many_variables_are_spaced_by_links_and_keep_no_dense_block():
+def test_many_variables_end_at_the_limit_of_links_and_keep_no_dense_block(monkeypatch):
+    monkeypatch.setattr(grids, "MOST_LINKS", 0)
     x = np.corrcoef(chain(60, 520), rowvar=False)
-    path = cse.load("graphical_lasso").path(x, steps=5)
-    links = [np.count_nonzero(np.triu(np.abs(x), 1) > value) for value in path.values]
-    np.testing.assert_allclose(links, [0, *np.geomspace(10, 5200, 4)], atol=1)
+    path, strengths = cse.load("graphical_lasso").path(x, steps=5), np.sort(np.abs(np.triu(x, 1)), axis=None)
+    np.testing.assert_allclose(path.values, np.geomspace(strengths[-1], strengths[-5201], 5))
     assert len(pickle.dumps(path)) < 1.5 * x.nbytes
     np.testing.assert_allclose(np.linalg.inv(-path[-1].theta), x - path[-1].z, atol=5e-3)
 

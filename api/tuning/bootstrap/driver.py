@@ -107,5 +107,8 @@ def _warn(result: Bootstrap, total: int) -> None:
         raise NoSolutionError(f"every resample failed. {commonest(result.failures)}")
     warn_of_draws(result.failures, result.isolated, f"{total} resamples")
     if result.unsettled:
-        message = f"the best value was at the end of the grid in {result.unsettled} of {total} resamples"
+        message = (
+            f"the choice is not settled in {result.unsettled} of {total} resamples: a limit or the end "
+            "of the grid may have decided it, or StARS stopped at a spike"
+        )
         warnings.warn(message, DataWarning, 4)

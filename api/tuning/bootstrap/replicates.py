@@ -81,10 +81,10 @@ class Plan:
             request = resampler.request(rows)
             fit = Fit(estimator, request, estimator.solve(request.problem, None, resampler.backend))
         else:
-            search = Search(resampler.sweep(rows), self.method, in_full=False)
-            if search.stop and (search.stop.reason == "interrupted" or not search.is_settled):
+            search = Search(resampler.sweep(rows), self.method)
+            if search.stop and search.stop.reason == "interrupted":
                 raise search.stop.error
-            request, value, is_settled = search.sweep.request, search.best, search.is_settled
+            request, value, is_settled = search.sweep.request, search.best, not search.verdict.doubt
             fit = search.sweep.fit(value, search.solution())
         if fit.status not in ("optimal", "uncertified"):
             return Replicate.failed(f"the solver stopped ({fit.status}) before meeting tol")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -15,15 +15,18 @@ from cse.runtime.arrays import Array
 from cse.runtime.logdet.survey import Survey
 from cse.runtime.solution import Solution
 from cse.tuning.criteria.base import Criterion, Score
+from cse.tuning.fusions import fused_count, fusing_parts
 from cse.tuning.losses import Deviance, survey_of
-from cse.tuning.sweep import Sweep
+from cse.tuning.sweep import Limits, Sweep
 
-# Where only the best value is wanted, a first pass takes steps of this length.
-STRIDE = 9
+# An edge that is about to enter may be missed at the usual tol. Scores that come within so many edges of the
+# least, and this share of their own, are taken again at a sharp tol.
+DOUBTFUL_EDGES, DOUBTFUL_SHARE, SHARP_TOL = 2, 0.005, 1e-13
 
 
 class Ebic(Criterion):
     options = ("n", "ebic_gamma")
+    advice_if_empty = '. EBIC is strict with few samples: a lower ebic_gamma or by="cv" asks less of an edge'
 
     def __init__(
         self, sweep: Sweep, values: list[float], _: Any, n: Any = None, ebic_gamma: Any = 0.5
@@ -35,20 +38,61 @@ class Ebic(Criterion):
         self.sizes, self.p = _sample_sizes(sweep, n), sweep.request.problem.x.shape[-1]
         self._deviance = Deviance(sweep, self.sizes)
         self._per_edge = math.log(self.sizes.sum()) + 4 * float(ebic_gamma) * math.log(self.p)
-        self._least: tuple[float, Solution | None] = math.inf, None
+        self._surveyed: dict[float, list[float]] = {}
+        self._least: tuple[float, float, Solution | None] = math.inf, math.nan, None
 
     def score(self, value: float) -> Score:
-        solution = None
-        if self._survey and (found := self._survey.measure(value)):
-            deviance, edges = self._per_loss * found[0], found[1]
-        else:
-            solution = self.sweep.solve(value)
-            deviance, edges = self._deviance(value, solution), self.sweep.edge_count(solution)
-        self.statuses.append(solution.status if solution else "optimal")
-        score = deviance + edges * self._per_edge
+        if self._survey and value not in self._surveyed:
+            coming = self.values[self.values.index(value) :]
+            self._surveyed |= zip(coming, self._survey.measure(coming, self.sweep.request.problem.job.tol))
+        if score := self._from_survey(*self._surveyed.get(value, (math.nan, 0))):
+            self.statuses.append("optimal")
+            return score
+        solution = self.sweep.solve(value)
+        self.statuses.append(solution.status)
+        return self._from_solution(value, solution)
+
+    def _from_survey(self, loss: float, edges: float) -> Score | None:
+        return None if math.isnan(loss) else Score(self._per_loss * loss + edges * self._per_edge, int(edges))
+
+    def _from_solution(self, value: float, solution: Solution) -> Score:
+        free = edges = self.sweep.edge_count(solution)
+        if self._may_fuse:
+            free -= fused_count(self.sweep, value, solution)
+        score = self._deviance(value, solution) + free * self._per_edge
         if score < self._least[0]:
-            self._least = score, solution
+            self._least = score, value, solution
         return Score(score, edges)
+
+    def sharpen(self, scores: list[Score]) -> None:
+        """A sharp score is often higher, which brings others into doubt."""
+        self._least = math.inf, *self._least[1:]
+        done: set[int] = set()
+        while places := [place for place in self._doubtful(scores) if place not in done]:
+            done.update(places)
+            values, found = [self.values[place] for place in places], [[math.nan, 0]] * len(places)
+            if self._survey:
+                found = self._survey.measure(values, self._sharp.request.problem.job.tol)
+            for place, value, measured in zip(places, values, found):
+                if score := self._from_survey(*measured):
+                    scores[place] = score
+                elif (solution := self._sharp.solve(value)).status == "optimal":
+                    scores[place] = self._from_solution(value, solution)
+
+    def _doubtful(self, scores: list[Score]) -> list[int]:
+        least, per_edge = min(scores, key=lambda each: each.score), DOUBTFUL_SHARE * self._per_edge
+        ceiling = least.score + self.noise(least) + DOUBTFUL_EDGES * self._per_edge
+        return [place for place, each in enumerate(scores) if each.score - per_edge * each.edges <= ceiling]
+
+    @cached_property
+    def _sharp(self) -> Sweep:
+        request, job = self.sweep.request, self.sweep.request.problem.job
+        problem = replace(request.problem, job=replace(job, tol=min(job.tol, SHARP_TOL), parent=job))
+        return replace(self.sweep, request=replace(request, problem=problem), limits=Limits(), memory={})
+
+    @cached_property
+    def _may_fuse(self) -> bool:
+        return bool(fusing_parts(self.sweep, self.values[0], self._deviance.one))
 
     def noise(self, score: Score) -> float:
         return self.sweep.request.problem.job.tol * self.p * float(self.sizes.sum())
@@ -61,33 +105,12 @@ class Ebic(Criterion):
     def _per_loss(self) -> float:
         return self._deviance.per_loss(self.values[0])
 
-    def contenders(self) -> list[float]:
-        """Between two values, the deviance is at least the denser one's, and few edges leave."""
-        if self._survey is None or self.sweep.ascends or len(self.values) < 4 * STRIDE:
-            return self.values
-        places = [*range(0, len(self.values) - 1, STRIDE), len(self.values) - 1]
-        found = [self._survey.measure(self.values[place]) for place in places]
-        self._survey.trail.known.clear()
-        if None in found:
-            return self.values
-        losses, edges = np.array(found).T
-        deviances, lasting = self._per_loss * losses, 0.97 * np.minimum(edges[:-1], edges[1:]) - 2
-        least = np.min(deviances + self._per_edge * edges)
-        (possible,) = np.nonzero(deviances[1:] + self._per_edge * lasting <= least)
-        return (
-            self.values[places[possible[0]] : places[possible[-1] + 1] + 1] if len(possible) else self.values
-        )
-
-    def has_turned(self, scores: Sequence[Score]) -> bool:
-        """The first edges are shrunk too much to pay their way, so a rise counts only well past the best."""
-        return (
-            super().has_turned(scores) and scores[-1].edges > 1.5 * scores[self.best(scores)].edges + self.p
-        )
-
     def solution_at(self, value: float) -> Solution | None:
-        if self._least[1] is None:
-            self.sweep.solve(value)  # a warm start finds the weakest edges, as it did for the score
-        return self._least[1]
+        if value == self._least[1]:
+            return self._least[2]
+        if self._survey and (solution := self._sharp.solve(value)).status == "optimal":
+            return solution
+        return None
 
 
 def _sample_sizes(sweep: Sweep, n: Any) -> Array:

@@ -14,7 +14,6 @@ from cse.runtime.arrays import Array
 from cse.runtime.inputs.stored import Dense
 from cse.runtime.problem import Job
 from cse.runtime.solution import Solution
-from cse.tuning.criteria.base import Score
 from cse.tuning.criteria.draws import Stretch
 from cse.tuning.criteria.folds import CrossValidation
 from cse.tuning.options import require_count
@@ -99,8 +98,6 @@ class HeldOutEntries(CrossValidation):
     """The entries are dealt into folds at random. A fold's loss is the mean squared error on its own."""
 
     work = staticmethod(_test_errors)
-    # Each score takes many fits, and the more the weaker the penalty.
-    always_stops = True
 
     def dealt(self, sweep: Sweep, cv: Any, seed: int) -> tuple[Any, Job, list[Any]]:
         problem = sweep.request.problem
@@ -110,7 +107,3 @@ class HeldOutEntries(CrossValidation):
         job = replace(problem.job, executor=None)
         request = replace(sweep.request, problem=replace(problem, job=replace(job, parent=job)), samples=None)
         return replace(sweep, request=request), job, np.array_split(generator(seed).permutation(size), cv)
-
-    def has_turned(self, scores: Sequence[Score]) -> bool:
-        """The first entries to enter may be noise, so a rise counts only well past the best."""
-        return super().has_turned(scores) and len(scores) - self.best(scores) > len(self.values) // 4

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ class Stars(Resampled):
 
     options = ("subsamples", "subsample_size", "stars_threshold", "stars_scale", "seed")
     work = staticmethod(_edge_sets)
-    always_stops = may_lose_draws = True
+    may_lose_draws = True
     SCALES = ("pairs", "edges")
 
     def __init__(
@@ -81,17 +82,42 @@ class Stars(Resampled):
     def score(self, value: float) -> Score:
         edge_sets = self.next_results()
         codes, counts = np.unique(np.concatenate(edge_sets), return_counts=True)
-        frequencies, shape = counts / len(edge_sets), self.sweep.request.problem.x.shape
+        frequencies, (variables, pairs) = counts / len(edge_sets), self._counts
         variance, edges = float(frequencies @ (1 - frequencies)), float(frequencies.sum())
-        variables = math.prod(shape[:-1]) if len(shape) > 1 else shape[0]
-        pairs = variables * (shape[-1] - 1) // 2 if len(shape) > 1 else variables
         instability = (
             4 * variance / max(pairs, 1) if self.scale == "pairs" else variance / max(edges, variables)
         )
         return Score(instability, edges, (codes, frequencies))
 
-    def has_turned(self, scores: Sequence[Score]) -> bool:
-        return scores[-1].score >= self.threshold
+    @property
+    def _counts(self) -> tuple[int, int]:
+        """Of the variables, and of the edges that there could be."""
+        shape = self.sweep.request.problem.x.shape
+        variables = math.prod(shape[:-1]) if len(shape) > 1 else shape[0]
+        return variables, variables * (shape[-1] - 1) // 2 if len(shape) > 1 else variables
+
+    def crossing(self, scores: Sequence[Score]) -> int | None:
+        """Where the instability first reaches the threshold. No later score can change the choice."""
+        return next((place for place, each in enumerate(scores) if each.score >= self.threshold), None)
 
     def best(self, scores: Sequence[Score]) -> int:
-        return max(len(scores) - 1 - self.has_turned(scores), 0)
+        crossing = self.crossing(scores)
+        return len(scores) - 1 if crossing is None else max(crossing - 1, 0)
+
+    def stable_stretch(self, scores: Sequence[Score]) -> list[int]:
+        """The first run of stable fits past the crossing. A graph is not stable for being nearly full."""
+
+        def is_stable(place: int) -> bool:
+            return scores[place].score < self.threshold and 2 * scores[place].edges <= self._counts[1]
+
+        beyond = range(len(scores) if (crossing := self.crossing(scores)) is None else crossing, len(scores))
+        return next((list(run) for stable, run in groupby(beyond, is_stable) if stable), [])
+
+    def has_seen_enough(self, scores: Sequence[Score]) -> bool:
+        """Past the crossing, the walk looks for a stable stretch down to half that level, and to its end."""
+        if (crossing := self.crossing(scores)) is None:
+            return False
+        if stretch := self.stable_stretch(scores):
+            return stretch[-1] < len(scores) - 1
+        is_far = not self.sweep.ascends and 2 * self.values[: len(scores) + 1][-1] < self.values[crossing]
+        return is_far or 2 * scores[-1].edges > self._counts[1]

@@ -1,0 +1,67 @@
+"""The degrees of freedom that a penalty takes by holding nonzero entries to each other."""
+
+import math
+
+import numpy as np
+import scipy.sparse
+
+from cse.runtime.arrays import Array
+from cse.runtime.convex import Function
+from cse.runtime.layout import Layout
+from cse.runtime.sets.balls import CrossPolytopes
+from cse.runtime.sets.combined import Sum
+from cse.runtime.sets.differences import Chains, Cliques
+from cse.runtime.sets.stencils import Stencils
+from cse.runtime.solution import Solution
+from cse.tuning.sweep import Sweep
+
+
+def fusing_parts(sweep: Sweep, value: float, at: Layout) -> list[Function]:
+    """The terms of the penalty that have a kink where entries meet."""
+    support = sweep.estimator.module.model(at, sweep.problem_at(value).given).support
+    parts = support.parts if isinstance(support, Sum) else (support,)
+    return [part for part in parts if isinstance(part, Chains | Cliques | CrossPolytopes | Stencils)]
+
+
+def fused_count(sweep: Sweep, value: float, solution: Solution) -> int:
+    """How many nonzero entries of a symmetric theta follow from the others, at the kinks that it lies on."""
+    from scipy.sparse.csgraph import connected_components, structural_rank
+
+    count, closeness = 0, math.sqrt(sweep.request.problem.job.tol)
+    for part in solution.parts:
+        theta, size = part.theta, part.at.size
+        *layers, rows, columns = part.at.coordinates(np.arange(size))
+        # An entry and its mirror image are one unknown.
+        folded = *layers, np.minimum(rows, columns), np.maximum(rows, columns)
+        unknowns = np.unique(np.ravel_multi_index(folded, solution.x.shape), return_inverse=True)[1]
+        pairs = [np.empty((2, 0), int)]
+        for term in fusing_parts(sweep, value, part.at):
+            if isinstance(term, Stencils):
+                is_flat = np.abs(term.matrix @ theta) <= closeness * (abs(term.matrix) @ np.abs(theta))
+                held = term.matrix[is_flat & (term.lower < term.upper)][:, (theta != 0) & (rows <= columns)]
+                count += structural_rank(held) if held.nnz else 0
+                continue
+            ends, compared = _neighbours(term, theta)
+            first, second = compared[ends]
+            pairs.append(unknowns[ends[:, np.abs(first - second) < closeness * np.abs(first)]])
+        heads, tails = np.hstack(pairs)
+        graph = scipy.sparse.coo_array((np.ones(len(heads)), (heads, tails)), (size, size))
+        count += size - connected_components(graph, directed=False)[0]
+    return int(count)
+
+
+def _neighbours(term: Function, theta: Array) -> tuple[Array, Array]:
+    """The two ends of each pair that this term fuses if they are equal, and the values to compare."""
+    if isinstance(term, CrossPolytopes):  # the penalty is the largest size in each cell
+        order = np.lexsort((-np.abs(theta), term.cells))
+        cells = term.cells[order]
+        ends = np.array([order[np.searchsorted(cells, cells)], order])
+        return ends[:, term.radii[cells] > 0], np.abs(theta)
+    if isinstance(term, Cliques):
+        lines = term.lines[term.weights > 0]
+        lines, has_kink = np.take_along_axis(lines, np.argsort(theta[lines]), axis=1), np.True_
+    else:
+        assert isinstance(term, Chains)
+        lines, has_kink = term.lines, np.less(*term.steps.bounds)
+    ends = np.array([lines[:, :-1].ravel(), lines[:, 1:].ravel()])
+    return ends[:, np.broadcast_to(has_kink, ends.shape[1])], theta
