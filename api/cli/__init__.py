@@ -10,6 +10,7 @@ from typing import Any
 
 from cse.cli.commands import ERROR, INTERRUPTED, REFUSED, main
 from cse.cli.terminal import tell
+from cse.runtime.parallel.interrupts import terminable
 from cse.runtime.parallel.threads import has_abandoned_work
 
 __all__ = ["main", "run"]
@@ -23,7 +24,8 @@ def run() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        main()
+        with terminable():
+            main()
     except SystemExit as ending:
         if ending.code == INTERRUPTED and has_abandoned_work():
             sys.stdout.flush()

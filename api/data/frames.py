@@ -91,18 +91,6 @@ def with_row_names(frame: pd.DataFrame, keep: Collection[Hashable] = ()) -> pd.D
     return frame
 
 
-def require_variables(frame: pd.DataFrame) -> None:
-    """Refuse names, identifiers and text, for a caller that takes every column as a variable."""
-    if (kept := chosen(frame, USUAL)) is not frame:
-        j = int(frame.columns.isin(kept.columns).argmin())
-        raise InputError(
-            f"The data's {place('column', j, labels(frame.columns))} names the rows. Make it the index "
-            "(set_index) or remove it. If it is a variable, rename it."
-        )
-    for j in _not_numeric(frame):
-        _converted(frame.iloc[:, j], place("column", j, labels(frame.columns)), spins=False)
-
-
 def refuse_counter(frame: pd.DataFrame) -> None:
     """Refuse a first column that counts the rows, since its name does not say whether it is a variable."""
     if len(frame) < SHORTEST_COUNTER or frame.shape[1] < 2 or frame.iloc[:, 0].dtype.kind not in "iuf":

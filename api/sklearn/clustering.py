@@ -10,7 +10,15 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from cse.clusters.nearest import neighbours
 from cse.errors import DataWarning, InputError
 from cse.fit import Fit
-from cse.sklearn.common import library, named, sklearn_warnings, validated
+from cse.sklearn.common import (
+    BadParameter,
+    as_samples,
+    library,
+    require_numbers,
+    sklearn_warnings,
+    uninterrupted,
+    validated,
+)
 
 PROGRAMS = {"l2": "convex_clustering", "l1": "convex_clustering_l1"}
 
@@ -36,18 +44,19 @@ class ConvexClustering(ClusterMixin, BaseEstimator):
         self.tol, self.max_iter = tol, max_iter
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        require_numbers(self, "gamma", "n_neighbors", "tol", "max_iter")
         X = validated(self, X, ensure_min_samples=2)
-        if self.norm not in PROGRAMS:
-            raise InputError(f"norm must be 'l2' or 'l1', but it is {self.norm!r}")
+        if self.norm not in list(PROGRAMS):
+            raise BadParameter(f"norm must be 'l2' or 'l1', but it is {self.norm!r}")
         if self.gamma is None and not (
             isinstance(self.n_clusters, Integral) and 1 <= self.n_clusters <= len(X)
         ):
-            raise InputError(f"n_clusters must be from 1 to {len(X)}, but it is {self.n_clusters!r}")
-        estimator, rows = library(PROGRAMS[self.norm]), named(self, X)
+            raise BadParameter(f"n_clusters must be from 1 to {len(X)}, but it is {self.n_clusters!r}")
+        estimator, rows = library(PROGRAMS[self.norm]), as_samples(self, X, rows_are_input=True)
         options = {"w": neighbours(X, self.n_neighbors), "tol": self.tol, "max_iter": self.max_iter}
         with sklearn_warnings():
             if self.gamma is None:
-                fit = _cut(estimator.path(rows, **options), self.n_clusters)
+                fit = _cut(uninterrupted(estimator.path(rows, **options)), self.n_clusters)
             else:
                 fit = estimator.fit(rows, gamma=self.gamma, **options)
         self.fit_, self.gamma_, self.n_iter_ = fit, float(fit.params["gamma"]), max(fit.iterations, 1)

@@ -1,22 +1,30 @@
 """What the wrappers share."""
 
 import functools
+import inspect
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning as SklearnConvergenceWarning
 from sklearn.utils.validation import validate_data
 
+from cse.data.reading import AS_GIVEN
 from cse.data.statistics import advice
-from cse.data.tables import Table, is_frame, is_symmetric
+from cse.data.tables import Table, as_table, is_frame, is_symmetric
 from cse.errors import ConvergenceWarning, DataWarning, InputError
 from cse.loading import load
 from cse.runtime.arrays import Array
 
 library = functools.cache(load)
+
+
+class BadParameter(InputError, TypeError):
+    """Both a ValueError and a TypeError, as scikit-learn's error for a parameter is."""
 
 
 class NotConverged(ConvergenceWarning, SklearnConvergenceWarning):
@@ -33,13 +41,34 @@ def sklearn_warnings() -> Iterator[None]:
         warnings.warn(str(warning.message), category, stacklevel=4)
 
 
-def validated(model: Any, X: Any, **checks: Any) -> Array:
-    """scikit-learn takes every column as a feature, so one of text or identifiers is refused by name."""
-    if is_frame(X):
-        from cse.data.frames import require_variables
+def require_numbers(model: Any, *names: str) -> None:
+    """These parameters must be numbers or, where that is their default, None."""
+    defaults = inspect.signature(type(model)).parameters
+    for name in names:
+        value = getattr(model, name)
+        if not (isinstance(value, Real) or value is defaults[name].default):
+            raise BadParameter(f"{name} must be a number, but it is {value!r:.60}")
 
-        require_variables(X)
-    return validate_data(model, X, dtype=np.float64, **checks)
+
+def validated(model: Any, X: Any, dtype: Any = np.float64, **checks: Any) -> Array:
+    """scikit-learn takes every column as a feature. It refuses text, but does not say where that is."""
+    try:
+        return validate_data(model, X, dtype=dtype, **checks)
+    except ValueError:
+        if is_frame(X):
+            from cse.data.frames import numbers
+
+            numbers(X)
+        raise
+
+
+def as_samples(model: Any, X: Array, rows_are_input: bool) -> Table:
+    """Every row and column as given, under the names of the features that `model` saw."""
+    return replace(as_table(X, AS_GIVEN, rows_are_input=rows_are_input), columns=feature_names(model))
+
+
+def feature_names(model: Any) -> tuple[str, ...] | None:
+    return tuple(getattr(model, "feature_names_in_", ())) or None
 
 
 def check_samples(X: Array, other_way: str) -> None:
@@ -50,11 +79,17 @@ def check_samples(X: Array, other_way: str) -> None:
         warnings.warn(f"{note} cse.sklearn.Program takes any program and statistic.", DataWarning, 3)
 
 
-def named(model: Any, values: Array, square: bool = False) -> Any:
-    """The values under the names of the features that `model` saw, so that its fit and errors use them."""
-    names = getattr(model, "feature_names_in_", None)
-    if names is None:
-        return values
+def named(model: Any, matrix: Array) -> Any:
+    """A square matrix under the names of the features, so that the fit and its errors use them."""
+    if (names := feature_names(model)) is None:
+        return matrix
     import pandas as pd
 
-    return pd.DataFrame(values, names if square else None, names)
+    return pd.DataFrame(matrix, list(names), list(names))
+
+
+def uninterrupted(result: Any) -> Any:
+    """A path or a selection keeps what it has at Ctrl-C, but a model must not be chosen from that."""
+    if result.stop_reason == "interrupted":
+        raise KeyboardInterrupt
+    return result

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,16 @@ from sklearn.utils.parallel import Parallel, delayed
 from cse.data.naming import places
 from cse.errors import DataWarning, InputError, NoSolutionError
 from cse.runtime.arrays import Array, largest
-from cse.sklearn.common import check_samples, library, named, sklearn_warnings, validated
+from cse.sklearn.common import (
+    BadParameter,
+    check_samples,
+    feature_names,
+    library,
+    named,
+    sklearn_warnings,
+    uninterrupted,
+    validated,
+)
 
 # A grid reaches this far below its top, and an extension this far below the last.
 GRID_DEPTH = 0.01
@@ -31,8 +40,11 @@ class GraphicalLasso(covariance.GraphicalLasso):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         self._validate_params()
-        X = validated(self, X, ensure_min_features=2, ensure_min_samples=2)
-        if self.covariance == "precomputed":
+        is_given = self.covariance == "precomputed"
+        # A matrix in single precision need only be symmetric to that precision.
+        dtype = [np.float64, np.float32] if is_given else np.float64
+        X = validated(self, X, dtype, ensure_min_features=2, ensure_min_samples=2)
+        if is_given:
             self.location_, sample = np.zeros(X.shape[1]), X.copy()
         else:
             check_samples(X, PRECOMPUTED)
@@ -55,15 +67,15 @@ class GraphicalLassoCV(covariance.GraphicalLassoCV):
         check_samples(X, PRECOMPUTED)
         self.location_, sample = _moments(X, self.assume_centered)
         if len(constant := np.flatnonzero(np.ptp(X, axis=0) == 0)):
-            where = places("column", constant, tuple(getattr(self, "feature_names_in_", ())) or None)
+            where = places("column", constant, feature_names(self))
             raise NoSolutionError(f"X is constant in {where}, so no alpha has a solution")
         routed = process_routing(self, "fit", **params)["splitter"]["split"] if params else {}
         splits = list(check_cv(self.cv, y, classifier=False).split(X, y, **routed))
-        scores = self._search(sample, _folds(X, splits))
+        tried, scores = self._search(sample, _folds(X, splits))
         # As in scikit-learn, a last row scores alpha = 0.
         unpenalised = [EmpiricalCovariance().fit(X[train]).score(X[test]) for train, test in splits]
         self.alpha_ = _best(scores)
-        alphas = sorted(scores, reverse=True)
+        alphas = sorted(tried, reverse=True)
         table = np.array([*map(scores.get, alphas), unpenalised])
         with np.errstate(invalid="ignore"):
             self.cv_results_ = {
@@ -75,15 +87,16 @@ class GraphicalLassoCV(covariance.GraphicalLassoCV):
         _solve(self, sample, self.alpha_)
         return self
 
-    def _search(self, sample: Array, folds: list[list[Array]]) -> dict[float, Array]:
-        """The score of each fold at each alpha tried."""
+    def _search(self, sample: Array, folds: list[list[Array]]) -> tuple[list[float], dict[float, Array]]:
+        """The alphas of every grid, repeats included, and the score of each fold at each."""
         if automatic := isinstance(self.alphas, Integral):
             top = largest(np.triu(sample, 1)) or 1.0
             grid = np.geomspace(GRID_DEPTH * top, top, self.alphas)[::-1]
         else:
-            grid = np.asarray(self.alphas, float)
-        if grid.ndim != 1 or not len(grid) or not (grid > 0).all():
-            raise InputError(f"alphas must be a count or positive numbers, not {self.alphas!r}")
+            grid = np.array([alpha if isinstance(alpha, Real) else np.nan for alpha in self.alphas], float)
+        if not len(grid) or not (grid > 0).all():
+            raise BadParameter(f"alphas must be a count or positive numbers, not {self.alphas!r}")
+        tried: list[float] = []
         scores: dict[float, Array] = {}
         options = _options(self, len(sample))
         with Parallel(n_jobs=self.n_jobs, prefer="threads") as parallel:
@@ -91,10 +104,11 @@ class GraphicalLassoCV(covariance.GraphicalLassoCV):
                 grid = _refined(scores, self.alphas) if scores else grid
                 with sklearn_warnings():
                     found = parallel(delayed(_fold_scores)(*fold, grid.tolist(), options) for fold in folds)
+                tried += grid.tolist()
                 scores |= zip(grid.tolist(), np.transpose(found))
                 if self.verbose:
                     print(f"[GraphicalLassoCV] best of {len(scores)} alphas: {_best(scores):.4g}")
-        return scores
+        return tried, scores
 
 
 def _moments(X: Array, assume_centered: bool) -> tuple[Array, Array]:
@@ -132,12 +146,16 @@ def _finite(alpha: float, *samples: Array) -> float:
 def _solve(model: Any, sample: Array, alpha: float) -> None:
     with sklearn_warnings():
         fit = library("graphical_lasso").fit(
-            named(model, sample, square=True),
+            named(model, sample),
             lam=_finite(alpha, sample),
             progress=bool(model.verbose),
             **_options(model, len(sample)),
         )
     model.fit_, model.precision_, model.covariance_ = fit, fit.precision, fit.covariance
+    if alpha == 0:  # the fit has shown that there is an inverse, but is only within tol of it
+        model.covariance_ = (sample.astype(float) + sample.T) / 2
+        precision = np.linalg.inv(model.covariance_)
+        model.precision_ = (precision + precision.T) / 2
     # scikit-learn's cost counts the Gaussian constant twice.
     model.costs_ = [(fit.objective + 2 * len(sample) * np.log(2 * np.pi), fit.gap)]
     model.n_iter_ = max(fit.iterations, 1)
@@ -147,7 +165,7 @@ def _fold_scores(train: Array, test: Array, alphas: Sequence[float], options: di
     """Minus infinity where the training rows have no solution."""
     levels = [_finite(alpha, train) for alpha in alphas]
     try:
-        path = library("graphical_lasso").path(train, lam=levels, **options)
+        path = uninterrupted(library("graphical_lasso").path(train, lam=levels, **options))
     except NoSolutionError:
         return [-np.inf] * len(alphas)
     scores = {level: log_likelihood(test, -fit.theta) for level, fit in zip(path.values.tolist(), path)}

@@ -7,9 +7,16 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.covariance import empirical_covariance
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from cse.errors import InputError
 from cse.runtime.arrays import Array
-from cse.sklearn.common import check_samples, library, named, sklearn_warnings, validated
+from cse.sklearn.common import (
+    BadParameter,
+    check_samples,
+    library,
+    named,
+    require_numbers,
+    sklearn_warnings,
+    validated,
+)
 
 
 class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -30,11 +37,14 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self.n_components, self.alpha, self.tol, self.max_iter = n_components, alpha, tol, max_iter
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        require_numbers(self, "n_components", "alpha", "tol", "max_iter")
         X = validated(self, X, ensure_min_samples=2)
         check_samples(X, 'For a covariance, use cse.load("sparse_pca").fit(X).')
         if self.n_components not in range(1, X.shape[1] + 1):
-            raise InputError(f"n_components must be from 1 to {X.shape[1]}, but it is {self.n_components!r}")
-        sample = named(self, empirical_covariance(X), square=True)
+            raise BadParameter(
+                f"n_components must be from 1 to {X.shape[1]}, but it is {self.n_components!r}"
+            )
+        sample = named(self, empirical_covariance(X))
         with sklearn_warnings():
             fit = library("sparse_pca").fit(
                 sample, lam=self.alpha, k=self.n_components, tol=self.tol, max_iter=self.max_iter

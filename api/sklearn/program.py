@@ -16,7 +16,7 @@ from cse.loading import load
 from cse.request import read_request
 from cse.runtime.arrays import Array
 from cse.samples import tables_of
-from cse.sklearn.common import named, sklearn_warnings, validated
+from cse.sklearn.common import as_samples, sklearn_warnings, uninterrupted, validated
 from cse.tuning.resampling import Resampler
 
 NESTED = "params__"
@@ -65,6 +65,8 @@ class Program(BaseEstimator):
         arguments = {**samples, **(self.params or {})}
         with sklearn_warnings():
             fit = estimator.fit(**arguments) if self.by is None else estimator.select(by=self.by, **arguments)
+            if self.by is not None:
+                uninterrupted(fit.selection)
         for name in (*estimator.module.OUTPUTS, "theta", "labels"):
             setattr(self, f"{name}_", getattr(fit, name))
         self.fit_ = self._fit = fit
@@ -107,7 +109,7 @@ class Program(BaseEstimator):
             ensure_min_samples=2 if reset else 1,
             ensure_all_finite=True if self.missing == "error" else "allow-nan",
         )
-        return named(self, values)
+        return as_samples(self, values, rows_are_input=not self._has_loss())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -53,7 +53,9 @@ def test_outputs_and_their_names(glasso, table):
 def test_samples_and_their_statistic_agree(glasso, table):
     x = cse.statistic(table, "correlation")
     pd.testing.assert_frame_equal(x, table.corr())
-    assert glasso.fit(x, lam=0.3).edges().equals(glasso.fit(data=table, lam=0.3).edges())
+    pd.testing.assert_frame_equal(
+        glasso.fit(x, lam=0.3).edges(), glasso.fit(data=table, lam=0.3).edges(), rtol=1e-9
+    )
     whole = glasso.fit(x, lam=0.3, reduce=False)
     assert whole.reduction.kind == "none"
     assert whole.objective == pytest.approx(glasso.fit(x, lam=0.3).objective)

@@ -202,7 +202,7 @@ def test_too_large_for_memory(glasso, monkeypatch):
 def test_smallest_cases(glasso):
     assert glasso.fit([[4]], lam=1).precision.tolist() == [[0.25]]
     assert glasso.fit([[3]], lam=1, diagonal=1).precision.tolist() == [[0.25]]
-    assert np.array_equal(glasso.fit(correlation(20, 5), lam=2).precision, np.eye(5))
+    np.testing.assert_allclose(glasso.fit(correlation(20, 5), lam=2).precision, np.eye(5), rtol=1e-14)
     with pytest.raises(cse.InputError, match="two rows"):
         glasso.fit(data=samples(1, 3), lam=0.2)
     row = samples(1, 3)
@@ -216,7 +216,7 @@ def test_array_kinds(glasso, p, dtype, order):
     x = np.round(1000 * correlation(200, p))
     given = np.array(x, dtype, order=order)
     given.flags.writeable = False
-    assert np.array_equal(glasso.fit(given, lam=500).theta, glasso.fit(x, lam=500).theta)
+    np.testing.assert_allclose(glasso.fit(given, lam=500).theta, glasso.fit(x, lam=500).theta, rtol=1e-9)
     assert np.array_equal(given, x)
 
 

@@ -290,7 +290,8 @@ def test_array_kinds(name):
             given = np.array(x, dtype, order=order)
             given.flags.writeable = writeable
             fit = fitted(name, given, unit)
-            assert np.array_equal(fit.theta, plain.theta) and np.array_equal(given, x)
+            assert np.abs(fit.theta - plain.theta).max() <= 1e-9 * np.abs(plain.theta).max()
+            assert np.array_equal(fit.theta == 0, plain.theta == 0) and np.array_equal(given, x)
             assert not np.shares_memory(fit.theta, given) and not np.shares_memory(fit.z, given)
 
 

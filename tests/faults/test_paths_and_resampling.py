@@ -335,7 +335,7 @@ def test_ctrl_c_keeps_every_resample_that_any_thread_has_finished(ctrl_c, monkey
         return result_of(future)
 
     def start(executor, *arguments):
-        if arguments[0] is Plan.run and arguments[2][0] == 0:
+        if arguments[0].__qualname__ == "Plan.run" and arguments[2][0] == 0:
             monkeypatch.setattr(Future, "result", first_wait)
         return submit(executor, *arguments)
 

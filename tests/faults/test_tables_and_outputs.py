@@ -143,9 +143,10 @@ def test_a_column_of_row_names_is_no_variable(column):
     for name in COMMANDS:
         with pytest.warns(cse.DataWarning):
             assert COMMANDS[name](data=table) == COMMANDS[name](data=TABLE)
-    for fit in (*MODELS.values(), SparsePCA().fit, ConvexClustering().fit):
-        with pytest.raises(cse.InputError, match=f"'{column}'.*names the rows"):
-            fit(table)
+    if table[column].dtype.kind != "i":  # scikit-learn takes numbers as given
+        for fit in (*MODELS.values(), SparsePCA().fit, ConvexClustering().fit):
+            with pytest.raises(cse.InputError, match=f"'{column}'.*names the rows"):
+                fit(table)
 
 
 @pytest.mark.parametrize("name", CALLS | COMMANDS)

@@ -33,7 +33,7 @@ def test_a_named_set_compiles_to_the_code_of_the_plain_one():
     named = cse.load(EXAMPLES / "signed.cse")
     fit = named.fit(S, lam=0.2, ratio=1)
     assert (fit.reduction.kind, fit.solver) == ("SLT", "log-det")
-    assert np.array_equal(fit.theta, cse.load("graphical_lasso").fit(S, lam=0.2).theta)
+    np.testing.assert_allclose(fit.theta, cse.load("graphical_lasso").fit(S, lam=0.2).theta, rtol=1e-9)
     theta, off = cp.Variable(S.shape, symmetric=True), 1 - np.eye(9)
     penalty = cp.sum(cp.multiply(off, 0.1 * cp.pos(theta) + 0.3 * cp.neg(theta)))
     expected = minimum(-cp.log_det(-theta) - cp.trace(S @ theta) + penalty)

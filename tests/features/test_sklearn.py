@@ -1,5 +1,6 @@
 """The scikit-learn estimators, against scikit-learn's own checks and answers."""
 
+import itertools
 import warnings
 
 import numpy as np
@@ -14,6 +15,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import cse
 from cse.sklearn import ConvexClustering, GraphicalLasso, GraphicalLassoCV, Program, SparsePCA
+from cse.tuning.walks import Walk
 
 TIGHT = {"tol": 1e-9, "enet_tol": 1e-12, "max_iter": 2000}
 
@@ -157,3 +159,100 @@ def test_a_stack_takes_its_classes_from_y():
     assert model.precision_.shape == (2, 6, 6)
     assert model.score(X[::-1], y[::-1]) == pytest.approx(model.score(X, y))
     assert model.score(X, y) > model.score(X, 1 - y)
+
+
+@pytest.mark.parametrize("common", [0, 30])
+def test_no_penalty_gives_the_inverse_at_the_default_tol(common):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(1000, 100)) + common * random.normal(size=(1000, 1))
+    ours, theirs = GraphicalLasso(0).fit(X), covariance.GraphicalLasso(0).fit(X)
+    np.testing.assert_allclose(ours.precision_, theirs.precision_, rtol=0, atol=1e-9)
+    np.testing.assert_allclose(ours.covariance_, theirs.covariance_, rtol=1e-12)
+    with pytest.raises(cse.NoSolutionError):
+        GraphicalLasso(0).fit(X[:50])
+
+
+@pytest.mark.parametrize(("alphas", "rows"), [([0.1, 0.1, 0.2], 4), (3, 13), (5, 21)])
+def test_cv_results_has_a_row_for_every_alpha_of_every_grid(alphas, rows):
+    for seed in range(6):
+        X = samples() + np.random.default_rng(seed).normal(size=(80, 6))
+        assert {len(column) for column in GraphicalLassoCV(alphas=alphas).fit(X).cv_results_.values()} == {
+            rows
+        }
+
+
+@pytest.mark.filterwarnings("ignore::cse.errors.DataWarning")
+@pytest.mark.parametrize(
+    "model",
+    [
+        GraphicalLasso(),
+        GraphicalLassoCV(),
+        SparsePCA(),
+        ConvexClustering(gamma=0.1),
+        Program("graphical_lasso", {"lam": 0.1}),
+        Program("graphical_lasso", by="cv"),
+        Program("joint_graphical_lasso", {"lam": 0.1, "lam2": 0.05}),
+        Program("low_rank", {"lam": 0.1}),
+    ],
+    ids=repr,
+)
+def test_every_column_is_taken_as_given(model):
+    table, y = pd.DataFrame(samples(), columns=["Id", *"abcde"]).assign(Id=range(80)), np.arange(80) % 2
+    table.loc[[3, 40, 41], ["a", "b"]] = -99
+    theta = model.fit(table, y).fit_.theta
+    assert theta.shape[-1] == 6 and "Id" in model.fit_.frame("theta").columns
+    np.testing.assert_allclose(theta, model.fit(table.to_numpy(), y).fit_.theta, atol=1e-3)
+    with pytest.raises(cse.InputError, match=r"'e'.* is not numeric"):
+        model.fit(table.assign(e=[f"s{row}" for row in range(80)]), y)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        GraphicalLassoCV(alphas=["0.1", "0.2"]),
+        GraphicalLassoCV(alphas=[0.1, None]),
+        SparsePCA(alpha="0.1"),
+        SparsePCA("2"),
+        ConvexClustering(gamma="1"),
+        ConvexClustering("2"),
+        ConvexClustering(norm=2),
+    ],
+    ids=repr,
+)
+def test_a_parameter_of_the_wrong_type_is_a_type_error(model):
+    with pytest.raises(TypeError, match=r"^(alphas?|n_components|gamma|n_clusters|norm) must") as caught:
+        model.fit(samples())
+    assert isinstance(caught.value, cse.InputError)
+
+
+@pytest.mark.parametrize("form", [np.asarray, lambda S: pd.DataFrame(S, [*"abcdef"], [*"abcdef"])])
+@pytest.mark.parametrize("alpha", [0, 0.1])
+def test_single_precision_need_only_be_symmetric_to_its_rounding(form, alpha):
+    S = np.cov(samples().T).astype(np.float32)
+    model = GraphicalLasso(alpha, covariance="precomputed", tol=1e-10)
+    expected = model.fit(S.astype(float)).precision_
+    S[0, 1] = np.nextafter(S[0, 1], np.float32(9))
+    np.testing.assert_allclose(model.fit(form(S)).precision_, expected, atol=1e-4)
+    S[0, 1] += 0.01
+    with pytest.raises(cse.InputError, match="symmetric"):
+        model.fit(form(S))
+
+
+@pytest.mark.parametrize(
+    "model", [GraphicalLassoCV(), ConvexClustering(), Program("graphical_lasso", by="ebic")], ids=repr
+)
+def test_ctrl_c_leaves_no_model_chosen_from_part_of_a_grid(model, monkeypatch):
+    calls = itertools.count()
+
+    def attempt(walk, *arguments, usual=Walk.attempt):
+        def step(value, usual=walk.step):
+            if next(calls) == 2:
+                raise KeyboardInterrupt
+            return usual(value)
+
+        walk.step = step
+        return usual(walk, *arguments)
+
+    monkeypatch.setattr(Walk, "attempt", attempt)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(samples())

@@ -63,7 +63,7 @@ def test_sparse_pca_on_the_senate(shared):
     votes = pd.read_csv(shared / "senate114.csv")
     with pytest.warns(cse.DataWarning, match="exceeds k = 5"):
         fit = cse.load("sparse_pca").fit(data=votes, statistic="second_moment", lam=0.7, k=5, tol=1e-8)
-    assert round(fit.objective, 6) == -9.754515
+    assert fit.objective == pytest.approx(-9.754515, abs=1e-6)
     assert all(len(set(fit.labels[loading != 0])) == 1 for loading in fit.loadings.T)
 
 
