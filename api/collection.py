@@ -181,8 +181,7 @@ def partial_request(estimator: Estimator, x: Any, arguments: Mapping[str, Any], 
     signature = _available(estimator, arguments, sampled, without)
     present = {name: value for name, value in arguments.items() if value is not None}
     request = read_request(module, x, present, signature=signature, stream=True)
-    if request.samples:
-        request.samples.warn(stacklevel=4)
+    request.warn(stacklevel=4)
     return request
 
 

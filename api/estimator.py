@@ -162,8 +162,7 @@ class Estimator:
         """Check the backend, and give the warnings that need no solution."""
         if backend not in BACKENDS:
             raise InputError(f"there is no backend {backend!r}. {suggestion(str(backend), BACKENDS)}")
-        if request.samples:
-            request.samples.warn(stacklevel)
+        request.warn(stacklevel)
         if backend == "native" and self.module.TRAITS["solver"] == "cvxpy":
             message = f"no native solver covers '{self.name}', so cvxpy runs; explain() says why"
             warnings.warn(message, FallbackWarning, stacklevel)

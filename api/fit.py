@@ -37,7 +37,7 @@ class Fit:
         self._axes, self._tol = request.axes, request.problem.job.tol
         samples = request.samples
         self._sampled = {"statistic": samples.statistic, "n": samples.n} if samples else {}
-        self._notes = samples.notes if samples else ()
+        self._notes = request.notes
         self._findings = Findings(estimator, solution, self._given)
         self.objective, self.gap = float(solution.objective), float(solution.gap)
         self.status, self.solver, self.reduction = solution.status, solution.solver, solution.reduction

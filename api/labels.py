@@ -1,9 +1,12 @@
 """The names that pandas objects bring, and putting labelled arrays in one order."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from cse.data.reading import AS_GIVEN
 from cse.errors import InputError
 from cse.runtime.signature import Declared
 
@@ -12,7 +15,7 @@ Names = tuple[Hashable, ...] | None
 
 @dataclass(frozen=True)
 class Labelled:
-    """Values, with the names along each axis where they are known."""
+    """Values, with the names along each axis where they are known. As an input, they count as read."""
 
     values: Any
     axes: tuple[Names, ...]
@@ -32,6 +35,8 @@ def names_of(index: Any) -> Names:
 
 
 def labelled_input(declared: Declared, x: Any) -> Labelled:
+    if isinstance(x, Labelled):
+        return x
     if declared.kind == "stack" and isinstance(x, list | tuple | dict) and len(x):
         layers = list(x.values()) if isinstance(x, dict) else list(x)
         names = next((names_of(layer.columns) for layer in layers if hasattr(layer, "columns")), None)
@@ -42,7 +47,7 @@ def labelled_input(declared: Declared, x: Any) -> Labelled:
     if declared.kind == "matrix" and x.ndim == 2:
         from cse.data.tables import as_table
 
-        table = as_table(x, rows_are_input=True)
+        table = as_table(x, AS_GIVEN, rows_are_input=True)
         return Labelled(table.values, (table.rows, table.columns))
     axes = tuple(map(names_of, x.axes))
     if declared.kind == "symmetric" and x.ndim == 2:
@@ -51,8 +56,19 @@ def labelled_input(declared: Declared, x: Any) -> Labelled:
     return Labelled(x.to_numpy(), axes)
 
 
+def group_names(partition: Any) -> Names:
+    """The labels of a partition's groups, in the order in which they are numbered."""
+    import pandas as pd
+
+    return tuple(pd.Series(partition).unique().tolist()) if np.ndim(partition) == 1 else None
+
+
 def aligned(name: str, value: Any, axes: tuple[Names, ...]) -> Any:
-    """The values of a pandas object, in the order of `axes` wherever both sides have names."""
+    """The values of a pandas object or a dict, in the order of `axes` wherever both sides have names."""
+    if isinstance(value, Mapping) and not hasattr(value, "toarray"):
+        import pandas as pd
+
+        value = pd.Series(value)
     if not is_pandas(value):
         return value
     own = list(map(names_of, value.axes))
@@ -60,21 +76,29 @@ def aligned(name: str, value: Any, axes: tuple[Names, ...]) -> Any:
         own = [own[0] or own[1], own[1] or own[0]]  # a square table may name one axis only
     array = value.to_numpy()
     for axis, (have, wanted) in enumerate(zip(own, axes)):
+        if have is None and wanted and set(wanted) == set(range(array.shape[axis])):
+            have = tuple(range(len(wanted)))  # pandas' own numbers are labels where the others are the same
         if have is None or wanted is None or have == wanted:
             continue
-        places = {str(label): position for position, label in enumerate(have)}
-        wanted_text = list(map(str, wanted))
+        places = {_text(label): position for position, label in enumerate(have)}
+        wanted_text = list(map(_text, wanted))
         if _only_count(list(places)) and places.keys().isdisjoint(wanted_text):
             continue
         strangers = [label for label in wanted_text if label not in places]
         if strangers := strangers or sorted(places.keys() - wanted_text):
             raise InputError(
-                f"the labels of {name} do not match the variables: {strangers[0]!r} is in only one of them"
+                f"the labels of {name} do not match the variables, classes or groups: "
+                f"{strangers[0]!r} is in only one of them"
             )
         if len(places) < len(have):
-            raise InputError(f"{name} repeats a label, so it cannot be put in the order of the variables")
+            raise InputError(f"{name} repeats a label, so it cannot be put in order")
         array = array.take([places[label] for label in wanted_text], axis=axis)
     return array
+
+
+def _text(label: Hashable) -> str:
+    """Labels match as text, since a file's header has no types."""
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
 def _only_count(labels: list[str]) -> bool:

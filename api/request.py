@@ -1,19 +1,27 @@
 """The arguments of one call, turned into a problem for an emitted module."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from cse.data.reading import READING_OPTIONS, USUAL, Reading
+from cse.data.statistics import CORRELATIONS
 from cse.errors import InputError
-from cse.labels import Names, aligned, labelled_input
+from cse.labels import Labelled, Names, aligned, group_names, is_pandas, labelled_input
+from cse.runtime.inputs.stored import Input
+from cse.runtime.layout import Subset
 from cse.runtime.problem import OPTIONS, Job, Problem, deadline_of, pose
 from cse.runtime.signature import Signature
-from cse.samples import Samples, read_samples
+from cse.samples import Samples, read_samples, warn_of
 
 SAMPLE_OPTIONS = ("data", "statistic", "missing", "classes")
 DATA_OPTIONS = (*SAMPLE_OPTIONS, *READING_OPTIONS)
+# Variances are very unequal where the largest is this multiple of the smallest.
+UNEQUAL_VARIANCES = 25
 
 
 @dataclass(frozen=True)
@@ -21,6 +29,10 @@ class Request:
     problem: Problem
     axes: tuple[Names, ...]
     samples: Samples | None
+    notes: tuple[str, ...] = ()
+
+    def warn(self, stacklevel: int) -> None:
+        warn_of(self.notes, stacklevel + 1)
 
 
 def data_options(*signatures: Signature) -> list[str]:
@@ -71,7 +83,24 @@ def read_request(
     values = parameter_values(signature, values, labelled.axes, samples, deadline)
     problem = pose(signature, labelled.values, values, module.TRAITS["tol"], labelled.axes[-1])
     problem.job.deadline = deadline
-    return Request(problem, labelled.axes, samples)
+    notes = samples.notes if samples else ()
+    if samples is None and declared.statistic in CORRELATIONS and not isinstance(x, Labelled):
+        notes = _unequal_variances(declared.name, problem.x)
+    return Request(problem, labelled.axes, samples, notes)
+
+
+def _unequal_variances(name: str, x: Input) -> tuple[str, ...]:
+    positions = np.arange(math.prod(x.shape[:-1]))
+    index = np.unravel_index(positions, x.shape[:-1])
+    diagonals = x.take(Subset(x.shape, (*index, index[-1]), positions)).reshape(-1, x.shape[-1])
+    ratio = (diagonals.max(axis=1) / np.where(diagonals > 0, diagonals, np.inf).min(axis=1)).max()
+    if ratio <= UNEQUAL_VARIANCES:
+        return ()
+    return (
+        f"This estimator expects correlations, but the diagonal of {name} varies by a factor of {ratio:.3g}, "
+        "so the variables' units decide which edges are kept. Pass the correlation matrix, or the samples as "
+        "data= (--data).",
+    )
 
 
 def parameter_values(
@@ -84,7 +113,9 @@ def parameter_values(
     """`arguments` with what parameters take from the samples, and with arrays aligned by label."""
     values = dict(arguments)
     names = dict(zip(signature.input.shape, axes))
-    for parameter in signature.parameters:
+    has_labels = any(is_pandas(value) or isinstance(value, Mapping) for value in values.values())
+    # Partitions go first, as their labels name the groups.
+    for parameter in sorted(signature.parameters, key=lambda each: each.kind != "partition"):
         value = values.get(parameter.name)
         if samples and value is None and parameter.statistic:
             values[parameter.name] = samples.parameter(parameter.statistic, parameter.of_spins, deadline)
@@ -92,4 +123,6 @@ def parameter_values(
             values[parameter.name] = samples.parameter(value, deadline=deadline)
         elif value is not None and parameter.shape:
             values[parameter.name] = aligned(parameter.name, value, tuple(map(names.get, parameter.shape)))
+            if isinstance(size := parameter.groups, str) and size not in names and has_labels:
+                names[size] = group_names(values[parameter.name])
     return values

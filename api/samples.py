@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from cse.data.classes import in_class, split_classes
 from cse.data.reading import USUAL, Reading
-from cse.data.statistics import Summary, advice, factored, link, summarise
-from cse.data.tables import Table, as_table, split_classes
+from cse.data.statistics import RANK_CORRELATIONS, Summary, advice, factored, link, summarise
+from cse.data.suspicions import refuse_thin_pairs
+from cse.data.tables import Table, as_table
 from cse.errors import DataWarning, InputError
 from cse.labels import Labelled, Names, is_pandas
 from cse.runtime.arrays import Array
@@ -36,10 +38,6 @@ class Samples:
     @property
     def n(self) -> float:
         return sum(summary.n for summary in self.summaries)
-
-    def warn(self, stacklevel: int) -> None:
-        for note in self.notes:
-            warnings.warn(note, DataWarning, stacklevel + 1)
 
     def diagonals(self) -> list[Array]:
         """For a moment, each class's entries on the diagonal."""
@@ -84,6 +82,11 @@ class Samples:
         return np.stack(values)
 
 
+def warn_of(notes: tuple[str, ...], stacklevel: int) -> None:
+    for note in notes:
+        warnings.warn(note, DataWarning, stacklevel + 1)
+
+
 def read_samples(
     signature: Signature,
     data: Any,
@@ -105,11 +108,22 @@ def read_samples(
         raise InputError(f"statistic must be a name, but it is {name!r:.60}")
     names, tables = tables_of(declared, data, classes, name, reading)
     is_wide = stream and tables[0].values.shape[1] > STREAMED_SIZE
-    found = unformed(tables, name, missing, declared.kind == "stack") if is_wide else None
-    summaries, gram = found or ([summarise(table, name, missing=missing, job=job) for table in tables], None)
+    found = unformed(tables, name, missing, names) if is_wide else None
+    if missing == "pairwise" and not isinstance(data, Table):
+        _require_pairs(names, tables, name)
+    summaries, gram = found or ([], None)
+    for label, table in zip(names or [None], () if found else tables):
+        with in_class(label):
+            summaries.append(summarise(table, name, missing=missing, job=job))
     if declared.kind not in _SPACES.get(name, ("symmetric", "stack")):
         raise InputError(f"the statistic '{name}' does not give a {declared.kind} input")
     return Samples(name, summaries, names, missing, _notes(summaries, name), gram)
+
+
+def _require_pairs(names: Names, tables: list[Table], statistic: str) -> None:
+    for label, table in zip(names or [None], () if statistic in _SPACES else tables):
+        with in_class(label):
+            refuse_thin_pairs(table.values, table.columns)
 
 
 def _notes(summaries: list[Summary], name: str) -> tuple[str, ...]:
@@ -119,27 +133,29 @@ def _notes(summaries: list[Summary], name: str) -> tuple[str, ...]:
 
 
 def unformed(
-    tables: list[Table], name: str, missing: str, stacked: bool, isolate_constant: bool = False
+    tables: list[Table], name: str, missing: str, classes: Names, isolate_constant: bool = False
 ) -> tuple[list[Summary], Gram] | None:
     """Summaries whose values are factors of the statistic, and the input, if it is an inner product."""
     summaries, factors = [], []
-    for table in tables:
-        if (form := factored(table, name, missing=missing, isolate_constant=isolate_constant)) is None:
-            return None
+    for label, table in zip(classes or [None], tables):
+        with in_class(label):
+            if (form := factored(table, name, missing=missing, isolate_constant=isolate_constant)) is None:
+                return None
         summary, divisor = form
         factors.append(Factor(summary.value.T, divisor, link(name), summary.scale is not None))
         summaries.append(summary)
-    return summaries, Gram(factors, stacked=stacked)
+    return summaries, Gram(factors, stacked=classes is not None)
 
 
 def tables_of(
     declared: Declared, data: Any, classes: Any, statistic: str, reading: Reading = USUAL
 ) -> tuple[tuple[Any, ...] | None, list[Table]]:
+    form = {"spins": declared.of_spins, "ranked": statistic in RANK_CORRELATIONS}
     if declared.kind == "stack":
-        return split_classes(data, classes, reading, spins=declared.of_spins)
+        return split_classes(data, classes, reading, declared.ordered_from, **form)
     if classes is not None:
         raise InputError("classes= is for estimators whose input is a stack")
-    return None, [as_table(data, reading, spins=declared.of_spins, rows_are_input=statistic == "rows")]
+    return None, [as_table(data, reading, rows_are_input=statistic == "rows", **form)]
 
 
 def statistic(
@@ -155,14 +171,18 @@ def statistic(
     """The input x that `data=` would give, as a DataFrame if `data` is one. Such as "covariance of spins"."""
     plain = name.removesuffix(" of spins") if isinstance(name, str) else name
     reading = Reading.of(columns, exclude, transpose, na_values)
-    table = as_table(data, reading, spins=plain != name, rows_are_input=plain == "rows")
+    table = as_table(
+        data, reading, spins=plain != name, ranked=plain in RANK_CORRELATIONS, rows_are_input=plain == "rows"
+    )
+    if missing == "pairwise":
+        _require_pairs(None, [table], plain)
     axes: tuple[Names, ...]
     if plain == "scale":
         values, axes = summarise(table, "correlation", missing=missing).scale, (table.columns,)
     else:
         summaries = [summarise(table, plain, missing=missing)]
         samples = Samples(plain, summaries, notes=_notes(summaries, plain))
-        samples.warn(stacklevel=2)
+        warn_of(samples.notes, stacklevel=2)
         labelled = samples.input()
         values, axes = labelled.values, labelled.axes
     if not is_pandas(data):

@@ -47,6 +47,8 @@ class Declared:
     of_spins: bool = False
     may_be_infinite: bool = False
     weighted_by: str | None = None
+    # The fewest classes for which their order matters.
+    ordered_from: int | None = None
 
     @property
     def is_symmetric(self) -> bool:

@@ -9,6 +9,7 @@ import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from cse.data.reading import AS_GIVEN
 from cse.data.tables import as_table
 from cse.errors import InputError, LimitError
 from cse.runtime.arrays import Array
@@ -70,7 +71,7 @@ def neighbours_by(deadline: float, x: Any, k: int = 10, connect: bool = True) ->
 
 
 def points_of(x: Any) -> Array:
-    table = as_table(x, rows_are_input=True)
+    table = as_table(x, AS_GIVEN, rows_are_input=True)
     values = np.asarray(table.values, np.float64)
     require_all("x", values, np.isfinite(values), "distances need every entry", None)
     return values

@@ -4,6 +4,13 @@ import numpy as np
 
 # Between these, a sum of squares has lost nothing to underflow or overflow.
 SAFE_SQUARES = (1e-280, 1e280)
+STRIP_ENTRIES = 1 << 17
+
+
+def strips(rows: int, columns: int, multiple: int = 64) -> list[slice]:
+    """Columns a few at a time, so that work on them needs no copy of the table."""
+    width = multiple * max(STRIP_ENTRIES // (multiple * rows), 1)
+    return [slice(left, left + width) for left in range(0, columns, width)]
 
 
 def centre(values: np.ndarray, present: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:

@@ -1,32 +1,27 @@
 """Which columns of a DataFrame are variables, and which one names the rows."""
 
 import re
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
+from datetime import timedelta
 
 import numpy as np
 import pandas as pd
 
-from cse.data.naming import Labels, place
+from cse.data.naming import Labels, listing, place
 from cse.data.reading import USUAL, Reading, number
 from cse.data.reading import find_column as find_column
+from cse.data.suspicions import IDENTIFIER_FIX, ROW_NAME_FIX
 from cse.errors import InputError
 
 YES_NO = {"no": 0.0, "n": 0.0, "false": 0.0, "f": 0.0, "nay": 0.0}
 YES_NO |= {"yes": 1.0, "y": 1.0, "true": 1.0, "t": 1.0, "yea": 1.0}
 
 UNNAMED = re.compile(r"\s*|Unnamed: \d+(\.\d+)?|\.\.\.\d+")
+# Values cannot tell an identifier that repeats, or is sparse and unsorted, from a count.
 ID_NAME = re.compile(r"(?i:(.*[ _.-])?id|id[ _.-].*|row[ _.]?names?|#)|.*[a-z]I[Dd]")
-# These could also name a variable, so they count only over a first column of distinct whole numbers.
-LIKELY_ID_NAME = re.compile(
-    r"(?i)(index|idx|row|name|obs|observation|sample|subject|participant|patient|respondent|case|record)"
-    r"([ _.-]?(id|no|nr|number))?"
-)
-SHORTEST_COUNTER = 10
-ROW_NAME_FIX = "If it names the rows, make it the index (set_index, or --index-col on the command line)"
-IDENTIFIER_FIX = (
-    f"{ROW_NAME_FIX}, or leave it out with exclude= (--exclude). "
-    "If it is a variable, name it in columns= (--columns)."
+DURATION = re.compile(
+    r"(?i)-?(\d+ days?,? \+?)?\d+(:\d\d)+([.,]\d+)?|([\d.]+ ?(ms|s|sec|min|h|hours?|days?) ?)+"
 )
 
 
@@ -39,13 +34,6 @@ def labels(index: pd.Index) -> Labels:
 
 def without_column(frame: pd.DataFrame, position: int) -> pd.DataFrame:
     return frame.iloc[:, np.delete(np.arange(frame.shape[1]), position)]
-
-
-def in_order_of(series: pd.Series, index: pd.Index) -> pd.Series:
-    """`series` in the order of `index` when both hold the same labels, otherwise as it is."""
-    if labels(series.index) is not None and index.is_unique and len(series) == len(index):
-        return series.reindex(index) if index.isin(series.index).all() else series
-    return series
 
 
 def transposed(frame: pd.DataFrame, reading: Reading) -> tuple[pd.DataFrame, Reading]:
@@ -81,7 +69,7 @@ def with_row_names(frame: pd.DataFrame, keep: Collection[Hashable] = ()) -> pd.D
     if len(columns) < 2 or frame.empty or frame.index.name is not None or frame.index.dtype.kind not in "iu":
         return frame
     identifiers = [j for j, name in enumerate(columns) if name not in keep and _is_identifier(frame, j, name)]
-    text = [j for j in _not_numeric(frame) if columns[j] not in keep]
+    text = [j for j in _not_numeric(frame) if columns[j] not in keep and frame.dtypes.iloc[j].kind != "m"]
     plain = text if len(text) == 1 else [j for j in text if j == 0 and len(frame) > 1]
     for j in identifiers + plain:
         if _names_rows(names := frame.iloc[:, j], j in identifiers):
@@ -91,19 +79,13 @@ def with_row_names(frame: pd.DataFrame, keep: Collection[Hashable] = ()) -> pd.D
     return frame
 
 
-def refuse_counter(frame: pd.DataFrame) -> None:
-    """Refuse a first column that counts the rows, since its name does not say whether it is a variable."""
-    if len(frame) < SHORTEST_COUNTER or frame.shape[1] < 2 or frame.iloc[:, 0].dtype.kind not in "iuf":
-        return
-    first = frame.iloc[:, 0].to_numpy(dtype=np.float64, na_value=np.nan)
-    if first[0] in (0, 1) and np.array_equal(first, first[0] + np.arange(len(first))):
-        raise InputError(
-            f"The data's {place('column', 0, labels(frame.columns))} counts the rows. {IDENTIFIER_FIX}"
-        )
+def numbers(
+    frame: pd.DataFrame, reading: Reading = USUAL, *, spins: bool = False, ranked: bool = False
+) -> np.ndarray:
+    """The cells as floats, and durations in seconds.
 
-
-def numbers(frame: pd.DataFrame, reading: Reading = USUAL, *, spins: bool = False) -> np.ndarray:
-    """The cells as floats. With `spins`, no and yes become 0 and 1."""
+    With `spins`, no and yes become 0 and 1. With `spins` or `ranked`, ordered categories become their places.
+    """
     others = _not_numeric(frame)
     if not others:
         return reading.masked(frame.to_numpy(dtype=np.float64, na_value=np.nan))
@@ -111,12 +93,24 @@ def numbers(frame: pd.DataFrame, reading: Reading = USUAL, *, spins: bool = Fals
     numeric = np.delete(np.arange(frame.shape[1]), others)
     values[:, numeric] = reading.masked(frame.iloc[:, numeric].to_numpy(dtype=np.float64, na_value=np.nan))
     codes = {_code(code) for code in reading.na_values or ()}
+    names, shared = labels(frame.columns), _shared_words(frame, codes) if spins and not len(numeric) else []
     for j in others:
         column = frame.iloc[:, j]
         if codes:
             column = column.mask(np.array([_code(cell) in codes for cell in column], dtype=bool))
-        values[:, j] = _converted(column, place("column", j, labels(frame.columns)), spins)
+        if (spins or ranked) and getattr(column.dtype, "ordered", False):
+            values[:, j] = column.cat.codes.where(column.notna())
+        else:
+            values[:, j] = _converted(column, place("column", j, names), spins, shared)
     return values
+
+
+def _shared_words(frame: pd.DataFrame, codes: Collection[float | str]) -> list[str]:
+    """The two words that fill the table, if it holds nothing else: their order then flips all spins alike."""
+    cells = frame.to_numpy(dtype=object).ravel()
+    found = set(map(str, cells[pd.notna(cells)]))
+    words = sorted({_word(cell) for cell in found if _code(cell) not in codes})
+    return words if len(words) == 2 else []
 
 
 def _code(cell: object) -> float | str:
@@ -132,10 +126,10 @@ def _is_identifier(frame: pd.DataFrame, position: int, name: Hashable) -> bool:
         return False
     if UNNAMED.fullmatch(name):
         return True
-    if ID_NAME.fullmatch(name):
-        column = frame.iloc[:, position]
-        return column.dtype.kind != "f" or _is_whole(column.dropna())
-    return position == 0 and bool(LIKELY_ID_NAME.fullmatch(name)) and _names_rows(frame.iloc[:, 0], True)
+    if not ID_NAME.fullmatch(name):
+        return False
+    column = frame.iloc[:, position]
+    return column.dtype.kind != "f" or _is_whole(column.dropna())
 
 
 def _is_whole(column: pd.Series) -> bool:
@@ -151,6 +145,10 @@ def _names_rows(column: pd.Series, named_as_id: bool) -> bool:
         return False
     if column.dtype.kind == "f":
         return _is_whole(column)
+    if not named_as_id and all(
+        isinstance(cell, timedelta) or DURATION.fullmatch(str(cell)) for cell in column
+    ):
+        return False
     # A column of numbers with a typing error must not pass for names.
     return named_as_id or all(number(cell) is None and _word(cell) not in ("yes", "no") for cell in column)
 
@@ -159,9 +157,9 @@ def _word(cell: object) -> str:
     return str(cell).strip().lower()
 
 
-def _converted(column: pd.Series, where: str, spins: bool) -> list[float | None]:
+def _converted(column: pd.Series, where: str, spins: bool, shared: Sequence[str] = ()) -> list[float | None]:
     cells = [np.nan if absent else cell for cell, absent in zip(column.tolist(), column.isna().tolist())]
-    values = [number(cell) for cell in cells]
+    values = [cell.total_seconds() if isinstance(cell, timedelta) else number(cell) for cell in cells]
     text = [i for i, value in enumerate(values) if value is None]
     if not text:
         return values
@@ -175,10 +173,18 @@ def _converted(column: pd.Series, where: str, spins: bool) -> list[float | None]
     levels = sorted(set(words.values()))
     if spins and set(levels) <= YES_NO.keys():
         return [YES_NO[words[i]] if i in words else np.nan for i in range(len(cells))]
+    if shared:
+        return [shared.index(words[i]) if i in words else np.nan for i in range(len(cells))]
     if spins and len(levels) == 2:
-        if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered:
-            return column.cat.codes.where(column.notna()).tolist()
-        return [levels.index(words[i]) if i in words else np.nan for i in range(len(cells))]
+        raise InputError(
+            f"The data's {where} holds {listing([repr(level) for level in levels])}, and which of them is +1 "
+            "decides the sign of its edges. Code it as 0 and 1, as no and yes, or as an ordered category."
+        )
+    if getattr(column.dtype, "ordered", False):
+        raise InputError(
+            f"The data's {where} holds ordered categories, which have ranks but no values. Code it as "
+            'numbers, or use statistic="spearman" (--statistic spearman).'
+        )
     raise InputError(
         f"The data's {where} is not {'two-valued' if spins else 'numeric'}: it holds {found}. "
         f"{ROW_NAME_FIX}. Otherwise code it as numbers, or leave it out with exclude= (--exclude)."

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 
 from cse.data.cells import is_integer, is_missing, is_number, is_text, label, unit
-from cse.data.frames import ID_NAME, LIKELY_ID_NAME, YES_NO
+from cse.data.frames import ID_NAME, YES_NO
 from cse.errors import InputError
 
 Row = tuple[int, list[str]]  # The line number and the cells.
@@ -21,7 +21,9 @@ SAMPLE_ROWS = 50
 SAMPLE_CELLS = 200
 # A longer number was written by a program.
 TYPED_LENGTH = 10
-USUAL_HEADING = re.compile(r"(?i)(group|label|class|cluster|block|sector|type|variable|value|gene)(s|es)?")
+USUAL_HEADING = re.compile(
+    r"(?i)(group|label|class|cluster|block|sector|type|variable|value|gene|index|row|name|sample|subject)(s|es)?"
+)
 HEADER_FIX = "Say which with --header or --no-header."
 
 
@@ -236,7 +238,7 @@ def _has_header(columns: list[tuple[str, ...]], line: int) -> bool:
 
 
 def _is_usual_heading(cell: str) -> bool:
-    return any(pattern.fullmatch(cell) for pattern in (USUAL_HEADING, ID_NAME, LIKELY_ID_NAME))
+    return any(pattern.fullmatch(cell) for pattern in (USUAL_HEADING, ID_NAME))
 
 
 def _words_are_header(columns: list[tuple[str, ...]]) -> bool | None:

@@ -15,7 +15,7 @@ READING_OPTIONS = ("columns", "exclude", "transpose", "na_values")
 
 @dataclass(frozen=True)
 class Reading:
-    """With `as_given`, no column, row or value is suspected of being anything else."""
+    """With `as_given`, the values are not searched for identifiers, summaries or codes."""
 
     columns: tuple[Hashable, ...] | None = None
     exclude: tuple[Hashable, ...] = ()

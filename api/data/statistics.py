@@ -21,7 +21,8 @@ MISSING_RULES = ("error", "complete", "pairwise")
 # A row is heavy at this multiple of the median row's variance, and at most so many count as a few.
 HEAVY_ROW = 12
 FEW_ROWS = 10
-STRIP_ENTRIES = 1 << 17
+# Counts are uneven where the ninth decile of the rows' totals is this multiple of the first.
+UNEVEN_TOTALS = 2.5
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -93,7 +94,7 @@ def factored(
         return None
     root, scales = np.empty(table.values.shape, order="F"), []
     with np.errstate(all="ignore"):
-        for strip in _strips(root):
+        for strip in columns.strips(*table.values.shape):
             root[:, strip], divisor, spread = _root(table.values[:, strip], name)
             if spread is not None:
                 scales.append(spread)
@@ -121,10 +122,13 @@ def advice(table: Table, name: str) -> tuple[str, ...]:
         return ()
     if two_valued(values[:, :1]).all() and two_valued(values).all():
         return ("Every column takes only two values. The Ising model ('ising') is made for such data.",)
-    if name in RANK_CORRELATIONS:
-        return ()
+    return _composition(values) + (() if name in RANK_CORRELATIONS else _heavy_rows(table))
+
+
+def _heavy_rows(table: Table) -> tuple[str, ...]:
+    values = table.values
     shares = np.zeros(len(values))
-    for strip in _strips(values):
+    for strip in columns.strips(*values.shape):
         absent = np.isnan(values[:, strip])
         unit, _ = columns.standardise(values[:, strip], ~absent if absent.any() else None)
         shares += np.einsum("ij,ij->i", unit, unit)
@@ -139,10 +143,31 @@ def advice(table: Table, name: str) -> tuple[str, ...]:
     )
 
 
-def _strips(values: np.ndarray) -> list[slice]:
-    """Columns a few at a time, so that work on them needs no copy of the table."""
-    width = 64 * max(STRIP_ENTRIES // (64 * len(values)), 1)
-    return [slice(left, left + width) for left in range(0, values.shape[1], width)]
+def _composition(values: np.ndarray) -> tuple[str, ...]:
+    """A note on parts of a whole, or on counts that rise and fall with their row's total."""
+    if values.shape[1] < 3 or len(values) < 10 or np.any(values[:10] < 0):
+        return ()
+    totals = values.sum(axis=1)
+    totals = np.sort(totals[totals > 0])
+    if len(totals) < 10:
+        return ()
+    low, high = totals[len(totals) // 10], totals[-1 - len(totals) // 10]
+    fix = "which links unrelated variables. Consider centred log ratios of the rows in their place."
+    if high - low <= 1e-6 * high or any(0.98 * whole < low and high < 1.02 * whole for whole in (1, 100)):
+        note = f"The rows add up to {high:.3g}, as proportions do. One part rises only if others fall, {fix}"
+    elif high > UNEVEN_TOTALS * low and not np.any(values[:10] % 1 > 0) and _are_counts(values):
+        span = f"{totals[0]:g} to {totals[-1]:g}"
+        note = f"The data looks like counts whose row totals vary widely ({span}), {fix}"
+    else:
+        return ()
+    return (note,) if np.nanmin(values) >= 0 else ()
+
+
+def _are_counts(values: np.ndarray) -> bool:
+    """Ratings and pixels share a top value, and among other measurements one column makes up the total."""
+    tops, sums = np.fmax.reduce(values), np.nansum(values[:1000], axis=0)
+    is_scale = np.quantile(tops, 0.9) <= 10 or np.mean(tops == tops.max()) > 0.4
+    return not is_scale and sums.max() < 0.75 * sums.sum()
 
 
 def _identity(entries: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
@@ -262,7 +287,7 @@ def _refuse_constant(table: Table, name: str, scale: np.ndarray) -> None:
         where = places("column", np.flatnonzero(scale == 0), table.columns)
         raise InputError(
             f"The data is constant in {where}, and the statistic '{name}' divides by each column's spread. "
-            "Remove constant columns."
+            "Leave constant columns out with exclude= (--exclude)."
         )
 
 
@@ -292,7 +317,9 @@ def _isolate(
         )
         cause = f"On the rows that {first} and {second} share, one of them is constant"
         if not allowed:
-            raise InputError(f"{cause}, so their correlation is unknown. Remove one.")
+            raise InputError(
+                f"{cause}, so their correlation is unknown. Leave one out with exclude= (--exclude)."
+            )
         value[undefined] = 0
         notes += (f"{cause}. Every such pair was given zero correlation.",)
     return notes

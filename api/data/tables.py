@@ -1,16 +1,16 @@
 """Samples in any container, as one checked table of floats."""
 
 import sys
-from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
 import numpy as np
 
-from cse.data.naming import Labels, listing, place, places, refuse_repeated_columns
-from cse.data.reading import USUAL, Reading, find_column
-from cse.errors import InputError, suggestion
+from cse.data import suspicions
+from cse.data.naming import Labels, listing, place, places
+from cse.data.reading import USUAL, Reading
+from cse.errors import InputError
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -45,12 +45,17 @@ class Table:
 
 
 def as_table(
-    data: Any, reading: Reading = USUAL, *, spins: bool = False, rows_are_input: bool = False
+    data: Any,
+    reading: Reading = USUAL,
+    *,
+    spins: bool = False,
+    ranked: bool = False,
+    rows_are_input: bool = False,
 ) -> Table:
     """Check samples and convert them. A `Table` counts as checked already.
 
-    `spins` recodes two-valued columns to -1 and +1. `rows_are_input` says that the estimator takes the
-    table itself, so that a symmetric one is no mistake.
+    `spins` recodes two-valued columns to -1 and +1. `ranked` says that only the order of values counts.
+    `rows_are_input` says that the estimator takes the table itself, so that a symmetric one is no mistake.
     """
     if isinstance(data, Table) and reading != USUAL:
         data, reading = data.frame(), replace(reading, as_given=True)
@@ -65,23 +70,31 @@ def as_table(
         from cse.runtime.inputs.routes import as_array
 
         data = as_array("the data", data)
-    table = (
-        _from_frame(data, reading, spins, rows_are_input)
-        if is_frame(data)
-        else _from_array(data, reading, spins)
-    )
-    if table.values.size == 0:
-        raise InputError("The data is empty: it has {} rows and {} columns.".format(*table.values.shape))
-    infinite = np.isinf(table.values)
-    if infinite.any():
+    table = (_from_frame if is_frame(data) else _from_array)(data, reading, spins, ranked)
+    values = table.values
+    if values.size == 0:
+        raise InputError("The data is empty: it has {} rows and {} columns.".format(*values.shape))
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    if np.isinf(low).any() or np.isinf(high).any():
+        where = table.first_cell(np.isinf(values))
         raise InputError(
-            f"The data is infinite at {table.first_cell(infinite)}. Correct the value, or mark it as missing."
+            f"The data is infinite at {where}. Correct the value, or mark it as missing with "
+            "na_values= (--na-values)."
         )
-    if not rows_are_input and is_symmetric(table.values):
+    if not rows_are_input and is_symmetric(values):
         raise InputError(
             "The data is a square symmetric matrix, such as a covariance, and not samples in rows. "
             "Pass it as x, the first argument (--input on the command line)."
         )
+    if not reading.as_given:
+        with np.errstate(all="ignore"):
+            if not rows_are_input:
+                suspicions.refuse_matrix(values)
+            if reading.columns is None and is_frame(data):
+                suspicions.refuse_identifiers(values, table.columns)
+            suspicions.refuse_summary_row(values, table.rows)
+            if reading.na_values != ():
+                suspicions.refuse_missing_codes(values, table.columns, low, high)
     return _as_spins(table) if spins else table
 
 
@@ -91,55 +104,23 @@ def two_valued(values: np.ndarray) -> np.ndarray:
     return (low < high) & ~((low < values) & (values < high)).any(axis=0)
 
 
-def split_classes(
-    data: Any, classes: Any = None, reading: Reading = USUAL, *, spins: bool = False
-) -> tuple[tuple[Hashable, ...], list[Table]]:
-    """The names of the classes, and a table for each with the same columns in the same order.
-
-    `data` is a list or dict of tables, or one table with `classes`: a column's name, or a label for each row.
-    """
-    if classes is not None:
-        return _split_table(data, classes, reading, spins)
-    if isinstance(data, Mapping):
-        names, parts = tuple(data), list(data.values())
-    elif isinstance(data, list | tuple) or (isinstance(data, np.ndarray) and data.ndim == 3):
-        names, parts = tuple(range(len(data))), list(data)
-    else:
-        raise InputError(
-            "This estimator takes several classes of samples. Give a list or dict of tables, or one table "
-            "and its classes: the name of a column, or a label for each row."
-        )
-    if not parts:
-        raise InputError("The data holds no classes.")
-    tables = []
-    for name, part in zip(names, parts):
-        try:
-            tables.append(as_table(part, reading, spins=spins))
-        except InputError as error:
-            raise InputError(f"Class {name!r}: {error}") from None
-    first = next((k for k, table in enumerate(tables) if table.columns is not None), 0)
-    return names, [_aligned(table, name, tables[first], names[first]) for name, table in zip(names, tables)]
-
-
 def is_frame(data: Any) -> bool:
     pandas = sys.modules.get("pandas")
     # Another thread may be halfway through importing pandas.
     return isinstance(data, getattr(pandas, "DataFrame", ()))
 
 
-def _from_frame(frame: Any, reading: Reading, spins: bool, rows_are_input: bool) -> Table:
+def _from_frame(frame: Any, reading: Reading, spins: bool, ranked: bool) -> Table:
     from cse.data import frames
 
     if reading.transpose:
         frame, reading = frames.transposed(frame, reading)
     frame = frames.chosen(frame, reading)
-    if not rows_are_input and reading.columns is None and not reading.as_given:
-        frames.refuse_counter(frame)
-    values = frames.numbers(frame, reading, spins=spins)
+    values = frames.numbers(frame, reading, spins=spins, ranked=ranked)
     return Table(values, frames.labels(frame.columns), frames.labels(frame.index))
 
 
-def _from_array(data: Any, reading: Reading, spins: bool) -> Table:
+def _from_array(data: Any, reading: Reading, spins: bool, ranked: bool) -> Table:
     if isinstance(data, str | PathLike):
         raise InputError("The data is a path, not a table. Read it first, with cse.data.files.read_table.")
     if hasattr(data, "toarray"):
@@ -166,7 +147,7 @@ def _from_array(data: Any, reading: Reading, spins: bool) -> Table:
     import pandas as pd
 
     # Chosen columns are named by their positions in the array.
-    return _from_frame(pd.DataFrame(cells, copy=False), reading, spins, rows_are_input=True)
+    return _from_frame(pd.DataFrame(cells, copy=False), reading, spins, ranked)
 
 
 def _uneven_rows(rows: Any) -> str:
@@ -205,65 +186,3 @@ def _as_spins(table: Table) -> Table:
     recoded = np.where(values == np.fmax.reduce(values), 1.0, -1.0)
     recoded[np.isnan(values)] = np.nan
     return replace(table, values=recoded, spins=True)
-
-
-def _split_table(
-    data: Any, classes: Any, reading: Reading, spins: bool
-) -> tuple[tuple[Hashable, ...], list[Table]]:
-    import pandas as pd
-
-    from cse.data import frames
-
-    if reading.transpose and is_frame(data):
-        data, reading = frames.transposed(data, reading)
-    if not pd.api.types.is_list_like(classes):
-        if isinstance(data, Table) and data.columns is not None:
-            data = data.frame()
-        if not is_frame(data):
-            raise InputError(
-                f"The classes are given as the column {classes!r}, but the data has no column names. "
-                "Give a label for each row."
-            )
-        column = find_column(data.columns.tolist(), classes)
-        # The options may list the column of classes too.
-        columns, exclude = (
-            names and tuple(name for name in names if str(name) != str(classes))
-            for names in (reading.columns, reading.exclude)
-        )
-        reading = replace(reading, columns=columns, exclude=exclude or ())
-        data, classes = frames.without_column(data, column), data.iloc[:, column]
-    elif isinstance(classes, pd.Series) and is_frame(data):
-        classes = frames.in_order_of(classes, data.index)
-    table = as_table(data, reading, spins=spins)
-    labels = np.asarray(classes, dtype=object)
-    if labels.shape != (len(table.values),):
-        raise InputError(
-            f"The classes need one label for each of {len(table.values)} rows, but have shape {labels.shape}."
-        )
-    codes, names = pd.factorize(labels)
-    if (codes < 0).any():
-        raise InputError(f"The class is missing for {places('row', np.flatnonzero(codes < 0), table.rows)}.")
-    return tuple(names.tolist()), [table.subset(codes == k) for k in range(len(names))]
-
-
-def _aligned(table: Table, name: Hashable, model: Table, model_name: Hashable) -> Table:
-    """`table` with the columns of `model`, matched by label, or by position where it has no labels."""
-    if table.columns is not None and model.columns is not None and table.columns != model.columns:
-        refuse_repeated_columns(table.columns)
-        refuse_repeated_columns(model.columns)
-        positions = {column: j for j, column in enumerate(table.columns)}
-        wanted = set(model.columns)
-        spare = [column for column in table.columns if column not in wanted]
-        for column in model.columns:
-            if column not in positions:
-                hint = f" {suggestion(str(column), map(str, spare))}" if spare else ""
-                raise InputError(f"Class {name!r} lacks the column {column!r} of class {model_name!r}.{hint}")
-        if spare:
-            raise InputError(f"Class {model_name!r} lacks the column {spare[0]!r} of class {name!r}.")
-        table = replace(table, values=table.values[:, [positions[column] for column in model.columns]])
-    if table.values.shape[1] != model.values.shape[1]:
-        raise InputError(
-            f"Class {name!r} has {table.values.shape[1]} columns, "
-            f"but class {model_name!r} has {model.values.shape[1]}."
-        )
-    return replace(table, columns=model.columns)

@@ -17,6 +17,7 @@ from cse.data.reading import AS_GIVEN
 from cse.data.statistics import advice
 from cse.data.tables import Table, as_table, is_frame, is_symmetric
 from cse.errors import ConvergenceWarning, DataWarning, InputError
+from cse.labels import Labelled
 from cse.loading import load
 from cse.runtime.arrays import Array
 
@@ -79,13 +80,9 @@ def check_samples(X: Array, other_way: str) -> None:
         warnings.warn(f"{note} cse.sklearn.Program takes any program and statistic.", DataWarning, 3)
 
 
-def named(model: Any, matrix: Array) -> Any:
-    """A square matrix under the names of the features, so that the fit and its errors use them."""
-    if (names := feature_names(model)) is None:
-        return matrix
-    import pandas as pd
-
-    return pd.DataFrame(matrix, list(names), list(names))
+def named(model: Any, matrix: Array) -> Labelled:
+    """A square matrix as given, under the names of the features, so that the fit and its errors use them."""
+    return Labelled(matrix, (feature_names(model),) * 2)
 
 
 def uninterrupted(result: Any) -> Any:

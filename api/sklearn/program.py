@@ -14,7 +14,6 @@ from cse.errors import InputError
 from cse.estimator import Estimator
 from cse.loading import load
 from cse.request import read_request
-from cse.runtime.arrays import Array
 from cse.samples import tables_of
 from cse.sklearn.common import as_samples, sklearn_warnings, uninterrupted, validated
 from cse.tuning.resampling import Resampler
@@ -117,7 +116,7 @@ class Program(BaseEstimator):
         return tags
 
 
-def _classes(y: Any) -> Array:
+def _classes(y: Any) -> Any:
     if y is None:
         raise InputError("a stack requires y to be passed, but the target y is None; give each row's class")
-    return np.array(y)
+    return y.copy() if getattr(getattr(y, "dtype", None), "ordered", False) else np.array(y)

@@ -117,10 +117,10 @@ class Resampler:
         return x.weighted(getattr(training.problem.given, name)) if name else x
 
     def _samples(self, tables: list[Table], statistic: str) -> Samples:
-        missing, stacked = self.recipe.missing, self.recipe.classes is not None
+        missing, classes = self.recipe.missing, self.recipe.classes
         try:
             found = (
-                unformed(tables, statistic, missing, stacked, isolate_constant=True) if self.streams else None
+                unformed(tables, statistic, missing, classes, isolate_constant=True) if self.streams else None
             )
             formed = (
                 summarise(table, statistic, missing=missing, isolate_constant=True, job=self.job)

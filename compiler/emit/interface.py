@@ -2,6 +2,7 @@
 
 from cse.compiler.emit.dense import dense_code, entries_code
 from cse.compiler.emit.writer import Writer, call, sequence
+from cse.compiler.forms.order import ordered_from
 from cse.compiler.forms.pieces import Fusion
 from cse.compiler.plan import Plan, atoms_of, scale_of
 from cse.dsl import program as ast
@@ -45,7 +46,13 @@ def write_signature(writer: Writer, program: ast.Program) -> None:
         )
 
     x = program.input
-    declared = _declared(x.name, x.space, x.statistic, weighted_by=x.weighted_by and repr(x.weighted_by))
+    declared = _declared(
+        x.name,
+        x.space,
+        x.statistic,
+        weighted_by=x.weighted_by and repr(x.weighted_by),
+        ordered_from=ordered_from(program),
+    )
     parameters = sequence(list(map(parameter, program.parameters))) if program.parameters else "()"
     writer.statement(f"SIGNATURE = {call('Signature', declared, parameters)}")
 

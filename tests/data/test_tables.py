@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from cse.data.tables import Table, as_table, split_classes
+from cse.data.classes import split_classes
+from cse.data.tables import Table, as_table
 from cse.errors import InputError
 
 VALUES = np.array([[1.0, 5], [2, 3], [7, 4]])
@@ -55,7 +56,6 @@ def test_missing_values(data):
         ("who", ("x", "y", "z")),
         ("Unnamed: 0", (0, 2, 4)),
         ("subject_id", (11, 5, 8)),
-        ("participant", (11, 5, 8)),
         ("day", tuple(pd.date_range("2020-01-01", periods=3))),
     ],
 )
@@ -79,7 +79,7 @@ def test_variables_named_like_identifiers_stay():
         (FRAME.assign(c=["1.5", "2.x", "3"]), r"'2.x' at row 1"),
         (FRAME.assign(id=[1, 1, 2]), "identifier"),
         (FRAME.assign(c=[1j, 2j, 3j]), "not numeric"),
-        (pd.DataFrame({"X": range(1, 21), "a": np.sin(range(20))}), "counts the rows"),
+        (pd.DataFrame({"X": range(1, 21), "a": np.sin(range(20))}), "increasing, distinct integers"),
         (FRAME.set_axis(list("xyz")).replace(3, np.inf), r"row 1 \('y'\), column 1 \('b'\)"),
         (np.array([[2, 0.3], [0.3 + 1e-15, 1]]), "--input"),
         ([[1, 2], [3]], "Row 1"),

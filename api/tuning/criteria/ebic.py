@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from cse.errors import InputError
+from cse.labels import aligned
 from cse.runtime.arrays import Array
 from cse.runtime.logdet.survey import Survey
 from cse.runtime.solution import Solution
@@ -121,6 +122,7 @@ def _sample_sizes(sweep: Sweep, n: Any) -> Array:
             "pass n= (--n), or the samples as data="
         )
     classes = shape[0] if len(shape) == 3 else 1
+    n = aligned("n", n, sweep.request.axes[:1]) if len(shape) == 3 else n
     sizes = np.atleast_1d([summary.n for summary in samples.summaries] if samples and n is None else n)
     if (
         sizes.dtype.kind not in "iuf"

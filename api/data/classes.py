@@ -1,0 +1,165 @@
+"""Samples in several classes, as one table for each."""
+
+import re
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import date, time, timedelta
+from typing import Any
+
+import numpy as np
+
+from cse.data.naming import listing, places, refuse_repeated_columns
+from cse.data.reading import USUAL, Reading, find_column, number
+from cse.data.tables import Table, as_table, is_frame
+from cse.errors import InputError, suggestion
+
+Classes = tuple[tuple[Hashable, ...], list[Table]]
+ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([ T]\d\d:[\d:.]+)?)?")
+
+
+def split_classes(
+    data: Any, classes: Any = None, reading: Reading = USUAL, ordered_from: int | None = None, **form: bool
+) -> Classes:
+    """The names of the classes, and a table for each with the same columns in the same order.
+
+    `data` is a list or dict of tables, or one table with `classes`: a column's name, or a label for each row.
+    With `ordered_from` classes or more, the labels must have an order. `form` is as for `as_table`.
+    """
+    if classes is not None:
+        return _split_table(data, classes, reading, ordered_from, form)
+    if isinstance(data, Mapping):
+        names, parts = tuple(data), list(data.values())
+    elif isinstance(data, list | tuple) or (isinstance(data, np.ndarray) and data.ndim == 3):
+        names, parts = tuple(range(len(data))), list(data)
+    else:
+        raise InputError(
+            "This estimator takes several classes of samples. Give a list or dict of tables, or one table "
+            "and its classes: the name of a column, or a label for each row."
+        )
+    if not parts:
+        raise InputError("The data holds no classes.")
+    tables = []
+    for name, part in zip(names, parts):
+        with in_class(name):
+            tables.append(as_table(part, reading, **form))
+    first = next((k for k, table in enumerate(tables) if table.columns is not None), 0)
+    return names, [_aligned(table, name, tables[first], names[first]) for name, table in zip(names, tables)]
+
+
+@contextmanager
+def in_class(name: Hashable) -> Iterator[None]:
+    """Name the class, if there is one, in an error."""
+    try:
+        yield
+    except InputError as error:
+        if name is None:
+            raise
+        raise InputError(f"Class {name!r}: {error}") from None
+
+
+def _split_table(
+    data: Any, classes: Any, reading: Reading, ordered_from: int | None, form: dict[str, bool]
+) -> Classes:
+    import pandas as pd
+
+    from cse.data import frames
+
+    if reading.transpose and is_frame(data):
+        data, reading = frames.transposed(data, reading)
+    if is_column := not pd.api.types.is_list_like(classes):
+        if isinstance(data, Table) and data.columns is not None:
+            data, reading = data.frame(), replace(reading, as_given=True)
+        if not is_frame(data):
+            raise InputError(
+                f"The classes are given as the column {classes!r}, but the data has no column names. "
+                "Give a label for each row."
+            )
+        column = find_column(data.columns.tolist(), classes)
+        # The options may list the column of classes too.
+        columns, exclude = (
+            names and tuple(name for name in names if str(name) != str(classes))
+            for names in (reading.columns, reading.exclude)
+        )
+        reading = replace(reading, columns=columns, exclude=exclude or ())
+        data, classes = frames.without_column(data, column), data.iloc[:, column]
+    table = as_table(data, reading, **form)
+    classes = pd.Series(classes) if isinstance(classes, Mapping) else classes
+    if isinstance(classes, pd.Series) and is_frame(data) and not is_column:
+        classes = _in_order_of(classes, data.index, table)
+    if (shape := np.asarray(classes, dtype=object).shape) != (len(table.values),):
+        raise InputError(
+            f"The classes need one label for each of {len(table.values)} rows, but have shape {shape}."
+        )
+    codes, found = pd.factorize(pd.Series(classes))
+    if (codes < 0).any():
+        raise InputError(f"The class is missing for {places('row', np.flatnonzero(codes < 0), table.rows)}.")
+    names = found.tolist()
+    keys = found.codes.tolist() if getattr(found, "ordered", False) else _sort_keys(names)
+    if keys is None and ordered_from and len(names) >= ordered_from:
+        raise InputError(
+            f"The result depends on the order of the classes, but their labels have none: "
+            f"{listing([repr(name) for name in names])}. Label them with numbers or with dates such as "
+            "2024-03-31, make the labels a pandas.Categorical(..., ordered=True), or pass data= as a dict of "
+            "tables in order."
+        )
+    order = sorted(range(len(names)), key=keys and keys.__getitem__)
+    return tuple(names[k] for k in order), [table.subset(codes == k) for k in order]
+
+
+def _sort_keys(names: Sequence[Any]) -> Any:
+    """None unless the labels are all numbers or all times. A file gives them as text."""
+    import pandas as pd
+
+    if None not in (numbers := list(map(number, names))):
+        return numbers
+    if len(set(map(type, names))) > 1:
+        return None
+    if isinstance(names[0], str):
+        return names if all(map(ISO_DATE.fullmatch, names)) else None
+    return names if isinstance(names[0], date | time | timedelta | pd.Period | pd.Interval) else None
+
+
+def _in_order_of(classes: Any, index: Any, table: Table) -> Any:
+    """A Series' labels for these rows. It goes by position only where one side has no names to match."""
+    import pandas as pd
+
+    from cse.data.frames import labels
+
+    if classes.index.equals(index):
+        return classes
+    for rows in (index, pd.Index(table.rows or index)):
+        if classes.index.is_unique and rows.isin(classes.index).all():
+            if labels(classes.index) is None and len(classes) != len(rows) and labels(rows) is None:
+                break
+            return classes.reindex(rows)
+    if labels(classes.index) is not None and table.rows is not None:
+        absent = np.flatnonzero(~pd.Index(table.rows).isin(classes.index))
+        problem = f"lacks {places('row', absent, table.rows)}" if absent.size else "repeats a row"
+        raise InputError(
+            f"The index of the classes {problem}. To match them by position, pass classes.to_numpy()."
+        )
+    return classes
+
+
+def _aligned(table: Table, name: Hashable, model: Table, model_name: Hashable) -> Table:
+    """`table` with the columns of `model`, matched by label, or by position where it has no labels."""
+    if table.columns is not None and model.columns is not None and table.columns != model.columns:
+        refuse_repeated_columns(table.columns)
+        refuse_repeated_columns(model.columns)
+        positions = {column: j for j, column in enumerate(table.columns)}
+        wanted = set(model.columns)
+        spare = [column for column in table.columns if column not in wanted]
+        for column in model.columns:
+            if column not in positions:
+                hint = f" {suggestion(str(column), map(str, spare))}" if spare else ""
+                raise InputError(f"Class {name!r} lacks the column {column!r} of class {model_name!r}.{hint}")
+        if spare:
+            raise InputError(f"Class {model_name!r} lacks the column {spare[0]!r} of class {name!r}.")
+        table = replace(table, values=table.values[:, [positions[column] for column in model.columns]])
+    if table.values.shape[1] != model.values.shape[1]:
+        raise InputError(
+            f"Class {name!r} has {table.values.shape[1]} columns, "
+            f"but class {model_name!r} has {model.values.shape[1]}."
+        )
+    return replace(table, columns=model.columns)

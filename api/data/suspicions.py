@@ -1,0 +1,206 @@
+"""Signs in a table's values that it holds something other than samples.
+
+Each check asks for a pattern that real samples are very unlikely to show, and most tables are cleared by a
+few rows or one column.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from cse.data.columns import strips
+from cse.data.naming import Labels, listing, place, places
+from cse.errors import InputError
+
+ROW_NAME_FIX = "If it names the rows, make it the index (set_index, or --index-col on the command line)"
+IDENTIFIER_FIX = (
+    f"{ROW_NAME_FIX}, or leave it out with exclude= (--exclude). "
+    "If it is a variable, name it in columns= (--columns)."
+)
+DECIMAL_NINES = [99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99]
+NINES = np.sort([*DECIMAL_NINES, *np.array(DECIMAL_NINES, np.float32), *(10.0 ** np.arange(1, 16) - 1)])
+FEWEST_ROWS = 10
+# How many rows or columns a first look takes.
+GLANCE = 50
+FOOTER_ROWS = 4
+# Spreads come with either divisor.
+SUMMARIES = ("mean", "sum", *(["standard deviation", "variance"] * 2), "standard error")
+
+
+def refuse_matrix(values: np.ndarray) -> None:
+    """Refuse a triangle of a covariance or correlation matrix, or a whole one with slips."""
+    if values.shape[0] == values.shape[1] and (form := _matrix_form(values[:GLANCE, :GLANCE])):
+        raise InputError(
+            f"The data is a {form} matrix, such as one of correlations, and not samples in rows. Pass it as "
+            "x, the first argument (--input on the command line), with the same numbers in both triangles."
+        )
+
+
+def _matrix_form(values: np.ndarray) -> str | None:
+    if len(values) < 3:
+        return None
+    pairs, diagonal = np.triu_indices(len(values), 1), values.diagonal()
+    upper, lower = values[pairs], values.T[pairs]
+    filled = sorted(np.mean(np.abs(half) > 0) for half in (upper, lower))
+    sizes = np.abs(np.nan_to_num([upper, lower]))
+    has_unit_diagonal = np.all(diagonal == 1) or np.isnan(diagonal).all()
+    are_correlations = has_unit_diagonal and sizes.max() <= 1 and np.any(sizes % 1)
+    if filled[0] == 0 and (are_correlations or (filled[1] > 0.5 and len(values) > 3)):
+        return "triangular"
+    mirrored = np.mean((sizes[0] > 0) & (np.abs(upper - lower) <= 0.05 * sizes[0]))
+    is_varied = len(np.unique(upper)) > max(len(values), 4)  # ratings are often equal by chance
+    is_bounded = np.all(diagonal > 0) and np.all(sizes < np.sqrt(diagonal[pairs[0]] * diagonal[pairs[1]]))
+    return "nearly symmetric" if are_correlations or (is_bounded and is_varied and mirrored > 0.5) else None
+
+
+def refuse_identifiers(values: np.ndarray, columns: Labels) -> None:
+    """Refuse distinct integers that rise in a labelled first column, or lie too close to have no ties."""
+    n, p = values.shape
+    if n < FEWEST_ROWS or p < 2:
+        return
+    head = np.sort(values[:GLANCE], axis=0)
+    whole = np.flatnonzero(np.all(head == np.rint(head), axis=0) & np.all(head[1:] > head[:-1], axis=0))
+    is_first = bool(columns) and 0 in whole[:1]
+    if is_first and np.all(np.diff(values[:, 0]) > 0) and not np.any(values[:, 0] % 1):
+        raise InputError(
+            f"The data's {place('column', 0, columns)} holds increasing, distinct integers, as an "
+            f"identifier does. {IDENTIFIER_FIX}"
+        )
+    # Where many columns are like this, they are ranks or large counts.
+    for j in whole.tolist() if len(whole) <= min(3, p / 2) else ():
+        column = np.sort(values[:, j])
+        if np.all(column == np.rint(column)) and np.all(np.diff(column) > 0):
+            chance_of_no_tie = np.exp(np.log1p(-np.arange(n) / (column[-1] - column[0] + 1)).sum())
+            if chance_of_no_tie < 1e-3:
+                raise InputError(
+                    f"The data's {place('column', j, columns)} gives each row an integer of its own, as an "
+                    f"identifier does. {IDENTIFIER_FIX}"
+                )
+
+
+def refuse_summary_row(values: np.ndarray, rows: Labels) -> None:
+    """Refuse one of the last few rows that is the mean, sum or spread of those above, to its last digit."""
+    n, p = values.shape
+    count = min(FOOTER_ROWS, n - 5)
+    if count < 1 or p < 2:
+        return
+    # For each row and summary that fit so far, the chance that a sample would.
+    chances: dict[tuple[int, str], float] | None = None
+    for j in range(p - 1, -1, -max(p // GLANCE, 1)):
+        column = values[:, j]
+        found = {(n - count + k, name): chance for k, name, chance in _summaries(column, count)}
+        blank = np.isnan(column[-count:])
+        if blank.any():
+            found |= {(n - count + int(k), name): 1.0 for k in np.flatnonzero(blank) for name in SUMMARIES}
+        chances = found if chances is None else {k: c * found[k] for k, c in chances.items() if k in found}
+        if not chances:
+            return
+    for (row, name), chance in sorted((chances or {}).items()):
+        if chance < 2e-4:
+            raise InputError(
+                f"The data's {place('row', row, rows)} is the {name} of the rows above it, and would count "
+                f"as a sample. Remove it from the file, or pass data[:{row - n}]. If it is a sample, move "
+                "it to the top."
+            )
+
+
+def _summaries(column: np.ndarray, count: int) -> Iterator[tuple[int, str, float]]:
+    """Which of the last `count` cells are summaries of those above, and the chance that a sample fits too."""
+    body = column[:-count]
+    body = body[~np.isnan(body)]
+    n = len(body)
+    if n < 2:
+        yield from ((k, name, 1.0) for k in range(count) for name in SUMMARIES)
+        return
+    mean = float(body.sum()) / n
+    squares = float((body - mean) @ (body - mean))
+    for k, cell in enumerate(column[-count:].tolist()):
+        if math.isnan(cell):
+            continue
+        variance = squares / (n - 1)
+        sd = math.sqrt(variance)
+        expected = (mean, mean * n, sd, variance, math.sqrt(squares / n), squares / n, sd / math.sqrt(n))
+        digits, _, exponent = repr(cell).removesuffix(".0").partition("e")
+        decimals = len(digits.partition(".")[2]) - int(exponent or 0)
+        slack = max(0.501 * 10.0**-decimals, 1e-6 * max(abs(cell), sd))
+        for name, value in zip(SUMMARIES, expected):
+            if abs(cell - value) <= slack:
+                seen = np.count_nonzero(np.abs(body - value) <= slack) / n
+                yield k, name, max(seen, 2 * slack / max(sd, abs(cell - mean), 2 * slack)) if sd else 1.0
+        n, step = n + 1, cell - mean
+        mean += step / n
+        squares += step * (cell - mean)
+
+
+def refuse_missing_codes(values: np.ndarray, columns: Labels, low: np.ndarray, high: np.ndarray) -> None:
+    """Refuse a repeated value far outside the rest, if it is all nines or recurs so in several columns."""
+    found: dict[float, list[int]] = {}
+    for edge, other in ((low, high), (high, low)):
+        is_nines = NINES.take(NINES.searchsorted(np.abs(edge)), mode="clip") == np.abs(edge)
+        suspects = np.flatnonzero((is_nines | (edge == np.rint(edge))) & (edge != 0) & (low < high))
+        if not suspects.size:
+            continue
+        # Surveys use neighbouring codes together, such as 97, 98 and 99.
+        band = np.where(is_nines & (edge != 9), 2, 0)
+        head = np.abs(values[:GLANCE, suspects] - edge[suspects])
+        span = np.abs(edge - other)[suspects]
+        suspects = suspects[~np.any((head > band[suspects]) & (head < span / 2), axis=0)]
+        gaps, counts = np.zeros(len(edge)), np.zeros(len(edge))
+        for strip in strips(len(values), len(suspects), 1):
+            chosen = suspects[strip]
+            distance = np.abs(values[:, chosen] - edge[chosen])
+            gaps[chosen] = np.where(distance > band[chosen], distance, np.inf).min(axis=0)
+            counts[chosen] = np.count_nonzero(distance == 0, axis=0)
+        # The gap to the rest, in units of their range. A column with two values has no rest.
+        rest = np.abs(edge - other) - gaps
+        far = np.divide(gaps, rest, out=np.zeros_like(gaps), where=rest > 0)
+        is_far = np.where(is_nines, far >= 1, (far > np.where(edge < 0, 1.5, 3)) & (counts > 1))
+        long_tails = np.count_nonzero((far >= 1) & ~is_nines)
+        for code in np.unique(edge[is_far]).tolist():
+            apart = np.flatnonzero(is_far & (edge == code))
+            if is_nines[apart[0]]:
+                # Once in each of several columns is no sign where other columns have long tails too.
+                is_repeated = counts[apart].max() > 1 or (code != 9 and len(apart) > 1 + long_tails)
+            else:
+                is_repeated = len(apart) >= min(3, max(len(edge), 2))
+            is_plain = code < 0 or (is_nines[apart[0]] and code != 9 and far[apart].max() >= 5)
+            # In a table of counts the same number is an ordinary value of other columns.
+            if is_repeated and (is_plain or _columns_with(values, code, low, high) < 2 * len(apart)):
+                found[code] = apart.tolist()
+    if found:
+        codes = [f"{code:.0f}" if code.is_integer() else f"{code:g}" for code in found]
+        where = places("column", sorted(set().union(*found.values())), columns)
+        raise InputError(
+            f"The data repeats {listing(codes)} far outside the other values of {where}, as a code for "
+            f"missing values would. If it is one, give na_values=[{', '.join(codes)}] "
+            f"(--na-values={','.join(codes)}). If the values are real, give na_values=[] (--na-values=)."
+        )
+
+
+def _columns_with(values: np.ndarray, code: float, low: np.ndarray, high: np.ndarray) -> int:
+    reach = np.flatnonzero((low <= code) & (code <= high))
+    return sum(
+        int(np.any(values[:, reach[strip]] == code, axis=0).sum())
+        for strip in strips(len(values), len(reach), 1)
+    )
+
+
+def refuse_thin_pairs(values: np.ndarray, columns: Labels) -> None:
+    """For pairwise deletion: refuse two columns that share a handful of many rows, yet count as the rest."""
+    n, present = len(values), ~np.isnan(values)
+    least, counts = min(FEWEST_ROWS, n / 4), present.sum(axis=0)
+    thin = np.flatnonzero(counts + counts.min() - n < least)
+    if len(thin) < 2 or not counts.all():
+        return
+    weights = present[:, thin].astype(np.float32)
+    for strip in strips(len(thin), len(thin)):
+        shared = weights[:, strip].T @ weights
+        np.fill_diagonal(shared[:, strip], np.inf)
+        i, j = np.unravel_index(shared.argmin(), shared.shape)
+        if shared[i, j] < least:
+            first, second = (place("column", int(k), columns) for k in (thin[strip][i], thin[j]))
+            raise InputError(
+                f"The data's {first} and {second} share {shared[i, j]:.0f} of its {n} rows, too few to tell "
+                "how they are related. Leave one out with exclude= (--exclude)."
+            )
