@@ -1,6 +1,7 @@
 """Automatic grids, from the level at which the set first holds the input."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from cse.runtime.reductions.tree import strongest_links
 from cse.tuning.options import require_count
 from cse.tuning.sweep import Sweep
 
-STEPS, LOWEST_SHARE = 100, 0.01
+STEPS, FEWEST_STEPS, LOWEST_SHARE = 100, 30, 0.01
 # A grid ends early where x has this many links: all the pairs of 500 variables, or ten for each variable.
 MOST_LINKS, LINKS_PER_VARIABLE = 125_000, 10
 # A level goes a hair above a link's strength, so that rounding does not decide whether it is a link.
@@ -24,10 +25,10 @@ HAIR = 1 + 1e-12
 
 
 class Grid(NamedTuple):
-    """`links` is their limit, if that ended the grid."""
+    """`rest` leads on to the lowest share, if the links ended the grid above it."""
 
     values: Array
-    links: int | None = None
+    rest: Sequence[float] = ()
 
 
 def automatic_grid(sweep: Sweep, steps: int | None = None) -> Grid:
@@ -50,10 +51,14 @@ def automatic_grid(sweep: Sweep, steps: int | None = None) -> Grid:
     if rule and sweep.has_links and rule.tied is None and takes_arrays(rule, sweep.levels):
         rises = (strongest_links(rule, sweep.levels, most + 1, problem.job) - lowest) * HAIR
     rise = rises[0] if len(rises) else _top(sweep) - lowest
-    is_cut = len(rises) > most and rises[-1] > LOWEST_SHARE * rise
-    shares = (rises[-1] / rise if is_cut else LOWEST_SHARE) ** np.linspace(0, 1, steps or STEPS)
-    values = sweep.in_order(np.minimum(lowest + rise * shares, sweep.levels.highest))
-    return Grid(values, most if is_cut else None)
+    end = max(rises[-1] / rise, LOWEST_SHARE) if len(rises) > most else LOWEST_SHARE
+    depth = math.log(end) / math.log(LOWEST_SHARE)
+    shares = end ** np.linspace(0, 1, steps or max(round(depth * STEPS), FEWEST_STEPS))
+    rest = np.geomspace(end, LOWEST_SHARE, 1 + math.ceil((1 - depth) * ((steps or STEPS) - 1)))[1:]
+    values, rest = (
+        sweep.in_order(np.minimum(lowest + rise * each, sweep.levels.highest)) for each in (shares, rest)
+    )
+    return Grid(values, rest[rest < values[-1]].tolist())
 
 
 @plain_interrupts()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cse.errors import ConvergenceWarning, DataWarning, InputError, suggestion
+from cse.errors import ConvergenceWarning, DataWarning, InputError, LimitError, suggestion
 from cse.estimator import Estimator
 from cse.fit import Fit
 from cse.labels import Names
@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 OPTIONS = ("steps", *{name: None for criterion in CRITERIA.values() for name in criterion.options})
+# A search goes on from a grid that the links ended, so many values at a time, up to this default max_edges.
+FURTHER_STEPS, MOST_EDGES = 3, 50_000
 
 
 @dataclass(frozen=True)
@@ -115,14 +117,16 @@ class Search:
         self.values: list[float] = []
         sweep.expected = self.values
         self.criterion = criterion_for(method.by, sweep, self.values, executor, **method.options)
-        self._grid = grid_of(sweep, method.values, method.steps)
-        self.values += sweep.in_order(self._grid.values).tolist()
-        may_extend = method.values is None and not sweep.ascends
+        grid = grid_of(sweep, method.values, method.steps)
+        self.values += sweep.in_order(grid.values).tolist()
+        self._rest = list(grid.rest)
+        self.stop: Stopped | None = None
+        may_extend = method.values is None and not sweep.ascends and not isinstance(self.criterion, Stars)
         self._spare, self._batch = may_extend * len(self.values), max(len(self.values) // 10, 1)
         title = f"{sweep.estimator.name} by {method.by}" if progress else None
         walk = Walk(self.criterion.score, self.values, title)
         self.scores: list[Score] = walk.run(self._is_enough)
-        self.stop: Stopped | None = walk.stop
+        self.stop = walk.stop or self.stop
         if walk.stop_reason not in ("interrupted", "time_limit"):
             again = Walk(self.criterion.sharpen, [self.scores], None)
             again.attempt()
@@ -132,19 +136,24 @@ class Search:
         self.best = self.values[self.place]
 
     def _is_enough(self, scores: Sequence[Score]) -> bool:
-        if isinstance(self.criterion, Stars):
-            return self.criterion.has_seen_enough(scores)
-        if self._spare > 0 and 1 < len(scores) == len(self.values) and self._promises_more(scores):
+        if isinstance(self.criterion, Stars) and self.criterion.has_seen_enough(scores):
+            return True
+        if len(scores) < len(self.values):
+            return False
+        if self._rest and self.sweep.limits.max_edges is None and scores[-1].edges > MOST_EDGES:
+            past = f"at {self.sweep.over}={self.values[-1]:g} the fit has {scores[-1].edges:,.0f} edges"
+            advice = f"past the default max_edges of {MOST_EDGES:,}. Raise max_edges (--max-edges) to go on"
+            self.stop = Stopped("max_edges", LimitError(f"{past}, {advice}"))
+        elif self._rest:
+            self.values += self._rest[:FURTHER_STEPS]
+            del self._rest[:FURTHER_STEPS]
+        elif self._spare > 0 and len(scores) > 1 and self._ends_lowest(scores):
             lowest = self.sweep.levels.lowest
             ratio = (self.values[-1] - lowest) / (self.values[-2] - lowest)
             more = lowest + (self.values[-1] - lowest) * ratio ** np.arange(1, self._batch + 1)
             self._spare -= self._batch
             self.values += more[more > lowest].tolist()
         return False
-
-    def _promises_more(self, scores: Sequence[Score]) -> bool:
-        """A grid that the links ended may end on the way down from a rise."""
-        return self._ends_lowest(scores) or bool(self._grid.links and scores[-1].score < scores[-2].score)
 
     def _ends_lowest(self, scores: Sequence[Score]) -> bool:
         """An automatic grid along which nothing changes has nothing beyond it."""
@@ -160,17 +169,16 @@ class Search:
             "end_of_grid",
             f"the score by {by} is best at the end of the grid; a better value than {chosen} may lie beyond",
         )
+        hint = '. With many variables, use stars_scale="edges"' * bool(stars and stars.scale == "pairs")
         if self.stop and not has_crossed:
             cause = str(self.stop.error) or "interrupted"
-            return Verdict(
-                self.stop.reason, f"{chosen} is only the best so far, and not a choice by {by}: {cause}"
-            )
+            doubt = f"{chosen} is only the best so far, and not a choice by {by}: {cause}{hint}"
+            return Verdict(self.stop.reason, doubt)
         if stars and not has_crossed:
-            hint = ' With many variables, use stars_scale="edges".' * (stars.scale == "pairs")
             return Verdict(
                 "end_of_grid",
                 f"the instability never reaches {stars.threshold:g}, so {chosen} is the end of the grid and "
-                f"not a choice.{hint}",
+                f"not a choice{hint}",
             )
         if stars and (stretch := stars.stable_stretch(scores)):
             return Verdict(
@@ -184,12 +192,6 @@ class Search:
             return at_end
         if stars:
             return Verdict("crossed")
-        if self._grid.links:
-            return Verdict(
-                "too_many_links",
-                f"{chosen} is the best down to {self.values[-1]:.3g} only, as an automatic grid is "
-                f"limited to {self._grid.links:,} links. To score lower values of {sweep.over}, list them",
-            )
         is_at_bound = self.values[-1] == (sweep.levels.highest if sweep.ascends else sweep.levels.lowest)
         return Verdict(None) if is_at_bound or not self._ends_lowest(scores) else at_end
 
