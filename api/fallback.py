@@ -3,29 +3,47 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from cse.compiler import registry
 from cse.compiler.conic import limits
-from cse.compiler.conic.solve import Answer, lower, solve
+from cse.compiler.conic.solve import Answer, evaluate, lower, solve
 from cse.dsl.diagnostics import Source
 from cse.dsl.loader import reread
 from cse.dsl.program import Program
 from cse.errors import NoSolutionError
 from cse.runtime import memory
-from cse.runtime.arrays import Array
+from cse.runtime.arrays import Array, largest
 from cse.runtime.convex import Set
 from cse.runtime.functions import resolve
 from cse.runtime.layout import Blocks, Layout
+from cse.runtime.parallel.threads import ABANDONED
 from cse.runtime.problem import Job
 from cse.runtime.signature import Given
 from cse.runtime.solution import Part
 from cse.runtime.solvers.certificate import uncertified
+
+TIDYING_STEPS = (1e-2, 1e-4, 1e-6)
+# Tidying may move theta by this share, and raise the objective by that one: a conic solver's accuracy.
+LONGEST_MOVE, AS_GOOD = 1e-4, 1e-8
+# How long past its time limit a solver has to hand over its last point.
+GRACE_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One call of cvxpy. `positions` places each entry of its `x` in the layout, or is -1."""
+
+    answer: Answer
+    x: Array
+    positions: Array
+    members: Array | None = None
 
 
 @dataclass
@@ -43,33 +61,53 @@ class ConicSolver:
 
     def __call__(self, x: Any, at: Layout, given: Given, job: Job) -> Part:
         if self.apart and isinstance(at, Blocks):
-            theta, z, objective = self._block_by_block(x, at, given, job)
+            pieces = list(self._block_by_block(x, at, given, job))
         else:
-            theta, z, objective = self._together(x, at, given, job)
-        return uncertified(at, theta, z, objective, self.support(at, given) if self.support else None)
+            pieces = [self._together(x, at, given, job)]
+        theta, z = np.empty(at.size), np.empty(at.size)
+        for piece in pieces:
+            kept = piece.positions >= 0
+            theta[piece.positions[kept]], z[piece.positions[kept]] = (
+                piece.answer.theta[kept],
+                piece.answer.z[kept],
+            )
+        answers = [piece.answer for piece in pieces]
+        objective = sum(answer.objective for answer in answers)
+        stop = next((answer.stop for answer in answers if answer.stop), None)
+        if self.support and not stop and np.isfinite(objective):
+            size = abs(objective) + float(np.abs(theta) @ (np.abs(z) + np.abs(x.take(at))))
+            for tidy in _tidied(theta, z, self.support(at, given)):
+                value = sum(
+                    value_at(self.program, p.x, given, np.append(tidy, 0.0)[p.positions], job, p.members)
+                    for p in pieces
+                )
+                if value <= objective + AS_GOOD * size:
+                    theta, objective = tidy, value
+                    break
+        return uncertified(at, theta, z, objective, max(answer.iterations for answer in answers), stop)
 
-    def _block_by_block(self, x: Any, at: Blocks, given: Given, job: Job) -> tuple[Array, Array, float]:
-        values, theta, z, objective = x.take(at), np.empty(at.size), np.empty(at.size), 0.0
+    def _block_by_block(self, x: Any, at: Blocks, given: Given, job: Job) -> Iterator[Piece]:
+        values, everywhere = x.take(at), np.arange(at.size)
         for run in at.runs:
-            inputs, thetas, duals = (run.view(array, at.classes) for array in (values, theta, z))
             for number, members in enumerate(run.rows):
-                block = inputs[:, number].reshape(*at.space[:-2], len(members), -1)
+                positions = run.view(everywhere, at.classes)[:, number].reshape(
+                    *at.space[:-2], len(members), -1
+                )
+                block = values[positions]
 
                 def corner(side: int, block: Array = block, members: Array = members) -> dict[str, Any]:
                     return {"x": block[..., :side, :side], "members": members[:side]}
 
                 with self._sized(given, len(members), corner, is_total=False):
                     answer = solve_conic(self.program, block, given, job, members=members)
-                thetas[:, number], duals[:, number] = answer.theta, answer.z
-                objective += answer.objective
-        return theta, z, objective
+                yield Piece(answer, block, positions, members)
 
-    def _together(self, x: Any, at: Layout, given: Given, job: Job) -> tuple[Array, Array, float]:
+    def _together(self, x: Any, at: Layout, given: Given, job: Job) -> Piece:
         with limits.within(memory.available()):
             limits.reserve_entries(math.prod(at.space), 0)
-        dense, kept = np.zeros(at.space), np.zeros(at.space, bool)
+        dense, positions = np.zeros(at.space), np.full(at.space, -1)
         at.put(dense, x.take(at))
-        at.put(kept, np.ones(at.size, bool))
+        at.put(positions, np.arange(at.size))
 
         def corner(side: int) -> dict[str, Any]:
             keep = np.zeros(at.space, bool)
@@ -81,8 +119,10 @@ class ConicSolver:
             return {"x": dense, "keep": keep}
 
         with self._sized(given, math.isqrt(at.size), corner, is_total=True):
-            answer = solve_conic(self.program, dense, given, job, keep=None if at.is_whole else kept)
-        return at.take(answer.theta), at.take(answer.z), answer.objective
+            answer = solve_conic(
+                self.program, dense, given, job, keep=None if at.is_whole else positions >= 0
+            )
+        return Piece(answer, dense, positions)
 
     @contextmanager
     def _sized(
@@ -107,11 +147,42 @@ class ConicSolver:
             raise error from None
 
 
+def _tidied(theta: Array, z: Array, support: Set) -> Iterator[Array]:
+    """A prox step gives the penalty's exact zeros, but moves theta by its length times the error in z."""
+    z = support.project(z)
+    for share in TIDYING_STEPS:
+        step = share * (largest(theta) or 1.0) / (largest(z) or 1.0)
+        tidy = support.prox(theta + step * z, step)
+        if largest(tidy - theta) <= LONGEST_MOVE * largest(theta):
+            yield tidy
+
+
 def solve_conic(program: Program, x: Array, given: Given, job: Job, **restriction: Any) -> Answer:
-    seconds = max(job.deadline - time.time(), 1e-3) if np.isfinite(job.deadline) else None
-    stops: dict[str, Any] = {"tol": min(job.tol, 1e-8), "time_limit": seconds, "max_iter": job.max_iter}
+    options: dict[str, Any] = {"tol": min(job.tol, 1e-8), "max_iter": job.max_iter}
+    if np.isfinite(job.deadline):
+        options |= {"time_limit": job.deadline - time.time(), "call": partial(_until, job.deadline)}
     with limits.within(memory.available()):
-        return solve(program, x, vars(given), declared=_declared_forms(), **stops, **restriction)
+        return solve(program, x, vars(given), declared=_declared_forms(), **options, **restriction)
+
+
+def value_at(
+    program: Program, x: Array, given: Given, theta: Array, job: Job, members: Array | None = None
+) -> float:
+    """The objective, straight from the program's text. NaN if a conic solver is needed for it and fails."""
+    seconds = job.deadline - time.time()
+    with limits.within(memory.available()):
+        return evaluate(
+            program, x, vars(given), theta, members=members, declared=_declared_forms(), seconds=seconds
+        )
+
+
+def _until(deadline: float, work: Callable[[], Any]) -> Any:
+    """A solver that is late ends its step unheeded."""
+    helper = ThreadPoolExecutor(1, ABANDONED)
+    try:
+        return helper.submit(work).result(max(deadline - time.time(), 0.0) + GRACE_SECONDS)
+    finally:
+        helper.shutdown(wait=False)
 
 
 def _declared_forms() -> dict[str, Any]:

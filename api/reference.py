@@ -7,7 +7,6 @@ import numpy as np
 
 from cse.compiler import registry
 from cse.dsl.loader import reread
-from cse.errors import NoSolutionError
 from cse.fallback import solve_conic
 from cse.runtime.arrays import largest
 from cse.runtime.problem import Problem
@@ -20,6 +19,8 @@ if TYPE_CHECKING:
     from cse.estimator import Estimator
 
 POLISHING_STEPS = 100
+# With no dual bound by then there may be no solution, and showing that takes longer.
+DOUBTING_STEPS = 2000
 
 
 def conic_answer(estimator: "Estimator", problem: Problem) -> Any:
@@ -31,19 +32,20 @@ def solve_reference(estimator: "Estimator", problem: Problem) -> Solution:
     """cvxpy's answer. A few splitting steps give it exact zeros and a gap, if they confirm its objective."""
     answer, reduction, module = conic_answer(estimator, problem), no_reduction(problem.x), estimator.module
     at, theta, z = reduction.at, answer.theta.ravel(), answer.z.ravel()
-    part = uncertified(at, theta, z, answer.objective, None)
-    if hasattr(module, "model") and np.isfinite(answer.objective):
+    part = uncertified(at, theta, z, answer.objective, answer.iterations, answer.stop)
+    if hasattr(module, "model") and not answer.stop:
         x = problem.x.take(at)
         step = (largest(theta) or 1.0) / (largest(x) or 1.0)
         constant = module.constant(problem, reduction) if hasattr(module, "constant") else 0.0
-        job = replace(problem.job, max_iter=POLISHING_STEPS)
-        try:
+        for steps in (POLISHING_STEPS, DOUBTING_STEPS):
+            job = replace(problem.job, max_iter=steps)
             polished = splitting.solve(x, module.model(at, problem.given), job, (theta + step * z, step))
-        except NoSolutionError:
-            polished = part
+            if polished.certificate.gap < np.inf or job.is_over:
+                break
         certificate = polished.certificate.shifted(constant)
-        if abs(certificate.objective - answer.objective) <= 1e-6 * (
-            certificate.terms + abs(certificate.scale)
+        allowance = 1e-6 * (certificate.terms + abs(certificate.scale))
+        if abs(certificate.objective - answer.objective) <= allowance < np.inf or (
+            not answer.converged and certificate.objective < answer.objective
         ):
             part = replace(polished, certificate=certificate)
     if module.TRAITS["mask"] == "fusion":

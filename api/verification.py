@@ -15,6 +15,7 @@ from cse.compiler.forms.scalars import Facts
 from cse.compiler.proofs.counterexamples import sample_given
 from cse.dsl.loader import reread
 from cse.errors import Error, InputError, NoSolutionError
+from cse.fallback import value_at
 from cse.reference import conic_answer
 from cse.request import read_request
 from cse.runtime.problem import Job, Problem
@@ -35,7 +36,7 @@ FACTORS = 2.0 ** np.arange(-7, 4, 0.25)
 
 @dataclass(frozen=True)
 class Trial:
-    """The objective by each route; NaN where a route found no solution."""
+    """The objective at each route's theta; NaN where a route found no solution."""
 
     problem: Problem
     bites: bool
@@ -44,7 +45,7 @@ class Trial:
 
     @property
     def difference(self) -> float:
-        return float(np.ptp(list(self.objectives.values())))
+        return float(np.max(values := list(self.objectives.values()))) - float(np.min(values))
 
     @property
     def agrees(self) -> bool:
@@ -114,7 +115,7 @@ def _compare(estimator: Estimator, problem: Problem, notes: list[str]) -> Trial:
     for route in objectives:
         try:
             solutions[route] = estimator.solve(replace(problem, reduce=route == "reduced"))
-            objectives[route] = float(solutions[route].objective)
+            objectives[route] = _value(estimator, problem, solutions[route])
         except NoSolutionError:
             if route == "unreduced" and not solutions:
                 raise
@@ -135,6 +136,22 @@ def _compare(estimator: Estimator, problem: Problem, notes: list[str]) -> Trial:
     gaps = sum(solution.gap for solution in solutions.values() if solution.gap < np.inf)
     size = 1 + min(abs(solution.objective) for solution in solutions.values())
     return Trial(problem, _bites(estimator.module.reduce(problem)), objectives, gaps + ACCURACY * size)
+
+
+def _value(estimator: Estimator, problem: Problem, solution: Solution) -> float:
+    """The objective at the solution's theta, from the program's text where that can be had.
+
+    If the reported one differs from it, neither can be trusted, and this is infinite.
+    """
+    program = reread(estimator.artefact.sources, registry.vocabulary())[estimator.name]
+    try:
+        value = value_at(program, problem.x.dense(), problem.given, solution.theta, Job(tol=1e-8))
+    except NoConicForm:
+        value = np.nan
+    if np.isnan(value):
+        return float(solution.objective)
+    allowance = ACCURACY * (1 + abs(solution.objective))
+    return value if abs(value - solution.objective) <= allowance else np.inf
 
 
 def _draw(estimator: Estimator, facts: Facts, random: np.random.Generator) -> Problem:

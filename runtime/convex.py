@@ -6,6 +6,11 @@ import numpy as np
 
 from cse.runtime.arrays import Array
 
+# A step this long stands for the limit along a ray.
+FAR = 1e60
+# A prox whose slope misses the gradient by more than this share has failed.
+MISSED = 1e-8
+
 
 class Function:
     """A closed convex function of a flat vector."""
@@ -23,6 +28,18 @@ class Function:
     def settle(self, theta: Array) -> Array:
         """A nearby point of the domain."""
         return theta
+
+    def has_slope(self, theta: Array, slope: Array, size: float) -> bool:
+        """Whether the slope that the last prox implies is a true one, to rounding in numbers of `size`."""
+        return True
+
+    def recession(self, direction: Array) -> float:
+        """The slope far along a ray."""
+        return self.value(FAR * direction) / FAR
+
+    def escapes(self, theta: Array) -> Iterator[Array]:
+        """Directions along which this function is strictly convex, but has all but levelled off at theta."""
+        yield from ()
 
     def stop_when(self, is_over: Callable[[], bool]) -> None:
         """A prox that iterates gives up, with a rougher answer, once this is true."""

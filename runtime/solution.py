@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cse.runtime.arrays import EPSILON, Array
+from cse.runtime.arrays import EPSILON, SLACK, Array
 from cse.runtime.inputs.stored import COPIED_ENTRIES, Input
 from cse.runtime.layout import Layout
 
@@ -36,12 +36,25 @@ class Nonzeros:
 
 @dataclass(frozen=True)
 class Certificate:
-    """`gap` bounds the error of `objective`. `tol` is relative to `scale`; `terms` adds its terms' sizes."""
+    """`gap` is `objective` less a dual bound. `tol` is relative to `scale`; `terms` adds its terms' sizes."""
 
     objective: float
     gap: float
     scale: float
     terms: float
+
+    def __post_init__(self) -> None:
+        # Weak duality leaves a negative gap two causes: rounding of at least that size, or a false bound.
+        if not (self.gap >= 0 and math.isfinite(self.objective)):
+            is_rounding = -self.gap <= 10 * SLACK * (self.terms + abs(self.scale)) < math.inf
+            is_true = is_rounding and math.isfinite(self.objective)
+            object.__setattr__(self, "gap", -self.gap if is_true else math.inf)
+
+    @property
+    def error(self) -> float:
+        """A bound on the distance from `objective` to the optimum: the gap and its own rounding."""
+        rounding = ROUNDINGS * (self.terms + abs(self.objective))
+        return self.gap + rounding if rounding < math.inf else math.inf
 
     def meets(self, tol: float) -> bool:
         return self.gap < np.inf and self.gap <= max(tol * abs(self.scale), ROUNDINGS * self.terms)
@@ -108,7 +121,7 @@ class Solution:
 
     @property
     def gap(self) -> float:
-        return self.certificate.gap
+        return self.certificate.error
 
     @property
     def labels(self) -> Array:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -20,15 +23,17 @@ SMALLEST_TOLERANCE = 1e-13
 SCS_ITERATIONS = 100_000
 # SCS handles Ctrl-C itself, and cvxpy reports that as a solver's failure.
 SCS_INTERRUPTED = -5
+# Makes the solver's call. It may raise TimeoutError, since solvers look at the clock only between steps.
+Caller = Callable[[Callable[[], Any]], Any]
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`solution` is cvxpy's record, or None if there is no point. `interrupted` is by the caller's limits."""
+    """`solution` is cvxpy's record, or None if there is no point. `stop` names the limit that ended it."""
 
     solution: Any
     converged: bool
-    interrupted: bool
+    stop: str | None
     iterations: int
 
 
@@ -48,9 +53,13 @@ def choose_solvers(cone_sides: list[int], solver: str | None) -> list[str]:
 
 
 def run(
-    problem: cp.Problem, solvers: list[str], tol: float, time_limit: float | None, max_iter: int | None
+    problem: cp.Problem,
+    solvers: list[str],
+    tol: float,
+    deadline: float,
+    max_iter: int | None = None,
+    call: Caller = operator.call,
 ) -> Outcome:
-    deadline = np.inf if time_limit is None else monotonic() + time_limit
     tol = max(tol, SMALLEST_TOLERANCE)
     inaccurate = None
     for solver in solvers:
@@ -58,13 +67,15 @@ def run(
             break  # It would take far longer to get as close as an interior-point method has.
         for settings in _settings(solver, tol):
             try:
-                outcome = _attempt(problem, solver, settings, tol, deadline, max_iter)
+                outcome = _attempt(problem, solver, settings, tol, deadline, max_iter, call)
             except cp.SolverError:
                 continue
+            except TimeoutError:
+                outcome = Outcome(None, False, "time_limit", 0)
             if outcome.converged:
                 return outcome
-            if outcome.interrupted:
-                return inaccurate or outcome
+            if outcome.stop:
+                return replace(inaccurate or outcome, stop=outcome.stop)
             if outcome.solution is not None:
                 inaccurate = outcome
     if inaccurate:
@@ -92,7 +103,10 @@ def _attempt(
     tol: float,
     deadline: float,
     max_iter: int | None,
+    call: Caller,
 ) -> Outcome:
+    if monotonic() >= deadline:
+        raise TimeoutError
     data, chain, inverse = problem.get_problem_data(solver, solver_opts={})
     seconds, steps = ("time_limit_secs", "max_iters") if solver == "SCS" else ("time_limit", "max_iter")
     if deadline < np.inf:
@@ -100,7 +114,7 @@ def _attempt(
         settings[seconds] = max(deadline - monotonic(), 1e-6)
     if max_iter is not None:
         settings[steps] = max_iter
-    raw = chain.solve_via_data(problem, data, solver_opts=settings)
+    raw = call(partial(chain.solve_via_data, problem, data, solver_opts=settings))
     if solver == "SCS" and raw["info"]["status_val"] == SCS_INTERRUPTED:
         raise KeyboardInterrupt
     solution = chain.invert(raw, inverse)
@@ -115,6 +129,8 @@ def _attempt(
         gap = abs(raw.obj_val - raw.obj_val_dual) / max(1.0, abs(raw.obj_val))
         accurate, iterations = bool(np.max([gap, raw.r_prim, raw.r_dual]) <= tol), raw.iterations
     present = solution.status in cp.settings.SOLUTION_PRESENT
-    converged = present and accurate
-    out_of_budget = monotonic() >= deadline or (max_iter is not None and iterations >= max_iter)
-    return Outcome(solution if present else None, converged, out_of_budget and not converged, iterations)
+    if present and accurate:
+        return Outcome(solution, True, None, iterations)
+    stop = "time_limit" if monotonic() >= deadline else None
+    stop = "max_iter" if max_iter is not None and iterations >= max_iter else stop
+    return Outcome(solution if present else None, False, stop, iterations)

@@ -69,6 +69,12 @@ class Lowering:
         self.model, self.indexer, self.declared = model, indexer, declared
         self.leaf, self.columns = leaf, columns
 
+    def unknown(self, coordinates: tuple[np.ndarray, ...] = ()) -> Value:
+        return entries_of(self.leaf, self.columns[coordinates])
+
+    def spectra(self, node: tree.Expr) -> set[tree.Expr]:
+        return _spectra(node)
+
     def scalar(self, node: tree.Expr) -> Value:
         """A whole generator or penalty. In a block, its terms on entries outside are skipped."""
         if self.indexer.members is None or not tree.varies(node):
@@ -84,7 +90,7 @@ class Lowering:
         left, right = constraint.left, constraint.right
         excess = tree.Binary("-", left, right, shape=left.shape or right.shape, span=constraint.span)
         for grid in self._grids(constraint, Grid()):
-            if _spectra(excess):
+            if self.spectra(excess):
                 for spectrum, formula in self._spectral_rows(excess, grid):
                     spectrum.require_nonpositive(formula)
                     if constraint.operator == "==":
@@ -119,7 +125,7 @@ class Lowering:
                 everything = (tree.All(),) * len(node.shape)
                 return self._lower(tree.Entry(node, everything, shape=node.shape, span=node.span), grid)
             case tree.Entry(tree.Unknown()):
-                return entries_of(self.leaf, self.columns[self.indexer.coordinates(node, grid)])
+                return self.unknown(self.indexer.coordinates(node, grid))
             case tree.Entry(tree.Given(name)):
                 return constant(self.indexer.look_up(name, self.indexer.coordinates(node, grid)))
             case tree.IndexValue(name):
@@ -278,20 +284,20 @@ class Lowering:
 
     def _totals(self, node: tree.Expr, grid: Grid, outer: Formula = lambda value: value) -> Value:
         """For each row, the sum of `outer` over the entries of `node`."""
-        if not _spectra(node):
+        if not self.spectra(node):
             return outer(self.value(node, grid)).totals()
         rows = self._spectral_rows(node, grid)
         return joined([spectrum.total(_then(formula, outer)) for spectrum, formula in rows])
 
     def _maxima(self, node: tree.Expr, grid: Grid, outer: Formula) -> Value:
-        if not _spectra(node):
+        if not self.spectra(node):
             return formulas.row_maxima(outer(self.value(node, grid)), node.span)
         ends = [outer(formula(spectrum.extremes())) for spectrum, formula in self._spectral_rows(node, grid)]
         return formulas.row_maxima(joined(ends).reshape(len(grid), -1), node.span)
 
     def _spectral_rows(self, node: tree.Expr, grid: Grid) -> Iterator[tuple[Spectrum, Formula]]:
         """For each row, the spectrum in `node`, and `node` as a function of it."""
-        call, *others = _spectra(node)
+        call, *others = self.spectra(node)
         if others or not isinstance(call, tree.Call):
             raise no_form(node.span, "combine a spectrum only with scalars")
         matrices = self.value(call.arguments[0], grid)

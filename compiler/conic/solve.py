@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import operator
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
-from cse.compiler.conic.backends import choose_solvers, run
+from cse.compiler.conic.backends import Caller, choose_solvers, run
+from cse.compiler.conic.evaluation import Evaluation
 from cse.compiler.conic.indexing import Indexer
 from cse.compiler.conic.limits import reserve_cones, reserve_entries, triangle
 from cse.compiler.conic.lowering import Declared, Lowering
@@ -26,15 +29,22 @@ FLAT_SLOPE = 1e-9
 # An objective that falls only logarithmically, as log-det does on a singular input, has no certificate
 # of unboundedness. The solver stops at a huge theta, whose terms exceed the objective by this factor.
 RUNAWAY = 1e6
+# A constraint holds, as far as a conic solver can make it, if it misses by no more than this share.
+FEASIBLE = 1e-7
+# Seconds past its time limit in which a solver's last point may be valued.
+VALUING_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
 class Answer:
+    """`objective` is the value at `theta`. `stop` names the limit that ended the solver, if one did."""
+
     theta: np.ndarray
     z: np.ndarray
     objective: float
     converged: bool
     iterations: int
+    stop: str | None = None
 
 
 @dataclass(frozen=True)
@@ -60,21 +70,45 @@ def solve(
     time_limit: float | None = None,
     max_iter: int | None = None,
     solver: str | None = None,
+    call: Caller = operator.call,
 ) -> Answer:
     """Solve `program` for the input `x`, with the parameters and sizes in `given`.
 
     Where `keep` is False, theta is 0 and z is x: the lift that a valid reduction puts in C. `members`
     restricts a symmetric or stack problem to one diagonal block, and `x` is then that block. `declared`
     gives the cvxpy forms of registered sets and atoms. `solver` forces "CLARABEL" or "SCS". If a limit
-    stops the solver before it has a point, theta is zero and the objective is infinite.
+    stops the solver before it has a point, theta is zero.
     """
+    deadline = np.inf if time_limit is None else monotonic() + time_limit
+    theta, z = np.zeros(x.shape), np.array(x, dtype=float)
+
+    def value(theta: np.ndarray, seconds: float, slack: float = FEASIBLE) -> float:
+        return evaluate(
+            program, x, given, theta, members=members, declared=declared, seconds=seconds, slack=slack
+        )
+
+    def at_zero(iterations: int, stop: str | None) -> Answer:
+        zero = np.zeros(x.shape)
+        objective = value(zero, VALUING_SECONDS)
+        return Answer(
+            zero,
+            np.array(x, dtype=float),
+            np.inf if np.isnan(objective) else objective,
+            False,
+            iterations,
+            stop,
+        )
+
+    if monotonic() >= deadline:
+        _check_size(program, x, keep)
+        return at_zero(0, "time_limit")
     lowered = lower(program, x, given, keep=keep, members=members, declared=declared)
     with _quietly():
-        outcome = run(lowered.problem, choose_solvers(lowered.cone_sides, solver), tol, time_limit, max_iter)
+        solvers = choose_solvers(lowered.cone_sides, solver)
+        outcome = run(lowered.problem, solvers, tol, deadline, max_iter, call)
     columns, kept = lowered.columns, lowered.columns >= 0
-    theta, z = np.zeros(x.shape), np.array(x, dtype=float)
     if outcome.solution is None:
-        return Answer(theta, z, np.inf, False, outcome.iterations)
+        return at_zero(outcome.iterations, outcome.stop)
     values = np.ravel(outcome.solution.primal_vars[lowered.copies[0].variable.id])
     multipliers = np.ravel(outcome.solution.dual_vars[lowered.tie.id])
     values = _within_bounds(values, *lowered.copies)
@@ -83,12 +117,64 @@ def solve(
     if _is_mirrored(program):
         z = (z + z.swapaxes(-1, -2)) / 2
     least = float(outcome.solution.opt_val)
-    if not outcome.interrupted and np.abs((x - z) * theta).sum() > RUNAWAY * max(1.0, abs(least)):
+    if not outcome.stop and np.abs((x - z) * theta).sum() > RUNAWAY * max(1.0, abs(least)):
         raise NoSolutionError(
             f"The problem has no solution, or is too ill-conditioned for cvxpy: theta grew to "
             f"{np.abs(theta).max():.0e} along a direction in which the objective is almost flat."
         )
-    return Answer(theta, z, least, outcome.converged, outcome.iterations)
+    if outcome.converged:
+        # The solver's own figure is as accurate. It stands in where theta is a rounding outside a domain.
+        objective = value(theta, 0.0, np.inf)
+        return Answer(theta, z, objective if np.isfinite(objective) else least, True, outcome.iterations)
+    objective = (
+        value(theta, max(deadline - monotonic(), VALUING_SECONDS)) if np.isfinite(theta).all() else np.nan
+    )
+    if np.isnan(objective) and outcome.stop:
+        return at_zero(outcome.iterations, outcome.stop)
+    return Answer(
+        theta, z, np.inf if np.isnan(objective) else objective, False, outcome.iterations, outcome.stop
+    )
+
+
+def evaluate(
+    program: tree.Program,
+    x: np.ndarray,
+    given: Mapping[str, Any],
+    theta: np.ndarray,
+    *,
+    members: np.ndarray | None = None,
+    declared: Declared | None = None,
+    seconds: float = np.inf,
+    slack: float = FEASIBLE,
+) -> float:
+    """The objective at `theta`, which is infinite if that misses a constraint by more than `slack`.
+
+    A term that is itself a minimum takes a conic solver. If that fails, or needs more `seconds`, this is NaN.
+    """
+    point = Evaluation(Indexer(program, given, members), declared or {}, theta)
+    every_column, _ = _number_entries(x.shape, _is_mirrored(program), None)
+    with _quietly():
+        value = point.scalar(program.generator.formula) - float(np.vdot(x, theta))
+        for constraint in program.generator.constraints:
+            point.require(constraint)
+        if size := point.model.size:
+            # The penalty is homogeneous, and a conic solver's tolerances suit numbers near 1.
+            point.theta, point.model.size = theta / size, 1.0
+            value += support_function(program.support, point, every_column) * size
+        if point.model.violation > slack or not np.isfinite(value.offset).all():
+            return np.inf
+        constraints = point.model.all_constraints()
+        if not value.terms and not constraints:
+            return value.offset.item()
+        unit = max((np.abs(weights.data).max() for weights in value.terms.values()), default=1.0)
+        problem = cp.Problem(
+            cp.Minimize(cp.sum((value.varying * (1 / unit)).expression(CONVEX))), constraints
+        )
+        try:
+            outcome = run(problem, choose_solvers(point.model.cone_sides, None), 1e-8, monotonic() + seconds)
+        except NoSolutionError:
+            return np.nan
+    return value.offset.item() + unit * outcome.solution.opt_val if outcome.converged else np.nan
 
 
 def lower(

@@ -36,7 +36,7 @@ def support_function(node: tree.Set, theta: Lowering, every_column: np.ndarray) 
             )
         case tree.Registered(name, arguments):
             constants = [theta.value(argument, Grid())[0] for argument in arguments]
-            return theta.declared_form(name, entries_of(theta.leaf, theta.columns), constants, node.span)
+            return theta.declared_form(name, theta.unknown(), constants, node.span)
     assert isinstance(node, tree.Constrained)
     return _constrained(node, theta, every_column)
 
@@ -47,10 +47,15 @@ def _constrained(node: tree.Constrained, theta: Lowering, every_column: np.ndarr
     z = Lowering(region, theta.indexer, theta.declared, point, every_column)
     for constraint in node.constraints:
         z.require(constraint)
-    direction = entries_of(theta.leaf, theta.columns).added_into(every_column, point.size)
+    direction = theta.unknown().added_into(every_column, point.size)
     cost = constant([0.0])
     if constraints := region.all_constraints():
-        wanted = (direction.counts > 0) | np.isfinite(point.lower) | np.isfinite(point.upper)
+        wanted = (
+            (direction.counts > 0)
+            | (direction.offset != 0)
+            | np.isfinite(point.lower)
+            | np.isfinite(point.upper)
+        )
         cost, share = _conic_dual(theta.model, constraints, point, wanted)
         direction -= share
     return cost + _intervals(theta.model, direction, point.lower, point.upper, node.span)

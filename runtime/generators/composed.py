@@ -1,12 +1,13 @@
 """A smooth formula added over the entries of `matrix @ theta`, as in regression."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 import scipy.linalg
 
-from cse.runtime.arrays import EPSILON, Array, largest
-from cse.runtime.convex import Generator
+from cse.runtime.arrays import EPSILON, SLACK, Array, largest
+from cse.runtime.convex import FAR, MISSED, Generator
 from cse.runtime.generators.formula import Formula, Quadratic, Rule
 
 NEWTON_STEPS = 100
@@ -33,6 +34,36 @@ class Composed(Generator):
     def value(self, theta: Array) -> float:
         return float(self.formula.values(self.fitted(theta)).sum())
 
+    def gradient(self, theta: Array) -> Array:
+        return (self.matrix.T @ self.at_fitted(self.formula.slope, theta)).ravel()
+
+    @np.errstate(all="ignore")
+    def has_slope(self, theta: Array, slope: Array, size: float) -> bool:
+        terms = np.abs(self.matrix.T) @ np.abs(self.at_fitted(self.formula.slope, theta))
+        return largest(self.gradient(theta) - slope) <= MISSED * (size + largest(terms))
+
+    def moved(self, direction: Array) -> Array:
+        """The change in each fitted value, or 0 where that is rounding."""
+        fitted = self.fitted(direction)
+        sizes = (np.abs(self.matrix) @ np.abs(direction).reshape(-1, self.columns)).ravel()
+        return np.where(np.abs(fitted) > SLACK * sizes, fitted, 0.0)
+
+    def recession(self, direction: Array) -> float:
+        moved = self.moved(direction)
+        return float(np.where(moved == 0, 0.0, moved * self.formula.slope(FAR * np.sign(moved))).sum())
+
+    def escapes(self, theta: Array) -> Iterator[Array]:
+        """The part of theta, within its nonzeros, that moves only the rows that have levelled off."""
+        for mask in self.formula.levelled(self.fitted(theta)):
+            direction = theta.reshape(-1, self.columns).copy()
+            for column, rows in zip(direction.T, mask.reshape(-1, self.columns).T):
+                used = column != 0
+                if (held := self.matrix[np.ix_(~rows, used)]).size:
+                    column[used] -= np.linalg.lstsq(held, held @ column[used])[0]
+            direction[np.abs(direction) < 1e3 * SLACK * largest(theta)] = 0
+            if self.moved(direction)[mask].any():
+                yield direction.ravel()
+
     def start(self, x: Array) -> tuple[Array, float]:
         return np.zeros(len(x)), self.matrix.shape[1] / (float(np.vdot(self.matrix, self.matrix)) or 1.0)
 
@@ -41,7 +72,7 @@ class Composed(Generator):
         """Damped Newton steps from the last answer."""
 
         def gradient(theta: Array) -> Array:
-            return step * (self.matrix.T @ self.at_fitted(self.formula.slope, theta)).ravel() + theta - v
+            return step * self.gradient(theta) + theta - v
 
         theta, residual = self.theta, gradient(self.theta)
         for _ in range(NEWTON_STEPS):

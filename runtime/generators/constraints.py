@@ -75,6 +75,10 @@ class Rescaled(Generator):
     def prox(self, v: Array, step: float) -> Array:
         return self.inner.prox(self.factor * v, step * self.weight * self.factor**2) / self.factor
 
+    def has_slope(self, theta: Array, slope: Array, size: float) -> bool:
+        unit = self.weight * self.factor
+        return self.inner.has_slope(self.factor * theta, slope / unit, size / abs(unit))
+
     def conjugate(self, y: Array) -> float | None:
         inner = self.inner.conjugate(y / (self.weight * self.factor))
         return None if inner is None else self.weight * inner

@@ -6,7 +6,7 @@ import numpy as np
 
 from cse.errors import LimitError
 from cse.runtime.arrays import EPSILON, Array, largest
-from cse.runtime.convex import Generator
+from cse.runtime.convex import MISSED, Generator
 from cse.runtime.embedding import Embedding
 from cse.runtime.layout import Layout
 
@@ -36,6 +36,12 @@ class DeclaredAtom(Generator):
     def conjugate(self, y: Array) -> float | None:
         address = self.addresses["conjugate"]
         return self.embedding.number(address, y) if address else None
+
+    def has_slope(self, theta: Array, slope: Array, size: float) -> bool:
+        if self.addresses["prox"]:
+            return True
+        gradient = self.embedding.array(str(self.addresses["gradient"]), theta)
+        return largest(gradient - slope) <= MISSED * size
 
     def prox(self, v: Array, step: float) -> Array:
         address = self.addresses["prox"]

@@ -54,6 +54,13 @@ class Entrywise(Generator):
             return np.inf
         return float(self.by_region(inside, Formula.values).sum())
 
+    def escapes(self, theta: Array) -> Iterator[Array]:
+        for positions, formula in self.regions:
+            for mask in formula.levelled(theta[positions]):
+                direction = np.zeros(len(theta))
+                direction[positions] = theta[positions] * mask
+                yield direction
+
     def surplus(self, theta: Array) -> float:
         """By how much the total misses its bounds."""
         if self.total is None:

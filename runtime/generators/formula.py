@@ -51,6 +51,17 @@ class Formula:
                 values = np.where(undefined, np.nan_to_num(nudged, nan=np.inf, posinf=np.inf), values)
         return values
 
+    def levelled(self, t: Array) -> list[Array]:
+        """Ever stricter masks of the entries at which a strictly convex f has lost its curvature."""
+        if not self.smooth:
+            return []
+        with np.errstate(all="ignore"):
+            usual = self.curvature(np.zeros(len(t)))
+            share = np.where(usual > 0, np.nan_to_num(self.curvature(t) / usual), 1.0)
+        return [
+            mask for level in (1e-3, 1e-6, 1e-9) if (mask := np.broadcast_to(share < level, t.shape)).any()
+        ]
+
     def slopes_at_zero(self, size: int) -> tuple[Array, Array]:
         """The subdifferential at 0; both ends are the same infinity if 0 is outside the bounds."""
         with np.errstate(all="ignore"):
@@ -156,6 +167,9 @@ class Quadratic(Formula):
         a, b, c = self.a, self.b, self.c
         self.slope = lambda t: a * t + b + c / t
         self.curvature = lambda t: a - c / (t * t)
+
+    def levelled(self, t: Array) -> list[Array]:
+        return []
 
     def argmin(self, y: Array, weight: float) -> Array:
         a, pull = self.a + weight, y - self.b

@@ -1,11 +1,12 @@
 """Scalar formulas of eigenvalues or singular values. All blocks share the bound on their total."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 
 import numpy as np
 
-from cse.runtime.arrays import EPSILON, Array, largest
+from cse.runtime.arrays import EPSILON, SLACK, Array, largest
 from cse.runtime.convex import Generator
 from cse.runtime.generators.entrywise import Entrywise
 from cse.runtime.generators.formula import Formula, Quadratic
@@ -35,6 +36,18 @@ class Spectral(Generator):
 
     def value(self, theta: Array) -> float:
         return self.scalar.value(self.spectra.values(theta))
+
+    def recession(self, direction: Array) -> float:
+        spectrum = self.spectra.values(direction)
+        return self.scalar.recession(np.where(np.abs(spectrum) > SLACK * largest(spectrum), spectrum, 0.0))
+
+    def escapes(self, theta: Array) -> Iterator[Array]:
+        if not isinstance(self.formula, Quadratic):
+            for count, _ in enumerate(self.scalar.escapes(self.spectra.values(theta))):
+                yield self.spectra.map(theta, partial(self._escape, count))
+
+    def _escape(self, number: int, spectrum: Array) -> Array:
+        return next(islice(self.scalar.escapes(spectrum), number, None), spectrum)
 
     def prox(self, v: Array, step: float) -> Array:
         return self.spectra.map(v, lambda spectrum: self.scalar.prox(spectrum, step))

@@ -1,6 +1,6 @@
 """The solver for ising(theta, m) with a product of intervals: proximal Newton on exact moments."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
@@ -33,7 +33,11 @@ def solve(x: Array, model: Model, job: Job) -> Part:
     likelihoods = [batch.likelihood(group) for group in ising.groups]
     certificates, iterations, stops = zip(*map(batch.fit, ising.groups, likelihoods))
     certificate = sum(certificates[1:], certificates[0])
-    return Part(model.at, batch.theta, batch.z, certificate, max(iterations), next(filter(None, stops), None))
+    if stop := next(filter(None, stops), None):  # the fields are not yet the best for these couplings
+        objective = ising.value(batch.theta) - float(x @ batch.theta) + intervals.value(batch.theta)
+        gain = certificate.objective - objective
+        certificate = replace(certificate, objective=objective, gap=certificate.gap - gain)
+    return Part(model.at, batch.theta, batch.z, certificate, max(iterations), stop)
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ def solve_reduced(
         # The parts' objectives cancel, so each must do better than its own size asks.
         parts = solve_all(replace(job, tol=job.tol * abs(total.scale) / (2 * sizes)))
         total = sum((part.certificate for part in parts), offset)
-    stops = [part.stop for part in parts if part.stop]
+    stops = sorted((part.stop for part in parts if part.stop), key=lambda stop: stop == "uncertified")
     status = "optimal" if total.meets(job.tol) else next(iter(stops), "stalled")
     return Solution(problem.x, reduction, parts, total, status, solver)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from cse.errors import NoSolutionError
 from cse.runtime.arrays import SLACK, Array, largest
 from cse.runtime.convex import Function, Set
 
@@ -132,7 +133,19 @@ class Intersection(Combined):
         shrinkage = distance / (largest(z) or 1.0)
         while distance > SLACK * largest(z):
             if shrinkage > 1:
+                self._require_nonempty()
                 return None
             z, shrinkage = z * (1 - shrinkage), 2 * shrinkage
             distance = max(largest(part.prox(z, 1.0)) for part in self.parts)
         return z
+
+    def _require_nonempty(self) -> None:
+        """Shares that add up to 0 at a negative cost separate the parts. An empty set breeds them."""
+        costs = [part.value(share) for part, share in zip(self.parts, self.shares)]
+        total = np.sum(self.shares, axis=0)
+        for k, (part, share) in enumerate(zip(self.parts, self.shares)):
+            balanced = [*costs[:k], part.value(share - total), *costs[k + 1 :]]
+            if sum(balanced) < -1e3 * SLACK * sum(map(abs, balanced + costs)):
+                raise NoSolutionError(
+                    "the problem is unbounded: the support set is empty, as no z meets all its constraints."
+                )

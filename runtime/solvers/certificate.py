@@ -50,8 +50,13 @@ class Model:
         """Rounding can tell an entry from its mirror image; their mean cannot."""
         return symmetrised(self.at, values) if self.mirrored else values
 
-    def certificate(self, x: Array, theta: Array, terms: tuple[float, float], bound: float) -> Certificate:
-        """From the values of the generator and the penalty at theta, and a lower bound on the optimum."""
+    def certificate(
+        self, x: Array, theta: Array, terms: tuple[float, float], bound: float, hidden: float = 0.0
+    ) -> Certificate:
+        """From the values of the generator and the penalty at theta, and a lower bound on the optimum.
+
+        `hidden` is the size of any terms that have cancelled within those.
+        """
         fit = float(x @ theta)
         objective = terms[0] - fit + terms[1]
         if self.scale == "variables":
@@ -64,7 +69,7 @@ class Model:
             scale = max(abs(objective), largest(x) * (total[1] if total and 0 < total[1] < 1 else 1.0))
         else:
             scale = objective
-        sizes = abs(terms[0]) + abs(fit) + abs(terms[1]) + abs(bound)
+        sizes = abs(terms[0]) + abs(fit) + abs(terms[1]) + abs(bound) + hidden
         return Certificate(objective, objective - bound, scale, sizes if np.isfinite(sizes) else 0.0)
 
 
@@ -123,6 +128,8 @@ def dual_point(x: Array, model: Model, penalty: Sum, own: Array, slope: Array) -
         if not isinstance(part, Set):
             others += multiplier
             conjugates += float(multiplier @ point) - part.value(point)
+            if not part.has_slope(point, multiplier, largest(x) + largest(multiplier)):
+                conjugates = np.inf
     z = penalty.admit(x)
     if z is None:
         return x - slope, -np.inf
@@ -136,7 +143,8 @@ def dual_point(x: Array, model: Model, penalty: Sum, own: Array, slope: Array) -
             z = penalty.admit(x)
             assert z is not None
         y = x - z - others
-        is_slope = largest(y - slope) <= SLACK * (largest(x) + largest(slope))
+        size = largest(x) + largest(slope)
+        is_slope = largest(y - slope) <= SLACK * size and model.generator.has_slope(own, slope, size)
         edge = getattr(model.generator, "unattained_edge", None)
         if is_slope and not edge:
             conjugate = float(y @ own) - model.generator.value(own)
@@ -150,11 +158,9 @@ def dual_point(x: Array, model: Model, penalty: Sum, own: Array, slope: Array) -
     return model.symmetrised(z), bound if np.isfinite(bound) else -np.inf
 
 
-def uncertified(at: Layout, theta: Array, z: Array, objective: float, support: Set | None) -> Part:
-    """Another solver's answer, with no dual bound. One short prox step gives it the penalty's exact zeros."""
-    if support is not None and np.isfinite(objective):
-        step = 1e-2 * (largest(theta) or 1.0) / (largest(z) or 1.0)
-        shifted = theta + step * z
-        theta = support.prox(shifted, step)
-        z = (shifted - theta) / step
-    return Part(at, theta, z, Certificate(objective, np.inf, abs(objective), 0.0), stop="uncertified")
+def uncertified(
+    at: Layout, theta: Array, z: Array, objective: float, iterations: int, stop: str | None
+) -> Part:
+    """Another solver's answer, with no dual bound."""
+    certificate = Certificate(objective, np.inf, abs(objective), 0.0)
+    return Part(at, theta, z, certificate, iterations, stop or "uncertified")

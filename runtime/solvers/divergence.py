@@ -4,7 +4,8 @@ import numpy as np
 
 from cse.errors import Error, LimitError, NoSolutionError
 from cse.runtime.advice import Unbounded, most_involved, shrinkage_to_definite
-from cse.runtime.arrays import SLACK, Array
+from cse.runtime.arrays import SLACK, Array, largest
+from cse.runtime.convex import FAR
 from cse.runtime.generators.formula import Quadratic
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.layout import Blocks
@@ -14,6 +15,33 @@ from cse.runtime.solvers.certificate import Model
 
 # Eigenvalues that span more than this are lost to rounding in the solver's one step for all variables.
 WIDEST_SPAN = 1e12
+
+
+def require_attained(x: Array, model: Model, job: Job, theta: Array) -> None:
+    """A gap also closes on an infimum that no theta reaches, as with separable classes.
+
+    A ray along which the objective is strictly convex, and in the limit does not rise, proves that.
+    """
+    for direction in (each for term in (model.generator, *model.extras) for each in term.escapes(theta)):
+        slope, size = _recession(x, model, direction)
+        if slope <= SLACK * size < np.inf:
+            cause = "the objective has no minimum: it never stops falling as theta grows"
+            raise unbounded(x, model, job, direction, cause)
+
+
+def falls_without_end(x: Array, model: Model, direction: Array) -> bool:
+    slope, size = _recession(x, model, direction)
+    return slope < -100 * SLACK * size
+
+
+@np.errstate(all="ignore")
+def _recession(x: Array, model: Model, direction: Array) -> tuple[float, float]:
+    """The objective's slope far along a ray, and the size of its terms."""
+    direction = model.symmetrised(direction / largest(direction))
+    slopes = [term.recession(direction) for term in (model.generator, *model.extras, model.support)]
+    # What a bounded term leaves in a slope is far below FAR^-1/2.
+    size = float(np.abs(x) @ np.abs(direction)) + sum(map(abs, slopes)) + FAR**-0.5
+    return sum(slopes) - float(x @ direction), size
 
 
 def unbounded(x: Array, model: Model, job: Job, theta: Array, cause: str) -> Error:

@@ -1,23 +1,25 @@
 """Accelerated Douglas-Rachford splitting: any generator with a prox, any set with a projection."""
 
-from dataclasses import replace
 from itertools import count
 
 import numpy as np
 
 from cse.errors import NoSolutionError
-from cse.runtime.arrays import Array, largest
+from cse.runtime.arrays import EPSILON, Array, largest
+from cse.runtime.convex import MISSED
 from cse.runtime.inputs.stored import require_squares
 from cse.runtime.problem import Job
 from cse.runtime.solution import Part
 from cse.runtime.solvers.anderson import Anderson
 from cse.runtime.solvers.certificate import Model, Unattained, dual_point, primal_point
-from cse.runtime.solvers.divergence import unbounded
+from cse.runtime.solvers.divergence import falls_without_end, require_attained, unbounded
 
 USUAL_LIMIT = 20_000
 RELAXATION = 1.6
 # Iterates that grow by this factor with no certificate in sight are running away.
 RUNAWAY = 1e13
+# From this growth on, an iterate is worth trying as a proof of that.
+SUSPECT = 1e3
 NEGLIGIBLE = 1e-9
 HISTORY_ENTRIES = 1 << 25
 FALLS = "the problem is unbounded: the objective keeps falling as theta grows"
@@ -47,12 +49,19 @@ def solve(x: Array, model: Model, job: Job, start: tuple[Array, float] | None = 
                 z, bound = dual_point(x, model, penalty, own, (reflected - own) / step)
             except Unattained as error:
                 raise unbounded(x, model, job, theta, str(error)) from None
-            certificate = model.certificate(x, point, terms, bound)
-            if largest(point) <= NEGLIGIBLE * tuner.theta_size:
-                # At theta = 0 the objective may have no size. Rounding in x - z is still that of the data.
-                terms_of_data = tuner.theta_size * tuner.data_size
-                certificate = replace(certificate, terms=certificate.terms + terms_of_data)
-            part = Part(model.at, point, z, certificate, iteration)
+            if EPSILON * largest(state) > MISSED * step * (tuner.data_size + largest(multiplier)):
+                bound = (
+                    -np.inf
+                )  # the multiplier is a difference of iterates, and has drowned in their rounding
+            # At theta = 0 the objective may have no size. Rounding in x - z is still that of the data.
+            is_zero = largest(point) <= NEGLIGIBLE * tuner.theta_size
+            hidden = tuner.theta_size * tuner.data_size if is_zero else 0.0
+            part = Part(model.at, point, z, model.certificate(x, point, terms, bound, hidden), iteration)
+            is_large = largest(point) > SUSPECT * tuner.theta_size and np.isfinite(part.certificate.objective)
+            if is_large and falls_without_end(x, model, point):
+                raise unbounded(x, model, job, point, FALLS)
+            if stop or part.certificate.meets(job.tol):
+                require_attained(x, model, job, point)
             if part.certificate.meets(job.tol):
                 if job.memory is not None and theta.any():
                     kept["start"] = state, step

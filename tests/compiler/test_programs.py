@@ -176,7 +176,8 @@ def test_the_fallback_is_reduced_and_says_so(kind, generator, group, lam):
     assert FallbackWarning in [warning.category for warning in caught]
     assert fit.solver == "cvxpy"
     assert fit.objective == pytest.approx(best, abs=1e-5)
-    assert (fit.status, fit.gap) == (("uncertified", np.inf) if fit.theta.any() else ("optimal", 0))
+    expected = ("uncertified", np.inf) if fit.theta.any() else ("optimal", pytest.approx(0, abs=1e-10))
+    assert (fit.status, fit.gap) == expected
     assert not fit.theta[fit.reduction.x == 0].any()
 
 

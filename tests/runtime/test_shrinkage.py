@@ -27,7 +27,7 @@ def test_weighted_lasso(x):
     weights = np.random.default_rng(1).choice([0, 0.5, np.inf], SIZE)
     fit, theta = cse.load("lasso").fit(x, lam=2, weights=weights), soft(x, 2 * weights)
     assert np.array_equal(fit.theta, theta) and np.array_equal(fit.z, np.clip(x, -2 * weights, 2 * weights))
-    assert fit.objective == pytest.approx(-theta @ theta / 2) and abs(fit.gap) < 1e-8
+    assert fit.objective == pytest.approx(-theta @ theta / 2) and 0 <= fit.gap < 1e-12 * theta @ theta
     assert np.array_equal(fit.reduction.x, np.where(theta != 0, x, 0))
     assert np.array_equal(fit.labels == 0, theta != 0)
 

@@ -1,0 +1,74 @@
+"""The objective at a given theta: the lowering, run on numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cse.compiler.conic.indexing import Grid, Indexer
+from cse.compiler.conic.lowering import CONSTANTS_ONLY, Declared, Lowering
+from cse.compiler.conic.model import Model
+from cse.compiler.conic.values import Leaf, Opaque, Value, constant
+from cse.dsl import program as tree
+from cse.dsl.diagnostics import Span
+
+
+class Tolerant(Model):
+    """Records by how much numbers break a constraint, relative to `size`, instead of refusing them."""
+
+    def __init__(self, size: float) -> None:
+        super().__init__()
+        self.size, self.violation = size, 0.0
+
+    def record(self, excess: np.ndarray, size: np.ndarray | float = 0.0) -> None:
+        shares = np.where(excess <= 0, 0.0, excess / (self.size + size))
+        self.violation = max(self.violation, np.nan_to_num(shares, nan=np.inf).max(initial=0.0))
+
+    def nonpositive(self, value: Value) -> None:
+        live = value.counts > 0
+        self.record(value.offset.ravel()[~live])
+        super().nonpositive(value.take(np.flatnonzero(live)))
+
+
+class Evaluation(Lowering):
+    """Only what is itself a minimum, such as the penalty of an intersection, still has variables."""
+
+    model: Tolerant
+
+    def __init__(self, indexer: Indexer, declared: Declared, theta: np.ndarray) -> None:
+        model = Tolerant(float(np.abs(theta).max()))
+        super().__init__(model, indexer, declared, Leaf(0), np.arange(theta.size).reshape(theta.shape))
+        self.theta = theta
+
+    def unknown(self, coordinates: tuple[np.ndarray, ...] = ()) -> Value:
+        return constant(self.theta[coordinates])
+
+    def spectra(self, node: tree.Expr) -> set[tree.Expr]:
+        return set()
+
+    def require(self, constraint: tree.Constraint) -> None:
+        for grid in self._grids(constraint, Grid()):
+            left, right = (
+                self.value(side, grid).offset.reshape(len(grid), -1)
+                for side in (constraint.left, constraint.right)
+            )
+            excess = np.abs(left - right) if constraint.operator == "==" else left - right
+            self.model.record(excess, np.abs(left) + np.abs(right))
+
+    def declared_form(self, name: str, array: Value, constants: Sequence[Value], span: Span) -> Value:
+        value = super().declared_form(name, array, constants, span)
+        (atom,) = value.terms
+        assert isinstance(atom, Opaque)
+        return value if atom.expression.variables() else constant(atom.expression.value)
+
+    def _multiply(self, node: tree.Binary, left: Value, right: Value) -> Value:
+        if tree.varies(node.left) and tree.varies(node.right):  # t * log(t) is 0 at 0
+            a, b = left.offset, right.offset
+            return constant(np.where((a == 0) | (b == 0), 0.0, a * b))
+        return super()._multiply(node, left, right)
+
+    def _apply(self, node: tree.Call, arguments: list[Value]) -> Value:
+        if node.function in CONSTANTS_ONLY:
+            return constant(CONSTANTS_ONLY[node.function](arguments[0].offset))
+        return super()._apply(node, arguments)
