@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
@@ -117,6 +117,7 @@ class Varied:
     others: Signature
     followers: tuple[Declared, ...]
     bounded: tuple[Declared, ...]
+    coverage: Callable[[Given], None] | None
 
     @classmethod
     def of(cls, signature: Signature, name: str, arguments: Mapping[str, Any]) -> Varied:
@@ -134,15 +135,18 @@ class Varied:
         others = [replace(p, bounds=()) if p in bounded else p for p in signature.parameters]
         return cls(
             next(p for p in signature.parameters if p.name == name),
-            replace(signature, parameters=tuple(p for p in others if p.name not in moving)),
+            replace(signature, parameters=tuple(p for p in others if p.name not in moving), coverage=None),
             tuple(followers),
             tuple(bounded),
+            signature.coverage,
         )
 
     def given_at(self, fixed: Given, value: float) -> Given:
         given = Given(**{**vars(fixed), self.declared.name: value})
         for follower in self.followers:
             setattr(given, follower.name, default_of(follower, given))
+        if self.coverage:
+            self.coverage(given)
         return given
 
     def checked(self, problem: Problem, value: Any) -> Any:

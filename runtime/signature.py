@@ -59,6 +59,8 @@ class Declared:
 class Signature:
     input: Declared
     parameters: tuple[Declared, ...]
+    # Refuses values at which the support leaves an entry out, if the compiler could not exclude that.
+    coverage: Callable[[Given], None] | None = None
 
     def bind(self, x: Any, values: Mapping[str, Any], labels: Labels = None) -> tuple[Input, Given]:
         """Check everything. `labels` name the last axis of x in messages."""
@@ -72,6 +74,8 @@ class Signature:
             if parameter.name not in scope:
                 scope[parameter.name] = default_of(parameter, given)
             require_bounds(parameter, given, self.labels_of(parameter, labels))
+        if self.coverage:
+            self.coverage(given)
         if self.input.weighted_by:
             weights = scope[self.input.weighted_by]
             checked = checked if np.all(weights == 1) else checked.weighted(weights)

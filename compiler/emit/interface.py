@@ -6,6 +6,7 @@ from cse.compiler.forms.order import ordered_from
 from cse.compiler.forms.pieces import Fusion
 from cse.compiler.plan import Plan, atoms_of, scale_of
 from cse.dsl import program as ast
+from cse.dsl.checks.coverage import doubtful_sets
 
 _KEEP_ZERO = ("abs", "sqrt", "sinh", "tanh")
 
@@ -54,7 +55,16 @@ def write_signature(writer: Writer, program: ast.Program) -> None:
         ordered_from=ordered_from(program),
     )
     parameters = sequence(list(map(parameter, program.parameters))) if program.parameters else "()"
-    writer.statement(f"SIGNATURE = {call('Signature', declared, parameters)}")
+    coverage = None
+    if doubtful_sets(program):
+        coverage = call(writer.kernel("cse.coverage:Coverage"), *program_code(program))
+    writer.statement(f"SIGNATURE = {call('Signature', declared, parameters, coverage=coverage)}")
+
+
+def program_code(program: ast.Program) -> tuple[str, str]:
+    """The name and the sources, for what reads the program again when it runs."""
+    sources = [repr((s.name if k else "program", s.text, s.imports)) for k, s in enumerate(program.sources)]
+    return repr(program.name), sequence(sources)
 
 
 def write_traits(writer: Writer, plan: Plan) -> None:

@@ -3,7 +3,7 @@
 import textwrap
 
 from cse.compiler.emit.generators import generator_code
-from cse.compiler.emit.interface import write_outputs, write_signature, write_traits
+from cse.compiler.emit.interface import program_code, write_outputs, write_signature, write_traits
 from cse.compiler.emit.omitted import doubtful_radii, omitted_by_cvxpy, omitted_values
 from cse.compiler.emit.sets import cells_code, piece_code, set_code, values_code
 from cse.compiler.emit.writer import Writer, call, sequence
@@ -109,14 +109,8 @@ def _write_reduction(writer: Writer, plan: Plan) -> None:
 def _write_solver(writer: Writer, plan: Plan, problem: Reduced, solver: Solver, prefix: str) -> None:
     kernel = writer.kernel(solver.kernel)
     if solver.name == "cvxpy":
-        sources = sequence(
-            [
-                repr((s.name if k else "program", s.text, s.imports))
-                for k, s in enumerate(plan.program.sources)
-            ]
-        )
         support = "support" if problem.has_projection else None
-        built = call(kernel, repr(plan.program.name), sources, support=support, apart=_is_apart(plan))
+        built = call(kernel, *program_code(plan.program), support=support, apart=_is_apart(plan))
         writer.statement(f"{prefix}solve_part = {built}")
         return
     main, *extras = generator_code(writer, problem, prefix)

@@ -1,7 +1,13 @@
-"""Every set of constraints must mention every entry of `z`. Decided by enumeration at small sizes."""
+"""Every set of constraints must mention every entry of `z`. Decided by enumeration.
 
+Small sizes settle it when conditions only put indices in order. Otherwise each fit must check again.
+"""
+
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import combinations
 
 import numpy as np
 
@@ -10,14 +16,17 @@ from cse.dsl.checks.scope import Scope
 from cse.dsl.checks.trials import Grid, Trial, coordinate, trials
 from cse.dsl.program import (
     Call,
+    Condition,
     Constrained,
     Constraint,
     Entry,
+    IndexValue,
     Members,
     Minkowski,
     Node,
     Parameter,
     Position,
+    Program,
     Set,
     Sum,
     Type,
@@ -28,6 +37,8 @@ from cse.dsl.program import (
 from cse.errors import SpecError
 
 _ROW = ""  # A column that no index can name, so that a grid without indices still has a length.
+_BATCH = 1 << 20  # index combinations at a time
+_OPPOSITES = ({"<", ">="}, {"<=", ">"}, {"==", "!="})
 
 
 def check_coverage(support: Set, parameters: tuple[Parameter, ...], scope: Scope) -> None:
@@ -35,25 +46,72 @@ def check_coverage(support: Set, parameters: tuple[Parameter, ...], scope: Scope
     sets = [node for node in walk(support) if isinstance(node, Constrained)]
     for trial in trials(support, parameters, space, scope.types) if sets else ():
         for constrained in sets:
-            mentioned = np.zeros([trial.length(size) for size in space.shape], dtype=bool)
-            _mark(constrained, {_ROW: np.zeros(1, dtype=int)}, False, trial, mentioned)
-            if space.kind in ("symmetric", "stack"):
-                mentioned = mentioned | mentioned.swapaxes(-1, -2)
-            if not mentioned.all():
+            if (missing := unmentioned(constrained, space, trial)).any():
                 in_sum = any(isinstance(node, Minkowski) for node in walk(support))
-                raise _uncovered(constrained, ~mentioned, in_sum, trial, scope)
+                raise _uncovered(constrained, missing, in_sum, trial, scope)
+
+
+def unmentioned(constrained: Constrained, space: Type, trial: Trial) -> np.ndarray:
+    mentioned = np.zeros([trial.length(size) for size in space.shape], dtype=bool)
+    _mark(constrained, {_ROW: np.zeros(1, dtype=int)}, False, trial, mentioned)
+    if space.kind in ("symmetric", "stack"):
+        mentioned = mentioned | mentioned.swapaxes(-1, -2)
+    return ~mentioned
+
+
+def doubtful_sets(program: Program) -> list[Constrained]:
+    """Those that may leave an entry out at some sizes or parameter values."""
+    space, doubtful = program.input.space, []
+    types = {parameter.name: parameter.type for parameter in program.parameters} | {program.input.name: space}
+    for node in walk(program.support):
+        if isinstance(node, Constrained) and not all(map(_is_plain, node.constraints)):
+            merged = [_merged(*pair) for pair in combinations(node.constraints, 2)]
+            plain = replace(node, constraints=tuple(c for c in (*node.constraints, *merged) if _is_plain(c)))
+            if any(unmentioned(plain, space, trial).any() for trial in trials(plain, (), space, types)):
+                doubtful.append(node)
+    return doubtful
+
+
+def _is_plain(node: Node) -> bool:
+    """Whether what it mentions depends on nothing but the order of the indices."""
+    return not any(
+        (isinstance(part, Position) and (part.offset or not part.index))
+        or (isinstance(part, Condition) and {type(part.left), type(part.right)} != {IndexValue})
+        for part in walk(node)
+    )
+
+
+def _merged(first: Constraint, second: Constraint) -> Constraint:
+    """`first` without its condition, if `second` mentions the same entries wherever that fails."""
+
+    def reads(constraint: Constraint) -> set[object]:
+        nodes = list(walk(constraint))
+        calls = [node for node in nodes if isinstance(node, Call) and node.function in ("diag", "trace")]
+        entries = [node for node in nodes if isinstance(node, Entry) and isinstance(node.array, Unknown)]
+        return {*calls, *entries, *constraint.indices, *(node for node in nodes if isinstance(node, Sum))}
+
+    own, other = (set(a.conditions) - set(b.conditions) for a, b in ((first, second), (second, first)))
+    if len(own) == len(other) == 1 and reads(first) == reads(second):
+        (a,), (b,) = own, other
+        if (a.left, a.right) == (b.left, b.right) and {a.operator, b.operator} in _OPPOSITES:
+            return replace(first, conditions=tuple(c for c in first.conditions if c != a))
+    return first
 
 
 def _mark(node: Node, grid: Grid, diagonal: bool, trial: Trial, mentioned: np.ndarray) -> None:
     """Record the entries of `z` under `node`. With `diagonal`, only the diagonal of `node` is read."""
     if isinstance(node, Sum | Constraint):
-        grid = _enter(node, grid, trial)
-        if not len(grid[_ROW]):
-            return
-    if isinstance(node, Unknown):
+        for inner in _enter(node, grid, trial):
+            for child in children(node):
+                _mark(child, inner, False, trial, mentioned)
+    elif isinstance(node, Unknown):
         mentioned |= np.eye(mentioned.shape[-1], dtype=bool) if diagonal else True
     elif isinstance(node, Entry):
-        if isinstance(node.array, Unknown):
+        if not isinstance(node.array, Unknown):
+            return
+        if len(places := [s for s in node.subscripts if isinstance(s, Position)]) == mentioned.ndim:
+            mentioned[tuple(coordinate(place, grid) for place in places)] = True
+        else:
             entries = _entries(node, grid, trial, mentioned.shape)
             mentioned |= (
                 entries & np.eye(mentioned.shape[-1], dtype=bool) if diagonal and node.shape else entries
@@ -64,22 +122,24 @@ def _mark(node: Node, grid: Grid, diagonal: bool, trial: Trial, mentioned: np.nd
             _mark(child, grid, reads_diagonal or (diagonal and is_entrywise(node)), trial, mentioned)
 
 
-def _enter(binder: Sum | Constraint, grid: Grid, trial: Trial) -> Grid:
-    """Extend `grid` by the indices of `binder`, and drop the combinations that it skips."""
-    for index in binder.indices:
-        length, rows = trial.length(index.size), len(grid[_ROW])
-        grid = {name: np.repeat(values, length) for name, values in grid.items()}
-        grid[index.name] = np.tile(np.arange(length), rows)
-    keep = np.ones(len(grid[_ROW]), dtype=bool)
-    for entry in _own_entries(binder):
-        for subscript, size in zip(entry.subscripts, entry.array.shape):
-            if isinstance(subscript, Position):
-                place = coordinate(subscript, grid)
-                keep &= (place >= 0) & (place < trial.length(size))
-    leaf = partial(trial.value, grid=grid)
-    for condition in binder.conditions:
-        keep &= RELATIONS[condition.operator](evaluate(condition.left, leaf), evaluate(condition.right, leaf))
-    return {name: values[keep] for name, values in grid.items()}
+def _enter(binder: Sum | Constraint, grid: Grid, trial: Trial) -> Iterator[Grid]:
+    """`grid` extended by the indices of `binder`, in batches, without the combinations that it skips."""
+    lengths = len(grid[_ROW]), *(trial.length(index.size) for index in binder.indices)
+    for start in range(0, count := math.prod(lengths), _BATCH):
+        rows, *own = np.unravel_index(np.arange(start, min(start + _BATCH, count)), lengths)
+        inner = {name: values[rows] for name, values in grid.items()}
+        inner |= {index.name: values for index, values in zip(binder.indices, own)}
+        keep = np.ones(len(rows), dtype=bool)
+        for entry in _own_entries(binder):
+            for subscript, size in zip(entry.subscripts, entry.array.shape):
+                if isinstance(subscript, Position):
+                    place = coordinate(subscript, inner)
+                    keep &= (place >= 0) & (place < trial.length(size))
+        leaf = partial(trial.value, grid=inner)
+        for test in binder.conditions:
+            keep &= RELATIONS[test.operator](evaluate(test.left, leaf), evaluate(test.right, leaf))
+        if keep.any():
+            yield {name: values[keep] for name, values in inner.items()}
 
 
 def _own_entries(node: Node) -> Iterator[Entry]:
