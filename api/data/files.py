@@ -273,6 +273,7 @@ def _parse(grid: layout.Grid, options: _Options, delimiter: str | None) -> pd.Da
     decimal = options.decimal or cells.decimal_mark(rest.values(), grid.lines, delimiter)
     parsed |= {j: cells.parse_column(column, decimal) for j, column in rest.items()}
     frame = pd.DataFrame({name: parsed[j] for j, name in enumerate(names)})
+    _refuse_total(frame, grid)
     if grid.numbers[-1] >= len(frame):
         frame.index = pd.Index(grid.numbers)
     elif grid.names is None and len(rest) == len(names) and (frame.dtypes == np.float64).all():
@@ -281,6 +282,15 @@ def _parse(grid: layout.Grid, options: _Options, delimiter: str | None) -> pd.Da
         return _indexed(frame, options)
     frame = _indexed(frame, replace(options, row_names=True))
     return frame.set_axis(range(frame.shape[1]), axis=1).rename_axis(index=None)
+
+
+def _refuse_total(frame: pd.DataFrame, grid: layout.Grid) -> None:
+    """In one column or a few rows, values alone cannot tell a sum from chance, so the name must agree."""
+    name = grid.columns[0][-1]
+    if "total" in name.lower() and name not in frame and (len(frame) <= 5 or frame.shape[1] == 2):
+        values = frame.select_dtypes(float).to_numpy()
+        if values.size and np.allclose(values[-1], np.nansum(values[:-1], axis=0), rtol=0.01):
+            raise InputError(f"Line {grid.lines[-1]} holds the totals of the lines above it. Remove it.")
 
 
 def _indexed(frame: pd.DataFrame, options: _Options) -> pd.DataFrame:

@@ -79,8 +79,6 @@ def find_table(rows: list[Row], header: bool | None) -> Grid:
         return Grid(None, columns, lines, _row_numbers(rows, lines, lines[0] - 1))
     if len(lines) == 1:
         raise InputError("The file has a header but no rows. If its one line is data, give --no-header.")
-    if columns[0][-1].lower().rstrip(":") in ("total", "totals", "grand total") and len(columns) > 1:
-        _refuse_totals(columns, lines[-1])
     # NumPy writes its header as a comment.
     names = [label(column[0].removeprefix("# ") if j == 0 else column[0]) for j, column in enumerate(columns)]
     return Grid(names, [column[1:] for column in columns], lines[1:], _row_numbers(rows, lines[1:], lines[0]))
@@ -187,12 +185,6 @@ def _omits_corner(rows: list[Row], width: int) -> bool:
         and len(set(names)) == len(names)
         and all(is_text(name) or is_integer(name) for name in names)
     )
-
-
-def _refuse_totals(columns: list[tuple[str, ...]], line: int) -> None:
-    # In a labelled square matrix, "total" is a variable.
-    if columns[-1][0] != columns[0][-1] or len(columns) != len(columns[0]):
-        raise InputError(f"Line {line} holds totals, which would count as a sample. Remove or rename it.")
 
 
 def refuse_second_header(grid: Grid) -> None:

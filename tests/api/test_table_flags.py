@@ -80,3 +80,18 @@ def test_a_misspelt_column():
     result = run(COMMANDS[0], TABLE.assign(remarks="x"), "--exclude", "remark")
     assert result.exit_code == 1 and "Did you mean 'remarks'" in result.stderr
     assert not Path("out").exists()
+
+
+def test_suspected_codes_may_be_real():
+    coded = TABLE.assign(d=TABLE.d.mask(TABLE.index < 3, -99))
+    assert "--na-values" in run(COMMANDS[0], coded).stderr
+    for flags in (["--na-values="], ["--na-values", ""]):
+        assert json.loads(run(COMMANDS[0], coded, "--json", *flags).stdout)["n"] == 40
+
+
+@pytest.mark.parametrize("command", [COMMANDS[0], "fit convex_clustering --set gamma=0.1"])
+def test_a_last_row_is_judged_by_its_values(command):
+    table = TABLE.rename(index="s{}".format)
+    assert run(command, table.rename(index={"s39": "Total"}), index=True).exit_code == 0
+    table.loc["Summe"] = table.sum()
+    assert "is the sum of the rows" in run(command, table, index=True).stderr
