@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
@@ -89,10 +90,18 @@ def read_request(
     return Request(problem, labelled.axes, samples, notes)
 
 
+@lru_cache(maxsize=4)
+def _diagonals(shape: tuple[int, ...]) -> Subset:
+    positions = np.arange(math.prod(shape[:-1]))
+    index = np.unravel_index(positions, shape[:-1])
+    return Subset(shape, (*index, index[-1]), positions)
+
+
 def _unequal_variances(name: str, x: Input) -> tuple[str, ...]:
-    positions = np.arange(math.prod(x.shape[:-1]))
-    index = np.unravel_index(positions, x.shape[:-1])
-    diagonals = x.take(Subset(x.shape, (*index, index[-1]), positions)).reshape(-1, x.shape[-1])
+    entries = x.take(_diagonals(x.shape))
+    if entries.max() <= UNEQUAL_VARIANCES * entries.min():
+        return ()
+    diagonals = entries.reshape(-1, x.shape[-1])
     ratio = (diagonals.max(axis=1) / np.where(diagonals > 0, diagonals, np.inf).min(axis=1)).max()
     if ratio <= UNEQUAL_VARIANCES:
         return ()

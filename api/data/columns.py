@@ -13,6 +13,21 @@ def strips(rows: int, columns: int, multiple: int = 64) -> list[slice]:
     return [slice(left, left + width) for left in range(0, columns, width)]
 
 
+def extremes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's lowest and highest value, missing ones aside."""
+    n, p = values.shape
+    fold = 1024 // p
+    if not values.flags.c_contiguous or fold < 2 or n < 8 * fold:
+        return np.fmin.reduce(values), np.fmax.reduce(values)
+    # NumPy is slow on short rows, so many are laid side by side.
+    folded = values[: n - n % fold].reshape(-1, fold * p)
+    low, high = (
+        pick.reduce(np.vstack([pick.reduce(folded).reshape(fold, p), values[-fold:]]))
+        for pick in (np.fmin, np.fmax)
+    )
+    return low, high
+
+
 def centre(values: np.ndarray, present: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The centred columns, with 0 where a value is not present, and the means.
 

@@ -22,7 +22,7 @@ MISSING_RULES = ("error", "complete", "pairwise")
 HEAVY_ROW = 12
 FEW_ROWS = 10
 # Counts are uneven where the ninth decile of the rows' totals is this multiple of the first.
-UNEVEN_TOTALS = 2.5
+UNEVEN_TOTALS = 1.8
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -167,7 +167,7 @@ def _are_counts(values: np.ndarray) -> bool:
     """Ratings and pixels share a top value, and among other measurements one column makes up the total."""
     tops, sums = np.fmax.reduce(values), np.nansum(values[:1000], axis=0)
     is_scale = np.quantile(tops, 0.9) <= 10 or np.mean(tops == tops.max()) > 0.4
-    return not is_scale and sums.max() < 0.75 * sums.sum()
+    return len(tops) >= 5 and not is_scale and sums.max() < 0.75 * sums.sum()
 
 
 def _identity(entries: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:

@@ -24,6 +24,8 @@ FEWEST_ROWS = 10
 # How many rows or columns a first look takes.
 GLANCE = 50
 FOOTER_ROWS = 4
+# No value is far from the rest on a scale this short.
+SHORT_SCALE = 3
 # Spreads come with either divisor.
 SUMMARIES = ("mean", "sum", *(["standard deviation", "variance"] * 2), "standard error")
 
@@ -88,7 +90,7 @@ def refuse_summary_row(values: np.ndarray, rows: Labels) -> None:
     # For each row and summary that fit so far, the chance that a sample would.
     chances: dict[tuple[int, str], float] | None = None
     for j in range(p - 1, -1, -max(p // GLANCE, 1)):
-        column = values[:, j]
+        column = np.ascontiguousarray(values[:, j])
         found = {(n - count + k, name): chance for k, name, chance in _summaries(column, count)}
         blank = np.isnan(column[-count:])
         if blank.any():
@@ -108,13 +110,17 @@ def refuse_summary_row(values: np.ndarray, rows: Labels) -> None:
 def _summaries(column: np.ndarray, count: int) -> Iterator[tuple[int, str, float]]:
     """Which of the last `count` cells are summaries of those above, and the chance that a sample fits too."""
     body = column[:-count]
-    body = body[~np.isnan(body)]
+    total = float(body.sum())
+    if math.isnan(total):
+        body = body[~np.isnan(body)]
+        total = float(body.sum())
     n = len(body)
     if n < 2:
         yield from ((k, name, 1.0) for k in range(count) for name in SUMMARIES)
         return
-    mean = float(body.sum()) / n
-    squares = float((body - mean) @ (body - mean))
+    mean = total / n
+    centred = body - mean
+    squares = float(centred @ centred)
     for k, cell in enumerate(column[-count:].tolist()):
         if math.isnan(cell):
             continue
@@ -136,16 +142,17 @@ def _summaries(column: np.ndarray, count: int) -> Iterator[tuple[int, str, float
 def refuse_missing_codes(values: np.ndarray, columns: Labels, low: np.ndarray, high: np.ndarray) -> None:
     """Refuse a repeated value far outside the rest, if it is all nines or recurs so in several columns."""
     found: dict[float, list[int]] = {}
-    for edge, other in ((low, high), (high, low)):
+    span, head = high - low, values[:GLANCE]
+    for edge in (low, high):
         is_nines = NINES.take(NINES.searchsorted(np.abs(edge)), mode="clip") == np.abs(edge)
-        suspects = np.flatnonzero((is_nines | (edge == np.rint(edge))) & (edge != 0) & (low < high))
+        # Surveys use neighbouring codes together, such as 97, 98 and 99.
+        band = 2.0 * (is_nines & (edge != 9))
+        suspects = np.flatnonzero((is_nines | (edge == np.rint(edge))) & (edge != 0) & (span > SHORT_SCALE))
+        if suspects.size:
+            distance = np.abs(head[:, suspects] - edge[suspects])
+            suspects = suspects[~((distance > band[suspects]) & (distance < span[suspects] / 2)).any(axis=0)]
         if not suspects.size:
             continue
-        # Surveys use neighbouring codes together, such as 97, 98 and 99.
-        band = np.where(is_nines & (edge != 9), 2, 0)
-        head = np.abs(values[:GLANCE, suspects] - edge[suspects])
-        span = np.abs(edge - other)[suspects]
-        suspects = suspects[~np.any((head > band[suspects]) & (head < span / 2), axis=0)]
         gaps, counts = np.zeros(len(edge)), np.zeros(len(edge))
         for strip in strips(len(values), len(suspects), 1):
             chosen = suspects[strip]
@@ -153,7 +160,7 @@ def refuse_missing_codes(values: np.ndarray, columns: Labels, low: np.ndarray, h
             gaps[chosen] = np.where(distance > band[chosen], distance, np.inf).min(axis=0)
             counts[chosen] = np.count_nonzero(distance == 0, axis=0)
         # The gap to the rest, in units of their range. A column with two values has no rest.
-        rest = np.abs(edge - other) - gaps
+        rest = span - gaps
         far = np.divide(gaps, rest, out=np.zeros_like(gaps), where=rest > 0)
         is_far = np.where(is_nines, far >= 1, (far > np.where(edge < 0, 1.5, 3)) & (counts > 1))
         long_tails = np.count_nonzero((far >= 1) & ~is_nines)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cse.data import suspicions
+from cse.data.columns import extremes
 from cse.data.naming import Labels, listing, place, places
 from cse.data.reading import USUAL, Reading
 from cse.errors import InputError
@@ -74,7 +75,7 @@ def as_table(
     values = table.values
     if values.size == 0:
         raise InputError("The data is empty: it has {} rows and {} columns.".format(*values.shape))
-    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    low, high = extremes(values)
     if np.isinf(low).any() or np.isinf(high).any():
         where = table.first_cell(np.isinf(values))
         raise InputError(
@@ -100,7 +101,7 @@ def as_table(
 
 def two_valued(values: np.ndarray) -> np.ndarray:
     """Which columns hold exactly two values, missing ones aside."""
-    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    low, high = extremes(values)
     return (low < high) & ~((low < values) & (values < high)).any(axis=0)
 
 

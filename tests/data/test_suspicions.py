@@ -54,6 +54,15 @@ def test_codes_in_one_column(codes):
         rows(data)
 
 
+@pytest.mark.parametrize("row", [0, 2500, 4999])
+def test_codes_and_infinities_anywhere_in_a_tall_array(row):
+    data = np.ascontiguousarray(noise(5001, 3))
+    for value, message in ((-999, "repeats -999"), (np.inf, f"infinite at row {row}")):
+        data[row : row + 2, 1] = value
+        with pytest.raises(cse.InputError, match=message):
+            rows(data)
+
+
 def test_real_extremes_pass():
     rng = np.random.default_rng(0)
     tables = [
