@@ -164,9 +164,12 @@ def _composition(values: np.ndarray) -> tuple[str, ...]:
 
 
 def _are_counts(values: np.ndarray) -> bool:
-    """Ratings and pixels share a top value, and among other measurements one column makes up the total."""
+    """Ratings, marks and pixels share a top value; among mixed units one column makes up the total."""
     tops, sums = np.fmax.reduce(values), np.nansum(values[:1000], axis=0)
-    is_scale = np.quantile(tops, 0.9) <= 10 or np.mean(tops == tops.max()) > 0.4
+    top = tops.max()
+    is_scale = (
+        np.quantile(tops, 0.9) <= 10 or np.mean(tops == top) > 0.4 or 0.75 * top < tops.min() <= top <= 100
+    )
     return len(tops) >= 5 and not is_scale and sums.max() < 0.75 * sums.sum()
 
 

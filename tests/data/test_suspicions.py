@@ -184,6 +184,11 @@ def test_note_on_unequal_variances():
         cse.sklearn.GraphicalLasso(0.1).fit(data)
 
 
+def test_only_real_counts_get_the_note(shared):
+    assert "row totals" in notes(data=read_table(shared / "amgut.csv"))
+    assert not notes(data=read_table(shared / "mathmarks.csv"))
+
+
 def test_note_on_counts_and_proportions():
     rng = np.random.default_rng(0)
     abundance = rng.lognormal(3, 0.5, (100, 20))
