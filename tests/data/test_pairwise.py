@@ -57,6 +57,17 @@ def test_time_limit_ends_a_long_statistic(name, share, call, small_tiles, monkey
         )
 
 
+@pytest.mark.parametrize("by", ["cv", "stars"])
+def test_time_limit_ends_the_statistic_of_a_draw(by, small_tiles, monkeypatch):
+    def take(table, rows, usual=Table.take):
+        monkeypatch.setattr(problem, "time", SimpleNamespace(time=itertools.count(10**12).__next__))
+        return usual(table, rows)
+
+    monkeypatch.setattr(Table, "take", take)
+    with pytest.raises(cse.LimitError, match="before the statistic was computed"):
+        cse.load("graphical_lasso").select(data=gappy(80, 12, 0), statistic="kendall", by=by, time_limit=600)
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_one_dense_matrix_is_held(name, monkeypatch):
     monkeypatch.setattr(pairwise, "WIDEST_TILE", 64, raising=False)

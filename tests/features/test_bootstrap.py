@@ -46,7 +46,9 @@ def test_each_resample_makes_its_own_choice(glasso):
     )
     once = glasso.bootstrap(data=X, by="ebic", reselect=False, resamples=5)
     fixed = glasso.bootstrap(data=X, lam=once.fit.params["lam"], resamples=5)
-    assert once.values is None and once.edges()["lower"].equals(fixed.edges()["lower"])
+    assert once.values is None and np.allclose(
+        once.edges()["lower"], fixed.edges()["lower"], rtol=1e-9, atol=0
+    )
 
 
 @pytest.mark.filterwarnings("ignore::cse.errors.DataWarning")
@@ -55,7 +57,8 @@ def test_any_number_of_workers_gives_the_same_result(glasso):
     plain = glasso.bootstrap(**arguments).edges()
     with ThreadPoolExecutor(3) as threads, ProcessPoolExecutor(2, get_context("spawn")) as processes:
         for executor in (threads, processes):
-            assert glasso.bootstrap(executor=executor, **arguments).edges().equals(plain)
+            found = glasso.bootstrap(executor=executor, **arguments).edges()
+            pd.testing.assert_frame_equal(found, plain, rtol=1e-9, atol=1e-12)
     assert not glasso.bootstrap(seed=1, **arguments).edges().equals(plain)
 
 

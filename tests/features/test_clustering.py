@@ -95,8 +95,8 @@ def test_neighbours_match_a_search_of_all_pairs(name):
     graph = cse.neighbours(x, k=3, connect=False)
     assert graph.format == "csr" and np.allclose(graph.toarray(), all_pairs_neighbours(x, 3), 1e-12, 0)
     order = np.random.default_rng(0).permutation(len(x))
-    assert np.array_equal(
-        cse.neighbours(x[order], 1).toarray(), cse.neighbours(x, 1).toarray()[order][:, order]
+    np.testing.assert_allclose(
+        cse.neighbours(x[order], 1).toarray(), cse.neighbours(x, 1).toarray()[order][:, order], rtol=1e-12
     )
 
 

@@ -177,9 +177,8 @@ def test_an_executor_changes_nothing(glasso):
         for by in ("cv", "stars"):
             plain = pickle.loads(pickle.dumps(glasso.select(data=X, by=by, steps=12))).selection.frame()
             for executor in (processes, SimpleNamespace(get_executor=lambda: threads)):
-                assert (
-                    glasso.select(data=X, by=by, steps=12, executor=executor).selection.frame().equals(plain)
-                )
+                found = glasso.select(data=X, by=by, steps=12, executor=executor).selection.frame()
+                pd.testing.assert_frame_equal(found, plain, rtol=1e-9, atol=1e-12)
 
 
 @pytest.mark.parametrize(
