@@ -157,7 +157,7 @@ class Search:
 
     def _ends_lowest(self, scores: Sequence[Score]) -> bool:
         """An automatic grid along which nothing changes has nothing beyond it."""
-        is_idle = self.criterion.is_lowest(scores, 0) and scores[0].edges == scores[-1].edges
+        is_idle = scores[0].edges == scores[-1].edges and self.criterion.is_lowest(scores, 0)
         return self.criterion.is_lowest(scores, -1) and not (is_idle and self.method.values is None)
 
     @cached_property
@@ -187,8 +187,8 @@ class Search:
                 f"spike: the fits are stable again from {sweep.over}={self.values[stretch[0]]:.3g} to "
                 f"{self.values[stretch[-1]]:.3g}, with about {scores[stretch[-1]].edges:.0f} edges",
             )
-        starts_best = self.place == 0 or (not stars and criterion.is_lowest(scores, 0))
-        if starts_best and self.method.values is not None and scores[0].edges:
+        may_start_late = self.method.values is not None and scores[0].edges
+        if may_start_late and (self.place == 0 or (not stars and criterion.is_lowest(scores, 0))):
             return at_end
         if stars:
             return Verdict("crossed")

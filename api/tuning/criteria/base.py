@@ -17,6 +17,11 @@ class Score(NamedTuple):
     detail: Any = None
 
 
+def lowest(scores: Sequence[Score]) -> int:
+    numbers = [each.score for each in scores]
+    return numbers.index(min(numbers))
+
+
 class Criterion:
     """Scores the `values` in turn. The caller may add more."""
 
@@ -33,11 +38,11 @@ class Criterion:
         raise NotImplementedError
 
     def best(self, scores: Sequence[Score]) -> int:
-        return min(range(len(scores)), key=lambda place: scores[place].score)
+        return lowest(scores)
 
     def is_lowest(self, scores: Sequence[Score], place: int) -> bool:
         """Whether no score is below this one by more than the solver's tolerance explains."""
-        least = min(scores, key=lambda each: each.score)
+        least = scores[lowest(scores)]
         return scores[place].score <= least.score + self.noise(least)
 
     def noise(self, score: Score) -> float:

@@ -81,7 +81,7 @@ class Ebic(Criterion):
                     scores[place] = self._from_solution(value, solution)
 
     def _doubtful(self, scores: list[Score]) -> list[int]:
-        least, per_edge = min(scores, key=lambda each: each.score), DOUBTFUL_SHARE * self._per_edge
+        least, per_edge = scores[self.best(scores)], DOUBTFUL_SHARE * self._per_edge
         ceiling = least.score + self.noise(least) + DOUBTFUL_EDGES * self._per_edge
         return [place for place, each in enumerate(scores) if each.score - per_edge * each.edges <= ceiling]
 
