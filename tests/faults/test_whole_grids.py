@@ -74,9 +74,9 @@ def test_select_returns_the_best_of_the_whole_grid(by, shape, seed):
 
 
 @pytest.mark.filterwarnings("ignore::cse.errors.DataWarning")
-@pytest.mark.parametrize("shape", [(25, 40), (200, 12), (150, 70)], ids=str)
+@pytest.mark.parametrize("shape", [(25, 40), (45, 60), (200, 12), (150, 70)], ids=str)
 def test_each_resample_takes_the_best_of_its_whole_grid(shape):
-    data = factor_data(3, *shape)
+    data = factor_data(0, *shape)
     result = GLASSO.bootstrap(data=data, by="ebic", steps=STEPS, resamples=4)
     assert result.resamples == 4
     for number, chosen in enumerate(result.values):
