@@ -68,7 +68,9 @@ def aligned(name: str, value: Any, axes: tuple[Names, ...]) -> Any:
     if isinstance(value, Mapping) and not hasattr(value, "toarray"):
         import pandas as pd
 
-        value = pd.Series(value)
+        if axes[0] is None and set(value) != set(range(len(value))):
+            raise InputError(f"{name} is a dict, but the input has no names to match its keys. Pass a list")
+        value, axes = pd.Series(value), (axes[0] or tuple(range(len(value))),)
     if not is_pandas(value):
         return value
     own = list(map(names_of, value.axes))

@@ -54,6 +54,13 @@ def test_classes_go_in_their_order(labels):
     assert_allclose(cse.sklearn.Program(fused, LEVELS).fit(FRAME, labels).theta_, wanted)
 
 
+def test_a_dict_for_unnamed_variables():
+    lasso = cse.load("lasso")
+    assert_allclose(lasso.fit([3, 3, 3], weights={2: 0, 0: 1, 1: 2}, lam=1).theta, [2, 1, 3])
+    with pytest.raises(cse.InputError, match="no names"):
+        lasso.fit([3, 3, 3], weights={"a": 0, "b": 1, "c": 2}, lam=1)
+
+
 def test_a_chain_asks_for_an_order():
     for call in (fused.fit, fused.reduce):
         with pytest.raises(cse.InputError, match=r"order of the classes.*'middle'.*ordered=True"):

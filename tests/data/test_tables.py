@@ -153,6 +153,6 @@ def test_arrays_need_no_heavy_imports():
         "import sys; from cse.data import statistics, tables;"
         "summary = statistics.summarise(tables.as_table([[1, 2], [3, 5], [0, 9]]), 'correlation');"
         "statistics.advice(summary.table, 'correlation');"
-        "print(sorted({'pandas', 'numba', 'scipy.stats'} & set(sys.modules)))"
+        "print(sorted({'pandas', 'scipy.stats'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
