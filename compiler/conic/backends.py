@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from time import monotonic
+from types import FrameType
 from typing import Any
 
 import cvxpy as cp
@@ -35,6 +39,26 @@ class Outcome:
     converged: bool
     stop: str | None
     iterations: int
+
+
+@contextmanager
+def until(deadline: float) -> Iterator[None]:
+    """Raises TimeoutError in cvxpy's own code, which can take longer to build a problem than to solve it."""
+
+    def watch(frame: FrameType, *_: object) -> None:
+        if monotonic() >= deadline and frame.f_globals.get("__name__", "").startswith("cvxpy."):
+            code = frame.f_code
+            # Python drops an error in a generator or an object that it is discarding.
+            if not (code.co_flags & inspect.CO_GENERATOR or code.co_name.startswith(("__", "<"))):
+                raise TimeoutError
+
+    if is_free := deadline < np.inf and sys.gettrace() is None:  # a debugger keeps the hook
+        sys.settrace(watch)
+    try:
+        yield
+    finally:
+        if is_free:
+            sys.settrace(None)
 
 
 def choose_solvers(cone_sides: list[int], solver: str | None) -> list[str]:
@@ -107,7 +131,8 @@ def _attempt(
 ) -> Outcome:
     if monotonic() >= deadline:
         raise TimeoutError
-    data, chain, inverse = problem.get_problem_data(solver, solver_opts={})
+    with until(deadline):
+        data, chain, inverse = problem.get_problem_data(solver, solver_opts={})
     seconds, steps = ("time_limit_secs", "max_iters") if solver == "SCS" else ("time_limit", "max_iter")
     if deadline < np.inf:
         # SCS reads a limit of zero as no limit.

@@ -13,7 +13,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from cse.compiler.conic.backends import Caller, choose_solvers, run
+from cse.compiler.conic.backends import Caller, choose_solvers, run, until
 from cse.compiler.conic.evaluation import Evaluation
 from cse.compiler.conic.indexing import Indexer
 from cse.compiler.conic.limits import reserve_cones, reserve_entries, triangle
@@ -102,7 +102,11 @@ def solve(
     if monotonic() >= deadline:
         _check_size(program, x, keep)
         return at_zero(0, "time_limit")
-    lowered = lower(program, x, given, keep=keep, members=members, declared=declared)
+    try:
+        with until(deadline):
+            lowered = lower(program, x, given, keep=keep, members=members, declared=declared)
+    except TimeoutError:
+        return at_zero(0, "time_limit")
     with _quietly():
         solvers = choose_solvers(lowered.cone_sides, solver)
         outcome = run(lowered.problem, solvers, tol, deadline, max_iter, call)

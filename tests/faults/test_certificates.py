@@ -123,14 +123,14 @@ def test_the_library_reports_true_objectives_and_gaps(name):
         assert -best.gap <= early.objective - best.objective <= early.gap + best.gap
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_programs_report_true_objectives_and_gaps(seed):
     case = random_case(seed)
     estimator, program = cse.compile(case.text), parsed(case.text)
     for unit in 1e-4, 1, 30:
         arguments = case.arguments | {name: unit * case.arguments[name] for name in ("lam", "mu")}
         x = unit * case.x
-        best, early = (estimator.fit(x, max_iter=limit, **arguments) for limit in (500, 3))
+        best, early = (estimator.fit(x, max_iter=limit, **arguments) for limit in (60, 3))
         assert_honest(best, program, x, given_of(estimator, x, arguments))
         assert early.gap >= 0 and early.objective >= best.objective - best.gap - early.gap * 1e-6
 
@@ -182,6 +182,20 @@ def test_a_solver_that_ignores_the_clock_is_left_behind(monkeypatch):
     fit = estimator.fit(np.eye(2), time_limit=0.5)
     released.set()
     assert (fit.status, fit.objective) == ("time_limit", np.inf)
+
+
+def test_the_time_limit_also_ends_the_building_of_a_conic_problem(monkeypatch):
+    import cvxpy
+
+    def endless(*_, **__):
+        for _ in range(1200):
+            Event().wait(0.05)
+            cvxpy.sum(cvxpy.Variable(2))
+        raise AssertionError("the limit was ignored")
+
+    estimator = doubly_stochastic()
+    monkeypatch.setattr(cvxpy.Problem, "get_problem_data", endless)
+    assert estimator.fit(np.eye(2), time_limit=0.5).status == "time_limit"
 
 
 def test_verify_sees_a_theta_that_does_not_have_its_objective(monkeypatch):

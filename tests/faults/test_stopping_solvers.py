@@ -95,7 +95,8 @@ def test_time_limit_ends_one_block_with_a_true_gap(case, limit, tick_on, monkeyp
     clock = tick_on(*step)
     with pytest.warns(cse.ConvergenceWarning, match="time_limit"):
         fit = estimator(program).fit(**arguments, time_limit=limit)
-    assert fit.status == "time_limit" and clock.now <= limit + 3
+    valuing = 6 if case == "ising" else 0  # Newton steps to the fields of the last couplings
+    assert fit.status == "time_limit" and clock.now <= limit + 3 + valuing
     assert np.isfinite(fit.objective) and np.isfinite(fit.theta).all()
     assert best.objective - best.gap - 1e-9 <= fit.objective <= best.objective + fit.gap + 1e-9
     assert case == "ising" or fit.gap < np.inf
