@@ -18,14 +18,14 @@ from cse.tuning.options import require_count
 from cse.tuning.sweep import Sweep
 
 STEPS, FEWEST_STEPS, LOWEST_SHARE = 100, 30, 0.01
-# A grid ends early where x has this many links: all the pairs of 500 variables, or ten for each variable.
-MOST_LINKS, LINKS_PER_VARIABLE = 125_000, 10
+# Past WHOLE_SIZE variables a grid reaches ever less far, as dense fits cost more, but still to so many links.
+WHOLE_SIZE, LINKS_PER_VARIABLE = 500, 10
 # A level goes a hair above a link's strength, so that rounding does not decide whether it is a link.
 HAIR = 1 + 1e-12
 
 
 class Grid(NamedTuple):
-    """`rest` leads on to the lowest share, if the links ended the grid above it."""
+    """`rest` leads on to the lowest share, if the grid of a large x ends above it."""
 
     values: Array
     rest: Sequence[float] = ()
@@ -46,12 +46,13 @@ def automatic_grid(sweep: Sweep, steps: int | None = None) -> Grid:
     if not hasattr(module, "support"):
         raise InputError(f"no grid can be derived from the set of '{sweep.estimator.name}': list {over}")
     lowest, rule, problem = sweep.levels.lowest, sweep.rule if sweep.is_large else None, sweep.request.problem
-    most, rises = max(MOST_LINKS, LINKS_PER_VARIABLE * problem.x.shape[-1]), np.empty(0)
+    most, rises = LINKS_PER_VARIABLE * (size := problem.x.shape[-1]), np.empty(0)
     # Where all cells take one level, each link would need a search of its own.
     if rule and sweep.has_links and rule.tied is None and takes_arrays(rule, sweep.levels):
         rises = (strongest_links(rule, sweep.levels, most + 1, problem.job) - lowest) * HAIR
     rise = rises[0] if len(rises) else _top(sweep) - lowest
-    end = max(rises[-1] / rise, LOWEST_SHARE) if len(rises) > most else LOWEST_SHARE
+    end = min(rises[-1] / rise, LOWEST_SHARE ** (WHOLE_SIZE / size) ** 2) if len(rises) > most else 0.0
+    end = max(end, LOWEST_SHARE)
     depth = math.log(end) / math.log(LOWEST_SHARE)
     shares = end ** np.linspace(0, 1, steps or max(round(depth * STEPS), FEWEST_STEPS))
     rest = np.geomspace(end, LOWEST_SHARE, 1 + math.ceil((1 - depth) * ((steps or STEPS) - 1)))[1:]

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 OPTIONS = ("steps", *{name: None for criterion in CRITERIA.values() for name in criterion.options})
-# A search goes on from a grid that the links ended, so many values at a time, up to this default max_edges.
+# A search goes on from the short grid of a large x, so many values at a time, up to this default max_edges.
 FURTHER_STEPS, MOST_EDGES = 3, 50_000
 
 

@@ -12,6 +12,7 @@ from click.testing import CliRunner
 import cse
 from cse.cli import main
 from cse.tuning import grids
+from cse.tuning.opening import open_sweep
 from cse.tuning.resampling import generator
 
 GLASSO = cse.load("graphical_lasso")
@@ -117,14 +118,16 @@ def test_folds_of_entries_score_the_whole_grid():
 
 
 def test_the_grid_has_no_cliff_past_500_variables():
-    data = factor_data(0, 60, 505)
-    lasts = [GLASSO.path(data=data[:, :p], max_edges=3000).values for p in (500, 505)]
-    below, above = (values[1] / values[0] for values in lasts)
-    assert below == pytest.approx(0.01 ** (1 / 99)) and above == pytest.approx(below, abs=0.005)
+    data, ends = factor_data(0, 60, 1000), []
+    for p in (500, 505, 600, 1000):
+        sweep, _ = open_sweep(GLASSO, None, {"data": data[:, :p]}, (), None)
+        values = grids.automatic_grid(sweep).values
+        ends.append((len(values), values[-1] / values[0]))
+    np.testing.assert_allclose(ends, [(100, 0.01), (98, 0.011), (69, 0.041), (30, 0.316)], rtol=0.01)
 
 
-def test_a_search_goes_on_from_the_limit_of_links_and_names_what_ends_it(monkeypatch):
-    monkeypatch.setattr(grids, "MOST_LINKS", 0)
+def test_a_search_goes_on_from_a_shortened_grid_and_names_what_ends_it(monkeypatch):
+    monkeypatch.setattr(grids, "WHOLE_SIZE", 1)
     monkeypatch.setattr("cse.tuning.selection.MOST_EDGES", 5000)
     data = factor_data(0, 300, 510)
     end = GLASSO.path(data=data, steps=10).values[-1]

@@ -92,8 +92,8 @@ def test_a_path_over_a_whole_number():
     np.testing.assert_allclose([np.trace(fit.theta) for fit in path], [3, 1])
 
 
-def test_many_variables_end_at_the_limit_of_links_and_keep_no_dense_block(monkeypatch):
-    monkeypatch.setattr(grids, "MOST_LINKS", 0)
+def test_many_variables_reach_ten_links_each_and_keep_no_dense_block(monkeypatch):
+    monkeypatch.setattr(grids, "WHOLE_SIZE", 1)
     x = np.corrcoef(chain(60, 520), rowvar=False)
     path, strengths = cse.load("graphical_lasso").path(x, steps=5), np.sort(np.abs(np.triu(x, 1)), axis=None)
     np.testing.assert_allclose(path.values, np.geomspace(strengths[-1], strengths[-5201], 5))
