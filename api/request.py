@@ -1,6 +1,5 @@
 """The arguments of one call, turned into a problem for an emitted module."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,7 +13,7 @@ from cse.data.statistics import CORRELATIONS
 from cse.errors import InputError
 from cse.labels import Labelled, Names, aligned, group_names, is_pandas, labelled_input
 from cse.runtime.inputs.stored import Input
-from cse.runtime.layout import Subset
+from cse.runtime.layout import whole
 from cse.runtime.problem import OPTIONS, Job, Problem, deadline_of, pose
 from cse.runtime.signature import Signature
 from cse.samples import Samples, read_samples, warn_of
@@ -23,6 +22,7 @@ SAMPLE_OPTIONS = ("data", "statistic", "missing", "classes")
 DATA_OPTIONS = (*SAMPLE_OPTIONS, *READING_OPTIONS)
 # Variances are very unequal where the largest is this multiple of the smallest.
 UNEQUAL_VARIANCES = 25
+_whole = lru_cache(maxsize=4)(whole)
 
 
 @dataclass(frozen=True)
@@ -90,15 +90,8 @@ def read_request(
     return Request(problem, labelled.axes, samples, notes)
 
 
-@lru_cache(maxsize=4)
-def _diagonals(shape: tuple[int, ...]) -> Subset:
-    positions = np.arange(math.prod(shape[:-1]))
-    index = np.unravel_index(positions, shape[:-1])
-    return Subset(shape, (*index, index[-1]), positions)
-
-
 def _unequal_variances(name: str, x: Input) -> tuple[str, ...]:
-    entries = x.take(_diagonals(x.shape))
+    entries = x.take(_whole(x.shape).diagonal)
     if entries.max() <= UNEQUAL_VARIANCES * entries.min():
         return ()
     diagonals = entries.reshape(-1, x.shape[-1])

@@ -109,21 +109,16 @@ def read_samples(
     names, tables = tables_of(declared, data, classes, name, reading)
     is_wide = stream and tables[0].values.shape[1] > STREAMED_SIZE
     found = unformed(tables, name, missing, names) if is_wide else None
-    if missing == "pairwise" and not isinstance(data, Table):
-        _require_pairs(names, tables, name)
     summaries, gram = found or ([], None)
-    for label, table in zip(names or [None], () if found else tables):
+    for label, table in zip(names or [None], tables):
         with in_class(label):
-            summaries.append(summarise(table, name, missing=missing, job=job))
+            if missing == "pairwise" and name not in _SPACES and not isinstance(data, Table):
+                refuse_thin_pairs(table.values, table.columns)
+            if not found:
+                summaries.append(summarise(table, name, missing=missing, job=job))
     if declared.kind not in _SPACES.get(name, ("symmetric", "stack")):
         raise InputError(f"the statistic '{name}' does not give a {declared.kind} input")
     return Samples(name, summaries, names, missing, _notes(summaries, name), gram)
-
-
-def _require_pairs(names: Names, tables: list[Table], statistic: str) -> None:
-    for label, table in zip(names or [None], () if statistic in _SPACES else tables):
-        with in_class(label):
-            refuse_thin_pairs(table.values, table.columns)
 
 
 def _notes(summaries: list[Summary], name: str) -> tuple[str, ...]:
@@ -174,8 +169,8 @@ def statistic(
     table = as_table(
         data, reading, spins=plain != name, ranked=plain in RANK_CORRELATIONS, rows_are_input=plain == "rows"
     )
-    if missing == "pairwise":
-        _require_pairs(None, [table], plain)
+    if missing == "pairwise" and plain not in _SPACES:
+        refuse_thin_pairs(table.values, table.columns)
     axes: tuple[Names, ...]
     if plain == "scale":
         values, axes = summarise(table, "correlation", missing=missing).scale, (table.columns,)

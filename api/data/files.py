@@ -18,6 +18,7 @@ import scipy.sparse
 
 from cse.data import cells, frames, layout, triangles
 from cse.data.naming import unique
+from cse.data.reading import find_column
 from cse.errors import InputError, suggestion
 
 EXCEL = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -253,7 +254,7 @@ def _is_position(choice: str | int, count: int) -> bool:
 def _index_position(names: list[Any], index_col: str | int) -> int:
     if index_col not in names and _is_position(index_col, len(names)):
         return int(index_col)
-    return frames.find_column(names, index_col)
+    return find_column(names, index_col)
 
 
 def _parse(grid: layout.Grid, options: _Options, delimiter: str | None) -> pd.DataFrame | np.ndarray:
@@ -261,7 +262,7 @@ def _parse(grid: layout.Grid, options: _Options, delimiter: str | None) -> pd.Da
     if grid.names is not None:
         names = unique([name or f"Unnamed: {j}" for j, name in enumerate(grid.names)])
     parsed: dict[int, Any] = {}
-    for j in (frames.find_column(names, name) for name in options.keep):
+    for j in (find_column(names, name) for name in options.keep):
         written = zip(grid.columns[j], cells.parse_labels(grid.columns[j]))
         parsed[j] = [None if cell.upper() in ("", "NA", "NAN") else label for cell, label in written]
     if options.index_col is not None:
@@ -285,9 +286,9 @@ def _parse(grid: layout.Grid, options: _Options, delimiter: str | None) -> pd.Da
 
 
 def _refuse_total(frame: pd.DataFrame, grid: layout.Grid) -> None:
-    """In one column or a few rows, values alone cannot tell a sum from chance, so the name must agree."""
+    """In a small table, values alone cannot tell a sum from chance, but its name can."""
     name = grid.columns[0][-1]
-    if "total" in name.lower() and name not in frame and (len(frame) <= 5 or frame.shape[1] == 2):
+    if "total" in name.lower() and name not in frame:
         values = frame.select_dtypes(float).to_numpy()
         if values.size and np.allclose(values[-1], np.nansum(values[:-1], axis=0), rtol=0.01):
             raise InputError(f"Line {grid.lines[-1]} holds the totals of the lines above it. Remove it.")
@@ -296,7 +297,7 @@ def _refuse_total(frame: pd.DataFrame, grid: layout.Grid) -> None:
 def _indexed(frame: pd.DataFrame, options: _Options) -> pd.DataFrame:
     names = frame.columns.tolist()
     for name in options.keep:
-        frames.find_column(names, name)
+        find_column(names, name)
     if options.index_col is not None:
         frame = frame.set_index(names[_index_position(names, options.index_col)])
     return frames.with_row_names(frame, options.keep) if options.row_names else frame

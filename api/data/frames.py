@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cse.data.naming import Labels, listing, place
-from cse.data.reading import USUAL, Reading, number
-from cse.data.reading import find_column as find_column
+from cse.data.reading import USUAL, Reading, find_columns, number
 from cse.data.suspicions import IDENTIFIER_FIX, ROW_NAME_FIX
 from cse.errors import InputError
 
@@ -20,6 +19,11 @@ YES_NO |= {"yes": 1.0, "y": 1.0, "true": 1.0, "t": 1.0, "yea": 1.0}
 UNNAMED = re.compile(r"\s*|Unnamed: \d+(\.\d+)?|\.\.\.\d+")
 # Values cannot tell an identifier that repeats, or is sparse and unsorted, from a count.
 ID_NAME = re.compile(r"(?i:(.*[ _.-])?id|id[ _.-].*|row[ _.]?names?|#)|.*[a-z]I[Dd]")
+# These could also name a variable, so they count only over a first column of distinct integers.
+SAMPLE_NAME = re.compile(
+    r"(?i)(index|idx|row|name|obs|observation|sample|subject|participant|patient|respondent|case|record)"
+    r"([ _.-]?(id|no|nr|number))?"
+)
 DURATION = re.compile(
     r"(?i)-?(\d+ days?,? \+?)?\d+(:\d\d)+([.,]\d+)?|([\d.]+ ?(ms|s|sec|min|h|hours?|days?) ?)+"
 )
@@ -32,7 +36,7 @@ def labels(index: pd.Index) -> Labels:
     return tuple(index.tolist())
 
 
-def without_column(frame: pd.DataFrame, position: int) -> pd.DataFrame:
+def without_column(frame: pd.DataFrame, position: int | list[int]) -> pd.DataFrame:
     return frame.iloc[:, np.delete(np.arange(frame.shape[1]), position)]
 
 
@@ -48,11 +52,13 @@ def transposed(frame: pd.DataFrame, reading: Reading) -> tuple[pd.DataFrame, Rea
 def chosen(frame: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     """The variables, indexed by the rows' names. A column named in `columns` is a variable."""
     if reading.exclude:
-        frame = frame.iloc[:, Reading(exclude=reading.exclude).positions(frame.columns.tolist())]
+        frame = without_column(frame, find_columns(frame.columns.tolist(), reading.exclude))
     if reading.columns is not None:
         left_out = set(map(str, reading.exclude))
-        wanted = Reading(tuple(name for name in reading.columns if str(name) not in left_out))
-        positions = wanted.positions(frame.columns.tolist())
+        wanted = [name for name in reading.columns if str(name) not in left_out]
+        positions = find_columns(frame.columns.tolist(), wanted)
+        if len(set(positions)) < len(positions):
+            raise InputError("columns= (--columns) names a column twice.")
         return frame.iloc[:, positions].set_axis(with_row_names(frame, set(frame.columns[positions])).index)
     frame = with_row_names(frame)
     columns = tuple(frame.columns.tolist())
@@ -127,7 +133,8 @@ def _is_identifier(frame: pd.DataFrame, position: int, name: Hashable) -> bool:
     if UNNAMED.fullmatch(name):
         return True
     if not ID_NAME.fullmatch(name):
-        return False
+        first = frame.iloc[:, 0] if position == 0 and SAMPLE_NAME.fullmatch(name) else None
+        return first is not None and first.dtype.kind in "iuf" and _names_rows(first, named_as_id=True)
     column = frame.iloc[:, position]
     return column.dtype.kind != "f" or _is_whole(column.dropna())
 

@@ -34,14 +34,6 @@ class Reading:
         chosen, left_out = _listed("columns", columns), _listed("exclude", exclude)
         return cls(chosen, left_out or (), bool(transpose), _listed("na_values", na_values))
 
-    def positions(self, names: Sequence[Hashable]) -> list[int]:
-        """Where the columns to use are among `names`."""
-        left_out = set(_found(names, self.exclude))
-        chosen = range(len(names)) if self.columns is None else _found(names, self.columns)
-        if len(set(chosen)) < len(chosen):
-            raise InputError("columns= (--columns) names a column twice.")
-        return [j for j in chosen if j not in left_out]
-
     def masked(self, values: np.ndarray) -> np.ndarray:
         """`values`, or a copy with NaN for the codes in `na_values`."""
         codes = np.array([code for code in map(number, self.na_values or ()) if code is not None])
@@ -65,10 +57,10 @@ def number(cell: object) -> float | None:
 
 
 def find_column(columns: Sequence[Hashable], name: Hashable) -> int:
-    return _found(columns, [name])[0]
+    return find_columns(columns, [name])[0]
 
 
-def _found(columns: Sequence[Hashable], names: Sequence[Hashable]) -> list[int]:
+def find_columns(columns: Sequence[Hashable], names: Sequence[Hashable]) -> list[int]:
     """Every position of each name. The command line gives all names as text."""
     places: dict[str, list[int]] = {}
     for j, column in enumerate(columns if names else ()):

@@ -19,7 +19,8 @@ IDENTIFIER_FIX = (
     "If it is a variable, name it in columns= (--columns)."
 )
 DECIMAL_NINES = [99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99]
-NINES = np.sort([*DECIMAL_NINES, *np.array(DECIMAL_NINES, np.float32), *(10.0 ** np.arange(1, 16) - 1)])
+WHOLE_NINES = 10.0 ** np.arange(1, 16) - 1
+NINES = np.sort([*DECIMAL_NINES, *np.array(DECIMAL_NINES, np.float32), *WHOLE_NINES])
 FEWEST_ROWS = 10
 # How many rows or columns a first look takes.
 GLANCE = 50
@@ -62,7 +63,8 @@ def refuse_identifiers(values: np.ndarray, columns: Labels) -> None:
     if n < FEWEST_ROWS or p < 2:
         return
     head = np.sort(values[:GLANCE], axis=0)
-    whole = np.flatnonzero(np.all(head == np.rint(head), axis=0) & np.all(head[1:] > head[:-1], axis=0))
+    is_whole = np.all(head == np.rint(head), axis=0)
+    whole = np.flatnonzero(is_whole & np.all(head[1:] > head[:-1], axis=0))
     is_first = bool(columns) and 0 in whole[:1]
     if is_first and np.all(np.diff(values[:, 0]) > 0) and not np.any(values[:, 0] % 1):
         raise InputError(
@@ -74,7 +76,7 @@ def refuse_identifiers(values: np.ndarray, columns: Labels) -> None:
         column = np.sort(values[:, j])
         if np.all(column == np.rint(column)) and np.all(np.diff(column) > 0):
             chance_of_no_tie = np.exp(np.log1p(-np.arange(n) / (column[-1] - column[0] + 1)).sum())
-            if chance_of_no_tie < 1e-3:
+            if chance_of_no_tie * is_whole.sum() < 1e-3:
                 raise InputError(
                     f"The data's {place('column', j, columns)} gives each row an integer of its own, as an "
                     f"identifier does. {IDENTIFIER_FIX}"
@@ -145,24 +147,26 @@ def refuse_missing_codes(values: np.ndarray, columns: Labels, low: np.ndarray, h
     span, head = high - low, values[:GLANCE]
     for edge in (low, high):
         is_nines = NINES.take(NINES.searchsorted(np.abs(edge)), mode="clip") == np.abs(edge)
-        # Surveys use neighbouring codes together, such as 97, 98 and 99.
-        band = 2.0 * (is_nines & (edge != 9))
-        suspects = np.flatnonzero((is_nines | (edge == np.rint(edge))) & (edge != 0) & (span > SHORT_SCALE))
+        # A floor at or above 0 is a real zero, a pseudocount or a limit of detection.
+        is_whole = (edge == np.rint(edge)) & (edge < 0 if edge is low else edge != 0)
+        suspects = np.flatnonzero((is_nines | is_whole) & (span > SHORT_SCALE))
+        # Negative nines are far from any column that is otherwise never negative.
+        to_zero = np.where(is_nines & (edge < 0) & (len(values) >= 2 * FEWEST_ROWS), -edge, np.inf)
         if suspects.size:
-            distance = np.abs(head[:, suspects] - edge[suspects])
-            suspects = suspects[~((distance > band[suspects]) & (distance < span[suspects] / 2)).any(axis=0)]
+            least = np.minimum(span / 2, to_zero)[suspects]
+            suspects = suspects[_gaps(head[:, suspects], edge[suspects]) >= least]
         if not suspects.size:
             continue
         gaps, counts = np.zeros(len(edge)), np.zeros(len(edge))
         for strip in strips(len(values), len(suspects), 1):
             chosen = suspects[strip]
-            distance = np.abs(values[:, chosen] - edge[chosen])
-            gaps[chosen] = np.where(distance > band[chosen], distance, np.inf).min(axis=0)
-            counts[chosen] = np.count_nonzero(distance == 0, axis=0)
+            gaps[chosen] = _gaps(values[:, chosen], edge[chosen])
+            counts[chosen] = np.count_nonzero(values[:, chosen] == edge[chosen], axis=0)
         # The gap to the rest, in units of their range. A column with two values has no rest.
         rest = span - gaps
         far = np.divide(gaps, rest, out=np.zeros_like(gaps), where=rest > 0)
         is_far = np.where(is_nines, far >= 1, (far > np.where(edge < 0, 1.5, 3)) & (counts > 1))
+        is_far |= (gaps >= to_zero) & (rest > 0) & (counts > 1)
         long_tails = np.count_nonzero((far >= 1) & ~is_nines)
         for code in np.unique(edge[is_far]).tolist():
             apart = np.flatnonzero(is_far & (edge == code))
@@ -174,7 +178,9 @@ def refuse_missing_codes(values: np.ndarray, columns: Labels, low: np.ndarray, h
             is_plain = code < 0 or (is_nines[apart[0]] and code != 9 and far[apart].max() >= 5)
             # In a table of counts the same number is an ordinary value of other columns.
             if is_repeated and (is_plain or _columns_with(values, code, low, high) < 2 * len(apart)):
-                found[code] = apart.tolist()
+                cells = values[:, apart]
+                for each in np.unique(cells[np.abs(cells - code) < gaps[apart]]).tolist():
+                    found.setdefault(each, []).extend(apart.tolist())
     if found:
         codes = [f"{code:.0f}" if code.is_integer() else f"{code:g}" for code in found]
         where = places("column", sorted(set().union(*found.values())), columns)
@@ -183,6 +189,16 @@ def refuse_missing_codes(values: np.ndarray, columns: Labels, low: np.ndarray, h
             f"missing values would. If it is one, give na_values=[{', '.join(codes)}] "
             f"(--na-values={','.join(codes)}). If the values are real, give na_values=[] (--na-values=)."
         )
+
+
+def _gaps(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """How far each column's code is from the rest. Surveys use 77, 88, 97 and 98 together with 99."""
+    distance = np.abs(values - codes)
+    is_rest = distance > 0
+    if (has_kin := np.isin(np.abs(codes), WHOLE_NINES) & (codes != 9)).any():
+        for step in (1, 2, np.abs(codes) / 9, 2 * np.abs(codes) / 9):
+            is_rest &= distance != step * has_kin
+    return np.where(is_rest, distance, np.inf).min(axis=0)
 
 
 def _columns_with(values: np.ndarray, code: float, low: np.ndarray, high: np.ndarray) -> int:

@@ -165,7 +165,7 @@ def _fold_scores(train: Array, test: Array, alphas: Sequence[float], options: di
     """Minus infinity where the training rows have no solution."""
     levels = [_finite(alpha, train) for alpha in alphas]
     try:
-        path = uninterrupted(library("graphical_lasso").path(train, lam=levels, **options))
+        path = uninterrupted(library("graphical_lasso").path(named(None, train), lam=levels, **options))
     except NoSolutionError:
         return [-np.inf] * len(alphas)
     scores = {level: log_likelihood(test, -fit.theta) for level, fit in zip(path.values.tolist(), path)}

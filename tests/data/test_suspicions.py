@@ -206,3 +206,41 @@ def test_note_on_counts_and_proportions():
         ratings(100).assign(income=counts[:, 0] * 1000),
     ):
         assert not notes(data=data)
+
+
+@pytest.mark.parametrize("codes", [[77, 99], [88, 99], [-99, -88, -77], [777, 998, 999]])
+def test_codes_do_not_hide_each_other(codes):
+    data = ratings()
+    data.iloc[10 : 10 + 3 * len(codes), 2] = codes * 3
+    with pytest.raises(cse.InputError, match=f"--na-values={','.join(map(str, codes))}"):
+        rows(data)
+
+
+def test_floors_and_percentages_near_100_are_no_codes():
+    rng = np.random.default_rng(3)
+    floored = 1 + rng.poisson(500, (80, 6)) * (rng.random((80, 6)) < 0.8)
+    purity = np.c_[[99.9, 99.9, 99.2, 98.4, 97.1, 96.9], rng.normal(size=6)]
+    for data in (floored, purity):
+        assert_allclose(rows(data), data)
+
+
+@pytest.mark.parametrize("code", [-9, -99])
+def test_negative_nines_among_percentages(code):
+    data = ratings(top=101) - 1
+    data.iloc[[70, 90, 120], 1] = code
+    with pytest.raises(cse.InputError, match=f"--na-values={code}\\)"):
+        rows(data)
+
+
+def test_sparse_unsorted_participant_numbers_name_the_rows():
+    data = noise(30)
+    data.insert(0, "Participant", np.random.default_rng(0).choice(90_000, 30, replace=False))
+    assert rows(data).index.tolist() == data["Participant"].tolist()
+    assert rows(data, columns=["Participant", "v1"]).shape == (30, 2)
+
+
+def test_a_small_table_of_counts_with_a_row_named_total(tmp_path):
+    path = tmp_path / "counts.csv"
+    path.write_text("site,a,b\nA,1,0\nB,0,1\nC,1,1\nD,0,0\nE,1,0\nF,0,1\nTotal,3,3\n")
+    with pytest.raises(cse.InputError, match="Line 8 holds the totals"):
+        read_table(path)

@@ -256,3 +256,9 @@ def test_ctrl_c_leaves_no_model_chosen_from_part_of_a_grid(model, monkeypatch):
     monkeypatch.setattr(Walk, "attempt", attempt)
     with pytest.raises(KeyboardInterrupt):
         model.fit(samples())
+
+
+@pytest.mark.filterwarnings("error")
+def test_cross_validation_takes_features_in_unequal_units_without_a_note():
+    X = np.random.default_rng(0).normal(size=(60, 3)) * [1, 3, 20]
+    assert GraphicalLassoCV(alphas=[1, 0.5], cv=2).fit(X).alpha_ in (1, 0.5)
