@@ -11,8 +11,6 @@ from cse.compiler import registry
 from cse.dsl import program as tree
 from cse.dsl.checks.coverage import doubtful_sets, unmentioned
 from cse.dsl.checks.trials import Grid, Trial, coordinate
-from cse.dsl.diagnostics import Source
-from cse.dsl.loader import reread
 from cse.errors import InputError
 from cse.runtime.arrays import pick
 from cse.runtime.signature import Given
@@ -29,7 +27,7 @@ class Coverage:
 
     @cached_property
     def program(self) -> tree.Program:
-        return reread(tuple(Source(*fields) for fields in self.sources), registry.vocabulary())[self.name]
+        return registry.program_of(self.name, self.sources)
 
     @cached_property
     def sets(self) -> list[tree.Constrained]:

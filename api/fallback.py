@@ -14,8 +14,6 @@ import numpy as np
 from cse.compiler import registry
 from cse.compiler.conic import limits
 from cse.compiler.conic.solve import Answer, evaluate, lower, solve
-from cse.dsl.diagnostics import Source
-from cse.dsl.loader import reread
 from cse.dsl.program import Program
 from cse.errors import NoSolutionError
 from cse.runtime import memory
@@ -57,7 +55,7 @@ class ConicSolver:
 
     @cached_property
     def program(self) -> Program:
-        return reread(tuple(Source(*fields) for fields in self.sources), registry.vocabulary())[self.name]
+        return registry.program_of(self.name, self.sources)
 
     def __call__(self, x: Any, at: Layout, given: Given, job: Job) -> Part:
         if self.apart and isinstance(at, Blocks):

@@ -36,10 +36,9 @@ def recompiled(artefact: store.Artefact) -> Estimator:
     """From the texts that it holds, with no need of their files."""
     from cse import extensions
     from cse.compiler import driver, registry
-    from cse.dsl.loader import reread
 
     extensions.load_installed()
-    compiled = driver.compile_program(reread(artefact.sources, registry.vocabulary())[artefact.name])
+    compiled = driver.compile_program(registry.program_of(artefact.name, artefact.sources))
     return Estimator(replace(artefact, proof=compiled.proof, module=compiled.module))
 
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cse.compiler import registry
-from cse.dsl.loader import reread
 from cse.fallback import solve_conic
 from cse.runtime.arrays import largest
 from cse.runtime.problem import Problem
@@ -24,7 +23,7 @@ DOUBTING_STEPS = 2000
 
 
 def conic_answer(estimator: "Estimator", problem: Problem) -> Any:
-    program = reread(estimator.artefact.sources, registry.vocabulary())[estimator.name]
+    program = registry.program_of(estimator.name, estimator.artefact.sources)
     return solve_conic(program, problem.x.dense(), problem.given, problem.job)
 
 

@@ -13,7 +13,6 @@ from cse.compiler import registry
 from cse.compiler.conic import NoConicForm
 from cse.compiler.forms.scalars import Facts
 from cse.compiler.proofs.counterexamples import sample_given
-from cse.dsl.loader import reread
 from cse.errors import Error, InputError, NoSolutionError
 from cse.fallback import value_at
 from cse.reference import conic_answer
@@ -87,7 +86,7 @@ def verify(estimator: Estimator, trials: int, seed: int) -> Report:
     for name, value, least in (("trials", trials, 1), ("seed", seed, 0)):
         if not (isinstance(value, Integral) and value >= least):
             raise InputError(f"{name} must be a whole number of at least {least}, but it is {value!r}")
-    facts = Facts(reread(estimator.artefact.sources, registry.vocabulary())[estimator.name])
+    facts = Facts(registry.program_of(estimator.name, estimator.artefact.sources))
     random = np.random.default_rng(seed)
     done: list[Trial] = []
     notes: list[str] = []
@@ -143,7 +142,7 @@ def _value(estimator: Estimator, problem: Problem, solution: Solution) -> float:
 
     If the reported one differs from it, neither can be trusted, and this is infinite.
     """
-    program = reread(estimator.artefact.sources, registry.vocabulary())[estimator.name]
+    program = registry.program_of(estimator.name, estimator.artefact.sources)
     try:
         value = value_at(program, problem.x.dense(), problem.given, solution.theta, Job(tol=1e-8))
     except NoConicForm:

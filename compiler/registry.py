@@ -1,10 +1,11 @@
 """Groups, atoms and sets, by name. Built-in and outside declarations come in through `register`."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from cse.dsl.program import Vocabulary
+from cse.dsl.diagnostics import Source
+from cse.dsl.program import Program, Vocabulary
 from cse.errors import SpecError, suggestion
 
 SPACES = ("vector", "symmetric", "matrix", "stack")
@@ -145,6 +146,13 @@ def _containing_a_known_group(group: Group) -> Group:
     used = " or ".join(dict.fromkeys(f"`{names[0]}`" for names in within.values()))
     action = f"{group.action} (declared, not proved; what follows is proved for its part {used})"
     return replace(group, action=action, within=within, rotates=False)
+
+
+def program_of(name: str, sources: Iterable[Source | tuple[Any, ...]]) -> Program:
+    """Read a compiled program again. An emitted module holds each source as a tuple of its fields."""
+    from cse.dsl.loader import reread
+
+    return reread(tuple(s if isinstance(s, Source) else Source(*s) for s in sources), vocabulary())[name]
 
 
 def vocabulary() -> Vocabulary:

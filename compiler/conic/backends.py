@@ -16,6 +16,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from cse.compiler.conic.attainment import is_unattained
 from cse.compiler.conic.limits import interior_point_bytes, reserve, room, triangle
 from cse.compiler.conic.model import infeasible
 from cse.errors import InputError, NoSolutionError, suggestion
@@ -154,8 +155,11 @@ def _attempt(
         gap = abs(raw.obj_val - raw.obj_val_dual) / max(1.0, abs(raw.obj_val))
         accurate, iterations = bool(np.max([gap, raw.r_prim, raw.r_dual]) <= tol), raw.iterations
     present = solution.status in cp.settings.SOLUTION_PRESENT
-    if present and accurate:
-        return Outcome(solution, True, None, iterations)
     stop = "time_limit" if monotonic() >= deadline else None
     stop = "max_iter" if max_iter is not None and iterations >= max_iter else stop
-    return Outcome(solution if present else None, False, stop, iterations)
+    converged = present and accurate
+    if present and (converged or not stop):
+        slacks, prices = (raw["s"], raw["y"]) if solver == "SCS" else (raw.s, raw.z)
+        if is_unattained(data, np.asarray(slacks), np.asarray(prices)):
+            raise NoSolutionError("the objective has no minimum: it never stops falling as theta grows.")
+    return Outcome(solution if present else None, converged, None if converged else stop, iterations)

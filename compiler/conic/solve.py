@@ -80,7 +80,6 @@ def solve(
     stops the solver before it has a point, theta is zero.
     """
     deadline = np.inf if time_limit is None else monotonic() + time_limit
-    theta, z = np.zeros(x.shape), np.array(x, dtype=float)
 
     def value(theta: np.ndarray, seconds: float, slack: float = FEASIBLE) -> float:
         return evaluate(
@@ -89,15 +88,7 @@ def solve(
 
     def at_zero(iterations: int, stop: str | None) -> Answer:
         zero = np.zeros(x.shape)
-        objective = value(zero, VALUING_SECONDS)
-        return Answer(
-            zero,
-            np.array(x, dtype=float),
-            np.inf if np.isnan(objective) else objective,
-            False,
-            iterations,
-            stop,
-        )
+        return Answer(zero, x.astype(float), _or_inf(value(zero, VALUING_SECONDS)), False, iterations, stop)
 
     if monotonic() >= deadline:
         _check_size(program, x, keep)
@@ -111,6 +102,7 @@ def solve(
         solvers = choose_solvers(lowered.cone_sides, solver)
         outcome = run(lowered.problem, solvers, tol, deadline, max_iter, call)
     columns, kept = lowered.columns, lowered.columns >= 0
+    theta, z = np.zeros(x.shape), np.array(x, dtype=float)
     if outcome.solution is None:
         return at_zero(outcome.iterations, outcome.stop)
     values = np.ravel(outcome.solution.primal_vars[lowered.copies[0].variable.id])
@@ -135,9 +127,11 @@ def solve(
     )
     if np.isnan(objective) and outcome.stop:
         return at_zero(outcome.iterations, outcome.stop)
-    return Answer(
-        theta, z, np.inf if np.isnan(objective) else objective, False, outcome.iterations, outcome.stop
-    )
+    return Answer(theta, z, _or_inf(objective), False, outcome.iterations, outcome.stop)
+
+
+def _or_inf(objective: float) -> float:
+    return np.inf if np.isnan(objective) else objective
 
 
 def evaluate(

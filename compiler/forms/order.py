@@ -26,11 +26,8 @@ def _ordered_from(owner: ast.Sum | ast.Constraint, size: ast.Size) -> int | None
     is_ranked = False
     for node in nodes:
         match node:
-            case ast.Condition(ast.IndexValue(left), operator, ast.IndexValue(right)) if {
-                left,
-                right,
-            } & names:
-                uses -= len({left, right} & names)
+            case ast.Condition(ast.IndexValue(a), operator, ast.IndexValue(b)) if {a, b} & names:
+                uses -= len({a, b} & names)
                 is_ranked |= operator not in ("==", "!=")
     if uses:
         return 2

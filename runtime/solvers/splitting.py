@@ -49,10 +49,9 @@ def solve(x: Array, model: Model, job: Job, start: tuple[Array, float] | None = 
                 z, bound = dual_point(x, model, penalty, own, (reflected - own) / step)
             except Unattained as error:
                 raise unbounded(x, model, job, theta, str(error)) from None
+            # The multiplier is a difference of iterates, and can drown in their rounding.
             if EPSILON * largest(state) > MISSED * step * (tuner.data_size + largest(multiplier)):
-                bound = (
-                    -np.inf
-                )  # the multiplier is a difference of iterates, and has drowned in their rounding
+                bound = -np.inf
             # At theta = 0 the objective may have no size. Rounding in x - z is still that of the data.
             is_zero = largest(point) <= NEGLIGIBLE * tuner.theta_size
             hidden = tuner.theta_size * tuner.data_size if is_zero else 0.0

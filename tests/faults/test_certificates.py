@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from random_programs import given_of, parsed, random_case
 from scipy.optimize import linprog
+from scipy.special import softmax
 
 import cse
 from cse.compiler import registry
@@ -70,6 +71,45 @@ def test_separable_classes_need_a_penalty(wholly):
     assert estimator.fit(design.T @ y, X=design, lam=1e-4).status == "optimal"
     path = estimator.path(design.T @ y, X=design, lam=[1, 0.1, 0])
     assert path.values.tolist() == [1, 0.1] and path.stop_reason
+
+
+@pytest.mark.parametrize("support", ["abs(z[i,j]) <= lam", "norm(z[i,:]) <= lam"])
+@pytest.mark.parametrize("apart", [0, 1, 3])
+def test_separable_classes_need_a_penalty_in_the_fallback_too(apart, support):
+    generator = "sum(log(sum(exp(sum(X[a,i] * theta[i,k] for i)) for k)) for a)"
+    estimator = compiled(generator, support, REGRESSION, "matrix(n, d)")
+    random = np.random.default_rng(1)
+    design, labels = random.normal(size=(50, 3)), random.integers(3, size=50)
+    if apart == 3:
+        labels = (design @ random.normal(size=(3, 3))).argmax(axis=1)
+    elif apart == 1:
+        labels = np.where(design[:, 0] > 0, 2, labels % 2)
+    x = design.T @ np.eye(3)[labels]
+    for lam in (0.1, 1e-5) if apart else (0,):
+        theta = estimator.fit(x, X=design, lam=lam).theta
+        assert np.abs(design.T @ softmax(design @ theta, axis=1) - x).max() <= lam + 1e-3
+    if apart:
+        refused_on_every_route(estimator, x, X=design, lam=0)
+        assert estimator.path(x, X=design, lam=[1, 0.1, 0]).values.tolist() == [1, 0.1]
+
+
+def test_an_exponential_that_costs_nothing_may_level_off():
+    estimator = compiled("sum(exp(theta[i] - theta[i+1]))", BOX, "param lam >= 0")
+    refused_on_every_route(estimator, np.zeros(3), lam=0)
+    estimator = compiled("norm(theta, 1) subject to exp(theta[i] - theta[i+1] - 50) <= 1", "z == 0")
+    np.testing.assert_allclose(estimator.fit(np.zeros(3)).theta, 0, atol=1e-7)
+
+
+def test_select_checks_coverage_and_passes_over_values_with_no_solution():
+    support = "z[i,i] == 0, abs(z[i,j]) <= lam for abs(i - j) <= k"
+    estimator = compiled("-logdet(-theta)", support, "param lam >= 0 param k : int >= 9", "symmetric(p)")
+    x = np.corrcoef(np.random.default_rng(0).normal(size=(12, 5)))
+    with pytest.raises(cse.InputError, match=r"mentions z\[0,10\]"):
+        estimator.select(x, n=5, k=9)
+    with warnings.catch_warnings(action="ignore"):
+        fit = estimator.select(x, n=5, k=11, lam=[0.9, 0.5, 0])
+    assert fit.selection.values.tolist() == [0.9, 0.5] and not fit.selection.settled
+    assert fit.status == "optimal" and 0 <= fit.gap < 1e-5
 
 
 @pytest.mark.parametrize("unit", [1e-8, 1, 1e8])
