@@ -146,7 +146,8 @@ class Formula:
 def _between(near: Array, far: Array) -> Array:
     """The middle float between non-negative ones: 64 halvings close any bracket, however wide."""
     low, high = near.view(np.int64), far.view(np.int64)
-    return (low + (high - low) // 2).view(np.float64)
+    # A leap far past the root can overflow a denominator, and the slope of 0 then looks short of the root.
+    return np.minimum((low + (high - low) // 2).view(np.float64), 1e3 * np.maximum(near, 1.0) ** 2)
 
 
 @dataclass(kw_only=True)

@@ -93,6 +93,15 @@ def test_separable_classes_need_a_penalty_in_the_fallback_too(apart, support):
         assert estimator.path(x, X=design, lam=[1, 0.1, 0]).values.tolist() == [1, 0.1]
 
 
+def test_a_slope_just_short_of_its_limit_is_reached():
+    estimator = compiled("sum(sqrt(1 + theta[i]^2))", BOX, "param lam >= 0")
+    x = np.array([1 - 1e-3, 1e-6 - 1, 0.5])
+    np.testing.assert_allclose(estimator.fit(x, lam=0).theta, x / np.sqrt(1 - x**2), rtol=1e-6)
+    for edge in 1, 1.001:
+        with pytest.raises(cse.NoSolutionError):
+            estimator.fit([edge, 0.5], lam=0)
+
+
 def test_an_exponential_that_costs_nothing_may_level_off():
     estimator = compiled("sum(exp(theta[i] - theta[i+1]))", BOX, "param lam >= 0")
     refused_on_every_route(estimator, np.zeros(3), lam=0)
