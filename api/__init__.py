@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from cse.loading import load as load
     from cse.samples import statistic as statistic
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "errors": "Error SpecError InputError NoSolutionError LimitError WorkerError "
