@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cse.clusters import affinities as affinities
     from cse.clusters.nearest import neighbours as neighbours
-    from cse.collection import reduce as reduce
     from cse.errors import *  # noqa: F403
     from cse.estimator import Estimator as Estimator
+    from cse.estimator import reduce as reduce
     from cse.extensions import *  # noqa: F403
     from cse.fit import Fit as Fit
     from cse.loading import compile as compile
@@ -23,11 +23,10 @@ __version__ = "0.2.0"
 _HOMES = {
     "errors": "Error SpecError InputError NoSolutionError LimitError WorkerError "
     "ConvergenceWarning FallbackWarning DataWarning",
-    "estimator": "Estimator",
+    "estimator": "Estimator reduce",
     "fit": "Fit",
     "loading": "load compile",
     "samples": "statistic",
-    "collection": "reduce",
     "clusters.nearest": "neighbours",
     "extensions": "register Set Atom Group",
 }

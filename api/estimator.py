@@ -4,27 +4,24 @@ from __future__ import annotations
 
 import sys
 import time
-import warnings
+from collections.abc import Sequence
 from functools import cached_property
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from cse import store
-from cse.errors import FallbackWarning, InputError, LimitError, NoSolutionError, suggestion
+from cse.compiling import recompiled
+from cse.errors import InputError
+from cse.runtime.modules import import_text
 
 if TYPE_CHECKING:
     from cse.collection import SharedReduction
     from cse.fit import Fit
-    from cse.request import Request
-    from cse.runtime.problem import Problem
-    from cse.runtime.reductions.reduction import Reduction
-    from cse.runtime.solution import Solution
+    from cse.runtime.program import CompiledProgram
     from cse.tree import Tree
     from cse.tuning.bootstrap import Bootstrap
     from cse.tuning.paths import Path
     from cse.verification import Report
-
-BACKENDS = ("native", "cvxpy")
 
 
 class Estimator:
@@ -40,28 +37,33 @@ class Estimator:
 
         return Text(self.artefact.proof)
 
-    @cached_property
+    @property
     def module(self) -> ModuleType:
         """`source`, imported."""
-        return store.import_text(self.name, self.source)
+        return import_text(self.name, self.source)
+
+    @cached_property
+    def program(self) -> CompiledProgram:
+        """What `source` exports."""
+        return self.module.PROGRAM
 
     def reduce(self, x: Any = None, *, executor: Any = None, **arguments: Any) -> SharedReduction:
         """The reduction for this input, without solving: `.kind`, `.labels` and `.x`. `fit` accepts it."""
         from cse.collection import SharedReduction
 
-        return SharedReduction(self, x, arguments, executor)
+        return SharedReduction(self.program, x, arguments, executor)
 
     def tree(self, x: Any = None, *, over: str | None = None, executor: Any = None, **arguments: Any) -> Tree:
         """The blocks at every value of the parameter `over`, by default the first level of the set."""
         from cse.tree import grow
 
-        return grow(self, x, over, arguments | {"executor": executor})
+        return grow(self.program, x, over, arguments | {"executor": executor})
 
     def verify(self, trials: int = 8, seed: int = 0) -> Report:
         """Compare reduced, unreduced and cvxpy solutions of random problems. True if all agree."""
         from cse.verification import verify
 
-        return verify(self, trials, seed)
+        return verify(self.program, trials, seed)
 
     def fit(
         self,
@@ -77,6 +79,7 @@ class Estimator:
         Parameters are passed by name. Options: tol, max_iter, time_limit, reduce, backend, progress,
         executor, and for samples statistic, missing, classes, columns, exclude, transpose and na_values.
         """
+        from cse.backends import solve, warn_before
         from cse.collection import SharedReduction
         from cse.fit import Fit
         from cse.request import read_request
@@ -88,22 +91,22 @@ class Estimator:
             print(f"{self.name} [{time.perf_counter() - started:.2f} s] {news}", file=sys.stderr)
 
         if isinstance(x, SharedReduction):
-            request, reduction = x.serve(self, arguments, executor)
+            request, reduction = x.serve(self.program, arguments, executor)
         else:
             request = read_request(
-                self.module, x, arguments, ("backend", "progress", "executor"), stream=True
+                self.program, x, arguments, ("backend", "progress", "executor"), stream=True
             )
-        self.warn_before(request, backend, stacklevel=3)
+        warn_before(self.program, request, backend, stacklevel=3)
         problem = with_executor(request.problem, executor)
         if progress:
             announce(f"read an input of shape {problem.x.shape}")
             if problem.reduce and backend == "native":
-                reduction = reduction or self.module.reduce(problem)
+                reduction = reduction or self.program.reduce(problem)
                 announce(f"solving on {reduction}")
-        solution = self.solve(problem, reduction if problem.reduce else None, backend)
+        solution = solve(self.program, problem, reduction if problem.reduce else None, backend)
         if progress:
             announce(f"{solution.status} after {solution.iterations} iterations, gap {solution.gap:.2g}")
-        return Fit(self, request, solution)._warned()
+        return Fit(self.program, request, solution)._warned()
 
     def path(
         self,
@@ -120,7 +123,7 @@ class Estimator:
         """
         from cse.tuning.paths import trace
 
-        return trace(self, x, steps, progress, executor, arguments)
+        return trace(self.program, x, steps, progress, executor, arguments)
 
     def select(
         self,
@@ -138,7 +141,7 @@ class Estimator:
         """
         from cse.tuning.selection import select
 
-        return select(self, x, by, progress, executor, arguments)
+        return select(self.program, x, by, progress, executor, arguments)
 
     def bootstrap(
         self,
@@ -156,43 +159,7 @@ class Estimator:
         """
         from cse.tuning.bootstrap import bootstrap
 
-        return bootstrap(self, x, by, progress, executor, arguments)
-
-    def warn_before(self, request: Request, backend: str, stacklevel: int) -> None:
-        """Check the backend, and give the warnings that need no solution."""
-        if backend not in BACKENDS:
-            raise InputError(f"there is no backend {backend!r}. {suggestion(str(backend), BACKENDS)}")
-        request.warn(stacklevel)
-        if backend == "native" and self.module.TRAITS["solver"] == "cvxpy":
-            message = f"no native solver covers '{self.name}', so cvxpy runs; explain() says why"
-            warnings.warn(message, FallbackWarning, stacklevel)
-
-    def solve(
-        self, problem: Problem, reduction: Reduction | None = None, backend: str = "native"
-    ) -> Solution:
-        from cse.runtime.parallel.interrupts import plain_interrupts
-
-        with plain_interrupts():
-            return self._solve(problem, reduction, backend)
-
-    def _solve(self, problem: Problem, reduction: Reduction | None, backend: str) -> Solution:
-        module = self.module
-        if backend == "cvxpy":
-            from cse.reference import solve_reference
-
-            return solve_reference(self, problem)
-        if reduction is None:
-            from cse.runtime.reductions.reduction import no_reduction
-
-            reduction = module.reduce(problem) if problem.reduce else no_reduction(problem.x)
-        try:
-            return module.run(problem, reduction)
-        except (LimitError, NoSolutionError) as error:
-            from cse.runtime.advice import advised
-
-            if not module.TRAITS["levels"] or not hasattr(module, "support"):
-                raise
-            raise advised(error, module.TRAITS["levels"][0], problem, module) from None
+        return bootstrap(self.program, x, by, progress, executor, arguments)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (self.artefact, store.runtime_digest())
@@ -203,8 +170,16 @@ class Estimator:
 
 def _restored(artefact: store.Artefact, runtime: str) -> Estimator:
     """Pickles name this function. Under another runtime, the program is compiled again."""
-    if runtime == store.runtime_digest():
-        return Estimator(artefact)
-    from cse.loading import recompiled
+    return Estimator(artefact if runtime == store.runtime_digest() else recompiled(artefact))
 
-    return recompiled(artefact)
+
+def reduce(
+    estimators: Sequence[Estimator], x: Any = None, *, executor: Any = None, **arguments: Any
+) -> SharedReduction:
+    """The smallest reduction that serves every estimator. Each takes the parameters that it has."""
+    from cse.collection import reduce_for_all
+
+    members = list(estimators) if isinstance(estimators, list | tuple) else []
+    if not members or not all(isinstance(member, Estimator) for member in members):
+        raise InputError("reduce takes a list of estimators, as made by cse.load or cse.compile")
+    return reduce_for_all([member.program for member in members], x, arguments, executor)

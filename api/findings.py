@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -12,30 +12,28 @@ from cse.runtime.arrays import Array
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.layout import Blocks
 from cse.runtime.linear.factors import eigh, svd
+from cse.runtime.program import CompiledProgram
 from cse.runtime.reductions.linkage import blocks_of
 from cse.runtime.signature import Given
 from cse.runtime.solution import Solution
-
-if TYPE_CHECKING:
-    from cse.estimator import Estimator
 
 # A component with less than this share of the largest weight is taken for the solver's error.
 NEGLIGIBLE = 1e-3
 
 
 class Findings:
-    def __init__(self, estimator: "Estimator", solution: Solution, given: Given) -> None:
-        self.estimator, self.solution, self.given = estimator, solution, given
+    def __init__(self, program: CompiledProgram, solution: Solution, given: Given) -> None:
+        self.program, self.solution, self.given = program, solution, given
 
     def offered(self) -> dict[str, Callable[[], Any]]:
-        module = self.estimator.module
-        reports = module.TRAITS["reports"] if hasattr(module, "model") else ()
+        program = self.program
+        reports = program.reports if program.original.model else ()
         offers: dict[str, Callable[[], Any]] = {name: partial(self._report, name) for name in reports}
         if not self._is_low_rank:
             return offers
         offers["rank"] = lambda: len(self._components[1])
         offers["component_weights"] = lambda: self._components[1]
-        if module.SIGNATURE.input.is_symmetric:
+        if program.signature.input.is_symmetric:
             offers["loadings"] = lambda: self._components[0]
             offers["explained_variance"] = lambda: self._components[3]
             offers["explained_variance_ratio"] = lambda: self._components[3] / self._total_variance()
@@ -47,7 +45,7 @@ class Findings:
         return offers
 
     def tables(self) -> list[str]:
-        reports = self.estimator.module.TRAITS["reports"]
+        reports = self.program.reports
         return [
             name for name in self.offered() if name in (*reports, "loadings", "left_vectors", "right_vectors")
         ]
@@ -56,12 +54,12 @@ class Findings:
         return {"rank": len(self._components[1])} if self._is_low_rank else {}
 
     def notes(self) -> tuple[str, ...]:
-        module = self.estimator.module
-        if not (self._is_low_rank and module.TRAITS["bounds_total"] and len(weights := self._components[1])):
+        program = self.program
+        if not (self._is_low_rank and program.bounds_total and len(weights := self._components[1])):
             return ()
         cap = 1.0
-        if hasattr(module, "model"):
-            generator = module.model(self.solution.parts[0].at, self.given).generator
+        if program.original.model:
+            generator = program.model_on(self.solution.parts[0].at, self.given).generator
             cap = float(np.max(generator.formula.upper)) if isinstance(generator, Spectral) else cap
         asked = max(math.ceil(weights.sum() / max(weights.max(), cap) - 0.25), 1)
         if len(weights) <= asked:
@@ -71,13 +69,13 @@ class Findings:
 
     @property
     def _is_low_rank(self) -> bool:
-        return self.estimator.module.TRAITS["low_rank"] and len(self.solution.x.shape) == 2
+        return self.program.result == "components" and len(self.solution.x.shape) == 2
 
     def _report(self, name: str) -> Array:
         values = np.zeros(self.solution.x.shape[-1])
         for part in self.solution.parts:
             assert isinstance(part.at, Blocks)
-            generator = self.estimator.module.model(part.at, self.given).generator
+            generator = self.program.model_on(part.at, self.given).generator
             values[part.at.rows] = getattr(generator, name)(part.theta)
         return values
 
@@ -90,7 +88,7 @@ class Findings:
         """The rows, columns and values of each connected piece of theta, apart so that ties cannot mix."""
         from scipy.sparse.csgraph import connected_components
 
-        shape, symmetric = self.solution.x.shape, self.estimator.module.SIGNATURE.input.is_symmetric
+        shape, symmetric = self.solution.x.shape, self.program.signature.input.is_symmetric
         pieces = []
         for part in self.solution.parts:
             nonzeros = part.nonzeros
@@ -117,7 +115,7 @@ class Findings:
     @cached_property
     def _components(self) -> tuple[Array, Array, Array, Array]:
         """Left vectors, weights in theta, right vectors, and the size of x along each, largest first."""
-        x, symmetric = self.solution.x, self.estimator.module.SIGNATURE.input.is_symmetric
+        x, symmetric = self.solution.x, self.program.signature.input.is_symmetric
         found = [(np.zeros((x.shape[0], 0)), np.zeros(0), np.zeros((x.shape[1], 0)), np.zeros(0))]
         factors = [_factor(theta, symmetric) for _, _, theta in self._pieces]
         floor = NEGLIGIBLE * max((weights.max() for _, weights, _ in factors), default=0.0)

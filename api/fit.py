@@ -17,12 +17,12 @@ from cse.networks import Network
 from cse.request import Request
 from cse.runtime.arrays import Array
 from cse.runtime.layout import Blocks
+from cse.runtime.program import CompiledProgram
 from cse.runtime.solution import Solution
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cse.estimator import Estimator
 
 # An output with a dense block of more entries than this is left out of a fit's files.
 WRITTEN_ENTRIES = 10_000**2
@@ -32,13 +32,13 @@ SHOWN_NAMES = 5
 class Fit:
     """`theta`, `z` and each output by name are NumPy arrays, built on first use."""
 
-    def __init__(self, estimator: Estimator, request: Request, solution: Solution) -> None:
-        self._estimator, self._solution, self._given = estimator, solution, request.problem.given
+    def __init__(self, program: CompiledProgram, request: Request, solution: Solution) -> None:
+        self._program, self._solution, self._given = program, solution, request.problem.given
         self._axes, self._tol = request.axes, request.problem.job.tol
         samples = request.samples
         self._sampled = {"statistic": samples.statistic, "n": samples.n} if samples else {}
         self._notes = request.notes
-        self._findings = Findings(estimator, solution, self._given)
+        self._findings = Findings(program, solution, self._given)
         self.objective, self.gap = float(solution.objective), float(solution.gap)
         self.status, self.solver, self.reduction = solution.status, solution.solver, solution.reduction
 
@@ -72,14 +72,14 @@ class Fit:
 
     @property
     def params(self) -> dict[str, Any]:
-        return {p.name: getattr(self._given, p.name) for p in self._estimator.module.SIGNATURE.parameters}
+        return {p.name: getattr(self._given, p.name) for p in self._program.signature.parameters}
 
     def __getattr__(self, name: str) -> Any:
         """Outputs come first, so a program may use the name of any extra for one of its own."""
         if name.startswith("_"):
             raise AttributeError(name)
-        module = self._estimator.module
-        if name in module.OUTPUTS:
+        program = self._program
+        if name in program.outputs:
             value = self._dense(name)
         elif name in (extras := self._extras()):
             value = extras[name]()
@@ -87,7 +87,7 @@ class Fit:
                 return value
         else:
             raise AttributeError(
-                f"a fit of '{self._estimator.name}' has no '{name}'. {suggestion(name, dir(self))}"
+                f"a fit of '{self._program.name}' has no '{name}'. {suggestion(name, dir(self))}"
             )
         setattr(self, name, value)
         return value
@@ -97,7 +97,7 @@ class Fit:
             "iterations": lambda: self._solution.iterations,
             "notes": lambda: (*self._notes, *self._findings.notes()),
             "names": lambda: self._axes[-1],
-            "outputs": lambda: tuple(self._estimator.module.OUTPUTS),
+            "outputs": lambda: tuple(self._program.outputs),
             "to_networkx": lambda: self._to_networkx,
             "centrality": lambda: self._centrality,
             "graphml": lambda: self._graphml,
@@ -107,13 +107,13 @@ class Fit:
 
     def _tables(self) -> list[str]:
         """What is worth a file."""
-        module, largest = self._estimator.module, outputs.largest_part(self._solution)
+        program, largest = self._program, outputs.largest_part(self._solution)
         names = []
-        for name in module.OUTPUTS or ["theta"]:
+        for name in program.outputs or ["theta"]:
             if (
                 largest > WRITTEN_ENTRIES
                 and self._is_blockwise(name)
-                and not outputs.keeps_pattern(module, name)
+                and not outputs.keeps_pattern(program, name)
             ):
                 cause = f"{name} fills in a block of {largest:,} entries"
                 warnings.warn(
@@ -125,27 +125,27 @@ class Fit:
 
     def __dir__(self) -> list[str]:
         own = [name for name in super().__dir__() if not name.startswith("_")]
-        return sorted({*own, *self._estimator.module.OUTPUTS, *self._extras()})
+        return sorted({*own, *self._program.outputs, *self._extras()})
 
     def _dense(self, name: str) -> Any:
-        return outputs.dense_output(self._estimator.module, name, self._solution, self._given)
+        return outputs.dense_output(self._program, name, self._solution, self._given)
 
     def _known(self, name: str | None) -> str:
-        names = [*self._estimator.module.OUTPUTS, "theta"]
+        names = [*self._program.outputs, "theta"]
         if name is not None and name not in [*names, "z", *self._findings.offered()]:
             raise InputError(f"there is no output '{name}'. {suggestion(name, names)}")
         return name or names[0]
 
     def _is_blockwise(self, name: str) -> bool:
-        module = self._estimator.module
-        return name in ("theta", *module.OUTPUTS) and outputs.is_blockwise(module, name, self._solution)
+        program = self._program
+        return name in ("theta", *program.outputs) and outputs.is_blockwise(program, name, self._solution)
 
     def _shape(self, name: str) -> tuple[int, ...]:
         return self._solution.x.shape if self._is_blockwise(name) else np.shape(getattr(self, name))
 
     def _triplets(self, name: str) -> outputs.Triplets:
         if self._is_blockwise(name):
-            return outputs.sparse_output(self._estimator.module, name, self._solution, self._given)
+            return outputs.sparse_output(self._program, name, self._solution, self._given)
         array = np.atleast_1d(getattr(self, name))
         return np.nonzero(array), array[np.nonzero(array)]
 
@@ -185,10 +185,10 @@ class Fit:
         shape = self._solution.x.shape
         if len(shape) == 1:
             raise InputError("a vector has no edges; use frame() or sparse()")
-        name = next(name for name in [*self._estimator.module.OUTPUTS, "theta"] if self._shape(name) == shape)
+        name = next(name for name in [*self._program.outputs, "theta"] if self._shape(name) == shape)
         coordinates, values = self._triplets(name)
         chosen = np.lexsort(coordinates[::-1])
-        if symmetric := self._estimator.module.SIGNATURE.input.is_symmetric:
+        if symmetric := self._program.signature.input.is_symmetric:
             chosen = chosen[coordinates[-2][chosen] < coordinates[-1][chosen]]
         places = tuple(axis[chosen] for axis in coordinates)
         return Network(name, shape, self._axes, symmetric, places, values[chosen])
@@ -209,16 +209,16 @@ class Fit:
         """Draw `cse.plots.network`, or `matrix` or `vector` if x is not symmetric. Returns the axes."""
         from cse import plots
 
-        if self._estimator.module.SIGNATURE.input.is_symmetric:
+        if self._program.signature.input.is_symmetric:
             return plots.network(self, ax, **options)
         return (plots.vector if len(self._solution.x.shape) == 1 else plots.matrix)(self, ax, **options)
 
     def summary(self) -> dict[str, Any]:
         """What the command line prints."""
         at, shape = self.reduction.at, self._solution.x.shape
-        summary: dict[str, Any] = {"estimator": self._estimator.name, **self._sampled}
+        summary: dict[str, Any] = {"estimator": self._program.name, **self._sampled}
         coordinates, values = self._triplets("theta")
-        symmetric = self._estimator.module.SIGNATURE.input.is_symmetric
+        symmetric = self._program.signature.input.is_symmetric
         summary |= {"p": shape[-1]} if symmetric else {"shape": list(shape)}
         if self._axes[-1] is not None:
             summary["variables"] = list(map(str, self._axes[-1][:SHOWN_NAMES]))
@@ -240,7 +240,7 @@ class Fit:
         return summary | {"notes": list(self._extras()["notes"]())}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self._estimator,), vars(self)
+        return _unpickled, (store.runtime_digest(),), {"_program": self._program, **vars(self)}
 
     def __repr__(self) -> str:
         return summary_text(self.summary())
@@ -250,7 +250,11 @@ class Fit:
         return summary_html(summary, self._network().strongest(10) if "edges" in summary else ())
 
 
-def _unpickled(estimator: Estimator) -> Fit:
-    """The state that follows may name functions of the emitted module, so that is imported first."""
-    store.import_text(estimator.name, estimator.source)
+def _unpickled(runtime: object) -> Fit:
+    """Pickles of every version name this function, and call it before they read anything else."""
+    if runtime != store.runtime_digest():
+        raise InputError(
+            "this fit was pickled by another version of cse. Fit again, or open it with that version and "
+            "save its results with edges() or frame()."
+        )
     return Fit.__new__(Fit)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from cse.runtime import functions
 from cse.runtime.arrays import Array, pick
 from cse.runtime.layout import Blocks, Run
 from cse.runtime.memory import require_room
+from cse.runtime.program import CompiledProgram
 from cse.runtime.signature import Given, Signature
 from cse.runtime.solution import Nonzeros, Part, Solution
 
@@ -22,13 +22,13 @@ WORKING_COPIES = 5
 LISTED_COPIES = 10
 
 
-def keeps_pattern(module: ModuleType, name: str) -> bool:
-    return name == "theta" or name in module.ON_PATTERN
+def keeps_pattern(program: CompiledProgram, name: str) -> bool:
+    return name == "theta" or program.outputs[name].on_pattern is not None
 
 
-def is_blockwise(module: ModuleType, name: str, solution: Solution) -> bool:
-    return keeps_pattern(module, name) or (
-        module.OUTPUTS[name][1] and all(isinstance(part.at, Blocks) for part in solution.parts)
+def is_blockwise(program: CompiledProgram, name: str, solution: Solution) -> bool:
+    return keeps_pattern(program, name) or (
+        program.outputs[name].is_blockwise and all(isinstance(part.at, Blocks) for part in solution.parts)
     )
 
 
@@ -36,22 +36,22 @@ def largest_part(solution: Solution) -> int:
     return max((part.at.size for part in solution.parts), default=0)
 
 
-def dense_output(module: ModuleType, name: str, solution: Solution, given: Given) -> Any:
-    if not is_blockwise(module, name, solution):
+def dense_output(program: CompiledProgram, name: str, solution: Solution, given: Given) -> Any:
+    if not is_blockwise(program, name, solution):
         solution.x.require_room(WORKING_COPIES, f"working out {name} from theta")
         with np.errstate(all="ignore"):
-            value = module.OUTPUTS[name][0](solution.theta, _Whole(module.SIGNATURE, solution, given))
+            value = program.outputs[name].value(solution.theta, _Whole(program.signature, solution, given))
         return np.array(value) if np.ndim(value) else float(value)
-    on_pattern = keeps_pattern(module, name)
+    on_pattern = keeps_pattern(program, name)
     working = 0 if on_pattern else WORKING_COPIES * largest_part(solution) / math.prod(solution.x.shape)
     solution.x.require_room(1 + working, name)
     array = np.zeros(solution.x.shape)
     if on_pattern:
-        coordinates, values = sparse_output(module, name, solution, given)
+        coordinates, values = sparse_output(program, name, solution, given)
         array[coordinates] = values
     else:
         for part in solution.parts:
-            part.at.put(array, _on_blocks(module.OUTPUTS[name][0], part, module.SIGNATURE, given))
+            part.at.put(array, _on_blocks(program.outputs[name].value, part, program.signature, given))
     return array
 
 
@@ -68,8 +68,8 @@ class _Whole:
         return getattr(self, name)
 
 
-def sparse_output(module: ModuleType, name: str, solution: Solution, given: Given) -> Triplets:
-    if not keeps_pattern(module, name):
+def sparse_output(program: CompiledProgram, name: str, solution: Solution, given: Given) -> Triplets:
+    if not keeps_pattern(program, name):
         entries = sum(part.at.size for part in solution.parts)
         require_room(LISTED_COPIES, entries, f"{name} is dense in its blocks: listing {entries:,} entries")
     nothing = np.empty(0, int)
@@ -77,10 +77,10 @@ def sparse_output(module: ModuleType, name: str, solution: Solution, given: Give
     for part in solution.parts:
         if name == "theta":
             nonzeros = part.nonzeros
-        elif name in module.ON_PATTERN:
-            nonzeros = _on_pattern(module.ON_PATTERN[name], part, given)
+        elif on_pattern := program.outputs[name].on_pattern:
+            nonzeros = _on_pattern(on_pattern, part, given)
         else:
-            nonzeros = Nonzeros.of(_on_blocks(module.OUTPUTS[name][0], part, module.SIGNATURE, given))
+            nonzeros = Nonzeros.of(_on_blocks(program.outputs[name].value, part, program.signature, given))
         pieces.append((part.at.coordinates(nonzeros.positions), nonzeros.values))
     coordinates, values = zip(*pieces)
     return tuple(map(np.concatenate, zip(*coordinates))), np.concatenate(values)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,8 @@ from cse.labels import Labelled, Names, aligned, group_names, is_pandas, labelle
 from cse.runtime.inputs.stored import Input
 from cse.runtime.layout import whole
 from cse.runtime.problem import OPTIONS, Job, Problem, deadline_of, pose
+from cse.runtime.program import CompiledProgram
+from cse.runtime.reductions.linkage import SingleLinkage
 from cse.runtime.signature import Signature
 from cse.samples import Samples, read_samples, warn_of
 
@@ -43,7 +44,7 @@ def data_options(*signatures: Signature) -> list[str]:
 
 
 def read_request(
-    module: ModuleType,
+    program: CompiledProgram,
     x: Any,
     arguments: Mapping[str, Any],
     options: tuple[str, ...] = (),
@@ -55,20 +56,20 @@ def read_request(
     `signature` stands in for the module's, to leave parameters out. With `stream`, a large x that will
     be split into blocks is not formed.
     """
-    signature = signature or module.SIGNATURE
+    signature = signature or program.signature
     declared = signature.input
     values = dict(arguments)
     x = values.pop(declared.name, None) if x is None else x
     signature.require_known(values, (*OPTIONS, *DATA_OPTIONS, *options))
     data, statistic, missing, classes = (values.pop(name, None) for name in SAMPLE_OPTIONS)
-    free = data_options(module.SIGNATURE)
+    free = data_options(program.signature)
     reading = Reading.of(**{name: values.pop(name, None) for name in READING_OPTIONS if name in free})
     if (x is None) == (data is None):
         which = "one of the two" if data is None else "not both"
         raise InputError(f"pass either {declared.name} itself or samples as data=, {which}")
     if data is None and declared.statistic == "rows":
         data, x = x, None
-    samples, splits = None, module.TRAITS["mask"] == "blocks"
+    samples, splits = None, isinstance(program.reducer, SingleLinkage)
     deadline = deadline_of(values)
     if data is not None:
         job = Job(0, deadline=deadline)
@@ -82,7 +83,7 @@ def read_request(
         )
     labelled = samples.input() if samples else labelled_input(declared, x)
     values = parameter_values(signature, values, labelled.axes, samples, deadline)
-    problem = pose(signature, labelled.values, values, module.TRAITS["tol"], labelled.axes[-1])
+    problem = pose(signature, labelled.values, values, program.tol, labelled.axes[-1])
     problem.job.deadline = deadline
     notes = samples.notes if samples else ()
     if samples is None and declared.statistic in CORRELATIONS and not isinstance(x, Labelled):

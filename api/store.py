@@ -5,19 +5,14 @@ import functools
 import hashlib
 import importlib.util
 import json
-import os
-import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from types import ModuleType
 
 from cse.dsl.diagnostics import Source
 from cse.dsl.sources import read_source
 from cse.errors import SpecError
-from cse.runtime.cache import cache_folder, read_entry, write_entry, write_whole
-
-# The global under which an emitted module keeps the arguments of `import_text`.
-EMITTED = "__emitted__"
+from cse.runtime.cache import cache_folder, read_entry, write_entry
+from cse.runtime.modules import digest
 
 
 @dataclass(frozen=True)
@@ -29,10 +24,6 @@ class Artefact:
     proof: str
     module: str
     sources: tuple[Source, ...]
-
-
-def digest(*texts: str) -> str:
-    return hashlib.sha256("\0".join(texts).encode(errors="replace")).hexdigest()[:24]
 
 
 def fetch(key: str) -> Artefact | None:
@@ -49,20 +40,6 @@ def fetch(key: str) -> Artefact | None:
 
 def keep(key: str, artefact: Artefact) -> None:
     write_entry(_entry(key), json.dumps(asdict(artefact)).encode())
-
-
-def import_text(name: str, text: str) -> ModuleType:
-    """Run an emitted module. Its file is there for tracebacks and readers; the text is what runs."""
-    unique = f"cse_{name[:40]}_{digest(text)}"
-    if unique not in sys.modules:
-        module = ModuleType(unique)
-        module.__file__ = str(cache_folder() / "programs" / f"{unique}.py")
-        if not os.path.exists(module.__file__):
-            write_whole(Path(module.__file__), text.encode())
-        vars(module)[EMITTED] = name, text
-        exec(compile(text, module.__file__, "exec"), vars(module))
-        sys.modules.setdefault(unique, module)  # another thread may have been first
-    return sys.modules[unique]
 
 
 def _entry(key: str) -> Path:

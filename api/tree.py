@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from functools import cached_property
 from numbers import Integral, Real
@@ -10,21 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cse.collection import needing_values, partial_request
+from cse.collection import partial_request
 from cse.errors import InputError, suggestion
 from cse.labels import Names
 from cse.runtime.arrays import Array
 from cse.runtime.parallel.interrupts import plain_interrupts
-from cse.runtime.problem import Problem
-from cse.runtime.reductions.linkage import connected
-from cse.runtime.reductions.links import Levels, even_growth
+from cse.runtime.program import CompiledProgram
+from cse.runtime.reductions.linkage import SingleLinkage, connected
+from cse.runtime.reductions.links import Levels
 from cse.runtime.reductions.tree import spanning_tree
 from cse.tuning.executors import with_executor
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from cse.estimator import Estimator
 
 
 class Tree:
@@ -100,55 +97,44 @@ class Tree:
         return f"<Tree over {self.over}: {len(self.knots) + 1:,} variables{span}>"
 
 
-def grow(estimator: Estimator, x: Any, over: str | None, arguments: Mapping[str, Any]) -> Tree:
-    module, arguments = estimator.module, dict(arguments)
-    executor = arguments.pop("executor", None)
-    over = _varied(estimator, over)
+def grow(program: CompiledProgram, x: Any, over: str | None, arguments: Mapping[str, Any]) -> Tree:
+    reducer, arguments = program.reducer, dict(arguments)
+    if not isinstance(reducer, SingleLinkage):
+        raise InputError(
+            f"a tree needs a reduction to blocks of variables, but that of '{program.name}' is {reducer.kind}"
+        )
+    executor, over = arguments.pop("executor", None), _varied(program, over)
     if arguments.get(over) is not None:
         raise InputError(f"the tree covers every {over}, so leave it out, or vary another with over=")
-    with needing_values(estimator, varied=over), plain_interrupts():
-        request = partial_request(estimator, x, arguments, without=over)
+    growth, its_set = program.levels[over].growth, f"the set of '{program.name}'"
+    if growth == "unknown":
+        raise InputError(
+            f"{its_set} does not grow with {over}, as far as can be proved, so its blocks form no tree. "
+            "If it does, declare the signs of its parameters."
+        )
+    with plain_interrupts():
+        request = partial_request(program, x, arguments, varied=over)
         problem = with_executor(request.problem, executor)
-        levels, rule = levels_of(estimator, over, problem), module.rule(problem)
-        is_even = even_growth(rule, levels) is not None
-        tree = Tree(*spanning_tree(rule, levels, problem.job), levels, request.axes[-1])
-    for level in () if is_even else _checkpoints(tree.knots, levels):
-        if not np.array_equal(tree.labels(level), module.reduce(problem.with_values(**{over: level})).labels):
-            raise InputError(
-                f"the set of '{estimator.name}' does not grow with {over}, so its blocks form no tree"
-            )
+        levels = Levels.of(program, over, problem.given)
+        tree = Tree(*spanning_tree(reducer.rule(problem), levels, problem.job), levels, request.axes[-1])
+    for level in _checkpoints(tree.knots, levels) if growth == "declared" else ():
+        if not np.array_equal(
+            tree.labels(level), reducer.reduce(problem.with_values(**{over: level})).labels
+        ):
+            raise InputError(f"{its_set} does not grow with {over}, so its blocks form no tree")
     return tree
 
 
-def _varied(estimator: Estimator, over: str | None) -> str:
-    traits = estimator.module.TRAITS
-    if traits["mask"] != "blocks":
-        raise InputError(
-            f"a tree needs a reduction to blocks of variables, but that of '{estimator.name}' "
-            f"is {traits['reduction']}"
-        )
-    if not traits["levels"]:
-        raise InputError(f"the set of '{estimator.name}' has no real parameter for a tree to vary")
-    if over is not None and over not in traits["levels"]:
-        raise InputError(f"{over!r} is not a level of the set. {suggestion(str(over), traits['levels'])}")
-    return over or traits["levels"][0]
-
-
-def levels_of(estimator: Estimator, over: str, problem: Problem) -> Levels:
-    """The parameter's bounds. Without a lower one the tree starts at 0."""
-    declared = next(p for p in estimator.module.SIGNATURE.parameters if p.name == over)
-    lower: list[float] = []
-    upper = [math.inf]
-    for comparison, bound in declared.bounds:
-        limit, inward = float(bound(problem.given)), math.inf if ">" in comparison else -math.inf
-        (lower if ">" in comparison else upper).append(
-            limit if "=" in comparison else math.nextafter(limit, inward)
-        )
-    return Levels(over, problem.given, max(lower, default=min(0.0, *upper)), min(upper))
+def _varied(program: CompiledProgram, over: str | None) -> str:
+    if not program.levels:
+        raise InputError(f"the set of '{program.name}' has no real parameter for a tree to vary")
+    if over is not None and over not in program.levels:
+        raise InputError(f"{over!r} is not a level of the set. {suggestion(str(over), program.levels)}")
+    return over or next(iter(program.levels))
 
 
 def _checkpoints(knots: Array, levels: Levels) -> list[float]:
-    """Where a set that shrinks would show itself: between the middle knots, and far above the top."""
+    """Where a registered set would show that it shrinks: between the middle knots, and far above."""
     distinct = np.unique([levels.lowest, *knots[knots < np.inf]])
     # Knots that differ only by rounding have no level safely between them.
     wide = np.flatnonzero(np.diff(distinct) > 1e-9 * np.abs(distinct[1:]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,12 +18,10 @@ from cse.fallback import value_at
 from cse.reference import conic_answer
 from cse.request import read_request
 from cse.runtime.problem import Job, Problem
+from cse.runtime.program import CompiledProgram
 from cse.runtime.reductions.reduction import Reduction
 from cse.runtime.signature import Declared
 from cse.runtime.solution import Solution
-
-if TYPE_CHECKING:
-    from cse.estimator import Estimator
 
 DRAWS_PER_TRIAL = 10
 DRAWS_TO_BITE = 4
@@ -82,11 +80,11 @@ class Report:
         return "\n".join([f"{self.name} (reduction: {self.reduction})", *lines, *self.notes, verdict])
 
 
-def verify(estimator: Estimator, trials: int, seed: int) -> Report:
+def verify(program: CompiledProgram, trials: int, seed: int) -> Report:
     for name, value, least in (("trials", trials, 1), ("seed", seed, 0)):
         if not (isinstance(value, Integral) and value >= least):
             raise InputError(f"{name} must be a whole number of at least {least}, but it is {value!r}")
-    facts = Facts(registry.program_of(estimator.name, estimator.artefact.sources))
+    facts = Facts(registry.program_of(program.name, program.sources))
     random = np.random.default_rng(seed)
     done: list[Trial] = []
     notes: list[str] = []
@@ -94,34 +92,32 @@ def verify(estimator: Estimator, trials: int, seed: int) -> Report:
     while len(done) < trials and len(redrawn) < trials * DRAWS_PER_TRIAL:
         try:
             for _ in range(DRAWS_TO_BITE):
-                problem = _draw(estimator, facts, random)
-                if _bites(estimator.module.reduce(problem)):
+                problem = _draw(program, facts, random)
+                if _bites(program.reduce(problem)):
                     break
-            done.append(_compare(estimator, problem, notes))
+            done.append(_compare(program, problem, notes))
         except Error as error:
             redrawn.append(str(error))
     if redrawn:
         notes.append(f"inputs redrawn: {len(redrawn)}; the last because {redrawn[-1]}")
-    return Report(
-        estimator.name, estimator.module.TRAITS["reduction"], tuple(done), tuple(dict.fromkeys(notes))
-    )
+    return Report(program.name, program.reducer.kind, tuple(done), tuple(dict.fromkeys(notes)))
 
 
-def _compare(estimator: Estimator, problem: Problem, notes: list[str]) -> Trial:
+def _compare(program: CompiledProgram, problem: Problem, notes: list[str]) -> Trial:
     """Raises if the problem settles nothing. A solution by only some routes is a disagreement."""
     solutions: dict[str, Solution] = {}
     objectives = {"reduced": np.nan, "unreduced": np.nan}
     for route in objectives:
         try:
-            solutions[route] = estimator.solve(replace(problem, reduce=route == "reduced"))
-            objectives[route] = _value(estimator, problem, solutions[route])
+            solutions[route] = program.solve(replace(problem, reduce=route == "reduced"))
+            objectives[route] = _value(program, problem, solutions[route])
         except NoSolutionError:
             if route == "unreduced" and not solutions:
                 raise
     if all(solution.status not in ("optimal", "uncertified") for solution in solutions.values()):
         raise Error("the solver stopped before its tolerance")
     try:
-        answer = conic_answer(estimator, replace(problem, job=Job(tol=1e-8)))
+        answer = conic_answer(program, replace(problem, job=Job(tol=1e-8)))
         if answer.converged:
             objectives["cvxpy"] = float(answer.objective)
         else:
@@ -134,17 +130,17 @@ def _compare(estimator: Estimator, problem: Problem, notes: list[str]) -> Trial:
         notes.append(f"cvxpy failed where its column is blank: {str(error).splitlines()[0]}")
     gaps = sum(solution.gap for solution in solutions.values() if solution.gap < np.inf)
     size = 1 + min(abs(solution.objective) for solution in solutions.values())
-    return Trial(problem, _bites(estimator.module.reduce(problem)), objectives, gaps + ACCURACY * size)
+    return Trial(problem, _bites(program.reduce(problem)), objectives, gaps + ACCURACY * size)
 
 
-def _value(estimator: Estimator, problem: Problem, solution: Solution) -> float:
+def _value(program: CompiledProgram, problem: Problem, solution: Solution) -> float:
     """The objective at the solution's theta, from the program's text where that can be had.
 
     If the reported one differs from it, neither can be trusted, and this is infinite.
     """
-    program = registry.program_of(estimator.name, estimator.artefact.sources)
+    source = registry.program_of(program.name, program.sources)
     try:
-        value = value_at(program, problem.x.dense(), problem.given, solution.theta, Job(tol=1e-8))
+        value = value_at(source, problem.x.dense(), problem.given, solution.theta, Job(tol=1e-8))
     except NoConicForm:
         value = np.nan
     if np.isnan(value):
@@ -153,24 +149,28 @@ def _value(estimator: Estimator, problem: Problem, solution: Solution) -> float:
     return value if abs(value - solution.objective) <= allowance else np.inf
 
 
-def _draw(estimator: Estimator, facts: Facts, random: np.random.Generator) -> Problem:
+def _draw(program: CompiledProgram, facts: Facts, random: np.random.Generator) -> Problem:
     """An input and parameters within their bounds, with levels at which Q drops some of x but not all."""
-    module, declared = estimator.module, estimator.module.SIGNATURE.input
-    given = vars(sample_given(facts, random, int(random.integers(4, 7) if len(declared.shape) > 1 else 12)))
+    program, declared = program, program.signature.input
+    given: dict[Any, Any] = vars(
+        sample_given(facts, random, int(random.integers(4, 7) if len(declared.shape) > 1 else 12))
+    )
     values = {
-        p.name: given[p.name] for p in module.SIGNATURE.parameters if not (p.statistic and declared.statistic)
+        p.name: given[p.name]
+        for p in program.signature.parameters
+        if not (p.statistic and declared.statistic)
     }
     shape = tuple(given.get(size, size) for size in declared.shape)
     values |= _random_input(declared, shape, random)
     outcomes: dict[tuple[int, int], tuple[Problem, Reduction]] = {}
-    problem = read_request(module, None, values).problem
+    problem = read_request(program, None, values).problem
     # With no reduction to aim at, low levels keep the solution from being trivial.
-    factors = FACTORS[FACTORS < 0.25] if module.TRAITS["reduction"] == "none" else FACTORS
-    for factor in random.permutation(factors) if module.TRAITS["levels"] else ():
-        levels = {name: float(factor * getattr(problem.given, name)) for name in module.TRAITS["levels"]}
+    factors = FACTORS[FACTORS < 0.25] if program.reducer.kind == "none" else FACTORS
+    for factor in random.permutation(factors) if program.levels else ():
+        levels = {name: float(factor * getattr(problem.given, name)) for name in program.levels}
         with contextlib.suppress(InputError):  # out of bounds
-            scaled = read_request(module, None, values | levels).problem
-            reduction = module.reduce(scaled)
+            scaled = read_request(program, None, values | levels).problem
+            reduction = program.reduce(scaled)
             outcomes.setdefault((reduction.at.size, len(np.unique(reduction.labels))), (scaled, reduction))
     biting = [scaled for _, (scaled, reduction) in sorted(outcomes.items()) if _bites(reduction)]
     partial = biting[1:] or biting or [scaled for scaled, _ in outcomes.values()] or [problem]

@@ -79,7 +79,7 @@ def timed(case, call, baseline=None):
 
 def run(name, size, parameters):
     estimator = cse.load(name)
-    declared, case = estimator.module.SIGNATURE.input, f"{name} {size:,}"
+    declared, case = estimator.program.signature.input, f"{name} {size:,}"
     x, sampled = inputs(declared, size)
     if "group" in name:
         parameters = parameters | {"groups": np.arange(size) // 5}

@@ -62,6 +62,7 @@ class Solver:
     needs: Callable[[Reduced], bool]
     reads: bool = False
     copies: int = 0
+    is_one_pass: bool = False
 
 
 def _is_least_squares(problem: Reduced) -> bool:
@@ -140,6 +141,12 @@ def _fuses(problem: Reduced) -> bool:
     return _is_native(problem) and any(isinstance(piece, Fusion) for piece in problem.pieces)
 
 
+CONIC = Solver(
+    "cvxpy",
+    "some term has no prox that the compiler knows, so the reduced problem goes to a conic solver",
+    "cse.fallback:ConicSolver",
+    lambda problem: True,
+)
 SOLVERS = [
     Solver(
         "flows",
@@ -165,6 +172,7 @@ SOLVERS = [
         lambda problem: (
             _is_native(problem) and _is_least_squares(problem) and not isinstance(problem.pieces[0], Meet)
         ),
+        is_one_pass=True,
     ),
     Solver(
         "entry by entry",
@@ -209,12 +217,7 @@ SOLVERS = [
         _is_native,
         copies=26,
     ),
-    Solver(
-        "cvxpy",
-        "some term has no prox that the compiler knows, so the reduced problem goes to a conic solver",
-        "cse.fallback:ConicSolver",
-        lambda problem: True,
-    ),
+    CONIC,
 ]
 
 

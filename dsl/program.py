@@ -310,6 +310,17 @@ def varies(node: Node) -> bool:
     return any(isinstance(part, Unknown) for part in walk(node))
 
 
+def names_read(*nodes: Node) -> list[str]:
+    """The parameters and sizes that the nodes' values depend on, in alphabetical order."""
+    names: set[Size | None] = set()
+    for part in (part for node in nodes for part in walk(node)):
+        if isinstance(part, Given):
+            names |= {part.name, *part.shape}
+        elif isinstance(part, Sum | Constraint):
+            names |= {name for index in part.indices for name in (index.size, index.partition)}
+    return sorted(name for name in names if isinstance(name, str) and name.isidentifier())
+
+
 def own_entries(*nodes: Node) -> Iterator[Entry]:
     """The subscripted arrays that are not inside an inner sum."""
     for node in nodes:

@@ -1,9 +1,11 @@
 """Turn a refusal into one that names a penalty level which would work."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +14,11 @@ from cse.runtime.arrays import Array
 from cse.runtime.layout import Blocks, Layout
 from cse.runtime.memory import BlockTooLarge
 from cse.runtime.problem import Job, Problem
+from cse.runtime.reductions.linkage import Rule, SingleLinkage, connected
+from cse.runtime.reductions.links import Levels
+
+if TYPE_CHECKING:
+    from cse.runtime.program import CompiledProgram
 
 
 class Unbounded(NoSolutionError):
@@ -32,39 +39,41 @@ def shrinkage_to_definite(eigenvalue: float) -> float:
     return (max(-eigenvalue, 0) + 0.01) / (max(-eigenvalue, 0) + 1.01)
 
 
-def advised(error: Error, name: str, problem: Problem, module: ModuleType) -> Error:
+def advised(error: Error, name: str, problem: Problem, program: CompiledProgram) -> Error:
     """`error` with a value of the parameter `name` that avoids it, if one is found."""
     plain = LimitError if isinstance(error, LimitError) else NoSolutionError
     message, level = str(error), getattr(problem.given, name)
-    while (level := _remedy(error, name, problem.with_values(**{name: level}), module)) is not None:
+    while (level := _remedy(error, name, problem.with_values(**{name: level}), program)) is not None:
         if plain is LimitError:
             return plain(f"{message} With {name}={level:g} or more the blocks fit.")
         try:  # another block may need more
             trial = replace(
                 problem.with_values(**{name: level}), job=Job(tol=1e-2, deadline=problem.job.deadline)
             )
-            module.run(trial, module.reduce(trial))
+            program.run(trial, program.reducer.reduce(trial))
             return plain(f"{message} With {name}={level:g} it has a solution.")
         except Error as further:
             error = further
     return plain(message)
 
 
-def _remedy(error: Error, name: str, problem: Problem, module: ModuleType) -> float | None:
+def _remedy(error: Error, name: str, problem: Problem, program: CompiledProgram) -> float | None:
     def works(level: float) -> bool:
         if isinstance(error, BlockTooLarge):
-            at = module.reduce(problem.with_values(**{name: level})).at
+            at = program.reducer.reduce(problem.with_values(**{name: level})).at
             return _fits(error, at.heights if isinstance(at, Blocks) else np.sqrt([at.size]), at.size)
-        if isinstance(error, Unbounded) and error.at is not None and error.z is not None:
+        if isinstance(error, Unbounded) and error.at is not None and error.z is not None and program.support:
             return (
-                not module.support(error.at, problem.with_values(**{name: level}).given)
+                not program.support(error.at, problem.with_values(**{name: level}).given)
                 .outside(error.z)
                 .any()
             )
         return False
 
-    if isinstance(error, BlockTooLarge) and module.TRAITS["mask"] == "blocks":
-        level = _from_tree(error, name, problem, module)
+    if isinstance(error, BlockTooLarge) and isinstance(program.reducer, SingleLinkage):
+        level = _from_tree(
+            error, program.reducer.rule(problem), Levels.of(program, name, problem.given), problem.job
+        )
         return level if level is not None and works(level) else None
     return smallest(works, getattr(problem.given, name))
 
@@ -73,15 +82,12 @@ def _fits(error: BlockTooLarge, sizes: Array, entries: int) -> bool:
     return entries <= error.limit**2 if error.is_total else sizes.max(initial=0) <= error.limit
 
 
-def _from_tree(error: BlockTooLarge, name: str, problem: Problem, module: ModuleType) -> float | None:
+def _from_tree(error: BlockTooLarge, rule: Rule, levels: Levels, job: Job) -> float | None:
     """One pass over x serves every level that is tried."""
-    from cse.runtime.reductions.linkage import connected
-    from cse.runtime.reductions.links import Levels
     from cse.runtime.reductions.tree import spanning_tree
 
-    start, shape = getattr(problem.given, name), problem.x.shape
-    levels = Levels(name, problem.given, start, math.inf)
-    first, second, knots = spanning_tree(module.rule(problem), levels, problem.job)
+    start, shape = getattr(levels.given, levels.name), rule.source.shape
+    first, second, knots = spanning_tree(rule, replace(levels, lowest=start), job)
 
     def works(level: float) -> bool:
         sizes = np.bincount(connected(shape[-1], first[knots > level], second[knots > level]))

@@ -121,17 +121,12 @@ class Varied:
 
     @classmethod
     def of(cls, signature: Signature, name: str, arguments: Mapping[str, Any]) -> Varied:
-        moving = {name}
-
-        def moves(formula: Any) -> bool:
-            return formula is not None and not moving.isdisjoint(formula.__code__.co_names)
-
-        followers = []
+        moving, followers = {name}, []
         for parameter in signature.parameters:
-            if parameter.name != name and arguments.get(parameter.name) is None and moves(parameter.default):
+            if arguments.get(parameter.name) is None and moving.intersection(parameter.default_reads):
                 followers.append(parameter)
                 moving.add(parameter.name)
-        bounded = [p for p in signature.parameters if p.name in moving or any(moves(b) for _, b in p.bounds)]
+        bounded = [p for p in signature.parameters if moving.intersection((p.name, *p.bounds_read))]
         others = [replace(p, bounds=()) if p in bounded else p for p in signature.parameters]
         return cls(
             next(p for p in signature.parameters if p.name == name),

@@ -43,6 +43,9 @@ class Declared:
     groups: str | int | None = None
     bounds: tuple[tuple[str, Callable[[Given], float]], ...] = ()
     default: Callable[[Given], float] | None = None
+    # The parameters and sizes that the bounds and the default read.
+    bounds_read: tuple[str, ...] = ()
+    default_reads: tuple[str, ...] = ()
     statistic: str | None = None
     of_spins: bool = False
     may_be_infinite: bool = False

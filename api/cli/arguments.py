@@ -10,7 +10,7 @@ import click
 
 from cse.cli.reports import Report
 from cse.errors import InputError, WorkerError
-from cse.estimator import BACKENDS, Estimator
+from cse.estimator import Estimator
 from cse.loading import load
 
 _READING = ("index_col", "delimiter", "decimal", "header", "sheet")
@@ -60,7 +60,7 @@ problem_options = [
     click.option("--max-iter", type=int),
     click.option("--time-limit", type=float, metavar="SECONDS"),
     click.option("--reduce/--no-reduce", default=True, help="Whether to apply the reduction."),
-    click.option("--backend", type=click.Choice(BACKENDS)),
+    click.option("--backend", type=click.Choice(["native", "cvxpy"])),
     click.option(
         "--scheduler", metavar="ADDRESS", help="Share out the work on this Dask scheduler's cluster."
     ),
@@ -99,7 +99,7 @@ def program_files(spec: str, estimator: Estimator) -> list[str]:
 def _read_arguments(estimator: Estimator, options: dict[str, Any], takes_lists: bool) -> dict[str, Any]:
     from cse.data.files import read_array, read_table
 
-    signature = estimator.module.SIGNATURE
+    signature = estimator.program.signature
     reading = {name: options.pop(name) for name in _READING}
     tables, inputs, settings = (options.pop(name) for name in ("data", "inputs", "settings"))
     scheduler = options.pop("scheduler")

@@ -12,6 +12,7 @@ from cse.data.writing import replacing
 from cse.errors import DataWarning, InputError
 from cse.plots.canvas import matplotlib
 from cse.request import DATA_OPTIONS
+from cse.runtime.reductions.linkage import SingleLinkage
 
 if TYPE_CHECKING:
     from cse.estimator import Estimator
@@ -36,21 +37,23 @@ def fit_panels(
     estimator: "Estimator", arguments: Mapping[str, Any], fit: "Fit", picture: str
 ) -> list[Callable[..., Any]]:
     """What draws "network", "matrix" or "dendrogram", for each class. `arguments` gave the fit."""
-    traits = estimator.module.TRAITS
     if picture == "dendrogram":
         tree = _tree(estimator, arguments, fit)
         return [partial(tree.plot, lam=fit.params[tree.over])]
-    if estimator.module.SIGNATURE.input.kind == "vector":
+    if estimator.program.signature.input.kind == "vector":
         return [partial(plots.vector, fit)]
     draw = partial(plots.network, fit)
     if picture == "matrix":
-        has_tree = traits["mask"] == "blocks" and traits["levels"]
+        levels = list(estimator.program.levels.values())
+        has_tree = (
+            isinstance(estimator.program.reducer, SingleLinkage) and levels and levels[0].growth != "unknown"
+        )
         draw = partial(plots.matrix, fit, order=_tree(estimator, arguments, fit).order if has_tree else None)
     return [partial(draw, of_class=name) for name in fit._network().classes] or [draw]
 
 
 def _tree(estimator: "Estimator", arguments: Mapping[str, Any], fit: "Fit") -> "Tree":
-    varied = estimator.module.TRAITS["levels"][:1]
+    varied = list(estimator.program.levels)[:1]
     scalars = {name: value for name, value in fit.params.items() if isinstance(value, int | float)}
     wanted = {"x", *DATA_OPTIONS, *fit.params} - set(varied)
     with warnings.catch_warnings():

@@ -86,7 +86,7 @@ def fit_files(fit: "Fit") -> dict[str, Any]:
             files["network.graphml"] = fit.graphml()
         except InputError as error:
             warnings.warn(f"network.graphml is not written: {error}", DataWarning, 2)
-    if fit._estimator.module.TRAITS["mask"] == "fusion":
+    if fit._program.result == "clusters":
         import pandas as pd
 
         from cse.clusters.paths import row_names
@@ -97,7 +97,7 @@ def fit_files(fit: "Fit") -> dict[str, Any]:
 
 def path_summary(path: Any) -> dict[str, Any]:
     return {
-        "estimator": path.estimator.name,
+        "estimator": path.program.name,
         "over": path.over,
         "status": next((fit.status for fit in path if fit.status != "optimal"), "optimal"),
         "stop_reason": path.stop_reason,

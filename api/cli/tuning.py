@@ -59,7 +59,7 @@ selection_options = [
 def path(clusters: int | None, **options: Any) -> None:
     """Fit along one parameter, and print a line for each fit."""
     estimator, arguments, report = prepare(options, takes_lists=True)
-    is_fusion = estimator.module.TRAITS["mask"] == "fusion"
+    is_fusion = estimator.program.result == "clusters"
     if clusters is not None and not is_fusion:
         raise click.UsageError(
             f"--clusters is for programs that fuse rows, which '{estimator.name}' does not"
@@ -84,7 +84,7 @@ def _weights_along(fits: Any) -> dict[str, Any]:
     """The edges of every fit, or the entries of a vector, under the value of the parameter."""
     import pandas as pd
 
-    is_vector = fits.estimator.module.SIGNATURE.input.kind == "vector"
+    is_vector = fits.program.signature.input.kind == "vector"
     tables = [fit.frame("theta").reset_index(names="variable") if is_vector else fit.edges() for fit in fits]
     for table, value in zip(tables, fits.values):
         table.insert(0, fits.over, value, allow_duplicates=True)

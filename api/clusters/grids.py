@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,10 +12,8 @@ from cse.errors import InputError
 from cse.runtime.arrays import Array, largest
 from cse.runtime.layout import whole
 from cse.runtime.problem import Problem
-from cse.tree import levels_of
-
-if TYPE_CHECKING:
-    from cse.estimator import Estimator
+from cse.runtime.program import CompiledProgram
+from cse.runtime.reductions.links import Levels
 
 STEPS, MOST_SCOUTS = 50, 80
 # Scouts narrow the place of each change to this ratio, and that of the first and last to the next.
@@ -27,9 +24,9 @@ MARGIN = 1.05
 DEEPEST, HIGHEST = 1e-16, 1e130
 
 
-def automatic_grid(estimator: Estimator, problem: Problem, over: str, steps: int | None = None) -> Array:
+def automatic_grid(program: CompiledProgram, problem: Problem, over: str, steps: int | None = None) -> Array:
     """Rising geometric steps. A long stretch in which nothing merges counts as a short one."""
-    scouts = Scouts(estimator, problem, over)
+    scouts = Scouts(program, problem, over)
     scouts.find_ends()
     while len(scouts.counts) < MOST_SCOUTS and not scouts.is_late and (value := scouts.next_between()):
         scouts.visit(value)
@@ -41,42 +38,42 @@ def automatic_grid(estimator: Estimator, problem: Problem, over: str, steps: int
     return np.unique(np.clip(np.exp(np.interp(places, lengths, logs)), marks[0], marks[-1]))
 
 
-def first_guess(estimator: Estimator, problem: Problem, over: str) -> float:
+def first_guess(program: CompiledProgram, problem: Problem, over: str) -> float:
     """The value at which the penalty of x itself equals its spread."""
     x = problem.x.dense()
     centred = x - x.mean(axis=0)
     size = largest(centred) or 1.0
-    cost = penalty(estimator, problem.with_values(**{over: 1.0}), centred / size)
+    cost = penalty(program, problem.with_values(**{over: 1.0}), centred / size)
     return size * float(np.sum((centred / size) ** 2)) / cost if 0 < cost < math.inf else size
 
 
-def penalty(estimator: Estimator, problem: Problem, theta: Array) -> float:
-    return float(estimator.module.support(whole(problem.x.shape), problem.given).value(theta.ravel()))
+def penalty(program: CompiledProgram, problem: Problem, theta: Array) -> float:
+    return float(program.support_on(whole(problem.x.shape), problem.given).value(theta.ravel()))
 
 
 class Scouts:
     """The number of clusters at each value tried."""
 
-    def __init__(self, estimator: Estimator, problem: Problem, over: str) -> None:
-        self.estimator, self.over = estimator, over
+    def __init__(self, program: CompiledProgram, problem: Problem, over: str) -> None:
+        self.program, self.over = program, over
         self.problem = replace(problem, job=replace(problem.job, memory={}))
-        self.levels = levels_of(estimator, over, problem)
+        self.levels = Levels.of(program, over, problem.given)
         if self.levels.highest <= 0:
             raise InputError(f"an automatic grid needs positive values of {over}: list its values")
         self.counts: dict[float, int] = {}
         self.fully_fused: set[float] = set()
         self.is_late = False
-        self.start = self.clipped(first_guess(estimator, problem, over))
+        self.start = self.clipped(first_guess(program, problem, over))
 
     def clipped(self, value: float) -> float:
         return min(max(value, self.levels.lowest), self.levels.highest)
 
     def visit(self, value: float) -> None:
         problem = self.problem.with_values(**{self.over: value})
-        solution = self.estimator.solve(problem)
+        solution = self.program.solve(problem)
         self.is_late = solution.status == "time_limit"
         self.counts[value] = int(solution.labels.max()) + 1
-        if self.counts[value] == 1 or penalty(self.estimator, problem, solution.theta) == 0:
+        if self.counts[value] == 1 or penalty(self.program, problem, solution.theta) == 0:
             self.fully_fused.add(value)
 
     def find_ends(self) -> None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from cse.backends import solve
 from cse.clusters import hierarchy
 from cse.clusters.grids import DEEPEST, HIGHEST, STRIDE, automatic_grid, first_guess, penalty
 from cse.errors import InputError
@@ -91,7 +92,7 @@ class ClusterPath(Path):
         problem, first = self._sweep.problem_at(step.value), step.fit._solution
         effort = max(CLOSER_ITERATIONS, 2 * first.iterations)
         job = replace(problem.job, tol=problem.job.tol * CLOSER, max_iter=effort, memory=None)
-        second = self.estimator.solve(replace(problem, job=job), None, self._sweep.backend)
+        second = solve(self.program, replace(problem, job=job), None, self._sweep.backend)
         return (second if second.gap < first.gap else first).labels
 
     @property
@@ -138,7 +139,7 @@ class ClusterPath(Path):
     def _reaching(self, wanted: int) -> list[Step]:
         """The steps, and more at either end until the count has been on both sides of `wanted`."""
         steps, levels = list(self._steps), self._sweep.levels
-        scale = first_guess(self.estimator, self._sweep.problem_at(steps[-1].value), self.over)
+        scale = first_guess(self.program, self._sweep.problem_at(steps[-1].value), self.over)
         stride = STRIDE
         while max(step.clusters for step in steps) < wanted and steps[0].value > max(levels.lowest, 0):
             value = min(steps[0].value, scale) / stride
@@ -158,10 +159,10 @@ class ClusterPath(Path):
 
     def _is_fully_fused(self, step: Step) -> bool:
         theta = centroids_of(step.fit)[step.fit.labels]
-        return step.value > 0 and penalty(self.estimator, self._sweep.problem_at(step.value), theta) == 0
+        return step.value > 0 and penalty(self.program, self._sweep.problem_at(step.value), theta) == 0
 
     def _require_level(self) -> None:
-        if self.over not in self.estimator.module.TRAITS["levels"]:
+        if self.over not in self.program.levels:
             raise InputError(f"{self.over} is not a level of the penalty, so a path over it traces no tree")
 
     def frame(self) -> pd.DataFrame:

@@ -59,11 +59,11 @@ def dendrogram(path: "ClusterPath", ax: Any = None, labels: Any = None) -> Any:
 
 def centroid_paths(path: "ClusterPath", ax: Any = None, labels: Any = None) -> Any:
     """Each row's centroid as the penalty grows. More than two columns are shown by principal components."""
-    size, module = len(path.names), path.estimator.module
+    size, program = len(path.names), path.program
     groups = _groups(labels, size)
     ax = axes(ax)
     stages = [(step.value, step.fit.labels, centroids_of(step.fit)) for step in path._steps]
-    if module.TRAITS["scale"] == "least squares":  # theta then starts at x itself
+    if program.scale == "least squares":  # theta then starts at x itself
         stages.insert(0, (0.0, np.arange(size), path[0]._solution.x.dense().reshape(size, -1)))
     first = stages[0][2][stages[0][1]]
     columns = (path[0]._axes[1:] and path[0].names) or [f"column {k}" for k in range(first.shape[1])]

@@ -48,7 +48,7 @@ def matrix(fit: "Fit", ax: Any = None, *, order: Any = None, of_class: Any = Non
     if (cells := network.shape[-2] * network.shape[-1]) > MOST_CELLS:
         raise LimitError(f"a matrix of {cells:,} entries is too large to draw; plot the network instead")
     weights = network.adjacency()
-    if order is None and fit._estimator.module.TRAITS["mask"] == "fusion":
+    if order is None and fit._program.result == "clusters":
         order = np.append(np.argsort(fit.labels, kind="stable"), np.arange(len(fit.labels), weights.shape[0]))
     order = _linkage_order(abs(weights)) if order is None else np.asarray(order)
     if order.dtype.kind not in "iu" or not np.array_equal(np.sort(order), np.arange(weights.shape[0])):

@@ -57,7 +57,7 @@ class Program(BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         estimator = self._estimator()
         samples = {"data": self._table(X, reset=True), "statistic": self.statistic, "missing": self.missing}
-        if estimator.module.SIGNATURE.input.kind == "stack":
+        if estimator.program.signature.input.kind == "stack":
             samples["classes"] = _classes(y)
         if repeated := samples.keys() & (self.params or {}):
             raise InputError(f"{min(repeated)} does not go in params; pass it to Program or its fit")
@@ -66,7 +66,7 @@ class Program(BaseEstimator):
             fit = estimator.fit(**arguments) if self.by is None else estimator.select(by=self.by, **arguments)
             if self.by is not None:
                 uninterrupted(fit.selection)
-        for name in (*estimator.module.OUTPUTS, "theta", "labels"):
+        for name in (*estimator.program.outputs, "theta", "labels"):
             setattr(self, f"{name}_", getattr(fit, name))
         self.fit_ = self._fit = fit
         self._samples = samples
@@ -74,18 +74,18 @@ class Program(BaseEstimator):
 
     def _has_loss(self) -> bool:
         """An estimate for each training row says nothing of other rows."""
-        return (self.statistic or self._estimator().module.SIGNATURE.input.statistic) != "rows"
+        return (self.statistic or self._estimator().program.signature.input.statistic) != "rows"
 
     @available_if(_has_loss)
     def score(self, X: Any, y: Any = None) -> float:
         """<x, theta> - A(theta) for the x of these rows, centred and scaled as the training rows were."""
         check_is_fitted(self)
-        fit, estimator = self._fit, self._fit._estimator
-        training = read_request(estimator.module, None, self._samples | fit.params)
-        resampler = Resampler.of(estimator, training, {}, "native", "a score")
+        fit, program = self._fit, self._fit._program
+        training = read_request(program, None, self._samples | fit.params)
+        resampler = Resampler.of(program, training, {}, "native", "a score")
         classes = _classes(y) if "classes" in self._samples else None
         names, tables = tables_of(
-            estimator.module.SIGNATURE.input, self._table(X, reset=False), classes, resampler.recipe.statistic
+            program.signature.input, self._table(X, reset=False), classes, resampler.recipe.statistic
         )
         if names is not None:
             if set(names) != set(wanted := resampler.recipe.classes or ()):

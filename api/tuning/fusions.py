@@ -18,7 +18,7 @@ from cse.tuning.sweep import Sweep
 
 def fusing_parts(sweep: Sweep, value: float, at: Layout) -> list[Function]:
     """The terms of the penalty that have a kink where entries meet."""
-    support = sweep.estimator.module.model(at, sweep.problem_at(value).given).support
+    support = sweep.program.model_on(at, sweep.problem_at(value).given).support
     parts = support.parts if isinstance(support, Sum) else (support,)
     return [part for part in parts if isinstance(part, Chains | Cliques | CrossPolytopes | Stencils)]
 

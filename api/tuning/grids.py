@@ -33,18 +33,18 @@ class Grid(NamedTuple):
 
 def automatic_grid(sweep: Sweep, steps: int | None = None) -> Grid:
     """Distinct values in the order of the walk."""
-    module, over = sweep.estimator.module, sweep.over
+    program, over = sweep.program, sweep.over
     if steps is not None:
         require_count("steps", steps, 2)
-    if over not in module.TRAITS["levels"]:
+    if over not in program.levels:
         raise InputError(f"{over} is not a level of the set, so it has no automatic grid: list its values")
-    if module.TRAITS["mask"] == "fusion":
+    if program.result == "clusters":
         from cse.clusters import paths
 
         problem = sweep.problem_at(min(sweep.levels.lowest + 1, sweep.levels.highest))
-        return Grid(np.unique(paths.automatic_grid(sweep.estimator, problem, over, steps)))
-    if not hasattr(module, "support"):
-        raise InputError(f"no grid can be derived from the set of '{sweep.estimator.name}': list {over}")
+        return Grid(np.unique(paths.automatic_grid(sweep.program, problem, over, steps)))
+    if not program.support:
+        raise InputError(f"no grid can be derived from the set of '{sweep.program.name}': list {over}")
     lowest, rule, problem = sweep.levels.lowest, sweep.rule if sweep.is_large else None, sweep.request.problem
     most, rises = LINKS_PER_VARIABLE * (size := problem.x.shape[-1]), np.empty(0)
     # Where all cells take one level, each link would need a search of its own.
@@ -91,11 +91,11 @@ def _top(sweep: Sweep) -> float:
 
 def _rise(sweep: Sweep, at: Layout, values: Array, size: float, least: float) -> float:
     """How far the top is above the lowest level for these entries, if that is more than `least`."""
-    module, lowest, highest = sweep.estimator.module, sweep.levels.lowest, sweep.levels.highest
+    program, lowest, highest = sweep.program, sweep.levels.lowest, sweep.levels.highest
 
     def excess(rise: float) -> Array:
-        left = module.support(at, sweep.problem_at(min(lowest + rise, highest)).given).prox(values, 1.0)
-        if module.SIGNATURE.input.is_symmetric:
+        left = program.support_on(at, sweep.problem_at(min(lowest + rise, highest)).given).prox(values, 1.0)
+        if program.signature.input.is_symmetric:
             left = np.array(left)
             left[at.diagonal.positions] = 0
         return left

@@ -11,6 +11,8 @@ from cse.runtime.generators.spectral import Spectral
 from cse.runtime.inputs.stored import Input
 from cse.runtime.layout import Blocks, nowhere, whole
 from cse.runtime.logdet.survey import Survey
+from cse.runtime.program import Level
+from cse.runtime.reductions.linkage import SingleLinkage
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solution import Part, Solution
 from cse.tuning.resampling import advice_for_rows
@@ -27,18 +29,18 @@ def training_loss(sweep: Sweep, value: float, solution: Solution) -> float:
 
 def _penalty(sweep: Sweep, value: float, part: Part) -> float:
     """<z, theta> is the penalty to within the gap. Intervals spare building a z that is not to hand."""
-    module = sweep.estimator.module
-    if callable(part.dual) and module.TRAITS["mask"] == "blocks":
+    program = sweep.program
+    if callable(part.dual) and program.support and isinstance(program.reducer, SingleLinkage):
         given, nonzeros = sweep.problem_at(value).given, part.nonzeros
-        if isinstance(module.support(nowhere(part.at.space), given), Intervals):
-            return module.support(part.at.select(nonzeros.positions), given).value(nonzeros.values)
+        if isinstance(program.support_on(nowhere(part.at.space), given), Intervals):
+            return program.support_on(part.at.select(nonzeros.positions), given).value(nonzeros.values)
     return float(part.z @ part.theta)
 
 
 def survey_of(sweep: Sweep, values: Sequence[float]) -> Survey | None:
     """A quick route to the loss and the edges, for a small log-det problem with no limit to watch."""
-    module, problem = sweep.estimator.module, sweep.request.problem
-    if module.TRAITS["solver"] != "log-det" or len(problem.x.shape) != 2 or problem.x.shape[0] > SMALL_SIZE:
+    program, problem = sweep.program, sweep.request.problem
+    if program.original.solver != "log-det" or len(problem.x.shape) != 2 or problem.x.shape[0] > SMALL_SIZE:
         return None
     if (
         sweep.backend != "native"
@@ -47,9 +49,11 @@ def survey_of(sweep: Sweep, values: Sequence[float]) -> Survey | None:
         or problem.job.deadline < np.inf
     ):
         return None
+    if program.levels.get(sweep.over) != Level("affine") or sweep.varied.followers:
+        return None
     at = whole(problem.x.shape)
     return Survey.of(
-        problem.x.take(at), lambda value: module.model(at, sweep.problem_at(value).given), values
+        problem.x.take(at), lambda value: program.model_on(at, sweep.problem_at(value).given), values
     )
 
 
@@ -81,23 +85,23 @@ class Deviance:
 
     @staticmethod
     def require_likelihood(sweep: Sweep) -> None:
-        module = sweep.estimator.module
+        program = sweep.program
         if (
-            module.TRAITS["scale"] != "variables"
-            or not module.SIGNATURE.input.is_symmetric
-            or not hasattr(module, "model")
+            program.scale != "variables"
+            or not program.signature.input.is_symmetric
+            or not program.original.model
         ):
-            is_of_rows = module.SIGNATURE.input.statistic == "rows"
-            advice = advice_for_rows(sweep.estimator) if is_of_rows else 'Use by="cv" or by="stars".'
+            is_of_rows = program.signature.input.statistic == "rows"
+            advice = advice_for_rows(sweep.program) if is_of_rows else 'Use by="cv" or by="stars".'
             raise InputError(
-                f"EBIC needs a log-determinant or Ising likelihood, which '{sweep.estimator.name}' "
+                f"EBIC needs a log-determinant or Ising likelihood, which '{sweep.program.name}' "
                 f"is not known to have. {advice}"
             )
 
     def _terms(self, value: float) -> tuple[Array, Array]:
         """For each class, the generator's multiple of a unit deviance, and its slope in the trace."""
         problem = self.sweep.problem_at(value)
-        generator = self.sweep.estimator.module.model(self.one, problem.given).generator
+        generator = self.sweep.program.model_on(self.one, problem.given).generator
         zeros = np.zeros(len(self.sizes))
         if not isinstance(generator, Spectral):  # a log-partition function
             return zeros + 0.5, zeros

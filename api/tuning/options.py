@@ -5,12 +5,12 @@ from numbers import Integral, Real
 from typing import Any
 
 from cse.errors import InputError
-from cse.estimator import Estimator
+from cse.runtime.program import CompiledProgram
 
 
-def take_options(estimator: Estimator, arguments: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+def take_options(program: CompiledProgram, arguments: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
     """Move these options out of `arguments`. A parameter of the same name comes first."""
-    parameters = [parameter.name for parameter in estimator.module.SIGNATURE.parameters]
+    parameters = [parameter.name for parameter in program.signature.parameters]
     taken = {name: arguments.pop(name, None) for name in names if name not in parameters}
     return {name: value for name, value in taken.items() if value is not None}
 

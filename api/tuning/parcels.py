@@ -11,6 +11,7 @@ import numpy as np
 
 from cse import store
 from cse.errors import WorkerError
+from cse.runtime import modules
 
 # An array with more bytes than this travels apart from the value that holds it.
 LARGE_BYTES = 1 << 14
@@ -19,13 +20,13 @@ LARGE_BYTES = 1 << 14
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         """Another process cannot import an emitted module, so it gets the text and the function's name."""
-        if isinstance(value, FunctionType) and store.EMITTED in value.__globals__:
-            return _emitted, (*value.__globals__[store.EMITTED], value.__name__)
+        if isinstance(value, FunctionType) and value.__module__ in modules.ORIGINS:
+            return _emitted, (*modules.ORIGINS[value.__module__], value.__name__)
         return NotImplemented
 
 
 def _emitted(name: str, text: str, function: str) -> Any:
-    return getattr(store.import_text(name, text), function)
+    return getattr(modules.import_text(name, text), function)
 
 
 def packed(value: Any) -> list[np.ndarray]:

@@ -11,6 +11,7 @@ import numpy as np
 from cse.errors import ConvergenceWarning
 from cse.fit import Fit
 from cse.runtime.arrays import Array
+from cse.runtime.program import CompiledProgram
 from cse.tuning.grids import grid_of
 from cse.tuning.opening import open_sweep
 from cse.tuning.slimming import slimmed
@@ -20,15 +21,13 @@ from cse.tuning.walks import Stopped, Walk
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cse.estimator import Estimator
-
 
 class Path(Sequence[Fit]):
     """The finished fits, in the order given. `stop_reason` is None if that is all of them."""
 
     def __init__(self, sweep: Sweep, values: Array, fits: list[Fit], stop_reason: str | None) -> None:
         self._sweep, self._fits = sweep, fits
-        self.estimator, self.over = sweep.estimator, sweep.over
+        self.program, self.over = sweep.program, sweep.over
         self.values, self.stop_reason = values, stop_reason
 
     def __len__(self) -> int:
@@ -49,7 +48,7 @@ class Path(Sequence[Fit]):
         """A row for each fit."""
         import pandas as pd
 
-        counted = "edges" if self.estimator.module.SIGNATURE.input.is_symmetric else "nonzeros"
+        counted = "edges" if self.program.signature.input.is_symmetric else "nonzeros"
         columns = {self.over: self.values, counted: [self._sweep.edge_count(fit._solution) for fit in self]}
         reported = {name: [getattr(fit, name) for fit in self] for name in ("objective", "gap", "status")}
         return pd.DataFrame(columns | reported)
@@ -63,24 +62,24 @@ class Path(Sequence[Fit]):
     def __repr__(self) -> str:
         stopped = f", stopped by {self.stop_reason}" if self.stop_reason else ""
         span = f"{self.over} from {self.values[0]:.4g} to {self.values[-1]:.4g}"
-        return f"<Path of {self.estimator.name}: {len(self)} fits, {span}{stopped}>"
+        return f"<Path of {self.program.name}: {len(self)} fits, {span}{stopped}>"
 
 
 def trace(
-    estimator: Estimator,
+    program: CompiledProgram,
     x: Any,
     steps: int | None,
     progress: bool,
     executor: Any,
     arguments: Mapping[str, Any],
 ) -> Any:
-    sweep, given = open_sweep(estimator, x, arguments, ("steps",), executor)
+    sweep, given = open_sweep(program, x, arguments, ("steps",), executor)
     values = grid_of(sweep, given, steps).values
     sweep.expected = order = sweep.in_order(values).tolist()
     walk = Walk(
         lambda value: sweep.fit(value, slimmed(sweep, value, sweep.solve(value))),
         order,
-        f"{estimator.name} over {sweep.over}" if progress else None,
+        f"{program.name} over {sweep.over}" if progress else None,
     )
     fits = dict(zip(order, walk.run()))
     sweep.finish()
@@ -89,7 +88,7 @@ def trace(
     warn_of_inexact([fit.status for fit in fits.values()])
     values = values[np.isin(values, list(fits))]
     path = Path(sweep, values, [fits[value] for value in values.tolist()], walk.stop_reason)
-    if estimator.module.TRAITS["mask"] == "fusion":
+    if program.result == "clusters":
         from cse.clusters.paths import ClusterPath
 
         return ClusterPath.of(path)

@@ -14,7 +14,6 @@ from cse.data.naming import places
 from cse.data.statistics import MOMENTS, RANK_CORRELATIONS, Summary, summarise
 from cse.data.tables import Table
 from cse.errors import ConvergenceWarning, DataWarning, InputError
-from cse.estimator import Estimator
 from cse.labels import Names
 from cse.request import Request, parameter_values
 from cse.runtime.arrays import Array
@@ -22,9 +21,11 @@ from cse.runtime.inputs.gram import Gram
 from cse.runtime.inputs.stored import Dense, Input
 from cse.runtime.layout import Layout
 from cse.runtime.problem import Job, Varied, pose
+from cse.runtime.program import CompiledProgram
+from cse.runtime.reductions.fusion import Fuser
+from cse.runtime.reductions.reduction import Thresholding
 from cse.samples import Samples, unformed
-from cse.tuning.screens import Screen
-from cse.tuning.sweep import Limits, Sweep
+from cse.tuning.sweep import Limits, Screen, Sweep
 
 # Positions of rows, for each class.
 Rows = Sequence[Array]
@@ -34,7 +35,7 @@ Rows = Sequence[Array]
 class Resampler:
     """All that another process needs to pose the problem again. `over` is left without a value."""
 
-    estimator: Estimator
+    program: CompiledProgram
     arguments: Mapping[str, Any]
     tables: list[Table]
     recipe: Samples
@@ -49,25 +50,30 @@ class Resampler:
 
     @classmethod
     def of(
-        cls, estimator: Estimator, request: Request, arguments: Mapping[str, Any], backend: str, purpose: str
+        cls,
+        program: CompiledProgram,
+        request: Request,
+        arguments: Mapping[str, Any],
+        backend: str,
+        purpose: str,
     ) -> Resampler:
         samples, problem = request.samples, request.problem
         if samples is None:
             raise InputError(f"{purpose} draws rows, so it needs samples: pass data= (--data) in place of x")
         if samples.statistic == "rows":
             raise InputError(
-                f"{purpose} compares fits to different rows, but '{estimator.name}' estimates something for "
-                f"each row. {advice_for_rows(estimator)}"
+                f"{purpose} compares fits to different rows, but '{program.name}' estimates something for "
+                f"each row. {advice_for_rows(program)}"
             )
         tables = [replace(summary.table, rows=None) for summary in samples.summaries]
         variances = samples.diagonals() if samples.statistic in MOMENTS else []
         recipe, job = replace(samples, summaries=[], notes=(), gram=None), replace(problem.job, executor=None)
         options = problem.reduce, backend, samples.gram is not None
-        return cls(estimator, arguments, tables, recipe, variances, request.axes, job, *options)
+        return cls(program, arguments, tables, recipe, variances, request.axes, job, *options)
 
     @classmethod
     def along(cls, sweep: Sweep, purpose: str) -> Resampler:
-        plain = cls.of(sweep.estimator, sweep.request, sweep.arguments, sweep.backend, purpose)
+        plain = cls.of(sweep.program, sweep.request, sweep.arguments, sweep.backend, purpose)
         return replace(plain, over=sweep.over, limits=sweep.limits)
 
     @property
@@ -77,7 +83,7 @@ class Resampler:
     def request(self, rows: Rows) -> Request:
         """A column that is constant on these rows is isolated, with its moments from all the rows."""
         tables = [table.take(own) for table, own in zip(self.tables, rows)]
-        samples, signature = self._samples(tables, self.recipe.statistic), self.estimator.module.SIGNATURE
+        samples, signature = self._samples(tables, self.recipe.statistic), self.program.signature
         if self.over is not None:
             signature = Varied.of(signature, self.over, self.arguments).others
         values = parameter_values(signature, self.arguments, self.axes, samples, self.job.deadline)
@@ -102,7 +108,7 @@ class Resampler:
 
     def sweep(self, rows: Rows, expected: Sequence[float] = (), screen: Screen | None = None) -> Sweep:
         assert self.over is not None
-        arguments = self.estimator, self.request(rows), self.over, self.arguments, self.backend, self.limits
+        arguments = self.program, self.request(rows), self.over, self.arguments, self.backend, self.limits
         return Sweep(*arguments, screen=screen, expected=expected)
 
     def held_out(self, training: Request, rows: Rows) -> Input:
@@ -113,7 +119,7 @@ class Resampler:
             tables, statistic = list(map(_in_units_of, training.samples.summaries, tables)), "second_moment"
         samples = self._samples(tables, statistic)
         x = samples.gram or Dense(samples.input().values)
-        name = self.estimator.module.SIGNATURE.input.weighted_by
+        name = self.program.signature.input.weighted_by
         return x.weighted(getattr(training.problem.given, name)) if name else x
 
     def _samples(self, tables: list[Table], statistic: str) -> Samples:
@@ -162,21 +168,20 @@ class _WithDiagonal(Gram):
         return values
 
 
-def can_hold_out_entries(estimator: Estimator) -> bool:
+def can_hold_out_entries(program: CompiledProgram) -> bool:
     """Whether theta predicts x, and each of its entries draws on the others.
 
     Neighbours are found from all the entries of a row, so a clustering would have seen those held out.
     """
-    traits = estimator.module.TRAITS
-    predicts = traits["scale"] == "least squares" or traits["low_rank"]
-    return predicts and traits["mask"] not in ("fusion", "entries")
+    predicts = program.scale == "least squares" or program.result == "components"
+    return predicts and not isinstance(program.reducer, Fuser | Thresholding)
 
 
-def advice_for_rows(estimator: Estimator) -> str:
+def advice_for_rows(program: CompiledProgram) -> str:
     """How to choose a level when the input is the rows themselves."""
-    if can_hold_out_entries(estimator):
+    if can_hold_out_entries(program):
         return 'Choose its level with select(by="cv"), which holds out entries.'
-    if estimator.module.TRAITS["mask"] == "fusion":
+    if program.result == "clusters":
         return (
             "Choose a number of clusters from the dendrogram of path(), and take its cut(n_clusters) "
             "(cse path --plot, --clusters)."

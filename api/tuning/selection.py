@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cse.errors import ConvergenceWarning, DataWarning, InputError, LimitError, suggestion
-from cse.estimator import Estimator
 from cse.fit import Fit
 from cse.labels import Names
 from cse.runtime.arrays import Array
+from cse.runtime.program import CompiledProgram
 from cse.runtime.solution import Solution
 from cse.tuning.criteria import CRITERIA, criterion_for
 from cse.tuning.criteria.base import Score
@@ -123,7 +123,7 @@ class Search:
         self.stop: Stopped | None = None
         may_extend = method.values is None and not sweep.ascends and not isinstance(self.criterion, Stars)
         self._spare, self._batch = may_extend * len(self.values), max(len(self.values) // 10, 1)
-        title = f"{sweep.estimator.name} by {method.by}" if progress else None
+        title = f"{sweep.program.name} by {method.by}" if progress else None
         walk = Walk(self.criterion.score, self.values, title)
         self.scores: list[Score] = walk.run(self._is_enough)
         self.stop = walk.stop or self.stop
@@ -247,7 +247,7 @@ class Search:
         if self.verdict.doubt:
             warnings.warn(self.verdict.doubt, ConvergenceWarning if self.stop else DataWarning, 4)
         if not self.sweep.edge_count(fit._solution) and selection.p > 1:
-            counted = "edges" if self.sweep.estimator.module.SIGNATURE.input.is_symmetric else "nonzeros"
+            counted = "edges" if self.sweep.program.signature.input.is_symmetric else "nonzeros"
             message = (
                 f"the fit chosen by {selection.by}, at {selection.over}={self.best:.6g}, has no {counted}"
             )
@@ -256,27 +256,27 @@ class Search:
 
 
 def open_search(
-    estimator: Estimator, x: Any, by: str, arguments: Mapping[str, Any], more: Sequence[str] = ()
+    program: CompiledProgram, x: Any, by: str, arguments: Mapping[str, Any], more: Sequence[str] = ()
 ) -> tuple[Sweep, Method]:
     """`more` names what the caller has taken out of `arguments`, for suggestions."""
     if not isinstance(by, str) or by not in CRITERIA:
         raise InputError(f"there is no criterion {by!r}. {suggestion(str(by), list(CRITERIA))}")
     arguments = dict(arguments)
-    options = take_options(estimator, arguments, OPTIONS)
+    options = take_options(program, arguments, OPTIONS)
     steps = options.pop("steps", None)
     for name in sorted(options.keys() - {*CRITERIA[by].options, "seed"}):
         owner = next(other for other, criterion in CRITERIA.items() if name in criterion.options)
         raise InputError(f'{name} is an option of by="{owner}", and not of by="{by}"')
     options = {name: value for name, value in options.items() if name in CRITERIA[by].options}
-    sweep, values = open_sweep(estimator, x, arguments, (*OPTIONS, *more, "by"), None)
+    sweep, values = open_sweep(program, x, arguments, (*OPTIONS, *more, "by"), None)
     return sweep, Method(by, options, values, steps)
 
 
 def select(
-    estimator: Estimator, x: Any, by: str, progress: bool, executor: Any, arguments: Mapping[str, Any]
+    program: CompiledProgram, x: Any, by: str, progress: bool, executor: Any, arguments: Mapping[str, Any]
 ) -> Fit:
     executor = as_executor(executor)
-    sweep, method = open_search(estimator, x, by, arguments)
+    sweep, method = open_search(program, x, by, arguments)
     if sweep.is_large:  # the blocks of a small x would lose their warm starts for nothing
         sweep.request = replace(sweep.request, problem=with_executor(sweep.request.problem, executor))
     return Search(sweep, method, executor, progress).fit()

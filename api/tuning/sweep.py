@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from cse.backends import solve
 from cse.errors import InputError, LimitError, NoSolutionError
 from cse.fit import Fit
 from cse.request import Request
@@ -16,17 +17,15 @@ from cse.runtime.arrays import Array
 from cse.runtime.inputs.stored import Dense
 from cse.runtime.layout import Blocks
 from cse.runtime.problem import Job, OutOfTime, Problem, Varied
-from cse.runtime.reductions.linkage import Rule, blocks_of
+from cse.runtime.program import CompiledProgram
+from cse.runtime.reductions.linkage import Rule, SingleLinkage, blocks_of
 from cse.runtime.reductions.links import Growth, Levels, even_growth
 from cse.runtime.reductions.reduction import Reduction, no_reduction
+from cse.runtime.reductions.tree import spanning_tree
 from cse.runtime.solution import Solution
-from cse.tree import levels_of
+from cse.tree import Tree
 from cse.tuning.options import require_count
-from cse.tuning.screens import Screen, even_screen, stepped_screen
 from cse.tuning.walks import Stopped
-
-if TYPE_CHECKING:
-    from cse.estimator import Estimator
 
 # With more variables than this, x is read a tile at a time, and as seldom as can be.
 LARGE_SIZE = 500
@@ -43,11 +42,22 @@ class Limits:
                 require_count(name, getattr(self, name), least)
 
 
+@dataclass(frozen=True)
+class Screen:
+    """A tree that gives the blocks at `values`, or with None at any."""
+
+    tree: Tree
+    values: frozenset[float] | None = None
+
+    def covers(self, value: float) -> bool:
+        return self.values is None or value in self.values
+
+
 @dataclass
 class Sweep:
     """`request` lacks the parameter `over`. `arguments` has the other parameters as the caller gave them."""
 
-    estimator: Estimator
+    program: CompiledProgram
     request: Request
     over: str
     arguments: Mapping[str, Any]
@@ -62,16 +72,15 @@ class Sweep:
 
     @cached_property
     def varied(self) -> Varied:
-        return Varied.of(self.estimator.module.SIGNATURE, self.over, self.arguments)
+        return Varied.of(self.program.signature, self.over, self.arguments)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Sweep, (self.estimator, self.request, self.over, self.arguments, self.backend, self.limits)
+        return Sweep, (self.program, self.request, self.over, self.arguments, self.backend, self.limits)
 
     @cached_property
     def ascends(self) -> bool:
         """Whether the walk goes up: from no fusion, or along a parameter that is not a level of the set."""
-        traits = self.estimator.module.TRAITS
-        return traits["mask"] == "fusion" or self.over not in traits["levels"]
+        return self.program.result == "clusters" or self.over not in self.program.levels
 
     def checked(self, values: Any) -> Array:
         try:
@@ -93,7 +102,7 @@ class Sweep:
 
     @cached_property
     def levels(self) -> Levels:
-        return levels_of(self.estimator, self.over, self.request.problem)
+        return Levels.of(self.program, self.over, self.request.problem.given)
 
     @property
     def is_large(self) -> bool:
@@ -102,13 +111,14 @@ class Sweep:
     @cached_property
     def rule(self) -> Rule | None:
         """The rule of single linkage, if there is one."""
-        module = self.estimator.module
-        return module.rule(self.request.problem) if module.TRAITS["mask"] == "blocks" else None
+        reducer = self.program.reducer
+        return reducer.rule(self.request.problem) if isinstance(reducer, SingleLinkage) else None
 
     @cached_property
     def has_links(self) -> bool:
-        """Whether there is such a rule, and only its set depends on the parameter."""
-        return self.rule is not None and not self.ascends and not self.varied.followers
+        """Whether there is such a rule, whose set is proved to grow with the parameter."""
+        is_alone = self.rule is not None and not self.ascends and not self.varied.followers
+        return is_alone and self.program.levels[self.over].grows
 
     @cached_property
     def growth(self) -> Growth | None:
@@ -121,8 +131,8 @@ class Sweep:
         if self.screen is None or not self.screen.covers(value):
             self.screen = self._screened(value) or self.screen
         screen = self.screen
-        if screen is None or screen.tree is None or self.rule is None or not screen.covers(value):
-            return self.estimator.module.reduce(problem)
+        if screen is None or self.rule is None or not screen.covers(value) or value < self.levels.lowest:
+            return self.program.reduce(problem)
         links = int(np.count_nonzero(screen.tree.knots > value))
         if self._cut is None or self._cut[0] != links:
             labels = screen.tree.labels(value)
@@ -136,14 +146,13 @@ class Sweep:
         coming = [] if is_cheap else [each for each in self.expected if each <= value]
         if (self._reductions if is_cheap else len(coming)) <= 2 or not self.rule or not self.has_links:
             return None
-        self._cut, job, reduce = None, problem.job, self.estimator.module.reduce
-        if self.growth is not None:
-            return even_screen(self.rule, self.levels, job)
-        if is_cheap:
-            return Screen(None)
-        return stepped_screen(
-            self.rule, self.levels, job, [value, *coming], lambda at: reduce(self.problem_at(at)).labels
-        )
+        if is_cheap and self.growth is None:
+            return None
+        self._cut, levels, steps = None, self.levels, None
+        if self.growth is None:
+            steps = frozenset([value, *coming])
+            levels = replace(levels, lowest=float(min(steps)), steps=np.array(sorted(steps), float))
+        return Screen(Tree(*spanning_tree(self.rule, levels, problem.job), levels, None), steps)
 
     def solve(self, value: float) -> Solution:
         """The solution at one value, from the last one solved. Raises `Stopped` at a limit."""
@@ -152,9 +161,9 @@ class Sweep:
             if problem.job.is_over:
                 raise self._past("time_limit", value, "the time ran out")
             reduction = self.reduction_at(value, problem)
-            if limits.max_block and (size := _largest_block(reduction)) > limits.max_block:
+            if limits.max_block and (size := self._largest_block(reduction)) > limits.max_block:
                 raise self._past("max_block", value, f"a block has {size:,} variables")
-            solution = self.estimator.solve(problem, reduction, self.backend)
+            solution = solve(self.program, problem, reduction, self.backend)
         except OutOfTime:
             raise self._past("time_limit", value, "the time ran out") from None
         except (LimitError, NoSolutionError) as error:
@@ -170,7 +179,7 @@ class Sweep:
 
     def edge_count(self, solution: Solution) -> int:
         """Nonzero pairs of a symmetric theta, and otherwise its nonzero entries."""
-        symmetric, count = self.estimator.module.SIGNATURE.input.is_symmetric, 0
+        symmetric, count = self.program.signature.input.is_symmetric, 0
         for part in solution.parts:
             if isinstance(part.primal, np.ndarray):
                 diagonal = part.primal[part.at.diagonal.positions] if symmetric else ()
@@ -185,7 +194,7 @@ class Sweep:
     def fit(self, value: float, solution: Solution) -> Fit:
         problem = self.request.problem
         problem = replace(problem, given=self.varied.given_at(problem.given, value))
-        return Fit(self.estimator, replace(self.request, problem=problem), solution)
+        return Fit(self.program, replace(self.request, problem=problem), solution)
 
     def finish(self) -> None:
         """Drop the deadline and the executor, which serve one call."""
@@ -194,10 +203,9 @@ class Sweep:
         self.request, self.limits = replace(self.request, problem=replace(problem, job=job)), Limits()
         self.memory, self.expected = {}, ()
 
-
-def _largest_block(reduction: Reduction) -> int:
-    at = reduction.at
-    if not isinstance(at, Blocks):
-        return 0
-    counts_rows = at.rows is at.columns or reduction.kind == "fusion"
-    return int((at.heights if counts_rows else at.heights + at.widths).max(initial=0))
+    def _largest_block(self, reduction: Reduction) -> int:
+        at = reduction.at
+        if not isinstance(at, Blocks):
+            return 0
+        counts_rows = at.rows is at.columns or self.program.result == "clusters"
+        return int((at.heights if counts_rows else at.heights + at.widths).max(initial=0))

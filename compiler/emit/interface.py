@@ -1,10 +1,12 @@
-"""The parts of a module that face its callers: signature, traits and outputs."""
+"""The parts of a module that face its callers: its signature, levels and outputs."""
+
+from collections.abc import Sequence
 
 from cse.compiler.emit.dense import dense_code, entries_code
-from cse.compiler.emit.writer import Writer, call, sequence
+from cse.compiler.emit.writer import Writer, call, mapping, sequence
 from cse.compiler.forms.order import ordered_from
-from cse.compiler.forms.pieces import Fusion
-from cse.compiler.plan import Plan, atoms_of, scale_of
+from cse.compiler.plan import Plan
+from cse.compiler.proofs.growth import growth
 from cse.dsl import program as ast
 from cse.dsl.checks.coverage import doubtful_sets
 
@@ -24,26 +26,24 @@ def _declared(name: str, type_: ast.Type, statistic: ast.Statistic | None, **mor
     ).replace("'", '"')
 
 
-def _uses(node: ast.Node, name: str) -> bool:
-    return any(isinstance(part, ast.Given) and part.name == name for part in ast.walk(node))
+def signature_code(writer: Writer, program: ast.Program) -> str:
+    in_set, elsewhere = ast.names_read(program.support), ast.names_read(program.generator, *program.outputs)
 
-
-def write_signature(writer: Writer, program: ast.Program) -> None:
     def parameter(declared: ast.Parameter) -> str:
         bounds = [
             f"({bound.operator!r}, lambda given: {dense_code(bound.limit)})" for bound in declared.bounds
         ]
-        elsewhere = any(_uses(node, declared.name) for node in (program.generator, *program.outputs))
-        is_weight = (
-            declared.type.shape and declared.type.kind != "graph" and _uses(program.support, declared.name)
-        )
+        is_weight = declared.type.shape and declared.type.kind not in ("graph", "partition")
         return _declared(
             declared.name,
             declared.type,
             declared.statistic,
             bounds=sequence(bounds) if bounds else None,
             default=declared.default and f"lambda given: {dense_code(declared.default)}",
-            may_be_infinite=(is_weight and not elsewhere and declared.type.kind != "partition") or None,
+            bounds_read=names_code(ast.names_read(*declared.bounds)),
+            default_reads=declared.default and names_code(ast.names_read(declared.default)),
+            may_be_infinite=(is_weight and declared.name in in_set and declared.name not in elsewhere)
+            or None,
         )
 
     x = program.input
@@ -57,56 +57,47 @@ def write_signature(writer: Writer, program: ast.Program) -> None:
     parameters = sequence(list(map(parameter, program.parameters))) if program.parameters else "()"
     coverage = None
     if doubtful_sets(program):
-        coverage = call(writer.kernel("cse.coverage:Coverage"), *program_code(program))
-    writer.statement(f"SIGNATURE = {call('Signature', declared, parameters, coverage=coverage)}")
+        coverage = call(writer.kernel("cse.coverage:Coverage"), repr(program.name), "SOURCES")
+    return call("Signature", declared, parameters, coverage=coverage)
 
 
-def program_code(program: ast.Program) -> tuple[str, str]:
-    """The name and the sources, for what reads the program again when it runs."""
-    sources = [repr((s.name if k else "program", s.text, s.imports)) for k, s in enumerate(program.sources)]
-    return repr(program.name), sequence(sources)
+def names_code(names: Sequence[str]) -> str | None:
+    return sequence([f'"{name}"' for name in names]) if names else None
 
 
-def write_traits(writer: Writer, plan: Plan) -> None:
-    """What callers need to know of the structure."""
-    problem, scale = plan.unreduced, scale_of(plan.unreduced)
-    levels = [
-        p.name
-        for p in plan.program.parameters
-        if p.type.kind == "real" and _uses(plan.program.support, p.name)
-    ]
-    is_low_rank = scale == "linear" and bool(problem.generator.spectral.spans)
-    fuses = any(isinstance(piece, Fusion) for piece in problem.pieces)
-    traits = {
-        "name": plan.program.name,
-        "reduction": plan.rule.kind,
-        "mask": plan.rule.method,
-        "solver": plan.solver.name,
-        "scale": scale,
-        "tol": 1e-5 if is_low_rank else 1e-6 if fuses else 1e-8,
-        "levels": tuple(levels),
-        "low_rank": is_low_rank,
-        "bounds_total": problem.main.total is not None,
-        "reports": tuple(name for atom in atoms_of(problem) for name in atom.reports),
-    }
-    rows = "".join(f"    {name!r}: {value!r},\n" for name, value in traits.items())
-    writer.statement(f"TRAITS = {{\n{rows}}}".replace("'", '"'))
+def sources_code(program: ast.Program) -> str:
+    """For what reads the program again when it runs. Each line of a file is a string of its own."""
+    return sequence(
+        [
+            sequence(
+                [
+                    repr(source.name if number else "program"),
+                    "\n".join(map(repr, source.text.splitlines(keepends=True))) or repr(""),
+                    repr(source.imports),
+                ]
+            )
+            for number, source in enumerate(program.sources)
+        ]
+    )
 
 
-def write_outputs(writer: Writer, program: ast.Program) -> None:
-    rows, on_pattern = [], []
-    for output in program.outputs:
-        blockwise = len(output.value.shape) > 1 and _is_blockwise(output.value, program)
-        code = dense_code(output.value, expand=not blockwise)
-        rows.append(f'    "{output.name}": (lambda theta, given: {code}, {blockwise}),\n')
-        if blockwise and not any(map(_fills_in, ast.walk(output.value))):
-            code = entries_code(output.value, "cij"[-len(output.value.shape) :])
-            on_pattern.append(f'    "{output.name}": lambda theta, at, given: {code},\n')
-    comment = "# Each output, and whether it can be computed block by block."
-    writer.statement(f"{comment}\nOUTPUTS = {{\n{''.join(rows)}}}" if rows else "OUTPUTS = {}")
-    comment = "# The outputs that are 0 wherever theta is, on the entries `at`."
-    table = f"{comment}\nON_PATTERN = {{\n{''.join(on_pattern)}}}"
-    writer.statement(table if on_pattern else "ON_PATTERN = {}")
+def levels_code(plan: Plan) -> str | None:
+    program, problem = plan.program, plan.unreduced
+    in_set, in_generator = ast.names_read(program.support), ast.names_read(program.generator)
+    names = [p.name for p in program.parameters if p.type.kind == "real" and p.name in in_set]
+    proved = {name: f'"{growth(problem.facts, problem.pieces, name)}"' for name in names}
+    return mapping({n: call("Level", proved[n], in_generator=n in in_generator or None) for n in names})
+
+
+def outputs_code(program: ast.Program) -> str | None:
+    def code(value: ast.Expr) -> str:
+        blockwise, on_pattern = len(value.shape) > 1 and _is_blockwise(value, program), None
+        if blockwise and not any(map(_fills_in, ast.walk(value))):
+            on_pattern = f"lambda theta, at, given: {entries_code(value, 'cij'[-len(value.shape) :])}"
+        dense = f"lambda theta, given: {dense_code(value, expand=not blockwise)}"
+        return call("Output", dense, is_blockwise=blockwise or None, on_pattern=on_pattern)
+
+    return mapping({output.name: code(output.value) for output in program.outputs})
 
 
 def _fills_in(node: ast.Node) -> bool:

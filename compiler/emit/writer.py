@@ -19,14 +19,13 @@ _HOMES = {
     "cse.runtime.generators.formula": "Formula Quadratic indicator require_ordered",
     "cse.runtime.generators.spectral": "Spectral",
     "cse.runtime.layout": "whole",
-    "cse.runtime.problem": "pose",
-    "cse.runtime.reductions.diagonal": "Diagonalisation",
-    "cse.runtime.reductions.fusion": "fusion",
-    "cse.runtime.reductions.linkage": "Rule bipartite_linkage single_linkage",
-    "cse.runtime.reductions.pooling": "Pooling",
-    "cse.runtime.reductions.reduction": "left_out no_reduction thresholding",
+    "cse.runtime.program": "CompiledProgram Formulation Level Output",
+    "cse.runtime.reductions.diagonal": "Diagonaliser",
+    "cse.runtime.reductions.fusion": "Fuser",
+    "cse.runtime.reductions.linkage": "BipartiteLinkage SingleLinkage",
+    "cse.runtime.reductions.pooling": "Pooler",
+    "cse.runtime.reductions.reduction": "Thresholding left_out",
     "cse.runtime.memory": "require_room_to_solve",
-    "cse.runtime.parallel.scheduling": "solve_reduced",
     "cse.runtime.sets.combined": "Sum",
     "cse.runtime.sets.declared": "DeclaredSet",
     "cse.runtime.sets.flows": "Flows edges_of",
@@ -46,6 +45,11 @@ def call(function: str, *arguments: str, **keywords: object) -> str:
 
 def sequence(items: list[str]) -> str:
     return f"({items[0]},)" if len(items) == 1 else call("", *items)
+
+
+def mapping(items: dict[str, str]) -> str | None:
+    rows = "".join(textwrap.indent(f'"{key}": {value},\n', "    ") for key, value in items.items())
+    return f"{{\n{rows}}}" if items else None
 
 
 def docstring(text: str) -> str:

@@ -22,20 +22,16 @@ class Survey:
 
     @classmethod
     def of(cls, x: Array, model_at: Callable[[float], Model], values: Sequence[float]) -> "Survey | None":
-        """None unless only the bounds change with the value, and in a straight line. x is one block."""
-        probes = [values[0], values[-1], values[len(values) // 3], values[2 * len(values) // 3]]
-        models = [model_at(value) for value in probes]
-        form, *others = map(Form.of, models)
-        if len(set(probes)) < 4 or set(others) != {form} or form.slope:
+        """For one block x, and a level that moves only the bounds, in a straight line."""
+        first, last = values[0], values[-1]
+        models = model_at(first), model_at(last)
+        if first == last or (form := Form.of(models[0])).slope:
             return None
-        bounds = np.array([np.concatenate([*form.entries(x, m)[1:], form.diagonal(m)]) for m in models])
+        start, end = (np.concatenate([*form.entries(x, m)[1:], form.diagonal(m)]) for m in models)
         with np.errstate(invalid="ignore"):
-            slope = np.where(bounds[0] == bounds[1], 0, (bounds[0] - bounds[1]) / (probes[0] - probes[1]))
-            base = bounds[1] - probes[1] * slope
-            expected = base + np.outer(probes, slope)
-            is_straight = (expected == bounds) | (np.abs(expected - bounds) < 1e-12 * np.abs(bounds))
+            slope = np.where(start == end, 0, (start - end) / (first - last))
         x, lower, _ = form.entries(x, models[0])
-        return cls(x, form, len(lower), base, slope) if is_straight.all() else None
+        return cls(x, form, len(lower), end - last * slope, slope)
 
     def measure(self, values: Sequence[float], tol: float) -> list[list[float]]:
         """A(theta) - <x, theta> and the edges at each value. NaN where the full solver is needed."""

@@ -1,6 +1,6 @@
 """Under `orthogonal`, a spectral set factors in the basis of x, and leaves a vector problem."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,8 @@ from cse.runtime.arrays import Array
 from cse.runtime.inputs.stored import Input
 from cse.runtime.layout import Blocks, Layout, Vector, whole
 from cse.runtime.linear.spectra import Spectra, require_room_to_factor
-from cse.runtime.reductions.reduction import CellTest, Reduction
+from cse.runtime.problem import Problem
+from cse.runtime.reductions.reduction import CellTest, Reducer, Reduction
 from cse.runtime.signature import Given
 from cse.runtime.solution import Part
 
@@ -44,3 +45,14 @@ class Diagonalisation(Reduction):
     def lift(self, part: Part) -> Part:
         theta, z = self.compose(part.theta, 0.0), self.compose(part.z, self.spectrum)
         return replace(part, at=self.everything, primal=theta.ravel(), dual=z.ravel())
+
+
+@dataclass(frozen=True)
+class Diagonaliser(Reducer):
+    keep: CellTest | None = None
+
+    def reduce(self, problem: Problem) -> Reduction:
+        return Diagonalisation(self.kind, problem.x, problem.given, self.keep)
+
+    def serves(self, shared: Reduction, own: Reduction, problem: Problem) -> bool:
+        return own.at.size <= shared.at.size

@@ -5,6 +5,7 @@ dual_norm(x_i - x_j) <= size(F) * r_ij - sum over k outside F of abs(r_ik - r_jk
 The sets tried are those of the single-linkage tree of the affinities.
 """
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,12 +14,11 @@ import scipy.sparse
 from cse.runtime.arrays import Array
 from cse.runtime.clustering import kernels
 from cse.runtime.clustering.edges import Edges
-from cse.runtime.inputs.stored import Input
 from cse.runtime.jit import kernel
 from cse.runtime.layout import whole
-from cse.runtime.reductions.reduction import Reduction, Support
+from cse.runtime.problem import Problem
+from cse.runtime.reductions.reduction import Reducer, Reduction, Support
 from cse.runtime.sets.flows import Flows
-from cse.runtime.signature import Given
 
 # The test is only sufficient, so past this many steps the solver is left to find the rest.
 BUDGET = 200_000_000
@@ -31,16 +31,22 @@ class Fusion(Reduction):
         return kernels.means(rows, np.ones(len(rows)), self.labels)[0][self.labels].reshape(self.source.shape)
 
 
-def fusion(kind: str, x: Input, given: Given, support: Support) -> Reduction:
-    at = whole(x.shape)
-    flows = support(at, given)
-    assert isinstance(flows, Flows)
-    edges = flows.edges
-    if "candidates" not in vars(edges):
-        vars(edges)["candidates"] = _candidates(edges, flows.radii if flows.radii.any() else edges.weights)
-    labels = _fused(flows.rows(x.take(at)), flows.radii, flows.order, *vars(edges)["candidates"])
-    at.fused = kernels.renumbered(labels[edges.rank], len(labels))[0]
-    return Fusion(kind, x, at, at.fused)
+@dataclass(frozen=True, kw_only=True)
+class Fuser(Reducer):
+    support: Support
+
+    def reduce(self, problem: Problem) -> Reduction:
+        x, at = problem.x, whole(problem.x.shape)
+        flows = self.support(at, problem.given)
+        assert isinstance(flows, Flows)
+        edges = flows.edges
+        if "candidates" not in vars(edges):
+            vars(edges)["candidates"] = _candidates(
+                edges, flows.radii if flows.radii.any() else edges.weights
+            )
+        labels = _fused(flows.rows(x.take(at)), flows.radii, flows.order, *vars(edges)["candidates"])
+        at.fused = kernels.renumbered(labels[edges.rank], len(labels))[0]
+        return Fusion(self.kind, x, at, at.fused)
 
 
 def _candidates(edges: Edges, strengths: Array) -> tuple[Array, ...]:

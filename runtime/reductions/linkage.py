@@ -1,7 +1,7 @@
 """Single-linkage thresholding: the connected components of the cells that cannot go."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -14,9 +14,9 @@ from cse.runtime.inputs.gram import Gram
 from cse.runtime.inputs.stored import Dense, Input
 from cse.runtime.layout import Blocks, nowhere
 from cse.runtime.parallel.workers import Task, in_turn, task_count
-from cse.runtime.problem import Job
+from cse.runtime.problem import Job, Problem
 from cse.runtime.reductions.forest import components, join_all, link, new_forest
-from cse.runtime.reductions.reduction import CellTest, Reduction, Support
+from cse.runtime.reductions.reduction import CellTest, Member, Reducer, Reduction, Support, leaders, refines
 from cse.runtime.reductions.streaming import Share, link_products, tile_count
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.signature import Given
@@ -26,9 +26,41 @@ TILE_ENTRIES = 1 << 16
 TASK_ENTRIES = 1 << 31
 
 
+@dataclass(frozen=True, kw_only=True)
+class Linkage(Reducer):
+    """Blocks are the connected components of the entries that `keep` marks, by a test of `support`."""
+
+    support: Support
+    keep: CellTest
+
+    def blocks(self, kind: str, x: Input, names: Array) -> Reduction:
+        return blocks_of(kind, x, names)
+
+    def serves(self, shared: Reduction, own: Reduction, problem: Problem) -> bool:
+        return refines(own.labels, shared.labels)
+
+    def join(self, kind: str, members: Sequence[Member]) -> Reduction:
+        size, heads = len(members[0][2].labels), np.concatenate([leaders(m[2].labels) for m in members])
+        return self.blocks(kind, members[0][1].x, connected(size, np.arange(len(heads)) % size, heads))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SingleLinkage(Linkage):
+    """Between variables. Each group of the partition named by `tied` stays together."""
+
+    tied: str | None = None
+
+    def rule(self, problem: Problem) -> "Rule":
+        tied = getattr(problem.given, self.tied) if self.tied else None
+        return Rule(self.kind, problem.x, self.support, self.keep, self.forgets, tied)
+
+    def reduce(self, problem: Problem) -> Reduction:
+        return single_linkage(self.rule(problem), problem.given, problem.job)
+
+
 @dataclass(frozen=True)
 class Rule:
-    """A module's single linkage on one input. `support` and `keep` are its functions."""
+    """A single linkage on one input."""
 
     kind: str
     source: Input
@@ -116,26 +148,27 @@ def _link_strips(
         link(forest, frozen(links), top, top, 0.0, 0.0)
 
 
-def bipartite_linkage(
-    kind: str,
-    x: Input,
-    given: Given,
-    support: Support,
-    keep: CellTest,
-    forgets: bool = True,
-    by_rows: bool = True,
-) -> Reduction:
-    """The same between rows and columns. `by_rows` says that no cell spans two rows."""
-    height, width = x.shape
-    forest = new_forest(height + width)
-    bounds = common_interval(x, given, support)
-    if bounds is not None and isinstance(x, Dense):
-        link(forest, frozen(x.array), 0, height, *bounds)
-    else:
-        for top, bottom in strips(np.arange(height + 1) if by_rows else np.array([0, height]), x.shape):
-            tile = Blocks.tile(x.shape, np.arange(top, bottom), np.arange(width))
-            link(forest, frozen(_links(x, given, keep, tile)), top, height, 0.0, 0.0)
-    return bipartite_blocks_of(kind, x, forest[0], forgets)
+@dataclass(frozen=True, kw_only=True)
+class BipartiteLinkage(Linkage):
+    """Between rows and columns. `by_rows` says that no cell spans two rows."""
+
+    by_rows: bool = True
+
+    def blocks(self, kind: str, x: Input, names: Array) -> Reduction:
+        return bipartite_blocks_of(kind, x, names, self.forgets)
+
+    def reduce(self, problem: Problem) -> Reduction:
+        x, (height, width) = problem.x, problem.x.shape
+        forest = new_forest(height + width)
+        bounds = common_interval(x, problem.given, self.support)
+        if bounds is not None and isinstance(x, Dense):
+            link(forest, frozen(x.array), 0, height, *bounds)
+        else:
+            cuts = np.arange(height + 1) if self.by_rows else np.array([0, height])
+            for top, bottom in strips(cuts, x.shape):
+                tile = Blocks.tile(x.shape, np.arange(top, bottom), np.arange(width))
+                link(forest, frozen(_links(x, problem.given, self.keep, tile)), top, height, 0.0, 0.0)
+        return self.blocks(self.kind, x, forest[0])
 
 
 def bipartite_blocks_of(kind: str, x: Input, names: Array, forgets: bool = True) -> Reduction:

@@ -3,10 +3,13 @@
 Strengths are found to the last bit, by the reduction's own test, so that a cut gives the reduction's blocks.
 """
 
+from __future__ import annotations
+
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -18,6 +21,9 @@ from cse.runtime.sets.combined import Intersection, Sum
 from cse.runtime.sets.differences import Chains, Cliques
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.signature import Given
+
+if TYPE_CHECKING:
+    from cse.runtime.program import CompiledProgram
 
 # An interval that does not hold x at this level is taken never to hold it.
 HIGHEST = 1e100
@@ -36,7 +42,22 @@ class Levels:
     given: Given
     lowest: float
     highest: float
+    is_affine: bool = False
     steps: Array | None = None
+
+    @classmethod
+    def of(cls, program: CompiledProgram, name: str, given: Given) -> Levels:
+        """From the parameter's bounds. Without a lower one the range starts at 0."""
+        declared = next(p for p in program.signature.parameters if p.name == name)
+        lower: list[float] = []
+        upper = [math.inf]
+        for comparison, bound in declared.bounds:
+            limit, inward = float(bound(given)), math.inf if ">" in comparison else -math.inf
+            (lower if ">" in comparison else upper).append(
+                limit if "=" in comparison else math.nextafter(limit, inward)
+            )
+        is_affine = name in program.levels and program.levels[name].growth == "affine"
+        return cls(name, given, max(lower, default=min(0.0, *upper)), min(upper), is_affine)
 
     def at(self, level: Values) -> Given:
         return Given(**{**vars(self.given), self.name: level})
@@ -134,7 +155,7 @@ class Links:
         start = np.abs(low) + np.abs(self.x).max()
         # Any higher, and x would be lost to rounding in a prox.
         rising = [start * 2.0**power for power in (1, 4, 12, 32)]
-        near, far = _probes(self.levels)[:2]
+        near, far = _two_levels(self.levels)
         first, second = (self.rule.support(self.at, self.levels.at(level)) for level in (near, far))
         if not isinstance(first, Intervals) or not isinstance(second, Intervals):
             return rising
@@ -159,22 +180,19 @@ def _takes_arrays(region: object) -> bool:
 @np.errstate(all="ignore")
 def even_growth(rule: Rule, levels: Levels) -> Growth | None:
     """None unless all cells are one affine interval."""
-    probes = np.array(_probes(levels))
-    intervals = [common_interval(rule.source, levels.at(level), rule.support) for level in probes]
-    if None in intervals or probes[0] == probes[1]:
+    (near, far), growth = _two_levels(levels), []
+    if not levels.is_affine or near == far:
         return None
-    growth = []
-    for sign, ends in zip((-1, 1), np.array(intervals).T):
-        slope = 0.0 if ends[1] == ends[0] else sign * (ends[1] - ends[0]) / (probes[1] - probes[0])
-        expected = ends[0] + sign * slope * (probes - probes[0])
-        if not 0 <= slope < np.inf or not np.allclose(ends, expected, rtol=1e-9, atol=0):
-            return None
-        growth += [float(ends[0]), float(slope)]
-    return Growth(*growth)
+    first, second = (common_interval(rule.source, levels.at(level), rule.support) for level in (near, far))
+    if first is None or second is None:
+        return None
+    for sign, start, end in zip((-1, 1), first, second):
+        growth += [start, 0.0 if end == start else float(sign * (end - start) / (far - near))]
+    return Growth(*growth) if growth[1] + growth[3] < np.inf else None
 
 
-def _probes(levels: Levels) -> list[float]:
-    return [np.float64(min(levels.lowest + step, levels.highest)) for step in (0, 1, 0.01, 0.37, 1e4)]
+def _two_levels(levels: Levels) -> list[float]:
+    return [np.float64(min(levels.lowest + step, levels.highest)) for step in (0, 1)]
 
 
 def _first_float(holds: Callable[[Array], Array], low: Array, high: Array) -> Array:

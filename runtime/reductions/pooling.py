@@ -1,6 +1,6 @@
 """Pooling: under `permutations`, an order cone lets adjacent violators be averaged."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,8 +9,17 @@ from cse.runtime.arrays import Array, frozen
 from cse.runtime.inputs.stored import Input
 from cse.runtime.jit import kernel
 from cse.runtime.layout import Layout, whole
-from cse.runtime.reductions.reduction import Reduction
+from cse.runtime.problem import Problem
+from cse.runtime.reductions.reduction import Reducer, Reduction
 from cse.runtime.solution import Part
+
+
+@dataclass(frozen=True)
+class Pooler(Reducer):
+    direction: int = 1
+
+    def reduce(self, problem: Problem) -> Reduction:
+        return Pooling(self.kind, problem.x, self.direction)
 
 
 class Pooling(Reduction):

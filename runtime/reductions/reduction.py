@@ -1,14 +1,17 @@
 """The projection Q for one input."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
+from cse.errors import InputError
 from cse.runtime.arrays import Array, Values
 from cse.runtime.convex import Set
-from cse.runtime.inputs.stored import COPIED_ENTRIES, Input
+from cse.runtime.inputs.stored import COPIED_ENTRIES, Dense, Input
 from cse.runtime.layout import Layout, nowhere, whole
+from cse.runtime.problem import Problem
 from cse.runtime.signature import Given
 from cse.runtime.solution import Part
 
@@ -84,18 +87,78 @@ class Deferred(Reduction):
         return repr(self.mask)
 
 
-def thresholding(
-    kind: str, x: Input, given: Given, keep: CellTest, forgets: bool = True, defer: bool = False
-) -> Reduction:
+@dataclass(frozen=True)
+class Reducer:
+    """A program's way to find Q, which `reads` these parameters and sizes. This one keeps everything."""
+
+    kind: str = "none"
+    reads: tuple[str, ...] = ()
+    forgets: bool = True
+
+    def reduce(self, problem: Problem) -> Reduction:
+        return no_reduction(problem.x)
+
+    def serves(self, shared: Reduction, own: Reduction, problem: Problem) -> bool:
+        """Whether `shared` leaves all that `own` keeps of x. Means of finer parts keep more."""
+        return refines(shared.labels, own.labels)
+
+    def join(self, kind: str, members: Sequence["Member"]) -> Reduction:
+        """The least reduction that serves all the members, whose reducers are of this class."""
+        raise InputError(f"no one reduction serves all: on this x their {self.kind} averages different parts")
+
+
+# A program's reducer, its problem, and the reduction of that.
+Member = tuple[Reducer, Problem, Reduction]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Thresholding(Reducer):
     """Under `signs` any entries may go, so the mask is the cell test itself.
 
     With `defer`, solving costs less than gathering what a large mask keeps.
     """
-    everything = whole(x.shape)
-    if defer and everything.size > COPIED_ENTRIES:
-        return Deferred(kind, x, partial(thresholding, kind, x, given, keep, forgets), forgets)
-    kept = keep(x.take(everything), everything, given)
-    return Reduction(kind, x, everything.select(np.flatnonzero(kept)), None, forgets)
+
+    keep: CellTest
+    defer: bool = False
+
+    def reduce(self, problem: Problem) -> Reduction:
+        x, everything = problem.x, whole(problem.x.shape)
+        if self.defer and everything.size > COPIED_ENTRIES:
+            return Deferred(
+                self.kind,
+                x,
+                partial(replace(self, defer=False).reduce, replace(problem, job=problem.job.clock())),
+                self.forgets,
+            )
+        kept = self.keep(x.take(everything), everything, problem.given)
+        return Reduction(self.kind, x, everything.select(np.flatnonzero(kept)), None, self.forgets)
+
+    def serves(self, shared: Reduction, own: Reduction, problem: Problem) -> bool:
+        return bool(np.all(shared.labels[(own.labels == 0) | _kept_from(shared, self, problem)] == 0))
+
+    def join(self, kind: str, members: Sequence[Member]) -> Reduction:
+        x, kept = members[0][1].x, np.logical_or.reduce([own.labels == 0 for _, _, own in members])
+        while True:
+            joined = Reduction(kind, x, whole(x.shape).select(np.flatnonzero(kept)), None)
+            needed = np.logical_or.reduce([_kept_from(joined, each, problem) for each, problem, _ in members])
+            if not (needed & ~kept).any():
+                return joined
+            kept |= needed
+
+
+def _kept_from(shared: Reduction, reducer: Reducer, problem: Problem) -> Array:
+    """What the reducer keeps of Qx. A mask that cuts one of its cells can push x out of that cell."""
+    return reducer.reduce(replace(problem, x=Dense(shared.x))).labels == 0
+
+
+def leaders(labels: Array) -> Array:
+    """The first member of each variable's part."""
+    _, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
+    return first[inverse]
+
+
+def refines(fine: Array, coarse: Array) -> bool:
+    return np.array_equal(coarse, coarse[leaders(fine)])
 
 
 @np.errstate(all="ignore")  # the formula may be undefined at 0 on the entries that stay

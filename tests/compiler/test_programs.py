@@ -81,7 +81,7 @@ def estimator_named(name):
 )
 def test_named_programs_agree_with_cvxpy(name, x, arguments, kind):
     estimator = estimator_named(name)
-    best = conic_answer(estimator, read_request(estimator.module, x, arguments).problem).objective
+    best = conic_answer(estimator.program, read_request(estimator.program, x, arguments).problem).objective
     assert estimator.reduce(x, **arguments).kind == kind
     for reduce in (True, False):
         fit = estimator.fit(x, reduce=reduce, **arguments)
@@ -137,8 +137,8 @@ def test_a_box_and_the_dual_of_its_norm_compile_alike():
     supports = "abs(z[i,j]) <= lam * w[i,j]", "dual(lam * sum(w[i,j] * abs(theta[i,j])))"
     box, dual = (cse.compile(case_of("symmetric", LOG_DET, "switching", text).text) for text in supports)
     assert box.explain() == dual.explain()
-    assert box.module.TRAITS == dual.module.TRAITS
-    assert box.module.TRAITS["solver"] == "log-det"
+    assert (box.program.levels, box.program.tol) == (dual.program.levels, dual.program.tol)
+    assert box.program.original.solver == dual.program.original.solver == "log-det"
 
 
 def test_zeros_are_exact():
@@ -170,7 +170,9 @@ def test_one_pooling_serves_every_generator(formula, link):
 def test_the_fallback_is_reduced_and_says_so(kind, generator, group, lam):
     case = case_of(kind, generator, group, "norm(z, inf) <= lam", lam=lam)
     estimator = cse.compile(case.text)
-    best = conic_answer(estimator, read_request(estimator.module, case.x, case.arguments).problem).objective
+    best = conic_answer(
+        estimator.program, read_request(estimator.program, case.x, case.arguments).problem
+    ).objective
     with pytest.warns() as caught:
         fit = estimator.fit(case.x, **case.arguments)
     assert FallbackWarning in [warning.category for warning in caught]
@@ -186,7 +188,9 @@ def test_the_fallback_solves_blocks_apart():
     generator = "sum_squares(theta) + sum(norm(theta[:,i,j])^3)"
     case = case_of("stack", generator, "switching", support, lam=0.9, mu=0.3)
     estimator = cse.compile(case.text)
-    best = conic_answer(estimator, read_request(estimator.module, case.x, case.arguments).problem).objective
+    best = conic_answer(
+        estimator.program, read_request(estimator.program, case.x, case.arguments).problem
+    ).objective
     with pytest.warns():
         fit = estimator.fit(case.x, **case.arguments)
     assert "each block is solved apart" in estimator.explain()

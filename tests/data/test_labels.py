@@ -87,7 +87,7 @@ def test_the_need_for_an_order_is_derived(penalty, fewest):
         "estimator e {\n input x : stack(m, symmetric(p)) from correlation\n param lam >= 0\n"
         f" generator sum_squares(theta) / 2\n symmetry switching\n support dual(lam * {penalty})\n}}"
     )
-    assert program.module.SIGNATURE.input.ordered_from == fewest
+    assert program.program.signature.input.ordered_from == fewest
 
 
 def test_a_series_of_classes_aligns_with_the_rows():

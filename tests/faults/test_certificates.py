@@ -279,4 +279,4 @@ def test_a_condition_and_its_opposite_need_no_second_check():
     support = "z[i,j] == 0 for abs(i - j) <= k, z[i,j] free for abs(i - j) > k"
     assert not compiled(
         "-logdet(-theta)", support, "param k : int >= 0", "symmetric(p)"
-    ).module.SIGNATURE.coverage
+    ).program.signature.coverage

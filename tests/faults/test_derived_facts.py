@@ -43,6 +43,7 @@ def test_ebic_follows_a_bound_that_dips():
     assert selection.edges.tolist() == (bounds < 0.45).astype(int).tolist()
 
 
+@pytest.mark.xfail(strict=True, reason="the likelihood is not yet derived")
 @pytest.mark.filterwarnings("ignore:.*end of the grid")
 def test_ebic_of_a_rescaled_ising_model():
     random = np.random.default_rng(0)

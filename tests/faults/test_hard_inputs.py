@@ -71,7 +71,7 @@ def estimator(name):
 
 
 def parameters(name):
-    return [parameter.name for parameter in estimator(name).module.SIGNATURE.parameters]
+    return [parameter.name for parameter in estimator(name).program.signature.parameters]
 
 
 def samples(n, p, seed=0):

@@ -63,7 +63,7 @@ def with_rare_value(data):
 def test_a_shuffled_path_with_repeats_equals_cold_fits(name):
     estimator, (data, fixed) = cse.load(name), (OF_SAMPLES | OF_INPUTS)[name]
     arguments = {"data" if name in OF_SAMPLES else "x": data, "tol": 1e-10, **fixed}
-    over, values = estimator.module.TRAITS["levels"][0], [0.2, 3.0, 0.05, 0.2, 0.4, 0.05]
+    over, values = next(iter(estimator.program.levels)), [0.2, 3.0, 0.05, 0.2, 0.4, 0.05]
     path = estimator.path(**arguments, **{over: values})
     assert path.values.tolist() == values
     for value, fit in zip(values, path):
@@ -251,7 +251,7 @@ def test_one_variable_has_a_path_and_a_choice(by):
 @pytest.mark.parametrize("name", OF_INPUTS)
 def test_a_path_refuses_what_is_not_a_number(name, bad):
     estimator, (x, fixed) = cse.load(name), OF_INPUTS[name]
-    over, spoilt = estimator.module.TRAITS["levels"][0], x.copy()
+    over, spoilt = next(iter(estimator.program.levels)), x.copy()
     spoilt[3] = bad
     with pytest.raises(cse.InputError, match=r"3|missing"):
         estimator.path(spoilt, **fixed)
@@ -298,7 +298,7 @@ def test_a_refusal_to_resample_rows_says_what_to_do(name, advice):
         with pytest.raises(cse.InputError, match=advice):
             estimator.select(POINTS, by=by)
     with pytest.raises(cse.InputError, match=advice):
-        estimator.bootstrap(POINTS, **{estimator.module.TRAITS["levels"][0]: 1})
+        estimator.bootstrap(POINTS, **{next(iter(estimator.program.levels)): 1})
 
 
 def test_names_in_the_centroid_plot_do_not_overlap():
@@ -357,8 +357,10 @@ def test_ctrl_c_inside_a_kernel_is_an_interrupt(monkeypatch):
             raise SystemError("bundle returned a result with an exception set") from inner
         return bundle(*arguments)
 
-    run = estimator.module.run
-    monkeypatch.setattr(estimator.module, "run", lambda *arguments: (run(*arguments), calls.append(1))[0])
+    run = type(estimator.program).run
+    monkeypatch.setattr(
+        type(estimator.program), "run", lambda *arguments: (run(*arguments), calls.append(1))[0]
+    )
     monkeypatch.setattr(kernels, "bundle", interrupted_as_numba_reports_it)
     path = estimator.path(POINTS, gamma=[0.1, 0.2, 0.3])
     assert (len(path), path.stop_reason) == (2, "interrupted")

@@ -120,7 +120,7 @@ def test_folds_of_entries_score_the_whole_grid():
 def test_the_grid_has_no_cliff_past_500_variables():
     data, ends = factor_data(0, 60, 1000), []
     for p in (500, 505, 600, 1000):
-        sweep, _ = open_sweep(GLASSO, None, {"data": data[:, :p]}, (), None)
+        sweep, _ = open_sweep(GLASSO.program, None, {"data": data[:, :p]}, (), None)
         values = grids.automatic_grid(sweep).values
         ends.append((len(values), values[-1] / values[0]))
     np.testing.assert_allclose(ends, [(100, 0.01), (98, 0.011), (69, 0.041), (30, 0.316)], rtol=0.01)

@@ -350,7 +350,7 @@ def test_a_sparse_file_with_indices_out_of_range_is_refused(tmp_path):
 def test_mapped_samples_are_copied_once(statistic, tmp_path):
     random = np.random.default_rng(0)
     data = mapped(tmp_path, random.standard_normal((800, 6000)))
-    signature = cse.load("graphical_lasso").module.SIGNATURE
+    signature = cse.load("graphical_lasso").program.signature
     read_samples(signature, data[:, :5], statistic, "error", None)
     with traced() as seen:
         samples = read_samples(signature, data, statistic, "error", None, stream=True)

@@ -123,14 +123,14 @@ def test_an_unbounded_end_keeps_the_finished_fits():
 
 def test_ctrl_c_keeps_the_finished_fits(monkeypatch):
     glasso = cse.load("graphical_lasso")
-    run = glasso.module.run
+    run = type(glasso.program).run
 
-    def interrupted(problem, reduction):
+    def interrupted(program, problem, reduction):
         if problem.given.lam < 0.25:
             raise KeyboardInterrupt
-        return run(problem, reduction)
+        return run(program, problem, reduction)
 
-    monkeypatch.setattr(glasso.module, "run", interrupted)
+    monkeypatch.setattr(type(glasso.program), "run", interrupted)
     path = glasso.path(S, lam=[0.2, 0.3, 0.4])
     assert path.values.tolist() == [0.3, 0.4] and path.stop_reason == "interrupted"
 

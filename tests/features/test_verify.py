@@ -21,8 +21,9 @@ def test_is_seeded():
 @pytest.mark.parametrize("name", ["lasso", "graphical_lasso"])
 def test_catches_a_reduction_that_drops_too_much(name, monkeypatch):
     estimator = cse.load(name)
-    true = estimator.module.reduce
-    monkeypatch.setattr(estimator.module, "reduce", lambda p: true(p.with_values(lam=1.5 * p.given.lam)))
+    reducer = type(estimator.program.reducer)
+    true = reducer.reduce
+    monkeypatch.setattr(reducer, "reduce", lambda self, p: true(self, p.with_values(lam=1.5 * p.given.lam)))
     report = estimator.verify(4)
     assert not report and "DISAGREE" in str(report)
     result = CliRunner().invoke(main, ["verify", name, "--trials", "4"])
@@ -31,7 +32,7 @@ def test_catches_a_reduction_that_drops_too_much(name, monkeypatch):
 
 def test_catches_a_solver_that_solves_another_problem(monkeypatch):
     estimator = cse.load("lasso")
-    true = estimator.module.support
+    true = estimator.program.support
     monkeypatch.setattr(
         estimator.module,
         "support",

@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from cse.backends import solve, warn_before
 from cse.collection import taken_by
 from cse.errors import ConvergenceWarning, DataWarning, InputError, NoSolutionError
-from cse.estimator import Estimator
 from cse.fit import Fit
 from cse.request import read_request
 from cse.runtime.arrays import Array
 from cse.runtime.parallel.threads import cores, single_threaded_blas
+from cse.runtime.program import CompiledProgram
 from cse.tuning.bootstrap.replicates import Plan, replicated
 from cse.tuning.bootstrap.result import Bootstrap
 from cse.tuning.executors import as_executor, with_executor
@@ -34,10 +35,15 @@ DROPPED_SHARES = np.linspace(0.05, 0.75, 10)
 
 
 def bootstrap(
-    estimator: Estimator, x: Any, by: str | None, progress: bool, executor: Any, arguments: Mapping[str, Any]
+    program: CompiledProgram,
+    x: Any,
+    by: str | None,
+    progress: bool,
+    executor: Any,
+    arguments: Mapping[str, Any],
 ) -> Bootstrap:
     arguments, executor = dict(arguments), as_executor(executor)
-    options = DEFAULTS | take_options(estimator, arguments, OPTIONS)
+    options = DEFAULTS | take_options(program, arguments, OPTIONS)
     resamples, seed, reselects = (
         options["resamples"],
         options["seed"],
@@ -51,18 +57,18 @@ def bootstrap(
     shares = np.concatenate([np.zeros(resamples), _dropped_shares(options["drop"], resamples)])
     method = None
     if by is None:
-        for name in take_options(estimator, arguments, (*SELECTION_OPTIONS, *PATH_OPTIONS)):
+        for name in take_options(program, arguments, (*SELECTION_OPTIONS, *PATH_OPTIONS)):
             raise InputError(f'{name} is for choosing a parameter, so it needs a criterion such as by="ebic"')
         backend = arguments.pop("backend", None) or "native"
         request = read_request(
-            estimator.module, x, arguments, (*OPTIONS, "by", "backend", "progress", "executor"), stream=True
+            program, x, arguments, (*OPTIONS, "by", "backend", "progress", "executor"), stream=True
         )
-        resampler = Resampler.of(estimator, request, taken_by(estimator, arguments), backend, "the bootstrap")
-        estimator.warn_before(request, backend, stacklevel=4)
+        resampler = Resampler.of(program, request, taken_by(program, arguments), backend, "the bootstrap")
+        warn_before(program, request, backend, stacklevel=4)
         problem = with_executor(request.problem, executor)
-        fit = Fit(estimator, request, estimator.solve(problem, None, backend))._warned()
+        fit = Fit(program, request, solve(program, problem, None, backend))._warned()
     else:
-        sweep, method = open_search(estimator, x, by, arguments, OPTIONS)
+        sweep, method = open_search(program, x, by, arguments, OPTIONS)
         method = replace(method, options=method.options | ({"seed": seed} if by == "stars" else {}))
         request, resampler = sweep.request, Resampler.along(sweep, "the bootstrap")
         search = Search(sweep, method, executor)
@@ -72,7 +78,7 @@ def bootstrap(
         if not reselects:
             fixed = {**resampler.arguments, sweep.over: search.best}
             resampler, method = replace(resampler, over=None, arguments=fixed), None
-    names = [*estimator.module.OUTPUTS, "theta"]
+    names = [*program.outputs, "theta"]
     output = next(name for name in names if fit._shape(name) == request.problem.x.shape)
     plan = Plan(resampler, method, output, seed, shares)
     # Only the log-det kernels spend long enough without the GIL, and only small ones leave a core idle.
@@ -82,7 +88,7 @@ def bootstrap(
             executor = as_executor(stack.enter_context(ThreadPoolExecutor(2)))
         if executor and executor.are_threads and executor.count > 1:
             stack.enter_context(single_threaded_blas())
-        done, stop = replicated(plan, executor, f"{estimator.name} resamples" if progress else None)
+        done, stop = replicated(plan, executor, f"{program.name} resamples" if progress else None)
     result = Bootstrap(fit, request, plan, done, options["confidence"], stop.reason if stop else None)
     if stop and stop.reason in ("worker_error", "terminated"):  # the caller asked for neither
         message = f"only {len(done)} of {len(shares)} resamples were finished: {stop.error}"

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from cse.backends import solve
 from cse.errors import Error, LimitError, WorkerError
 from cse.fit import Fit
 from cse.runtime.arrays import Array
@@ -76,10 +77,10 @@ class Plan:
             np.sort(random.choice(size, max(round(size * (1 - share)), 1), replace=not share))
             for size in resampler.sizes
         ]
-        estimator, value, is_settled = resampler.estimator, np.nan, True
+        program, value, is_settled = resampler.program, np.nan, True
         if self.method is None:
             request = resampler.request(rows)
-            fit = Fit(estimator, request, estimator.solve(request.problem, None, resampler.backend))
+            fit = Fit(program, request, solve(program, request.problem, None, resampler.backend))
         else:
             search = Search(resampler.sweep(rows), self.method)
             if search.stop and search.stop.reason == "interrupted":
@@ -88,7 +89,7 @@ class Plan:
             fit = search.sweep.fit(value, search.solution())
         if fit.status not in ("optimal", "uncertified"):
             return Replicate.failed(f"the solver stopped ({fit.status}) before meeting tol")
-        found = Replicate.of(fit, self.output, estimator.module.SIGNATURE.input.is_symmetric)
+        found = Replicate.of(fit, self.output, program.signature.input.is_symmetric)
         return replace(
             found, value=value, is_settled=is_settled, has_constant_column=has_constant_column(request)
         )

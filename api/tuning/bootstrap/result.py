@@ -37,9 +37,7 @@ class Bootstrap:
     ) -> None:
         self.fit, self.confidence, self.stop_reason, self.output = fit, confidence, stop_reason, plan.output
         self._shape, self._axes = request.problem.x.shape, request.axes
-        self._whole = Replicate.of(
-            fit, plan.output, plan.resampler.estimator.module.SIGNATURE.input.is_symmetric
-        )
+        self._whole = Replicate.of(fit, plan.output, plan.resampler.program.signature.input.is_symmetric)
         self.failures = {number: each.failure for number, each in done.items() if each.failure is not None}
         kept = [(float(plan.shares[k]), each) for k, each in done.items() if each.failure is None]
         self._drawn = [each for share, each in kept if not share]

@@ -12,8 +12,7 @@ from cse.runtime.problem import Job, OutOfTime
 from cse.runtime.solution import Solution
 from cse.tuning.criteria.base import Criterion
 from cse.tuning.resampling import Resampler, Rows, has_constant_column
-from cse.tuning.screens import Screen
-from cse.tuning.sweep import Sweep
+from cse.tuning.sweep import Screen, Sweep
 from cse.tuning.walks import Stopped
 
 

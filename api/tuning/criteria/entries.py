@@ -81,7 +81,7 @@ def _by_components(sweep: Sweep, value: float, held: Array, start: Array | None)
 
 
 def _test_errors(sweep: Sweep, held: Array, values: Sequence[float], _: Any, start: Array | None) -> Stretch:
-    predict = _by_components if sweep.estimator.module.TRAITS["low_rank"] else _by_completion
+    predict = _by_components if sweep.program.result == "components" else _by_completion
     truth = sweep.request.problem.x.dense().flat[held]
     results, statuses, stop = [], [], None
     try:

@@ -21,7 +21,7 @@ from cse.tuning.sweep import Sweep
 
 
 def _edge_sets(resampler: Resampler, rows: Rows, *stretch: Any) -> Stretch:
-    symmetric = resampler.estimator.module.SIGNATURE.input.is_symmetric
+    symmetric = resampler.program.signature.input.is_symmetric
 
     def measure(_: float, solution: Solution) -> Array:
         places = (part.at.coordinates(part.nonzeros.positions) for part in solution.parts)

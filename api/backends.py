@@ -1,0 +1,32 @@
+"""Solving a checked problem with the program's own solvers, or with cvxpy."""
+
+import warnings
+
+from cse.errors import FallbackWarning, InputError, suggestion
+from cse.request import Request
+from cse.runtime.problem import Problem
+from cse.runtime.program import CompiledProgram
+from cse.runtime.reductions.reduction import Reduction
+from cse.runtime.solution import Solution
+
+BACKENDS = ("native", "cvxpy")
+
+
+def warn_before(program: CompiledProgram, request: Request, backend: str, stacklevel: int) -> None:
+    """Check the backend, and give the warnings that need no solution."""
+    if backend not in BACKENDS:
+        raise InputError(f"there is no backend {backend!r}. {suggestion(str(backend), BACKENDS)}")
+    request.warn(stacklevel)
+    if backend == "native" and not program.is_native:
+        message = f"no native solver covers '{program.name}', so cvxpy runs; explain() says why"
+        warnings.warn(message, FallbackWarning, stacklevel)
+
+
+def solve(
+    program: CompiledProgram, problem: Problem, reduction: Reduction | None = None, backend: str = "native"
+) -> Solution:
+    if backend == "native":
+        return program.solve(problem, reduction)
+    from cse.reference import solve_reference
+
+    return solve_reference(program, problem)

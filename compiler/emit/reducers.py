@@ -1,0 +1,58 @@
+"""Code that builds a program's reducer."""
+
+from cse.compiler.emit.interface import names_code
+from cse.compiler.emit.sets import cells_code, piece_code, set_code
+from cse.compiler.emit.writer import Writer, call
+from cse.compiler.forms.readings import SINGLE
+from cse.compiler.plan import Plan
+from cse.compiler.proofs.reduction import order_direction
+from cse.dsl import program as ast
+
+
+def reducer_code(writer: Writer, plan: Plan) -> str | None:
+    rule, kind = plan.rule, f'"{plan.rule.kind}"'
+    reads = names_code(ast.names_read(plan.program.support))
+    if rule.method == "none":
+        return None
+    if rule.method == "pooling":
+        return call("Pooler", kind, direction=order_direction(plan.unreduced.pieces))
+    if rule.method == "fusion":
+        return call("Fuser", kind, reads=reads, support="support")
+    if rule.method == "diagonal" and plan.reduced.facts.mirrored:
+        return call("Diagonaliser", kind)
+    tested = _write_cell_test(writer, plan)
+    common = {"reads": reads, "forgets": None if rule.forgets else False, "keep": "keep"}
+    grouped = rule.tests_cells and rule.cell[-2:][0] != SINGLE
+    if rule.method == "blocks":
+        return call(
+            "SingleLinkage", kind, **common, support=tested, tied=f'"{rule.cell[-1]}"' if grouped else None
+        )
+    if rule.method == "rows and columns":
+        return call("BipartiteLinkage", kind, **common, support=tested, by_rows=not grouped)
+    if rule.method == "diagonal":
+        return call("Diagonaliser", kind, **common)
+    is_one_pass = plan.solver.is_one_pass and plan.reduced is plan.unreduced
+    return call("Thresholding", kind, **common, defer=is_one_pass or None)
+
+
+def _write_cell_test(writer: Writer, plan: Plan) -> str:
+    """Returns the name of the function that builds the set under test."""
+    rule, facts = plan.rule, plan.reduced.facts
+    tests = []
+    if rule.method == "diagonal":
+        tests.append(f"{set_code(facts, plan.reduced.pieces)}.outside(x)")
+    elif rule.tests_cells:
+        outside = "support(at, given).outside(x)"
+        whole_cells = set(rule.cell) != {SINGLE} and rule.method != "blocks"
+        tests.append(f"spread({outside}, {cells_code(facts, rule.cell)})" if whole_cells else outside)
+    if rule.box is not None:
+        writer.function(
+            "intervals(at, given)", "The part of C that is a box.", f"return {piece_code(facts, rule.box)}"
+        )
+        tests.append("intervals(at, given).outside(x)")
+    writer.function(
+        "keep(x, at, given)",
+        "The entries that dual feasibility does not let go.",
+        f"return {' & '.join(tests)}",
+    )
+    return "support" if rule.tests_cells else "intervals"
