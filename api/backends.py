@@ -4,10 +4,10 @@ import warnings
 
 from cse.errors import FallbackWarning, InputError, suggestion
 from cse.request import Request
-from cse.runtime.problem import Problem
-from cse.runtime.program import CompiledProgram
+from cse.runtime.core.problem import Problem
+from cse.runtime.core.program import CompiledProgram
+from cse.runtime.core.solution import Solution
 from cse.runtime.reductions.reduction import Reduction
-from cse.runtime.solution import Solution
 
 BACKENDS = ("native", "cvxpy")
 
@@ -27,6 +27,6 @@ def solve(
 ) -> Solution:
     if backend == "native":
         return program.solve(problem, reduction)
-    from cse.reference import solve_reference
+    from cse.conic.reference import solve_reference
 
     return solve_reference(program, problem)

@@ -11,7 +11,8 @@ from cse.runtime.modules import digest
 def recompiled(artefact: store.Artefact) -> store.Artefact:
     """From the texts that it holds, with no need of their files."""
     from cse import extensions
-    from cse.compiler import driver, registry
+    from cse.compiler import driver
+    from cse.compiler.extensions import registry
 
     extensions.load_installed()
     compiled = driver.compile_program(registry.program_of(artefact.name, artefact.sources))

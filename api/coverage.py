@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from cse.compiler import registry
+from cse.compiler.extensions import registry
 from cse.dsl import program as tree
 from cse.dsl.checks.coverage import doubtful_sets, unmentioned
 from cse.dsl.checks.trials import Grid, Trial, coordinate
 from cse.errors import InputError
-from cse.runtime.arrays import pick
-from cse.runtime.signature import Given
+from cse.runtime.core.arrays import pick
+from cse.runtime.core.signature import Given
 
 
 @dataclass

@@ -15,9 +15,9 @@ from cse.errors import InputError
 from cse.runtime.modules import import_text
 
 if TYPE_CHECKING:
-    from cse.collection import SharedReduction
     from cse.fit import Fit
-    from cse.runtime.program import CompiledProgram
+    from cse.runtime.core.program import CompiledProgram
+    from cse.shared_reduction import SharedReduction
     from cse.tree import Tree
     from cse.tuning.bootstrap import Bootstrap
     from cse.tuning.paths import Path
@@ -49,7 +49,7 @@ class Estimator:
 
     def reduce(self, x: Any = None, *, executor: Any = None, **arguments: Any) -> SharedReduction:
         """The reduction for this input, without solving: `.kind`, `.labels` and `.x`. `fit` accepts it."""
-        from cse.collection import SharedReduction
+        from cse.shared_reduction import SharedReduction
 
         return SharedReduction(self.program, x, arguments, executor)
 
@@ -80,10 +80,10 @@ class Estimator:
         executor, and for samples statistic, missing, classes, columns, exclude, transpose and na_values.
         """
         from cse.backends import solve, warn_before
-        from cse.collection import SharedReduction
+        from cse.executors.adapters import as_executor, with_executor
         from cse.fit import Fit
         from cse.request import read_request
-        from cse.tuning.executors import as_executor, with_executor
+        from cse.shared_reduction import SharedReduction
 
         started, reduction, executor = time.perf_counter(), None, as_executor(executor)
 
@@ -177,7 +177,7 @@ def reduce(
     estimators: Sequence[Estimator], x: Any = None, *, executor: Any = None, **arguments: Any
 ) -> SharedReduction:
     """The smallest reduction that serves every estimator. Each takes the parameters that it has."""
-    from cse.collection import reduce_for_all
+    from cse.shared_reduction import reduce_for_all
 
     members = list(estimators) if isinstance(estimators, list | tuple) else []
     if not members or not all(isinstance(member, Estimator) for member in members):

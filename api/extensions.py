@@ -14,8 +14,8 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from cse import store
-from cse.compiler import registry
-from cse.compiler.registry import Atom, Group, Set
+from cse.compiler.extensions import registry
+from cse.compiler.extensions.registry import Atom, Group, Set
 from cse.dsl import words
 from cse.errors import SpecError
 from cse.runtime import functions

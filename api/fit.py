@@ -8,17 +8,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse
 
-from cse import outputs, store
+from cse import store
 from cse.display import summary_html
 from cse.display import summary_text as summary_text
 from cse.errors import ConvergenceWarning, DataWarning, InputError, suggestion
-from cse.findings import Findings
-from cse.networks import Network
 from cse.request import Request
-from cse.runtime.arrays import Array
-from cse.runtime.layout import Blocks
-from cse.runtime.program import CompiledProgram
-from cse.runtime.solution import Solution
+from cse.results import outputs
+from cse.results.low_rank_components import Findings
+from cse.results.networks import Network
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.layout import Blocks
+from cse.runtime.core.program import CompiledProgram
+from cse.runtime.core.solution import Solution
 
 if TYPE_CHECKING:
     import pandas as pd

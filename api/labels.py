@@ -8,7 +8,7 @@ import numpy as np
 
 from cse.data.reading import AS_GIVEN
 from cse.errors import InputError
-from cse.runtime.signature import Declared
+from cse.runtime.core.signature import Declared
 
 Names = tuple[Hashable, ...] | None
 

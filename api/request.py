@@ -11,12 +11,12 @@ from cse.data.reading import READING_OPTIONS, USUAL, Reading
 from cse.data.statistics import CORRELATIONS
 from cse.errors import InputError
 from cse.labels import Labelled, Names, aligned, group_names, is_pandas, labelled_input
+from cse.runtime.core.layout import whole
+from cse.runtime.core.problem import OPTIONS, Job, Problem, deadline_of, pose
+from cse.runtime.core.program import CompiledProgram
+from cse.runtime.core.signature import Signature
 from cse.runtime.inputs.stored import Input
-from cse.runtime.layout import whole
-from cse.runtime.problem import OPTIONS, Job, Problem, deadline_of, pose
-from cse.runtime.program import CompiledProgram
 from cse.runtime.reductions.linkage import SingleLinkage
-from cse.runtime.signature import Signature
 from cse.samples import Samples, read_samples, warn_of
 
 SAMPLE_OPTIONS = ("data", "statistic", "missing", "classes")

@@ -13,11 +13,11 @@ from cse.data.suspicions import refuse_thin_pairs
 from cse.data.tables import Table, as_table
 from cse.errors import DataWarning, InputError
 from cse.labels import Labelled, Names, is_pandas
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.memory import require_room
+from cse.runtime.core.problem import Job
+from cse.runtime.core.signature import Declared, Signature
 from cse.runtime.inputs.gram import Factor, Gram
-from cse.runtime.memory import require_room
-from cse.runtime.problem import Job
-from cse.runtime.signature import Declared, Signature
 
 _SPACES = {"mean": ("vector",), "rows": ("matrix",)}
 # With more variables than this, x is computed only where the reduction needs it.

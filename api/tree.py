@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cse.collection import partial_request
 from cse.errors import InputError, suggestion
+from cse.executors.adapters import with_executor
 from cse.labels import Names
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.program import CompiledProgram
 from cse.runtime.parallel.interrupts import plain_interrupts
-from cse.runtime.program import CompiledProgram
 from cse.runtime.reductions.linkage import SingleLinkage, connected
 from cse.runtime.reductions.links import Levels
 from cse.runtime.reductions.tree import spanning_tree
-from cse.tuning.executors import with_executor
+from cse.shared_reduction import partial_request
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from cse.compiler import registry
 from cse.compiler.conic import NoConicForm
+from cse.compiler.extensions import registry
 from cse.compiler.forms.scalars import Facts
 from cse.compiler.proofs.counterexamples import sample_given
+from cse.conic.fallback import value_at
+from cse.conic.reference import conic_answer
 from cse.errors import Error, InputError, NoSolutionError
-from cse.fallback import value_at
-from cse.reference import conic_answer
 from cse.request import read_request
-from cse.runtime.problem import Job, Problem
-from cse.runtime.program import CompiledProgram
+from cse.runtime.core.problem import Job, Problem
+from cse.runtime.core.program import CompiledProgram
+from cse.runtime.core.signature import Declared
+from cse.runtime.core.solution import Solution
 from cse.runtime.reductions.reduction import Reduction
-from cse.runtime.signature import Declared
-from cse.runtime.solution import Solution
 
 DRAWS_PER_TRIAL = 10
 DRAWS_TO_BITE = 4

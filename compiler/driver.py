@@ -4,11 +4,11 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from cse.compiler import registry
 from cse.compiler.effort import limited_effort
 from cse.compiler.emit.module import emit
-from cse.compiler.plan import make_plan
-from cse.compiler.trials.declarations import try_declarations
+from cse.compiler.extensions import registry
+from cse.compiler.extensions.checks import try_declarations
+from cse.compiler.planning.plan import make_plan
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Source
 from cse.dsl.loader import read_programs

@@ -12,10 +12,10 @@ import numpy as np
 import scipy.sparse
 
 from cse.errors import InputError, SpecError
-from cse.runtime.arrays import Array, Values
+from cse.runtime.core.arrays import Array, Values
 
 if TYPE_CHECKING:
-    from cse.runtime.layout import Layout
+    from cse.runtime.core.layout import Layout
 
 # Registered functions by address, which serves even those that no import can reach.
 KERNELS: dict[str, Callable[..., Any]] = {}
@@ -34,7 +34,7 @@ def resolve(address: str) -> Callable[..., Any]:
 def full(value: Values, shape: tuple[int, ...]) -> Array:
     if not scipy.sparse.issparse(value):
         return np.broadcast_to(value, shape)
-    from cse.runtime.memory import require_room  # the compiler imports this module, and needs no numba
+    from cse.runtime.core.memory import require_room  # the compiler imports this module, and needs no numba
 
     require_room(1, math.prod(shape), f"the program reads a sparse parameter of shape {shape} whole, which")
     return value.toarray()

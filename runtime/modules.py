@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from cse.runtime.cache import cache_folder, write_whole
 
 if TYPE_CHECKING:
-    from cse.runtime.program import CompiledProgram
+    from cse.runtime.core.program import CompiledProgram
 
 # The arguments of `import_text`, by the name of the module that it made.
 ORIGINS: dict[str, tuple[str, str]] = {}

@@ -9,10 +9,10 @@ import numpy as np
 from random_programs import SPACES, case_of, given_of, parsed, random_case
 
 import cse
-from cse.compiler import registry
 from cse.compiler.conic import NoConicForm
 from cse.compiler.conic.solve import solve
 from cse.compiler.driver import compile_program
+from cse.compiler.extensions import registry
 from cse.dsl.diagnostics import Source
 from cse.dsl.loader import read_programs
 from cse.dsl.sources import LIBRARY

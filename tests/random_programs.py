@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 import cse
-from cse.compiler import registry
 from cse.compiler.conic.solve import solve
+from cse.compiler.extensions import registry
 from cse.compiler.proofs.counterexamples import numeric
 from cse.dsl.diagnostics import Source
 from cse.dsl.loader import read_programs

@@ -10,8 +10,8 @@ from scipy.spatial.distance import pdist, squareform
 
 from cse.clusters.nearest import FAINTEST, kernel, neighbours, points_of
 from cse.errors import InputError
-from cse.runtime.arrays import Array, by_first_appearance
-from cse.runtime.memory import require_room
+from cse.runtime.core.arrays import Array, by_first_appearance
+from cse.runtime.core.memory import require_room
 
 __all__ = ["from_tree", "gaussian", "neighbours", "unit"]
 

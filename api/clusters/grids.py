@@ -9,10 +9,10 @@ from itertools import pairwise
 import numpy as np
 
 from cse.errors import InputError
-from cse.runtime.arrays import Array, largest
-from cse.runtime.layout import whole
-from cse.runtime.problem import Problem
-from cse.runtime.program import CompiledProgram
+from cse.runtime.core.arrays import Array, largest
+from cse.runtime.core.layout import whole
+from cse.runtime.core.problem import Problem
+from cse.runtime.core.program import CompiledProgram
 from cse.runtime.reductions.links import Levels
 
 STEPS, MOST_SCOUTS = 50, 80

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cse.runtime.arrays import Array, by_first_appearance
+from cse.runtime.core.arrays import Array, by_first_appearance
 
 SHOWN_ROWS = 6
 

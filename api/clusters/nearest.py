@@ -12,9 +12,9 @@ from scipy.spatial import KDTree
 from cse.data.reading import AS_GIVEN
 from cse.data.tables import as_table
 from cse.errors import InputError, LimitError
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.memory import require_room
 from cse.runtime.inputs.stored import require_all
-from cse.runtime.memory import require_room
 
 # Distances this close, relatively, differ by rounding alone.
 TIE = 1e-10

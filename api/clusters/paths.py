@@ -16,7 +16,7 @@ from cse.clusters import hierarchy
 from cse.clusters.grids import DEEPEST, HIGHEST, STRIDE, automatic_grid, first_guess, penalty
 from cse.errors import InputError
 from cse.fit import Fit
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
 from cse.tuning.options import require_count
 from cse.tuning.paths import Path
 

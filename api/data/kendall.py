@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cse.runtime.jit import kernel
+from cse.runtime.native.jit import kernel
 
 
 @kernel

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cse.data.columns import centre, gram, rank_codes, standardise
-from cse.runtime.problem import Job
+from cse.runtime.core.problem import Job
 
 # Below this share of its sum of squares, a pair's spread has lost too many digits to cancellation.
 CANCELLED = 1e-4

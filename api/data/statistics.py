@@ -9,8 +9,8 @@ from cse.data import columns, pairwise
 from cse.data.naming import place, places
 from cse.data.tables import Table, two_valued
 from cse.errors import InputError, suggestion
-from cse.runtime.memory import require_room
-from cse.runtime.problem import Job
+from cse.runtime.core.memory import require_room
+from cse.runtime.core.problem import Job
 
 MOMENTS = ("covariance", "second_moment")
 RANK_CORRELATIONS = ("spearman", "kendall", "normal_scores")

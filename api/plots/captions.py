@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
 
 # Lengths are in typographic points. A name further than NEAR from its point gets a line to it.
 FONT_SIZE, PADDING, NEAR = 6, 1.0, 8.0

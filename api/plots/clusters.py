@@ -10,7 +10,7 @@ from cse.clusters.paths import centroids_of
 from cse.errors import InputError
 from cse.plots.canvas import axes, matplotlib, name_ticks
 from cse.plots.captions import name_points
-from cse.runtime.arrays import Array, by_first_appearance
+from cse.runtime.core.arrays import Array, by_first_appearance
 
 if TYPE_CHECKING:
     from cse.clusters.paths import ClusterPath

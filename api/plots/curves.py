@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cse.networks import edge_name
 from cse.plots.canvas import NEGATIVE, POSITIVE, axes, legend, name_ticks
-from cse.runtime.arrays import Array
+from cse.results.networks import edge_name
+from cse.runtime.core.arrays import Array
 
 if TYPE_CHECKING:
     from cse.fit import Fit

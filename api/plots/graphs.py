@@ -11,7 +11,7 @@ import scipy.sparse
 from cse.errors import InputError
 from cse.labels import is_pandas
 from cse.plots.canvas import MOST_NAMES, NEGATIVE, POSITIVE, axes, legend, palette
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
 from cse.runtime.inputs.stored import numeric
 
 if TYPE_CHECKING:

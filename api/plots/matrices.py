@@ -7,7 +7,7 @@ import numpy as np
 from cse.errors import InputError, LimitError
 from cse.labels import is_pandas
 from cse.plots.canvas import axes, name_ticks
-from cse.runtime.arrays import largest
+from cse.runtime.core.arrays import largest
 from cse.runtime.inputs.stored import numeric
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 from scipy.spatial.distance import cdist
 
 from cse.errors import LimitError
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
 
 LARGEST_COMPONENT = 2000
 STEPS = 150

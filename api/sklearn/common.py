@@ -19,7 +19,7 @@ from cse.data.tables import Table, as_table, is_frame, is_symmetric
 from cse.errors import ConvergenceWarning, DataWarning, InputError
 from cse.labels import Labelled
 from cse.loading import load
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
 
 library = functools.cache(load)
 

@@ -14,7 +14,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from cse.data.naming import places
 from cse.errors import DataWarning, InputError, NoSolutionError
-from cse.runtime.arrays import Array, largest
+from cse.runtime.core.arrays import Array, largest
 from cse.sklearn.common import (
     BadParameter,
     check_samples,

@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.covariance import empirical_covariance
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
 from cse.sklearn.common import (
     BadParameter,
     check_samples,

@@ -5,14 +5,14 @@ import math
 import numpy as np
 import scipy.sparse
 
-from cse.runtime.arrays import Array
-from cse.runtime.convex import Function
-from cse.runtime.layout import Layout
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.convex import Function
+from cse.runtime.core.layout import Layout
+from cse.runtime.core.solution import Solution
 from cse.runtime.sets.balls import CrossPolytopes
 from cse.runtime.sets.combined import Sum
 from cse.runtime.sets.differences import Chains, Cliques
 from cse.runtime.sets.stencils import Stencils
-from cse.runtime.solution import Solution
 from cse.tuning.sweep import Sweep
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cse.errors import InputError
-from cse.runtime.arrays import Array, largest
-from cse.runtime.layout import Layout, whole
+from cse.runtime.core.arrays import Array, largest
+from cse.runtime.core.layout import Layout, whole
 from cse.runtime.parallel.interrupts import plain_interrupts
 from cse.runtime.reductions.links import takes_arrays
 from cse.runtime.reductions.scan import Scan

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from cse.errors import InputError
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.layout import Blocks, nowhere, whole
+from cse.runtime.core.program import Level
+from cse.runtime.core.solution import Part, Solution
 from cse.runtime.generators.formula import Quadratic
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.inputs.stored import Input
-from cse.runtime.layout import Blocks, nowhere, whole
-from cse.runtime.logdet.survey import Survey
-from cse.runtime.program import Level
 from cse.runtime.reductions.linkage import SingleLinkage
 from cse.runtime.sets.intervals import Intervals
-from cse.runtime.solution import Part, Solution
+from cse.runtime.solvers.logdet.path_scorer import Survey
 from cse.tuning.resampling import advice_for_rows
 from cse.tuning.sweep import Limits, Sweep
 

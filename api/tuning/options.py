@@ -5,7 +5,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from cse.errors import InputError
-from cse.runtime.program import CompiledProgram
+from cse.runtime.core.program import CompiledProgram
 
 
 def take_options(program: CompiledProgram, arguments: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:

@@ -10,13 +10,13 @@ import numpy as np
 
 from cse.errors import ConvergenceWarning
 from cse.fit import Fit
-from cse.runtime.arrays import Array
-from cse.runtime.program import CompiledProgram
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.program import CompiledProgram
+from cse.tuning.compact_solution import slimmed
 from cse.tuning.grids import grid_of
-from cse.tuning.opening import open_sweep
-from cse.tuning.slimming import slimmed
+from cse.tuning.interruptible_loop import Stopped, Walk
 from cse.tuning.sweep import Sweep
-from cse.tuning.walks import Stopped, Walk
+from cse.tuning.sweep_arguments import open_sweep
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -16,12 +16,12 @@ from cse.data.tables import Table
 from cse.errors import ConvergenceWarning, DataWarning, InputError
 from cse.labels import Names
 from cse.request import Request, parameter_values
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.layout import Layout
+from cse.runtime.core.problem import Job, Varied, pose
+from cse.runtime.core.program import CompiledProgram
 from cse.runtime.inputs.gram import Gram
 from cse.runtime.inputs.stored import Dense, Input
-from cse.runtime.layout import Layout
-from cse.runtime.problem import Job, Varied, pose
-from cse.runtime.program import CompiledProgram
 from cse.runtime.reductions.fusion import Fuser
 from cse.runtime.reductions.reduction import Thresholding
 from cse.samples import Samples, unformed

@@ -11,25 +11,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cse.errors import ConvergenceWarning, DataWarning, InputError, LimitError, suggestion
+from cse.executors.adapters import as_executor, with_executor
 from cse.fit import Fit
 from cse.labels import Names
-from cse.runtime.arrays import Array
-from cse.runtime.program import CompiledProgram
-from cse.runtime.solution import Solution
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.program import CompiledProgram
+from cse.runtime.core.solution import Solution
 from cse.tuning.criteria import CRITERIA, criterion_for
 from cse.tuning.criteria.base import Score
 from cse.tuning.criteria.draws import Resampled
 from cse.tuning.criteria.ebic import Ebic
 from cse.tuning.criteria.folds import CrossValidation, standard_error
 from cse.tuning.criteria.stars import Stars
-from cse.tuning.executors import as_executor, with_executor
 from cse.tuning.grids import grid_of
-from cse.tuning.opening import open_sweep
+from cse.tuning.interruptible_loop import Stopped, Walk
 from cse.tuning.options import take_options
 from cse.tuning.paths import warn_of_inexact
 from cse.tuning.resampling import warn_of_draws
 from cse.tuning.sweep import Sweep
-from cse.tuning.walks import Stopped, Walk
+from cse.tuning.sweep_arguments import open_sweep
 
 if TYPE_CHECKING:
     import pandas as pd

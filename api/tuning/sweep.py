@@ -13,19 +13,19 @@ from cse.backends import solve
 from cse.errors import InputError, LimitError, NoSolutionError
 from cse.fit import Fit
 from cse.request import Request
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.layout import Blocks
+from cse.runtime.core.problem import Job, OutOfTime, Problem, Varied
+from cse.runtime.core.program import CompiledProgram
+from cse.runtime.core.solution import Solution
 from cse.runtime.inputs.stored import Dense
-from cse.runtime.layout import Blocks
-from cse.runtime.problem import Job, OutOfTime, Problem, Varied
-from cse.runtime.program import CompiledProgram
 from cse.runtime.reductions.linkage import Rule, SingleLinkage, blocks_of
 from cse.runtime.reductions.links import Growth, Levels, even_growth
 from cse.runtime.reductions.reduction import Reduction, no_reduction
 from cse.runtime.reductions.tree import spanning_tree
-from cse.runtime.solution import Solution
 from cse.tree import Tree
+from cse.tuning.interruptible_loop import Stopped
 from cse.tuning.options import require_count
-from cse.tuning.walks import Stopped
 
 # With more variables than this, x is read a tile at a time, and as seldom as can be.
 LARGE_SIZE = 500

@@ -2,7 +2,7 @@
 
 import math
 
-from cse.compiler import registry
+from cse.compiler.extensions import registry
 from cse.dsl import program as ast
 
 _FUNCTIONS = {

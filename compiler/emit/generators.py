@@ -4,14 +4,14 @@ import sympy
 from sympy.core.function import AppliedUndef
 from sympy.solvers.solveset import invert_real
 
-from cse.compiler import registry
 from cse.compiler.emit.dense import dense_code
 from cse.compiler.emit.formulas import Printer, stable
 from cse.compiler.emit.sets import everywhere, piece_code
 from cse.compiler.emit.writer import Writer, call, sequence
+from cse.compiler.extensions import registry
 from cse.compiler.forms.generators import Composed, Coupling, Moved, Scalar, is_smooth, quadratic_slope
 from cse.compiler.forms.symbols import COORDINATE, INFINITY, Formula, T
-from cse.compiler.solvers import Reduced
+from cse.compiler.planning.solvers import Reduced
 
 Y = sympy.Symbol("y", real=True)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from cse.compiler.emit.dense import dense_code, entries_code
 from cse.compiler.emit.writer import Writer, call, mapping, sequence
 from cse.compiler.forms.order import ordered_from
-from cse.compiler.plan import Plan
+from cse.compiler.planning.plan import Plan
 from cse.compiler.proofs.growth import growth
 from cse.dsl import program as ast
 from cse.dsl.checks.coverage import doubtful_sets

@@ -8,7 +8,7 @@ from cse.compiler.emit.sets import set_code
 from cse.compiler.emit.solvers import formulation_code
 from cse.compiler.emit.writer import Writer, call
 from cse.compiler.forms.pieces import Fusion
-from cse.compiler.plan import Plan, atoms_of, scale_of
+from cse.compiler.planning.plan import Plan, atoms_of, scale_of
 
 
 def emit(plan: Plan) -> str:

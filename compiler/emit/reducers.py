@@ -3,8 +3,8 @@
 from cse.compiler.emit.interface import names_code
 from cse.compiler.emit.sets import cells_code, piece_code, set_code
 from cse.compiler.emit.writer import Writer, call
-from cse.compiler.forms.readings import SINGLE
-from cse.compiler.plan import Plan
+from cse.compiler.forms.term_patterns import SINGLE
+from cse.compiler.planning.plan import Plan
 from cse.compiler.proofs.reduction import order_direction
 from cse.dsl import program as ast
 

@@ -18,10 +18,10 @@ from cse.compiler.forms.pieces import (
     Stencil,
     WeightedBall,
 )
-from cse.compiler.forms.readings import ALL, SINGLE, Cell
 from cse.compiler.forms.scalars import Facts
 from cse.compiler.forms.sets import Pieces, composes
 from cse.compiler.forms.symbols import Regional
+from cse.compiler.forms.term_patterns import ALL, SINGLE, Cell
 
 everywhere, on_diagonal = Printer("at"), Printer("at.diagonal")
 

@@ -1,11 +1,11 @@
 """Code for a problem as solvers see it: its model, its solver, and what they leave out."""
 
 from cse.compiler.emit.generators import generator_code
-from cse.compiler.emit.omitted import doubtful_radii, omitted_by_cvxpy, omitted_values
+from cse.compiler.emit.objective_offset import doubtful_radii, omitted_by_cvxpy, omitted_values
 from cse.compiler.emit.sets import set_code, values_code
 from cse.compiler.emit.writer import Writer, call, sequence
-from cse.compiler.plan import Plan, scale_of
-from cse.compiler.solvers import CONIC, Reduced, choose
+from cse.compiler.planning.plan import Plan, scale_of
+from cse.compiler.planning.solvers import CONIC, Reduced, choose
 
 
 def formulation_code(writer: Writer, plan: Plan, problem: Reduced, prefix: str = "") -> str:

@@ -3,33 +3,33 @@
 import ast
 import textwrap
 
-from cse.compiler import registry
+from cse.compiler.extensions import registry
 
 WIDTH = 110
 
 # Where each name that emitted code may use comes from.
 _HOMES = {
     "cse.runtime": "functions",
-    "cse.runtime.arrays": "pick ratio times",
-    "cse.runtime.convex": "spread",
+    "cse.runtime.core.arrays": "pick ratio times",
+    "cse.runtime.core.convex": "spread",
     "cse.runtime.generators.composed": "Composed",
     "cse.runtime.generators.constraints": "Inside Norm Rescaled",
     "cse.runtime.generators.declared": "DeclaredAtom",
     "cse.runtime.generators.entrywise": "Entrywise",
     "cse.runtime.generators.formula": "Formula Quadratic indicator require_ordered",
     "cse.runtime.generators.spectral": "Spectral",
-    "cse.runtime.layout": "whole",
-    "cse.runtime.program": "CompiledProgram Formulation Level Output",
+    "cse.runtime.core.layout": "whole",
+    "cse.runtime.core.program": "CompiledProgram Formulation Level Output",
     "cse.runtime.reductions.diagonal": "Diagonaliser",
     "cse.runtime.reductions.fusion": "Fuser",
     "cse.runtime.reductions.linkage": "BipartiteLinkage SingleLinkage",
     "cse.runtime.reductions.pooling": "Pooler",
     "cse.runtime.reductions.reduction": "Thresholding left_out",
-    "cse.runtime.memory": "require_room_to_solve",
+    "cse.runtime.core.memory": "require_room_to_solve",
     "cse.runtime.sets.combined": "Sum",
     "cse.runtime.sets.declared": "DeclaredSet",
     "cse.runtime.sets.flows": "Flows edges_of",
-    "cse.runtime.signature": "Declared Signature",
+    "cse.runtime.core.signature": "Declared Signature",
     "cse.runtime.solvers.certificate": "Model",
 }
 

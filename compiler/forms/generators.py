@@ -5,10 +5,9 @@ from dataclasses import dataclass, field, replace
 
 import sympy
 
-from cse.compiler import registry
+from cse.compiler.extensions import registry
 from cse.compiler.forms.degrees import degree
 from cse.compiler.forms.pieces import Bounded, Box, Fusion, Piece, SpectralBox
-from cse.compiler.forms.readings import Reading, read
 from cse.compiler.forms.scalars import Facts, Scope, leaves
 from cse.compiler.forms.sets import centred_piece, penalty_piece, polar_piece, printable
 from cse.compiler.forms.sublevels import Interval, natural_domain, solved
@@ -25,6 +24,7 @@ from cse.compiler.forms.symbols import (
     When,
     mean,
 )
+from cse.compiler.forms.term_patterns import Reading, read
 from cse.compiler.forms.terms import (
     Clause,
     Coordinates,

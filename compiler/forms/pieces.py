@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from cse.compiler import registry
-from cse.compiler.forms.readings import ALL, Cell
+from cse.compiler.extensions import registry
 from cse.compiler.forms.scalars import Facts
 from cse.compiler.forms.symbols import ONE, Formula, Regional, scaled
+from cse.compiler.forms.term_patterns import ALL, Cell
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Span
 

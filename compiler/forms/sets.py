@@ -9,7 +9,7 @@ from functools import partial
 import sympy
 from sympy.core.function import AppliedUndef
 
-from cse.compiler import registry
+from cse.compiler.extensions import registry
 from cse.compiler.forms.pieces import (
     Ball,
     Bounded,
@@ -25,7 +25,6 @@ from cse.compiler.forms.pieces import (
     Stencil,
     WeightedBall,
 )
-from cse.compiler.forms.readings import ALL, SINGLE, Cell, Reading, join, read
 from cse.compiler.forms.scalars import Facts
 from cse.compiler.forms.sublevels import Interval, solved
 from cse.compiler.forms.symbols import (
@@ -42,6 +41,7 @@ from cse.compiler.forms.symbols import (
     compare,
     mean,
 )
+from cse.compiler.forms.term_patterns import ALL, SINGLE, Cell, Reading, join, read
 from cse.compiler.forms.terms import Clause, Coordinates, regional, terms
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import refusal

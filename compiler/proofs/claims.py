@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cse.compiler import registry
+from cse.compiler.extensions import registry
 from cse.compiler.forms.degrees import degree
 from cse.compiler.forms.generators import GeneratorForm, Scalar, as_spectral
 from cse.compiler.forms.scalars import Facts

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from cse.compiler import registry
 from cse.compiler.emit.dense import dense_code, holds_code
+from cse.compiler.extensions import registry
 from cse.compiler.forms.scalars import Facts
 from cse.dsl import program as ast
 from cse.errors import Error

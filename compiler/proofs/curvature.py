@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import sympy
 
-from cse.compiler import registry
+from cse.compiler.extensions import registry
 from cse.compiler.forms.ranges import ANYTHING, Range, Ranges, range_of
 from cse.compiler.forms.scalars import Facts, anywhere, leaves, operands
 from cse.compiler.forms.symbols import Formula, T, When, restricted_parts

@@ -2,7 +2,7 @@
 
 import sympy
 
-from cse.compiler import registry
+from cse.compiler.extensions import registry
 from cse.compiler.forms.generators import Scalar, quadratic_slope
 from cse.compiler.forms.scalars import Facts, anywhere, leaves
 from cse.compiler.forms.symbols import COORDINATE, Formula, T, Unsupported, negated

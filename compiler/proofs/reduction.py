@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from cse.compiler import registry
 from cse.compiler.emit.formulas import readable
+from cse.compiler.extensions import registry
 from cse.compiler.forms.degrees import degree
 from cse.compiler.forms.generators import GeneratorForm, as_spectral
 from cse.compiler.forms.pieces import (
@@ -18,10 +18,10 @@ from cse.compiler.forms.pieces import (
     SpectralBox,
     is_zeroable,
 )
-from cse.compiler.forms.readings import ALL, SINGLE, Cell, join
 from cse.compiler.forms.scalars import Facts
 from cse.compiler.forms.sets import Pieces
 from cse.compiler.forms.symbols import INFINITY, ZERO, Regional
+from cse.compiler.forms.term_patterns import ALL, SINGLE, Cell, join
 from cse.compiler.forms.terms import Clause, is_reference, subscripts_of
 from cse.compiler.proofs.claims import Step, quoted
 from cse.compiler.proofs.wording import AVERAGING, describe_cells, describe_set, outside_interval

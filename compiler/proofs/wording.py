@@ -17,9 +17,9 @@ from cse.compiler.forms.pieces import (
     Stencil,
     WeightedBall,
 )
-from cse.compiler.forms.readings import ALL, SINGLE, Cell
 from cse.compiler.forms.scalars import Facts
 from cse.compiler.forms.symbols import INFINITY, Formula
+from cse.compiler.forms.term_patterns import ALL, SINGLE, Cell
 from cse.compiler.proofs.claims import Step
 
 WIDTH = 100

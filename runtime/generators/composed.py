@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 import scipy.linalg
 
-from cse.runtime.arrays import EPSILON, SLACK, Array, largest
-from cse.runtime.convex import FAR, MISSED, Generator
+from cse.runtime.core.arrays import EPSILON, SLACK, Array, largest
+from cse.runtime.core.convex import FAR, MISSED, Generator
 from cse.runtime.generators.formula import Formula, Quadratic, Rule
 
 NEWTON_STEPS = 100

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from cse.runtime.arrays import SLACK, Array, Values, largest
-from cse.runtime.convex import Function, Generator, Set
+from cse.runtime.core.arrays import SLACK, Array, Values, largest
+from cse.runtime.core.convex import Function, Generator, Set
 
 # Newton steps back into a set.
 RETURNS = 4

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from cse.errors import LimitError
-from cse.runtime.arrays import EPSILON, Array, largest
-from cse.runtime.convex import MISSED, Generator
-from cse.runtime.embedding import Embedding
-from cse.runtime.layout import Layout
+from cse.runtime.core.arrays import EPSILON, Array, largest
+from cse.runtime.core.convex import MISSED, Generator
+from cse.runtime.core.embedding import Embedding
+from cse.runtime.core.layout import Layout
 
 GRADIENT_STEPS = 20_000
 

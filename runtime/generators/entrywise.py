@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from cse.errors import NoSolutionError
-from cse.runtime.arrays import EPSILON, SLACK, Array, largest
-from cse.runtime.convex import Generator
+from cse.runtime.core.arrays import EPSILON, SLACK, Array, largest
+from cse.runtime.core.convex import Generator
+from cse.runtime.core.layout import Layout
 from cse.runtime.generators.formula import Formula
-from cse.runtime.layout import Layout
 
 
 class Entrywise(Generator):

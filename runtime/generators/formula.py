@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cse.errors import NoSolutionError
-from cse.runtime.arrays import EPSILON, Array, Values
+from cse.runtime.core.arrays import EPSILON, Array, Values
 
 Rule = Callable[[Array], Values]
 PLAIN_STEPS, LEVEL = 12, 1e-6

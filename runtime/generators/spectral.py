@@ -6,11 +6,11 @@ from itertools import islice
 
 import numpy as np
 
-from cse.runtime.arrays import EPSILON, SLACK, Array, largest
-from cse.runtime.convex import Generator
+from cse.runtime.core.arrays import EPSILON, SLACK, Array, largest
+from cse.runtime.core.convex import Generator
+from cse.runtime.core.layout import Blocks
 from cse.runtime.generators.entrywise import Entrywise
 from cse.runtime.generators.formula import Formula, Quadratic
-from cse.runtime.layout import Blocks
 from cse.runtime.linear.spectra import Spectra
 from cse.runtime.linear.subspaces import connected
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.layout import Blocks, Layout, whole
+from cse.runtime.core.memory import require_room
 from cse.runtime.inputs.stored import Input
 from cse.runtime.inputs.triangles import mirror
-from cse.runtime.layout import Blocks, Layout, whole
-from cse.runtime.memory import require_room
 
 PAIRS_AT_ONCE = 4096
 

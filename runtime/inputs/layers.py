@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.layout import Blocks, Layout, Subset
+from cse.runtime.core.memory import require_room
 from cse.runtime.inputs.stored import Input
-from cse.runtime.layout import Blocks, Layout, Subset
-from cse.runtime.memory import require_room
 
 
 class Layers(Input):

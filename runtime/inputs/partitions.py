@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from cse.runtime.arrays import Array, by_first_appearance, frozen
+from cse.runtime.core.arrays import Array, by_first_appearance, frozen
 from cse.runtime.inputs.stored import COPIED_ENTRIES
-from cse.runtime.jit import kernel
+from cse.runtime.native.jit import kernel
 
 
 def numbered(labels: Array) -> Array:

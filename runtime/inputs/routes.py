@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from cse.runtime.core.memory import require_room
 from cse.runtime.inputs.layers import Layers
 from cse.runtime.inputs.sparsity import Sparse, compressed, require_entries, symmetrised
 from cse.runtime.inputs.stored import (
@@ -17,7 +18,6 @@ from cse.runtime.inputs.stored import (
     checked_input,
     numeric,
 )
-from cse.runtime.memory import require_room
 
 # Up to this size, converting an array in memory costs little, and C-ordered doubles are the fastest to read.
 CONVERTED_ENTRIES = 1 << 22

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, triu
 
-from cse.runtime.arrays import Array, frozen, pick
+from cse.runtime.core.arrays import Array, frozen, pick
+from cse.runtime.core.layout import Layout
+from cse.runtime.core.memory import require_room
 from cse.runtime.inputs.stored import Input, Subject, not_numbers
 from cse.runtime.inputs.triangles import worst_asymmetry
-from cse.runtime.layout import Layout
-from cse.runtime.memory import require_room
 
 
 class Sparse(Input):

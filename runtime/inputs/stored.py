@@ -9,11 +9,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from cse.errors import InputError
-from cse.runtime.arrays import Array, frozen, largest
+from cse.runtime.core.arrays import Array, frozen, largest
+from cse.runtime.core.layout import Blocks, Layout
+from cse.runtime.core.memory import require_room
 from cse.runtime.inputs.triangles import mirror, stirred, survey, worst_asymmetry
-from cse.runtime.jit import vector_kernel
-from cse.runtime.layout import Blocks, Layout
-from cse.runtime.memory import require_room
+from cse.runtime.native.jit import vector_kernel
 from cse.runtime.parallel.threads import in_stretches
 
 # Inputs up to this size are copied, so that a fit outlives changes to the caller's array.

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from cse.runtime.arrays import Array, frozen
-from cse.runtime.jit import inlined, kernel, vector_kernel
+from cse.runtime.core.arrays import Array, frozen
+from cse.runtime.native.jit import inlined, kernel, vector_kernel
+from cse.runtime.native.simd import LANES, turn_tile
 from cse.runtime.parallel.threads import MEMORY_THREADS, Team, allowed
-from cse.runtime.simd import LANES, turn_tile
 
 TILE = 128
 # Mirror entries that differ by no more than this, relatively, differ by a rounding or two.

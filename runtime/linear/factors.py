@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
 from cse.runtime.parallel.threads import interruptibly
 
 # A factorisation of fewer entries takes a small part of a second.

@@ -5,8 +5,8 @@ import numpy as np
 from numba import types
 from numba.extending import get_cython_function_address
 
-from cse.runtime.arrays import Array
-from cse.runtime.jit import vector_kernel
+from cse.runtime.core.arrays import Array
+from cse.runtime.native.jit import vector_kernel
 
 llvmlite.binding.add_symbol("cse_dpotrf", get_cython_function_address("scipy.linalg.cython_lapack", "dpotrf"))
 _dpotrf = types.ExternalFunction("cse_dpotrf", types.void(*[types.voidptr] * 5))

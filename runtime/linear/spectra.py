@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cse.runtime.arrays import Array
-from cse.runtime.layout import Blocks
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.layout import Blocks
+from cse.runtime.core.memory import require_room
 from cse.runtime.linear import factors
-from cse.runtime.memory import require_room
 
 # The factors, LAPACK's workspace, and the matrices that are put together again.
 COPIES = 8

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from cse.runtime.arrays import Array, frozen
-from cse.runtime.jit import vector_kernel
+from cse.runtime.core.arrays import Array, frozen
 from cse.runtime.linear import factors
-from cse.runtime.reductions.forest import link, new_forest
+from cse.runtime.native.jit import vector_kernel
+from cse.runtime.native.union_find import link, new_forest
 
 # Vectors carried beyond those in use, so that a rising one is seen in time.
 SPARE = 3

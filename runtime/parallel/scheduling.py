@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.layout import Blocks, Layout
+from cse.runtime.core.problem import Job, Problem
+from cse.runtime.core.signature import Given
+from cse.runtime.core.solution import Certificate, Part, Solution
 from cse.runtime.inputs.gram import Gram
 from cse.runtime.inputs.sparsity import Sparse
 from cse.runtime.inputs.stored import Excerpt, Source
-from cse.runtime.layout import Blocks, Layout
 from cse.runtime.parallel.threads import ABANDONED, allowed, single_threaded_blas, with_own_limit
 from cse.runtime.parallel.workers import gathered, task_count
-from cse.runtime.problem import Job, Problem
 from cse.runtime.reductions.reduction import Reduction
-from cse.runtime.signature import Given
-from cse.runtime.solution import Certificate, Part, Solution
 
 SolvePart = Callable[[Source, Layout, Given, Job], Part]
 

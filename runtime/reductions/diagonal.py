@@ -5,14 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.layout import Blocks, Layout, Vector, whole
+from cse.runtime.core.problem import Problem
+from cse.runtime.core.signature import Given
+from cse.runtime.core.solution import Part
 from cse.runtime.inputs.stored import Input
-from cse.runtime.layout import Blocks, Layout, Vector, whole
 from cse.runtime.linear.spectra import Spectra, require_room_to_factor
-from cse.runtime.problem import Problem
 from cse.runtime.reductions.reduction import CellTest, Reducer, Reduction
-from cse.runtime.signature import Given
-from cse.runtime.solution import Part
 
 
 class Diagonalisation(Reduction):

@@ -11,14 +11,14 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse
 
-from cse.runtime.arrays import Array
-from cse.runtime.clustering import kernels
-from cse.runtime.clustering.edges import Edges
-from cse.runtime.jit import kernel
-from cse.runtime.layout import whole
-from cse.runtime.problem import Problem
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.layout import whole
+from cse.runtime.core.problem import Problem
+from cse.runtime.native.jit import kernel
 from cse.runtime.reductions.reduction import Reducer, Reduction, Support
 from cse.runtime.sets.flows import Flows
+from cse.runtime.solvers.clustering import kernels
+from cse.runtime.solvers.clustering.edges import Edges
 
 # The test is only sufficient, so past this many steps the solver is left to find the rest.
 BUDGET = 200_000_000

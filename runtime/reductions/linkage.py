@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from cse.runtime.arrays import Array, frozen
+from cse.runtime.core.arrays import Array, frozen
+from cse.runtime.core.layout import Blocks, nowhere
+from cse.runtime.core.problem import Job, Problem
+from cse.runtime.core.signature import Given
 from cse.runtime.inputs.gram import Gram
 from cse.runtime.inputs.stored import Dense, Input
-from cse.runtime.layout import Blocks, nowhere
+from cse.runtime.native.union_find import components, join_all, link, new_forest
 from cse.runtime.parallel.workers import Task, in_turn, task_count
-from cse.runtime.problem import Job, Problem
-from cse.runtime.reductions.forest import components, join_all, link, new_forest
 from cse.runtime.reductions.reduction import CellTest, Member, Reducer, Reduction, Support, leaders, refines
 from cse.runtime.reductions.streaming import Share, link_products, tile_count
 from cse.runtime.sets.intervals import Intervals
-from cse.runtime.signature import Given
 
 TILE_ENTRIES = 1 << 16
 # A task screens about this many entries at most, so that losing or interrupting it costs seconds.

@@ -13,17 +13,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from cse.runtime.arrays import Array, Values
-from cse.runtime.layout import Subset, nowhere
+from cse.runtime.core.arrays import Array, Values
+from cse.runtime.core.layout import Subset, nowhere
+from cse.runtime.core.signature import Given
 from cse.runtime.reductions.linkage import Rule, common_interval
 from cse.runtime.sets.balls import Balls
 from cse.runtime.sets.combined import Intersection, Sum
 from cse.runtime.sets.differences import Chains, Cliques
 from cse.runtime.sets.intervals import Intervals
-from cse.runtime.signature import Given
 
 if TYPE_CHECKING:
-    from cse.runtime.program import CompiledProgram
+    from cse.runtime.core.program import CompiledProgram
 
 # An interval that does not hold x at this level is taken never to hold it.
 HIGHEST = 1e100

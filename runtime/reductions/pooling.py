@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from cse.runtime.arrays import Array, frozen
+from cse.runtime.core.arrays import Array, frozen
+from cse.runtime.core.layout import Layout, whole
+from cse.runtime.core.problem import Problem
+from cse.runtime.core.solution import Part
 from cse.runtime.inputs.stored import Input
-from cse.runtime.jit import kernel
-from cse.runtime.layout import Layout, whole
-from cse.runtime.problem import Problem
+from cse.runtime.native.jit import kernel
 from cse.runtime.reductions.reduction import Reducer, Reduction
-from cse.runtime.solution import Part
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from functools import cached_property, partial
 import numpy as np
 
 from cse.errors import InputError
-from cse.runtime.arrays import Array, Values
-from cse.runtime.convex import Set
+from cse.runtime.core.arrays import Array, Values
+from cse.runtime.core.convex import Set
+from cse.runtime.core.layout import Layout, nowhere, whole
+from cse.runtime.core.problem import Problem
+from cse.runtime.core.signature import Given
+from cse.runtime.core.solution import Part
 from cse.runtime.inputs.stored import COPIED_ENTRIES, Dense, Input
-from cse.runtime.layout import Layout, nowhere, whole
-from cse.runtime.problem import Problem
-from cse.runtime.signature import Given
-from cse.runtime.solution import Part
 
 # An emitted module's `support` and `keep`.
 Support = Callable[[Layout, Given], Set]

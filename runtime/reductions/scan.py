@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from cse.runtime.arrays import Array, frozen
+from cse.runtime.core.arrays import Array, frozen
+from cse.runtime.core.layout import Blocks
+from cse.runtime.core.problem import Job
 from cse.runtime.inputs.gram import Gram
-from cse.runtime.jit import kernel
-from cse.runtime.layout import Blocks
+from cse.runtime.native.jit import kernel
 from cse.runtime.parallel.workers import in_turn, task_count
-from cse.runtime.problem import Job
-from cse.runtime.reductions.floors import Edges, Floors, floor_between
+from cse.runtime.reductions.bottleneck_tree import Edges, Floors, floor_between
 from cse.runtime.reductions.linkage import Rule
 from cse.runtime.reductions.links import Levels, Links, even_growth
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
 from cse.runtime.inputs.gram import Factor
-from cse.runtime.jit import kernel
-from cse.runtime.reductions.forest import CHUNK, join, join_all
+from cse.runtime.native.jit import kernel
+from cse.runtime.native.union_find import CHUNK, join, join_all
 
 TILE_ROWS, TILE_COLUMNS = 1024, 2048
 # Picks one task's tiles out of all of them.

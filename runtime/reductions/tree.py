@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from cse.runtime.arrays import Array, frozen
+from cse.runtime.core.arrays import Array, frozen
+from cse.runtime.core.problem import Job
 from cse.runtime.inputs.stored import Dense
-from cse.runtime.jit import kernel
-from cse.runtime.problem import Job
-from cse.runtime.reductions.floors import Edges, Floors, star
+from cse.runtime.native.jit import kernel
+from cse.runtime.reductions.bottleneck_tree import Edges, Floors, star
 from cse.runtime.reductions.linkage import Rule
 from cse.runtime.reductions.links import Levels, Links, even_growth
 from cse.runtime.reductions.scan import Scan

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from cse.runtime.arrays import Array, Values, frozen
-from cse.runtime.convex import Set
-from cse.runtime.jit import kernel
+from cse.runtime.core.arrays import Array, Values, frozen
+from cse.runtime.core.convex import Set
+from cse.runtime.native.jit import kernel
 from cse.runtime.sets.intervals import require_nonempty
 
 

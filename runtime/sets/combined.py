@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from cse.errors import NoSolutionError
-from cse.runtime.arrays import SLACK, Array, largest
-from cse.runtime.convex import Function, Set
+from cse.runtime.core.arrays import SLACK, Array, largest
+from cse.runtime.core.convex import Function, Set
 
 PASSES = 30
 

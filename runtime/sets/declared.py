@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from cse.runtime.arrays import EPSILON, Array
-from cse.runtime.convex import Set
-from cse.runtime.embedding import Embedding
-from cse.runtime.layout import Layout
+from cse.runtime.core.arrays import EPSILON, Array
+from cse.runtime.core.convex import Set
+from cse.runtime.core.embedding import Embedding
+from cse.runtime.core.layout import Layout
 
 # Scaling by 0 keeps a cone; this is as near as a projection can get.
 SMALLEST_STEP = 1e-100

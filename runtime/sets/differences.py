@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from cse.runtime.arrays import SLACK, Array, Values, as_vector, frozen, largest, times
-from cse.runtime.convex import Set
-from cse.runtime.jit import kernel
-from cse.runtime.layout import Layout
+from cse.runtime.core.arrays import SLACK, Array, Values, as_vector, frozen, largest, times
+from cse.runtime.core.convex import Set
+from cse.runtime.core.layout import Layout
+from cse.runtime.native.jit import kernel
 from cse.runtime.sets.intervals import Intervals
 
 

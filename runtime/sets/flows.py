@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from cse.errors import InputError
-from cse.runtime.arrays import Array, Values
-from cse.runtime.clustering import kernels
-from cse.runtime.clustering.edges import Edges, edges_of
-from cse.runtime.clustering.network import Network, weighted
-from cse.runtime.convex import Set
-from cse.runtime.layout import Layout
+from cse.runtime.core.arrays import Array, Values
+from cse.runtime.core.convex import Set
+from cse.runtime.core.layout import Layout
+from cse.runtime.solvers.clustering import kernels
+from cse.runtime.solvers.clustering.edges import Edges, edges_of
+from cse.runtime.solvers.clustering.network import Network, weighted
 
 __all__ = ["Flows", "edges_of"]
 

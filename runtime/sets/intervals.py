@@ -5,10 +5,10 @@ from functools import cached_property
 import numpy as np
 
 from cse.errors import InputError
-from cse.runtime.arrays import Array, Values, as_vector, frozen, times
-from cse.runtime.convex import Set
-from cse.runtime.jit import vector_kernel
-from cse.runtime.layout import Layout
+from cse.runtime.core.arrays import Array, Values, as_vector, frozen, times
+from cse.runtime.core.convex import Set
+from cse.runtime.core.layout import Layout
+from cse.runtime.native.jit import vector_kernel
 
 
 class Intervals(Set):

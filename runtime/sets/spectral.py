@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from cse.runtime.arrays import SLACK, Array, Values, largest
-from cse.runtime.convex import Set
-from cse.runtime.layout import Blocks
+from cse.runtime.core.arrays import SLACK, Array, Values, largest
+from cse.runtime.core.convex import Set
+from cse.runtime.core.layout import Blocks
 from cse.runtime.linear.spectra import Spectra, require_room_to_factor
 from cse.runtime.sets.intervals import Intervals
 

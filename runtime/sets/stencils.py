@@ -4,9 +4,9 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
-from cse.runtime.arrays import EPSILON, SLACK, Array, Values, largest
-from cse.runtime.convex import Set
-from cse.runtime.layout import Layout
+from cse.runtime.core.arrays import EPSILON, SLACK, Array, Values, largest
+from cse.runtime.core.convex import Set
+from cse.runtime.core.layout import Layout
 from cse.runtime.sets.intervals import Intervals
 
 PIVOTS = 6

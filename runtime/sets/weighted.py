@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cse.runtime.arrays import EPSILON, Array, Values
-from cse.runtime.convex import Set
+from cse.runtime.core.arrays import EPSILON, Array, Values
+from cse.runtime.core.convex import Set
 from cse.runtime.sets.balls import CrossPolytopes, EuclideanBalls
 
 NEWTON_STEPS = 200

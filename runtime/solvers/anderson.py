@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
 
 
 class Anderson:

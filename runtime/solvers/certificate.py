@@ -6,13 +6,13 @@ from typing import Literal
 import numpy as np
 
 from cse.errors import NoSolutionError
-from cse.runtime.arrays import EPSILON, SLACK, Array, largest
-from cse.runtime.convex import Function, Generator, Set
-from cse.runtime.layout import Blocks, Layout
-from cse.runtime.problem import Job
+from cse.runtime.core.arrays import EPSILON, SLACK, Array, largest
+from cse.runtime.core.convex import Function, Generator, Set
+from cse.runtime.core.layout import Blocks, Layout
+from cse.runtime.core.problem import Job
+from cse.runtime.core.solution import Certificate, Part
 from cse.runtime.sets.combined import Sum
 from cse.runtime.sets.intervals import Intervals
-from cse.runtime.solution import Certificate, Part
 
 # What `tol` is relative to.
 Scale = Literal["variables", "least squares", "linear", "objective"]

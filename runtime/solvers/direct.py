@@ -3,12 +3,12 @@
 import numpy as np
 
 from cse.errors import NoSolutionError
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.problem import Job
+from cse.runtime.core.solution import Part
 from cse.runtime.generators.entrywise import Entrywise
 from cse.runtime.generators.formula import Formula, Quadratic
-from cse.runtime.problem import Job
 from cse.runtime.sets.intervals import Intervals
-from cse.runtime.solution import Part
 from cse.runtime.solvers import shrinkage, splitting
 from cse.runtime.solvers.certificate import Model
 

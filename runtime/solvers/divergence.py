@@ -3,14 +3,14 @@
 import numpy as np
 
 from cse.errors import Error, LimitError, NoSolutionError
-from cse.runtime.advice import Unbounded, most_involved, shrinkage_to_definite
-from cse.runtime.arrays import SLACK, Array, largest
-from cse.runtime.convex import FAR
+from cse.runtime.core.advice import Unbounded, most_involved, shrinkage_to_definite
+from cse.runtime.core.arrays import SLACK, Array, largest
+from cse.runtime.core.convex import FAR
+from cse.runtime.core.layout import Blocks
+from cse.runtime.core.problem import Job
 from cse.runtime.generators.formula import Quadratic
 from cse.runtime.generators.spectral import Spectral
-from cse.runtime.layout import Blocks
 from cse.runtime.linear import factors
-from cse.runtime.problem import Job
 from cse.runtime.solvers.certificate import Model
 
 # Eigenvalues that span more than this are lost to rounding in the solver's one step for all variables.

@@ -10,15 +10,15 @@ from itertools import count
 
 import numpy as np
 
-from cse.runtime.arrays import EPSILON, Array, as_vector, frozen, largest
+from cse.runtime.core.arrays import EPSILON, Array, as_vector, frozen, largest
+from cse.runtime.core.layout import Blocks
+from cse.runtime.core.problem import Job
+from cse.runtime.core.solution import Nonzeros, Part
 from cse.runtime.generators.spectral import Spectral
-from cse.runtime.jit import kernel, vector_kernel
-from cse.runtime.layout import Blocks
 from cse.runtime.linear import factors
 from cse.runtime.linear.subspaces import DENSE_SIZE, Subspace, connected
-from cse.runtime.problem import Job
+from cse.runtime.native.jit import kernel, vector_kernel
 from cse.runtime.sets.intervals import Intervals
-from cse.runtime.solution import Nonzeros, Part
 from cse.runtime.solvers import splitting
 from cse.runtime.solvers.certificate import Model
 

@@ -4,15 +4,15 @@ from functools import partial
 
 import numpy as np
 
-from cse.runtime.arrays import Array, as_bounds, frozen
-from cse.runtime.convex import Set
+from cse.runtime.core.arrays import Array, as_bounds, frozen
+from cse.runtime.core.convex import Set
+from cse.runtime.core.solution import Certificate, Part
 from cse.runtime.generators.formula import Quadratic
-from cse.runtime.jit import kernel, vector_kernel
+from cse.runtime.native.jit import kernel, vector_kernel
 from cse.runtime.parallel.threads import in_stretches
 from cse.runtime.sets.balls import EuclideanBalls
 from cse.runtime.sets.combined import Sum
 from cse.runtime.sets.intervals import Intervals
-from cse.runtime.solution import Certificate, Part
 from cse.runtime.solvers.certificate import Model
 
 _NO_BOUND, _NO_CELLS, _NO_FACTORS = np.zeros(1), frozen(np.empty(0, np.int64)), np.empty(0)

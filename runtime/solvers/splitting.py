@@ -5,11 +5,11 @@ from itertools import count
 import numpy as np
 
 from cse.errors import NoSolutionError
-from cse.runtime.arrays import EPSILON, Array, largest
-from cse.runtime.convex import MISSED
+from cse.runtime.core.arrays import EPSILON, Array, largest
+from cse.runtime.core.convex import MISSED
+from cse.runtime.core.problem import Job
+from cse.runtime.core.solution import Part
 from cse.runtime.inputs.stored import require_squares
-from cse.runtime.problem import Job
-from cse.runtime.solution import Part
 from cse.runtime.solvers.anderson import Anderson
 from cse.runtime.solvers.certificate import Model, Unattained, dual_point, primal_point
 from cse.runtime.solvers.divergence import falls_without_end, require_attained, unbounded

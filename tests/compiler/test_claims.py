@@ -8,7 +8,7 @@ import pytest
 from random_programs import SPACES, parsed, program
 
 import cse
-from cse.compiler.plan import make_plan
+from cse.compiler.planning.plan import make_plan
 
 NOT_CONVEX = [
     ("vector", "sum(theta[i]^3)"),

@@ -8,8 +8,8 @@ from random_programs import case_of, check_case, random_case
 from scipy.optimize import isotonic_regression, minimize_scalar
 
 import cse
+from cse.conic.reference import conic_answer
 from cse.errors import FallbackWarning
-from cse.reference import conic_answer
 from cse.request import read_request
 from cse.runtime.parallel import scheduling
 from cse.runtime.reductions import linkage

@@ -3,8 +3,8 @@
 import pytest
 from random_programs import case_of, check_case
 
-from cse.compiler import registry
-from cse.runtime.convex import Set
+from cse.compiler.extensions import registry
+from cse.runtime.core.convex import Set
 from cse.runtime.functions import resolve
 
 SQUARES, BOX = "sum_squares(theta) / 2", "{ abs(z[i]) <= lam }"

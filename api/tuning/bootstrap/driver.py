@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 
 from cse.backends import solve, warn_before
-from cse.collection import taken_by
 from cse.errors import ConvergenceWarning, DataWarning, InputError, NoSolutionError
+from cse.executors.adapters import as_executor, with_executor
 from cse.fit import Fit
 from cse.request import read_request
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.program import CompiledProgram
 from cse.runtime.parallel.threads import cores, single_threaded_blas
-from cse.runtime.program import CompiledProgram
+from cse.shared_reduction import taken_by
 from cse.tuning.bootstrap.replicates import Plan, replicated
 from cse.tuning.bootstrap.result import Bootstrap
-from cse.tuning.executors import as_executor, with_executor
 from cse.tuning.options import require_count, require_share, take_options
 from cse.tuning.resampling import Resampler, commonest, warn_of_draws
 from cse.tuning.selection import OPTIONS as SELECTION_OPTIONS

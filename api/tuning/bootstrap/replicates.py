@@ -13,13 +13,13 @@ import numpy as np
 from cse.backends import solve
 from cse.errors import Error, LimitError, WorkerError
 from cse.fit import Fit
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
 from cse.runtime.parallel.interrupts import Terminated, terminable
 from cse.runtime.parallel.workers import task_count
+from cse.tuning.interruptible_loop import Stopped, Walk
 from cse.tuning.losses import edge_codes
 from cse.tuning.resampling import Resampler, generator, has_constant_column
 from cse.tuning.selection import Method, Search
-from cse.tuning.walks import Stopped, Walk
 
 
 @dataclass(frozen=True)

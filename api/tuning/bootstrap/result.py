@@ -11,7 +11,7 @@ import scipy.sparse
 
 from cse.fit import Fit
 from cse.request import Request
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
 from cse.tuning.bootstrap import stability
 from cse.tuning.bootstrap.replicates import Plan, Replicate
 from cse.tuning.selection import edge_table

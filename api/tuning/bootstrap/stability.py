@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse
 
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from cse.runtime.solution import Solution
+from cse.runtime.core.solution import Solution
 from cse.tuning.sweep import Sweep
 
 

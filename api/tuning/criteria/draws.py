@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from cse.errors import InputError, NoSolutionError
+from cse.runtime.core.problem import Job, OutOfTime
+from cse.runtime.core.solution import Solution
 from cse.runtime.parallel.workers import gathered
-from cse.runtime.problem import Job, OutOfTime
-from cse.runtime.solution import Solution
 from cse.tuning.criteria.base import Criterion
+from cse.tuning.interruptible_loop import Stopped
 from cse.tuning.resampling import Resampler, Rows, has_constant_column
 from cse.tuning.sweep import Screen, Sweep
-from cse.tuning.walks import Stopped
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ import numpy as np
 
 from cse.errors import InputError
 from cse.labels import aligned
-from cse.runtime.arrays import Array
-from cse.runtime.logdet.survey import Survey
-from cse.runtime.solution import Solution
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.solution import Solution
+from cse.runtime.solvers.logdet.path_scorer import Survey
 from cse.tuning.criteria.base import Criterion, Score
 from cse.tuning.fusions import fused_count, fusing_parts
 from cse.tuning.losses import Deviance, survey_of

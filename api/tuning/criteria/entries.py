@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cse.errors import InputError
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.problem import Job
+from cse.runtime.core.solution import Solution
 from cse.runtime.inputs.stored import Dense
-from cse.runtime.problem import Job
-from cse.runtime.solution import Solution
 from cse.tuning.criteria.draws import Stretch
 from cse.tuning.criteria.folds import CrossValidation
+from cse.tuning.interruptible_loop import Stopped
 from cse.tuning.options import require_count
 from cse.tuning.resampling import generator
 from cse.tuning.sweep import Limits, Sweep
-from cse.tuning.walks import Stopped
 
 # Least squares is filled in until the entries held out have this share of the norm of z.
 SETTLED_SHARE, MOST_FILLINGS = 1e-3, 1000

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from cse.errors import InputError
-from cse.runtime.arrays import Array
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.problem import Job
+from cse.runtime.core.solution import Solution
 from cse.runtime.inputs.stored import Dense
-from cse.runtime.problem import Job
-from cse.runtime.solution import Solution
 from cse.tuning.criteria.base import Score
 from cse.tuning.criteria.draws import Resampled, Stretch, walked
 from cse.tuning.losses import inner, training_loss

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from cse.errors import InputError, suggestion
-from cse.runtime.arrays import Array
-from cse.runtime.solution import Solution
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.solution import Solution
 from cse.tuning.criteria.base import Score
 from cse.tuning.criteria.draws import Resampled, Stretch, walked
 from cse.tuning.losses import edge_codes

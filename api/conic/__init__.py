@@ -1,0 +1,1 @@
+"""cvxpy as a solver: the fallback, and the backend."""

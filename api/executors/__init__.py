@@ -1,0 +1,1 @@
+"""Running work on the caller's thread pool, process pool or Dask cluster."""

@@ -1,0 +1,207 @@
+"""A fit as a graph: its edges, their centrality, and the forms that other tools read."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy.sparse
+
+from cse.errors import Error, InputError, LimitError, suggestion
+from cse.labels import Names
+from cse.runtime.core.arrays import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Shortest paths visit every edge of a component from each of its nodes. This many visits take about a minute.
+MOST_VISITS = 5e7
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+@dataclass(frozen=True)
+class Network:
+    """The nonzero entries of one output, in row order: each pair once if it is symmetric."""
+
+    output: str
+    shape: tuple[int, ...]
+    axes: tuple[Names, ...]
+    is_symmetric: bool
+    coordinates: tuple[Array, ...]
+    weights: Array
+
+    def names(self, axis: int) -> list[Hashable]:
+        return list(self.axes[axis] or range(self.shape[axis]))
+
+    @property
+    def nodes(self) -> list[Hashable]:
+        """The variables. A row and a column may share a name, so those of a rectangle say which they are."""
+        if self.is_symmetric:
+            return self.names(-1)
+        return [(side, name) for axis, side in enumerate(("row", "column")) for name in self.names(axis)]
+
+    @property
+    def classes(self) -> list[Hashable]:
+        return self.names(0) if len(self.shape) == 3 else []
+
+    @property
+    def ends(self) -> tuple[Array, Array]:
+        """The positions in `nodes` of each edge's ends."""
+        return self.coordinates[-2], self.coordinates[-1] + (0 if self.is_symmetric else self.shape[0])
+
+    def of_class(self, name: Hashable) -> Network:
+        if name not in self.classes:
+            raise InputError(f"there is no class {name!r}. {suggestion(str(name), map(str, self.classes))}")
+        return self._layer(self.classes.index(name))
+
+    def layers(self) -> list[Network]:
+        """One network for each class of a stack."""
+        return [self._layer(k) for k in range(len(self.classes))] or [self]
+
+    def _layer(self, position: int) -> Network:
+        own = self.coordinates[0] == position
+        coordinates = tuple(axis[own] for axis in self.coordinates[1:])
+        return Network(self.output, self.shape[1:], self.axes[1:], True, coordinates, self.weights[own])
+
+    def caption(self, of_class: Hashable | None = None) -> str:
+        within = f", mean of {len(self.classes)} classes" if of_class is None else f", class {of_class}"
+        return self.output.replace("_", " ") + (within if self.classes else "")
+
+    def adjacency(self) -> scipy.sparse.csr_array:
+        """The symmetric matrix of weights between nodes; for a stack, the mean over classes."""
+        size = len(self.nodes)
+        upper = scipy.sparse.csr_array((self.weights / (len(self.classes) or 1), self.ends), (size, size))
+        return upper + upper.T
+
+    def edges(self) -> pd.DataFrame:
+        import pandas as pd
+
+        titles = ("class", "source", "target")[-len(self.shape) :]
+        columns = {
+            title: places if names is None else pd.Index(names, tupleize_cols=False)[places]
+            for title, places, names in zip(titles, self.coordinates, self.axes)
+        }
+        return pd.DataFrame({**columns, "weight": self.weights})
+
+    def strongest(self, count: int) -> Iterator[tuple[str, float]]:
+        """A description and the weight of the edges that are largest in size."""
+        names = [self.names(axis) for axis in range(len(self.shape))]
+        for k in np.argsort(-np.abs(self.weights), kind="stable")[:count]:
+            yield edge_name(*(axis[at[k]] for axis, at in zip(names, self.coordinates))), self.weights[k]
+
+    def to_networkx(self) -> Any:
+        """A graph of all variables, isolated ones too. A stack gives a multigraph keyed by class."""
+        networkx = _networkx()
+        graph = networkx.MultiGraph() if self.classes else networkx.Graph()
+        nodes = _distinct(self.nodes)
+        graph.add_nodes_from((node, {"name": self._name(node)}) for node in nodes)
+        for k, layer in enumerate(self.layers()):
+            key = self.classes[k : k + 1]
+            graph.add_edges_from((nodes[i], nodes[j], *key, weights) for i, j, weights in layer._links())
+        return graph
+
+    def _name(self, node: Any) -> str:
+        return str(node) if self.is_symmetric else "{} {}".format(*node)
+
+    def _links(self) -> Iterator[tuple[int, int, dict[str, float]]]:
+        """Most graph algorithms refuse a negative weight, so each edge has its absolute one too."""
+        first, second = self.ends
+        weights = ({"weight": w, "abs_weight": abs(w)} for w in self.weights.tolist())
+        return zip(first.tolist(), second.tolist(), weights)
+
+    def centrality(self, paths: bool = True) -> pd.DataFrame:
+        """Degree, strength and expected influence of each node; with `paths`, closeness and betweenness."""
+        import pandas as pd
+
+        if self.classes:
+            frames = [layer.centrality(paths) for layer in self.layers()]
+            return pd.concat(frames, keys=self.classes, names=["class"])
+        weights = self.adjacency()
+        columns = {
+            "degree": np.diff(weights.indptr).astype(np.int64),
+            "strength": abs(weights).sum(axis=1),
+            "expected_influence": weights.sum(axis=1),
+        }
+        index = pd.Index(self.nodes, tupleize_cols=False, name="node")
+        return pd.DataFrame(columns | (_path_measures(weights) if paths else {}), index)
+
+    def graphml(self) -> str:
+        """The graph as GraphML text, for Gephi, Cytoscape or igraph."""
+        from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+        ids = _distinct([_xml_text(self._name(node)) for node in self.nodes])
+        root = Element("graphml", xmlns="http://graphml.graphdrawing.org/xmlns")
+        keys = [("label", "node", "string"), ("name", "node", "string")]  # for Gephi, and for igraph
+        keys += [("weight", "edge", "double"), ("abs_weight", "edge", "double")]
+        for name, owner, kind in keys + [("class", "edge", "string")] * bool(self.classes):
+            SubElement(root, "key", {"id": name, "for": owner, "attr.name": name, "attr.type": kind})
+        graph = SubElement(root, "graph", edgedefault="undirected")
+        for name in ids:
+            node = SubElement(graph, "node", id=name)
+            for key in ("label", "name"):
+                SubElement(node, "data", key=key).text = name
+        classes = list(map(_xml_text, self.classes))
+        for k, layer in enumerate(self.layers()):
+            for i, j, weights in layer._links():
+                edge = SubElement(graph, "edge", source=ids[i], target=ids[j])
+                for key, weight in weights.items():
+                    SubElement(edge, "data", key=key).text = repr(weight)
+                if classes:
+                    SubElement(edge, "data", key="class").text = classes[k]
+        indent(root)
+        return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def edge_name(*names: Hashable) -> str:
+    """From the class, if there is one, and the two ends."""
+    return " \N{EN DASH} ".join(map(str, names[-2:])) + "".join(f" in {name}" for name in names[:-2])
+
+
+def _path_measures(weights: scipy.sparse.csr_array) -> dict[str, Array]:
+    """An edge is as long as the reciprocal of its size."""
+    from scipy.sparse.csgraph import connected_components, dijkstra
+
+    size, lengths = weights.shape[0], abs(weights)
+    lengths.data = 1 / lengths.data
+    labels = connected_components(lengths, directed=False)[1]
+    sizes = np.bincount(labels)
+    if sizes[labels] @ np.diff(lengths.indptr) > MOST_VISITS:
+        raise LimitError(
+            f"closeness and betweenness would take minutes on a component of {sizes.max():,} nodes; "
+            "centrality(paths=False) gives the other measures"
+        )
+    networkx = _networkx()
+    closeness, betweenness = np.zeros(size), np.zeros(size)
+    for label in np.flatnonzero(sizes > 1):
+        own = np.flatnonzero(labels == label)
+        component, others = lengths[own][:, own], len(own) - 1
+        closeness[own] = others / dijkstra(component).sum(axis=1) * others / (size - 1)
+        graph = networkx.from_scipy_sparse_array(component)
+        counts = networkx.betweenness_centrality(graph, weight="weight", normalized=False)
+        betweenness[own] = [counts[node] for node in range(len(own))]
+    return {"closeness": closeness, "betweenness": betweenness}
+
+
+def _networkx() -> Any:
+    try:
+        import networkx
+    except ImportError:
+        raise Error("this needs networkx: pip install 'cse-lang[networkx]'") from None
+    return networkx
+
+
+def _distinct(nodes: list[Any]) -> list[Any]:
+    name, count = Counter(nodes).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"a graph needs distinct names, but {count} nodes are called {name!r}")
+    return nodes
+
+
+def _xml_text(name: Any) -> str:
+    if _NOT_XML.search(text := str(name)):
+        raise InputError(f"the name {text!r} has a control character, which GraphML cannot hold")
+    return text

@@ -1,0 +1,41 @@
+"""What a path keeps of each solution."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.layout import Blocks
+from cse.runtime.core.problem import Problem
+from cse.runtime.core.program import CompiledProgram
+from cse.runtime.core.solution import Solution
+from cse.runtime.reductions.reduction import Reduction
+from cse.tuning.sweep import Sweep
+
+# Parts with more entries than this keep only their nonzeros along a path.
+KEPT_ENTRIES = 1 << 15
+
+
+def slimmed(sweep: Sweep, value: float, solution: Solution) -> Solution:
+    """Without the dense arrays of large blocks or of clusterings. Asking for z then fits again."""
+    is_large = any(part.at.size > KEPT_ENTRIES for part in solution.parts)
+    if not (sweep.program.result == "clusters" or (is_large and sweep.rule)) or sweep.backend == "cvxpy":
+        return solution
+    problem = sweep.problem_at(value)
+    problem = replace(problem, job=replace(problem.job, memory=None, deadline=np.inf, executor=None))
+    parts = []
+    for place, part in enumerate(solution.parts):
+        if part.clusters is None and 2 * len((nonzeros := part.nonzeros).values) < part.at.size:
+            part = replace(part, primal=nonzeros)
+        at = part.at.part(0, len(part.at.heights)) if isinstance(part.at, Blocks) else part.at
+        dual = partial(_dual_again, sweep.program, problem, solution.reduction, place)
+        parts.append(replace(part, at=at, dual=dual))
+    return replace(solution, parts=parts)
+
+
+def _dual_again(program: CompiledProgram, problem: Problem, reduction: Reduction, place: int) -> Array:
+    problem.x.require_unchanged()
+    return program.solve(problem, reduction).parts[place].z

@@ -1,0 +1,1 @@
+"""From normal forms and proofs to a plan: the reduction and the solvers."""

@@ -1,0 +1,225 @@
+"""Each solver declares what it needs; the first whose needs are met is chosen."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from cse.compiler.extensions import registry
+from cse.compiler.forms.generators import Coupling, GeneratorForm, Scalar, quadratic_slope
+from cse.compiler.forms.pieces import Ball, Box, Chain, Fusion, Meet, Opaque, Piece
+from cse.compiler.forms.scalars import Facts
+from cse.compiler.forms.sets import Pieces
+from cse.compiler.forms.symbols import INFINITY, ZERO, Formula, T
+from cse.compiler.forms.term_patterns import ALL, SINGLE
+
+
+@dataclass(frozen=True)
+class Reduced:
+    """The problem that is left to solve. `is_vector` says that it lives on the spectrum of x."""
+
+    facts: Facts
+    generator: GeneratorForm
+    pieces: Pieces
+    is_vector: bool = False
+
+    @property
+    def main(self) -> Scalar:
+        return self.generator.spectral if self.generator.spectral.spans else self.generator.entrywise
+
+    @property
+    def terms(self) -> list[str]:
+        """The kinds of term in the generator, leaving constants aside."""
+        form = self.generator
+        scalars = [name for name in ("spectral", "entrywise") if getattr(form, name).spans]
+        listed = [name for name in ("couplings", "regions", "norms", "opaque") for _ in getattr(form, name)]
+        return scalars + listed
+
+    @property
+    def is_box(self) -> bool:
+        return [type(piece) for piece in self.pieces] == [Box]
+
+    @property
+    def has_projection(self) -> bool:
+        return not any(isinstance(piece, Opaque) for piece in self.pieces)
+
+    def slope(self, axes: str = "cij") -> tuple[Formula, Formula, Formula] | None:
+        """(a, b, c) if the main formula has slope `a t + b + c / t`, the same along `axes`."""
+        formula = self.main.formula
+        return quadratic_slope(formula.off) if formula.is_uniform and not formula.depends_on(axes) else None
+
+
+@dataclass(frozen=True)
+class Solver:
+    """`kernel` is "module:function", called with x, the model and the job.
+
+    A kernel that `reads` x itself, a part at a time, gets its source, the layout, the function that
+    builds models, the parameters and the job. `copies` is its peak memory, in arrays like its x.
+    """
+
+    name: str
+    method: str
+    kernel: str
+    needs: Callable[[Reduced], bool]
+    reads: bool = False
+    copies: int = 0
+    is_one_pass: bool = False
+
+
+def _is_least_squares(problem: Reduced) -> bool:
+    slope = problem.slope()
+    plain = problem.terms == ["entrywise"] and problem.main.is_unconstrained
+    return plain and slope is not None and bool(slope[0].is_positive) and slope[2] == 0
+
+
+def _is_log_det(problem: Reduced) -> bool:
+    main, slope = problem.main, problem.slope()
+    if problem.terms != ["spectral"] or slope is None or main.total:
+        return False
+    half_line = (main.lower.off, main.upper.off) in ((-INFINITY, ZERO), (ZERO, INFINITY))
+    return half_line and slope[0] == 0 and bool(slope[2].is_negative) and problem.facts.mirrored
+
+
+def _is_joint_log_det(problem: Reduced) -> bool:
+    """Log-determinants with a box, differences and a Euclidean ball across the stack, off the diagonal."""
+    main, slope = problem.main, problem.slope("ij")
+    if problem.facts.space.kind != "stack" or problem.terms != ["spectral"] or slope is None or main.total:
+        return False
+
+    def fits(piece: Piece) -> bool:
+        if (
+            not isinstance(piece, Box | Chain | Ball)
+            or piece.lower.depends_on("c")
+            or piece.upper.depends_on("c")
+        ):
+            return False
+        across = piece.cell == (ALL, SINGLE, SINGLE) and getattr(piece, "order", 2) == 2
+        even = piece.lower == piece.upper.map(operator.neg) and not piece.upper.off.has(INFINITY)
+        return piece.holds_zero(problem.facts, False) and (
+            isinstance(piece, Box) or (across and even and piece.upper.on == 0)
+        )
+
+    barrier = (main.lower.off, main.upper.off, *slope[:2]) == (-INFINITY, 0, 0, 0) and bool(
+        slope[2].is_negative
+    )
+    return barrier and all(map(fits, problem.pieces))
+
+
+def _is_fantope(problem: Reduced) -> bool:
+    main = problem.main
+    if problem.terms != ["spectral"] or main.total is None:
+        return False
+    spends = main.total[0] == main.total[1] or main.total[0] == -INFINITY
+    return (
+        spends and main.formula.off == 0 and main.lower.off == 0 and bool(main.upper.off.is_extended_positive)
+    )
+
+
+def _is_floored(problem: Reduced) -> bool:
+    main, slope = problem.main, problem.slope()
+    if problem.terms not in (["spectral"], ["spectral", "entrywise"]) or slope is None or main.total:
+        return False
+    floor_only = main.lower.off != -INFINITY and main.upper.off == INFINITY and problem.facts.mirrored
+    return (
+        floor_only and bool(slope[0].is_positive) and slope[1:] == (0, 0) and not main.lower.depends_on("c")
+    )
+
+
+def _atom_solvers(problem: Reduced) -> list[Solver]:
+    """The solver that an atom declares for itself, if the atom is the whole generator."""
+    term = problem.generator.couplings[0] if problem.terms == ["couplings"] else None
+    if not isinstance(term, Coupling) or (term.weight, term.factor) != (1, 1):
+        return []
+    declared = registry.ATOMS[term.name].solver
+    return [Solver(*declared, needs=lambda problem: problem.is_box)] if declared else []
+
+
+def _is_native(problem: Reduced) -> bool:
+    return problem.has_projection and "opaque" not in problem.terms
+
+
+def _fuses(problem: Reduced) -> bool:
+    return _is_native(problem) and any(isinstance(piece, Fusion) for piece in problem.pieces)
+
+
+CONIC = Solver(
+    "cvxpy",
+    "some term has no prox that the compiler knows, so the reduced problem goes to a conic solver",
+    "cse.conic.fallback:ConicSolver",
+    lambda problem: True,
+)
+SOLVERS = [
+    Solver(
+        "flows",
+        "dual ascent on the flow along each edge, with coarse steps across large clusters",
+        "cse.runtime.solvers.clustering.solver:least_squares",
+        lambda problem: (
+            _fuses(problem)
+            and len(problem.pieces) == 1
+            and _is_least_squares(problem)
+            and problem.main.formula.off == T**2 / 2
+        ),
+    ),
+    Solver(
+        "splitting with flows",
+        "accelerated Douglas-Rachford, with dual ascent on flows for the prox of the penalty",
+        "cse.runtime.solvers.clustering.solver:any_generator",
+        _fuses,
+    ),
+    Solver(
+        "closed form",
+        "for least squares the solution is one prox of the penalty",
+        "cse.runtime.solvers.direct:least_squares",
+        lambda problem: (
+            _is_native(problem) and _is_least_squares(problem) and not isinstance(problem.pieces[0], Meet)
+        ),
+        is_one_pass=True,
+    ),
+    Solver(
+        "entry by entry",
+        "each entry solves one equation, in closed form or by safeguarded Newton steps",
+        "cse.runtime.solvers.direct:entry_by_entry",
+        lambda problem: problem.terms == ["entrywise"] and problem.is_box and not problem.main.total,
+    ),
+    Solver(
+        "log-det",
+        "block coordinate ascent on x - z, each entry in its own interval",
+        "cse.runtime.solvers.logdet.solver:solve",
+        lambda problem: _is_log_det(problem) and problem.is_box,
+        reads=True,
+    ),
+    Solver(
+        "joint log-det",
+        "block coordinate ascent on x - z, one column of all classes at a time",
+        "cse.runtime.solvers.joint_logdet.solver:solve",
+        _is_joint_log_det,
+        copies=15,
+    ),
+    Solver(
+        "low-rank splitting",
+        "Douglas-Rachford that follows a few vectors in each block, with one water level for all blocks",
+        "cse.runtime.solvers.low_rank:solve",
+        lambda problem: _is_fantope(problem) and problem.is_box,
+        copies=13,
+    ),
+    Solver(
+        "eigenvalue floor",
+        "the penalty's prox if that is feasible, else gradient steps on the floor's low-rank multiplier",
+        "cse.runtime.solvers.eigenvalue_floor:solve",
+        lambda problem: (
+            _is_native(problem) and _is_floored(problem) and not isinstance(problem.pieces[0], Meet)
+        ),
+        copies=19,
+    ),
+    Solver(
+        "splitting",
+        "accelerated Douglas-Rachford between the prox of the generator and that of the penalty",
+        "cse.runtime.solvers.splitting:solve",
+        _is_native,
+        copies=26,
+    ),
+    CONIC,
+]
+
+
+def choose(problem: Reduced) -> Solver:
+    return next(solver for solver in [*_atom_solvers(problem), *SOLVERS] if solver.needs(problem))

@@ -1,1 +1,0 @@
-"""Testing the claims of extensions, the only ones that the compiler takes on trust."""

@@ -1,0 +1,1 @@
+"""The types that emitted modules, reductions and solvers share."""

@@ -1,0 +1,89 @@
+"""What solvers may ask of the two halves of a problem: the generator and the set."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from cse.runtime.core.arrays import Array
+
+# A step this long stands for the limit along a ray.
+FAR = 1e60
+# A prox whose slope misses the gradient by more than this share has failed.
+MISSED = 1e-8
+
+
+class Function:
+    """A closed convex function of a flat vector."""
+
+    is_over: Callable[[], bool] = staticmethod(lambda: False)
+
+    def value(self, theta: Array) -> float:
+        """Infinite outside the domain, beyond rounding."""
+        raise NotImplementedError
+
+    def prox(self, v: Array, step: float) -> Array:
+        """The minimiser of `step * value(theta) + |theta - v|^2 / 2`."""
+        raise NotImplementedError
+
+    def settle(self, theta: Array) -> Array:
+        """A nearby point of the domain."""
+        return theta
+
+    def has_slope(self, theta: Array, slope: Array, size: float) -> bool:
+        """Whether the slope that the last prox implies is a true one, to rounding in numbers of `size`."""
+        return True
+
+    def recession(self, direction: Array) -> float:
+        """The slope far along a ray."""
+        return self.value(FAR * direction) / FAR
+
+    def escapes(self, theta: Array) -> Iterator[Array]:
+        """Directions along which this function is strictly convex, but has all but levelled off at theta."""
+        yield from ()
+
+    def stop_when(self, is_over: Callable[[], bool]) -> None:
+        """A prox that iterates gives up, with a rougher answer, once this is true."""
+        self.is_over = is_over
+
+
+class Set(Function):
+    """A closed convex set C. As a function it is the penalty h_C."""
+
+    def project(self, v: Array) -> Array:
+        return v - self.prox(v, 1.0)
+
+    def outside(self, x: Array) -> Array:
+        """A mask that is False on all of a cell only if that part of `x` lies in the cell."""
+        return self.prox(x, 1.0) != 0
+
+    def admit(self, z: Array) -> Array | None:
+        """Turn the dual point of the last prox into a true member of C, if it is not one already."""
+        return z
+
+
+class Generator(Function):
+    """The main term of A."""
+
+    def conjugate(self, y: Array) -> float | None:
+        """An upper bound on the conjugate that is tight near the solution, or None without a formula."""
+        return None
+
+    def candidates(self, sparse: Array, own: Array, settle: Callable[[Array], Array]) -> Iterator[Array]:
+        """Points to report, best first.
+
+        `sparse` has the penalty's exact zeros but may lie just outside this function's domain; `own`
+        came from this function's prox. `settle` moves a point into the domain of everything else.
+        """
+        yield self.settle(sparse)
+        yield own
+
+    def start(self, x: Array) -> tuple[Array, float]:
+        """A first point and a first step, in the units of the data."""
+        return np.zeros(len(x)), 1.0
+
+
+def spread(mask: Array, cells: Array) -> Array:
+    """Mark every entry of each cell that has a marked entry."""
+    marked = np.zeros(cells.max(initial=0) + 1, bool)
+    marked[cells[mask]] = True
+    return marked[cells]

@@ -1,0 +1,119 @@
+"""The one object that an emitted module exports: what the compiler proved, and the code that it wrote."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from cse.errors import LimitError, NoSolutionError
+from cse.runtime import modules
+from cse.runtime.core.advice import advised
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.convex import Set
+from cse.runtime.core.layout import Layout
+from cse.runtime.core.problem import Problem, pose
+from cse.runtime.core.signature import Given, Signature
+from cse.runtime.core.solution import Solution
+from cse.runtime.parallel.interrupts import plain_interrupts
+from cse.runtime.parallel.scheduling import SolvePart, solve_reduced
+from cse.runtime.reductions.reduction import Reducer, Reduction, Support, no_reduction
+from cse.runtime.solvers.certificate import Model, Scale
+
+ResultKind = Literal["plain", "components", "clusters"]
+
+
+@dataclass(frozen=True)
+class Level:
+    """How a real parameter enters the set C, while the others stay fixed.
+
+    C is proved to grow with a "monotone" level, and with an "affine" one its bounds also move in a straight
+    line. A "declared" level goes into a registered set, whose author alone can tell.
+    """
+
+    growth: Literal["affine", "monotone", "declared", "unknown"]
+    in_generator: bool = False
+
+    @property
+    def grows(self) -> bool:
+        return self.growth in ("affine", "monotone")
+
+
+@dataclass(frozen=True)
+class Output:
+    """`on_pattern` computes it from the nonzeros of theta, if it is 0 wherever theta is."""
+
+    value: Callable[[Array, Any], Any]
+    is_blockwise: bool = False
+    on_pattern: Callable[[Array, Layout, Given], Array] | None = None
+
+
+@dataclass(frozen=True)
+class Formulation:
+    """A problem as solvers see it. It has no `model` if only cvxpy covers it."""
+
+    solver: str
+    solve_part: SolvePart
+    model: Callable[[Layout, Given], Model] | None = None
+    apart: bool = False
+    # The part of A that no solver sees.
+    constant: Callable[[Problem, Reduction], float] | None = None
+
+
+@dataclass(frozen=True)
+class CompiledProgram:
+    name: str
+    signature: Signature
+    # The default `tol`, and what it is relative to.
+    tol: float
+    scale: Scale
+    original: Formulation
+    # The module that holds this object, and the name, text and imports of each file that it came from.
+    module: str
+    sources: tuple[tuple[str, str, tuple[str, ...]], ...]
+    # What the reduction leaves, where that is another problem.
+    reduced: Formulation | None = None
+    reducer: Reducer = field(default_factory=Reducer)
+    # C, unless the compiler knows no projection on it.
+    support: Support | None = None
+    levels: Mapping[str, Level] = field(default_factory=dict)
+    outputs: Mapping[str, Output] = field(default_factory=dict)
+    result: ResultKind = "plain"
+    bounds_total: bool = False
+    reports: tuple[str, ...] = ()
+
+    @property
+    def is_native(self) -> bool:
+        return (self.reduced or self.original).model is not None
+
+    def model_on(self, at: Layout, given: Given) -> Model:
+        assert self.original.model, "only a program with a native solver has a model"
+        return self.original.model(at, given)
+
+    def support_on(self, at: Layout, given: Given) -> Set:
+        assert self.support, "only a set with a projection can be built"
+        return self.support(at, given)
+
+    def pose(self, x: Any, arguments: Mapping[str, Any]) -> Problem:
+        return pose(self.signature, x, arguments, self.tol)
+
+    def reduce(self, problem: Problem) -> Reduction:
+        return self.reducer.reduce(problem) if problem.reduce else no_reduction(problem.x)
+
+    def run(self, problem: Problem, reduction: Reduction) -> Solution:
+        """Solve on the range of Q, and certify the original problem."""
+        form = (problem.reduce and self.reduced) or self.original
+        constant = form.constant(problem, reduction) if form.constant else 0.0
+        return solve_reduced(form.solve_part, problem, reduction, form.solver, form.apart, constant)
+
+    @plain_interrupts()
+    def solve(self, problem: Problem, reduction: Reduction | None = None) -> Solution:
+        """A refusal names a level that would work, if one is found."""
+        reduction = reduction or self.reduce(problem)
+        try:
+            return self.run(problem, reduction)
+        except (LimitError, NoSolutionError) as error:
+            if not self.levels or not self.support:
+                raise
+            raise advised(error, next(iter(self.levels)), problem, self) from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return modules.load_program, modules.ORIGINS[self.module]

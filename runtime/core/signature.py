@@ -1,0 +1,245 @@
+"""What an estimator accepts, and the checking of actual arguments against it."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from numbers import Real
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from cse.errors import InputError, suggestion
+from cse.runtime.core.arrays import Values
+from cse.runtime.inputs import routes
+from cse.runtime.inputs.partitions import numbered
+from cse.runtime.inputs.sparsity import compressed, require_entries, symmetrised
+from cse.runtime.inputs.stored import (
+    COPIED_ENTRIES,
+    Input,
+    Subject,
+    numeric,
+    place,
+    require_all,
+    require_symmetric,
+)
+
+# Parameters and sizes, by name.
+Given = SimpleNamespace
+Labels = Sequence[Any] | None
+COMPARISONS = {"<": operator.lt, "<=": operator.le, ">=": operator.ge, ">": operator.gt}
+
+
+@dataclass(frozen=True)
+class Declared:
+    """The input or a parameter, as the program declares it."""
+
+    name: str
+    kind: str = "real"
+    shape: tuple[str | int, ...] = ()
+    groups: str | int | None = None
+    bounds: tuple[tuple[str, Callable[[Given], float]], ...] = ()
+    default: Callable[[Given], float] | None = None
+    # The parameters and sizes that the bounds and the default read.
+    bounds_read: tuple[str, ...] = ()
+    default_reads: tuple[str, ...] = ()
+    statistic: str | None = None
+    of_spins: bool = False
+    may_be_infinite: bool = False
+    weighted_by: str | None = None
+    # The fewest classes for which their order matters.
+    ordered_from: int | None = None
+
+    @property
+    def is_symmetric(self) -> bool:
+        return self.kind in ("symmetric", "stack", "graph")
+
+
+@dataclass(frozen=True)
+class Signature:
+    input: Declared
+    parameters: tuple[Declared, ...]
+    # Refuses values at which the support leaves an entry out, if the compiler could not exclude that.
+    coverage: Callable[[Given], None] | None = None
+
+    def bind(self, x: Any, values: Mapping[str, Any], labels: Labels = None) -> tuple[Input, Given]:
+        """Check everything. `labels` name the last axis of x in messages."""
+        given = Given()
+        checked = self._input(x, given, labels)
+        scope = vars(given)
+        for parameter in self.parameters:
+            if (value := values.get(parameter.name)) is not None:
+                scope[parameter.name] = converted(parameter, value, given, self.labels_of(parameter, labels))
+        for parameter in self.parameters:
+            if parameter.name not in scope:
+                scope[parameter.name] = default_of(parameter, given)
+            require_bounds(parameter, given, self.labels_of(parameter, labels))
+        if self.coverage:
+            self.coverage(given)
+        if self.input.weighted_by:
+            weights = scope[self.input.weighted_by]
+            checked = checked if np.all(weights == 1) else checked.weighted(weights)
+        return checked, given
+
+    def labels_of(self, parameter: Declared, labels: Labels) -> Labels:
+        return labels if labels and set(parameter.shape[-2:]) == {self.input.shape[-1]} else None
+
+    def require_known(self, names: Mapping[str, Any], options: Sequence[str] = ()) -> None:
+        known = [parameter.name for parameter in self.parameters]
+        for name in names:
+            if name not in known and name not in options:
+                raise InputError(
+                    f"there is no parameter or option '{name}'. {suggestion(name, [*known, *options])}"
+                )
+
+    def _input(self, x: Any, given: Given, labels: Labels) -> Input:
+        declared = self.input
+        if isinstance(x, Input):
+            _bind_shape(declared, x.shape, given)
+            return x
+        hint = " If its rows are samples, pass it as data= (--data)." if declared.statistic else ""
+        try:
+            kept, shape = routes.held(declared.name, x)
+        except InputError as error:
+            raise InputError(f"{error}.{hint}") from None
+        if declared.kind == "symmetric" and len(shape) == 2 and shape[0] != shape[1]:
+            raise InputError(f"{declared.name} must be a square matrix, but its shape is {shape}.{hint}")
+        _bind_shape(declared, shape, given)
+        subject = Subject(declared.name, labels if declared.kind != "matrix" else None, _is_single(x))
+        return routes.checked(subject, kept, declared.is_symmetric)
+
+
+def _is_single(value: Any) -> bool:
+    first = value[0] if isinstance(value, list | tuple) else value
+    return bool(getattr(first, "dtype", None) == np.float32)
+
+
+def _bind_shape(declared: Declared, shape: tuple[int, ...], given: Given) -> None:
+    scope = vars(given)
+    if len(shape) == len(declared.shape) and all(shape):
+        sizes = [scope.setdefault(s, n) if isinstance(s, str) else s for s, n in zip(declared.shape, shape)]
+        if tuple(sizes) == shape:
+            return
+    wanted = ", ".join(f"{size} = {scope[size]}" if size in scope else str(size) for size in declared.shape)
+    problem = "is empty" if not all(shape) else f"has shape {shape}"
+    raise InputError(f"{declared.name} must have shape ({wanted}), but it {problem}")
+
+
+def converted(declared: Declared, value: Any, given: Given, labels: Labels) -> Values:
+    if type(value) is float or isinstance(value, Real | np.bool_) or getattr(value, "shape", None) == ():
+        return _number(declared, value, given)
+    if not declared.shape:
+        raise InputError(f"{declared.name} must be one number, but got {type(value).__name__} {value!r:.60}")
+    if declared.kind == "partition":
+        return _partition(declared, value, given)
+    if declared.kind == "graph":
+        return _graph(declared, value, given, labels)
+    is_sparse = routes.stays_sparse(value)
+    array = compressed(declared.name, value) if is_sparse else routes.as_array(declared.name, value)
+    _bind_shape(declared, array.shape, given)
+    subject = Subject(declared.name, labels, _is_single(value))
+    is_number = (lambda entries: ~np.isnan(entries)) if declared.may_be_infinite else np.isfinite
+    if is_sparse:
+        require_entries(subject, array, is_number, "it must be a number")
+        return symmetrised(subject, array) if declared.is_symmetric else array
+    require_all(declared.name, array, is_number(array), "it must be a number", labels)
+    if declared.is_symmetric and require_symmetric(subject, array):
+        return (array + array.mT) / 2
+    # z and the outputs are built late, from the parameters.
+    is_safe = isinstance(value, np.memmap) or not array.flags.writeable or array is not value
+    return array if array.size > COPIED_ENTRIES and is_safe else array.copy()
+
+
+def _number(declared: Declared, value: Any, given: Given) -> Values:
+    try:
+        number = math.nan if isinstance(value, complex | np.complexfloating) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if math.isnan(number) or (math.isinf(number) and not declared.may_be_infinite):
+        raise InputError(f"{declared.name} must be a finite number, but it is {value}")
+    for size in declared.shape:
+        if isinstance(size, str) and not hasattr(given, size):
+            raise InputError(f"{declared.name} must be an array, since nothing else gives its size {size}")
+    if declared.kind == "partition":
+        return _partition(
+            declared, np.zeros(vars(given).get(str(declared.shape[0]), declared.shape[0])), given
+        )
+    if declared.kind == "graph" and number < 0:
+        raise InputError(f"{declared.name} is {number:g}, but affinities must not be negative")
+    if declared.kind != "int":
+        return number
+    if not number.is_integer():
+        raise InputError(f"{declared.name} must be a whole number, but it is {value}")
+    return int(number)
+
+
+def _partition(declared: Declared, value: Any, given: Given) -> Values:
+    labels = np.asarray(value)
+    _bind_shape(declared, labels.shape, given)
+    if labels.dtype.kind in "fO":
+        text = labels.astype(str)
+        missing = np.flatnonzero(np.isin(text, ("nan", "None", "<NA>")))
+        if len(missing):
+            raise InputError(
+                f"{place(declared.name, missing[:1].tolist(), None)} is missing, but each entry needs a group"
+            )
+        labels = text
+    numbers = numbered(labels)
+    count, groups = int(numbers.max()) + 1, declared.groups
+    wanted = vars(given).setdefault(groups, count) if isinstance(groups, str) else groups
+    if count != wanted:
+        raise InputError(f"{declared.name} has {count} groups, but {groups} is {wanted}")
+    return numbers
+
+
+def _graph(declared: Declared, value: Any, given: Given, labels: Labels) -> Values:
+    name = declared.name
+    matrix = value if scipy.sparse.issparse(value) else numeric(name, value)
+    _bind_shape(declared, matrix.shape, given)
+    graph = scipy.sparse.csr_array(matrix, dtype=np.float64, copy=True)
+    graph.sum_duplicates()
+    graph.eliminate_zeros()
+    entries = graph.tocoo()
+    for k in np.flatnonzero(~(np.isfinite(entries.data) & (entries.data > 0)))[:1]:
+        where = place(name, (entries.row[k], entries.col[k]), labels)
+        raise InputError(f"{where} is {entries.data[k]:g}, but affinities must be finite and not negative")
+    uneven = (abs(graph - graph.T) - 1e-8 * graph.maximum(graph.T) > 0).tocoo()
+    for i, j in zip(uneven.row[:1], uneven.col[:1]):
+        raise InputError(
+            f"{name} must be symmetric, but {place(name, (i, j), labels)} is {graph[i, j]} "
+            f"and {place(name, (j, i), labels)} is {graph[j, i]}"
+        )
+    return scipy.sparse.csr_array((graph + graph.T) / 2)
+
+
+def default_of(declared: Declared, given: Given) -> Values:
+    if declared.default is None:
+        source = f", or samples for its statistic '{declared.statistic}'" if declared.statistic else ""
+        raise InputError(f"the parameter {declared.name} needs a value{source}")
+    return _number(declared, declared.default(given), given)
+
+
+def _compared(comparison: str, limit: float, values: Values) -> Values:
+    return COMPARISONS[comparison](values, limit)
+
+
+def require_bounds(declared: Declared, given: Given, labels: Labels) -> None:
+    value = getattr(given, declared.name)
+    for comparison, bound in declared.bounds:
+        limit = bound(given)
+        values = value.data if declared.kind == "graph" and np.ndim(value) else value
+        if type(values) is float and COMPARISONS[comparison](values, limit):
+            continue
+        rule = f"it must be {comparison} {limit:g}"
+        if scipy.sparse.issparse(values):
+            test = partial(_compared, comparison, limit)
+            require_entries(Subject(declared.name, labels), values, test, rule)
+            continue
+        valid = _compared(comparison, limit, values)
+        if np.ndim(valid):
+            require_all(declared.name, values, valid, rule, labels)
+        elif not valid:
+            raise InputError(f"{declared.name} is {value:g}, but {rule}")

@@ -1,0 +1,162 @@
+"""Results, stored part by part."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cse.runtime.core.arrays import EPSILON, SLACK, Array
+from cse.runtime.core.layout import Layout
+from cse.runtime.inputs.stored import COPIED_ENTRIES, Input
+
+if TYPE_CHECKING:
+    from cse.runtime.reductions.reduction import Reduction
+
+# How many roundings of the objective's terms a gap may be and still count as zero.
+ROUNDINGS = 200 * EPSILON
+
+
+@dataclass(frozen=True)
+class Nonzeros:
+    """A flat vector that is 0 except at `positions`."""
+
+    positions: Array
+    values: Array
+
+    @classmethod
+    def of(cls, values: Array) -> Nonzeros:
+        positions = np.flatnonzero(values)
+        return cls(positions, values[positions])
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """`gap` is `objective` less a dual bound. `tol` is relative to `scale`; `terms` adds its terms' sizes."""
+
+    objective: float
+    gap: float
+    scale: float
+    terms: float
+
+    def __post_init__(self) -> None:
+        # Weak duality leaves a negative gap two causes: rounding of at least that size, or a false bound.
+        if not (self.gap >= 0 and math.isfinite(self.objective)):
+            is_rounding = -self.gap <= 10 * SLACK * (self.terms + abs(self.scale)) < math.inf
+            is_true = is_rounding and math.isfinite(self.objective)
+            object.__setattr__(self, "gap", -self.gap if is_true else math.inf)
+
+    @property
+    def error(self) -> float:
+        """A bound on the distance from `objective` to the optimum: the gap and its own rounding."""
+        rounding = ROUNDINGS * (self.terms + abs(self.objective))
+        return self.gap + rounding if rounding < math.inf else math.inf
+
+    def meets(self, tol: float) -> bool:
+        return self.gap < np.inf and self.gap <= max(tol * abs(self.scale), ROUNDINGS * self.terms)
+
+    def shifted(self, constant: float) -> Certificate:
+        return Certificate(self.objective + constant, self.gap, self.scale, self.terms + abs(constant))
+
+    def __add__(self, other: Certificate) -> Certificate:
+        return Certificate(
+            self.objective + other.objective,
+            self.gap + other.gap,
+            self.scale + other.scale,
+            self.terms + other.terms,
+        )
+
+
+@dataclass(frozen=True)
+class Part:
+    """The solution on one layout. `stop` says why the solver gave up, if it did.
+
+    A solver may give z as a function, to be built when someone asks.
+    """
+
+    at: Layout
+    primal: Array | Nonzeros
+    dual: Array | Callable[[], Array]
+    certificate: Certificate
+    iterations: int = 0
+    stop: str | None = None
+    # For fused rows, the cluster of each; `primal` then holds one row for each cluster.
+    clusters: Array | None = None
+
+    @property
+    def theta(self) -> Array:
+        if not isinstance(self.primal, Nonzeros):
+            return self.primal if self.clusters is None else self.primal[self.clusters].reshape(-1)
+        theta = np.zeros(self.at.size)
+        theta[self.primal.positions] = self.primal.values
+        return theta
+
+    @property
+    def nonzeros(self) -> Nonzeros:
+        return self.primal if isinstance(self.primal, Nonzeros) else Nonzeros.of(self.theta)
+
+    @property
+    def z(self) -> Array:
+        return self.dual() if callable(self.dual) else self.dual
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Outside its parts theta is 0, and z is x: the lift that dual feasibility puts in C."""
+
+    x: Input
+    reduction: Reduction
+    parts: Sequence[Part]
+    certificate: Certificate
+    status: str
+    solver: str
+
+    @property
+    def objective(self) -> float:
+        return self.certificate.objective
+
+    @property
+    def gap(self) -> float:
+        return self.certificate.error
+
+    @property
+    def labels(self) -> Array:
+        clusters = self.parts[0].clusters if self.parts else None
+        return self.reduction.labels if clusters is None else clusters
+
+    @property
+    def iterations(self) -> int:
+        return max((part.iterations for part in self.parts), default=0)
+
+    @cached_property
+    def theta(self) -> Array:
+        self.x.require_room(1, "theta")
+        if len(self.parts) == 1 and self.parts[0].at.is_whole:
+            return _own(self.parts[0].theta, self.parts[0].primal, self.x.shape)
+        theta = np.zeros(self.x.shape)
+        for part in self.parts:
+            nonzeros = part.nonzeros
+            theta[part.at.coordinates(nonzeros.positions)] = nonzeros.values
+        return theta
+
+    @cached_property
+    def z(self) -> Array:
+        largest = max((part.at.size for part in self.parts), default=0)
+        self.x.require_room(1 + 2 * largest / math.prod(self.x.shape), "z")
+        if len(self.parts) == 1 and self.parts[0].at.is_whole:
+            self.x.require_unchanged()
+            return _own(self.parts[0].z, self.parts[0].dual, self.x.shape)
+        z = self.x.dense()
+        for part in self.parts:
+            part.at.put(z, part.z)
+        return z
+
+
+def _own(values: Array, stored: object, shape: tuple[int, ...]) -> Array:
+    """For the caller to keep. A part may store a view of x, and gives away only a long vector of its own."""
+    is_shared = values is stored and (values.base is not None or max(shape) <= COPIED_ENTRIES)
+    return (values.copy() if is_shared else values).reshape(shape)

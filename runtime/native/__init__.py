@@ -1,0 +1,1 @@
+"""Compiling and caching kernels, and the kernels that several parts use."""

@@ -1,0 +1,61 @@
+"""The one way that kernels are compiled and cached."""
+
+import hashlib
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+
+from cse.runtime.cache import cache_folder
+from cse.runtime.native.kernel_cache import KernelCache
+
+_REORDERED = {"reassoc", "contract", "nsz"}
+_digests: dict[str, str] = {}
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile `function` on first use. It releases the GIL and keeps IEEE arithmetic."""
+    return _compile(function, fastmath=False, _nrt=True)
+
+
+def vector_kernel(function: Callable[..., Any]) -> Any:
+    """As `kernel`, but sums may be reordered so that they vectorise. Infinities still work."""
+    return _compile(function, fastmath=_REORDERED, _nrt=True)
+
+
+def inner_kernel(function: Callable[..., Any]) -> Any:
+    """As `vector_kernel`, for one that only kernels call and that makes no array. It counts no references."""
+    return _compile(function, fastmath=_REORDERED, _nrt=False, no_cpython_wrapper=True)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Part of its callers. Each level of calls costs seconds, since all below it is optimised once more."""
+    return _compile(function, inline="always")
+
+
+def _compile(function: Callable[..., Any], **options: Any) -> Any:
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    compiled._cache = KernelCache(function, cache_folder() / "kernels" / _digest(function))
+    return compiled
+
+
+def _digest(function: Callable[..., Any]) -> str:
+    """A hash of the kernel's file and of every file that it imports kernels from."""
+    module = function.__module__
+    if module not in _digests:
+        imported = {_home(value) for value in function.__globals__.values()} - {None}
+        files = (Path(inspect.getfile(function)), Path(__file__))
+        callees = "".join(_digests.get(name, "") for name in sorted(map(str, imported)))
+        content = b"".join(file.read_bytes() for file in files) + callees.encode()
+        _digests[module] = hashlib.sha256(content).hexdigest()[:16]
+    return _digests[module]
+
+
+def _home(value: object) -> str | None:
+    """The module that defines a kernel or an intrinsic, or a module that may hold some."""
+    if inspect.ismodule(value):
+        return value.__name__
+    is_compiled = type(value).__module__.startswith("numba.")
+    return getattr(value, "__module__", None) if is_compiled else None

@@ -1,0 +1,70 @@
+"""The pairs of rows that a penalty joins."""
+
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+import scipy.sparse
+
+from cse.runtime.core.arrays import Array, Values
+from cse.runtime.core.layout import Layout
+from cse.runtime.core.memory import require_room
+
+# Smaller components are solved together.
+PART_ROWS = 256
+
+
+class Edges(Layout):
+    """The pairs i < j of a graph. Solvers see the rows in `order`, and each edge as `ends` there.
+
+    `parts` gives ranges of rows and of edges that no edge joins.
+    """
+
+    def __init__(self, graph: scipy.sparse.csr_array) -> None:
+        from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+        # Neighbours should share cache lines, and consecutive edges should not wait for each other's rows.
+        size = graph.shape[0]
+        self.order = reverse_cuthill_mckee(graph, symmetric_mode=True).astype(np.int64)
+        upper = scipy.sparse.triu(graph[self.order][:, self.order], 1, format="csr")
+        heads = np.repeat(np.arange(size), np.diff(upper.indptr))
+        cuts = _cuts(size, heads, upper.indices)
+        groups = (heads >> 5) + np.searchsorted(cuts, heads, side="right")
+        sequence = np.argsort(groups * size + np.arange(upper.nnz) - upper.indptr[heads], kind="stable")
+        self.ends = np.column_stack([heads[sequence], upper.indices[sequence]]).astype(np.uint32)
+        self.parts = [(slice(a, b), slice(upper.indptr[a], upper.indptr[b])) for a, b in pairwise(cuts)]
+        self.space, self.size = graph.shape, upper.nnz
+        self.weights, self.identity = upper.data[sequence], id(graph)
+
+    @cached_property
+    def index(self) -> tuple[Array, ...]:
+        return tuple(np.sort(self.order[self.ends], axis=1).T)
+
+    @cached_property
+    def rank(self) -> Array:
+        """Where each row stands in `order`."""
+        return np.argsort(self.order)
+
+    def read(self, parameter: Values, axes: str) -> Values:
+        return self.weights if id(parameter) == self.identity else super().read(parameter, axes)
+
+
+def _cuts(size: int, heads: Array, tails: Array) -> list[int]:
+    """Places that no edge crosses, some way apart, with both ends."""
+    crossing = np.cumsum(np.bincount(heads, minlength=size) - np.bincount(tails, minlength=size))
+    free, cuts = np.flatnonzero(crossing == 0) + 1, [0]
+    while cuts[-1] < size:
+        cuts.append(int(free[np.searchsorted(free, min(cuts[-1] + PART_ROWS, size))]))
+    return cuts
+
+
+def edges_of(at: Layout, graph: Values) -> Edges:
+    """A number stands for the complete graph. A graph keeps its edges for the next step of a path."""
+    size, width = at.space[0], at.size // at.space[0]
+    if not scipy.sparse.issparse(graph):
+        require_room(8 + 2 * width, size * size, f"joining all pairs of {size:,} rows")
+        return Edges(scipy.sparse.csr_array(np.ones((size, size))))
+    if getattr(graph, "edges", None) is None or graph.edges.identity != id(graph):
+        require_room(8 + 2 * width, graph.nnz, f"a graph with {graph.nnz // 2:,} edges")
+        graph.edges = Edges(graph)
+    return graph.edges

@@ -1,0 +1,163 @@
+"""The solver for a sum of log-determinants whose cells run across the stack."""
+
+from collections.abc import Iterator
+from itertools import count
+
+import numpy as np
+
+from cse.runtime.core.arrays import EPSILON, Array, frozen
+from cse.runtime.core.convex import Set
+from cse.runtime.core.layout import Blocks
+from cse.runtime.core.problem import Job
+from cse.runtime.core.solution import Part
+from cse.runtime.generators.formula import Quadratic
+from cse.runtime.generators.spectral import Spectral
+from cse.runtime.linear import factors
+from cse.runtime.linear.lapack import cholesky
+from cse.runtime.sets.balls import EuclideanBalls
+from cse.runtime.sets.combined import Sum
+from cse.runtime.sets.differences import Chains
+from cse.runtime.sets.intervals import Intervals
+from cse.runtime.solvers import splitting
+from cse.runtime.solvers.certificate import Model
+from cse.runtime.solvers.divergence import no_variance, not_definite
+from cse.runtime.solvers.joint_logdet import ascent
+
+USUAL_LIMIT = 300
+# A column reads at most all of its block in a pass. A kernel returns once it may have read this much.
+STRETCH_ENTRIES = 1 << 24
+
+
+def solve(x: Array, model: Model, job: Job) -> Part:
+    """Whatever gives the ascent trouble, such as having no definite start, goes to general splitting."""
+    at, generator = model.at, model.generator
+    assert (
+        isinstance(at, Blocks)
+        and isinstance(generator, Spectral)
+        and isinstance(generator.formula, Quadratic)
+    )
+    cells = _cell_table(at, model.support)
+    layers = at.spectrum.axis("c")
+    weights = (
+        np.broadcast_to(-generator.formula.c, layers.shape)[np.unique(layers, return_index=True)[1]] + 0.0
+    )
+    offset = float(generator.formula.values(-np.ones(len(layers))).sum())
+    blocks = [
+        Block(x.reshape(at.classes, -1)[:, start:stop], cells[start:stop], weights)
+        for start, stop in zip(at.starts[0], at.starts[0][1:])
+    ]
+    for number, block in enumerate(blocks):
+        for layer, k in np.argwhere(block.variances <= 0)[:1]:
+            raise no_variance(job.name(at.rows[at.starts[1][number] + k]), block.variances[layer, k], layer)
+        for singular in block.singular_classes():
+            raise not_definite(x, model, job, number, singular)
+    forecast, record, record_sweep = 0.5, np.inf, 0
+    for sweeps in count(1):
+        change = sum(block.sweep(job) for block in blocks)
+        stop = job.exhausted(sweeps, USUAL_LIMIT)
+        if change < 0.7 * record:
+            record, record_sweep = change, sweeps
+        is_late = stop == "time_limit" and all(block.is_sound for block in blocks)
+        if (np.isnan(change) or sweeps > record_sweep + 25) and not is_late:
+            return splitting.solve(x, model, job)
+        if stop or forecast * change <= job.tol * at.variables:
+            thetas, duals, primal_logdets, dual_logdets = zip(*(block.answer(is_late) for block in blocks))
+            theta, z = np.hstack(thetas).ravel(), np.hstack(duals).ravel()
+            terms = offset - weights @ sum(primal_logdets), model.support.value(theta)
+            bound = offset + weights @ (sum(dual_logdets) + len(at.rows) * (1 - np.log(weights)))
+            if np.isfinite(terms[0] + bound) or is_late:
+                certificate = model.certificate(x, theta, terms, bound if np.isfinite(bound) else -np.inf)
+                if certificate.meets(job.tol) or stop:
+                    return Part(
+                        at, theta, z, certificate, sweeps, None if certificate.meets(job.tol) else stop
+                    )
+                forecast = certificate.gap / max(change, 1e-200)
+            elif stop:
+                return splitting.solve(x, model, job)
+    raise AssertionError("unreachable")
+
+
+def _cell_table(at: Blocks, support: Set) -> Array:
+    """A row for each entry of one class."""
+    cells = np.zeros((at.area, 4))
+    for part in support.parts if isinstance(support, Sum) else (support,):
+        if isinstance(part, Intervals):
+            cells[:, ascent.LOWER], cells[:, ascent.UPPER] = (
+                b[: at.area] if np.ndim(b) else b for b in part.bounds
+            )
+        elif isinstance(part, Chains) and at.classes > 1:
+            weight = part.steps.bounds[1]
+            cells[:, ascent.FUSION] = weight[:: at.classes - 1] if np.ndim(weight) else weight
+        elif isinstance(part, EuclideanBalls):
+            cells[:, ascent.RADIUS] = part.radii
+    return cells
+
+
+class Block:
+    def __init__(self, x: Array, cells: Array, weights: Array) -> None:
+        size = round(len(cells) ** 0.5)
+        self.x, self.cells = (
+            frozen(np.ascontiguousarray(x).reshape(-1, size, size)),
+            cells.reshape(size, size, 4),
+        )
+        self.weights, self.tolerance = weights, 3e-3
+        self.diagonal = slice(None), np.arange(size), np.arange(size)
+        self.v = self.x * (1 - ascent.largest_shrinkage(self.x, self.cells))
+        self.variances = self.x[self.diagonal] - self.cells[..., ascent.LOWER].diagonal()
+        self.v[self.diagonal] = self.variances
+        self.is_sound = bool(np.all((self.variances > 0) & (self.variances < np.inf)))
+        self.theta = self.diagonal_theta()
+
+    def diagonal_theta(self) -> Array:
+        theta = np.zeros(self.x.shape)
+        theta[self.diagonal] = -self.weights[:, None] / np.where(self.is_sound, self.variances, 1.0)
+        return theta
+
+    def singular_classes(self) -> Iterator[int | None]:
+        """Those that the cells plainly cannot make definite. None stands for their sum."""
+        pairs = ~np.eye(len(self.cells), dtype=bool)
+        *sizes_cost, fuses = (
+            self.cells[..., k].any(where=pairs)
+            for k in (ascent.LOWER, ascent.UPPER, ascent.RADIUS, ascent.FUSION)
+        )
+        if not self.is_sound or any(sizes_cost):
+            return
+        # Differences move x between classes and keep its total.
+        for layer, v in enumerate([self.v.sum(axis=0)] if fuses else self.v):
+            sizes = np.sqrt(v.diagonal())
+            if factors.factored(np.linalg.eigvalsh, v / np.outer(sizes, sizes))[0] <= 16 * EPSILON * len(v):
+                yield None if fuses else layer
+
+    def sweep(self, job: Job) -> float:
+        """The change. It is NaN on a breakdown, and infinite if the time ran out part of the way."""
+        if not self.is_sound:
+            return np.nan
+        arguments = self.x, self.v, self.theta, self.cells, self.weights, self.tolerance
+        change, stride = 0.0, 1 + STRETCH_ENTRIES // self.x.size
+        for begin in range(0, len(self.cells), stride):
+            if begin and job.is_over:
+                return np.inf
+            change += ascent.sweep(*arguments, begin, begin + stride)
+            if np.isnan(change):
+                return change
+        self.tolerance = max(min(self.tolerance, 0.01 * np.sqrt(change / self.theta[..., 0].size)), 1e-15)
+        return change
+
+    def answer(self, is_last: bool) -> tuple[Array, Array, Array, Array]:
+        """theta, each entry from the later column, and z; then the log-determinants of -theta and x - z.
+
+        The last answer's theta is pulled toward the diagonal start until it is definite.
+        """
+        theta = np.tril(self.theta) + np.tril(self.theta, -1).mT
+        logdets = _logdets(-theta)
+        for share in (0.5, 0.0) if is_last else ():
+            if np.isnan(logdets).any():
+                theta = share * np.nan_to_num(theta) + (1 - share) * self.diagonal_theta()
+                logdets = _logdets(-theta)
+        z = self.x - self.v
+        return theta.reshape(len(z), -1), z.reshape(len(z), -1), logdets, _logdets(self.v.copy())
+
+
+def _logdets(stack: Array) -> Array:
+    """NaN for a layer that is not definite. Overwrites the stack."""
+    return np.array([factors.factored(cholesky, layer) for layer in stack])

@@ -1,0 +1,232 @@
+"""One block of any size and any conditioning."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+
+from cse.runtime.core.arrays import EPSILON, Array
+from cse.runtime.core.memory import require_room
+from cse.runtime.core.problem import Job
+from cse.runtime.core.solution import Certificate
+from cse.runtime.linear import factors, sparse_cholesky
+from cse.runtime.parallel import threads
+from cse.runtime.solvers.logdet import steps
+from cse.runtime.solvers.logdet.form import Block
+from cse.runtime.solvers.logdet.polish import polished
+from cse.runtime.solvers.logdet.state import State
+
+USUAL_LIMIT = 3000
+# Scaled to a unit diagonal, a best W with a smaller eigenvalue than this counts as singular.
+SINGULAR = 1e-10
+# Scale factors that differ by this power of ten would overflow single precision.
+SINGLE_RANGE = 15
+# Beyond this, rounding in the precision can decide the gap.
+ROUNDED_PIVOT = 1e4
+# Up to this size, dense factorisations cost little.
+DENSE_SIZE = 1500
+# They cost no more than the residual while one in so many entries of K is not 0.
+SPARSENESS = 11
+# The gap, and its bound from the residual, as multiples of the change expected of the next sweep.
+EXACT_FORECAST, BOUND_FORECAST = 0.8, 2.0
+# Beyond this size, a factorisation may be worth the threads of BLAS.
+QUIET_SIZE = 4000
+# A thread needs this many columns of W to repay its messages.
+COLUMNS_PER_SHARE, MOST_SHARES = 128, 8
+
+
+class Singular(Exception):
+    """No W within the bounds is positive definite. Its argument is the best one found."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The scaled precision: its diagonal, and its entries below. `dual` builds z off the diagonal."""
+
+    pivots: Array
+    places: Array
+    values: Array
+    dual: Callable[[], Array]
+    certificate: Certificate
+    sweeps: int = 0
+    stop: str | None = None
+
+
+def solve_block(block: Block, job: Job, tol: float, quick: bool) -> Answer:
+    """If `quick`, first in single precision from an unchecked start, which nearly always serves."""
+    size = block.size
+    if _is_pinned(block):
+        return _inverted(block)
+    quick = quick and np.ptp(np.log10(block.roots)) < SINGLE_RANGE
+    stages = [(np.float32, True), (np.float64, True), (np.float64, False)][not quick :]
+    shares = min(size // COLUMNS_PER_SHARE, MOST_SHARES)
+    shares, state = min(shares, threads.allowed()) if shares > 1 else 1, None
+    # After each call BLAS threads spin for a tenth of a second, on the cores that ours need.
+    quiet = threads.single_threaded_blas if shares > 1 else nullcontext
+    with threads.Team(shares) as team, quiet() if size <= QUIET_SIZE else nullcontext():
+        for precision, relaxed in stages:
+            # A large block that has come this far has a definite W, and a dense check would cost p^3.
+            is_checked = precision is np.float64 and not (size > DENSE_SIZE and state and state.is_sound)
+            copies = (0.55 if precision is np.float32 else 1.05) * (2 if block.has_constant_bounds else 4)
+            require_room(copies + 2 * is_checked, size * size, f"a block of {size:,} variables")
+            with quiet():
+                state = State(block, precision, state, team, shares if relaxed and not is_checked else 1)
+            if is_checked:
+                _make_definite(state, job)
+            if answer := _ascend(state, job, tol, relaxed):
+                return answer
+        assert state is not None
+        return _best_effort(state, "stalled")
+
+
+def _ascend(state: State, job: Job, tol: float, relaxed: bool) -> Answer | None:
+    """None if W broke down, or if progress ceased."""
+    caution, record, record_sweep = 1.0, np.inf, state.sweeps
+    patience = 4 if state.is_single else 60
+    while state.is_sound and state.sweeps <= record_sweep + patience:
+        if stop := job.exhausted(state.sweeps, USUAL_LIMIT):
+            return _best_effort(state, stop)
+        if (change := state.sweep(relaxed, job)) < 0.7 * record:
+            record, record_sweep = change, state.sweeps
+            patience += 0 if state.is_single else 15  # progress that goes on earns more time
+        expected = state.course[steps.NEXT_CHANGE] * (EXACT_FORECAST if _is_dense(state) else BOUND_FORECAST)
+        is_last = state.sweeps > record_sweep + patience
+        if change < np.inf and (caution * expected <= tol * state.size or is_last):
+            answer = _certify(state, tol)
+            if _is_rounded(state, change) and not answer.certificate.meets(tol):
+                answer = _certify(state, tol, polishes=True)
+            if answer.certificate.meets(tol):
+                return answer
+            gap = answer.certificate.gap
+            caution = gap / expected if gap < 1e6 * expected else 10 * caution
+    return None
+
+
+def _certify(
+    state: State, tol: float, stop: str | None = None, dense: bool = False, polishes: bool = False
+) -> Answer:
+    block, size, pivots = state.block, state.size, state.pivots.copy()
+    places, values, bounds = state.precision()
+    if polishes:
+        values, pivots = polished(state.w[:size, :size], places, values, pivots)
+    terms = 2 * values * bounds
+    linear, sizes = pivots.sum() + terms.sum(), pivots.sum() + np.abs(terms).sum()
+    dual = partial(_dual, block, state.w, places, values)
+    if dense or _is_dense(state):
+        (x, *limits), z = block.whole(), np.zeros((size, size))
+        steps.write_dual(x, *limits, block.roots, state.w, places, values, z)
+        logdet, of_w = steps.dense_logdets(x, z, block.roots, places, values, pivots, np.empty_like(z))
+        gap = linear - logdet - of_w - size
+    else:
+        precision = _by_rows(places, values, pivots)
+        residual = state.residual(precision, places, bounds)
+        gap = residual**2 / (2 * (1 - residual)) if residual < 1 else np.inf
+        is_final = stop or Certificate(0.0, gap, size, sizes).meets(tol)
+        logdet = sparse_cholesky.logdet(precision) if is_final else 0.0
+    certificate = Certificate(linear - logdet, np.inf if np.isnan(gap + logdet) else gap, size, sizes)
+    return Answer(pivots, places, values, dual, certificate, state.sweeps, stop)
+
+
+def _is_rounded(state: State, change: float) -> bool:
+    """Whether the sweeps are at rest, with a precision so large that only its rounding may be left."""
+    is_large = state.pivots.max() > ROUNDED_PIVOT
+    return not state.is_single and state.size <= DENSE_SIZE and is_large and change < 1e-10 * state.size
+
+
+def _is_dense(state: State) -> bool:
+    """Two factorisations give the gap itself, where the residual gives a bound that conditioning loosens."""
+    is_cheap = state.size**2 < SPARSENESS * len(state.members)
+    return state.size <= DENSE_SIZE and (is_cheap or not state.is_single)
+
+
+def _best_effort(state: State, stop: str) -> Answer:
+    """A feasible point and a true gap, however early."""
+    answer = _certify(state, 0.0, stop, polishes=_is_rounded(state, 0.0) and stop == "stalled")
+    if np.isnan(answer.certificate.objective):  # not positive definite yet, but its diagonal is
+        state.forget_regressions()
+        answer = _certify(state, 0.0, stop)
+    if answer.certificate.gap == np.inf and state.size <= 4000:
+        return _certify(state, 0.0, stop, dense=True)
+    return answer
+
+
+def _make_definite(state: State, job: Job) -> None:
+    """Raise the diagonal until W is positive definite, then lower it again as the ascent makes room."""
+    square = state.w[: state.size, : state.size]
+    least = _least_eigenvalue(square)
+    surplus = 0.0 if least > 1e-4 else 0.1 - least
+    least += surplus
+    while surplus > 0 and not job.exhausted(state.sweeps, USUAL_LIMIT):
+        np.fill_diagonal(square, 1 + surplus)
+        state.tighten(1e-4 * least)
+        for _ in range(50):
+            is_moving = state.sweep(False, job) * state.pivots.max() > 0.02 * state.size**0.5
+            if not is_moving or job.exhausted(state.sweeps, USUAL_LIMIT):
+                break
+        least = _least_eigenvalue(square)
+        if not state.is_sound or least < SINGULAR / 10 or _ceiling(state) < SINGULAR:
+            raise Singular(square)
+        lowered = surplus if least > 1.2 * surplus else 0.8 * least
+        surplus, least = surplus - lowered, least - lowered
+    np.fill_diagonal(square, 1)
+    state.tighten(max(1e-3 * least, 1e-15))
+
+
+def _ceiling(state: State) -> float:
+    """For a definite K and any W within the bounds, its least eigenvalue times tr K is at most <K, W>."""
+    places, values, bounds = state.precision()
+    is_definite = not np.isnan(sparse_cholesky.logdet(_by_rows(places, values, state.pivots)))
+    return 1 + 2 * (values @ bounds) / state.pivots.sum() if is_definite else np.inf
+
+
+def _least_eigenvalue(matrix: Array) -> float:
+    least = partial(scipy.linalg.eigh, eigvals_only=True, subset_by_index=(0, 0))
+    return float(factors.factored(least, matrix)[0])
+
+
+def _by_rows(places: Array, values: Array, diagonal: Array) -> scipy.sparse.csr_array:
+    own = np.arange(len(diagonal))
+    rows, columns = np.concatenate([places[0], places[1], own]), np.concatenate([places[1], places[0], own])
+    return scipy.sparse.csr_array((np.concatenate([values, values, diagonal]), (rows, columns)))
+
+
+def _dual(block: Block, w: Array, places: Array, values: Array) -> Array:
+    require_room(2, block.size**2, f"z on a block of {block.size:,} variables")
+    z = np.zeros((block.size, block.size))
+    steps.write_dual(*block.whole(), block.roots, w, places, values, z)
+    return z
+
+
+def _is_pinned(block: Block) -> bool:
+    """Whether every interval off the diagonal is a single point."""
+    if block.has_constant_bounds:
+        return np.array_equal(block.own.lower, block.own.upper)
+    rows = (block.strip(top, top + 1) for top in range(block.size - 1))
+    return all(np.array_equal(row.lower[0, 1:], row.upper[0, 1:]) for row in rows)
+
+
+def _inverted(block: Block) -> Answer:
+    size = block.size
+    require_room(6, size * size, f"the inverse of a block of {size:,} variables")
+    x, lower, _ = block.whole()
+    z = np.full((size, size), lower)
+    w = (x - z) * np.outer(block.roots, block.roots)
+    np.fill_diagonal(w, 1)
+    if _least_eigenvalue(w) <= 4 * size * EPSILON:
+        raise Singular(w)
+    inverse = scipy.linalg.cho_solve(scipy.linalg.cho_factor(w), np.eye(size))
+    inverse = (inverse + inverse.T) / 2
+    places = np.array(np.nonzero(np.tril(inverse, -1)))
+    values, pivots = inverse[tuple(places)], inverse.diagonal().copy()
+    logdet, of_w = steps.dense_logdets(x, z, block.roots, places, values, pivots, np.empty((size, size)))
+    linear = float(np.vdot(inverse, w))
+    if np.isnan(logdet + of_w):
+        raise Singular(w)
+    certificate = Certificate(
+        linear - logdet, linear - logdet - of_w - size, size, float(np.abs(inverse * w).sum())
+    )
+    return Answer(pivots, places, values, z.copy, certificate)

@@ -1,0 +1,124 @@
+"""Updating the columns of one panel, which is as wide as a SIMD vector.
+
+Meanwhile only the panel's rows change, and they may stand `shift` rows away, out of other threads' sight.
+Its columns are out of date in all other rows.
+"""
+
+import numpy as np
+
+from cse.runtime.core.arrays import Array
+from cse.runtime.native.jit import inner_kernel, vector_kernel
+from cse.runtime.native.simd import LANES, aligned, padded, store, turn_tile
+from cse.runtime.solvers.logdet import rows
+from cse.runtime.solvers.logdet.column import FITTED, HIGH, LOW, B, solve_column
+from cse.runtime.solvers.logdet.rows import ACTIVE, COLUMN, HOMES, TARGET, USED, WEIGHT, Matrices
+
+# A violator up to this many times the tolerance is clipped now, and joins the regression next sweep.
+TOLERATED = 12
+# Beyond any entry of W. It stands in for infinite bounds, which a column's solver would multiply by 0.
+FAR = 1e15
+# For each column: where its regression starts and how long it is; the pool; its pivot and its change.
+Regressions = tuple[Array, Array, Array, Array, Array, Array]
+
+
+@vector_kernel
+def update_panel(
+    matrices: Matrices,
+    regressions: Regressions,
+    first: int,
+    shift: int,
+    work: Array,
+    lists: Array,
+    new_members: Array,
+    new_weights: Array,
+    tolerance: float,
+    relaxation: float,
+) -> None:
+    w, s, lower, upper, factors = matrices
+    starts, counts, members, weights, pivots, changes = regressions
+    active, homes, last, filled = lists[ACTIVE], lists[HOMES], min(first + LANES, len(counts)), 0
+    gram = aligned(np.empty(LANES * LANES + LANES, w.dtype), LANES, LANES)
+    rows.copy_panel(w, len(s), first, first + shift)
+    for j in range(first, last):
+        home, bounds, count, solved = j + shift, j if len(upper) > 1 else 0, counts[j], counts[j]
+        for k in range(count):
+            active[k], work[B, k] = members[starts[j] + k], weights[starts[j] + k]
+        while True:
+            if len(gram) < count:
+                room = padded(count + count // 2) | LANES
+                gram = aligned(np.empty(room * room + LANES, w.dtype), room, room)
+            for k in range(solved, padded(count)):
+                work[B, k] = work[LOW, k] = work[HIGH, k] = 0
+            for k in range(count):
+                m = active[k]
+                homes[k] = m + shift if first <= m < last else m
+                work[LOW, k] = max(s[j, m] - factors[j] * upper[bounds, m], -FAR)
+                work[HIGH, k] = min(s[j, m] - factors[j] * lower[bounds, m], FAR)
+            _gather(w, active, homes, count, first, j, gram)
+            solve_column(gram, count, work, tolerance)
+            explained = _form(w, len(s), work, lists, count, first, j, shift)
+            work[COLUMN, j], solved = s[j, j], count
+            count, worst = rows.add_violators(matrices, j, work, active, count, tolerance)
+            if worst <= TOLERATED * tolerance or count == solved:
+                break
+        diagonal = work[COLUMN, j] = w[home, j]
+        pivots[j] = 1 / (diagonal - explained)
+        change = rows.relax(matrices, j, home, first * 0, len(s), work, relaxation)
+        changes[j], w[home, j] = pivots[j] * change if 0 < pivots[j] < np.inf else np.nan, diagonal
+        if np.isnan(changes[j]):
+            return
+        counts[j] = -filled
+        for k in range(count):
+            if k >= solved or work[B, k] != 0:
+                new_members[filled], new_weights[filled] = active[k], work[B, k] if k < solved else 0.0
+                filled += 1
+            if k < solved and work[B, k] != 0:
+                w[home, active[k]] = work[TARGET, k]
+        counts[j] += filled
+        for k in range(first, last):
+            w[k + shift, j] = w[home, k]
+
+
+@inner_kernel
+def _gather(w: Array, active: Array, homes: Array, count: int, first: int, stop: int, gram: Array) -> None:
+    width = padded(count)
+    for k in range(width):
+        for start in range(0 if k >= count else width - LANES, width, LANES):
+            store(gram, k, start, 0)
+    for k in range(count):
+        row = np.uint64(homes[k])
+        for m in range(k + 1):
+            gram[k, m] = w[row, np.uint64(active[m])]
+    for k in range(count):
+        if first <= active[k] < stop:
+            for m in range(k + 1, count):
+                gram[m, k] = w[homes[k], np.uint64(active[m])]
+    for top in range(0, width, LANES):
+        for left in range(0, top, LANES):
+            turn_tile(gram, top, left, gram, left, top)
+        for k in range(top, min(top + LANES, count)):
+            for m in range(top, k):
+                gram[m, k] = gram[k, m]
+
+
+@inner_kernel
+def _form(
+    w: Array, width: int, work: Array, lists: Array, count: int, first: int, stop: int, shift: int
+) -> float:
+    """The column W b, exactly on its bounds where b is not 0. Returns the variance that b explains."""
+    explained, used = 0.0, np.int64(0)  # a literal would compile the callee once more
+    for k in range(count):
+        b, fitted, low, high = work[B, k], work[FITTED, k], work[LOW, k], work[HIGH, k]
+        work[TARGET, k] = low if b > 0 else high if b < 0 else min(max(fitted, low), high)
+        explained += b * (2 * work[TARGET, k] - fitted)
+        lists[USED, used], work[WEIGHT, used] = lists[HOMES, k], b
+        used += b != 0
+    rows.combine(w, width, work, lists, used)
+    for i in range(first, stop):
+        fresh = w.dtype.type(0)
+        for k in range(count):
+            fresh += work[B, k] * w[i + shift, np.uint64(lists[ACTIVE, k])]
+        work[COLUMN, i] = fresh
+    for k in range(count):
+        work[COLUMN, np.uint64(lists[ACTIVE, k])] = work[TARGET, k]
+    return explained

@@ -1,0 +1,149 @@
+"""Many small blocks in one call."""
+
+import numpy as np
+
+from cse.runtime.core.arrays import Array
+from cse.runtime.native.jit import inlined, kernel
+from cse.runtime.native.simd import LANES, aligned, padded
+from cse.runtime.solvers.logdet import steps
+from cse.runtime.solvers.logdet.ascent import sweep, workspace
+
+OBJECTIVE, GAP, TERMS, SWEEPS = range(4)
+# From a good guess, one sweep leaves a gap far below its change.
+WARM_FORECAST = 0.02
+# Sweeps are cheap here, so they go on until the weakest edges are clear, or the gap is this share of tol.
+SETTLING = 1e-4
+# Beyond this W may be singular but for rounding, which the full solver tells apart.
+LARGEST_PIVOT = 1e10
+
+
+@kernel
+def solve_blocks(
+    x: Array,
+    lower: Array,
+    upper: Array,
+    diagonal: Array,
+    sizes: Array,
+    tol: float,
+    limit: int,
+    closeness: float,
+    answer: Array,
+    report: Array,
+) -> None:
+    """Write K and z to the rows of `answer`, and a row of `report` for each block.
+
+    `diagonal` is z there. A block that gives any trouble is left with an infinite gap.
+    If `closeness` is not 0, `answer` holds a guess, and that is the tolerance of the first sweep.
+    """
+    offset = first = 0
+    for block in range(len(sizes)):
+        size = sizes[block]
+        stop = offset + size * size
+        matrix = x[offset:stop].reshape(size, size)
+        precision, z = answer[0, offset:stop].reshape(size, size), answer[1, offset:stop].reshape(size, size)
+        side, start = (size, offset) if len(lower) > 1 else (1, 0)
+        low, high = (
+            lower[start : start + side * side].reshape(side, side),
+            upper[start : start + side * side].reshape(side, side),
+        )
+        roots, units = np.empty(size), 0.0
+        for j in range(size):
+            z[j, j] = diagonal[first + j if len(diagonal) > 1 else 0]
+            roots[j] = 1 / np.sqrt(matrix[j, j] - z[j, j])
+            units -= 2 * np.log(roots[j])
+        report[block, GAP] = 0.0 if size == 1 and np.isfinite(units) else np.inf
+        report[block, OBJECTIVE] = report[block, TERMS] = 1.0
+        if size == 1:
+            precision[0, 0] = roots[0] * roots[0]
+        elif np.isfinite(units):
+            _solve(matrix, low, high, roots, tol, limit, closeness, precision, z, report[block])
+        report[block, OBJECTIVE] += units
+        report[block, TERMS] += abs(units)
+        offset, first = stop, first + size
+
+
+@inlined
+def _solve(
+    x: Array,
+    lower: Array,
+    upper: Array,
+    roots: Array,
+    tol: float,
+    limit: int,
+    closeness: float,
+    precision: Array,
+    z: Array,
+    report: Array,
+) -> None:
+    size, height = len(x), padded(len(x))
+    rows, width = len(lower), height | LANES
+    arrays = aligned(np.zeros(2 * (height + rows) * width + LANES), 2 * (height + rows), width)
+    w, s = arrays[:height], arrays[height : 2 * height]
+    low, high = arrays[2 * height : 2 * height + rows], arrays[2 * height + rows :]
+    factors, pivots, changes = np.empty(size), np.empty(size), np.empty(size)
+    for k in range(size):
+        low[0, k], high[0, k] = lower[0, 0] * roots[k], upper[0, 0] * roots[k]
+        factors[k] = roots[k] if rows == 1 else 1.0
+    origin = np.int64(0)  # a literal would compile each callee once more
+    matrices = w, s, low, high, factors
+    steps.start_rows(matrices, steps.scale_strip(x, lower, upper, roots, origin, matrices), origin, size)
+    room, filled = size * size if closeness else 0, 0
+    counts, members, weights = np.zeros(size, np.int64), np.empty(room, np.int64), np.empty(room)
+    starts, scratch = np.zeros(size, np.int64), np.empty((size, size))
+    for j in range(size if closeness else 0):
+        starts[j] = filled
+        for k in range(size):
+            if k != j:
+                place = (j, k) if rows > 1 else (0, 0)
+                w[j, k] = (x[j, k] - min(max(z[j, k], lower[place]), upper[place])) * roots[j] * roots[k]
+                members[filled] = k
+                weights[filled] = -precision[j, k] * roots[j] / (precision[j, j] * roots[k])
+                filled, counts[j] = filled + (precision[j, k] != 0), counts[j] + (precision[j, k] != 0)
+                precision[j, k] = 0
+    spare = workspace(s, origin + 1)
+    course, forecast = steps.new_course(closeness or steps.FIRST_TOLERANCE), 1.0
+    for count in range(limit):
+        regressions = starts, counts, members, weights, pivots, changes
+        tolerance, relaxation = course[steps.TOLERANCE], course[steps.RELAXATION]
+        members, weights = sweep(
+            matrices, regressions, spare, tolerance, relaxation, origin, height // LANES, origin, origin
+        )
+        steps.steer(course, changes, pivots, 1e-15)
+        change = course[steps.NEXT_CHANGE] * (WARM_FORECAST if closeness and not count else 1.0)
+        if np.isnan(change):
+            return
+        if forecast * change > tol * size:
+            continue
+        places, values = steps.read_precision((starts, counts, members, weights, pivots, changes))
+        if (
+            change > SETTLING * tol * size
+            and not steps.is_settled(weights, len(values))
+            and count + 1 < limit
+        ):
+            continue
+        steps.write_dual(x, lower, upper, roots, w, places, values, z)
+        linear = terms = 0.0
+        for j in range(size):
+            linear, terms = linear + pivots[j], terms + pivots[j]
+        for entry in range(len(values)):
+            j, k = places[0, entry], places[1, entry]
+            term = 2 * values[entry] * (x[j, k] - z[j, k]) * roots[j] * roots[k]
+            linear, terms = linear + term, terms + abs(term)
+        of_precision, of_w = steps.dense_logdets(x, z, roots, places, values, pivots, scratch)
+        gap = linear - of_precision - of_w - size
+        if gap <= tol * size:
+            report[OBJECTIVE], report[GAP], report[TERMS], report[SWEEPS] = (
+                linear - of_precision,
+                gap,
+                terms,
+                count + 1,
+            )
+            for j in range(size):
+                precision[j, j] = roots[j] * roots[j] * pivots[j]
+                if pivots[j] > LARGEST_PIVOT:
+                    report[GAP] = np.inf
+            for entry in range(len(values)):
+                j, k = places[0, entry], places[1, entry]
+                precision[j, k] = precision[k, j] = values[entry] * roots[j] * roots[k]
+            return
+        forecast = gap / change if gap < 1e3 * change else forecast

@@ -1,0 +1,168 @@
+"""The solver for `-weight * logdet(-theta) + slope * trace(theta)` with a product of intervals."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from cse.errors import NoSolutionError
+from cse.runtime.core.advice import Unbounded, most_involved, shrinkage_to_definite
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.layout import Blocks, Layout, nowhere
+from cse.runtime.core.problem import Job
+from cse.runtime.core.signature import Given
+from cse.runtime.core.solution import Certificate, Nonzeros, Part
+from cse.runtime.inputs.stored import Source
+from cse.runtime.solvers.certificate import Model
+from cse.runtime.solvers.logdet import small
+from cse.runtime.solvers.logdet.block import SINGULAR, Answer, Singular, solve_block
+from cse.runtime.solvers.logdet.form import Block, Form
+from cse.runtime.solvers.logdet.warm_start import Trail
+
+SMALL_SIZE = 128
+SMALL_SWEEPS = 40
+# Up to this size, solving a block takes less time than giving up on it.
+HURRIED_SIZE = 32
+
+
+@dataclass(frozen=True)
+class Batch:
+    x: Source
+    at: Blocks
+    model_on: Callable[[Layout], Model]
+    form: Form
+    job: Job
+
+    @property
+    def tol(self) -> float:
+        return self.job.tol / max(self.form.weight, 1.0)
+
+    def entries(self, layer: int, number: int) -> slice:
+        return slice(*(layer * self.at.area + self.at.starts[0][number : number + 2]))
+
+
+def solve(x: Source, at: Blocks, build: Callable[..., Model], given: Given, job: Job) -> Part:
+    model_on, is_small = partial(build, given=given), at.heights[0] <= SMALL_SIZE
+    model = model_on(at if is_small else nowhere(at.space))
+    form = Form.of(model)
+    batch = Batch(x, at, model_on, form, job)
+    part = _solve_small(batch, model) if is_small else _solve_large(batch)
+    count, found, weight = at.variables, part.certificate, form.weight
+    certificate = Certificate(
+        weight * found.objective + count * form.constant, weight * found.gap, count, weight * found.terms
+    )
+    dual = part.dual if form.side < 0 and not form.slope else partial(_restored, part, form)
+    return Part(at, part.primal, dual, certificate, part.iterations, part.stop)
+
+
+def _restored(part: Part, form: Form) -> Array:
+    z = -form.side * part.z
+    z[part.at.diagonal.positions] -= form.slope
+    return z
+
+
+def _solve_small(batch: Batch, model: Model) -> Part:
+    at, form, job = batch.at, batch.form, batch.job
+    limit = min(job.max_iter or SMALL_SWEEPS, SMALL_SWEEPS)
+    if at.heights[0] > HURRIED_SIZE and job.is_over:
+        limit = 0
+    kept = job.recalled("log-det", at)
+    sizes = at.heights if at.classes == 1 else np.tile(at.heights, at.classes)
+    trail = kept["trail"] = kept.get("trail") or Trail(sizes)
+    entries = form.entries(batch.x.take(at), model)
+    (precision, z), report = trail.solve(job.value, *entries, form.diagonal(model), batch.tol, limit)
+    rows, stop = report.tolist(), None
+    for number, row in enumerate(rows):
+        if row[small.GAP] == np.inf:
+            place = divmod(number, len(at.heights))
+            nonzeros, found = _solve_one(batch, *place)
+            precision[batch.entries(*place)], z[batch.entries(*place)] = 0, found.dual()
+            precision[nonzeros.positions] = nonzeros.values
+            proof = found.certificate
+            row[:], stop = (proof.objective, proof.gap, proof.terms, found.sweeps), stop or found.stop
+    objectives, gaps, terms, sweeps = zip(*rows)
+    theta = precision * (form.side * form.weight) + 0.0
+    return Part(
+        at, theta, z, Certificate(sum(objectives), sum(gaps), 0.0, sum(terms)), int(max(sweeps)), stop
+    )
+
+
+def _solve_large(batch: Batch) -> Part:
+    places = np.ndindex(batch.at.classes, len(batch.at.heights))
+    nonzeros, answers = zip(*(_solve_one(batch, *place) for place in places))
+    values = batch.form.side * batch.form.weight * np.concatenate([n.values for n in nonzeros])
+    theta = Nonzeros(np.concatenate([n.positions for n in nonzeros]), values)
+    certificate = sum((answer.certificate for answer in answers[1:]), answers[0].certificate)
+    stop = next((answer.stop for answer in answers if answer.stop), None)
+    dual = partial(_joined, [answer.dual for answer in answers])
+    return Part(batch.at, theta, dual, certificate, max(answer.sweeps for answer in answers), stop)
+
+
+def _joined(duals: list[Callable[[], Array]]) -> Array:
+    return duals[0]() if len(duals) == 1 else np.concatenate([dual() for dual in duals])
+
+
+def _solve_one(batch: Batch, layer: int, number: int) -> tuple[Nonzeros, Answer]:
+    """K among the batch's entries, and the answer with its certificate and z unscaled."""
+    block = Block(batch.x, batch.model_on, batch.form, batch.at.part(number, number + 1), layer)
+    size, variances, roots, job = block.size, block.variances, block.roots, batch.job
+    for j in np.flatnonzero(~((variances > 0) & (variances < np.inf)))[:1]:
+        name = job.name(block.at.rows[j])
+        if variances[j] == np.inf:
+            raise NoSolutionError(
+                f"the problem is infeasible: the penalty forces theta to 0 for variable {name}."
+            )
+        raise NoSolutionError(
+            f"the problem is unbounded: variable {name} has variance {block.own.x[j]:g}, "
+            "and must have a positive one."
+        )
+    try:
+        found = solve_block(block, job, batch.tol, quick=size > SMALL_SIZE)
+    except Singular as failure:
+        raise _unbounded(block, failure.args[0], job) from None
+    rows, columns = found.places
+    values, own = found.values * roots[rows] * roots[columns], np.arange(size)
+    positions = np.concatenate([rows * size + columns, columns * size + rows, own * (size + 1)])
+    return (
+        Nonzeros(
+            batch.entries(layer, number).start + positions,
+            np.concatenate([values, values, found.pivots / variances]),
+        ),
+        replace(
+            found,
+            certificate=found.certificate.shifted(float(np.log(variances).sum())),
+            dual=partial(_with_diagonal, found.dual, block.diagonal),
+        ),
+    )
+
+
+def _with_diagonal(dual: Callable[[], Array], diagonal: Array) -> Array:
+    z = dual()
+    np.fill_diagonal(z, diagonal)
+    return z.reshape(-1)
+
+
+def _unbounded(block: Block, best: Array, job: Job) -> Unbounded:
+    """Shrinking x toward its diagonal makes it definite; the z that does so shows what the set lacks."""
+    (x, lower, upper), roots, names = block.whole(), block.roots, list(map(job.name, block.at.rows))
+    correlation = x * np.outer(roots, roots)
+    np.fill_diagonal(correlation, 1)
+    eigenvalues = np.linalg.eigvalsh(correlation)
+    involved = most_involved(np.linalg.eigh(np.nan_to_num(best))[1][:, 0], names)
+    pairs = np.flatnonzero(~np.eye(len(x), dtype=bool))
+    z = x.flat[pairs] * shrinkage_to_definite(eigenvalues[0])
+    cause = (
+        f"Scaled to a unit diagonal, x has the smallest eigenvalue {eigenvalues[0]:.3g}. "
+        f"The variables most involved are {involved}."
+    )
+    # The least correlation that the bounds leave each pair. A singular x has many other null vectors.
+    least = np.triu(np.abs(x - np.clip(x, lower, upper)) * np.outer(roots, roots), 1)
+    i, j = np.unravel_index(least.argmax(), least.shape)
+    if least[i, j] > 1 - SINGULAR:
+        cause = f"Variables {names[i]} and {names[j]} have a correlation of {correlation[i, j]:.6g}."
+    message = (
+        "the problem is unbounded: no matrix within the penalty's reach of x is positive definite "
+        f"beyond rounding. {cause}"
+    )
+    return Unbounded(message, block.at.select(block.layer * x.size + pairs), z)

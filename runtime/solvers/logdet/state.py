@@ -1,0 +1,136 @@
+"""The dense arrays of one block's ascent, and the threads that work on them."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.problem import Job
+from cse.runtime.native.simd import LANES, aligned, mirror_rows
+from cse.runtime.parallel import spin_workers
+from cse.runtime.parallel.threads import Team
+from cse.runtime.solvers.logdet import ascent, sparse, steps
+from cse.runtime.solvers.logdet.form import Block
+
+STRIP_ENTRIES = 1 << 18
+# A sweep comes back to Python about this often, for Ctrl-C and the time limit.
+SECONDS_AWAY = 0.1
+
+
+class State:
+    """The arrays are those of `ascent`."""
+
+    starts: Array
+    counts: Array
+    members: Array
+    weights: Array
+    course: Array
+    pivots: Array
+    sweeps: int
+    is_sound: bool
+
+    def __init__(
+        self, block: Block, precision: type, earlier: "State | None", team: Team, shares: int
+    ) -> None:
+        self.block, self.size, self.is_single = block, block.size, precision is np.float32
+        self.team, self.shares, self.stride = team, shares, 16
+        height = -(-self.size // LANES) * LANES
+        self.w, self.s = (_zeros(height + spare, height, precision) for spare in (shares * LANES, 0))
+        self.low, self.high = (
+            _zeros(1 if block.has_constant_bounds else height, height, precision) for _ in range(2)
+        )
+        self.factors = block.roots / block.roots[0] if block.has_constant_bounds else np.ones(self.size)
+        for bound, own in zip((self.low, self.high), block.own[1:] if block.has_constant_bounds else ()):
+            bound[0, : self.size] = own * block.roots[0] * block.roots
+        excess = max(self.each_strip(self._scale))
+        self.scratch = ascent.workspace(self.s, shares)
+        self.forget_regressions()
+        self.sweeps = earlier.sweeps if earlier else 0
+        if earlier is not None and earlier.is_sound:
+            self.w[:height] = earlier.w[:height]
+            self.starts, self.pivots, self.course = earlier.starts, earlier.pivots, earlier.course
+            self.counts, self.members, self.weights = earlier.counts, earlier.members, earlier.weights
+        else:
+            self.each_strip(partial(steps.start_rows, self._arrays, excess))
+
+    @property
+    def _arrays(self) -> tuple[Array, ...]:
+        return self.w, self.s, self.low, self.high, self.factors
+
+    @property
+    def _regressions(self) -> tuple[Array, ...]:
+        return self.starts, self.counts, self.members, self.weights, self.pivots, self.changes
+
+    def each_strip(self, work: Callable[[int, int], Any]) -> list[Any]:
+        """`work(top, bottom)` for strips that cover the rows, in order."""
+        height = (1 + max(STRIP_ENTRIES // self.size, self.size // 48) // sparse.STRIP) * sparse.STRIP
+        tops = range(0, self.size, height)
+        bottoms = [min(top + height, self.size) for top in tops]
+        return self.team.map(work, tops, bottoms)
+
+    def _scale(self, top: int, bottom: int) -> float:
+        excess = steps.scale_strip(*self.block.strip(top, bottom), self.block.roots, top, self._arrays)
+        for array in (self.s,) if self.block.has_constant_bounds else (self.s, self.low, self.high):
+            mirror_rows(array, top, bottom)
+        return excess
+
+    def forget_regressions(self) -> None:
+        self.starts, self.counts = np.zeros((2, self.size), np.int64)
+        self.members, self.weights = np.empty(0, np.int64), np.empty(0)
+        self.pivots, self.changes, self.is_sound = np.ones(self.size), np.zeros(self.size), True
+        self.course = steps.new_course(steps.FIRST_TOLERANCE)
+
+    def tighten(self, tolerance: float) -> None:
+        self.course[steps.TOLERANCE] = min(self.course[steps.TOLERANCE], tolerance)
+
+    def sweep(self, relaxed: bool, job: Job) -> float:
+        """The change. It is NaN if W broke down, and infinite if the time ran out part of the way."""
+        relaxation = self.course[steps.RELAXATION] if relaxed else 1.0
+        scratch = *self.scratch[:-1], np.zeros_like(self.scratch[-1])
+        arguments = self._arrays, self._regressions, scratch, self.course[steps.TOLERANCE], relaxation
+        pools, filled = [(self.members, self.weights)], len(self.members)
+        begin, rounds = 0, ascent.round_count(self.size, self.shares)
+        with spin_workers.assisted(self.team, partial(ascent.assist, *arguments), scratch[-1]):
+            while begin < rounds and not np.isnan(self.changes).any() and not (begin and job.is_over):
+                end, started = min(begin + self.stride, rounds), time.perf_counter()
+                pools.append(ascent.sweep(*arguments, begin, end, filled, self.sweeps))
+                pace = min(SECONDS_AWAY / (time.perf_counter() - started + 1e-9), 16)
+                self.stride = 1 + int(pace * (end - begin))
+                begin, filled = end, filled + len(pools[-1][0])
+        if begin == rounds:
+            self.starts -= len(pools.pop(0)[0])
+        self.members, self.weights = map(np.concatenate, zip(*pools))
+        self.sweeps += 1
+        steps.steer(self.course, self.changes, self.pivots, 2e-7 if self.is_single else 1e-15)
+        change = self.course[steps.CHANGE]
+        if np.isnan(change):
+            self.forget_regressions()
+            self.is_sound = False
+        return change if begin == rounds or np.isnan(change) else np.inf
+
+    def precision(self) -> tuple[Array, Array, Array]:
+        """The places and values of K below the diagonal, and the bound of W that goes with each."""
+        places, values = steps.read_precision(self._regressions)
+        x, lower, upper = self.block.scaled_pairs(*places)
+        return places, values, x - np.where(values < 0, upper, lower)
+
+    def residual(self, precision: scipy.sparse.csr_array, places: Array, bounds: Array) -> float:
+        """At least the norm of K W - I, for W moved to `bounds` at `places` and into its bounds elsewhere."""
+        by_rows = precision.indptr, precision.indices, precision.data
+        squares = sum(self.each_strip(partial(sparse.residual_squares, self.w, *by_rows)))
+        near = np.concatenate(
+            self.each_strip(lambda *ends: sparse.near_bounds(*self._arrays, *ends).copy())
+        ).T
+        x, lower, upper = self.block.scaled_pairs(*near)
+        z = x - self.w[tuple(near)]
+        moves = np.sum((z - np.clip(z, lower, upper)) ** 2) + np.sum((self.w[tuple(places)] - bounds) ** 2)
+        return np.sqrt(squares) + np.sqrt(2 * moves) * abs(precision).sum(axis=1).max()
+
+
+def _zeros(height: int, size: int, precision: type) -> Array:
+    """Rows start on cache lines, an odd number of them apart."""
+    return aligned(np.zeros(height * (size | LANES) + LANES, precision), height, size | LANES)

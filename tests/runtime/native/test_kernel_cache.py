@@ -1,0 +1,50 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+KERNEL = """
+import sys
+from cse.runtime.native.jit import kernel
+
+@kernel
+def double(value):
+    return value + value
+
+if __name__ == "__main__":
+    values = [{"int": 3, "float": 0.25}[kind] for kind in sys.argv[1:]]
+    print(*map(double, values), sum(double.stats.cache_hits.values()))
+"""
+
+
+@pytest.fixture
+def start(tmp_path):
+    (tmp_path / "doubling.py").write_text(KERNEL)
+
+    def start(*kinds, **options):
+        environment = {**os.environ, "CSE_CACHE_DIR": str(tmp_path)}
+        command = [sys.executable, tmp_path / "doubling.py", *kinds]
+        return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True, **options)
+
+    return start
+
+
+def printed(process):
+    return process.communicate()[0].split()
+
+
+def test_two_signatures_compiled_at_once_and_then_damaged(start, tmp_path):
+    assert list(map(printed, [start("int"), start("float")])) == [["6", "0"], ["0.5", "0"]]
+    assert printed(start("int", "float")) == ["6", "0.5", "2"]
+    short, garbled = tmp_path.glob("compiled/kernels/*/*")
+    short.write_bytes(short.read_bytes()[:100])
+    garbled.write_bytes(garbled.read_bytes().replace(b"ELF", b"FLE").replace(b"double", b"treble"))
+    assert printed(start("int", "float")) == ["6", "0.5", "0"]
+    assert printed(start("int", "float")) == ["6", "0.5", "2"]
+
+
+def test_a_full_disk_only_costs_a_compilation(start, tmp_path):
+    resource = pytest.importorskip("resource")
+    process = start("int", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)))
+    assert printed(process) == ["6", "0"] and not list(tmp_path.glob("compiled/kernels/*/*"))
