@@ -10,10 +10,10 @@ import numpy as np
 from cse.compiler.extensions import registry
 from cse.dsl import program as tree
 from cse.dsl.checks.coverage import doubtful_sets, unmentioned
-from cse.dsl.checks.trials import Grid, Trial, coordinate
+from cse.dsl.checks.trials import Grid, TrialSizes, coordinate
 from cse.errors import InputError
 from cse.runtime.core.arrays import pick
-from cse.runtime.core.signature import Given
+from cse.runtime.core.signature import Params
 
 
 @dataclass
@@ -46,14 +46,14 @@ class Coverage:
                 names += [size for size in node.shape if isinstance(size, str)]
         return list(dict.fromkeys(names))
 
-    def __call__(self, given: Given) -> None:
-        values = [getattr(given, name) for name in self.names]
+    def __call__(self, params: Params) -> None:
+        values = [getattr(params, name) for name in self.names]
         are_numbers = all(isinstance(value, int | float) for value in values)
         if are_numbers and values == self.passed and values:
             return
         types = {parameter.name: parameter.type for parameter in self.program.parameters}
         for constrained in self.sets:
-            missing = unmentioned(constrained, self.program.input.space, Actual(types, vars(given), 0, 0))
+            missing = unmentioned(constrained, self.program.input.space, Actual(types, vars(params), 0, 0))
             if count := np.count_nonzero(missing):
                 first = ",".join(map(str, np.unravel_index(missing.argmax(), missing.shape)))
                 shown = [f"{n} = {v:g}" for n, v in zip(self.names, values) if isinstance(v, int | float)]
@@ -66,7 +66,7 @@ class Coverage:
         self.passed = values if are_numbers else []
 
 
-class Actual(Trial):
+class Actual(TrialSizes):
     """A trial whose `sizes` are all that a fit is given."""
 
     def length(self, size: tree.Size) -> int:
@@ -86,9 +86,9 @@ class Actual(Trial):
         from cse.compiler.proofs.counterexamples import evaluated
 
         # A total or a norm of parameters, once for each value of the indices that it reads.
-        code, given = dense_code(node), Given(**self.sizes)
+        code, params = dense_code(node), Params(**self.sizes)
         names = [name for name in grid if name and re.search(rf"\b{name}_\b", code)]
-        rule = partial(evaluated(f"lambda given, {', '.join(f'{name}_' for name in names)}: {code}"), given)
+        rule = partial(evaluated(f"lambda params, {', '.join(f'{name}_' for name in names)}: {code}"), params)
         if not names:
             return rule()
         rows, inverse = np.unique([grid[name] for name in names], axis=1, return_inverse=True)

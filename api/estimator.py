@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from cse.tree import Tree
     from cse.tuning.bootstrap import Bootstrap
     from cse.tuning.paths import Path
-    from cse.verification import Report
+    from cse.verification import VerificationReport
 
 
 class Estimator:
@@ -59,7 +59,7 @@ class Estimator:
 
         return grow(self.program, x, over, arguments | {"executor": executor})
 
-    def verify(self, trials: int = 8, seed: int = 0) -> Report:
+    def verify(self, trials: int = 8, seed: int = 0) -> VerificationReport:
         """Compare reduced, unreduced and cvxpy solutions of random problems. True if all agree."""
         from cse.verification import verify
 

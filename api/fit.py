@@ -34,12 +34,12 @@ class Fit:
     """`theta`, `z` and each output by name are NumPy arrays, built on first use."""
 
     def __init__(self, program: CompiledProgram, request: Request, solution: Solution) -> None:
-        self._program, self._solution, self._given = program, solution, request.problem.given
+        self._program, self._solution, self._params = program, solution, request.problem.params
         self._axes, self._tol = request.axes, request.problem.job.tol
         samples = request.samples
         self._sampled = {"statistic": samples.statistic, "n": samples.n} if samples else {}
         self._notes = request.notes
-        self._findings = Findings(program, solution, self._given)
+        self._findings = Findings(program, solution, self._params)
         self.objective, self.gap = float(solution.objective), float(solution.gap)
         self.status, self.solver, self.reduction = solution.status, solution.solver, solution.reduction
 
@@ -73,7 +73,7 @@ class Fit:
 
     @property
     def params(self) -> dict[str, Any]:
-        return {p.name: getattr(self._given, p.name) for p in self._program.signature.parameters}
+        return {p.name: getattr(self._params, p.name) for p in self._program.signature.parameters}
 
     def __getattr__(self, name: str) -> Any:
         """Outputs come first, so a program may use the name of any extra for one of its own."""
@@ -129,7 +129,7 @@ class Fit:
         return sorted({*own, *self._program.outputs, *self._extras()})
 
     def _dense(self, name: str) -> Any:
-        return outputs.dense_output(self._program, name, self._solution, self._given)
+        return outputs.dense_output(self._program, name, self._solution, self._params)
 
     def _known(self, name: str | None) -> str:
         names = [*self._program.outputs, "theta"]
@@ -146,7 +146,7 @@ class Fit:
 
     def _triplets(self, name: str) -> outputs.Triplets:
         if self._is_blockwise(name):
-            return outputs.sparse_output(self._program, name, self._solution, self._given)
+            return outputs.sparse_output(self._program, name, self._solution, self._params)
         array = np.atleast_1d(getattr(self, name))
         return np.nonzero(array), array[np.nonzero(array)]
 
@@ -216,7 +216,7 @@ class Fit:
 
     def summary(self) -> dict[str, Any]:
         """What the command line prints."""
-        at, shape = self.reduction.at, self._solution.x.shape
+        layout, shape = self.reduction.layout, self._solution.x.shape
         summary: dict[str, Any] = {"estimator": self._program.name, **self._sampled}
         coordinates, values = self._triplets("theta")
         symmetric = self._program.signature.input.is_symmetric
@@ -225,8 +225,8 @@ class Fit:
             summary["variables"] = list(map(str, self._axes[-1][:SHOWN_NAMES]))
         summary["params"] = {name: value for name, value in self.params.items() if np.ndim(value) == 0}
         summary["reduction"] = self.reduction.kind
-        if isinstance(at, Blocks) and self.reduction.kind != "none":
-            sizes = at.heights if symmetric else at.heights + at.widths
+        if isinstance(layout, Blocks) and self.reduction.kind != "none":
+            sizes = layout.heights if symmetric else layout.heights + layout.widths
             summary |= {
                 "blocks": sizes[sizes > 1].tolist(),
                 "singletons": len(self.reduction.labels) - int(sizes[sizes > 1].sum()),

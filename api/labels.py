@@ -8,7 +8,7 @@ import numpy as np
 
 from cse.data.reading import AS_GIVEN
 from cse.errors import InputError
-from cse.runtime.core.signature import Declared
+from cse.runtime.core.signature import Declaration
 
 Names = tuple[Hashable, ...] | None
 
@@ -34,7 +34,7 @@ def names_of(index: Any) -> Names:
     )
 
 
-def labelled_input(declared: Declared, x: Any) -> Labelled:
+def labelled_input(declared: Declaration, x: Any) -> Labelled:
     if isinstance(x, Labelled):
         return x
     if declared.kind == "stack" and isinstance(x, list | tuple | dict) and len(x):

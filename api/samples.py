@@ -16,7 +16,7 @@ from cse.labels import Labelled, Names, is_pandas
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.memory import require_room
 from cse.runtime.core.problem import Job
-from cse.runtime.core.signature import Declared, Signature
+from cse.runtime.core.signature import Declaration, Signature
 from cse.runtime.inputs.gram import Factor, Gram
 
 _SPACES = {"mean": ("vector",), "rows": ("matrix",)}
@@ -143,7 +143,7 @@ def unformed(
 
 
 def tables_of(
-    declared: Declared, data: Any, classes: Any, statistic: str, reading: Reading = USUAL
+    declared: Declaration, data: Any, classes: Any, statistic: str, reading: Reading = USUAL
 ) -> tuple[tuple[Any, ...] | None, list[Table]]:
     form = {"spins": declared.of_spins, "ranked": statistic in RANK_CORRELATIONS}
     if declared.kind == "stack":

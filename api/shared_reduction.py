@@ -69,14 +69,14 @@ class SharedReduction:
             self._require_alike(program)
         request = self._request_for(program, program.signature, arguments)
         for name in list(program.levels)[:1]:
-            level, made_at = getattr(request.problem.given, name), self.params.get(name)
+            level, made_at = getattr(request.problem.params, name), self.params.get(name)
             if made_at is not None and level < made_at:
                 raise InputError(
                     f"this reduction was made at {name}={made_at:g}, so it does not serve the smaller "
                     f"{name}={level:g}. Reduce again at that level, or pass x itself."
                 )
         request.problem.x.require_unchanged()
-        own = program.reduce(with_executor(request.problem, executor))
+        own = program.reducer.reduce(with_executor(request.problem, executor))
         if not _serves(self._reduction, (program.reducer, request.problem, own)):
             raise InputError(
                 f"this reduction does not serve '{program.name}' with these parameters: its own "
@@ -97,7 +97,7 @@ class SharedReduction:
                 (program.reducer, problem, program.reducer.reduce(with_executor(problem, executor)))
             )
         for program in (self._first, *others):
-            if not program.reducer.forgets:
+            if not program.reducer.reduces_input:
                 raise InputError(
                     f"'{program.name}' fails dual invariance, so it needs all of x; see explain()"
                 )
@@ -211,7 +211,7 @@ def taken_by(program: CompiledProgram, values: Mapping[str, Any]) -> dict[str, A
 
 def _class_weights(program: CompiledProgram, problem: Problem) -> Any:
     name = program.signature.input.weighted_by
-    return getattr(problem.given, name) if name else 1.0
+    return getattr(problem.params, name) if name else 1.0
 
 
 def _require_reduction(program: CompiledProgram) -> None:
@@ -231,4 +231,4 @@ def _join(members: Sequence[Member]) -> Reduction:
 
 def _serves(shared: Reduction, member: Member) -> bool:
     reducer, problem, own = member
-    return (own.forgets or not shared.forgets) and reducer.serves(shared, own, problem)
+    return (own.reduces_input or not shared.reduces_input) and reducer.serves(shared, own, problem)

@@ -16,7 +16,7 @@ from cse.runtime.core.arrays import Array
 from cse.runtime.core.program import CompiledProgram
 from cse.runtime.parallel.interrupts import plain_interrupts
 from cse.runtime.reductions.linkage import SingleLinkage, connected
-from cse.runtime.reductions.links import Levels
+from cse.runtime.reductions.links import LevelRange
 from cse.runtime.reductions.tree import spanning_tree
 from cse.shared_reduction import partial_request
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 class Tree:
     """The maximum spanning tree of link strengths. `knots` are its p - 1 strengths, in descending order."""
 
-    def __init__(self, first: Array, second: Array, knots: Array, levels: Levels, names: Names) -> None:
+    def __init__(self, first: Array, second: Array, knots: Array, levels: LevelRange, names: Names) -> None:
         self._first, self._second, self._range = first, second, (levels.lowest, levels.highest)
         self.knots, self.over, self.names = knots, levels.name, names
 
@@ -115,7 +115,7 @@ def grow(program: CompiledProgram, x: Any, over: str | None, arguments: Mapping[
     with plain_interrupts():
         request = partial_request(program, x, arguments, varied=over)
         problem = with_executor(request.problem, executor)
-        levels = Levels.of(program, over, problem.given)
+        levels = LevelRange.of(program, over, problem.params)
         tree = Tree(*spanning_tree(reducer.rule(problem), levels, problem.job), levels, request.axes[-1])
     for level in _checkpoints(tree.knots, levels) if growth == "declared" else ():
         if not np.array_equal(
@@ -133,7 +133,7 @@ def _varied(program: CompiledProgram, over: str | None) -> str:
     return over or next(iter(program.levels))
 
 
-def _checkpoints(knots: Array, levels: Levels) -> list[float]:
+def _checkpoints(knots: Array, levels: LevelRange) -> list[float]:
     """Where a registered set would show that it shrinks: between the middle knots, and far above."""
     distinct = np.unique([levels.lowest, *knots[knots < np.inf]])
     # Knots that differ only by rounding have no level safely between them.

@@ -11,15 +11,15 @@ import numpy as np
 
 from cse.compiler.conic import NoConicForm
 from cse.compiler.extensions import registry
-from cse.compiler.forms.scalars import Facts
-from cse.compiler.proofs.counterexamples import sample_given
+from cse.compiler.forms.scalars import ProgramContext
+from cse.compiler.proofs.counterexamples import sample_params
 from cse.conic.fallback import value_at
 from cse.conic.reference import conic_answer
 from cse.errors import Error, InputError, NoSolutionError
 from cse.request import read_request
 from cse.runtime.core.problem import Job, Problem
 from cse.runtime.core.program import CompiledProgram
-from cse.runtime.core.signature import Declared
+from cse.runtime.core.signature import Declaration
 from cse.runtime.core.solution import Solution
 from cse.runtime.reductions.reduction import Reduction
 
@@ -32,7 +32,7 @@ FACTORS = 2.0 ** np.arange(-7, 4, 0.25)
 
 
 @dataclass(frozen=True)
-class Trial:
+class Comparison:
     """The objective at each route's theta; NaN where a route found no solution."""
 
     problem: Problem
@@ -50,12 +50,12 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Report:
+class VerificationReport:
     """True when there are trials and all of them agree."""
 
     name: str
     reduction: str
-    trials: tuple[Trial, ...]
+    trials: tuple[Comparison, ...]
     notes: tuple[str, ...]
 
     def __bool__(self) -> bool:
@@ -80,19 +80,19 @@ class Report:
         return "\n".join([f"{self.name} (reduction: {self.reduction})", *lines, *self.notes, verdict])
 
 
-def verify(program: CompiledProgram, trials: int, seed: int) -> Report:
+def verify(program: CompiledProgram, trials: int, seed: int) -> VerificationReport:
     for name, value, least in (("trials", trials, 1), ("seed", seed, 0)):
         if not (isinstance(value, Integral) and value >= least):
             raise InputError(f"{name} must be a whole number of at least {least}, but it is {value!r}")
-    facts = Facts(registry.program_of(program.name, program.sources))
+    context = ProgramContext(registry.program_of(program.name, program.sources))
     random = np.random.default_rng(seed)
-    done: list[Trial] = []
+    done: list[Comparison] = []
     notes: list[str] = []
     redrawn: list[str] = []
     while len(done) < trials and len(redrawn) < trials * DRAWS_PER_TRIAL:
         try:
             for _ in range(DRAWS_TO_BITE):
-                problem = _draw(program, facts, random)
+                problem = _draw(program, context, random)
                 if _bites(program.reduce(problem)):
                     break
             done.append(_compare(program, problem, notes))
@@ -100,10 +100,10 @@ def verify(program: CompiledProgram, trials: int, seed: int) -> Report:
             redrawn.append(str(error))
     if redrawn:
         notes.append(f"inputs redrawn: {len(redrawn)}; the last because {redrawn[-1]}")
-    return Report(program.name, program.reducer.kind, tuple(done), tuple(dict.fromkeys(notes)))
+    return VerificationReport(program.name, program.reducer.kind, tuple(done), tuple(dict.fromkeys(notes)))
 
 
-def _compare(program: CompiledProgram, problem: Problem, notes: list[str]) -> Trial:
+def _compare(program: CompiledProgram, problem: Problem, notes: list[str]) -> Comparison:
     """Raises if the problem settles nothing. A solution by only some routes is a disagreement."""
     solutions: dict[str, Solution] = {}
     objectives = {"reduced": np.nan, "unreduced": np.nan}
@@ -130,7 +130,7 @@ def _compare(program: CompiledProgram, problem: Problem, notes: list[str]) -> Tr
         notes.append(f"cvxpy failed where its column is blank: {str(error).splitlines()[0]}")
     gaps = sum(solution.gap for solution in solutions.values() if solution.gap < np.inf)
     size = 1 + min(abs(solution.objective) for solution in solutions.values())
-    return Trial(problem, _bites(program.reduce(problem)), objectives, gaps + ACCURACY * size)
+    return Comparison(problem, _bites(program.reduce(problem)), objectives, gaps + ACCURACY * size)
 
 
 def _value(program: CompiledProgram, problem: Problem, solution: Solution) -> float:
@@ -140,7 +140,7 @@ def _value(program: CompiledProgram, problem: Problem, solution: Solution) -> fl
     """
     source = registry.program_of(program.name, program.sources)
     try:
-        value = value_at(source, problem.x.dense(), problem.given, solution.theta, Job(tol=1e-8))
+        value = value_at(source, problem.x.dense(), problem.params, solution.theta, Job(tol=1e-8))
     except NoConicForm:
         value = np.nan
     if np.isnan(value):
@@ -149,35 +149,39 @@ def _value(program: CompiledProgram, problem: Problem, solution: Solution) -> fl
     return value if abs(value - solution.objective) <= allowance else np.inf
 
 
-def _draw(program: CompiledProgram, facts: Facts, random: np.random.Generator) -> Problem:
+def _draw(program: CompiledProgram, context: ProgramContext, random: np.random.Generator) -> Problem:
     """An input and parameters within their bounds, with levels at which Q drops some of x but not all."""
     program, declared = program, program.signature.input
-    given: dict[Any, Any] = vars(
-        sample_given(facts, random, int(random.integers(4, 7) if len(declared.shape) > 1 else 12))
+    params: dict[Any, Any] = vars(
+        sample_params(context, random, int(random.integers(4, 7) if len(declared.shape) > 1 else 12))
     )
     values = {
-        p.name: given[p.name]
+        p.name: params[p.name]
         for p in program.signature.parameters
         if not (p.statistic and declared.statistic)
     }
-    shape = tuple(given.get(size, size) for size in declared.shape)
+    shape = tuple(params.get(size, size) for size in declared.shape)
     values |= _random_input(declared, shape, random)
     outcomes: dict[tuple[int, int], tuple[Problem, Reduction]] = {}
     problem = read_request(program, None, values).problem
     # With no reduction to aim at, low levels keep the solution from being trivial.
     factors = FACTORS[FACTORS < 0.25] if program.reducer.kind == "none" else FACTORS
     for factor in random.permutation(factors) if program.levels else ():
-        levels = {name: float(factor * getattr(problem.given, name)) for name in program.levels}
+        levels = {name: float(factor * getattr(problem.params, name)) for name in program.levels}
         with contextlib.suppress(InputError):  # out of bounds
             scaled = read_request(program, None, values | levels).problem
             reduction = program.reduce(scaled)
-            outcomes.setdefault((reduction.at.size, len(np.unique(reduction.labels))), (scaled, reduction))
+            outcomes.setdefault(
+                (reduction.layout.size, len(np.unique(reduction.labels))), (scaled, reduction)
+            )
     biting = [scaled for _, (scaled, reduction) in sorted(outcomes.items()) if _bites(reduction)]
     partial = biting[1:] or biting or [scaled for scaled, _ in outcomes.values()] or [problem]
     return partial[random.integers(len(partial))]
 
 
-def _random_input(declared: Declared, shape: tuple[int, ...], random: np.random.Generator) -> dict[str, Any]:
+def _random_input(
+    declared: Declaration, shape: tuple[int, ...], random: np.random.Generator
+) -> dict[str, Any]:
     """Samples if the program reads them, since they meet conditions such as a unit diagonal."""
     if declared.statistic == "rows" or not (declared.statistic or declared.is_symmetric):
         x = random.normal(size=shape)
@@ -193,8 +197,8 @@ def _random_input(declared: Declared, shape: tuple[int, ...], random: np.random.
 
 
 def _bites(reduction: Reduction) -> bool:
-    if not reduction.forgets:
-        return not reduction.at.is_whole
+    if not reduction.reduces_input:
+        return not reduction.layout.is_whole
     return not np.allclose(reduction.x, reduction.source.dense())
 
 

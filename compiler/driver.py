@@ -35,7 +35,9 @@ def compile_program(program: ast.Program) -> Compiled:
     with _algebra, limited_effort(program):
         plan = make_plan(program)
         proof, module = plan.explanation(), emit(plan)
-    return Compiled(program, proof, module, (program.symmetry.group, *try_declarations(plan.unreduced.facts)))
+    return Compiled(
+        program, proof, module, (program.symmetry.group, *try_declarations(plan.unreduced.context))
+    )
 
 
 def select(programs: dict[str, ast.Program], name: str | None, source: Source) -> ast.Program:

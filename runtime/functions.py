@@ -95,17 +95,17 @@ def offdiagonal(matrices: Array) -> Array:
     return np.where(np.eye(matrices.shape[-1], dtype=bool), 0.0, matrices)
 
 
-def partial_at(precisions: Array, at: Layout) -> Array:
+def partial_at(precisions: Array, layout: Layout) -> Array:
     """`partial` on entries outside which the matrix is 0."""
-    diagonal, roots = at.diagonal, np.zeros(at.space[:-1])
+    diagonal, roots = layout.diagonal, np.zeros(layout.space[:-1])
     roots[diagonal.index[:-1]] = np.sqrt(precisions[diagonal.positions])
-    *layer, rows, columns = at.index
+    *layer, rows, columns = layout.index
     scales = roots[(*layer, rows)] * roots[(*layer, columns)]
-    return offdiagonal_at(np.where(precisions != 0, precisions / -scales, 0.0), at)
+    return offdiagonal_at(np.where(precisions != 0, precisions / -scales, 0.0), layout)
 
 
-def offdiagonal_at(values: Array, at: Layout) -> Array:
-    return at.by_diagonal(values, 0.0)
+def offdiagonal_at(values: Array, layout: Layout) -> Array:
+    return layout.by_diagonal(values, 0.0)
 
 
 def log_cosh(t: Values) -> Values:

@@ -290,7 +290,7 @@ def parsed(text):
 
 
 def given_of(estimator, x, arguments):
-    return read_request(estimator.program, x, arguments).problem.given
+    return read_request(estimator.program, x, arguments).problem.params
 
 
 def squared_distance(case, given, z):

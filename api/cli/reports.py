@@ -112,9 +112,9 @@ def path_text(path: Any) -> str:
     return f"{text}\nThe path stopped early: {path.stop_reason}." if path.stop_reason else text
 
 
-def aligned_lines(facts: dict[str, Any]) -> str:
+def aligned_lines(context: dict[str, Any]) -> str:
     """A line for each fact that has a value."""
     texts = {
-        name: format(value, ".8g") if isinstance(value, float) else value for name, value in facts.items()
+        name: format(value, ".8g") if isinstance(value, float) else value for name, value in context.items()
     }
     return "\n".join(f"{name:<12}{text}" for name, text in texts.items() if text is not None)

@@ -13,7 +13,7 @@ from cse.runtime.core.arrays import Array, largest
 from cse.runtime.core.layout import whole
 from cse.runtime.core.problem import Problem
 from cse.runtime.core.program import CompiledProgram
-from cse.runtime.reductions.links import Levels
+from cse.runtime.reductions.links import LevelRange
 
 STEPS, MOST_SCOUTS = 50, 80
 # Scouts narrow the place of each change to this ratio, and that of the first and last to the next.
@@ -48,7 +48,7 @@ def first_guess(program: CompiledProgram, problem: Problem, over: str) -> float:
 
 
 def penalty(program: CompiledProgram, problem: Problem, theta: Array) -> float:
-    return float(program.support_on(whole(problem.x.shape), problem.given).value(theta.ravel()))
+    return float(program.support_on(whole(problem.x.shape), problem.params).value(theta.ravel()))
 
 
 class Scouts:
@@ -57,7 +57,7 @@ class Scouts:
     def __init__(self, program: CompiledProgram, problem: Problem, over: str) -> None:
         self.program, self.over = program, over
         self.problem = replace(problem, job=replace(problem.job, memory={}))
-        self.levels = Levels.of(program, over, problem.given)
+        self.levels = LevelRange.of(program, over, problem.params)
         if self.levels.highest <= 0:
             raise InputError(f"an automatic grid needs positive values of {over}: list its values")
         self.counts: dict[float, int] = {}

@@ -31,7 +31,7 @@ RESOLUTION = 1e-6
 CLOSER, CLOSER_ITERATIONS = 1e-4, 5000
 
 
-class Step(NamedTuple):
+class PathPoint(NamedTuple):
     value: float
     clusters: int
     fit: Fit
@@ -59,9 +59,9 @@ class ClusterPath(Path):
         return np.array([count_of(fit) for fit in self])
 
     @cached_property
-    def _steps(self) -> list[Step]:
+    def _steps(self) -> list[PathPoint]:
         fits = dict(zip(self.values.tolist(), self))
-        return [Step(value, count_of(fits[value]), fits[value]) for value in sorted(fits)]
+        return [PathPoint(value, count_of(fits[value]), fits[value]) for value in sorted(fits)]
 
     @cached_property
     def linkage(self) -> Array:
@@ -88,7 +88,7 @@ class ClusterPath(Path):
             for parts in hierarchy.broken_clusters(closer(low), closer(high))
         )
 
-    def _closer_labels(self, step: Step) -> Array:
+    def _closer_labels(self, step: PathPoint) -> Array:
         problem, first = self._sweep.problem_at(step.value), step.fit._solution
         effort = max(CLOSER_ITERATIONS, 2 * first.iterations)
         job = replace(problem.job, tol=problem.job.tol * CLOSER, max_iter=effort, memory=None)
@@ -128,7 +128,7 @@ class ClusterPath(Path):
             f"a count of {n_clusters} never occurs: {'; '.join(jumps) or self._why(steps, n_clusters)}"
         )
 
-    def _why(self, steps: list[Step], wanted: int) -> str:
+    def _why(self, steps: list[PathPoint], wanted: int) -> str:
         counts = [step.clusters for step in steps]
         if wanted > max(counts):
             return f"there are at most {max(counts)} clusters, even at {self.over}={steps[0].value:g}"
@@ -136,7 +136,7 @@ class ClusterPath(Path):
             return f"the affinities leave {counts[-1]} groups of rows with no link between them"
         return f"there are at least {min(counts)} clusters, up to {self.over}={steps[-1].value:g}"
 
-    def _reaching(self, wanted: int) -> list[Step]:
+    def _reaching(self, wanted: int) -> list[PathPoint]:
         """The steps, and more at either end until the count has been on both sides of `wanted`."""
         steps, levels = list(self._steps), self._sweep.levels
         scale = first_guess(self.program, self._sweep.problem_at(steps[-1].value), self.over)
@@ -153,11 +153,11 @@ class ClusterPath(Path):
             stride *= stride
         return steps
 
-    def _step(self, value: float) -> Step:
+    def _step(self, value: float) -> PathPoint:
         fit = self.at(value)
-        return Step(value, count_of(fit), fit)
+        return PathPoint(value, count_of(fit), fit)
 
-    def _is_fully_fused(self, step: Step) -> bool:
+    def _is_fully_fused(self, step: PathPoint) -> bool:
         theta = centroids_of(step.fit)[step.fit.labels]
         return step.value > 0 and penalty(self.program, self._sweep.problem_at(step.value), theta) == 0
 

@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 
 from cse.compiler.conic import limits
-from cse.compiler.conic.solve import Answer, evaluate, lower, solve
+from cse.compiler.conic.solve import ConicSolution, evaluate, lower, solve
 from cse.compiler.extensions import registry
 from cse.dsl.program import Program
 from cse.errors import NoSolutionError
 from cse.runtime.core import memory
 from cse.runtime.core.arrays import Array, largest
-from cse.runtime.core.convex import Set
+from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.layout import Blocks, Layout
 from cse.runtime.core.problem import Job
-from cse.runtime.core.signature import Given
-from cse.runtime.core.solution import Part
+from cse.runtime.core.signature import Params
+from cse.runtime.core.solution import BlockSolution
 from cse.runtime.functions import resolve
 from cse.runtime.parallel.threads import ABANDONED
 from cse.runtime.solvers.certificate import uncertified
@@ -35,10 +35,10 @@ GRACE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class Piece:
+class ConicCall:
     """One call of cvxpy. `positions` places each entry of its `x` in the layout, or is -1."""
 
-    answer: Answer
+    answer: ConicSolution
     x: Array
     positions: Array
     members: Array | None = None
@@ -46,23 +46,23 @@ class Piece:
 
 @dataclass
 class ConicSolver:
-    """Solves one layout. With `apart`, each of its blocks on its own."""
+    """Solves one layout. With `is_separable`, each of its blocks on its own."""
 
     name: str
     sources: tuple[tuple[Any, ...], ...]
-    apart: bool
-    support: Callable[[Layout, Given], Set] | None = None
+    is_separable: bool
+    support: Callable[[Layout, Params], ConvexSet] | None = None
 
     @cached_property
     def program(self) -> Program:
         return registry.program_of(self.name, self.sources)
 
-    def __call__(self, x: Any, at: Layout, given: Given, job: Job) -> Part:
-        if self.apart and isinstance(at, Blocks):
-            pieces = list(self._block_by_block(x, at, given, job))
+    def __call__(self, x: Any, layout: Layout, params: Params, job: Job) -> BlockSolution:
+        if self.is_separable and isinstance(layout, Blocks):
+            pieces = list(self._block_by_block(x, layout, params, job))
         else:
-            pieces = [self._together(x, at, given, job)]
-        theta, z = np.empty(at.size), np.empty(at.size)
+            pieces = [self._together(x, layout, params, job)]
+        theta, z = np.empty(layout.size), np.empty(layout.size)
         for piece in pieces:
             kept = piece.positions >= 0
             theta[piece.positions[kept]], z[piece.positions[kept]] = (
@@ -73,42 +73,42 @@ class ConicSolver:
         objective = sum(answer.objective for answer in answers)
         stop = next((answer.stop for answer in answers if answer.stop), None)
         if self.support and not stop and np.isfinite(objective):
-            size = abs(objective) + float(np.abs(theta) @ (np.abs(z) + np.abs(x.take(at))))
-            for tidy in _tidied(theta, z, self.support(at, given)):
+            size = abs(objective) + float(np.abs(theta) @ (np.abs(z) + np.abs(x.take(layout))))
+            for tidy in _tidied(theta, z, self.support(layout, params)):
                 value = sum(
-                    value_at(self.program, p.x, given, np.append(tidy, 0.0)[p.positions], job, p.members)
+                    value_at(self.program, p.x, params, np.append(tidy, 0.0)[p.positions], job, p.members)
                     for p in pieces
                 )
                 if value <= objective + AS_GOOD * size:
                     theta, objective = tidy, value
                     break
-        return uncertified(at, theta, z, objective, max(answer.iterations for answer in answers), stop)
+        return uncertified(layout, theta, z, objective, max(answer.iterations for answer in answers), stop)
 
-    def _block_by_block(self, x: Any, at: Blocks, given: Given, job: Job) -> Iterator[Piece]:
-        values, everywhere = x.take(at), np.arange(at.size)
-        for run in at.runs:
+    def _block_by_block(self, x: Any, layout: Blocks, params: Params, job: Job) -> Iterator[ConicCall]:
+        values, everywhere = x.take(layout), np.arange(layout.size)
+        for run in layout.runs:
             for number, members in enumerate(run.rows):
-                positions = run.view(everywhere, at.classes)[:, number].reshape(
-                    *at.space[:-2], len(members), -1
+                positions = run.view(everywhere, layout.classes)[:, number].reshape(
+                    *layout.space[:-2], len(members), -1
                 )
                 block = values[positions]
 
                 def corner(side: int, block: Array = block, members: Array = members) -> dict[str, Any]:
                     return {"x": block[..., :side, :side], "members": members[:side]}
 
-                with self._sized(given, len(members), corner, is_total=False):
-                    answer = solve_conic(self.program, block, given, job, members=members)
-                yield Piece(answer, block, positions, members)
+                with self._sized(params, len(members), corner, is_total=False):
+                    answer = solve_conic(self.program, block, params, job, members=members)
+                yield ConicCall(answer, block, positions, members)
 
-    def _together(self, x: Any, at: Layout, given: Given, job: Job) -> Piece:
+    def _together(self, x: Any, layout: Layout, params: Params, job: Job) -> ConicCall:
         with limits.within(memory.available()):
-            limits.reserve_entries(math.prod(at.space), 0)
-        dense, positions = np.zeros(at.space), np.full(at.space, -1)
-        at.put(dense, x.take(at))
-        at.put(positions, np.arange(at.size))
+            limits.reserve_entries(math.prod(layout.space), 0)
+        dense, positions = np.zeros(layout.space), np.full(layout.space, -1)
+        layout.put(dense, x.take(layout))
+        layout.put(positions, np.arange(layout.size))
 
         def corner(side: int) -> dict[str, Any]:
-            keep = np.zeros(at.space, bool)
+            keep = np.zeros(layout.space, bool)
             if self.program.input.space.kind in ("symmetric", "stack"):
                 keep[..., :side, :side] = True
                 np.einsum("...ii->...i", keep)[...] = True
@@ -116,15 +116,15 @@ class ConicSolver:
                 keep.flat[: side * side] = True
             return {"x": dense, "keep": keep}
 
-        with self._sized(given, math.isqrt(at.size), corner, is_total=True):
+        with self._sized(params, math.isqrt(layout.size), corner, is_total=True):
             answer = solve_conic(
-                self.program, dense, given, job, keep=None if at.is_whole else positions >= 0
+                self.program, dense, params, job, keep=None if layout.is_whole else positions >= 0
             )
-        return Piece(answer, dense, positions)
+        return ConicCall(answer, dense, positions)
 
     @contextmanager
     def _sized(
-        self, given: Given, side: int, corner: Callable[[int], dict[str, Any]], is_total: bool
+        self, params: Params, side: int, corner: Callable[[int], dict[str, Any]], is_total: bool
     ) -> Iterator[None]:
         """Add to a refusal the side of a block that would fit, found by lowering smaller and smaller ones."""
         try:
@@ -134,7 +134,7 @@ class ConicSolver:
             while side := int(side * max(memory.USABLE * math.sqrt(share), 0.5)):
                 try:
                     with limits.within(memory.USABLE * memory.available()):
-                        lower(self.program, given=vars(given), declared=_declared_forms(), **corner(side))
+                        lower(self.program, params=vars(params), declared=_declared_forms(), **corner(side))
                     break
                 except limits.TooLarge as again:
                     share = again.share
@@ -145,7 +145,7 @@ class ConicSolver:
             raise error from None
 
 
-def _tidied(theta: Array, z: Array, support: Set) -> Iterator[Array]:
+def _tidied(theta: Array, z: Array, support: ConvexSet) -> Iterator[Array]:
     """A prox step gives the penalty's exact zeros, but moves theta by its length times the error in z."""
     z = support.project(z)
     for share in TIDYING_STEPS:
@@ -155,22 +155,22 @@ def _tidied(theta: Array, z: Array, support: Set) -> Iterator[Array]:
             yield tidy
 
 
-def solve_conic(program: Program, x: Array, given: Given, job: Job, **restriction: Any) -> Answer:
+def solve_conic(program: Program, x: Array, params: Params, job: Job, **restriction: Any) -> ConicSolution:
     options: dict[str, Any] = {"tol": min(job.tol, 1e-8), "max_iter": job.max_iter}
     if np.isfinite(job.deadline):
         options |= {"time_limit": job.deadline - time.time(), "call": partial(_until, job.deadline)}
     with limits.within(memory.available()):
-        return solve(program, x, vars(given), declared=_declared_forms(), **options, **restriction)
+        return solve(program, x, vars(params), declared=_declared_forms(), **options, **restriction)
 
 
 def value_at(
-    program: Program, x: Array, given: Given, theta: Array, job: Job, members: Array | None = None
+    program: Program, x: Array, params: Params, theta: Array, job: Job, members: Array | None = None
 ) -> float:
     """The objective, straight from the program's text. NaN if a conic solver is needed for it and fails."""
     seconds = job.deadline - time.time()
     with limits.within(memory.available()):
         return evaluate(
-            program, x, vars(given), theta, members=members, declared=_declared_forms(), seconds=seconds
+            program, x, vars(params), theta, members=members, declared=_declared_forms(), seconds=seconds
         )
 
 

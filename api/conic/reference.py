@@ -22,21 +22,23 @@ DOUBTING_STEPS = 2000
 
 def conic_answer(program: CompiledProgram, problem: Problem) -> Any:
     source = registry.program_of(program.name, program.sources)
-    return solve_conic(source, problem.x.dense(), problem.given, problem.job)
+    return solve_conic(source, problem.x.dense(), problem.params, problem.job)
 
 
 def solve_reference(program: CompiledProgram, problem: Problem) -> Solution:
     """cvxpy's answer. A few splitting steps give it exact zeros and a gap, if they confirm its objective."""
     answer, reduction, program = conic_answer(program, problem), no_reduction(problem.x), program
-    at, theta, z = reduction.at, answer.theta.ravel(), answer.z.ravel()
-    part = uncertified(at, theta, z, answer.objective, answer.iterations, answer.stop)
+    layout, theta, z = reduction.layout, answer.theta.ravel(), answer.z.ravel()
+    part = uncertified(layout, theta, z, answer.objective, answer.iterations, answer.stop)
     if program.original.model and not answer.stop:
-        x = problem.x.take(at)
+        x = problem.x.take(layout)
         step = (largest(theta) or 1.0) / (largest(x) or 1.0)
         constant = program.original.constant(problem, reduction) if program.original.constant else 0.0
         for steps in (POLISHING_STEPS, DOUBTING_STEPS):
             job = replace(problem.job, max_iter=steps)
-            polished = splitting.solve(x, program.model_on(at, problem.given), job, (theta + step * z, step))
+            polished = splitting.solve(
+                x, program.model_on(layout, problem.params), job, (theta + step * z, step)
+            )
             if polished.certificate.gap < np.inf or job.is_over:
                 break
         certificate = polished.certificate.shifted(constant)
@@ -48,5 +50,5 @@ def solve_reference(program: CompiledProgram, problem: Problem) -> Solution:
     if program.result == "clusters":
         from cse.runtime.solvers.clustering.solver import clustered
 
-        part = clustered(part, program.support_on(at, problem.given))
+        part = clustered(part, program.support_on(layout, problem.params))
     return Solution(problem.x, reduction, [part], part.certificate, part.stop or "optimal", "cvxpy")

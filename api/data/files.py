@@ -257,7 +257,7 @@ def _index_position(names: list[Any], index_col: str | int) -> int:
     return find_column(names, index_col)
 
 
-def _parse(grid: layout.Grid, options: _Options, delimiter: str | None) -> pd.DataFrame | np.ndarray:
+def _parse(grid: layout.CellGrid, options: _Options, delimiter: str | None) -> pd.DataFrame | np.ndarray:
     names: list[Any] = list(range(len(grid.columns)))
     if grid.names is not None:
         names = unique([name or f"Unnamed: {j}" for j, name in enumerate(grid.names)])
@@ -285,7 +285,7 @@ def _parse(grid: layout.Grid, options: _Options, delimiter: str | None) -> pd.Da
     return frame.set_axis(range(frame.shape[1]), axis=1).rename_axis(index=None)
 
 
-def _refuse_total(frame: pd.DataFrame, grid: layout.Grid) -> None:
+def _refuse_total(frame: pd.DataFrame, grid: layout.CellGrid) -> None:
     """In a small table, values alone cannot tell a sum from chance, but its name can."""
     name = grid.columns[0][-1]
     if "total" in name.lower() and name not in frame:

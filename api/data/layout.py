@@ -28,7 +28,7 @@ HEADER_FIX = "Say which with --header or --no-header."
 
 
 @dataclass(frozen=True)
-class Grid:
+class CellGrid:
     """A rectangle of cells, column by column, with each row's line in the file and number in the table."""
 
     names: list[str] | None
@@ -46,7 +46,7 @@ def split_text(text: str, delimiter: str | None, decimal: str | None) -> tuple[l
     return list(_rows(text, delimiter)), delimiter
 
 
-def find_table(rows: list[Row], header: bool | None) -> Grid:
+def find_table(rows: list[Row], header: bool | None) -> CellGrid:
     """Drop blank rows, titles and empty margins, check that a rectangle is left, and split off its header."""
     filled = [row for row in rows if any(row[1]) and not _is_ornament(row[1])]
     if not filled:
@@ -76,12 +76,14 @@ def find_table(rows: list[Row], header: bool | None) -> Grid:
     lines = [line for line, _ in body]
     columns = [column for column in zip(*(cells[:width] for _, cells in body)) if any(column)]
     if not (_has_header(columns, lines[0]) if header is None else header):
-        return Grid(None, columns, lines, _row_numbers(rows, lines, lines[0] - 1))
+        return CellGrid(None, columns, lines, _row_numbers(rows, lines, lines[0] - 1))
     if len(lines) == 1:
         raise InputError("The file has a header but no rows. If its one line is data, give --no-header.")
     # NumPy writes its header as a comment.
     names = [label(column[0].removeprefix("# ") if j == 0 else column[0]) for j, column in enumerate(columns)]
-    return Grid(names, [column[1:] for column in columns], lines[1:], _row_numbers(rows, lines[1:], lines[0]))
+    return CellGrid(
+        names, [column[1:] for column in columns], lines[1:], _row_numbers(rows, lines[1:], lines[0])
+    )
 
 
 def _row_numbers(rows: list[Row], lines: list[int], header_line: int) -> list[int]:
@@ -187,7 +189,7 @@ def _omits_corner(rows: list[Row], width: int) -> bool:
     )
 
 
-def refuse_second_header(grid: Grid) -> None:
+def refuse_second_header(grid: CellGrid) -> None:
     row = [column[0] for column in grid.columns]
     if any(map(is_number, row)):
         return

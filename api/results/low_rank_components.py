@@ -11,7 +11,7 @@ import scipy.sparse
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.layout import Blocks
 from cse.runtime.core.program import CompiledProgram
-from cse.runtime.core.signature import Given
+from cse.runtime.core.signature import Params
 from cse.runtime.core.solution import Solution
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.linear.factors import eigh, svd
@@ -22,8 +22,8 @@ NEGLIGIBLE = 1e-3
 
 
 class Findings:
-    def __init__(self, program: CompiledProgram, solution: Solution, given: Given) -> None:
-        self.program, self.solution, self.given = program, solution, given
+    def __init__(self, program: CompiledProgram, solution: Solution, params: Params) -> None:
+        self.program, self.solution, self.params = program, solution, params
 
     def offered(self) -> dict[str, Callable[[], Any]]:
         program = self.program
@@ -59,7 +59,7 @@ class Findings:
             return ()
         cap = 1.0
         if program.original.model:
-            generator = program.model_on(self.solution.parts[0].at, self.given).generator
+            generator = program.model_on(self.solution.parts[0].layout, self.params).generator
             cap = float(np.max(generator.formula.upper)) if isinstance(generator, Spectral) else cap
         asked = max(math.ceil(weights.sum() / max(weights.max(), cap) - 0.25), 1)
         if len(weights) <= asked:
@@ -74,14 +74,14 @@ class Findings:
     def _report(self, name: str) -> Array:
         values = np.zeros(self.solution.x.shape[-1])
         for part in self.solution.parts:
-            assert isinstance(part.at, Blocks)
-            generator = self.program.model_on(part.at, self.given).generator
-            values[part.at.rows] = getattr(generator, name)(part.theta)
+            assert isinstance(part.layout, Blocks)
+            generator = self.program.model_on(part.layout, self.params).generator
+            values[part.layout.rows] = getattr(generator, name)(part.theta)
         return values
 
     def _total_variance(self) -> float:
         x = self.solution.x
-        return float(x.take(blocks_of("", x, np.arange(x.shape[0])).at).sum())
+        return float(x.take(blocks_of("", x, np.arange(x.shape[0])).layout).sum())
 
     @cached_property
     def _pieces(self) -> list[tuple[Array, Array, Array]]:
@@ -92,7 +92,7 @@ class Findings:
         pieces = []
         for part in self.solution.parts:
             nonzeros = part.nonzeros
-            rows, columns = part.at.coordinates(nonzeros.positions)
+            rows, columns = part.layout.coordinates(nonzeros.positions)
             theta = scipy.sparse.csr_array((nonzeros.values, (rows, columns)), shape)
             offset = 0 if symmetric else shape[0]
             graph = scipy.sparse.coo_array(

@@ -19,20 +19,22 @@ from cse.tuning.sweep import Sweep
 KEPT_ENTRIES = 1 << 15
 
 
-def slimmed(sweep: Sweep, value: float, solution: Solution) -> Solution:
+def compacted(sweep: Sweep, value: float, solution: Solution) -> Solution:
     """Without the dense arrays of large blocks or of clusterings. Asking for z then fits again."""
-    is_large = any(part.at.size > KEPT_ENTRIES for part in solution.parts)
+    is_large = any(part.layout.size > KEPT_ENTRIES for part in solution.parts)
     if not (sweep.program.result == "clusters" or (is_large and sweep.rule)) or sweep.backend == "cvxpy":
         return solution
     problem = sweep.problem_at(value)
     problem = replace(problem, job=replace(problem.job, memory=None, deadline=np.inf, executor=None))
     parts = []
     for place, part in enumerate(solution.parts):
-        if part.clusters is None and 2 * len((nonzeros := part.nonzeros).values) < part.at.size:
+        if part.clusters is None and 2 * len((nonzeros := part.nonzeros).values) < part.layout.size:
             part = replace(part, primal=nonzeros)
-        at = part.at.part(0, len(part.at.heights)) if isinstance(part.at, Blocks) else part.at
+        layout = (
+            part.layout.part(0, len(part.layout.heights)) if isinstance(part.layout, Blocks) else part.layout
+        )
         dual = partial(_dual_again, sweep.program, problem, solution.reduction, place)
-        parts.append(replace(part, at=at, dual=dual))
+        parts.append(replace(part, layout=layout, dual=dual))
     return replace(solution, parts=parts)
 
 

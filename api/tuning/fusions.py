@@ -10,16 +10,16 @@ from cse.runtime.core.convex import Function
 from cse.runtime.core.layout import Layout
 from cse.runtime.core.solution import Solution
 from cse.runtime.sets.balls import CrossPolytopes
-from cse.runtime.sets.combined import Sum
+from cse.runtime.sets.combined import MinkowskiSum
 from cse.runtime.sets.differences import Chains, Cliques
 from cse.runtime.sets.stencils import Stencils
 from cse.tuning.sweep import Sweep
 
 
-def fusing_parts(sweep: Sweep, value: float, at: Layout) -> list[Function]:
+def fusing_parts(sweep: Sweep, value: float, layout: Layout) -> list[Function]:
     """The terms of the penalty that have a kink where entries meet."""
-    support = sweep.program.model_on(at, sweep.problem_at(value).given).support
-    parts = support.parts if isinstance(support, Sum) else (support,)
+    support = sweep.program.model_on(layout, sweep.problem_at(value).params).support
+    parts = support.parts if isinstance(support, MinkowskiSum) else (support,)
     return [part for part in parts if isinstance(part, Chains | Cliques | CrossPolytopes | Stencils)]
 
 
@@ -29,13 +29,13 @@ def fused_count(sweep: Sweep, value: float, solution: Solution) -> int:
 
     count, closeness = 0, math.sqrt(sweep.request.problem.job.tol)
     for part in solution.parts:
-        theta, size = part.theta, part.at.size
-        *layers, rows, columns = part.at.coordinates(np.arange(size))
+        theta, size = part.theta, part.layout.size
+        *layers, rows, columns = part.layout.coordinates(np.arange(size))
         # An entry and its mirror image are one unknown.
         folded = *layers, np.minimum(rows, columns), np.maximum(rows, columns)
         unknowns = np.unique(np.ravel_multi_index(folded, solution.x.shape), return_inverse=True)[1]
         pairs = [np.empty((2, 0), int)]
-        for term in fusing_parts(sweep, value, part.at):
+        for term in fusing_parts(sweep, value, part.layout):
             if isinstance(term, Stencils):
                 is_flat = np.abs(term.matrix @ theta) <= closeness * (abs(term.matrix) @ np.abs(theta))
                 held = term.matrix[is_flat & (term.lower < term.upper)][:, (theta != 0) & (rows <= columns)]

@@ -81,23 +81,25 @@ def _top(sweep: Sweep) -> float:
     elif sweep.growth is not None and (top := _strongest_link(sweep, *sweep.growth)) > lowest:
         return min(top, highest)
     rise = size = 0.0
-    for at in parts:
-        values = x.take(at)
+    for layout in parts:
+        values = x.take(layout)
         size = max(size, largest(values))
-        rise = _rise(sweep, at, values, size or 1.0, rise)
+        rise = _rise(sweep, layout, values, size or 1.0, rise)
     # If the parameter changes nothing, any grid serves.
     return min(lowest + (rise or size or 1.0), highest)
 
 
-def _rise(sweep: Sweep, at: Layout, values: Array, size: float, least: float) -> float:
+def _rise(sweep: Sweep, layout: Layout, values: Array, size: float, least: float) -> float:
     """How far the top is above the lowest level for these entries, if that is more than `least`."""
     program, lowest, highest = sweep.program, sweep.levels.lowest, sweep.levels.highest
 
     def excess(rise: float) -> Array:
-        left = program.support_on(at, sweep.problem_at(min(lowest + rise, highest)).given).prox(values, 1.0)
+        left = program.support_on(layout, sweep.problem_at(min(lowest + rise, highest)).params).prox(
+            values, 1.0
+        )
         if program.signature.input.is_symmetric:
             left = np.array(left)
-            left[at.diagonal.positions] = 0
+            left[layout.diagonal.positions] = 0
         return left
 
     def are_alike(first: Array, second: Array) -> bool:

@@ -8,13 +8,13 @@ from cse.errors import InputError
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.layout import Blocks, nowhere, whole
 from cse.runtime.core.program import Level
-from cse.runtime.core.solution import Part, Solution
+from cse.runtime.core.solution import BlockSolution, Solution
 from cse.runtime.generators.formula import Quadratic
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.inputs.stored import Input
 from cse.runtime.reductions.linkage import SingleLinkage
 from cse.runtime.sets.intervals import Intervals
-from cse.runtime.solvers.logdet.path_scorer import Survey
+from cse.runtime.solvers.logdet.path_scorer import PathScorer
 from cse.tuning.resampling import advice_for_rows
 from cse.tuning.sweep import Limits, Sweep
 
@@ -27,17 +27,17 @@ def training_loss(sweep: Sweep, value: float, solution: Solution) -> float:
     return solution.objective - sum(_penalty(sweep, value, part) for part in solution.parts)
 
 
-def _penalty(sweep: Sweep, value: float, part: Part) -> float:
+def _penalty(sweep: Sweep, value: float, part: BlockSolution) -> float:
     """<z, theta> is the penalty to within the gap. Intervals spare building a z that is not to hand."""
     program = sweep.program
     if callable(part.dual) and program.support and isinstance(program.reducer, SingleLinkage):
-        given, nonzeros = sweep.problem_at(value).given, part.nonzeros
-        if isinstance(program.support_on(nowhere(part.at.space), given), Intervals):
-            return program.support_on(part.at.select(nonzeros.positions), given).value(nonzeros.values)
+        given, nonzeros = sweep.problem_at(value).params, part.nonzeros
+        if isinstance(program.support_on(nowhere(part.layout.space), given), Intervals):
+            return program.support_on(part.layout.select(nonzeros.positions), given).value(nonzeros.values)
     return float(part.z @ part.theta)
 
 
-def survey_of(sweep: Sweep, values: Sequence[float]) -> Survey | None:
+def path_scorer_for(sweep: Sweep, values: Sequence[float]) -> PathScorer | None:
     """A quick route to the loss and the edges, for a small log-det problem with no limit to watch."""
     program, problem = sweep.program, sweep.request.problem
     if program.original.solver != "log-det" or len(problem.x.shape) != 2 or problem.x.shape[0] > SMALL_SIZE:
@@ -51,9 +51,9 @@ def survey_of(sweep: Sweep, values: Sequence[float]) -> Survey | None:
         return None
     if program.levels.get(sweep.over) != Level("affine") or sweep.varied.followers:
         return None
-    at = whole(problem.x.shape)
-    return Survey.of(
-        problem.x.take(at), lambda value: program.model_on(at, sweep.problem_at(value).given), values
+    layout = whole(problem.x.shape)
+    return PathScorer.of(
+        problem.x.take(layout), lambda value: program.model_on(layout, sweep.problem_at(value).params), values
     )
 
 
@@ -62,9 +62,9 @@ def inner(x: Input, solution: Solution) -> float:
     total = 0.0
     for part in solution.parts:
         if isinstance(part.primal, np.ndarray):
-            total += x.take(part.at) @ part.primal
+            total += x.take(part.layout) @ part.primal
         else:
-            total += x.take(part.at.select(part.primal.positions)) @ part.primal.values
+            total += x.take(part.layout.select(part.primal.positions)) @ part.primal.values
     return float(total)
 
 
@@ -101,7 +101,7 @@ class Deviance:
     def _terms(self, value: float) -> tuple[Array, Array]:
         """For each class, the generator's multiple of a unit deviance, and its slope in the trace."""
         problem = self.sweep.problem_at(value)
-        generator = self.sweep.program.model_on(self.one, problem.given).generator
+        generator = self.sweep.program.model_on(self.one, problem.params).generator
         zeros = np.zeros(len(self.sizes))
         if not isinstance(generator, Spectral):  # a log-partition function
             return zeros + 0.5, zeros
@@ -120,8 +120,10 @@ class Deviance:
         weights, slopes = self._terms(value)
         losses = np.zeros(len(self.sizes))
         for part in solution.parts:
-            assert isinstance(part.at, Blocks)
-            for x, theta in zip(part.at.matrices(solution.x.take(part.at)), part.at.matrices(part.theta)):
+            assert isinstance(part.layout, Blocks)
+            for x, theta in zip(
+                part.layout.matrices(solution.x.take(part.layout)), part.layout.matrices(part.theta)
+            ):
                 linear = slopes * np.einsum("cbii->c", theta) - np.einsum("cbij,cbij->c", x, theta)
                 losses += linear / weights - np.linalg.slogdet(theta)[1].sum(axis=1)
         return float(self.sizes @ losses)

@@ -12,7 +12,7 @@ from cse.errors import ConvergenceWarning
 from cse.fit import Fit
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.program import CompiledProgram
-from cse.tuning.compact_solution import slimmed
+from cse.tuning.compact_solution import compacted
 from cse.tuning.grids import grid_of
 from cse.tuning.interruptible_loop import Stopped, Walk
 from cse.tuning.sweep import Sweep
@@ -77,7 +77,7 @@ def trace(
     values = grid_of(sweep, given, steps).values
     sweep.expected = order = sweep.in_order(values).tolist()
     walk = Walk(
-        lambda value: sweep.fit(value, slimmed(sweep, value, sweep.solve(value))),
+        lambda value: sweep.fit(value, compacted(sweep, value, sweep.solve(value))),
         order,
         f"{program.name} over {sweep.over}" if progress else None,
     )

@@ -120,7 +120,7 @@ class Resampler:
         samples = self._samples(tables, statistic)
         x = samples.gram or Dense(samples.input().values)
         name = self.program.signature.input.weighted_by
-        return x.weighted(getattr(training.problem.given, name)) if name else x
+        return x.weighted(getattr(training.problem.params, name)) if name else x
 
     def _samples(self, tables: list[Table], statistic: str) -> Samples:
         missing, classes = self.recipe.missing, self.recipe.classes
@@ -162,9 +162,9 @@ class _WithDiagonal(Gram):
         assert isinstance(gram, Gram)
         return _WithDiagonal(gram, self.diagonals * np.reshape(weights, (-1, 1)))
 
-    def take(self, at: Layout) -> Array:
-        values = super().take(at)
-        values[at.diagonal.positions] = self.diagonals[at.diagonal.index[:-1]]
+    def take(self, layout: Layout) -> Array:
+        values = super().take(layout)
+        values[layout.diagonal.positions] = self.diagonals[layout.diagonal.index[:-1]]
         return values
 
 

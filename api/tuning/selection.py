@@ -83,8 +83,8 @@ class Selection:
 
     def summary(self) -> dict[str, Any]:
         score = float(self.scores[self.values == self.best][0])
-        facts = {name: getattr(self, name) for name in ("by", "over", "best", "n", "p")}
-        return facts | {
+        context = {name: getattr(self, name) for name in ("by", "over", "best", "n", "p")}
+        return context | {
             "score": score,
             "steps": len(self.values),
             "stop_reason": self.stop_reason,

@@ -19,8 +19,8 @@ from cse.runtime.core.problem import Job, OutOfTime, Problem, Varied
 from cse.runtime.core.program import CompiledProgram
 from cse.runtime.core.solution import Solution
 from cse.runtime.inputs.stored import Dense
-from cse.runtime.reductions.linkage import Rule, SingleLinkage, blocks_of
-from cse.runtime.reductions.links import Growth, Levels, even_growth
+from cse.runtime.reductions.linkage import LinkRule, SingleLinkage, blocks_of
+from cse.runtime.reductions.links import AffineInterval, LevelRange, affine_interval
 from cse.runtime.reductions.reduction import Reduction, no_reduction
 from cse.runtime.reductions.tree import spanning_tree
 from cse.tree import Tree
@@ -98,18 +98,18 @@ class Sweep:
     def problem_at(self, value: float) -> Problem:
         base = self.request.problem
         job = Job(**{**vars(base.job), "memory": self.memory, "value": value})
-        return Problem(base.x, self.varied.given_at(base.given, value), job, base.reduce)
+        return Problem(base.x, self.varied.params_at(base.params, value), job, base.reduce)
 
     @cached_property
-    def levels(self) -> Levels:
-        return Levels.of(self.program, self.over, self.request.problem.given)
+    def levels(self) -> LevelRange:
+        return LevelRange.of(self.program, self.over, self.request.problem.params)
 
     @property
     def is_large(self) -> bool:
         return self.request.problem.x.shape[-1] > LARGE_SIZE
 
     @cached_property
-    def rule(self) -> Rule | None:
+    def rule(self) -> LinkRule | None:
         """The rule of single linkage, if there is one."""
         reducer = self.program.reducer
         return reducer.rule(self.request.problem) if isinstance(reducer, SingleLinkage) else None
@@ -121,8 +121,8 @@ class Sweep:
         return is_alone and self.program.levels[self.over].grows
 
     @cached_property
-    def growth(self) -> Growth | None:
-        return even_growth(self.rule, self.levels) if self.rule and self.has_links else None
+    def growth(self) -> AffineInterval | None:
+        return affine_interval(self.rule, self.levels) if self.rule and self.has_links else None
 
     def reduction_at(self, value: float, problem: Problem) -> Reduction:
         if not problem.reduce or self.backend == "cvxpy":
@@ -136,7 +136,7 @@ class Sweep:
         links = int(np.count_nonzero(screen.tree.knots > value))
         if self._cut is None or self._cut[0] != links:
             labels = screen.tree.labels(value)
-            self._cut = links, blocks_of(self.rule.kind, problem.x, labels, self.rule.forgets)
+            self._cut = links, blocks_of(self.rule.kind, problem.x, labels, self.rule.reduces_input)
         return self._cut[1]
 
     def _screened(self, value: float) -> Screen | None:
@@ -182,10 +182,10 @@ class Sweep:
         symmetric, count = self.program.signature.input.is_symmetric, 0
         for part in solution.parts:
             if isinstance(part.primal, np.ndarray):
-                diagonal = part.primal[part.at.diagonal.positions] if symmetric else ()
+                diagonal = part.primal[part.layout.diagonal.positions] if symmetric else ()
                 count += int(np.count_nonzero(part.primal) - np.count_nonzero(diagonal))
             elif symmetric:
-                *_, rows, columns = part.at.coordinates(part.primal.positions)
+                *_, rows, columns = part.layout.coordinates(part.primal.positions)
                 count += int(np.count_nonzero(rows != columns))
             else:
                 count += len(part.primal.positions)
@@ -193,7 +193,7 @@ class Sweep:
 
     def fit(self, value: float, solution: Solution) -> Fit:
         problem = self.request.problem
-        problem = replace(problem, given=self.varied.given_at(problem.given, value))
+        problem = replace(problem, params=self.varied.params_at(problem.params, value))
         return Fit(self.program, replace(self.request, problem=problem), solution)
 
     def finish(self) -> None:
@@ -204,8 +204,8 @@ class Sweep:
         self.memory, self.expected = {}, ()
 
     def _largest_block(self, reduction: Reduction) -> int:
-        at = reduction.at
-        if not isinstance(at, Blocks):
+        layout = reduction.layout
+        if not isinstance(layout, Blocks):
             return 0
-        counts_rows = at.rows is at.columns or self.program.result == "clusters"
-        return int((at.heights if counts_rows else at.heights + at.widths).max(initial=0))
+        counts_rows = layout.rows is layout.columns or self.program.result == "clusters"
+        return int((layout.heights if counts_rows else layout.heights + layout.widths).max(initial=0))

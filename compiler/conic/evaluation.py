@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cse.compiler.conic.indexing import Grid, Indexer
+from cse.compiler.conic.indexing import Indexer, IndexGrid
 from cse.compiler.conic.lowering import CONSTANTS_ONLY, Declared, Lowering
-from cse.compiler.conic.model import Model
-from cse.compiler.conic.values import Leaf, Opaque, Value, constant
+from cse.compiler.conic.model import ConicModel
+from cse.compiler.conic.values import CvxpyValue, Leaf, Value, constant
 from cse.dsl import program as tree
 from cse.dsl.diagnostics import Span
 
 
-class Tolerant(Model):
+class Tolerant(ConicModel):
     """Records by how much numbers break a constraint, relative to `size`, instead of refusing them."""
 
     def __init__(self, size: float) -> None:
@@ -48,7 +48,7 @@ class Evaluation(Lowering):
         return set()
 
     def require(self, constraint: tree.Constraint) -> None:
-        for grid in self._grids(constraint, Grid()):
+        for grid in self._grids(constraint, IndexGrid()):
             left, right = (
                 self.value(side, grid).offset.reshape(len(grid), -1)
                 for side in (constraint.left, constraint.right)
@@ -59,7 +59,7 @@ class Evaluation(Lowering):
     def declared_form(self, name: str, array: Value, constants: Sequence[Value], span: Span) -> Value:
         value = super().declared_form(name, array, constants, span)
         (atom,) = value.terms
-        assert isinstance(atom, Opaque)
+        assert isinstance(atom, CvxpyValue)
         return value if atom.expression.variables() else constant(atom.expression.value)
 
     def _multiply(self, node: tree.Binary, left: Value, right: Value) -> Value:

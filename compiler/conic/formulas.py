@@ -19,7 +19,7 @@ from cse.compiler.conic.values import (
     CONCAVE,
     CONVEX,
     EITHER,
-    Atom,
+    ConicAtom,
     Leaf,
     Value,
     checked,
@@ -41,7 +41,7 @@ ROUNDING = 1e-12
 
 
 @dataclass(eq=False)
-class Applied(Atom):
+class Applied(ConicAtom):
     """A function of each entry of a vector, or of each row of a matrix."""
 
     function: str

@@ -16,7 +16,7 @@ from cse.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class IndexGrid:
     """A batch of index values. An expression on a grid has a first axis with one row for each.
 
     Each group index has one size throughout a grid, so arrays are never ragged. `parents` gives each
@@ -32,9 +32,9 @@ class Grid:
     def __len__(self) -> int:
         return len(self.parents)
 
-    def select(self, rows: np.ndarray, **more: np.ndarray) -> Grid:
+    def select(self, rows: np.ndarray, **more: np.ndarray) -> IndexGrid:
         indices = {name: values[rows] for name, values in self.indices.items()}
-        return Grid(self.parents[rows], indices | more, self.cut)
+        return IndexGrid(self.parents[rows], indices | more, self.cut)
 
     def at(self, subscript: tree.Position) -> np.ndarray:
         start = np.zeros(len(self), dtype=int) if subscript.index is None else self.indices[subscript.index]
@@ -53,15 +53,15 @@ def _own_entries(node: tree.Node) -> Iterator[tree.Entry]:
 class Indexer:
     """Sizes, parameters and the block being solved."""
 
-    def __init__(self, program: tree.Program, given: Mapping[str, Any], members: np.ndarray | None) -> None:
-        self.given = given
+    def __init__(self, program: tree.Program, params: Mapping[str, Any], members: np.ndarray | None) -> None:
+        self.params = params
         self.members = members
         self.space = program.input.space
         self.types = {parameter.name: parameter.type for parameter in program.parameters}
         self._groups: dict[tuple[str, bool], tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
 
     def length(self, size: tree.Size) -> int:
-        return size if isinstance(size, int) else int(self.given[size])
+        return size if isinstance(size, int) else int(self.params[size])
 
     def _type(self, array: tree.Unknown | tree.Given) -> tree.Type:
         return self.space if isinstance(array, tree.Unknown) else self.types[array.name]
@@ -74,7 +74,7 @@ class Indexer:
     def groups(self, partition: str, cut: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The entries in order of their group, and each group's start and size."""
         if (partition, cut) not in self._groups:
-            labels = np.asarray(self.given[partition])
+            labels = np.asarray(self.params[partition])
             block = self._block_on(self.types[partition], 0) if cut else None
             entries = np.arange(len(labels)) if block is None else block
             sizes = np.bincount(labels[entries], minlength=labels.max() + 1)
@@ -82,7 +82,7 @@ class Indexer:
             self._groups[partition, cut] = ordered, np.cumsum(sizes) - sizes, sizes
         return self._groups[partition, cut]
 
-    def coordinates(self, entry: tree.Entry, grid: Grid) -> tuple[np.ndarray, ...]:
+    def coordinates(self, entry: tree.Entry, grid: IndexGrid) -> tuple[np.ndarray, ...]:
         """One array of coordinates for each axis, in the entry's shape. Unknowns count within the block."""
         array = self._type(entry.array)
         rank = sum(not isinstance(subscript, tree.Position) for subscript in entry.subscripts)
@@ -113,14 +113,14 @@ class Indexer:
         return tuple(np.broadcast_to(along, extent) for along in coordinates)
 
     def look_up(self, name: str, coordinates: tuple[np.ndarray, ...]) -> np.ndarray:
-        array, shape = self.given[name], coordinates[0].shape
+        array, shape = self.params[name], coordinates[0].shape
         if sparse.issparse(array):
             return np.asarray(array[tuple(along.ravel() for along in coordinates)], float).reshape(shape)
         if np.ndim(array) == 0:
             return np.broadcast_to(float(array), shape)
         return np.asarray(array)[coordinates].astype(float)
 
-    def grids(self, owner: tree.Sum | tree.Constraint, outer: Grid) -> Iterator[Grid]:
+    def grids(self, owner: tree.Sum | tree.Constraint, outer: IndexGrid) -> Iterator[IndexGrid]:
         """The index values of `owner` that keep its subscripts in range, before its conditions."""
         grid = replace(outer, parents=np.arange(len(outer)), known={})
         pending = {index.name: index for index in owner.indices}
@@ -152,7 +152,7 @@ class Indexer:
         elif len(grid):
             yield grid
 
-    def _extend(self, grid: Grid, index: tree.Index, owner: tree.Node) -> Grid:
+    def _extend(self, grid: IndexGrid, index: tree.Index, owner: tree.Node) -> IndexGrid:
         values = np.arange(self.length(index.size))
         in_block = [
             block - subscript.offset
@@ -168,7 +168,7 @@ class Indexer:
         rows = np.repeat(np.arange(len(grid)), len(values))
         return grid.select(rows, **{index.name: np.tile(values, len(grid))})
 
-    def _in_range(self, owner: tree.Node, grid: Grid) -> np.ndarray:
+    def _in_range(self, owner: tree.Node, grid: IndexGrid) -> np.ndarray:
         inside = np.ones(len(grid), dtype=bool)
         for entry in set(_own_entries(owner)):
             array = self._type(entry.array)
@@ -198,7 +198,7 @@ class Indexer:
             pairs = {pair for pair, _ in factors}
             if len(pairs) == 1 and owned & (pair := pairs.pop()):
                 first, second = sorted(pair)
-                graphs = [sparse.csr_array(self.given[name] != 0) for _, name in factors]
+                graphs = [sparse.csr_array(self.params[name] != 0) for _, name in factors]
                 return first, second, sum(graphs[1:], graphs[0])
         return None
 
@@ -208,7 +208,7 @@ class Indexer:
         for term in terms:
             match term:
                 case tree.Entry(tree.Given(name), (tree.Position(str(i), 0), tree.Position(str(j), 0))) if (
-                    i != j and sparse.issparse(self.given[name])
+                    i != j and sparse.issparse(self.params[name])
                 ):
                     factors = [(frozenset((i, j)), name)]
                 case tree.Binary("*", left, right):

@@ -5,14 +5,14 @@ from scipy import sparse
 
 from cse.compiler.conic.formulas import entrywise, logarithm
 from cse.compiler.conic.limits import BYTES_PER_COEFFICIENT, BYTES_PER_ROW, TooLarge, triangle
-from cse.compiler.conic.model import Model
+from cse.compiler.conic.model import ConicModel
 from cse.compiler.conic.values import Value, diagonal, total
 from cse.dsl.diagnostics import Span
 
 MAX_SPINS = 16
 
 
-def log_partition(model: Model, theta: Value, mean: np.ndarray, span: Span) -> Value:
+def log_partition(model: ConicModel, theta: Value, mean: np.ndarray, span: Span) -> Value:
     """The least value over fields h of `logsumexp(u' theta u + h'u) - h'mean - mean' theta mean`."""
     count = len(mean)
     if count > MAX_SPINS:

@@ -12,12 +12,12 @@ import numpy as np
 from scipy import sparse
 
 from cse.compiler.conic import formulas, no_form
-from cse.compiler.conic.indexing import Grid, Indexer
+from cse.compiler.conic.indexing import Indexer, IndexGrid
 from cse.compiler.conic.ising import log_partition
 from cse.compiler.conic.limits import BYTES_PER_COEFFICIENT, reserve
-from cse.compiler.conic.model import Model
+from cse.compiler.conic.model import ConicModel
 from cse.compiler.conic.spectral import Formula, Spectrum, log_determinant
-from cse.compiler.conic.values import Leaf, Opaque, Value, constant, diagonal, entries_of, joined
+from cse.compiler.conic.values import CvxpyValue, Leaf, Value, constant, diagonal, entries_of, joined
 from cse.dsl import program as tree
 from cse.dsl.diagnostics import Span
 
@@ -64,7 +64,7 @@ class Lowering:
     """Lowers expressions in one unknown, whose entries are `columns` of `leaf` (negative for zero)."""
 
     def __init__(
-        self, model: Model, indexer: Indexer, declared: Declared, leaf: Leaf, columns: np.ndarray
+        self, model: ConicModel, indexer: Indexer, declared: Declared, leaf: Leaf, columns: np.ndarray
     ) -> None:
         self.model, self.indexer, self.declared = model, indexer, declared
         self.leaf, self.columns = leaf, columns
@@ -78,18 +78,18 @@ class Lowering:
     def scalar(self, node: tree.Expr) -> Value:
         """A whole generator or penalty. In a block, its terms on entries outside are skipped."""
         if self.indexer.members is None or not tree.varies(node):
-            return self.value(node, Grid())
+            return self.value(node, IndexGrid())
         match node:
             case tree.Negate(operand):
                 return -self.scalar(operand)
             case tree.Binary("+" | "-" | "*" | "/", left, right):
                 return self._binary(node, self.scalar(left), self.scalar(right))
-        return self.value(tree.Sum(node, span=node.span), Grid())
+        return self.value(tree.Sum(node, span=node.span), IndexGrid())
 
     def require(self, constraint: tree.Constraint) -> None:
         left, right = constraint.left, constraint.right
         excess = tree.Binary("-", left, right, shape=left.shape or right.shape, span=constraint.span)
-        for grid in self._grids(constraint, Grid()):
+        for grid in self._grids(constraint, IndexGrid()):
             if self.spectra(excess):
                 for spectrum, formula in self._spectral_rows(excess, grid):
                     spectrum.require_nonpositive(formula)
@@ -106,21 +106,21 @@ class Lowering:
         if form is None:
             raise no_form(span, f"give `{name}` a cvxpy form when registering it")
         arguments = [value.offset if value.shape else float(value.offset) for value in constants]
-        return entries_of(Opaque(form(array.shaped(), *arguments), span))
+        return entries_of(CvxpyValue(form(array.shaped(), *arguments), span))
 
-    def value(self, node: tree.Expr, grid: Grid) -> Value:
+    def value(self, node: tree.Expr, grid: IndexGrid) -> Value:
         if node not in grid.known:
             # A scalar computed from parameters is the same number in every block.
             whole = grid.cut and not node.shape and not tree.varies(node)
             grid.known[node] = self._lower(node, replace(grid, cut=False, known={}) if whole else grid)
         return grid.known[node]
 
-    def _lower(self, node: tree.Expr, grid: Grid) -> Value:
+    def _lower(self, node: tree.Expr, grid: IndexGrid) -> Value:
         match node:
             case tree.Number(number):
                 return constant(np.full(len(grid), number))
             case tree.Given(name) if not node.shape:
-                return constant(np.zeros(len(grid)) + self.indexer.given[name])
+                return constant(np.zeros(len(grid)) + self.indexer.params[name])
             case tree.Given() | tree.Unknown():
                 everything = (tree.All(),) * len(node.shape)
                 return self._lower(tree.Entry(node, everything, shape=node.shape, span=node.span), grid)
@@ -147,7 +147,7 @@ class Lowering:
                 return self._call(node, grid)
         raise no_form(node.span)
 
-    def _grids(self, owner: tree.Sum | tree.Constraint, outer: Grid) -> Iterator[Grid]:
+    def _grids(self, owner: tree.Sum | tree.Constraint, outer: IndexGrid) -> Iterator[IndexGrid]:
         for grid in self.indexer.grids(owner, outer):
             for condition in owner.conditions:
                 if len(grid):
@@ -199,10 +199,12 @@ class Lowering:
             parts.append(formulas.power(base * chosen, float(number), span) * chosen)
         return reduce(operator.add, parts)
 
-    def _matrix_product(self, node: tree.Binary, grid: Grid) -> Value:
+    def _matrix_product(self, node: tree.Binary, grid: IndexGrid) -> Value:
         right = self.value(node.right, grid)
         columns = right.shape[2:]
-        if isinstance(node.left, tree.Given) and sparse.issparse(graph := self.indexer.given[node.left.name]):
+        if isinstance(node.left, tree.Given) and sparse.issparse(
+            graph := self.indexer.params[node.left.name]
+        ):
             if grid.cut and (block := self.indexer.members) is not None:
                 graph = graph[block][:, block]
             across = sparse.kron(graph, sparse.eye_array(int(np.prod(columns))))
@@ -218,7 +220,7 @@ class Lowering:
             self._multiply(node, left, right).reshape(-1, inner).totals().reshape(len(grid), *rows, *columns)
         )
 
-    def _call(self, node: tree.Call, grid: Grid) -> Value:
+    def _call(self, node: tree.Call, grid: IndexGrid) -> Value:
         span, first = node.span, node.arguments[0]
 
         def absolute(value: Value) -> Value:
@@ -282,20 +284,20 @@ class Lowering:
             ]
         )
 
-    def _totals(self, node: tree.Expr, grid: Grid, outer: Formula = lambda value: value) -> Value:
+    def _totals(self, node: tree.Expr, grid: IndexGrid, outer: Formula = lambda value: value) -> Value:
         """For each row, the sum of `outer` over the entries of `node`."""
         if not self.spectra(node):
             return outer(self.value(node, grid)).totals()
         rows = self._spectral_rows(node, grid)
         return joined([spectrum.total(_then(formula, outer)) for spectrum, formula in rows])
 
-    def _maxima(self, node: tree.Expr, grid: Grid, outer: Formula) -> Value:
+    def _maxima(self, node: tree.Expr, grid: IndexGrid, outer: Formula) -> Value:
         if not self.spectra(node):
             return formulas.row_maxima(outer(self.value(node, grid)), node.span)
         ends = [outer(formula(spectrum.extremes())) for spectrum, formula in self._spectral_rows(node, grid)]
         return formulas.row_maxima(joined(ends).reshape(len(grid), -1), node.span)
 
-    def _spectral_rows(self, node: tree.Expr, grid: Grid) -> Iterator[tuple[Spectrum, Formula]]:
+    def _spectral_rows(self, node: tree.Expr, grid: IndexGrid) -> Iterator[tuple[Spectrum, Formula]]:
         """For each row, the spectrum in `node`, and `node` as a function of it."""
         call, *others = self.spectra(node)
         if others or not isinstance(call, tree.Call):

@@ -36,7 +36,7 @@ def diagonal_blocks(matrix: Value) -> tuple[Value, list[Value]]:
     return diagonal(matrix)[sizes[labels] == 1], [matrix.take(positions[np.ix_(b, b)]) for b in blocks]
 
 
-class Model:
+class ConicModel:
     """Bounds on single variables are kept on their leaves, where repeats merge and intervals show."""
 
     def __init__(self) -> None:

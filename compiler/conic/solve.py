@@ -18,7 +18,7 @@ from cse.compiler.conic.evaluation import Evaluation
 from cse.compiler.conic.indexing import Indexer
 from cse.compiler.conic.limits import reserve_cones, reserve_entries, triangle
 from cse.compiler.conic.lowering import Declared, Lowering
-from cse.compiler.conic.model import Model, mirrored
+from cse.compiler.conic.model import ConicModel, mirrored
 from cse.compiler.conic.support import support_function
 from cse.compiler.conic.values import CONVEX, Leaf, Value, entries_of, total
 from cse.dsl import program as tree
@@ -36,7 +36,7 @@ VALUING_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class Answer:
+class ConicSolution:
     """`objective` is the value at `theta`. `stop` names the limit that ended the solver, if one did."""
 
     theta: np.ndarray
@@ -61,7 +61,7 @@ class Lowered:
 def solve(
     program: tree.Program,
     x: np.ndarray,
-    given: Mapping[str, Any],
+    params: Mapping[str, Any],
     *,
     keep: np.ndarray | None = None,
     members: np.ndarray | None = None,
@@ -71,8 +71,8 @@ def solve(
     max_iter: int | None = None,
     solver: str | None = None,
     call: Caller = operator.call,
-) -> Answer:
-    """Solve `program` for the input `x`, with the parameters and sizes in `given`.
+) -> ConicSolution:
+    """Solve `program` for the input `x`, with the parameters and sizes in `params`.
 
     Where `keep` is False, theta is 0 and z is x: the lift that a valid reduction puts in C. `members`
     restricts a symmetric or stack problem to one diagonal block, and `x` is then that block. `declared`
@@ -83,19 +83,21 @@ def solve(
 
     def value(theta: np.ndarray, seconds: float, slack: float = FEASIBLE) -> float:
         return evaluate(
-            program, x, given, theta, members=members, declared=declared, seconds=seconds, slack=slack
+            program, x, params, theta, members=members, declared=declared, seconds=seconds, slack=slack
         )
 
-    def at_zero(iterations: int, stop: str | None) -> Answer:
+    def at_zero(iterations: int, stop: str | None) -> ConicSolution:
         zero = np.zeros(x.shape)
-        return Answer(zero, x.astype(float), _or_inf(value(zero, VALUING_SECONDS)), False, iterations, stop)
+        return ConicSolution(
+            zero, x.astype(float), _or_inf(value(zero, VALUING_SECONDS)), False, iterations, stop
+        )
 
     if monotonic() >= deadline:
         _check_size(program, x, keep)
         return at_zero(0, "time_limit")
     try:
         with until(deadline):
-            lowered = lower(program, x, given, keep=keep, members=members, declared=declared)
+            lowered = lower(program, x, params, keep=keep, members=members, declared=declared)
     except TimeoutError:
         return at_zero(0, "time_limit")
     with _quietly():
@@ -121,13 +123,15 @@ def solve(
     if outcome.converged:
         # The solver's own figure is as accurate. It stands in where theta is a rounding outside a domain.
         objective = value(theta, 0.0, np.inf)
-        return Answer(theta, z, objective if np.isfinite(objective) else least, True, outcome.iterations)
+        return ConicSolution(
+            theta, z, objective if np.isfinite(objective) else least, True, outcome.iterations
+        )
     objective = (
         value(theta, max(deadline - monotonic(), VALUING_SECONDS)) if np.isfinite(theta).all() else np.nan
     )
     if np.isnan(objective) and outcome.stop:
         return at_zero(outcome.iterations, outcome.stop)
-    return Answer(theta, z, _or_inf(objective), False, outcome.iterations, outcome.stop)
+    return ConicSolution(theta, z, _or_inf(objective), False, outcome.iterations, outcome.stop)
 
 
 def _or_inf(objective: float) -> float:
@@ -137,7 +141,7 @@ def _or_inf(objective: float) -> float:
 def evaluate(
     program: tree.Program,
     x: np.ndarray,
-    given: Mapping[str, Any],
+    params: Mapping[str, Any],
     theta: np.ndarray,
     *,
     members: np.ndarray | None = None,
@@ -149,7 +153,7 @@ def evaluate(
 
     A term that is itself a minimum takes a conic solver. If that fails, or needs more `seconds`, this is NaN.
     """
-    point = Evaluation(Indexer(program, given, members), declared or {}, theta)
+    point = Evaluation(Indexer(program, params, members), declared or {}, theta)
     every_column, _ = _number_entries(x.shape, _is_mirrored(program), None)
     with _quietly():
         value = point.scalar(program.generator.formula) - float(np.vdot(x, theta))
@@ -178,7 +182,7 @@ def evaluate(
 def lower(
     program: tree.Program,
     x: np.ndarray,
-    given: Mapping[str, Any],
+    params: Mapping[str, Any],
     *,
     keep: np.ndarray | None = None,
     members: np.ndarray | None = None,
@@ -188,7 +192,7 @@ def lower(
     _check_size(program, x, keep)
     every_column, columns = _number_entries(x.shape, _is_mirrored(program), keep)
     with _quietly():
-        model, indexer = Model(), Indexer(program, given, members)
+        model, indexer = ConicModel(), Indexer(program, params, members)
         generator, penalty = (
             Lowering(model, indexer, declared or {}, model.leaf(int(columns.max()) + 1), columns)
             for _ in range(2)

@@ -10,11 +10,11 @@ import numpy as np
 from cse.compiler.conic import no_form
 from cse.compiler.conic.formulas import ROUNDING, Applied, entrywise, power
 from cse.compiler.conic.limits import reserve_cones
-from cse.compiler.conic.model import Model, diagonal_blocks
+from cse.compiler.conic.model import ConicModel, diagonal_blocks
 from cse.compiler.conic.values import (
-    Atom,
+    ConicAtom,
+    CvxpyValue,
     Leaf,
-    Opaque,
     Value,
     block_matrix,
     constant,
@@ -46,20 +46,20 @@ def _require_affine(matrix: Value, span: Span, symmetric: bool) -> None:
             raise no_form(span, "its argument must be symmetric")
 
 
-def log_determinant(model: Model, matrix: Value, span: Span) -> Value:
+def log_determinant(model: ConicModel, matrix: Value, span: Span) -> Value:
     _require_affine(matrix, span, symmetric=True)
     singles, blocks = diagonal_blocks(matrix)
     result = total(entrywise("log", singles, span))
     for block in blocks:
         model.count_cone(2 * block.shape[0])
-        result += entries_of(Opaque(cp.log_det(block.shaped()), span))
+        result += entries_of(CvxpyValue(cp.log_det(block.shaped()), span))
     return result
 
 
 class Spectrum:
     """The eigenvalues or singular values of one affine matrix."""
 
-    def __init__(self, model: Model, matrix: Value, singular: bool, span: Span) -> None:
+    def __init__(self, model: ConicModel, matrix: Value, singular: bool, span: Span) -> None:
         _require_affine(matrix, span, symmetric=not singular)
         self.model, self.matrix, self.singular, self.span = model, matrix, singular, span
         self.count = min(matrix.shape)
@@ -112,7 +112,7 @@ class Spectrum:
             result += build() * weights.sum()
         return result
 
-    def _closed_form(self, atom: Atom, weight: float, probe: Leaf) -> Callable[[], Value] | None:
+    def _closed_form(self, atom: ConicAtom, weight: float, probe: Leaf) -> Callable[[], Value] | None:
         if atom is probe:
             return self._nuclear_norm if self.singular else lambda: _trace(self.matrix)
         if (
@@ -159,7 +159,7 @@ class Spectrum:
 
     def _nuclear_norm(self) -> Value:
         self.model.count_cone(self.side)
-        return entries_of(Opaque(cp.normNuc(self.matrix.shaped()), self.span))
+        return entries_of(CvxpyValue(cp.normNuc(self.matrix.shaped()), self.span))
 
     def _upper_bound(self, value: Value) -> Value:
         """Mark a non-negative epigraph variable as convex, so that cvxpy checks how it is used."""

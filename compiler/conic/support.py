@@ -10,10 +10,10 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from cse.compiler.conic.formulas import entrywise
-from cse.compiler.conic.indexing import Grid
+from cse.compiler.conic.indexing import IndexGrid
 from cse.compiler.conic.limits import triangle
 from cse.compiler.conic.lowering import Lowering
-from cse.compiler.conic.model import Model, mirrored
+from cse.compiler.conic.model import ConicModel, mirrored
 from cse.compiler.conic.values import Leaf, Value, constant, entries_of, total
 from cse.dsl import program as tree
 from cse.dsl.diagnostics import Span
@@ -35,7 +35,7 @@ def support_function(node: tree.Set, theta: Lowering, every_column: np.ndarray) 
                 support_function(base, theta, every_column), theta.scalar(factor).offset
             )
         case tree.Registered(name, arguments):
-            constants = [theta.value(argument, Grid())[0] for argument in arguments]
+            constants = [theta.value(argument, IndexGrid())[0] for argument in arguments]
             return theta.declared_form(name, theta.unknown(), constants, node.span)
     assert isinstance(node, tree.Constrained)
     return _constrained(node, theta, every_column)
@@ -43,7 +43,7 @@ def support_function(node: tree.Set, theta: Lowering, every_column: np.ndarray) 
 
 def _constrained(node: tree.Constrained, theta: Lowering, every_column: np.ndarray) -> Value:
     """The support function of an intersection is the least cost of sharing theta among its parts."""
-    region, point = Model(), Leaf(int(every_column.max()) + 1)
+    region, point = ConicModel(), Leaf(int(every_column.max()) + 1)
     z = Lowering(region, theta.indexer, theta.declared, point, every_column)
     for constraint in node.constraints:
         z.require(constraint)
@@ -61,7 +61,9 @@ def _constrained(node: tree.Constrained, theta: Lowering, every_column: np.ndarr
     return cost + _intervals(theta.model, direction, point.lower, point.upper, node.span)
 
 
-def _intervals(model: Model, direction: Value, lower: np.ndarray, upper: np.ndarray, span: Span) -> Value:
+def _intervals(
+    model: ConicModel, direction: Value, lower: np.ndarray, upper: np.ndarray, span: Span
+) -> Value:
     floored, capped = np.isfinite(lower), np.isfinite(upper)
     model.zero(direction[~floored & ~capped])
     model.nonpositive(direction[floored & ~capped])
@@ -73,7 +75,7 @@ def _intervals(model: Model, direction: Value, lower: np.ndarray, upper: np.ndar
 
 
 def _conic_dual(
-    model: Model, constraints: list[cp.Constraint], point: Leaf, wanted: np.ndarray
+    model: ConicModel, constraints: list[cp.Constraint], point: Leaf, wanted: np.ndarray
 ) -> tuple[Value, Value]:
     """Multipliers y for the set `b - A (z, t) in K`: their cost `b'y`, and the part of `A'y` on z.
 
@@ -107,7 +109,9 @@ def _tied_to(matrix: sparse.csr_array, cone_of_row: np.ndarray, columns: np.ndar
     return np.isin(labels[:count], labels[count + columns])
 
 
-def _require_dual_cones(model: Model, y: Value, cones: Any, lengths: np.ndarray, needed: np.ndarray) -> None:
+def _require_dual_cones(
+    model: ConicModel, y: Value, cones: Any, lengths: np.ndarray, needed: np.ndarray
+) -> None:
     """`y` is laid out as SCS lays out its cones."""
     starts = np.cumsum(lengths) - lengths
     counts = [cones.zero, cones.nonneg, len(cones.soc), len(cones.psd), cones.exp, len(cones.p3d)]

@@ -21,7 +21,7 @@ from cse.errors import NoSolutionError
 CONVEX, CONCAVE, EITHER = 1, -1, 0
 
 
-class Atom:
+class ConicAtom:
     """A vector that depends on the variables."""
 
     size: int
@@ -31,7 +31,7 @@ class Atom:
         raise NotImplementedError
 
 
-class Leaf(Atom):
+class Leaf(ConicAtom):
     """A vector of variables, with bounds, that remembers which entries cvxpy has been shown."""
 
     def __init__(self, size: int) -> None:
@@ -53,7 +53,7 @@ def checked(expression: cp.Expression, curvature: int, span: Span) -> cp.Express
     return expression
 
 
-class Opaque(Atom):
+class CvxpyValue(ConicAtom):
     """A scalar already written in cvxpy."""
 
     size = 1
@@ -71,7 +71,7 @@ class Value:
     """`offset + sum(weights @ atom)`, with one row of weights for each entry in C order."""
 
     offset: np.ndarray
-    terms: Mapping[Atom, sparse.csr_array] = field(default_factory=dict)
+    terms: Mapping[ConicAtom, sparse.csr_array] = field(default_factory=dict)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -168,7 +168,7 @@ class Value:
         return cp.reshape(self.expression(curvature), self.shape, order="C")
 
 
-def _pruned(offset: np.ndarray, terms: Mapping[Atom, sparse.csr_array]) -> Value:
+def _pruned(offset: np.ndarray, terms: Mapping[ConicAtom, sparse.csr_array]) -> Value:
     for weights in terms.values():
         weights.eliminate_zeros()
     return Value(np.asarray(offset), {atom: weights for atom, weights in terms.items() if weights.nnz})
@@ -178,7 +178,7 @@ def constant(array: Any) -> Value:
     return Value(np.asarray(array, dtype=float))
 
 
-def entries_of(atom: Atom, columns: np.ndarray | None = None) -> Value:
+def entries_of(atom: ConicAtom, columns: np.ndarray | None = None) -> Value:
     """The atom's entries at `columns`, or all of them. A negative column stands for zero."""
     columns = np.arange(atom.size) if columns is None else columns
     live = columns.ravel() >= 0

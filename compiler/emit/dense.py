@@ -27,7 +27,7 @@ def number_code(value: float) -> str:
 
 
 def size_code(size: ast.Size) -> str:
-    return str(size) if isinstance(size, int) else f"given.{size}"
+    return str(size) if isinstance(size, int) else f"params.{size}"
 
 
 def shape_code(shape: ast.Shape) -> str:
@@ -35,7 +35,7 @@ def shape_code(shape: ast.Shape) -> str:
 
 
 def dense_code(node: ast.Expr, expand: bool = True) -> str:
-    """Parameters are attributes of `given`. Without `expand`, a number that stands for an array stays one."""
+    """Parameters are attributes of `params`. Without `expand`, a number in place of an array stays one."""
     text = _code(node, expand)
     return text[1:-1] if isinstance(node, ast.Binary) and node.operator in "+-*@" else text
 
@@ -48,14 +48,14 @@ def _code(node: ast.Expr, expand: bool) -> str:
             return "theta"
         case ast.Given(name=name):
             return (
-                f"functions.full(given.{name}, {shape_code(node.shape)})"
+                f"functions.full(params.{name}, {shape_code(node.shape)})"
                 if node.shape and expand
-                else f"given.{name}"
+                else f"params.{name}"
             )
         case ast.IndexValue(name=name):
             return _index(name)
         case ast.GroupSize(index=index, partition=partition):
-            return f"np.sum(given.{partition} == {_index(index)})"
+            return f"np.sum(params.{partition} == {_index(index)})"
         case ast.Negate(operand=operand):
             return f"-{_code(operand, expand)}"
         case ast.Binary("/" | "^" as operator, left, right):
@@ -79,10 +79,10 @@ def holds_code(constraint: ast.Constraint) -> str:
 
 
 def entries_code(node: ast.Expr, axes: str) -> str:
-    """An entrywise output on the layout `at`. `axes` names the axes that the node's own are the last of."""
+    """An entrywise output on `layout`. `axes` names the axes that the node's own are the last of."""
     match node:
         case ast.Given(name=name) if node.shape:
-            return f'at.read(given.{name}, "{axes[-len(node.shape) :]}")'
+            return f'layout.read(params.{name}, "{axes[-len(node.shape) :]}")'
         case ast.Negate(operand=operand):
             return f"-{entries_code(operand, axes)}"
         case ast.Binary(operator, left, right):
@@ -90,7 +90,7 @@ def entries_code(node: ast.Expr, axes: str) -> str:
         case ast.Call("outer", (left, right)):
             return _binary("*", entries_code(left, axes[:-1]), entries_code(right, axes[:-2] + axes[-1]))
         case ast.Call("partial" | "offdiagonal" as function, (inner,)):
-            return f"functions.{function}_at({entries_code(inner, axes)}, at)"
+            return f"functions.{function}_at({entries_code(inner, axes)}, layout)"
         case ast.Call(function, (inner,)):
             return f"{_FUNCTIONS[function]}({entries_code(inner, axes)})"
     return _code(node, False)
@@ -127,7 +127,7 @@ def _subscript(place: ast.Subscript) -> str:
     if isinstance(place, ast.All):
         return "None"
     if isinstance(place, ast.Members):
-        return f"given.{place.partition} == {_index(place.index)}"
+        return f"params.{place.partition} == {_index(place.index)}"
     if place.index is None:
         return str(place.offset)
     return _index(place.index) + (f" {place.offset:+d}" if place.offset else "")

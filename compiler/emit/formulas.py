@@ -18,7 +18,7 @@ _NUMPY = {
 
 
 class Printer:
-    """Code that reads array parameters on the layout named `at`; with no layout, the language's notation."""
+    """Code that reads array parameters on the layout that `at` names; with none, the language's notation."""
 
     def __init__(self, at: str | None, names: dict[Formula, str] | None = None) -> None:
         self.at, self.names = at, names or {}
@@ -38,7 +38,7 @@ class Printer:
         if formula.is_Symbol:
             if formula in COORDINATE.values() and self.at:
                 return f'{self.at}.axis("{formula.name}")', _ATOM
-            return (formula.name if self.at else formula.name.replace("given.", "")), _ATOM
+            return (formula.name if self.at else formula.name.replace("params.", "")), _ATOM
         if isinstance(formula, AppliedUndef):
             return self._parameter(formula), _ATOM
         if formula.is_Add:
@@ -70,7 +70,7 @@ class Printer:
             partition = name.removeprefix("size of ")
             return f"np.bincount({partition})[{self(places[0])}]" if self.at else "size(g)"
         if not self.at:
-            return f"{name.replace('given.', '')}[{','.join(map(self, places))}]"
+            return f"{name.replace('params.', '')}[{','.join(map(self, places))}]"
         if all(place in COORDINATE.values() for place in places):
             return f'{self.at}.read({name}, "{"".join(place.name for place in places)}")'
         return f"pick({name}, {', '.join(map(self, places))})"

@@ -1,4 +1,4 @@
-"""Code that builds the generator on the layout `at`, with the derivatives that sympy works out."""
+"""Code that builds the generator on `layout`, with the derivatives that sympy works out."""
 
 import sympy
 from sympy.core.function import AppliedUndef
@@ -9,28 +9,41 @@ from cse.compiler.emit.formulas import Printer, stable
 from cse.compiler.emit.sets import everywhere, piece_code
 from cse.compiler.emit.writer import Writer, call, sequence
 from cse.compiler.extensions import registry
-from cse.compiler.forms.generators import Composed, Coupling, Moved, Scalar, is_smooth, quadratic_slope
+from cse.compiler.forms.generators import (
+    Coupling,
+    Moved,
+    OfLinearMap,
+    SeparableTerm,
+    is_smooth,
+    quadratic_slope,
+)
 from cse.compiler.forms.symbols import COORDINATE, INFINITY, Formula, T
-from cse.compiler.planning.solvers import Reduced
+from cse.compiler.planning.solvers import NormalProblem
 
 Y = sympy.Symbol("y", real=True)
 
 
-def generator_code(writer: Writer, problem: Reduced, prefix: str = "") -> list[str]:
+def generator_code(writer: Writer, problem: NormalProblem, prefix: str = "") -> list[str]:
     """The terms of the generator, the main one first. Their formulas become functions of the module."""
-    facts, form = problem.facts, problem.generator
+    context, form = problem.context, problem.generator
     terms = [_coupling(writer, term, f"{prefix}fidelity_{k}") for k, term in enumerate(form.couplings)]
     regions = [
-        call("Inside", piece_code(facts, region.piece), centre=everywhere(region.centre))
+        call("Inside", piece_code(context, region.piece), centre=everywhere(region.centre))
         if isinstance(region, Moved)
-        else call("Inside", piece_code(facts, region))
+        else call("Inside", piece_code(context, region))
         for region in form.regions
     ]
     if form.spectral.spans:
-        at = "at.spectrum" if any(part.depends_on("c") for part in _parts(form.spectral)) else "at"
+        at = "layout.spectrum" if any(part.depends_on("c") for part in _parts(form.spectral)) else "layout"
         formula = _scalar_formula(writer, f"{prefix}spectral_formula", form.spectral, "off", at)
         terms.append(
-            call("Spectral", "at", formula, singular=not facts.mirrored or None, total=_total(form.spectral))
+            call(
+                "Spectral",
+                "layout",
+                formula,
+                singular=not context.mirrored or None,
+                total=_total(form.spectral),
+            )
         )
     # With nothing else, a ball is a better main term than a flat formula: its conjugate is finite.
     slope = quadratic_slope(form.entrywise.formula.off)
@@ -38,34 +51,34 @@ def generator_code(writer: Writer, problem: Reduced, prefix: str = "") -> list[s
         terms.append(regions.pop(0))
     if form.entrywise.spans or not terms:
         terms.append(_entrywise(writer, form.entrywise, prefix))
-    return [*terms, *(call("Norm", piece_code(facts, piece)) for piece in form.norms), *regions]
+    return [*terms, *(call("Norm", piece_code(context, piece)) for piece in form.norms), *regions]
 
 
-def _parts(scalar: Scalar) -> tuple:
+def _parts(scalar: SeparableTerm) -> tuple:
     return scalar.formula, scalar.lower, scalar.upper
 
 
-def _total(scalar: Scalar) -> str | None:
+def _total(scalar: SeparableTerm) -> str | None:
     return scalar.total and sequence([everywhere(end) for end in scalar.total])
 
 
-def _entrywise(writer: Writer, scalar: Scalar, prefix: str) -> str:
+def _entrywise(writer: Writer, scalar: SeparableTerm, prefix: str) -> str:
     if scalar.is_uniform:
         return call(
             "Entrywise",
-            "at",
-            _scalar_formula(writer, f"{prefix}formula", scalar, "off", "at"),
+            "layout",
+            _scalar_formula(writer, f"{prefix}formula", scalar, "off", "layout"),
             total=_total(scalar),
         )
-    off = _scalar_formula(writer, f"{prefix}formula", scalar, "off", "at.off_diagonal")
-    on = _scalar_formula(writer, f"{prefix}diagonal_formula", scalar, "on", "at.diagonal")
-    return call("Entrywise", "at", off, diagonal=on, total=_total(scalar))
+    off = _scalar_formula(writer, f"{prefix}formula", scalar, "off", "layout.off_diagonal")
+    on = _scalar_formula(writer, f"{prefix}diagonal_formula", scalar, "on", "layout.diagonal")
+    return call("Entrywise", "layout", off, diagonal=on, total=_total(scalar))
 
 
-def _scalar_formula(writer: Writer, name: str, scalar: Scalar, region: str, at: str) -> str:
+def _scalar_formula(writer: Writer, name: str, scalar: SeparableTerm, region: str, at: str) -> str:
     about = "; ".join(dict.fromkeys(f"line {span.line}: {span.text}" for span in scalar.spans)) or "zero"
     _write_formula(writer, name, f"From {about}.", *(getattr(part, region) for part in _parts(scalar)))
-    return f"{name}({at}, given)"
+    return f"{name}({at}, params)"
 
 
 def _write_formula(
@@ -74,7 +87,7 @@ def _write_formula(
     # Read each array once, not at every evaluation.
     arrays = sorted(formula.atoms(AppliedUndef) | (formula.free_symbols & set(COORDINATE.values())), key=str)
     names = {array: f"coefficient_{k}" for k, array in enumerate(arrays)}
-    show = Printer("at", names)
+    show = Printer("layout", names)
     bounds = {
         "lower": None if lower == -INFINITY else show(lower),
         "upper": None if upper == INFINITY else show(upper),
@@ -96,7 +109,7 @@ def _write_formula(
             **bounds,
         )
     body = [f"{local} = {everywhere(array)}" for array, local in names.items() if f"{local}" in built]
-    writer.function(f"{name}(at, given)", about, *body, f"return {built}")
+    writer.function(f"{name}(layout, params)", about, *body, f"return {built}")
 
 
 def _inverse(slope: Formula) -> Formula | None:
@@ -110,24 +123,24 @@ def _inverse(slope: Formula) -> Formula | None:
     return None if roots[0].has(sympy.I, sympy.re, sympy.im) else roots[0]
 
 
-def _coupling(writer: Writer, term: Coupling | Composed, name: str) -> str:
-    if isinstance(term, Composed):
+def _coupling(writer: Writer, term: Coupling | OfLinearMap, name: str) -> str:
+    if isinstance(term, OfLinearMap):
         _write_formula(
             writer, name, "The formula for each entry of the product.", term.formula, -INFINITY, INFINITY
         )
         matrix = dense_code(term.matrix)
-        formula = f"{name}(whole((len({matrix}), *at.space[1:])), given)"
-        return call("Composed", matrix, formula, columns="at.size // at.space[0]")
+        formula = f"{name}(whole((len({matrix}), *layout.space[1:])), params)"
+        return call("Composed", matrix, formula, columns="layout.size // layout.space[0]")
     atom = registry.ATOMS[term.name]
     arguments = [dense_code(argument) for argument in term.arguments]
     if atom.kernel:
-        built = call(writer.kernel(atom.kernel), "at", *arguments)
+        built = call(writer.kernel(atom.kernel), "layout", *arguments)
     else:
         kernels = {name: getattr(atom, name) for name in ("value", "prox", "gradient", "conjugate")}
         addresses = {name: address and repr(address) for name, address in kernels.items()}
         built = call(
             "DeclaredAtom",
-            "at",
+            "layout",
             sequence(arguments) if arguments else "()",
             separable=atom.separable,
             **addresses,

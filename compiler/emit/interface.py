@@ -16,7 +16,7 @@ _KEEP_ZERO = ("abs", "sqrt", "sinh", "tanh")
 def _declared(name: str, type_: ast.Type, statistic: ast.Statistic | None, **more: object) -> str:
     kind = [] if type_.kind == "real" else [repr(type_.kind), repr(type_.shape)]
     return call(
-        "Declared",
+        "Declaration",
         repr(name),
         *kind,
         groups=type_.groups and repr(type_.groups),
@@ -31,7 +31,7 @@ def signature_code(writer: Writer, program: ast.Program) -> str:
 
     def parameter(declared: ast.Parameter) -> str:
         bounds = [
-            f"({bound.operator!r}, lambda given: {dense_code(bound.limit)})" for bound in declared.bounds
+            f"({bound.operator!r}, lambda params: {dense_code(bound.limit)})" for bound in declared.bounds
         ]
         is_weight = declared.type.shape and declared.type.kind not in ("graph", "partition")
         return _declared(
@@ -39,7 +39,7 @@ def signature_code(writer: Writer, program: ast.Program) -> str:
             declared.type,
             declared.statistic,
             bounds=sequence(bounds) if bounds else None,
-            default=declared.default and f"lambda given: {dense_code(declared.default)}",
+            default=declared.default and f"lambda params: {dense_code(declared.default)}",
             bounds_read=names_code(ast.names_read(*declared.bounds)),
             default_reads=declared.default and names_code(ast.names_read(declared.default)),
             may_be_infinite=(is_weight and declared.name in in_set and declared.name not in elsewhere)
@@ -85,7 +85,7 @@ def levels_code(plan: Plan) -> str | None:
     program, problem = plan.program, plan.unreduced
     in_set, in_generator = ast.names_read(program.support), ast.names_read(program.generator)
     names = [p.name for p in program.parameters if p.type.kind == "real" and p.name in in_set]
-    proved = {name: f'"{growth(problem.facts, problem.pieces, name)}"' for name in names}
+    proved = {name: f'"{growth(problem.context, problem.pieces, name)}"' for name in names}
     return mapping({n: call("Level", proved[n], in_generator=n in in_generator or None) for n in names})
 
 
@@ -93,8 +93,8 @@ def outputs_code(program: ast.Program) -> str | None:
     def code(value: ast.Expr) -> str:
         blockwise, on_pattern = len(value.shape) > 1 and _is_blockwise(value, program), None
         if blockwise and not any(map(_fills_in, ast.walk(value))):
-            on_pattern = f"lambda theta, at, given: {entries_code(value, 'cij'[-len(value.shape) :])}"
-        dense = f"lambda theta, given: {dense_code(value, expand=not blockwise)}"
+            on_pattern = f"lambda theta, layout, params: {entries_code(value, 'cij'[-len(value.shape) :])}"
+        dense = f"lambda theta, params: {dense_code(value, expand=not blockwise)}"
         return call("Output", dense, is_blockwise=blockwise or None, on_pattern=on_pattern)
 
     return mapping({output.name: code(output.value) for output in program.outputs})

@@ -7,7 +7,7 @@ from cse.compiler.emit.reducers import reducer_code
 from cse.compiler.emit.sets import set_code
 from cse.compiler.emit.solvers import formulation_code
 from cse.compiler.emit.writer import Writer, call
-from cse.compiler.forms.pieces import Fusion
+from cse.compiler.forms.pieces import RowDifferences
 from cse.compiler.planning.plan import Plan, atoms_of, scale_of
 
 
@@ -16,7 +16,7 @@ def emit(plan: Plan) -> str:
     writer.statement(f"SOURCES = {sources_code(program)}")
     scale = scale_of(problem)
     is_low_rank = scale == "linear" and bool(problem.generator.spectral.spans)
-    fuses = any(isinstance(piece, Fusion) for piece in problem.pieces)
+    fuses = any(isinstance(piece, RowDifferences) for piece in problem.pieces)
     result = '"clusters"' if plan.rule.method == "fusion" else '"components"' if is_low_rank else None
     built = call(
         "CompiledProgram",
@@ -66,8 +66,8 @@ def _header(plan: Plan) -> str:
 def _write_support(writer: Writer, plan: Plan) -> str | None:
     if not plan.unreduced.has_projection:
         return None
-    about = f"C on the entries `at` (line {plan.program.support.span.line})."
+    about = f"C on the entries of `layout` (line {plan.program.support.span.line})."
     writer.function(
-        "support(at, given)", about, f"return {set_code(plan.unreduced.facts, plan.unreduced.pieces)}"
+        "support(layout, params)", about, f"return {set_code(plan.unreduced.context, plan.unreduced.pieces)}"
     )
     return "support"

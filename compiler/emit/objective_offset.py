@@ -6,12 +6,12 @@ from cse.compiler.emit.dense import dense_code, holds_code
 from cse.compiler.emit.sets import everywhere, values_code
 from cse.compiler.forms.generators import Moved
 from cse.compiler.forms.pieces import Bounded
-from cse.compiler.forms.symbols import ZERO, Regional, negated, value_at
+from cse.compiler.forms.symbols import ZERO, ByDiagonal, negated, value_at
 from cse.compiler.planning.plan import Plan, atoms_of
-from cse.compiler.planning.solvers import Reduced
+from cse.compiler.planning.solvers import NormalProblem
 
 
-def omitted_values(problem: Reduced) -> list[str]:
+def omitted_values(problem: NormalProblem) -> list[str]:
     form = problem.generator
     parts = [
         dense_code(term.as_sum() if term.indices or term.body.shape else term.body) for term in form.constants
@@ -20,36 +20,38 @@ def omitted_values(problem: Reduced) -> list[str]:
     # A mask never drops an entry at which the formula is undefined at 0.
     at_zero = form.entrywise.formula.map(lambda formula: value_at(formula, ZERO).xreplace({sympy.nan: ZERO}))
     if at_zero.off != 0 or at_zero.on != 0:
-        parts.append(f"left_out(reduction, lambda at: {values_code(at_zero)})")
+        parts.append(f"left_out(reduction, lambda layout: {values_code(at_zero)})")
     parts += _omitted_bounds(problem)
     # An outside atom sees the whole array, unless the mask is empty and no solver runs.
     if any(not atom.kernel for atom in atoms_of(problem)):
         value = " + ".join(dense_code(term.as_sum()) for term, _, slot in form.clauses if slot == "couplings")
         parts.append(_if_nothing_is_kept(_at_zero(value)))
     lost = value_at(form.spectral.formula.off, ZERO)
-    if not problem.facts.mirrored and lost not in (0, sympy.nan):
-        kept = "np.minimum(reduction.at.heights, reduction.at.widths).sum()"
+    if not problem.context.mirrored and lost not in (0, sympy.nan):
+        kept = "np.minimum(reduction.layout.heights, reduction.layout.widths).sum()"
         parts.append(f"({everywhere(lost)}) * (min(problem.x.shape) - {kept})")
     return parts
 
 
-def doubtful_radii(problem: Reduced) -> list[Regional]:
+def doubtful_radii(problem: NormalProblem) -> list[ByDiagonal]:
     """Those of the generator's balls that the parameters' bounds allow to be negative."""
     regions = [region.piece if isinstance(region, Moved) else region for region in problem.generator.regions]
     radii = [region.upper for region in regions if isinstance(region, Bounded)]
-    return [radius for radius in radii if not problem.facts.is_nonnegative(radius.off)]
+    return [radius for radius in radii if not problem.context.is_nonnegative(radius.off)]
 
 
-def _omitted_bounds(problem: Reduced) -> list[str]:
+def _omitted_bounds(problem: NormalProblem) -> list[str]:
     """Indicators for the bounds that 0 may break, such as a radius whose sign is not declared."""
-    form, holds = problem.generator, problem.facts.is_nonnegative
+    form, holds = problem.generator, problem.context.is_nonnegative
     radii = doubtful_radii(problem)
     if form.entrywise.lower.off == negated(form.entrywise.upper.off) and not holds(form.entrywise.upper.off):
         radii.append(form.entrywise.upper)
-    parts = [f"left_out(reduction, lambda at: indicator(0, {values_code(radius)}))" for radius in radii]
+    parts = [f"left_out(reduction, lambda layout: indicator(0, {values_code(radius)}))" for radius in radii]
     caps = [scalar.total[1] for scalar in (form.entrywise, form.spectral) if scalar.total]
     caps += (
-        [] if problem.facts.mirrored else [(form.entrywise if problem.is_vector else form.spectral).upper.off]
+        []
+        if problem.context.mirrored
+        else [(form.entrywise if problem.is_vector else form.spectral).upper.off]
     )
     doubtful = [everywhere(cap) for cap in caps if not holds(cap)]
     return parts + [_if_nothing_is_kept(f"indicator(0, {cap})") for cap in doubtful]
@@ -69,4 +71,4 @@ def _at_zero(code: str) -> str:
 
 
 def _if_nothing_is_kept(code: str) -> str:
-    return f"(0 if reduction.at.size else {code})"
+    return f"(0 if reduction.layout.size else {code})"

@@ -18,10 +18,10 @@ def reducer_code(writer: Writer, plan: Plan) -> str | None:
         return call("Pooler", kind, direction=order_direction(plan.unreduced.pieces))
     if rule.method == "fusion":
         return call("Fuser", kind, reads=reads, support="support")
-    if rule.method == "diagonal" and plan.reduced.facts.mirrored:
+    if rule.method == "diagonal" and plan.reduced.context.mirrored:
         return call("Diagonaliser", kind)
     tested = _write_cell_test(writer, plan)
-    common = {"reads": reads, "forgets": None if rule.forgets else False, "keep": "keep"}
+    common = {"reads": reads, "reduces_input": None if rule.reduces_input else False, "keep": "keep"}
     grouped = rule.tests_cells and rule.cell[-2:][0] != SINGLE
     if rule.method == "blocks":
         return call(
@@ -37,21 +37,23 @@ def reducer_code(writer: Writer, plan: Plan) -> str | None:
 
 def _write_cell_test(writer: Writer, plan: Plan) -> str:
     """Returns the name of the function that builds the set under test."""
-    rule, facts = plan.rule, plan.reduced.facts
+    rule, context = plan.rule, plan.reduced.context
     tests = []
     if rule.method == "diagonal":
-        tests.append(f"{set_code(facts, plan.reduced.pieces)}.outside(x)")
+        tests.append(f"{set_code(context, plan.reduced.pieces)}.outside(x)")
     elif rule.tests_cells:
-        outside = "support(at, given).outside(x)"
+        outside = "support(layout, params).outside(x)"
         whole_cells = set(rule.cell) != {SINGLE} and rule.method != "blocks"
-        tests.append(f"spread({outside}, {cells_code(facts, rule.cell)})" if whole_cells else outside)
+        tests.append(f"spread({outside}, {cells_code(context, rule.cell)})" if whole_cells else outside)
     if rule.box is not None:
         writer.function(
-            "intervals(at, given)", "The part of C that is a box.", f"return {piece_code(facts, rule.box)}"
+            "intervals(layout, params)",
+            "The part of C that is a box.",
+            f"return {piece_code(context, rule.box)}",
         )
-        tests.append("intervals(at, given).outside(x)")
+        tests.append("intervals(layout, params).outside(x)")
     writer.function(
-        "keep(x, at, given)",
+        "keep(x, layout, params)",
         "The entries that dual feasibility does not let go.",
         f"return {' & '.join(tests)}",
     )

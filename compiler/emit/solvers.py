@@ -5,46 +5,50 @@ from cse.compiler.emit.objective_offset import doubtful_radii, omitted_by_cvxpy,
 from cse.compiler.emit.sets import set_code, values_code
 from cse.compiler.emit.writer import Writer, call, sequence
 from cse.compiler.planning.plan import Plan, scale_of
-from cse.compiler.planning.solvers import CONIC, Reduced, choose
+from cse.compiler.planning.solvers import CONIC, NormalProblem, choose
 
 
-def formulation_code(writer: Writer, plan: Plan, problem: Reduced, prefix: str = "") -> str:
+def formulation_code(writer: Writer, plan: Plan, problem: NormalProblem, prefix: str = "") -> str:
     solver, model, constant = choose(problem), None, None
     kernel = writer.kernel(solver.kernel)
     if solver is CONIC:
         support = "support" if problem.has_projection else None
-        solve = call(kernel, repr(plan.program.name), "SOURCES", support=support, apart=_is_apart(plan))
+        solve = call(
+            kernel, repr(plan.program.name), "SOURCES", support=support, is_separable=_is_apart(plan)
+        )
     else:
         model, solve = _write_model(writer, plan, problem, prefix), f"{prefix}solve_part"
         about = f"{solver.method[0].upper()}{solver.method[1:]}."
-        posed = f"x, at, {model}, given" if solver.reads else f"x.take(at), {model}(at, given)"
-        guard = [f"require_room_to_solve({solver.copies}, at)"] if solver.copies else []
-        writer.function(f"{solve}(x, at, given, job)", about, *guard, f"return {kernel}({posed}, job)")
+        posed = f"x, layout, {model}, params" if solver.reads else f"x.take(layout), {model}(layout, params)"
+        guard = [f"require_room_to_solve({solver.copies}, layout)"] if solver.copies else []
+        writer.function(f"{solve}(x, layout, params, job)", about, *guard, f"return {kernel}({posed}, job)")
     if parts := omitted_by_cvxpy(plan) if solver is CONIC else omitted_values(problem):
         constant, about = f"{prefix}constant", "The part of A that no solver sees."
-        body = "given = problem.given", f"return float({' + '.join(parts)})"
+        body = "params = problem.params", f"return float({' + '.join(parts)})"
         writer.function(f"{constant}(problem, reduction)", about, *body)
-    apart = _is_apart(plan) or None
-    return call("Formulation", f'"{solver.name}"', solve, model=model, apart=apart, constant=constant)
+    is_separable = _is_apart(plan) or None
+    return call(
+        "Formulation", f'"{solver.name}"', solve, model=model, is_separable=is_separable, constant=constant
+    )
 
 
-def _write_model(writer: Writer, plan: Plan, problem: Reduced, prefix: str) -> str:
+def _write_model(writer: Writer, plan: Plan, problem: NormalProblem, prefix: str) -> str:
     main, *extras = generator_code(writer, problem, prefix)
-    support = set_code(problem.facts, problem.pieces) if prefix else "support(at, given)"
+    support = set_code(problem.context, problem.pieces) if prefix else "support(layout, params)"
     scale = f'"{scale_of(plan.unreduced)}"'
     options = {
         "extras": sequence(extras) if extras else None,
-        "mirrored": (problem.facts.mirrored and not problem.is_vector) or None,
+        "mirrored": (problem.context.mirrored and not problem.is_vector) or None,
     }
-    model = call("Model", "at", main, support, scale=scale, **options)
-    about = "The problem that the reduction leaves." if prefix else "The problem on the entries `at`."
+    model = call("Model", "layout", main, support, scale=scale, **options)
+    about = "The problem that the reduction leaves." if prefix else "The problem on the entries of `layout`."
     checks = [f"require_ordered(0, {values_code(radius)})" for radius in doubtful_radii(problem)]
-    writer.function(f"{prefix}model(at, given)", about, *checks, f"return {model}")
+    writer.function(f"{prefix}model(layout, params)", about, *checks, f"return {model}")
     return f"{prefix}model"
 
 
 def _is_apart(plan: Plan) -> bool:
     # cvxpy sees the generator whole, so it would count a constant once for each block.
-    return plan.rule.apart and not (
-        plan.solver is CONIC and (omitted_values(plan.reduced) or not plan.reduced.facts.mirrored)
+    return plan.rule.is_separable and not (
+        plan.solver is CONIC and (omitted_values(plan.reduced) or not plan.reduced.context.mirrored)
     )

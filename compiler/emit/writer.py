@@ -26,10 +26,10 @@ _HOMES = {
     "cse.runtime.reductions.pooling": "Pooler",
     "cse.runtime.reductions.reduction": "Thresholding left_out",
     "cse.runtime.core.memory": "require_room_to_solve",
-    "cse.runtime.sets.combined": "Sum",
+    "cse.runtime.sets.combined": "MinkowskiSum",
     "cse.runtime.sets.declared": "DeclaredSet",
     "cse.runtime.sets.flows": "Flows edges_of",
-    "cse.runtime.core.signature": "Declared Signature",
+    "cse.runtime.core.signature": "Declaration Signature",
     "cse.runtime.solvers.certificate": "Model",
 }
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from cse.compiler.extensions.random_inputs import Trial, at_most, close, require
+from cse.compiler.extensions.random_inputs import RandomInputs, at_most, close, require
 
 
-def try_atom(trial: Trial) -> None:
+def try_atom(trial: RandomInputs) -> None:
     declaration = trial.declaration
 
     def value(theta: np.ndarray) -> float:

@@ -7,10 +7,10 @@ import numpy as np
 from cse.compiler.emit.dense import dense_code
 from cse.compiler.extensions import registry
 from cse.compiler.extensions.atom_checks import try_atom
-from cse.compiler.extensions.random_inputs import Refuted, Trial
+from cse.compiler.extensions.random_inputs import RandomInputs, Refuted
 from cse.compiler.extensions.set_checks import try_set
-from cse.compiler.forms.scalars import Facts
-from cse.compiler.proofs.counterexamples import evaluated, sample_given, show
+from cse.compiler.forms.scalars import ProgramContext
+from cse.compiler.proofs.counterexamples import evaluated, sample_params, show
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import refusal
 
@@ -18,34 +18,38 @@ SIZES = (2, 3, 4, 6)
 TRIALS_PER_SIZE = 15
 
 
-def try_declarations(facts: Facts) -> list[str]:
+def try_declarations(context: ProgramContext) -> list[str]:
     """Returns their names, or refuses one with a counterexample."""
     names = []
-    for node in ast.walk(facts.program):
+    for node in ast.walk(context.program):
         if isinstance(node, ast.Registered):
-            _try(facts, node, registry.SETS[node.name], facts.space.shape, node.arguments)
+            _try(context, node, registry.SETS[node.name], context.space.shape, node.arguments)
             names.append(node.name)
         elif isinstance(node, ast.Call) and (atom := registry.ATOMS.get(node.function)) and not atom.kernel:
-            if facts.space.kind not in atom.spaces or node.arguments[0].shape != facts.space.shape:
+            if context.space.kind not in atom.spaces or node.arguments[0].shape != context.space.shape:
                 fix = f"apply it to all of theta, in a {' or '.join(atom.spaces)} estimator"
                 raise refusal(node.span, f"'{atom.name}' does not take this argument", fix)
-            _try(facts, node, atom, facts.space.shape, node.arguments[1:])
+            _try(context, node, atom, context.space.shape, node.arguments[1:])
             names.append(atom.name)
     return names
 
 
 def _try(
-    facts: Facts, node: ast.Node, declaration: Any, shape: ast.Shape, arguments: tuple[ast.Expr, ...]
+    context: ProgramContext,
+    node: ast.Node,
+    declaration: Any,
+    shape: ast.Shape,
+    arguments: tuple[ast.Expr, ...],
 ) -> None:
     random = np.random.default_rng(0)
-    evaluate = evaluated(f"lambda given: [{', '.join(map(dense_code, arguments))}]")
+    evaluate = evaluated(f"lambda params: [{', '.join(map(dense_code, arguments))}]")
     for size in np.repeat(SIZES, TRIALS_PER_SIZE).tolist():
-        given = sample_given(facts, random, size)
-        values = tuple(np.array(value) if np.ndim(value) else float(value) for value in evaluate(given))
-        sized = tuple(n if isinstance(n, int) else getattr(given, n) for n in shape)
+        params = sample_params(context, random, size)
+        values = tuple(np.array(value) if np.ndim(value) else float(value) for value in evaluate(params))
+        sized = tuple(n if isinstance(n, int) else getattr(params, n) for n in shape)
         try:
             (try_set if isinstance(declaration, registry.Set) else try_atom)(
-                Trial(facts, declaration, sized, values, random)
+                RandomInputs(context, declaration, sized, values, random)
             )
         except Refuted as refuted:
             claim, *evidence = refuted.args

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cse.compiler.extensions import registry
-from cse.compiler.forms.scalars import Facts
+from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.proofs.counterexamples import moves, show
 
 TOLERANCE = 1e-6
@@ -19,8 +19,8 @@ class Refuted(Exception):
 
 
 @dataclass(frozen=True)
-class Trial:
-    facts: Facts
+class RandomInputs:
+    context: ProgramContext
     declaration: Any
     shape: tuple[int, ...]
     arguments: tuple[Any, ...]
@@ -28,7 +28,7 @@ class Trial:
 
     @property
     def is_symmetric(self) -> bool:
-        return self.facts.mirrored and len(self.shape) > 1
+        return self.context.mirrored and len(self.shape) > 1
 
     def point(self) -> np.ndarray:
         """On one of several scales, so that some fall inside a set and some outside."""
@@ -54,8 +54,8 @@ class Trial:
         """For each claimed group: its name, one of its elements in words, and the points moved by it."""
         for name in self.declaration.invariant_under:
             group = registry.GROUPS[name]
-            if group.masks.get(self.facts.space.kind, "nothing") != "nothing":
-                for moved in zip(*(moves(self.facts, group, point) for point in points)):
+            if group.masks.get(self.context.space.kind, "nothing") != "nothing":
+                for moved in zip(*(moves(self.context, group, point) for point in points)):
                     yield name, moved[0][0], [point + 0.0 for _, point in moved]
 
 

@@ -219,7 +219,7 @@ for _name, _kernel, _groups in (
     ("flows along chains", "differences:Chains", ()),
     ("flows between all pairs", "differences:Cliques", ()),
     ("flows through a stencil", "stencils:Stencils", ()),
-    ("an intersection", "combined:Intersection", ()),
+    ("an intersection", "combined:SetIntersection", ()),
 ):
     register(Set(_name, spaces=SPACES, invariant_under=_groups, kernel=f"cse.runtime.sets.{_kernel}"))
 register(

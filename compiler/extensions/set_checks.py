@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from cse.compiler.extensions.random_inputs import Trial, at_most, close, require
+from cse.compiler.extensions.random_inputs import RandomInputs, at_most, close, require
 
 
-def try_set(trial: Trial) -> None:
+def try_set(trial: RandomInputs) -> None:
     declaration = trial.declaration
 
     def project(v: np.ndarray) -> np.ndarray:
@@ -60,7 +60,7 @@ def try_set(trial: Trial) -> None:
     require(close(project(mixed)[own], p[own]), claim, v=v, Pv=p, w=mixed, Pw=project(mixed))
 
 
-def _cells(trial: Trial) -> np.ndarray:
+def _cells(trial: RandomInputs) -> np.ndarray:
     """A number for the cell of each entry."""
     kind, index = trial.declaration.cells, np.indices(trial.shape)
     if kind == "groups":

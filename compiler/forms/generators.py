@@ -7,8 +7,8 @@ import sympy
 
 from cse.compiler.extensions import registry
 from cse.compiler.forms.degrees import degree
-from cse.compiler.forms.pieces import Bounded, Box, Fusion, Piece, SpectralBox
-from cse.compiler.forms.scalars import Facts, Scope, leaves
+from cse.compiler.forms.pieces import Bounded, Box, Piece, RowDifferences, SpectralBox
+from cse.compiler.forms.scalars import IndexValues, ProgramContext, leaves
 from cse.compiler.forms.sets import centred_piece, penalty_piece, polar_piece, printable
 from cse.compiler.forms.sublevels import Interval, natural_domain, solved
 from cse.compiler.forms.symbols import (
@@ -16,15 +16,15 @@ from cse.compiler.forms.symbols import (
     INFINITY,
     ONE,
     ZERO,
+    ByDiagonal,
     Formula,
-    Regional,
     T,
     Test,
     Unsupported,
     When,
     mean,
 )
-from cse.compiler.forms.term_patterns import Reading, read
+from cse.compiler.forms.term_patterns import TermPattern, match_pattern
 from cse.compiler.forms.terms import (
     Clause,
     Coordinates,
@@ -44,20 +44,20 @@ POSITIVE = sympy.Symbol("positive t", positive=True)
 
 
 @dataclass(frozen=True)
-class Scalar:
+class SeparableTerm:
     """`formula` added over entries or over the spectrum, with bounds on each and on their total."""
 
-    formula: Regional = field(default=Regional.constant(ZERO))
-    lower: Regional = field(default=Regional.constant(-INFINITY))
-    upper: Regional = field(default=Regional.constant(INFINITY))
+    formula: ByDiagonal = field(default=ByDiagonal.constant(ZERO))
+    lower: ByDiagonal = field(default=ByDiagonal.constant(-INFINITY))
+    upper: ByDiagonal = field(default=ByDiagonal.constant(INFINITY))
     total: Interval | None = None
     spans: tuple[Span, ...] = ()
 
-    def __add__(self, other: "Scalar") -> "Scalar":
+    def __add__(self, other: "SeparableTerm") -> "SeparableTerm":
         total = self.total or other.total
         if self.total and other.total:
             total = sympy.Max(self.total[0], other.total[0]), sympy.Min(self.total[1], other.total[1])
-        return Scalar(
+        return SeparableTerm(
             self.formula.map(operator.add, other.formula),
             self.lower.map(sympy.Max, other.lower),
             self.upper.map(sympy.Min, other.upper),
@@ -67,7 +67,7 @@ class Scalar:
 
     @property
     def is_unconstrained(self) -> bool:
-        return replace(self, formula=Scalar().formula, spans=()) == Scalar()
+        return replace(self, formula=SeparableTerm().formula, spans=()) == SeparableTerm()
 
     @property
     def is_uniform(self) -> bool:
@@ -85,7 +85,7 @@ class Coupling:
 
 
 @dataclass(frozen=True)
-class Composed:
+class OfLinearMap:
     """A smooth formula added over the entries of `matrix @ theta`."""
 
     matrix: ast.Expr
@@ -104,9 +104,9 @@ class Moved(Piece):
 class GeneratorForm:
     """The sum of all its fields. For the proofs, `clauses` has the source of all but the entrywise terms."""
 
-    entrywise: Scalar = field(default=Scalar())
-    spectral: Scalar = field(default=Scalar())
-    couplings: tuple[Coupling | Composed, ...] = ()
+    entrywise: SeparableTerm = field(default=SeparableTerm())
+    spectral: SeparableTerm = field(default=SeparableTerm())
+    couplings: tuple[Coupling | OfLinearMap, ...] = ()
     regions: tuple[Piece, ...] = ()
     norms: tuple[Piece, ...] = ()
     constants: tuple[Clause, ...] = ()
@@ -114,16 +114,16 @@ class GeneratorForm:
     clauses: tuple[tuple[Clause, str | None, str], ...] = ()
 
 
-def normal_generator(facts: Facts, generator: ast.Generator) -> GeneratorForm:
+def normal_generator(context: ProgramContext, generator: ast.Generator) -> GeneratorForm:
     form = GeneratorForm()
     sources: list[tuple[Clause, ast.Constraint | None]] = [(term, None) for term in terms(generator.formula)]
     sources += [(Clause.of(constraint), constraint) for constraint in generator.constraints]
     for clause, constraint in sources:
         try:
-            slot, value = _constraint(facts, constraint) if constraint else _term(facts, clause)
+            slot, value = _constraint(context, constraint) if constraint else _term(context, clause)
         except Unsupported:
             slot, value = "opaque", clause
-        addition = replace(value, spans=(clause.span,)) if isinstance(value, Scalar) else (value,)
+        addition = replace(value, spans=(clause.span,)) if isinstance(value, SeparableTerm) else (value,)
         form = replace(form, **{slot: getattr(form, slot) + addition})
         if slot != "constants" and (slot != "entrywise" or getattr(value, "total", None)):
             relation = constraint.operator if constraint else None
@@ -131,26 +131,26 @@ def normal_generator(facts: Facts, generator: ast.Generator) -> GeneratorForm:
     return form
 
 
-def _term(facts: Facts, term: Clause) -> tuple[str, object]:
+def _term(context: ProgramContext, term: Clause) -> tuple[str, object]:
     found = leaves(term.body)
     if not found:
         return "constants", term
     leaf = found[0]
     if len(found) == 1 and isinstance(leaf, ast.Call) and leaf.function in registry.ATOMS:
-        return "couplings", _coupling(facts, term, leaf)
+        return "couplings", _coupling(context, term, leaf)
     if len(found) == 1 and isinstance(leaf, ast.Binary):
-        return "couplings", _composed(facts, term, leaf)
-    reading = read(facts, term)
+        return "couplings", _composed(context, term, leaf)
+    reading = match_pattern(context, term)
     if reading.kind in ("entry", "spectrum"):
-        return "entrywise" if reading.kind == "entry" else "spectral", _scalar(facts, reading)
-    piece = penalty_piece(facts, term) if degree(term.body) == 1 else None
-    if piece is None or isinstance(piece, Fusion):
+        return "entrywise" if reading.kind == "entry" else "spectral", _scalar(context, reading)
+    piece = penalty_piece(context, term) if degree(term.body) == 1 else None
+    if piece is None or isinstance(piece, RowDifferences):
         raise Unsupported
     return "norms", piece
 
 
-def _scalar(facts: Facts, reading: Reading) -> Scalar:
-    singular = reading.kind == "spectrum" and not facts.mirrored
+def _scalar(context: ProgramContext, reading: TermPattern) -> SeparableTerm:
+    singular = reading.kind == "spectrum" and not context.mirrored
 
     def formula(coordinates: Coordinates) -> Formula:
         test, value = reading.at(coordinates)
@@ -158,20 +158,20 @@ def _scalar(facts: Facts, reading: Reading) -> Scalar:
             value = value.xreplace({T: POSITIVE}).xreplace({POSITIVE: T})
         return printable(test * value)
 
-    formulas = regional(facts, formula, mean)
-    domains = formulas.map(lambda part: natural_domain(facts, part))
+    formulas = regional(context, formula, mean)
+    domains = formulas.map(lambda part: natural_domain(context, part))
     # A domain would have to follow the condition.
     if any(
         f.has(Test, When) and ends != FREE
         for f, ends in ((formulas.off, domains.off), (formulas.on, domains.on))
     ):
         raise Unsupported
-    return Scalar(formulas, domains.map(lambda ends: ends[0]), domains.map(lambda ends: ends[1]))
+    return SeparableTerm(formulas, domains.map(lambda ends: ends[0]), domains.map(lambda ends: ends[1]))
 
 
-def _constraint(facts: Facts, constraint: ast.Constraint) -> tuple[str, object]:
+def _constraint(context: ProgramContext, constraint: ast.Constraint) -> tuple[str, object]:
     found = leaves(constraint.left, constraint.right)
-    if len(found) == 1 and not constraint.indices and (slot := _totalled(facts, found[0])):
+    if len(found) == 1 and not constraint.indices and (slot := _totalled(context, found[0])):
         if constraint.conditions or Clause.of(constraint).body.shape:
             raise Unsupported
         total = as_sum(found[0])
@@ -179,61 +179,63 @@ def _constraint(facts: Facts, constraint: ast.Constraint) -> tuple[str, object]:
         inner = leaves(total.body)[0]
         factor = ONE
         if isinstance(inner, ast.Call):
-            factor = facts.formula(inner.arguments[0], None, {as_multiple(inner.arguments[0], facts): ONE})
+            factor = context.formula(
+                inner.arguments[0], None, {as_multiple(inner.arguments[0], context): ONE}
+            )
             factor = sympy.Abs(factor) if inner.function == "sv" else factor
-        formula = facts.formula(Clause.of(constraint).body, None, {found[0]: factor * T})
-        return slot, Scalar(total=solved(facts, formula, constraint.operator))
+        formula = context.formula(Clause.of(constraint).body, None, {found[0]: factor * T})
+        return slot, SeparableTerm(total=solved(context, formula, constraint.operator))
     if len(found) == 2 and degree(Clause.of(constraint).body) == 1:  # an order is the penalty of its polar
-        return "norms", polar_piece(facts, constraint)
-    piece, centre = centred_piece(facts, constraint)
+        return "norms", polar_piece(context, constraint)
+    piece, centre = centred_piece(context, constraint)
     if centre != 0:
         return "regions", Moved(piece.cell, piece, centre)
     if isinstance(piece, Box | SpectralBox):
-        return "entrywise" if isinstance(piece, Box) else "spectral", Scalar(
+        return "entrywise" if isinstance(piece, Box) else "spectral", SeparableTerm(
             lower=piece.lower, upper=piece.upper
         )
     assert isinstance(piece, Bounded)
     return "regions", piece
 
 
-def _totalled(facts: Facts, leaf: ast.Expr) -> str | None:
+def _totalled(context: ProgramContext, leaf: ast.Expr) -> str | None:
     """Which values `leaf` is the plain total of, if any."""
     total = as_sum(leaf)
-    if total is None or total.conditions or facts.space.kind == "stack":
+    if total is None or total.conditions or context.space.kind == "stack":
         return None
     diagonals = [(ast.Position(index.name),) * 2 for index in total.indices]
-    if facts.mirrored and is_reference(total.body) and diagonals == [subscripts_of(total.body)]:
+    if context.mirrored and is_reference(total.body) and diagonals == [subscripts_of(total.body)]:
         return "spectral"
     body = opened(total.body, total.indices)
     match body:
         case ast.Call("abs", (ast.Call("sv") as inner,)):
             body = inner
-    if isinstance(body, ast.Call) and body.function in (("eig", "diag") if facts.mirrored else ("sv",)):
-        reference = as_multiple(body.arguments[0], facts)
+    if isinstance(body, ast.Call) and body.function in (("eig", "diag") if context.mirrored else ("sv",)):
+        reference = as_multiple(body.arguments[0], context)
         return "spectral" if isinstance(reference, ast.Unknown) else None
     is_whole = isinstance(body, ast.Unknown | ast.Entry) and set(subscripts_of(body)) == {ast.All()}
     return "entrywise" if is_whole else None
 
 
-def _coupling(facts: Facts, term: Clause, leaf: ast.Call) -> Coupling:
-    reference = as_multiple(leaf.arguments[0], facts)
+def _coupling(context: ProgramContext, term: Clause, leaf: ast.Call) -> Coupling:
+    reference = as_multiple(leaf.arguments[0], context)
     if term.indices or term.conditions or term.body.shape or not isinstance(reference, ast.Unknown):
         raise Unsupported
-    weight = facts.formula(term.body, None, {leaf: T}) / T
-    factor = facts.formula(leaf.arguments[0], None, {reference: ONE})
+    weight = context.formula(term.body, None, {leaf: T}) / T
+    factor = context.formula(leaf.arguments[0], None, {reference: ONE})
     if weight.has(T) or not weight.is_positive or not factor.is_nonzero:
         raise Unsupported
     return Coupling(leaf.function, weight, factor, leaf.arguments[1:])
 
 
-def _composed(facts: Facts, term: Clause, leaf: ast.Binary) -> Composed:
-    if term.indices or term.conditions or not isinstance(leaf.right, ast.Unknown) or facts.mirrored:
+def _composed(context: ProgramContext, term: Clause, leaf: ast.Binary) -> OfLinearMap:
+    if term.indices or term.conditions or not isinstance(leaf.right, ast.Unknown) or context.mirrored:
         raise Unsupported
-    free = tuple(COORDINATE[axis] for axis in facts.axes)
-    formula = printable(facts.formula(term.body, Scope(free=free), {leaf: T}))
-    if ast.varies(leaf.left) or not is_smooth(formula) or natural_domain(facts, formula) != FREE:
+    free = tuple(COORDINATE[axis] for axis in context.axes)
+    formula = printable(context.formula(term.body, IndexValues(free=free), {leaf: T}))
+    if ast.varies(leaf.left) or not is_smooth(formula) or natural_domain(context, formula) != FREE:
         raise Unsupported
-    return Composed(leaf.left, formula)
+    return OfLinearMap(leaf.left, formula)
 
 
 def is_smooth(formula: Formula) -> bool:
@@ -256,11 +258,11 @@ def quadratic_slope(formula: Formula) -> tuple[Formula, Formula, Formula] | None
     return a, b, c
 
 
-def as_spectral(entrywise: Scalar) -> Scalar | None:
+def as_spectral(entrywise: SeparableTerm) -> SeparableTerm | None:
     """The entrywise terms as a formula of the spectrum: a Frobenius norm and a trace are both."""
     off, on = quadratic_slope(entrywise.formula.off), quadratic_slope(entrywise.formula.on)
     if off is None or on is None or not entrywise.is_unconstrained or entrywise.formula.depends_on("ij"):
         return None
     if off[1:] != (0, 0) or on[0] != off[0] or on[2] != 0 or entrywise.formula.off.xreplace({T: ZERO}) != 0:
         return None
-    return replace(entrywise, formula=Regional.constant(entrywise.formula.on))
+    return replace(entrywise, formula=ByDiagonal.constant(entrywise.formula.on))

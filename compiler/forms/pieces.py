@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from cse.compiler.extensions import registry
-from cse.compiler.forms.scalars import Facts
-from cse.compiler.forms.symbols import ONE, Formula, Regional, scaled
+from cse.compiler.forms.scalars import ProgramContext
+from cse.compiler.forms.symbols import ONE, ByDiagonal, Formula, scaled
 from cse.compiler.forms.term_patterns import ALL, Cell
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Span
@@ -22,23 +22,23 @@ class Piece:
     def times(self, factor: Formula) -> "Piece":
         raise NotImplementedError
 
-    def holds_zero(self, facts: Facts, diagonal: bool) -> bool:
+    def holds_zero(self, context: ProgramContext, diagonal: bool) -> bool:
         """Whether 0 is provably in every cell, leaving the diagonal aside unless asked."""
         return True
 
 
 @dataclass(frozen=True)
 class Bounded(Piece):
-    lower: Regional
-    upper: Regional
+    lower: ByDiagonal
+    upper: ByDiagonal
 
     def times(self, factor: Formula) -> Piece:
-        factors = Regional.constant(factor)
+        factors = ByDiagonal.constant(factor)
         return replace(self, lower=self.lower.map(scaled, factors), upper=self.upper.map(scaled, factors))
 
-    def holds_zero(self, facts: Facts, diagonal: bool) -> bool:
+    def holds_zero(self, context: ProgramContext, diagonal: bool) -> bool:
         margins = [-self.lower.off, self.upper.off, *([-self.lower.on, self.upper.on] if diagonal else [])]
-        return all(map(facts.is_nonnegative, margins))
+        return all(map(context.is_nonnegative, margins))
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Ball(Bounded):
     def declaration(self) -> registry.Set:
         return registry.SETS["Euclidean balls" if self.order == 2 else "1-norm balls"]
 
-    def holds_zero(self, facts: Facts, diagonal: bool) -> bool:
+    def holds_zero(self, context: ProgramContext, diagonal: bool) -> bool:
         return True
 
 
@@ -79,7 +79,7 @@ class WeightedBall(Bounded):
     order: float
     weights: Formula
 
-    def holds_zero(self, facts: Facts, diagonal: bool) -> bool:
+    def holds_zero(self, context: ProgramContext, diagonal: bool) -> bool:
         return True
 
 
@@ -99,7 +99,7 @@ class Clique(Bounded):
 
 
 @dataclass(frozen=True)
-class Fusion(Piece):
+class RowDifferences(Piece):
     """Rows i < j cost `weight` times the `order`-norm of their difference; with `graph`, only its edges."""
 
     weight: Formula
@@ -111,7 +111,7 @@ class Fusion(Piece):
 
 
 @dataclass(frozen=True)
-class Meet(Piece):
+class Intersection(Piece):
     """An intersection."""
 
     parts: tuple[Piece, ...]
@@ -119,12 +119,12 @@ class Meet(Piece):
     def times(self, factor: Formula) -> Piece:
         return replace(self, parts=tuple(part.times(factor) for part in self.parts))
 
-    def holds_zero(self, facts: Facts, diagonal: bool) -> bool:
-        return all(part.holds_zero(facts, diagonal) for part in self.parts)
+    def holds_zero(self, context: ProgramContext, diagonal: bool) -> bool:
+        return all(part.holds_zero(context, diagonal) for part in self.parts)
 
 
 @dataclass(frozen=True)
-class Declared(Piece):
+class RegisteredSet(Piece):
     """A registered set, whose traits are taken on trust."""
 
     name: str
@@ -140,7 +140,7 @@ class Declared(Piece):
     def times(self, factor: Formula) -> Piece:
         return replace(self, factor=factor * self.factor)
 
-    def holds_zero(self, facts: Facts, diagonal: bool) -> bool:
+    def holds_zero(self, context: ProgramContext, diagonal: bool) -> bool:
         return self.contains_zero
 
 
@@ -151,13 +151,13 @@ class Opaque(Piece):
     span: Span
 
     @classmethod
-    def at(cls, span: Span, facts: Facts) -> "Opaque":
-        return cls((ALL,) * len(facts.axes), span)
+    def at(cls, span: Span, context: ProgramContext) -> "Opaque":
+        return cls((ALL,) * len(context.axes), span)
 
     def times(self, factor: Formula) -> Piece:
         return self
 
-    def holds_zero(self, facts: Facts, diagonal: bool) -> bool:
+    def holds_zero(self, context: ProgramContext, diagonal: bool) -> bool:
         return False
 
 
@@ -168,12 +168,12 @@ _DECLARATIONS: dict[type, str] = {
     Chain: "flows along chains",
     Clique: "flows between all pairs",
     Stencil: "flows through a stencil",
-    Meet: "an intersection",
+    Intersection: "an intersection",
 }
 
 
 def is_zeroable(piece: Piece) -> bool:
     """Whether zeroing any entries of a member gives a member."""
-    if isinstance(piece, Declared):
+    if isinstance(piece, RegisteredSet):
         return piece.closed_under_zeroing
     return piece.declaration is not None and "signs" in piece.declaration.invariant_under

@@ -60,7 +60,7 @@ def leaves(*nodes: ast.Expr) -> list[ast.Expr]:
 
 
 @dataclass(frozen=True)
-class Scope:
+class IndexValues:
     """The values of indices, and the coordinates along array values. `test` is 1 where it applies."""
 
     indices: Mapping[str, Formula] = field(default_factory=dict)
@@ -68,7 +68,7 @@ class Scope:
     test: Formula = ONE
 
 
-def anywhere(node: ast.Node) -> Scope:
+def anywhere(node: ast.Node) -> IndexValues:
     """A scope that knows nothing about the indices of `node`."""
     names = {part.name for part in ast.walk(node) if isinstance(part, ast.IndexValue)}
     names |= {part.index for part in ast.walk(node) if isinstance(part, ast.GroupSize)}
@@ -76,10 +76,10 @@ def anywhere(node: ast.Node) -> Scope:
         if isinstance(part, ast.Entry):
             names |= {index for s in part.subscripts if (index := getattr(s, "index", None))}
     indices = {name: sympy.Symbol(f"index {name}", integer=True, nonnegative=True) for name in names}
-    return Scope(indices, tuple(COORDINATE.values()))
+    return IndexValues(indices, tuple(COORDINATE.values()))
 
 
-class Facts:
+class ProgramContext:
     """What the declarations of a program say about its space, sizes and parameters."""
 
     def __init__(self, program: ast.Program) -> None:
@@ -108,7 +108,7 @@ class Facts:
             raise refusal(
                 parameter.span, f"no value of '{parameter.name}' meets all its bounds", "loosen a bound"
             )
-        self.ranges[f"given.{parameter.name}"], self.assumptions[parameter.name] = (low, high), known
+        self.ranges[f"params.{parameter.name}"], self.assumptions[parameter.name] = (low, high), known
 
     def range(self, formula: Formula, **more: Range) -> Range:
         return range_of(formula, {**self.ranges, **more})
@@ -119,23 +119,26 @@ class Facts:
     def size(self, size: ast.Size) -> Formula:
         if isinstance(size, int):
             return sympy.Integer(size)
-        self.ranges[f"given.{size}"] = (1.0, math.inf)
-        return sympy.Symbol(f"given.{size}", integer=True, positive=True)
+        self.ranges[f"params.{size}"] = (1.0, math.inf)
+        return sympy.Symbol(f"params.{size}", integer=True, positive=True)
 
     def parameter(self, name: str, *coordinates: Formula) -> Formula:
         if name not in self.types:
             return self.size(name)
         if not coordinates:
-            return sympy.Symbol(f"given.{name}", **self.assumptions[name])
+            return sympy.Symbol(f"params.{name}", **self.assumptions[name])
         if self.types[name].kind in ("symmetric", "stack", "graph"):
             coordinates = (*coordinates[:-2], *sorted(coordinates[-2:], key=sympy.default_sort_key))
-        return sympy.Function(f"given.{name}", **self.assumptions[name])(*coordinates)
+        return sympy.Function(f"params.{name}", **self.assumptions[name])(*coordinates)
 
     def formula(
-        self, node: ast.Expr, scope: Scope | None = None, known: Mapping[ast.Expr, Formula] | None = None
+        self,
+        node: ast.Expr,
+        scope: IndexValues | None = None,
+        known: Mapping[ast.Expr, Formula] | None = None,
     ) -> Formula:
         """One entry of `node`, with the parts in `known` replaced."""
-        scope, known = scope or Scope(), known or {}
+        scope, known = scope or IndexValues(), known or {}
         if node in known:
             return known[node]
         match node:
@@ -146,7 +149,7 @@ class Facts:
             case ast.IndexValue(name=name):
                 return _index(scope, name)
             case ast.GroupSize(index=index, partition=partition):
-                return sympy.Function(f"size of given.{partition}", positive=True)(_index(scope, index))
+                return sympy.Function(f"size of params.{partition}", positive=True)(_index(scope, index))
             case ast.Entry(array=ast.Given(name=name), subscripts=subscripts):
                 free = iter(_last(scope.free, len(node.shape)))
                 places = [
@@ -177,7 +180,7 @@ class Facts:
             raise refusal(node.span, "a root or logarithm cancels here, which hides a bound", fix)
         return result
 
-    def _constant(self, node: ast.Expr, scope: Scope) -> Formula:
+    def _constant(self, node: ast.Expr, scope: IndexValues) -> Formula:
         """A value such as `norm(w)`, known only by the code that computes it."""
         inner = {index.name for part in ast.walk(node) if isinstance(part, ast.Sum) for index in part.indices}
         if ast.varies(node):
@@ -195,7 +198,7 @@ class Facts:
         return sympy.Symbol(dense_code(node), **known)
 
 
-def position(subscript: ast.Position, scope: Scope) -> Formula:
+def position(subscript: ast.Position, scope: IndexValues) -> Formula:
     return sympy.Integer(subscript.offset) + (_index(scope, subscript.index) if subscript.index else 0)
 
 
@@ -203,7 +206,7 @@ def in_range(value: Formula, size: Formula) -> Formula:
     return compare(0, "<=", value) * compare(value, "<", size)
 
 
-def _index(scope: Scope, name: str) -> Formula:
+def _index(scope: IndexValues, name: str) -> Formula:
     if name not in scope.indices:
         raise Unsupported
     return scope.indices[name]

@@ -16,24 +16,24 @@ from cse.compiler.forms.pieces import (
     Box,
     Chain,
     Clique,
-    Declared,
-    Fusion,
-    Meet,
+    Intersection,
     Opaque,
     Piece,
+    RegisteredSet,
+    RowDifferences,
     SpectralBox,
     Stencil,
     WeightedBall,
 )
-from cse.compiler.forms.scalars import Facts
+from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sublevels import Interval, solved
 from cse.compiler.forms.symbols import (
     COORDINATE,
     INFINITY,
     ONE,
     ZERO,
+    ByDiagonal,
     Formula,
-    Regional,
     T,
     Unsupported,
     When,
@@ -41,61 +41,75 @@ from cse.compiler.forms.symbols import (
     compare,
     mean,
 )
-from cse.compiler.forms.term_patterns import ALL, SINGLE, Cell, Reading, join, read
+from cse.compiler.forms.term_patterns import ALL, SINGLE, Cell, TermPattern, join, match_pattern
 from cse.compiler.forms.terms import Clause, Coordinates, regional, terms
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import refusal
 
 Pieces = tuple[Piece, ...]
 # Proxes compose in this order.
-_ORDER = (Stencil, Chain, Clique, Fusion, Declared, Box, WeightedBall, Ball, SpectralBox, Meet, Opaque)
+_ORDER = (
+    Stencil,
+    Chain,
+    Clique,
+    RowDifferences,
+    RegisteredSet,
+    Box,
+    WeightedBall,
+    Ball,
+    SpectralBox,
+    Intersection,
+    Opaque,
+)
 
 
-def normal_set(facts: Facts, node: ast.Set) -> Pieces:
-    return summed(facts, _pieces(facts, node))
+def normal_set(context: ProgramContext, node: ast.Set) -> Pieces:
+    return summed(context, _pieces(context, node))
 
 
-def _pieces(facts: Facts, node: ast.Set) -> Iterable[Piece]:
+def _pieces(context: ProgramContext, node: ast.Set) -> Iterable[Piece]:
     match node:
         case ast.Minkowski(parts=parts):
-            return [piece for part in parts for piece in _pieces(facts, part)]
+            return [piece for part in parts for piece in _pieces(context, part)]
         case ast.Scaled(factor=factor, base=base):
-            return [piece.times(facts.formula(factor)) for piece in _pieces(facts, base)]
+            return [piece.times(context.formula(factor)) for piece in _pieces(context, base)]
         case ast.Constrained(constraints=constraints):
-            return intersection(facts, [or_opaque(facts, c.span, constraint_piece, c) for c in constraints])
+            return intersection(
+                context, [or_opaque(context, c.span, constraint_piece, c) for c in constraints]
+            )
         case ast.Dual(penalty=penalty):
             return [
-                or_opaque(facts, term.span, penalty_piece, term)
+                or_opaque(context, term.span, penalty_piece, term)
                 for term in terms(penalty)
                 if ast.varies(term.body)
             ]
         case ast.Polar(constraints=constraints):
-            return [or_opaque(facts, c.span, polar_piece, c) for c in constraints]
+            return [or_opaque(context, c.span, polar_piece, c) for c in constraints]
     assert isinstance(node, ast.Registered)
-    return [_declared(facts, node)]
+    return [_declared(context, node)]
 
 
-def or_opaque(facts: Facts, span: ast.Span, convert: Callable[..., Piece], node: object) -> Piece:
+def or_opaque(context: ProgramContext, span: ast.Span, convert: Callable[..., Piece], node: object) -> Piece:
     try:
-        return convert(facts, node)
+        return convert(context, node)
     except Unsupported:
-        return Opaque.at(span, facts)
+        return Opaque.at(span, context)
 
 
 def _bounds(
-    facts: Facts,
-    reading: Reading,
+    context: ProgramContext,
+    reading: TermPattern,
     interval: Callable[[Formula], Interval],
     elsewhere: Interval,
     merges: tuple[Callable[..., Formula], Callable[..., Formula]],
-) -> tuple[Regional, Regional]:
-    def end(side: int) -> Regional:
+) -> tuple[ByDiagonal, ByDiagonal]:
+    def end(side: int) -> ByDiagonal:
         def build(coordinates: Coordinates) -> Formula:
             test, formula = reading.at(coordinates)
             bound = When(test, interval(formula)[side], elsewhere[side]) if test != 0 else elsewhere[side]
             return printable(bound)
 
-        return regional(facts, build, merges[side])
+        return regional(context, build, merges[side])
 
     return end(0), end(1)
 
@@ -106,25 +120,25 @@ def printable(formula: Formula) -> Formula:
     return formula
 
 
-def constraint_piece(facts: Facts, constraint: ast.Constraint) -> Piece:
+def constraint_piece(context: ProgramContext, constraint: ast.Constraint) -> Piece:
     """The points that meet one constraint; entries that it does not mention are free."""
-    piece, centre = centred_piece(facts, constraint)
+    piece, centre = centred_piece(context, constraint)
     if centre != 0:
         raise Unsupported
     return piece
 
 
-def centred_piece(facts: Facts, constraint: ast.Constraint) -> tuple[Piece, Formula]:
+def centred_piece(context: ProgramContext, constraint: ast.Constraint) -> tuple[Piece, Formula]:
     """The same as a piece and the point to which it is moved."""
     match constraint.left:
         case ast.Call("norm", (inner, ast.Number(math.inf))) if constraint.operator == "<=":
             sizes = ast.Call("abs", (inner,), span=inner.span, shape=inner.shape)
             constraint = replace(constraint, left=sizes)
-    reading = read(facts, Clause.of(constraint))
+    reading = match_pattern(context, Clause.of(constraint))
     lower, upper = _bounds(
-        facts,
+        context,
         reading,
-        lambda f: solved(facts, f, constraint.operator),
+        lambda f: solved(context, f, constraint.operator),
         (-INFINITY, INFINITY),
         (sympy.Max, sympy.Min),
     )
@@ -132,7 +146,7 @@ def centred_piece(facts: Facts, constraint: ast.Constraint) -> tuple[Piece, Form
     if reading.kind == "entry" or (
         reading.kind == "norm" and (reading.order, reading.scales) == (math.inf, 1)
     ):
-        return Box((SINGLE,) * len(facts.axes), lower, upper), centre
+        return Box((SINGLE,) * len(context.axes), lower, upper), centre
     if reading.kind == "spectrum":
         return SpectralBox(reading.cell, lower, upper), centre
     if reading.kind == "norm" and reading.order != math.inf:
@@ -140,26 +154,28 @@ def centred_piece(facts: Facts, constraint: ast.Constraint) -> tuple[Piece, Form
     raise Unsupported
 
 
-def _ball(cell: Cell, lower: Regional, upper: Regional, order: float, weights: Formula) -> Piece:
+def _ball(cell: Cell, lower: ByDiagonal, upper: ByDiagonal, order: float, weights: Formula) -> Piece:
     if weights in (1, -1):
         return Ball(cell, lower, upper, order)
     return WeightedBall(cell, lower, upper, order, printable(weights))
 
 
-def penalty_piece(facts: Facts, term: Clause) -> Piece:
+def penalty_piece(context: ProgramContext, term: Clause) -> Piece:
     """The set whose support function is one sublinear term."""
-    return _from_slopes(facts, read(facts, term), lambda f: (-f.xreplace({T: -ONE}), f.xreplace({T: ONE})))
+    return _from_slopes(
+        context, match_pattern(context, term), lambda f: (-f.xreplace({T: -ONE}), f.xreplace({T: ONE}))
+    )
 
 
-def polar_piece(facts: Facts, constraint: ast.Constraint) -> Piece:
+def polar_piece(context: ProgramContext, constraint: ast.Constraint) -> Piece:
     def slopes(formula: Formula) -> Interval:
-        lower, upper = solved(facts, formula, constraint.operator)
+        lower, upper = solved(context, formula, constraint.operator)
         return _slope_past(lower, -INFINITY), _slope_past(upper, INFINITY)
 
-    reading = read(facts, Clause.of(constraint))
+    reading = match_pattern(context, Clause.of(constraint))
     if reading.kind == "stencil":  # its prox keeps a cone's constraints less closely than rounding
         raise Unsupported
-    return _from_slopes(facts, reading, slopes)
+    return _from_slopes(context, reading, slopes)
 
 
 def _slope_past(end: Formula, infinity: Formula) -> Formula:
@@ -171,15 +187,17 @@ def _slope_past(end: Formula, infinity: Formula) -> Formula:
     return infinity if end == 0 else ZERO
 
 
-def _from_slopes(facts: Facts, reading: Reading, slopes: Callable[[Formula], Interval]) -> Piece:
+def _from_slopes(
+    context: ProgramContext, reading: TermPattern, slopes: Callable[[Formula], Interval]
+) -> Piece:
     """`slopes` gives the penalty's slope to the left and to the right of t = 0."""
     if reading.kind == "pairs":
-        return _pairs(facts, reading, slopes)
+        return _pairs(context, reading, slopes)
     if reading.centre != 0 or (reading.order == 1 and reading.scales != 1):
         raise Unsupported
-    lower, upper = _bounds(facts, reading, slopes, (ZERO, ZERO), (mean, mean))
+    lower, upper = _bounds(context, reading, slopes, (ZERO, ZERO), (mean, mean))
     if reading.kind == "entry" or (reading.kind == "norm" and reading.order == 1):
-        return Box((SINGLE,) * len(facts.axes), lower, upper)
+        return Box((SINGLE,) * len(context.axes), lower, upper)
     if reading.kind == "spectrum":
         return SpectralBox(reading.cell, lower, upper)
     if reading.kind == "chain":
@@ -189,9 +207,9 @@ def _from_slopes(facts: Facts, reading: Reading, slopes: Callable[[Formula], Int
     return _ball(reading.cell, lower, upper, 2.0 if reading.order == 2 else 1.0, reading.scales)
 
 
-def _pairs(facts: Facts, reading: Reading, slopes: Callable[[Formula], Interval]) -> Piece:
+def _pairs(context: ProgramContext, reading: TermPattern, slopes: Callable[[Formula], Interval]) -> Piece:
     """Differences of all pairs along one axis."""
-    number = facts.axes.index(reading.axis)
+    number = context.axes.index(reading.axis)
     first, second = (sympy.Symbol(name, integer=True, nonnegative=True) for name in ("first", "second"))
     ordered = {second: first + sympy.Dummy(integer=True, positive=True)}
 
@@ -205,26 +223,26 @@ def _pairs(facts: Facts, reading: Reading, slopes: Callable[[Formula], Interval]
             total += When(assuming(test, ordered), upper, ZERO)
         return printable(total)
 
-    weights = regional(facts, weight, mean)
+    weights = regional(context, weight, mean)
     if reading.order == 1 and not weights.off.has(first, second) and not weights.on.has(first, second):
-        cell = tuple(ALL if axis == reading.axis else SINGLE for axis in facts.axes)
+        cell = tuple(ALL if axis == reading.axis else SINGLE for axis in context.axes)
         return Clique(cell, weights.map(operator.neg), weights, reading.axis)
-    if facts.mirrored or reading.axis != "i" or weights.depends_on("j"):
+    if context.mirrored or reading.axis != "i" or weights.depends_on("j"):
         raise Unsupported
     formula = weights.off.xreplace({first: COORDINATE["i"], second: COORDINATE["j"]})
     edges = [
         name
-        for name, declared in facts.types.items()
+        for name, declared in context.types.items()
         if declared.kind == "graph"
-        and formula.xreplace({facts.parameter(name, COORDINATE["i"], COORDINATE["j"]): ZERO}) == 0
+        and formula.xreplace({context.parameter(name, COORDINATE["i"], COORDINATE["j"]): ZERO}) == 0
     ]
-    return Fusion((ALL,) * len(facts.axes), formula, reading.order, next(iter(edges), None))
+    return RowDifferences((ALL,) * len(context.axes), formula, reading.order, next(iter(edges), None))
 
 
-def _declared(facts: Facts, node: ast.Registered) -> Piece:
+def _declared(context: ProgramContext, node: ast.Registered) -> Piece:
     declaration = registry.SETS[node.name]
-    count = len(facts.axes)
-    if facts.space.kind not in declaration.spaces:
+    count = len(context.axes)
+    if context.space.kind not in declaration.spaces:
         spaces = " or ".join(declaration.spaces)
         raise refusal(
             node.span, f"'{node.name}' is not a set of this space", f"give the estimator a {spaces} input"
@@ -236,17 +254,17 @@ def _declared(facts: Facts, node: ast.Registered) -> Piece:
     }
     cell = cells.get(declaration.cells, (ALL,) * count)
     if declaration.cells == "groups":
-        names = [a.name for a in node.arguments if isinstance(a, ast.Given) and a.name in facts.types]
-        partitions = [name for name in names if facts.types[name].kind == "partition"]
+        names = [a.name for a in node.arguments if isinstance(a, ast.Given) and a.name in context.types]
+        partitions = [name for name in names if context.types[name].kind == "partition"]
         if not partitions:
             raise refusal(
                 node.span, f"the cells of '{node.name}' are groups", "pass it a partition parameter"
             )
         cell = (partitions[0],)
     signed = "signs" in declaration.invariant_under or (
-        "orthogonal" in declaration.invariant_under and facts.space.kind == "vector"
+        "orthogonal" in declaration.invariant_under and context.space.kind == "vector"
     )
-    return Declared(cell, node.name, node.arguments, declaration.contains_zero or signed, signed)
+    return RegisteredSet(cell, node.name, node.arguments, declaration.contains_zero or signed, signed)
 
 
 def _merged(
@@ -258,7 +276,7 @@ def _merged(
         if not isinstance(piece, Bounded):
             families[number] = piece
             continue
-        blank = Regional.constant(ZERO)
+        blank = ByDiagonal.constant(ZERO)
         key = replace(piece, lower=blank, upper=blank)
         if isinstance(other := families.get(key), Bounded):
             piece = replace(
@@ -273,22 +291,22 @@ def _merged(
     return sorted(families.values(), key=rank)
 
 
-def summed(facts: Facts, pieces: Iterable[Piece]) -> Pieces:
-    origin = Box((SINGLE,) * len(facts.axes), Regional.constant(ZERO), Regional.constant(ZERO))
+def summed(context: ProgramContext, pieces: Iterable[Piece]) -> Pieces:
+    origin = Box((SINGLE,) * len(context.axes), ByDiagonal.constant(ZERO), ByDiagonal.constant(ZERO))
     pieces = list(pieces)
     boxes = [piece for piece in pieces if isinstance(piece, Box)]
     merged = _merged(pieces, operator.add, operator.add)
     for summand in boxes if len(boxes) > 1 else ():
-        merged = [_empty_with(facts, each, summand) if isinstance(each, Box) else each for each in merged]
+        merged = [_empty_with(context, each, summand) if isinstance(each, Box) else each for each in merged]
     return tuple(piece for piece in merged if piece != origin) or (origin,)
 
 
-def _empty_with(facts: Facts, total: Box, summand: Box) -> Box:
+def _empty_with(context: ProgramContext, total: Box, summand: Box) -> Box:
     """Adding up bounds can hide that one interval is empty, which makes the whole sum so."""
 
     def guarded(empty: Formula, bound: Formula, lower: Formula, upper: Formula) -> Formula:
-        is_sure = facts.is_nonnegative(-lower) and facts.is_nonnegative(upper)
-        if is_sure or lower == -INFINITY or upper == INFINITY or facts.is_nonnegative(upper - lower):
+        is_sure = context.is_nonnegative(-lower) and context.is_nonnegative(upper)
+        if is_sure or lower == -INFINITY or upper == INFINITY or context.is_nonnegative(upper - lower):
             return bound
         return When(compare(lower, "<=", upper), bound, empty)
 
@@ -299,16 +317,16 @@ def _empty_with(facts: Facts, total: Box, summand: Box) -> Box:
     )
 
 
-def intersection(facts: Facts, pieces: Iterable[Piece]) -> Pieces:
+def intersection(context: ProgramContext, pieces: Iterable[Piece]) -> Pieces:
     parts = _merged(pieces, sympy.Max, sympy.Min)
     if len(parts) == 1 or isinstance(parts[-1], Opaque):
         return (parts[-1],)
-    if facts.mirrored and all(isinstance(p, Box | Ball) and p.cell[-1] == SINGLE for p in parts):
+    if context.mirrored and all(isinstance(p, Box | Ball) and p.cell[-1] == SINGLE for p in parts):
         # Pieces that bind in different regions form a product, which is a sum once "free" becomes 0.
         owned = [_owned(part, [other for other in parts if other is not part]) for part in parts]
         if all(part is not None for part in owned):
             return tuple(part for part in owned if part is not None)
-    return (Meet(join(*(part.cell for part in parts)), tuple(parts)),)
+    return (Intersection(join(*(part.cell for part in parts)), tuple(parts)),)
 
 
 def _owned(piece: Piece, others: list[Piece]) -> Piece | None:
@@ -341,7 +359,7 @@ def composes(pieces: Pieces) -> bool:
         if isinstance(later, Ball):  # shrinking keeps signs, and a Euclidean ball keeps the direction too
             nested = join(earlier.cell, later.cell) == later.cell
             return isinstance(earlier, Box) or (
-                later.order == 2 and nested and not isinstance(earlier, Meet | Fusion)
+                later.order == 2 and nested and not isinstance(earlier, Intersection | RowDifferences)
             )
         return False
 

@@ -118,18 +118,18 @@ def negated(bound: Formula) -> Formula:
 
 
 @dataclass(frozen=True)
-class Regional:
+class ByDiagonal:
     """A formula off the diagonal and one on it. In a space with no mirror they are the same."""
 
     off: Formula
     on: Formula
 
     @classmethod
-    def constant(cls, formula: Formula) -> "Regional":
+    def constant(cls, formula: Formula) -> "ByDiagonal":
         return cls(formula, formula)
 
-    def map(self, rule: Callable[..., Formula], *others: "Regional") -> "Regional":
-        return Regional(rule(self.off, *(o.off for o in others)), rule(self.on, *(o.on for o in others)))
+    def map(self, rule: Callable[..., Formula], *others: "ByDiagonal") -> "ByDiagonal":
+        return ByDiagonal(rule(self.off, *(o.off for o in others)), rule(self.on, *(o.on for o in others)))
 
     def depends_on(self, axes: str) -> bool:
         return any(part.has(*(COORDINATE[axis] for axis in axes)) for part in (self.off, self.on))

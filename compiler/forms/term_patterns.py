@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import sympy
 
-from cse.compiler.forms.scalars import Facts, Scope, anywhere, leaves, operands
+from cse.compiler.forms.scalars import IndexValues, ProgramContext, anywhere, leaves, operands
 from cse.compiler.forms.symbols import COORDINATE, ONE, ZERO, Formula, T, Unsupported, When, assuming, compare
 from cse.compiler.forms.terms import (
     Clause,
@@ -29,7 +29,7 @@ WIDEST_STENCIL = 64
 
 
 @dataclass(frozen=True)
-class Reading:
+class TermPattern:
     """`at(coordinates)` gives a test for where the clause applies, and its body as a formula in t.
 
     For "pairs" there is one more coordinate: the other end of the pair along `axis`. A "norm" is that
@@ -46,77 +46,79 @@ class Reading:
     taps: tuple[Formula, ...] = ()
 
 
-def read(facts: Facts, clause: Clause) -> Reading:
+def match_pattern(context: ProgramContext, clause: Clause) -> TermPattern:
     found = leaves(clause.body)
     if len(found) > 1 and all(map(is_reference, found)):
         if len(found) == 2:
             with suppress(Unsupported):
                 reading = _difference(
-                    facts, clause, found, lambda scope, known: facts.formula(clause.body, scope, known)
+                    context, clause, found, lambda scope, known: context.formula(clause.body, scope, known)
                 )
                 if reading.kind == "chain":  # neighbours with unequal coefficients are a stencil
-                    reading.at(tuple(COORDINATE[axis] for axis in facts.axes))
+                    reading.at(tuple(COORDINATE[axis] for axis in context.axes))
                 return reading
-        return _stencil(facts, clause, found)
+        return _stencil(context, clause, found)
     if len(found) != 1:
         raise Unsupported
     leaf = found[0]
     if is_reference(leaf):
-        return _placed(facts, clause, "entry", leaf, lambda scope: {leaf: T}, (SINGLE,) * len(facts.axes))
+        return _placed(context, clause, "entry", leaf, lambda scope: {leaf: T}, (SINGLE,) * len(context.axes))
     if isinstance(leaf, ast.Call) and leaf.function == "diag":
-        return _diagonal(facts, clause, leaf)
+        return _diagonal(context, clause, leaf)
     if isinstance(leaf, ast.Call) and leaf.function in ("eig", "sv"):
-        return _spectrum(facts, clause, leaf)
+        return _spectrum(context, clause, leaf)
     if (norm := as_norm(leaf)) is not None and not clause.body.shape:
-        return _norm(facts, clause, leaf, *norm)
+        return _norm(context, clause, leaf, *norm)
     raise Unsupported
 
 
 def _placed(
-    facts: Facts,
+    context: ProgramContext,
     clause: Clause,
     kind: Literal["entry", "spectrum", "norm"],
     reference: ast.Expr,
-    known: Callable[[Scope], dict[ast.Expr, Formula]],
+    known: Callable[[IndexValues], dict[ast.Expr, Formula]],
     cell: Cell,
-) -> Reading:
+) -> TermPattern:
     if clause.body.shape and not leaves(clause.body)[0].shape:
         raise Unsupported
 
     def at(coordinates: Coordinates) -> tuple[Formula, Formula]:
-        scope = locate(facts, clause, subscripts_of(reference), coordinates)
-        return scope.test, facts.formula(clause.body, scope, known(scope))
+        scope = locate(context, clause, subscripts_of(reference), coordinates)
+        return scope.test, context.formula(clause.body, scope, known(scope))
 
-    return Reading(kind, at, cell)
+    return TermPattern(kind, at, cell)
 
 
-def _diagonal(facts: Facts, clause: Clause, leaf: ast.Call) -> Reading:
+def _diagonal(context: ProgramContext, clause: Clause, leaf: ast.Call) -> TermPattern:
     inner = leaves(leaf.arguments[0])
     if len(inner) != 1 or not is_reference(inner[0]) or not is_matrix(inner[0]):
         raise Unsupported
 
     def at(coordinates: Coordinates) -> tuple[Formula, Formula]:
-        scope = locate(facts, clause, subscripts_of(inner[0]), coordinates)
-        entry = facts.formula(leaf.arguments[0], scope, {inner[0]: T})
+        scope = locate(context, clause, subscripts_of(inner[0]), coordinates)
+        entry = context.formula(leaf.arguments[0], scope, {inner[0]: T})
         test = scope.test * compare(coordinates[-2], "==", coordinates[-1])
-        return test, facts.formula(clause.body, replace(scope, free=scope.free[:1]), {leaf: entry})
+        return test, context.formula(clause.body, replace(scope, free=scope.free[:1]), {leaf: entry})
 
-    return Reading("entry", at, (SINGLE,) * len(facts.axes))
+    return TermPattern("entry", at, (SINGLE,) * len(context.axes))
 
 
-def _spectrum(facts: Facts, clause: Clause, leaf: ast.Call) -> Reading:
-    reference = as_multiple(leaf.arguments[0], facts)
+def _spectrum(context: ProgramContext, clause: Clause, leaf: ast.Call) -> TermPattern:
+    reference = as_multiple(leaf.arguments[0], context)
     if not is_matrix(reference) or any(part.shape and part != leaf for part in operands(clause.body)):
         raise Unsupported
 
-    def known(scope: Scope) -> dict[ast.Expr, Formula]:
-        factor = facts.formula(leaf.arguments[0], scope, {reference: ONE})
+    def known(scope: IndexValues) -> dict[ast.Expr, Formula]:
+        factor = context.formula(leaf.arguments[0], scope, {reference: ONE})
         return {leaf: factor * T if leaf.function == "eig" else sympy.Abs(factor * T)}
 
-    return _placed(facts, clause, "spectrum", reference, known, (SINGLE, ALL, ALL)[-len(facts.axes) :])
+    return _placed(context, clause, "spectrum", reference, known, (SINGLE, ALL, ALL)[-len(context.axes) :])
 
 
-def _norm(facts: Facts, clause: Clause, leaf: ast.Expr, inner: ast.Expr, order: float, power: int) -> Reading:
+def _norm(
+    context: ProgramContext, clause: Clause, leaf: ast.Expr, inner: ast.Expr, order: float, power: int
+) -> TermPattern:
     """Here t stands for any number whose size is the norm."""
     found = leaves(inner)
     if (
@@ -125,14 +127,18 @@ def _norm(facts: Facts, clause: Clause, leaf: ast.Expr, inner: ast.Expr, order: 
         and not any(part.shape and part not in found for part in operands(inner))
     ):
 
-        def of_difference(scope: Scope, known: dict[ast.Expr, Formula]) -> Formula:
-            difference = sympy.expand(facts.formula(inner, scope, known))
+        def of_difference(scope: IndexValues, known: dict[ast.Expr, Formula]) -> Formula:
+            difference = sympy.expand(context.formula(inner, scope, known))
             if (difference / T).has(T):
                 raise Unsupported
-            return facts.formula(clause.body, scope, {leaf: sympy.Abs(difference) ** power})
+            return context.formula(clause.body, scope, {leaf: sympy.Abs(difference) ** power})
 
-        reading = _difference(facts, clause, found, of_difference)
-        if reading.kind != "pairs" or facts.space.kind != "matrix" or found[0].shape != facts.space.shape[1:]:
+        reading = _difference(context, clause, found, of_difference)
+        if (
+            reading.kind != "pairs"
+            or context.space.kind != "matrix"
+            or found[0].shape != context.space.shape[1:]
+        ):
             raise Unsupported
         return replace(reading, order=order, cell=(ALL, ALL))
     if len(found) != 1 or not is_reference(reference := found[0]) or inner.shape != reference.shape:
@@ -141,28 +147,30 @@ def _norm(facts: Facts, clause: Clause, leaf: ast.Expr, inner: ast.Expr, order: 
         ALL if isinstance(place, ast.All) else place.partition if isinstance(place, ast.Members) else SINGLE
         for place in subscripts_of(reference)
     )
-    if facts.mirrored and cell[-1] != cell[-2]:  # rows of a symmetric matrix overlap
+    if context.mirrored and cell[-1] != cell[-2]:  # rows of a symmetric matrix overlap
         raise Unsupported
 
     try:
-        as_multiple(inner, facts)
+        as_multiple(inner, context)
     except Unsupported:
-        scales, centre = _affine(facts, clause, inner, reference)
-        reading = _placed(facts, clause, "norm", reference, lambda _: {leaf: sympy.Abs(T) ** power}, cell)
+        scales, centre = _affine(context, clause, inner, reference)
+        reading = _placed(context, clause, "norm", reference, lambda _: {leaf: sympy.Abs(T) ** power}, cell)
         return replace(reading, order=order, scales=scales, centre=centre)
 
-    def known(scope: Scope) -> dict[ast.Expr, Formula]:
-        return {leaf: sympy.Abs(facts.formula(inner, scope, {reference: T})) ** power}
+    def known(scope: IndexValues) -> dict[ast.Expr, Formula]:
+        return {leaf: sympy.Abs(context.formula(inner, scope, {reference: T})) ** power}
 
-    return replace(_placed(facts, clause, "norm", reference, known, cell), order=order)
+    return replace(_placed(context, clause, "norm", reference, known, cell), order=order)
 
 
-def _affine(facts: Facts, clause: Clause, inner: ast.Expr, reference: ast.Expr) -> tuple[Formula, Formula]:
+def _affine(
+    context: ProgramContext, clause: Clause, inner: ast.Expr, reference: ast.Expr
+) -> tuple[Formula, Formula]:
     """`inner` as `scale * (entry - centre)`. Mirror images in a symmetric matrix must agree."""
 
     def at(axes: str) -> tuple[Formula, Formula]:
-        scope = locate(facts, clause, subscripts_of(reference), tuple(COORDINATE[axis] for axis in axes))
-        formula = facts.formula(inner, scope, {reference: T})
+        scope = locate(context, clause, subscripts_of(reference), tuple(COORDINATE[axis] for axis in axes))
+        formula = context.formula(inner, scope, {reference: T})
         scale = formula.diff(T)
         if not formula.is_polynomial(T) or scale.has(T) or scale == 0:
             raise Unsupported
@@ -171,17 +179,17 @@ def _affine(facts: Facts, clause: Clause, inner: ast.Expr, reference: ast.Expr) 
             raise Unsupported
         return When(scope.test, scale, ONE), When(scope.test, centre, ZERO)
 
-    if facts.mirrored and at(facts.axes) != at(facts.axes.replace("ij", "ji")):
+    if context.mirrored and at(context.axes) != at(context.axes.replace("ij", "ji")):
         raise Unsupported
-    return at(facts.axes)
+    return at(context.axes)
 
 
-def _stencil(facts: Facts, clause: Clause, ends: list[ast.Expr]) -> Reading:
+def _stencil(context: ProgramContext, clause: Clause, ends: list[ast.Expr]) -> TermPattern:
     """References at fixed distances along one axis, in one sum with constant coefficients."""
     differing = [
         number for number, column in enumerate(zip(*map(subscripts_of, ends))) if len(set(column)) > 1
     ]
-    if len(differing) != 1 or (facts.mirrored and facts.axes[differing[0]] != "c"):
+    if len(differing) != 1 or (context.mirrored and context.axes[differing[0]] != "c"):
         raise Unsupported
     places: list[Any] = [subscripts_of(end)[differing[0]] for end in ends]
     if not all(isinstance(p, ast.Position) and p.index and p.index == places[0].index for p in places):
@@ -191,7 +199,7 @@ def _stencil(facts: Facts, clause: Clause, ends: list[ast.Expr]) -> Reading:
     if offsets[ends[-1]] - offsets[first] >= WIDEST_STENCIL:
         raise Unsupported
     symbols = {end: sympy.Dummy(real=True) for end in ends}
-    sums = facts.formula(clause.body, anywhere(clause.body), symbols).atoms(sympy.Add)
+    sums = context.formula(clause.body, anywhere(clause.body), symbols).atoms(sympy.Add)
     slopes = [[total.diff(symbol) for symbol in symbols.values()] for total in sorted(sums, key=str)]
     found = next((row for row in slopes if all(slope.is_Rational and slope != 0 for slope in row)), None)
     if found is None:
@@ -200,28 +208,28 @@ def _stencil(facts: Facts, clause: Clause, ends: list[ast.Expr]) -> Reading:
     known = {**symbols, first: (T - sum(taps[end] * symbols[end] for end in others)) / taps[first]}
 
     def at(coordinates: Coordinates) -> tuple[Formula, Formula]:
-        scope = locate(facts, clause, subscripts_of(first), coordinates)
-        formula = facts.formula(clause.body, scope, known)
+        scope = locate(context, clause, subscripts_of(first), coordinates)
+        formula = context.formula(clause.body, scope, known)
         if formula.has(*symbols.values()):
             raise Unsupported
         return scope.test, formula
 
-    axis, by_offset = facts.axes[differing[0]], {offsets[end]: tap for end, tap in taps.items()}
+    axis, by_offset = context.axes[differing[0]], {offsets[end]: tap for end, tap in taps.items()}
     window = tuple(by_offset.get(offset, ZERO) for offset in range(min(by_offset), max(by_offset) + 1))
-    cell = tuple(ALL if name == axis else SINGLE for name in facts.axes)
-    return Reading("stencil", at, cell, axis=axis, taps=window)
+    cell = tuple(ALL if name == axis else SINGLE for name in context.axes)
+    return TermPattern("stencil", at, cell, axis=axis, taps=window)
 
 
 def _difference(
-    facts: Facts,
+    context: ProgramContext,
     clause: Clause,
     ends: list[ast.Expr],
-    body: Callable[[Scope, dict[ast.Expr, Formula]], Formula],
-) -> Reading:
+    body: Callable[[IndexValues, dict[ast.Expr, Formula]], Formula],
+) -> TermPattern:
     """Two references that differ along one axis; t is the later one minus the earlier."""
     first, second = map(subscripts_of, ends)
     differing = [number for number, (a, b) in enumerate(zip(first, second)) if a != b]
-    if len(differing) != 1 or (facts.mirrored and facts.axes[differing[0]] != "c"):
+    if len(differing) != 1 or (context.mirrored and context.axes[differing[0]] != "c"):
         raise Unsupported
     number = differing[0]
     here, there = first[number], second[number]
@@ -232,22 +240,22 @@ def _difference(
         raise Unsupported
     if here.offset > there.offset:
         ends, first = ends[::-1], second
-    axis, base = facts.axes[number], sympy.Dummy(real=True)
+    axis, base = context.axes[number], sympy.Dummy(real=True)
     # A step's first entry is never the last of its line.
-    inside = {facts.size(facts.space.shape[number]): COORDINATE[axis] + 2 + sympy.Dummy(nonnegative=True)}
+    inside = {context.size(context.space.shape[number]): COORDINATE[axis] + 2 + sympy.Dummy(nonnegative=True)}
 
     def at(coordinates: Coordinates) -> tuple[Formula, Formula]:
         other = {} if is_chain else {str(there.index): coordinates[-1]}
-        scope = locate(facts, clause, first, coordinates, other)
+        scope = locate(context, clause, first, coordinates, other)
         formula = body(scope, {ends[0]: base, ends[1]: base + T})
         formula = formula if not formula.has(base) else sympy.expand(formula, multinomial=False)
         if formula.has(base):
             raise Unsupported
-        symbolic = isinstance(facts.space.shape[number], str)
+        symbolic = isinstance(context.space.shape[number], str)
         return (assuming(scope.test, inside) if is_chain and symbolic else scope.test), formula
 
-    cell = tuple(ALL if name == axis else SINGLE for name in facts.axes)
-    return Reading("chain" if is_chain else "pairs", at, cell, axis=axis)
+    cell = tuple(ALL if name == axis else SINGLE for name in context.axes)
+    return TermPattern("chain" if is_chain else "pairs", at, cell, axis=axis)
 
 
 def join(*cells: Cell) -> Cell:

@@ -5,12 +5,20 @@ from dataclasses import dataclass, replace
 
 import sympy
 
-from cse.compiler.forms.scalars import Facts, Scope, anywhere, in_range, leaves, operands, position
+from cse.compiler.forms.scalars import (
+    IndexValues,
+    ProgramContext,
+    anywhere,
+    in_range,
+    leaves,
+    operands,
+    position,
+)
 from cse.compiler.forms.symbols import (
     COORDINATE,
     ONE,
+    ByDiagonal,
     Formula,
-    Regional,
     Unsupported,
     When,
     assuming,
@@ -166,14 +174,14 @@ def subscripts_of(reference: ast.Expr) -> tuple[ast.Subscript, ...]:
     return reference.subscripts if isinstance(reference, ast.Entry) else (ast.All(),) * len(reference.shape)
 
 
-def as_multiple(node: ast.Expr, facts: Facts) -> ast.Expr:
+def as_multiple(node: ast.Expr, context: ProgramContext) -> ast.Expr:
     """The reference of which `node` is a scalar multiple."""
     found = leaves(node)
     arrays = [part for part in operands(node) if part.shape and not ast.varies(part)]
     if len(found) != 1 or not is_reference(found[0]) or arrays:
         raise Unsupported
     symbol = sympy.Dummy(real=True)
-    if (facts.formula(node, anywhere(node), {found[0]: symbol}) / symbol).has(symbol):
+    if (context.formula(node, anywhere(node), {found[0]: symbol}) / symbol).has(symbol):
         raise Unsupported
     return found[0]
 
@@ -185,12 +193,12 @@ def is_matrix(reference: ast.Expr) -> bool:
 
 
 def locate(
-    facts: Facts,
+    context: ProgramContext,
     clause: Clause,
     subscripts: tuple[ast.Subscript, ...],
     coordinates: Coordinates,
     bound: dict[str, Formula] | None = None,
-) -> Scope:
+) -> IndexValues:
     """The values of the clause's indices at which these subscripts point to the entry at `coordinates`."""
     indices, free, test = dict(bound or {}), [], ONE
     for subscript, coordinate in zip(subscripts, coordinates):
@@ -199,13 +207,13 @@ def locate(
         if isinstance(subscript, ast.All):
             continue
         if isinstance(subscript, ast.Members):
-            value = facts.parameter(subscript.partition, coordinate)
+            value = context.parameter(subscript.partition, coordinate)
         else:
             value = coordinate - subscript.offset
         test *= compare(indices.setdefault(subscript.index, value) if subscript.index else 0, "==", value)
     if any(index.name not in indices for index in clause.indices):
         raise Unsupported
-    scope = Scope(indices, tuple(free))
+    scope = IndexValues(indices, tuple(free))
     reached = [(indices[index.name], index.size) for index in clause.indices if not index.partition]
     for entry in clause.entries:
         for place, size in zip(entry.subscripts, entry.array.shape):
@@ -216,28 +224,32 @@ def locate(
         test *= (
             ONE
             if not offset
-            else in_range(value, facts.size(size))
+            else in_range(value, context.size(size))
             if offset > 0
             else compare(0, "<=", value)
         )
     for condition in clause.conditions:
         test *= compare(
-            facts.formula(condition.left, scope), condition.operator, facts.formula(condition.right, scope)
+            context.formula(condition.left, scope),
+            condition.operator,
+            context.formula(condition.right, scope),
         )
     return replace(scope, test=test)
 
 
 def regional(
-    facts: Facts, build: Callable[[Coordinates], Formula], merge: Callable[[Formula, Formula], Formula]
-) -> Regional:
+    context: ProgramContext,
+    build: Callable[[Coordinates], Formula],
+    merge: Callable[[Formula, Formula], Formula],
+) -> ByDiagonal:
     """A rule for each entry. In a symmetric matrix, `merge` joins the rules for [i, j] and [j, i]."""
-    coordinates = tuple(COORDINATE[axis] for axis in facts.axes)
-    if not facts.mirrored:
-        return Regional.constant(build(coordinates))
+    coordinates = tuple(COORDINATE[axis] for axis in context.axes)
+    if not context.mirrored:
+        return ByDiagonal.constant(build(coordinates))
     *lead, i, j = coordinates
     both = build((*lead, i, j)), build((*lead, j, i))
     gap = sympy.Dummy(integer=True, positive=True)
     above, below = (
         merge(*(assuming(rule, order) for rule in both)) for order in ({j: i + gap}, {i: j + gap})
     )
-    return Regional(When(compare(i, "<", j), above, below), build((*lead, i, i)))
+    return ByDiagonal(When(compare(i, "<", j), above, below), build((*lead, i, i)))

@@ -8,88 +8,90 @@ from cse.compiler.extensions import registry
 from cse.compiler.forms.generators import (
     Coupling,
     GeneratorForm,
-    Scalar,
+    SeparableTerm,
     as_spectral,
     normal_generator,
     quadratic_slope,
 )
 from cse.compiler.forms.pieces import Box, Piece, SpectralBox
-from cse.compiler.forms.scalars import Facts
+from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces, normal_set
-from cse.compiler.forms.symbols import ZERO, Regional, T
-from cse.compiler.planning.solvers import Reduced, Solver, choose
+from cse.compiler.forms.symbols import ZERO, ByDiagonal, T
+from cse.compiler.planning.solvers import NormalProblem, SolverSpec, choose
 from cse.compiler.proofs import wording
-from cse.compiler.proofs.claims import Step, prove_convexity, prove_symmetry
-from cse.compiler.proofs.reduction import Rule, derive
+from cse.compiler.proofs.claims import ProofStep, prove_convexity, prove_symmetry
+from cse.compiler.proofs.reduction import ReductionRule, derive
 from cse.dsl import program as ast
 
 
 @dataclass(frozen=True)
 class Plan:
     program: ast.Program
-    reduced: Reduced
-    rule: Rule
-    solver: Solver
-    claims: tuple[Step, ...]
+    reduced: NormalProblem
+    rule: ReductionRule
+    solver: SolverSpec
+    claims: tuple[ProofStep, ...]
     # The forms of the original problem, where the reduced one differs from it.
-    unreduced: Reduced
+    unreduced: NormalProblem
 
     def explanation(self) -> str:
         program, rule = self.program, self.rule
         title = f"{program.name}: minimise A(theta) - <x, theta> + h_C(theta)"
         outcome = [
-            Step("Reduction", None, (f"{rule.kind}: {rule.statement}",)),
-            Step("Minimal", None, (rule.minimal,)),
-            Step("Solver", None, (f"{self.solver.name}: {self.solver.method}",)),
+            ProofStep("Reduction", None, (f"{rule.kind}: {rule.statement}",)),
+            ProofStep("Minimal", None, (rule.minimal,)),
+            ProofStep("SolverSpec", None, (f"{self.solver.name}: {self.solver.method}",)),
         ]
         return wording.layout(title, [list(self.claims), list(rule.steps), outcome])
 
 
 def make_plan(program: ast.Program) -> Plan:
-    facts = Facts(program)
+    context = ProgramContext(program)
     group = registry.GROUPS[program.symmetry.group]
-    generator = normal_generator(facts, program.generator)
-    claims = prove_convexity(facts, generator), prove_symmetry(facts, generator, group)
-    pieces = normal_set(facts, program.support)
-    rule = derive(facts, group, generator, pieces)
-    original = Reduced(facts, _with_one_spectral_term(facts, generator), pieces)
+    generator = normal_generator(context, program.generator)
+    claims = prove_convexity(context, generator), prove_symmetry(context, generator, group)
+    pieces = normal_set(context, program.support)
+    rule = derive(context, group, generator, pieces)
+    original = NormalProblem(context, _with_one_spectral_term(context, generator), pieces)
     reduced = original
     if rule.method == "diagonal":
-        reduced = Reduced(facts, _on_the_spectrum(facts, generator), _boxes(pieces), is_vector=True)
+        reduced = NormalProblem(context, _on_the_spectrum(context, generator), _boxes(pieces), is_vector=True)
     if rule.method == "pooling":
-        nothing = Regional.constant(ZERO)
+        nothing = ByDiagonal.constant(ZERO)
         reduced = replace(original, pieces=(Box(pieces[0].cell, nothing, nothing),))
     return Plan(program, reduced, rule, choose(reduced), claims, original)
 
 
-def _with_one_spectral_term(facts: Facts, generator: GeneratorForm, always: bool = False) -> GeneratorForm:
+def _with_one_spectral_term(
+    context: ProgramContext, generator: GeneratorForm, always: bool = False
+) -> GeneratorForm:
     spectral, entrywise = generator.spectral, generator.entrywise
     if not spectral.spans and not always:
         return generator
     if (merged := as_spectral(entrywise)) is not None:
-        spectral, entrywise = spectral + merged, Scalar()
-    elif (merged := as_spectral(Scalar(entrywise.formula, spans=entrywise.spans))) is not None:
+        spectral, entrywise = spectral + merged, SeparableTerm()
+    elif (merged := as_spectral(SeparableTerm(entrywise.formula, spans=entrywise.spans))) is not None:
         # The bounds stay entrywise, and join the prox of the cells.
-        spectral, entrywise = spectral + merged, replace(entrywise, formula=Scalar().formula)
-    if not facts.mirrored:  # singular values are never negative
-        spectral += Scalar(lower=Regional.constant(ZERO))
+        spectral, entrywise = spectral + merged, replace(entrywise, formula=SeparableTerm().formula)
+    if not context.mirrored:  # singular values are never negative
+        spectral += SeparableTerm(lower=ByDiagonal.constant(ZERO))
     return replace(generator, spectral=spectral, entrywise=entrywise)
 
 
-def _on_the_spectrum(facts: Facts, generator: GeneratorForm) -> GeneratorForm:
-    merged = _with_one_spectral_term(facts, generator, always=True)
-    return replace(merged, entrywise=merged.spectral, spectral=Scalar(), norms=_boxes(merged.norms))
+def _on_the_spectrum(context: ProgramContext, generator: GeneratorForm) -> GeneratorForm:
+    merged = _with_one_spectral_term(context, generator, always=True)
+    return replace(merged, entrywise=merged.spectral, spectral=SeparableTerm(), norms=_boxes(merged.norms))
 
 
 def _boxes(pieces: Pieces) -> tuple[Piece, ...]:
     return tuple(Box(p.cell, p.lower, p.upper) if isinstance(p, SpectralBox) else p for p in pieces)
 
 
-def atoms_of(problem: Reduced) -> list[registry.Atom]:
+def atoms_of(problem: NormalProblem) -> list[registry.Atom]:
     return [registry.ATOMS[term.name] for term in problem.generator.couplings if isinstance(term, Coupling)]
 
 
-def scale_of(problem: Reduced) -> str:
+def scale_of(problem: NormalProblem) -> str:
     """What `tol` is relative to."""
     generator = problem.generator
     barrier = any(not (part.args[0] / T).has(T) for part in generator.spectral.formula.off.atoms(sympy.log))

@@ -5,25 +5,25 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from cse.compiler.extensions import registry
-from cse.compiler.forms.generators import Coupling, GeneratorForm, Scalar, quadratic_slope
-from cse.compiler.forms.pieces import Ball, Box, Chain, Fusion, Meet, Opaque, Piece
-from cse.compiler.forms.scalars import Facts
+from cse.compiler.forms.generators import Coupling, GeneratorForm, SeparableTerm, quadratic_slope
+from cse.compiler.forms.pieces import Ball, Box, Chain, Intersection, Opaque, Piece, RowDifferences
+from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces
 from cse.compiler.forms.symbols import INFINITY, ZERO, Formula, T
 from cse.compiler.forms.term_patterns import ALL, SINGLE
 
 
 @dataclass(frozen=True)
-class Reduced:
+class NormalProblem:
     """The problem that is left to solve. `is_vector` says that it lives on the spectrum of x."""
 
-    facts: Facts
+    context: ProgramContext
     generator: GeneratorForm
     pieces: Pieces
     is_vector: bool = False
 
     @property
-    def main(self) -> Scalar:
+    def main(self) -> SeparableTerm:
         return self.generator.spectral if self.generator.spectral.spans else self.generator.entrywise
 
     @property
@@ -49,7 +49,7 @@ class Reduced:
 
 
 @dataclass(frozen=True)
-class Solver:
+class SolverSpec:
     """`kernel` is "module:function", called with x, the model and the job.
 
     A kernel that `reads` x itself, a part at a time, gets its source, the layout, the function that
@@ -59,30 +59,30 @@ class Solver:
     name: str
     method: str
     kernel: str
-    needs: Callable[[Reduced], bool]
+    needs: Callable[[NormalProblem], bool]
     reads: bool = False
     copies: int = 0
     is_one_pass: bool = False
 
 
-def _is_least_squares(problem: Reduced) -> bool:
+def _is_least_squares(problem: NormalProblem) -> bool:
     slope = problem.slope()
     plain = problem.terms == ["entrywise"] and problem.main.is_unconstrained
     return plain and slope is not None and bool(slope[0].is_positive) and slope[2] == 0
 
 
-def _is_log_det(problem: Reduced) -> bool:
+def _is_log_det(problem: NormalProblem) -> bool:
     main, slope = problem.main, problem.slope()
     if problem.terms != ["spectral"] or slope is None or main.total:
         return False
     half_line = (main.lower.off, main.upper.off) in ((-INFINITY, ZERO), (ZERO, INFINITY))
-    return half_line and slope[0] == 0 and bool(slope[2].is_negative) and problem.facts.mirrored
+    return half_line and slope[0] == 0 and bool(slope[2].is_negative) and problem.context.mirrored
 
 
-def _is_joint_log_det(problem: Reduced) -> bool:
+def _is_joint_log_det(problem: NormalProblem) -> bool:
     """Log-determinants with a box, differences and a Euclidean ball across the stack, off the diagonal."""
     main, slope = problem.main, problem.slope("ij")
-    if problem.facts.space.kind != "stack" or problem.terms != ["spectral"] or slope is None or main.total:
+    if problem.context.space.kind != "stack" or problem.terms != ["spectral"] or slope is None or main.total:
         return False
 
     def fits(piece: Piece) -> bool:
@@ -94,7 +94,7 @@ def _is_joint_log_det(problem: Reduced) -> bool:
             return False
         across = piece.cell == (ALL, SINGLE, SINGLE) and getattr(piece, "order", 2) == 2
         even = piece.lower == piece.upper.map(operator.neg) and not piece.upper.off.has(INFINITY)
-        return piece.holds_zero(problem.facts, False) and (
+        return piece.holds_zero(problem.context, False) and (
             isinstance(piece, Box) or (across and even and piece.upper.on == 0)
         )
 
@@ -104,7 +104,7 @@ def _is_joint_log_det(problem: Reduced) -> bool:
     return barrier and all(map(fits, problem.pieces))
 
 
-def _is_fantope(problem: Reduced) -> bool:
+def _is_fantope(problem: NormalProblem) -> bool:
     main = problem.main
     if problem.terms != ["spectral"] or main.total is None:
         return False
@@ -114,41 +114,41 @@ def _is_fantope(problem: Reduced) -> bool:
     )
 
 
-def _is_floored(problem: Reduced) -> bool:
+def _is_floored(problem: NormalProblem) -> bool:
     main, slope = problem.main, problem.slope()
     if problem.terms not in (["spectral"], ["spectral", "entrywise"]) or slope is None or main.total:
         return False
-    floor_only = main.lower.off != -INFINITY and main.upper.off == INFINITY and problem.facts.mirrored
+    floor_only = main.lower.off != -INFINITY and main.upper.off == INFINITY and problem.context.mirrored
     return (
         floor_only and bool(slope[0].is_positive) and slope[1:] == (0, 0) and not main.lower.depends_on("c")
     )
 
 
-def _atom_solvers(problem: Reduced) -> list[Solver]:
+def _atom_solvers(problem: NormalProblem) -> list[SolverSpec]:
     """The solver that an atom declares for itself, if the atom is the whole generator."""
     term = problem.generator.couplings[0] if problem.terms == ["couplings"] else None
     if not isinstance(term, Coupling) or (term.weight, term.factor) != (1, 1):
         return []
     declared = registry.ATOMS[term.name].solver
-    return [Solver(*declared, needs=lambda problem: problem.is_box)] if declared else []
+    return [SolverSpec(*declared, needs=lambda problem: problem.is_box)] if declared else []
 
 
-def _is_native(problem: Reduced) -> bool:
+def _is_native(problem: NormalProblem) -> bool:
     return problem.has_projection and "opaque" not in problem.terms
 
 
-def _fuses(problem: Reduced) -> bool:
-    return _is_native(problem) and any(isinstance(piece, Fusion) for piece in problem.pieces)
+def _fuses(problem: NormalProblem) -> bool:
+    return _is_native(problem) and any(isinstance(piece, RowDifferences) for piece in problem.pieces)
 
 
-CONIC = Solver(
+CONIC = SolverSpec(
     "cvxpy",
     "some term has no prox that the compiler knows, so the reduced problem goes to a conic solver",
     "cse.conic.fallback:ConicSolver",
     lambda problem: True,
 )
 SOLVERS = [
-    Solver(
+    SolverSpec(
         "flows",
         "dual ascent on the flow along each edge, with coarse steps across large clusters",
         "cse.runtime.solvers.clustering.solver:least_squares",
@@ -159,58 +159,60 @@ SOLVERS = [
             and problem.main.formula.off == T**2 / 2
         ),
     ),
-    Solver(
+    SolverSpec(
         "splitting with flows",
         "accelerated Douglas-Rachford, with dual ascent on flows for the prox of the penalty",
         "cse.runtime.solvers.clustering.solver:any_generator",
         _fuses,
     ),
-    Solver(
+    SolverSpec(
         "closed form",
         "for least squares the solution is one prox of the penalty",
         "cse.runtime.solvers.direct:least_squares",
         lambda problem: (
-            _is_native(problem) and _is_least_squares(problem) and not isinstance(problem.pieces[0], Meet)
+            _is_native(problem)
+            and _is_least_squares(problem)
+            and not isinstance(problem.pieces[0], Intersection)
         ),
         is_one_pass=True,
     ),
-    Solver(
+    SolverSpec(
         "entry by entry",
         "each entry solves one equation, in closed form or by safeguarded Newton steps",
         "cse.runtime.solvers.direct:entry_by_entry",
         lambda problem: problem.terms == ["entrywise"] and problem.is_box and not problem.main.total,
     ),
-    Solver(
+    SolverSpec(
         "log-det",
         "block coordinate ascent on x - z, each entry in its own interval",
         "cse.runtime.solvers.logdet.solver:solve",
         lambda problem: _is_log_det(problem) and problem.is_box,
         reads=True,
     ),
-    Solver(
+    SolverSpec(
         "joint log-det",
         "block coordinate ascent on x - z, one column of all classes at a time",
         "cse.runtime.solvers.joint_logdet.solver:solve",
         _is_joint_log_det,
         copies=15,
     ),
-    Solver(
+    SolverSpec(
         "low-rank splitting",
         "Douglas-Rachford that follows a few vectors in each block, with one water level for all blocks",
         "cse.runtime.solvers.low_rank:solve",
         lambda problem: _is_fantope(problem) and problem.is_box,
         copies=13,
     ),
-    Solver(
+    SolverSpec(
         "eigenvalue floor",
         "the penalty's prox if that is feasible, else gradient steps on the floor's low-rank multiplier",
         "cse.runtime.solvers.eigenvalue_floor:solve",
         lambda problem: (
-            _is_native(problem) and _is_floored(problem) and not isinstance(problem.pieces[0], Meet)
+            _is_native(problem) and _is_floored(problem) and not isinstance(problem.pieces[0], Intersection)
         ),
         copies=19,
     ),
-    Solver(
+    SolverSpec(
         "splitting",
         "accelerated Douglas-Rachford between the prox of the generator and that of the penalty",
         "cse.runtime.solvers.splitting:solve",
@@ -221,5 +223,5 @@ SOLVERS = [
 ]
 
 
-def choose(problem: Reduced) -> Solver:
+def choose(problem: NormalProblem) -> SolverSpec:
     return next(solver for solver in [*_atom_solvers(problem), *SOLVERS] if solver.needs(problem))

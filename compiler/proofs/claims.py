@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from cse.compiler.extensions import registry
 from cse.compiler.forms.degrees import degree
-from cse.compiler.forms.generators import GeneratorForm, Scalar, as_spectral
-from cse.compiler.forms.scalars import Facts
+from cse.compiler.forms.generators import GeneratorForm, SeparableTerm, as_spectral
+from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.terms import Clause, terms
 from cse.compiler.proofs import calculus, counterexamples, invariance
 from cse.compiler.proofs.curvature import curvature, is_convex_on
@@ -15,7 +15,7 @@ from cse.errors import SpecError
 
 
 @dataclass(frozen=True)
-class Step:
+class ProofStep:
     """One line of a proof. `holds` is None where there is nothing to check."""
 
     name: str
@@ -27,27 +27,29 @@ def quoted(*spans: Span) -> str:
     return ", ".join(f"`{text}`" for text in dict.fromkeys(span.text for span in spans))
 
 
-def prove_convexity(facts: Facts, form: GeneratorForm) -> Step:
-    generator = facts.program.generator
+def prove_convexity(context: ProgramContext, form: GeneratorForm) -> ProofStep:
+    generator = context.program.generator
 
     def refuse(span: Span) -> SpecError:
         function = counterexamples.numeric(generator.formula, generator.constraints)
-        return _not_convex(facts, span, "the generator", generator, function, "theta")
+        return _not_convex(context, span, "the generator", generator, function, "theta")
 
     reasons = []
     entrywise, spectral = form.entrywise, form.spectral
     if spectral.spans and (merged := as_spectral(entrywise)):
-        entrywise, spectral = Scalar(), spectral + merged
+        entrywise, spectral = SeparableTerm(), spectral + merged
     for scalar, of in ((entrywise, "each entry"), (spectral, "the spectrum")):
-        if scalar.spans and not _is_convex(facts, scalar, singular=scalar is spectral and not facts.mirrored):
+        if scalar.spans and not _is_convex(
+            context, scalar, singular=scalar is spectral and not context.mirrored
+        ):
             raise refuse(scalar.spans[0])
         if scalar.spans:
             reasons.append(f"{quoted(*scalar.spans)}: a convex formula of {of}, on an interval")
     for clause, operator, slot in form.clauses:
         # An interval is convex, except that singular values may only be bounded above.
-        if slot == "entrywise" or (slot == "spectral" and (facts.mirrored or not operator)):
+        if slot == "entrywise" or (slot == "spectral" and (context.mirrored or not operator)):
             continue
-        if not _is_convex_clause(facts, clause, operator):
+        if not _is_convex_clause(context, clause, operator):
             raise refuse(clause.span)
         atoms = [
             registry.ATOMS[p.function]
@@ -59,35 +61,40 @@ def prove_convexity(facts: Facts, form: GeneratorForm) -> Step:
             f"{quoted(clause.span)}: "
             + ("declared, not proved" if trusted else "by the rules of composition")
         )
-    require_convex_set(facts, facts.program.support)
-    return Step("Convexity", True, tuple(dict.fromkeys(reasons)) or ("the generator is constant",))
+    require_convex_set(context, context.program.support)
+    return ProofStep("Convexity", True, tuple(dict.fromkeys(reasons)) or ("the generator is constant",))
 
 
-def _is_convex(facts: Facts, scalar: Scalar, singular: bool) -> bool:
+def _is_convex(context: ProgramContext, scalar: SeparableTerm, singular: bool) -> bool:
     regions = {
         (getattr(scalar.formula, r), getattr(scalar.lower, r), getattr(scalar.upper, r))
         for r in ("off", "on")
     }
     for formula, lower, upper in regions:
-        domain = max(facts.range(lower)[0], 0.0 if singular else -float("inf")), facts.range(upper)[1]
+        domain = max(context.range(lower)[0], 0.0 if singular else -float("inf")), context.range(upper)[1]
         if domain[0] >= domain[1]:
             continue
-        if not is_convex_on(formula, domain, facts.ranges):
+        if not is_convex_on(formula, domain, context.ranges):
             return False
-        if singular and formula != 0 and not calculus.is_increasing(formula, domain, facts.ranges):
+        if singular and formula != 0 and not calculus.is_increasing(formula, domain, context.ranges):
             return False
     return True
 
 
-def _is_convex_clause(facts: Facts, clause: Clause, operator: str | None) -> bool:
-    shape = curvature(facts, clause.body, symmetric_use=True)
+def _is_convex_clause(context: ProgramContext, clause: Clause, operator: str | None) -> bool:
+    shape = curvature(context, clause.body, symmetric_use=True)
     return shape.is_affine if operator == "==" else shape.convex
 
 
 def _not_convex(
-    facts: Facts, span: Span, what: str, node: ast.Node, function: counterexamples.Function, variable: str
+    context: ProgramContext,
+    span: Span,
+    what: str,
+    node: ast.Node,
+    function: counterexamples.Function,
+    variable: str,
 ) -> SpecError:
-    evidence = counterexamples.against_convexity(facts, node, function, variable)
+    evidence = counterexamples.against_convexity(context, node, function, variable)
     hint = "; write a quadratic form as `sum_squares(R @ theta)`" if "@" in span.text else ""
     if evidence:
         fix = f"use a convex formula, or bound theta or the parameters{hint}"
@@ -97,17 +104,17 @@ def _not_convex(
     return refusal(span, f"the convexity of {what} is unproved", fix, ("no counterexample was found either",))
 
 
-def require_convex_set(facts: Facts, node: ast.Set) -> None:
+def require_convex_set(context: ProgramContext, node: ast.Set) -> None:
     match node:
         case ast.Minkowski(parts=parts):
             for part in parts:
-                require_convex_set(facts, part)
+                require_convex_set(context, part)
         case ast.Scaled(factor=factor, base=base):
-            if not facts.is_nonnegative(facts.formula(factor)):
+            if not context.is_nonnegative(context.formula(factor)):
                 raise refusal(
                     factor.span, "this factor may be negative", "bound its parameters, such as `>= 0`"
                 )
-            require_convex_set(facts, base)
+            require_convex_set(context, base)
         case ast.Dual(penalty=penalty):
             for term in terms(penalty):
                 is_zero = isinstance(term.body, ast.Number) and term.body.value == 0
@@ -116,45 +123,48 @@ def require_convex_set(facts: Facts, node: ast.Set) -> None:
                     raise refusal(
                         term.span, "this term is not sublinear, so it is the penalty of no set", fix
                     )
-                if not _is_convex_clause(facts, term, None):
+                if not _is_convex_clause(context, term, None):
                     function = counterexamples.numeric(penalty, ())
-                    raise _not_convex(facts, term.span, "the penalty", node, function, "theta")
+                    raise _not_convex(context, term.span, "the penalty", node, function, "theta")
         case ast.Polar(constraints=constraints):
             for constraint in constraints:
                 if degree(Clause.of(constraint).body) in (None, 0):
                     fix = "compare with 0 or with other entries; put other bounds after `subject to`"
                     raise refusal(constraint.span, "this constraint is not a cone, so it has no polar", fix)
-                _require_convex_constraint(facts, constraint, "theta")
+                _require_convex_constraint(context, constraint, "theta")
         case ast.Constrained(constraints=constraints):
             for constraint in constraints:
-                _require_convex_constraint(facts, constraint, "z")
+                _require_convex_constraint(context, constraint, "z")
 
 
-def _require_convex_constraint(facts: Facts, constraint: ast.Constraint, variable: str) -> None:
-    if not _is_convex_clause(facts, Clause.of(constraint), constraint.operator):
+def _require_convex_constraint(context: ProgramContext, constraint: ast.Constraint, variable: str) -> None:
+    if not _is_convex_clause(context, Clause.of(constraint), constraint.operator):
         function = counterexamples.numeric(None, (constraint,))
-        raise _not_convex(facts, constraint.span, "this constraint", constraint, function, variable)
+        raise _not_convex(context, constraint.span, "this constraint", constraint, function, variable)
 
 
-def prove_symmetry(facts: Facts, form: GeneratorForm, group: registry.Group) -> Step:
-    if group.masks[facts.space.kind] == "nothing":
-        return Step("Symmetry", None, ("none is claimed",))
+def prove_symmetry(context: ProgramContext, form: GeneratorForm, group: registry.Group) -> ProofStep:
+    if group.masks[context.space.kind] == "nothing":
+        return ProofStep("Symmetry", None, ("none is claimed",))
     findings: list[tuple[tuple[Span, ...], str | None]] = [
-        ((clause.span,), invariance.clause_reason(facts, group, clause, op)) for clause, op, _ in form.clauses
+        ((clause.span,), invariance.clause_reason(context, group, clause, op))
+        for clause, op, _ in form.clauses
     ]
     if form.entrywise.spans:
-        findings.insert(0, (form.entrywise.spans, invariance.entrywise_reason(facts, group, form.entrywise)))
+        findings.insert(
+            0, (form.entrywise.spans, invariance.entrywise_reason(context, group, form.entrywise))
+        )
     for spans, reason in findings:
         if reason is None:
-            raise _not_invariant(facts, group, spans[0])
+            raise _not_invariant(context, group, spans[0])
     reasons = dict.fromkeys(f"{quoted(*spans)}: {reason}" for spans, reason in findings)
-    return Step("Symmetry", True, (f"`{group.name}` {group.action}", *reasons))
+    return ProofStep("Symmetry", True, (f"`{group.name}` {group.action}", *reasons))
 
 
-def _not_invariant(facts: Facts, group: registry.Group, span: Span) -> SpecError:
-    evidence = counterexamples.against_symmetry(facts, group)
+def _not_invariant(context: ProgramContext, group: registry.Group, span: Span) -> SpecError:
+    evidence = counterexamples.against_symmetry(context, group)
     fix = "claim a smaller group; `symmetry none` always holds, and gives up the reduction"
-    claimed = f"the claim is on line {facts.program.symmetry.span.line}"
+    claimed = f"the claim is on line {context.program.symmetry.span.line}"
     if evidence:
         return refusal(
             span, f"the generator is not invariant under `{group.name}`", fix, (*evidence, claimed)

@@ -11,7 +11,7 @@ import numpy as np
 
 from cse.compiler.emit.dense import dense_code, holds_code
 from cse.compiler.extensions import registry
-from cse.compiler.forms.scalars import Facts
+from cse.compiler.forms.scalars import ProgramContext
 from cse.dsl import program as ast
 from cse.errors import Error
 
@@ -30,40 +30,40 @@ def numeric(formula: ast.Expr | None, constraints: tuple[ast.Constraint, ...]) -
     """The formula plus the indicator of the constraints."""
     tests = [holds_code(constraint) for constraint in constraints]
     value = dense_code(formula) if formula else "0"
-    compiled = evaluated(f"lambda theta, given: ({value}) if {' and '.join(tests) or 'True'} else np.inf")
+    compiled = evaluated(f"lambda theta, params: ({value}) if {' and '.join(tests) or 'True'} else np.inf")
 
-    def evaluate(theta: np.ndarray, given: SimpleNamespace) -> float:
+    def evaluate(theta: np.ndarray, params: SimpleNamespace) -> float:
         with np.errstate(all="ignore"), contextlib.suppress(ArithmeticError, ValueError, Error):
-            result = float(compiled(theta, given))
+            result = float(compiled(theta, params))
             return np.inf if np.isnan(result) or result == -np.inf else result
         return np.inf
 
     return evaluate
 
 
-def sample_given(facts: Facts, random: np.random.Generator, size: int) -> SimpleNamespace:
+def sample_params(context: ProgramContext, random: np.random.Generator, size: int) -> SimpleNamespace:
     """Small sizes, and parameters within their bounds."""
-    given: dict[str, Any] = {}
+    params: dict[str, Any] = {}
 
     def sized(shape: ast.Shape) -> tuple[int, ...]:
-        return tuple(n if isinstance(n, int) else given.setdefault(n, size) for n in shape)
+        return tuple(n if isinstance(n, int) else params.setdefault(n, size) for n in shape)
 
-    sized(facts.space.shape)
-    for parameter in facts.program.parameters:
+    sized(context.space.shape)
+    for parameter in context.program.parameters:
         kind, shape = parameter.type.kind, sized(parameter.type.shape)
         if kind == "partition":
             groups = parameter.type.groups
             count = (
                 groups
                 if isinstance(groups, int)
-                else given.setdefault(str(groups), max(1, (shape[0] + 1) // 2))
+                else params.setdefault(str(groups), max(1, (shape[0] + 1) // 2))
             )
-            given[parameter.name] = np.arange(shape[0]) * min(count, shape[0]) // shape[0]
-    for parameter in facts.program.parameters:
+            params[parameter.name] = np.arange(shape[0]) * min(count, shape[0]) // shape[0]
+    for parameter in context.program.parameters:
         kind, shape = parameter.type.kind, sized(parameter.type.shape)
         low, high = (0.0 if kind == "graph" else -np.inf), np.inf
         for bound in parameter.bounds:
-            limit = numeric(bound.limit, ())(np.empty(0), SimpleNamespace(**given))
+            limit = numeric(bound.limit, ())(np.empty(0), SimpleNamespace(**params))
             low, high = (max(low, limit), high) if ">" in bound.operator else (low, min(high, limit))
         low = low if np.isfinite(low) else min(high - 2, -1.0)
         share = random.integers(1, 8, shape) / 8
@@ -71,32 +71,36 @@ def sample_given(facts: Facts, random: np.random.Generator, size: int) -> Simple
         if kind in ("symmetric", "stack", "graph"):
             value = np.triu(value) + np.triu(value, 1).mT
         if kind != "partition":
-            given[parameter.name] = round(float(value)) if kind == "int" else value if shape else float(value)
-    return SimpleNamespace(**given)
+            params[parameter.name] = (
+                round(float(value)) if kind == "int" else value if shape else float(value)
+            )
+    return SimpleNamespace(**params)
 
 
-def _samples(facts: Facts, node: ast.Node, count: int) -> Iterator[tuple[SimpleNamespace, list[np.ndarray]]]:
+def _samples(
+    context: ProgramContext, node: ast.Node, count: int
+) -> Iterator[tuple[SimpleNamespace, list[np.ndarray]]]:
     """Round numbers, on several scales and often definite or of one sign, so that some lie in the domain."""
     random = np.random.default_rng(0)
-    types = [facts.space, *facts.types.values()]
+    types = [context.space, *context.types.values()]
     if any(isinstance(size, int) and size > 30 for declared in types for size in declared.shape):
         return
     for size in (2, 3, 4):
         # A single point is tried under each move of the group, and there may be one for each entry.
-        evaluations = _volume(facts.space.shape, size) if count == 1 else count + 1
+        evaluations = _volume(context.space.shape, size) if count == 1 else count + 1
         for trial in range(min(TRIALS, WORK // (evaluations * _cost(node, size)))):
             if trial % 10 == 0:
-                given = sample_given(facts, random, size)
-            shape = tuple(n if isinstance(n, int) else getattr(given, n) for n in facts.space.shape)
+                params = sample_params(context, random, size)
+            shape = tuple(n if isinstance(n, int) else getattr(params, n) for n in context.space.shape)
             unit, style = random.choice([1, 1, 0.25, 0.125, 2]), random.integers(5)
             points = [random.integers(-2, 3, shape) * unit for _ in range(count)]
-            if facts.mirrored:
+            if context.mirrored:
                 points = [np.triu(point) + np.triu(point, 1).mT for point in points]
                 shift = (0, 0, 2 * size * unit, -2 * size * unit, 0.5)[style] * np.eye(shape[-1])
                 points = [point + shift for point in points]
             elif style > 2:
                 points = [(np.abs(point) + unit) * (1 if style == 3 else -1) for point in points]
-            yield given, [point + 0.0 for point in points]
+            yield params, [point + 0.0 for point in points]
 
 
 def _volume(shape: ast.Shape, size: int) -> int:
@@ -117,47 +121,51 @@ def show(array: Any) -> str:
     return str(np.round(array, 4).tolist()).replace(".0,", ",").replace(".0]", "]")
 
 
-def _with_parameters(facts: Facts, node: ast.Node, given: SimpleNamespace) -> tuple[str, ...]:
+def _with_parameters(context: ProgramContext, node: ast.Node, params: SimpleNamespace) -> tuple[str, ...]:
     names = dict.fromkeys(part.name for part in ast.walk(node) if isinstance(part, ast.Given))
-    values = [f"{name} = {show(getattr(given, name))}" for name in names if name in facts.types]
+    values = [f"{name} = {show(getattr(params, name))}" for name in names if name in context.types]
     return (f"with {', '.join(values)}",) if values else ()
 
 
-def against_convexity(facts: Facts, node: ast.Node, function: Function, variable: str) -> tuple[str, ...]:
-    for given, (first, second) in _samples(facts, node, 2):
-        ends = function(first, given), function(second, given)
-        middle = function((first + second) / 2, given)
+def against_convexity(
+    context: ProgramContext, node: ast.Node, function: Function, variable: str
+) -> tuple[str, ...]:
+    for params, (first, second) in _samples(context, node, 2):
+        ends = function(first, params), function(second, params)
+        middle = function((first + second) / 2, params)
         if _differ(middle, sum(ends) / 2):
             points = f"{variable} = {show(first)} and {variable} = {show(second)}"
             if np.isinf(middle):
                 return (
                     f"{points} are allowed, but their midpoint is not",
-                    *_with_parameters(facts, node, given),
+                    *_with_parameters(context, node, params),
                 )
             found = f"at {points} it is {ends[0]:.6g} and {ends[1]:.6g}, but at their midpoint {middle:.6g}"
-            return (found, *_with_parameters(facts, node, given))
+            return (found, *_with_parameters(context, node, params))
     return ()
 
 
-def against_symmetry(facts: Facts, group: registry.Group) -> tuple[str, ...]:
-    generator = facts.program.generator
+def against_symmetry(context: ProgramContext, group: registry.Group) -> tuple[str, ...]:
+    generator = context.program.generator
     function = numeric(generator.formula, generator.constraints)
-    for given, (theta,) in _samples(facts, generator, 1):
-        before = function(theta, given)
-        for move, moved in moves(facts, group, theta) if np.isfinite(before) else ():
-            after = function(moved + 0.0, given)
+    for params, (theta,) in _samples(context, generator, 1):
+        before = function(theta, params)
+        for move, moved in moves(context, group, theta) if np.isfinite(before) else ():
+            after = function(moved + 0.0, params)
             if _differ(after, before) or _differ(before, after):
                 return (
                     f"at theta = {show(theta)} the generator is {before:.6g}",
                     f"{move} gives theta = {show(moved + 0.0)}, where it is {after:.6g}",
-                    *_with_parameters(facts, generator, given),
+                    *_with_parameters(context, generator, params),
                 )
     return ()
 
 
-def moves(facts: Facts, group: registry.Group, theta: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+def moves(
+    context: ProgramContext, group: registry.Group, theta: np.ndarray
+) -> Iterator[tuple[str, np.ndarray]]:
     """Elements that generate the group."""
-    masks = group.masks[facts.space.kind]
+    masks = group.masks[context.space.kind]
     if masks == "means":
         for row in range(len(theta) - 1):
             order = np.arange(len(theta))
@@ -166,26 +174,26 @@ def moves(facts: Facts, group: registry.Group, theta: np.ndarray) -> Iterator[tu
     elif masks == "entries":
         for entry in np.ndindex(theta.shape):
             moved = theta.copy()
-            for place in {entry, (*entry[:-2], *entry[-2:][::-1]) if facts.mirrored else entry}:
+            for place in {entry, (*entry[:-2], *entry[-2:][::-1]) if context.mirrored else entry}:
                 moved[place] *= -1
             yield f"flipping the sign of entry {list(entry)}", moved
     else:
-        axes = (-1,) if facts.mirrored else (-2, -1)
+        axes = (-1,) if context.mirrored else (-2, -1)
         lines = [(axis, line) for axis in axes for line in range(theta.shape[axis])]
         for axis, line in lines:
             signs = np.where(np.arange(theta.shape[axis]) == line, -1, 1)
-            factor = np.outer(signs, signs) if facts.mirrored else signs if axis == -1 else signs[:, None]
-            noun = "variable" if facts.mirrored else "column" if axis == -1 else "row"
+            factor = np.outer(signs, signs) if context.mirrored else signs if axis == -1 else signs[:, None]
+            noun = "variable" if context.mirrored else "column" if axis == -1 else "row"
             yield f"flipping the sign of {noun} {line}", theta * factor
     if group.rotates:
-        yield from _rotations(facts, theta)
+        yield from _rotations(context, theta)
 
 
-def _rotations(facts: Facts, theta: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    for axis in (-1,) if facts.mirrored else range(theta.ndim):
+def _rotations(context: ProgramContext, theta: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    for axis in (-1,) if context.mirrored else range(theta.ndim):
         for first in range(theta.shape[axis] - 1):
             turn = np.eye(theta.shape[axis])
             turn[first : first + 2, first : first + 2] = [[0.6, -0.8], [0.8, 0.6]]
-            moved = turn @ theta @ turn.T if facts.mirrored else theta @ turn.T if axis else turn @ theta
-            noun = "coordinates" if facts.mirrored or theta.ndim == 1 else ("rows", "columns")[axis]
+            moved = turn @ theta @ turn.T if context.mirrored else theta @ turn.T if axis else turn @ theta
+            noun = "coordinates" if context.mirrored or theta.ndim == 1 else ("rows", "columns")[axis]
             yield f"a rotation of {noun} {first} and {first + 1}", moved

@@ -8,7 +8,7 @@ import sympy
 
 from cse.compiler.extensions import registry
 from cse.compiler.forms.ranges import ANYTHING, Range, Ranges, range_of
-from cse.compiler.forms.scalars import Facts, anywhere, leaves, operands
+from cse.compiler.forms.scalars import ProgramContext, anywhere, leaves, operands
 from cse.compiler.forms.symbols import Formula, T, When, restricted_parts
 from cse.compiler.forms.terms import as_norm, as_sum, is_reference
 from cse.compiler.proofs import calculus
@@ -33,7 +33,7 @@ AFFINE, UNKNOWN = Curvature(True, True), Curvature(False, False)
 NONNEGATIVE = (0.0, math.inf)
 
 
-def curvature(facts: Facts, node: ast.Expr, symmetric_use: bool = False) -> Curvature:
+def curvature(context: ProgramContext, node: ast.Expr, symmetric_use: bool = False) -> Curvature:
     """Entry by entry. With `symmetric_use` all entries are added or bounded alike, so `eig` may appear."""
     known: dict[ast.Expr, Formula] = {}
     unknowns: dict[Formula, Curvature] = {}
@@ -42,61 +42,61 @@ def curvature(facts: Facts, node: ast.Expr, symmetric_use: bool = False) -> Curv
         symbol = sympy.Symbol(f"leaf {number}", real=True)
         norm = as_norm(leaf)
         if norm is not None:
-            unknowns[symbol], known[leaf] = _norm(facts, norm[0]), symbol ** norm[2]
-        elif (power := _power_of_a_norm(facts, leaf)) is not None:
+            unknowns[symbol], known[leaf] = _norm(context, norm[0]), symbol ** norm[2]
+        elif (power := _power_of_a_norm(context, leaf)) is not None:
             unknowns[symbol], known[leaf] = Curvature(True, False, NONNEGATIVE), abs(symbol) ** power
         else:
-            unknowns[symbol], known[leaf] = _leaf(facts, leaf, symmetric_use and arrays == {leaf}), symbol
-        if _is_sum_of_exponentials(facts, leaf):  # its logarithm is convex
+            unknowns[symbol], known[leaf] = _leaf(context, leaf, symmetric_use and arrays == {leaf}), symbol
+        if _is_sum_of_exponentials(context, leaf):  # its logarithm is convex
             unknowns[symbol], known[leaf] = Curvature(True, False), sympy.exp(symbol)
-    return composed(facts.formula(node, anywhere(node), known), unknowns, facts.ranges)
+    return composed(context.formula(node, anywhere(node), known), unknowns, context.ranges)
 
 
-def _norm(facts: Facts, inner: ast.Expr) -> Curvature:
-    shape = curvature(facts, inner, symmetric_use=True)
+def _norm(context: ProgramContext, inner: ast.Expr) -> Curvature:
+    shape = curvature(context, inner, symmetric_use=True)
     convex = (
         shape.is_affine or (shape.convex and shape.values[0] >= 0) or (shape.concave and shape.values[1] <= 0)
     )
     return Curvature(convex, False, NONNEGATIVE)
 
 
-def _power_of_a_norm(facts: Facts, leaf: ast.Expr) -> Formula | None:
+def _power_of_a_norm(context: ProgramContext, leaf: ast.Expr) -> Formula | None:
     """The q > 1 for which `leaf` adds up weighted q-th powers of sizes, so that its q-th root is convex."""
     body = leaf.body if isinstance(leaf, ast.Sum) else None
     if isinstance(body, ast.Binary) and body.operator == "*":
         weight, body = sorted((body.left, body.right), key=ast.varies)
-        if ast.varies(weight) or not facts.is_nonnegative(facts.formula(weight, anywhere(weight))):
+        if ast.varies(weight) or not context.is_nonnegative(context.formula(weight, anywhere(weight))):
             return None
         if weight.shape and any(isinstance(part, ast.Call) for part in leaves(body)):
             return None  # eigenvalues must be treated alike
     if not isinstance(body, ast.Binary) or body.operator != "^" or (constant(body.right) or 0) <= 1:
         return None
-    power = facts.formula(body.right)
-    is_size = power.is_even or curvature(facts, body.left, symmetric_use=True).values[0] >= 0
-    return power if is_size and _norm(facts, body.left).convex else None
+    power = context.formula(body.right)
+    is_size = power.is_even or curvature(context, body.left, symmetric_use=True).values[0] >= 0
+    return power if is_size and _norm(context, body.left).convex else None
 
 
-def _is_sum_of_exponentials(facts: Facts, leaf: ast.Expr) -> bool:
+def _is_sum_of_exponentials(context: ProgramContext, leaf: ast.Expr) -> bool:
     match leaf:
         case ast.Sum(ast.Call("exp", (inner,))):
-            return curvature(facts, inner, symmetric_use=True).convex
+            return curvature(context, inner, symmetric_use=True).convex
     return False
 
 
-def _leaf(facts: Facts, leaf: ast.Expr, symmetric_use: bool) -> Curvature:
+def _leaf(context: ProgramContext, leaf: ast.Expr, symmetric_use: bool) -> Curvature:
     if is_reference(leaf):
         return AFFINE
     if (total := as_sum(leaf)) is not None:
-        shape = curvature(facts, total.body, symmetric_use=True)
+        shape = curvature(context, total.body, symmetric_use=True)
         values = (0.0 if shape.values[0] >= 0 else -math.inf, 0.0 if shape.values[1] <= 0 else math.inf)
         return Curvature(shape.convex, shape.concave, values)
     if isinstance(leaf, ast.Binary):
         varying = [side for side in (leaf.left, leaf.right) if ast.varies(side)]
-        return AFFINE if len(varying) == 1 and curvature(facts, varying[0]).is_affine else UNKNOWN
+        return AFFINE if len(varying) == 1 and curvature(context, varying[0]).is_affine else UNKNOWN
     assert isinstance(leaf, ast.Call)
     if leaf.function == ast.LARGEST:
-        return replace(curvature(facts, leaf.arguments[0], symmetric_use=True), concave=False)
-    inner = curvature(facts, leaf.arguments[0])
+        return replace(curvature(context, leaf.arguments[0], symmetric_use=True), concave=False)
+    inner = curvature(context, leaf.arguments[0])
     if leaf.function == "diag":
         return inner
     if not inner.is_affine or any(map(ast.varies, leaf.arguments[1:])):

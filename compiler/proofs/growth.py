@@ -4,8 +4,15 @@ from typing import Literal
 
 import sympy
 
-from cse.compiler.forms.pieces import Bounded, Declared, Fusion, Meet, Piece, WeightedBall
-from cse.compiler.forms.scalars import Facts
+from cse.compiler.forms.pieces import (
+    Bounded,
+    Intersection,
+    Piece,
+    RegisteredSet,
+    RowDifferences,
+    WeightedBall,
+)
+from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces
 from cse.compiler.forms.symbols import ZERO, Formula, Test, When, negated
 from cse.dsl import program as ast
@@ -16,22 +23,22 @@ _WEAKENING: tuple[Growth, ...] = ("affine", "monotone", "declared", "unknown")
 _INCREASING = sympy.Add | sympy.Max | sympy.Min | sympy.exp | sympy.log | sympy.sinh | sympy.tanh
 
 
-def growth(facts: Facts, pieces: Pieces, name: str) -> Growth:
+def growth(context: ProgramContext, pieces: Pieces, name: str) -> Growth:
     """With the other parameters held fixed. Sums and intersections of growing sets grow."""
-    level = facts.parameter(name)
-    return max((_of_piece(facts, piece, name, level) for piece in pieces), key=_WEAKENING.index)
+    level = context.parameter(name)
+    return max((_of_piece(context, piece, name, level) for piece in pieces), key=_WEAKENING.index)
 
 
-def _of_piece(facts: Facts, piece: Piece, name: str, level: Formula) -> Growth:
+def _of_piece(context: ProgramContext, piece: Piece, name: str, level: Formula) -> Growth:
     match piece:
-        case Meet(parts=parts):
-            return growth(facts, parts, name)
-        case Declared(arguments=arguments) if name in ast.names_read(*arguments):
+        case Intersection(parts=parts):
+            return growth(context, parts, name)
+        case RegisteredSet(arguments=arguments) if name in ast.names_read(*arguments):
             return "declared"
-        case Declared(factor=factor):
+        case RegisteredSet(factor=factor):
             is_nested = piece.contains_zero or not factor.has(level)
-            return "monotone" if is_nested and _rises(facts, factor, level) else "declared"
-        case Fusion(weight=weight):
+            return "monotone" if is_nested and _rises(context, factor, level) else "declared"
+        case RowDifferences(weight=weight):
             ends = [(negated(weight), weight)]
         case WeightedBall(weights=weights) if weights.has(level):
             return "unknown"
@@ -39,17 +46,17 @@ def _of_piece(facts: Facts, piece: Piece, name: str, level: Formula) -> Growth:
             ends = [(lower.off, upper.off), (lower.on, upper.on)]
         case _:
             return "unknown"
-    if not all(_widens(facts, lower, upper, level) for lower, upper in ends):
+    if not all(_widens(context, lower, upper, level) for lower, upper in ends):
         return "unknown"
     return "affine" if all(_is_affine(end, level) for pair in ends for end in pair) else "monotone"
 
 
-def _widens(facts: Facts, lower: Formula, upper: Formula, level: Formula) -> bool:
-    if _rises(facts, negated(lower), level) and _rises(facts, upper, level):
+def _widens(context: ProgramContext, lower: Formula, upper: Formula, level: Formula) -> bool:
+    if _rises(context, negated(lower), level) and _rises(context, upper, level):
         return True
     # A multiple of [-w, w] is empty, and so refused, unless w >= 0.
     is_multiple = _is_affine(upper, level) and upper.xreplace({level: ZERO}) == 0
-    return is_multiple and lower == negated(upper) and facts.is_nonnegative(level)
+    return is_multiple and lower == negated(upper) and context.is_nonnegative(level)
 
 
 def _is_affine(formula: Formula, level: Formula) -> bool:
@@ -62,13 +69,13 @@ def _is_affine(formula: Formula, level: Formula) -> bool:
     return is_linear and all(_is_affine(part, level) for part in moving)
 
 
-def _rises(facts: Facts, formula: Formula, level: Formula, sign: int = 1) -> bool:
+def _rises(context: ProgramContext, formula: Formula, level: Formula, sign: int = 1) -> bool:
     """Whether `sign * formula` provably never falls as the level rises."""
     if not formula.has(level) or formula == level:
         return formula != level or sign > 0
 
     def all_rise(parts: tuple[Formula, ...], sign: int = sign) -> bool:
-        return all(_rises(facts, part, level, sign) for part in parts)
+        return all(_rises(context, part, level, sign) for part in parts)
 
     if isinstance(formula, When):
         return not formula.args[0].has(level) and all_rise(formula.args[1:])
@@ -76,17 +83,17 @@ def _rises(facts: Facts, formula: Formula, level: Formula, sign: int = 1) -> boo
         return True
     if formula.is_Mul:
         factor, rest = formula.as_independent(level, as_Add=False)
-        side = 1 if facts.is_nonnegative(factor) else -1 if facts.is_nonnegative(-factor) else 0
+        side = 1 if context.is_nonnegative(factor) else -1 if context.is_nonnegative(-factor) else 0
         parts = sympy.Mul.make_args(rest)
         if (
             side
-            and (len(parts) == 1 or all(map(facts.is_nonnegative, parts)))
+            and (len(parts) == 1 or all(map(context.is_nonnegative, parts)))
             and all_rise(parts, sign * side)
         ):
             return True
     # Otherwise by the slope, which says nothing across a jump or a pole.
     poles = [part.base for part in formula.atoms(sympy.Pow) if part.has(level) and not part.exp.is_positive]
     jumps = [part for part in formula.atoms(Test) if part.has(level)]
-    if jumps or not all(base.is_nonzero or facts.range(base)[0] > 0 for base in poles):
+    if jumps or not all(base.is_nonzero or context.range(base)[0] > 0 for base in poles):
         return False
-    return facts.is_nonnegative(sign * sympy.factor(formula.diff(level)))
+    return context.is_nonnegative(sign * sympy.factor(formula.diff(level)))

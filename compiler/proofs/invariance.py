@@ -3,8 +3,8 @@
 import sympy
 
 from cse.compiler.extensions import registry
-from cse.compiler.forms.generators import Scalar, quadratic_slope
-from cse.compiler.forms.scalars import Facts, anywhere, leaves
+from cse.compiler.forms.generators import SeparableTerm, quadratic_slope
+from cse.compiler.forms.scalars import ProgramContext, anywhere, leaves
 from cse.compiler.forms.symbols import COORDINATE, Formula, T, Unsupported, negated
 from cse.compiler.forms.terms import Clause, as_multiple, as_norm, is_matrix, is_reference, subscripts_of
 from cse.compiler.proofs.calculus import is_zero
@@ -16,8 +16,8 @@ _SPECTRAL = ("eig", "sv", "logdet", "trace")
 FIXED = "fixed"
 
 
-def entrywise_reason(facts: Facts, group: registry.Group, terms: Scalar) -> str | None:
-    masks = group.masks[facts.space.kind]
+def entrywise_reason(context: ProgramContext, group: registry.Group, terms: SeparableTerm) -> str | None:
+    masks = group.masks[context.space.kind]
     parts = (terms.formula, terms.lower, terms.upper)
     if masks == "means":
         return None if any(part.depends_on("i") for part in parts) else "every row is treated alike"
@@ -25,7 +25,7 @@ def entrywise_reason(facts: Facts, group: registry.Group, terms: Scalar) -> str 
         off, on = quadratic_slope(terms.formula.off), quadratic_slope(terms.formula.on)
         if off is None or on is None or not terms.is_unconstrained:
             return None
-        uniform = not any(value.has(*_turning_coordinates(facts)) for value in (*off, *on))
+        uniform = not any(value.has(*_turning_coordinates(context)) for value in (*off, *on))
         is_norm = uniform and off[1:] == (0, 0) and on[0] == off[0] and on[2] == 0
         return "this is a squared norm and a trace, which rotations keep" if is_norm else None
     regions = ["off"] if masks == "blocks" else ["off", "on"]
@@ -38,15 +38,17 @@ def entrywise_reason(facts: Facts, group: registry.Group, terms: Scalar) -> str 
     )
 
 
-def _turning_coordinates(facts: Facts) -> list[Formula]:
-    return [COORDINATE[axis] for axis in facts.axes if axis != "c"]
+def _turning_coordinates(context: ProgramContext) -> list[Formula]:
+    return [COORDINATE[axis] for axis in context.axes if axis != "c"]
 
 
-def clause_reason(facts: Facts, group: registry.Group, clause: Clause, operator: str | None) -> str | None:
+def clause_reason(
+    context: ProgramContext, group: registry.Group, clause: Clause, operator: str | None
+) -> str | None:
     """For a term, or with an operator for a constraint."""
-    if group.masks[facts.space.kind] == "means":
-        return "every row is treated alike" if _ignores_row_order(facts, group, clause) else None
-    motion = _motion(facts, group, clause.body)
+    if group.masks[context.space.kind] == "means":
+        return "every row is treated alike" if _ignores_row_order(context, group, clause) else None
+    motion = _motion(context, group, clause.body)
     if motion != FIXED and not (operator == "==" and motion is not None and not group.rotates):
         return None
     for call in ast.walk(clause.body):
@@ -59,28 +61,28 @@ def clause_reason(facts: Facts, group: registry.Group, clause: Clause, operator:
     return "it depends on theta only through sizes that the group keeps"
 
 
-def _motion(facts: Facts, group: registry.Group, node: ast.Expr) -> object:
+def _motion(context: ProgramContext, group: registry.Group, node: ast.Expr) -> object:
     """FIXED, the key of the signs that the value takes on, or None if unknown."""
     if not ast.varies(node):
         return FIXED
     if is_reference(node):
-        return _key(facts, group, node)
+        return _key(context, group, node)
     if is_entrywise(node):
-        return _formula_motion(facts, group, node)
+        return _formula_motion(context, group, node)
     if (norm := as_norm(node)) is not None:
-        inner = _motion(facts, group, norm[0])
+        inner = _motion(context, group, norm[0])
         if inner == FIXED or (inner is not None and (norm[1] == 2 or not group.rotates)):
             return FIXED
     if isinstance(node, ast.Sum):
-        return FIXED if _motion(facts, group, node.body) == FIXED else None
+        return FIXED if _motion(context, group, node.body) == FIXED else None
     if not isinstance(node, ast.Call):
         varying = [side for side in ast.children(node) if isinstance(side, ast.Expr)]
-        return FIXED if all(_motion(facts, group, side) == FIXED for side in varying) else None
-    if _motion(facts, group, node.arguments[0]) == FIXED:
+        return FIXED if all(_motion(context, group, side) == FIXED for side in varying) else None
+    if _motion(context, group, node.arguments[0]) == FIXED:
         return FIXED
-    masks = group.masks[facts.space.kind]
+    masks = group.masks[context.space.kind]
     try:
-        reference = as_multiple(node.arguments[0], facts)
+        reference = as_multiple(node.arguments[0], context)
     except Unsupported:
         return None
     if node.function == "diag":
@@ -96,30 +98,30 @@ def _motion(facts: Facts, group: registry.Group, node: ast.Expr) -> object:
     else:
         claims = atom.invariant_under if (atom := registry.ATOMS.get(node.function)) else ()
     whole = is_matrix(reference) or isinstance(reference, ast.Unknown)
-    return FIXED if whole and registry.implied(group, facts.space.kind, claims) else None
+    return FIXED if whole and registry.implied(group, context.space.kind, claims) else None
 
 
-def _key(facts: Facts, group: registry.Group, reference: ast.Expr) -> object:
+def _key(context: ProgramContext, group: registry.Group, reference: ast.Expr) -> object:
     subscripts = subscripts_of(reference)
     if group.rotates:
         moving = subscripts[-2:]
         return moving if set(moving) == {ast.All()} else None
-    if group.masks[facts.space.kind] != "blocks":
+    if group.masks[context.space.kind] != "blocks":
         return subscripts
     row, column = subscripts[-2:]
     return FIXED if row == column and isinstance(row, ast.Position) else (row, column)
 
 
-def _formula_motion(facts: Facts, group: registry.Group, node: ast.Expr) -> object:
+def _formula_motion(context: ProgramContext, group: registry.Group, node: ast.Expr) -> object:
     symbols = {leaf: sympy.Symbol(f"leaf {k}", real=True) for k, leaf in enumerate(leaves(node))}
-    motions = {symbol: _motion(facts, group, leaf) for leaf, symbol in symbols.items()}
+    motions = {symbol: _motion(context, group, leaf) for leaf, symbol in symbols.items()}
     keys = set(motions.values()) - {FIXED}
     if None in keys or not keys:
         return None if keys else FIXED
-    formula = facts.formula(node, anywhere(node), symbols)
+    formula = context.formula(node, anywhere(node), symbols)
     if group.rotates:  # only a scalar multiple still turns with theta
         try:
-            as_multiple(node, facts)
+            as_multiple(node, context)
         except Unsupported:
             return None
         return keys.pop()
@@ -133,7 +135,7 @@ def _formula_motion(facts: Facts, group: registry.Group, node: ast.Expr) -> obje
     return FIXED if not odd else odd[0] if len(odd) == 1 else frozenset(odd)
 
 
-def _ignores_row_order(facts: Facts, group: registry.Group, clause: Clause) -> bool:
+def _ignores_row_order(context: ProgramContext, group: registry.Group, clause: Clause) -> bool:
     """Rows are reached only by plain indices that nothing else reads, except to ask if two are equal."""
     nodes = list(ast.walk(clause.as_sum()))
     entries = [node for node in [*nodes, *clause.entries] if isinstance(node, ast.Entry)]
@@ -158,16 +160,16 @@ def _ignores_row_order(facts: Facts, group: registry.Group, clause: Clause) -> b
         if (
             isinstance(node, ast.Binary | ast.Call)
             and ast.varies(node)
-            and not _keeps_rows(facts, group, node)
+            and not _keeps_rows(context, group, node)
         ):
             return False
     return True
 
 
-def _keeps_rows(facts: Facts, group: registry.Group, node: ast.Binary | ast.Call) -> bool:
+def _keeps_rows(context: ProgramContext, group: registry.Group, node: ast.Binary | ast.Call) -> bool:
     """No array that stays in place meets one whose rows move."""
     if isinstance(node, ast.Call) and (atom := registry.ATOMS.get(node.function)):
-        return registry.implied(group, facts.space.kind, atom.invariant_under) and is_reference(
+        return registry.implied(group, context.space.kind, atom.invariant_under) and is_reference(
             node.arguments[0]
         )
     if isinstance(node, ast.Binary) and node.operator == "@":

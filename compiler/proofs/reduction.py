@@ -11,19 +11,19 @@ from cse.compiler.forms.pieces import (
     Ball,
     Box,
     Chain,
-    Declared,
-    Fusion,
     Opaque,
     Piece,
+    RegisteredSet,
+    RowDifferences,
     SpectralBox,
     is_zeroable,
 )
-from cse.compiler.forms.scalars import Facts
+from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces
-from cse.compiler.forms.symbols import INFINITY, ZERO, Regional
+from cse.compiler.forms.symbols import INFINITY, ZERO, ByDiagonal
 from cse.compiler.forms.term_patterns import ALL, SINGLE, Cell, join
 from cse.compiler.forms.terms import Clause, is_reference, subscripts_of
-from cse.compiler.proofs.claims import Step, quoted
+from cse.compiler.proofs.claims import ProofStep, quoted
 from cse.compiler.proofs.wording import AVERAGING, describe_cells, describe_set, outside_interval
 from cse.dsl import program as ast
 
@@ -31,7 +31,7 @@ Method = Literal["none", "entries", "blocks", "rows and columns", "diagonal", "p
 
 
 @dataclass(frozen=True)
-class Rule:
+class ReductionRule:
     """A derived reduction.
 
     A mask keeps the cells in which x leaves the set, if `tests_cells`, and of those only the entries in
@@ -44,46 +44,52 @@ class Rule:
     cell: Cell = ()
     tests_cells: bool = True
     box: Box | None = None
-    forgets: bool = True
-    apart: bool = False
+    reduces_input: bool = True
+    is_separable: bool = False
     minimal: str = "there is nothing to minimise"
-    steps: tuple[Step, ...] = field(default=(), compare=False)
+    steps: tuple[ProofStep, ...] = field(default=(), compare=False)
 
 
-def derive(facts: Facts, group: registry.Group, generator: GeneratorForm, pieces: Pieces) -> Rule:
-    masks = group.masks[facts.space.kind]
+def derive(
+    context: ProgramContext, group: registry.Group, generator: GeneratorForm, pieces: Pieces
+) -> ReductionRule:
+    masks = group.masks[context.space.kind]
     if masks == "nothing":
-        return _no_reduction(Step("Averaging", None, ("with no symmetry, only Q = I averages",)), None)
-    if group.rotates and _factors_in_basis_of_x(facts, generator, pieces):
-        return _diagonal(facts, pieces[0])
+        return _no_reduction(ProofStep("Averaging", None, ("with no symmetry, only Q = I averages",)), None)
+    if group.rotates and _factors_in_basis_of_x(context, generator, pieces):
+        return _diagonal(context, pieces[0])
     through = ("its sign changes are enough",) if group.rotates else ()
-    averaging = Step("Averaging", True, (AVERAGING[masks], *through))
+    averaging = ProofStep("Averaging", True, (AVERAGING[masks], *through))
     if masks == "means":
-        return _means(facts, averaging, generator, pieces)
-    return _mask(facts, masks, averaging, generator, pieces)
+        return _means(context, averaging, generator, pieces)
+    return _mask(context, masks, averaging, generator, pieces)
 
 
-def _no_reduction(averaging: Step, obstacle: str | None) -> Rule:
-    feasibility = Step("Dual feasibility", False if obstacle else None, (obstacle or "nothing is dropped",))
-    idle = [Step(name, None, ("nothing is dropped",)) for name in ("Dual invariance", "Separability")]
-    return Rule(steps=(averaging, feasibility, *idle))
+def _no_reduction(averaging: ProofStep, obstacle: str | None) -> ReductionRule:
+    feasibility = ProofStep(
+        "Dual feasibility", False if obstacle else None, (obstacle or "nothing is dropped",)
+    )
+    idle = [ProofStep(name, None, ("nothing is dropped",)) for name in ("Dual invariance", "Separability")]
+    return ReductionRule(steps=(averaging, feasibility, *idle))
 
 
-def _mask(facts: Facts, masks: Method, averaging: Step, generator: GeneratorForm, pieces: Pieces) -> Rule:
+def _mask(
+    context: ProgramContext, masks: Method, averaging: ProofStep, generator: GeneratorForm, pieces: Pieces
+) -> ReductionRule:
     cell = join(*(piece.cell for piece in pieces))
     box = next((piece for piece in pieces if isinstance(piece, Box)), None)
     others = [piece for piece in pieces if piece is not box]
     exception = box if others and all(map(is_zeroable, others)) else None
     tests_cells = can_drop_cells(masks, cell, pieces)
     if not tests_cells and exception is None:
-        return _no_reduction(averaging, _obstacle(facts, masks, pieces))
+        return _no_reduction(averaging, _obstacle(context, masks, pieces))
     if tests_cells and masks != "entries":
         exception = None
 
-    reasons = [describe_set(facts, pieces)]
+    reasons = [describe_set(context, pieces)]
     if tests_cells:
         reasons.append(
-            f"C is a product over {describe_cells(facts, cell)}; a cell may be zeroed when x lies in it"
+            f"C is a product over {describe_cells(context, cell)}; a cell may be zeroed when x lies in it"
         )
     if exception is not None:
         reasons.append(
@@ -91,52 +97,59 @@ def _mask(facts: Facts, masks: Method, averaging: Step, generator: GeneratorForm
         )
     if tests_cells and masks == "blocks" and cell[-1] != SINGLE:
         reasons.append("the diagonal stays and no cell may be cut, so each group stays in one block")
-    forgets = all(piece.holds_zero(facts, diagonal=masks != "blocks") for piece in pieces)
+    reduces_input = all(piece.holds_zero(context, diagonal=masks != "blocks") for piece in pieces)
     invariance = "0 lies in every cell that can go, so x may be replaced by Qx"
-    if not forgets:
+    if not reduces_input:
         invariance = "0 is not known to lie in every cell that can go, so theta is reduced and x is not"
-    apart, separability = separates(facts, masks, generator, cell if not tests_cells else None)
+    is_separable, separability = separates(context, masks, generator, cell if not tests_cells else None)
     steps = (
         averaging,
-        Step("Dual feasibility", True, tuple(reasons)),
-        Step("Dual invariance", forgets, (invariance,)),
+        ProofStep("Dual feasibility", True, tuple(reasons)),
+        ProofStep("Dual invariance", reduces_input, (invariance,)),
     )
-    rule = Rule(masks, cell=cell, tests_cells=tests_cells, box=exception, forgets=forgets, apart=apart)
+    rule = ReductionRule(
+        masks,
+        cell=cell,
+        tests_cells=tests_cells,
+        box=exception,
+        reduces_input=reduces_input,
+        is_separable=is_separable,
+    )
     tested = pieces if tests_cells else (box,) if box else ()
-    return replace(_named(facts, rule, tested), steps=(*steps, separability))
+    return replace(_named(context, rule, tested), steps=(*steps, separability))
 
 
 def can_drop_cells(masks: Method, cell: Cell, pieces: Pieces) -> bool:
     """Whether the group has a mask that zeroes some cell whole, and the cell has a test."""
-    if any(isinstance(piece, Opaque | Fusion) for piece in pieces):
+    if any(isinstance(piece, Opaque | RowDifferences) for piece in pieces):
         return False
     if any(isinstance(part, SpectralBox) for piece in pieces for part in getattr(piece, "parts", (piece,))):
         return False  # a spectrum needs whole matrices
     if masks == "blocks":
         return cell[-1] == cell[-2] != ALL
     return set(cell) != {ALL} or (
-        masks == "entries" and [type(p) for p in pieces] in ([Ball], [Box, Ball], [Declared])
+        masks == "entries" and [type(p) for p in pieces] in ([Ball], [Box, Ball], [RegisteredSet])
     )
 
 
-def _obstacle(facts: Facts, masks: Method, pieces: Pieces) -> str:
+def _obstacle(context: ProgramContext, masks: Method, pieces: Pieces) -> str:
     for piece in pieces:
         if isinstance(piece, Opaque):
             return f"{quoted(piece.span)} has no cells that the compiler can test"
     reason = (
         "that cell holds the diagonal, which stays" if masks == "blocks" else "no part of it can go alone"
     )
-    return f"{describe_set(facts, pieces)}; it ties all entries into one cell, and {reason}"
+    return f"{describe_set(context, pieces)}; it ties all entries into one cell, and {reason}"
 
 
-def _named(facts: Facts, rule: Rule, tested: Pieces) -> Rule:
+def _named(context: ProgramContext, rule: ReductionRule, tested: Pieces) -> ReductionRule:
     """The rule is already fixed; this only finds the words for it."""
     first = tested[0]
     shape = "cells"
     if len(tested) == 1 and isinstance(first, Box):
         bounded = (first.lower.off != -INFINITY, first.upper.off != INFINITY)
         shape = {(False, True): "above", (True, False): "below"}.get(bounded, "interval")
-        test = outside_interval(facts, first)
+        test = outside_interval(context, first)
     else:
         test = "x lies outside the cell" + (" and the entry outside its interval" if rule.box else "")
     if rule.method == "entries":
@@ -149,14 +162,14 @@ def _named(facts: Facts, rule: Rule, tested: Pieces) -> Rule:
             and ZERO in (first.lower.off, first.upper.off)
         ):
             kind = "positive part" if shape == "above" else "negative part"
-        if set(rule.cell) == {ALL} and isinstance(first, Declared):
+        if set(rule.cell) == {ALL} and isinstance(first, RegisteredSet):
             kind = "all or nothing"
         statement = f"keep an entry when {test}"
         provable = len(tested) == 1 and (
             isinstance(first, Box) or (isinstance(first, Ball) and first.order == 2)
         )
         minimal = "yes: least squares is one of the estimators that it serves, and its solution determines Qx"
-        minimal = minimal if provable and rule.forgets and rule.tests_cells else "not established"
+        minimal = minimal if provable and rule.reduces_input and rule.tests_cells else "not established"
     else:
         kind = {"above": "SLT+", "below": "SLT-"}.get(shape, "SLT")
         kind = kind if rule.method == "blocks" else f"bipartite {kind}"
@@ -164,18 +177,18 @@ def _named(facts: Facts, rule: Rule, tested: Pieces) -> Rule:
         statement = f"link {ends} when {test}; keep the blocks of the connected components"
         minimal = "an open question: no smaller mask of this kind passes, but another statistic might"
         minimal = minimal if rule.tests_cells else "not established"
-    if not rule.forgets:
+    if not rule.reduces_input:
         kind = "screening of theta" if rule.method == "entries" else "block splitting of theta"
     return replace(rule, kind=kind, statement=statement, minimal=minimal)
 
 
 def separates(
-    facts: Facts, masks: Method, generator: GeneratorForm, joint_cell: Cell | None
-) -> tuple[bool, Step]:
+    context: ProgramContext, masks: Method, generator: GeneratorForm, joint_cell: Cell | None
+) -> tuple[bool, ProofStep]:
     """Whether blocks can be solved apart."""
 
-    def verdict(apart: bool, holds: bool, reason: str) -> tuple[bool, Step]:
-        return apart, Step("Separability", holds, (reason,))
+    def verdict(is_separable: bool, holds: bool, reason: str) -> tuple[bool, ProofStep]:
+        return is_separable, ProofStep("Separability", holds, (reason,))
 
     if joint_cell is not None:
         return verdict(False, False, "the penalty ties the blocks together, so they are solved jointly")
@@ -223,42 +236,44 @@ def _is_linear_in(node: ast.Expr, call: ast.Call) -> bool:
     return node == call
 
 
-def _factors_in_basis_of_x(facts: Facts, generator: GeneratorForm, pieces: Pieces) -> bool:
-    if facts.space.kind == "stack" or [type(piece) for piece in pieces] != [SpectralBox]:
+def _factors_in_basis_of_x(context: ProgramContext, generator: GeneratorForm, pieces: Pieces) -> bool:
+    if context.space.kind == "stack" or [type(piece) for piece in pieces] != [SpectralBox]:
         return False
     return not generator.opaque and not generator.couplings and as_spectral(generator.entrywise) is not None
 
 
-def _diagonal(facts: Facts, piece: Piece) -> Rule:
+def _diagonal(context: ProgramContext, piece: Piece) -> ReductionRule:
     assert isinstance(piece, SpectralBox)
-    basis = "eigenvectors" if facts.mirrored else "singular vectors"
+    basis = "eigenvectors" if context.mirrored else "singular vectors"
     steps = (
-        Step(
+        ProofStep(
             "Averaging",
             True,
             (f"sign changes along the {basis} of x average to keeping the diagonal in that basis",),
         ),
-        Step(
+        ProofStep(
             "Dual feasibility",
             True,
-            (describe_set(facts, (piece,)), "in that basis C is an interval for each value"),
+            (describe_set(context, (piece,)), "in that basis C is an interval for each value"),
         ),
-        Step(
+        ProofStep(
             "Dual invariance", True, ("x is diagonal in its own basis, and 0 lies in every cell that can go",)
         ),
-        Step(
+        ProofStep(
             "Separability", True, ("the generator depends only on the spectrum, so a vector problem is left",)
         ),
     )
-    if facts.mirrored:
-        return Rule(
+    if context.mirrored:
+        return ReductionRule(
             "diagonal",
             statement="solve for the eigenvalues; none is dropped, as the diagonal stays",
             steps=steps,
         )
     statement = f"keep a singular value when it exceeds {readable(piece.upper.off)}"
     minimal = "yes: least squares is one of the estimators that it serves, and its solution determines Qx"
-    return Rule("diagonal", "spectral thresholding", statement, (SINGLE,), minimal=minimal, steps=steps)
+    return ReductionRule(
+        "diagonal", "spectral thresholding", statement, (SINGLE,), minimal=minimal, steps=steps
+    )
 
 
 def order_direction(pieces: Pieces) -> int:
@@ -267,48 +282,54 @@ def order_direction(pieces: Pieces) -> int:
         return 0
     cones = {(-INFINITY, ZERO): 1, (ZERO, INFINITY): -1}
     return next(
-        (d for ends, d in cones.items() if (chain.lower, chain.upper) == tuple(map(Regional.constant, ends))),
+        (
+            d
+            for ends, d in cones.items()
+            if (chain.lower, chain.upper) == tuple(map(ByDiagonal.constant, ends))
+        ),
         0,
     )
 
 
-def _means(facts: Facts, averaging: Step, generator: GeneratorForm, pieces: Pieces) -> Rule:
-    described = describe_set(facts, pieces)
-    if facts.space.kind == "vector" and order_direction(pieces) and not generator.opaque:
+def _means(
+    context: ProgramContext, averaging: ProofStep, generator: GeneratorForm, pieces: Pieces
+) -> ReductionRule:
+    described = describe_set(context, pieces)
+    if context.space.kind == "vector" and order_direction(pieces) and not generator.opaque:
         steps = (
             averaging,
-            Step(
+            ProofStep(
                 "Dual feasibility", True, (described, "within a pool of adjacent violators, x - Qx lies in C")
             ),
-            Step(
+            ProofStep(
                 "Dual invariance",
                 True,
                 ("averaging neighbours maps C into itself, so x may be replaced by Qx",),
             ),
-            Step("Separability", True, ("Qx is in order, and so is its solution with no penalty",)),
+            ProofStep("Separability", True, ("Qx is in order, and so is its solution with no penalty",)),
         )
         minimal = "yes: least squares is one of the estimators that it serves, and its solution is Qx"
-        return Rule(
+        return ReductionRule(
             "pooling",
             "pooling",
             "replace each pool of adjacent violators by its mean",
             minimal=minimal,
             steps=steps,
         )
-    if len(pieces) == 1 and isinstance(pieces[0], Fusion):
+    if len(pieces) == 1 and isinstance(pieces[0], RowDifferences):
         test = "dual_norm(x[i,:] - x[j,:]) <= size(F) * r[i,j] - sum(abs(r[i,k] - r[j,k]) for k outside F)"
         steps = (
             averaging,
-            Step(
+            ProofStep(
                 "Dual feasibility",
                 True,
                 (described, f"with r those bounds, a set F of rows passes if {test} in it"),
             ),
-            Step("Dual invariance", True, ("the same test lets the flows within F absorb x - Qx",)),
-            Step("Separability", True, ("no flow joins the components of the graph",)),
+            ProofStep("Dual invariance", True, ("the same test lets the flows within F absorb x - Qx",)),
+            ProofStep("Separability", True, ("no flow joins the components of the graph",)),
         )
         minimal = "no: the test is only sufficient, and the solver finds and certifies the other fusions"
-        return Rule(
+        return ReductionRule(
             "fusion",
             "fusion",
             "replace each set of rows that passes by its mean",

@@ -9,18 +9,18 @@ from cse.compiler.forms.pieces import (
     Box,
     Chain,
     Clique,
-    Declared,
-    Fusion,
-    Meet,
+    Intersection,
     Piece,
+    RegisteredSet,
+    RowDifferences,
     SpectralBox,
     Stencil,
     WeightedBall,
 )
-from cse.compiler.forms.scalars import Facts
+from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.symbols import INFINITY, Formula
 from cse.compiler.forms.term_patterns import ALL, SINGLE, Cell
-from cse.compiler.proofs.claims import Step
+from cse.compiler.proofs.claims import ProofStep
 
 WIDTH = 100
 AVERAGING = {
@@ -33,11 +33,12 @@ AVERAGING = {
 }
 
 
-def _entry(facts: Facts, name: str, cell: Cell | None = None) -> str:
-    tags = cell or (SINGLE,) * len(facts.axes)
+def _entry(context: ProgramContext, name: str, cell: Cell | None = None) -> str:
+    tags = cell or (SINGLE,) * len(context.axes)
     groups = iter("gh")
     places = [
-        axis if tag == SINGLE else ":" if tag == ALL else next(groups) for axis, tag in zip(facts.axes, tags)
+        axis if tag == SINGLE else ":" if tag == ALL else next(groups)
+        for axis, tag in zip(context.axes, tags)
     ]
     return name if set(places) == {":"} else f"{name}[{','.join(places)}]"
 
@@ -56,8 +57,8 @@ def _interval(subject: str, lower: Formula, upper: Formula) -> str:
     )
 
 
-def outside_interval(facts: Facts, box: Box) -> str:
-    entry, lower, upper = _entry(facts, "x"), box.lower.off, box.upper.off
+def outside_interval(context: ProgramContext, box: Box) -> str:
+    entry, lower, upper = _entry(context, "x"), box.lower.off, box.upper.off
     if lower == -upper:
         return f"abs({entry}) > {readable(upper)}"
     sides = [(f"{entry} < {readable(lower)}", lower), (f"{entry} > {readable(upper)}", upper)]
@@ -78,47 +79,47 @@ def _regions(piece: Bounded, subject: str) -> str:
     return f"{text} for i != j, {say(piece.lower.on, piece.upper.on).replace('i,j', 'i,i')}"
 
 
-def _piece(facts: Facts, piece: Piece) -> str:
+def _piece(context: ProgramContext, piece: Piece) -> str:
     match piece:
         case Box():
-            return f"{{ {_regions(piece, _entry(facts, 'z'))} }}"
+            return f"{{ {_regions(piece, _entry(context, 'z'))} }}"
         case Ball():
-            norm = f"norm({_entry(facts, 'z', piece.cell)}{', 1' if piece.order == 1 else ''})"
+            norm = f"norm({_entry(context, 'z', piece.cell)}{', 1' if piece.order == 1 else ''})"
             return f"{{ {_regions(piece, norm)} }}"
         case WeightedBall():
-            entries = f"{_entry(facts, 'z', piece.cell)} / ({readable(piece.weights)})"
+            entries = f"{_entry(context, 'z', piece.cell)} / ({readable(piece.weights)})"
             norm = f"norm({entries}{', 1' if piece.order == 1 else ''})"
             return f"{{ {_regions(piece, norm)} }}"
         case Stencil():
             differences = f"the differences {piece.taps} along {piece.axis}"
             return f"the flows u through {differences} with {_regions(piece, 'u')}"
         case SpectralBox():
-            bounds = piece.lower.off if facts.mirrored else -INFINITY, piece.upper.off
-            return f"{{ {_interval('eig(z)' if facts.mirrored else 'sv(z)', *bounds)} }}"
+            bounds = piece.lower.off if context.mirrored else -INFINITY, piece.upper.off
+            return f"{{ {_interval('eig(z)' if context.mirrored else 'sv(z)', *bounds)} }}"
         case Chain():
             return f"the flows u between neighbours along {piece.axis} with {_regions(piece, 'u')}"
         case Clique():
             return f"the flows u between all pairs along {piece.axis} with {_regions(piece, 'u')}"
-        case Fusion():
+        case RowDifferences():
             return f"the flows between rows i < j of dual norm at most {readable(piece.weight)}"
-        case Meet():
-            return f"the intersection of {' and '.join(_piece(facts, part) for part in piece.parts)}"
-        case Declared():
+        case Intersection():
+            return f"the intersection of {' and '.join(_piece(context, part) for part in piece.parts)}"
+        case RegisteredSet():
             return f"{piece.name} (its cells and invariances are declared, not proved)"
     return "a convex set with no known projection"
 
 
-def describe_set(facts: Facts, pieces: tuple[Piece, ...]) -> str:
-    return f"C is {' + '.join(_piece(facts, piece) for piece in pieces)}"
+def describe_set(context: ProgramContext, pieces: tuple[Piece, ...]) -> str:
+    return f"C is {' + '.join(_piece(context, piece) for piece in pieces)}"
 
 
-def describe_cells(facts: Facts, cell: Cell) -> str:
+def describe_cells(context: ProgramContext, cell: Cell) -> str:
     if set(cell) == {SINGLE}:
         return "single entries"
-    return "one cell" if set(cell) == {ALL} else f"the cells {_entry(facts, 'z', cell)}"
+    return "one cell" if set(cell) == {ALL} else f"the cells {_entry(context, 'z', cell)}"
 
 
-def layout(title: str, sections: list[list[Step]]) -> str:
+def layout(title: str, sections: list[list[ProofStep]]) -> str:
     """Names on the left, then the verdict, then one reason to a paragraph."""
     lines = [title]
     for section in sections:

@@ -13,7 +13,7 @@ import numpy as np
 
 from cse.dsl.checks.arithmetic import RELATIONS, evaluate, is_entrywise
 from cse.dsl.checks.scope import Scope
-from cse.dsl.checks.trials import Grid, Trial, coordinate, trials
+from cse.dsl.checks.trials import Grid, TrialSizes, coordinate, trials
 from cse.dsl.program import (
     Call,
     Condition,
@@ -51,7 +51,7 @@ def check_coverage(support: Set, parameters: tuple[Parameter, ...], scope: Scope
                 raise _uncovered(constrained, missing, in_sum, trial, scope)
 
 
-def unmentioned(constrained: Constrained, space: Type, trial: Trial) -> np.ndarray:
+def unmentioned(constrained: Constrained, space: Type, trial: TrialSizes) -> np.ndarray:
     mentioned = np.zeros([trial.length(size) for size in space.shape], dtype=bool)
     _mark(constrained, {_ROW: np.zeros(1, dtype=int)}, False, trial, mentioned)
     if space.kind in ("symmetric", "stack"):
@@ -98,7 +98,7 @@ def _merged(first: Constraint, second: Constraint) -> Constraint:
     return first
 
 
-def _mark(node: Node, grid: Grid, diagonal: bool, trial: Trial, mentioned: np.ndarray) -> None:
+def _mark(node: Node, grid: Grid, diagonal: bool, trial: TrialSizes, mentioned: np.ndarray) -> None:
     """Record the entries of `z` under `node`. With `diagonal`, only the diagonal of `node` is read."""
     if isinstance(node, Sum | Constraint):
         for inner in _enter(node, grid, trial):
@@ -122,7 +122,7 @@ def _mark(node: Node, grid: Grid, diagonal: bool, trial: Trial, mentioned: np.nd
             _mark(child, grid, reads_diagonal or (diagonal and is_entrywise(node)), trial, mentioned)
 
 
-def _enter(binder: Sum | Constraint, grid: Grid, trial: Trial) -> Iterator[Grid]:
+def _enter(binder: Sum | Constraint, grid: Grid, trial: TrialSizes) -> Iterator[Grid]:
     """`grid` extended by the indices of `binder`, in batches, without the combinations that it skips."""
     lengths = len(grid[_ROW]), *(trial.length(index.size) for index in binder.indices)
     for start in range(0, count := math.prod(lengths), _BATCH):
@@ -150,7 +150,7 @@ def _own_entries(node: Node) -> Iterator[Entry]:
             yield from _own_entries(child)
 
 
-def _entries(entry: Entry, grid: Grid, trial: Trial, shape: tuple[int, ...]) -> np.ndarray:
+def _entries(entry: Entry, grid: Grid, trial: TrialSizes, shape: tuple[int, ...]) -> np.ndarray:
     """The entries that `entry` reaches. Along each axis it picks positions, groups, or the one whole axis."""
     picks, owners, counts = [], [], []
     for subscript, length in zip(entry.subscripts, shape):
@@ -169,7 +169,9 @@ def _entries(entry: Entry, grid: Grid, trial: Trial, shape: tuple[int, ...]) -> 
     return picked[np.ix_(*owners)]
 
 
-def _uncovered(node: Constrained, missing: np.ndarray, in_sum: bool, trial: Trial, scope: Scope) -> SpecError:
+def _uncovered(
+    node: Constrained, missing: np.ndarray, in_sum: bool, trial: TrialSizes, scope: Scope
+) -> SpecError:
     space = scope.input.space
     notes = ["each part of a sum of sets must mention every entry"] if in_sum else []
     entry, condition = _pattern(missing, space)

@@ -38,7 +38,7 @@ _DRAWS = 8
 
 
 @dataclass
-class Trial:
+class TrialSizes:
     """`choices` holds values for each parameter: a scalar takes the first, an array cycles through all."""
 
     types: Mapping[str, Type]
@@ -93,7 +93,7 @@ def coordinate(position: Position, grid: Grid) -> Any:
 
 def trials(
     support: Set, parameters: tuple[Parameter, ...], space: Type, types: Mapping[str, Type]
-) -> Iterator[Trial]:
+) -> Iterator[TrialSizes]:
     nodes = list(walk(support))
     compared = [part for node in nodes if isinstance(node, Condition) for part in walk(node)]
     names = {part.name for part in compared if isinstance(part, Given)}
@@ -119,7 +119,7 @@ def trials(
             if isinstance(size, str)
         }
         for draw in range(draws):
-            trial = Trial(types, sizes, largest, draw)
+            trial = TrialSizes(types, sizes, largest, draw)
             for parameter in varied:
                 values = _allowed(parameter, literals, trial)
                 start = draw + turn * draws if parameter is varied[0] else generator.randrange(len(values))
@@ -127,7 +127,7 @@ def trials(
             yield trial
 
 
-def _allowed(parameter: Parameter, literals: set[float], trial: Trial) -> list[float]:
+def _allowed(parameter: Parameter, literals: set[float], trial: TrialSizes) -> list[float]:
     """A few values within the bounds of `parameter`, including those where a condition may switch."""
     limits = [(bound.operator, evaluate(bound.limit, trial.scalar)) for bound in parameter.bounds]
     bounds = [(operator, float(limit)) for operator, limit in limits if limit is not None]

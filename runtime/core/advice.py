@@ -14,19 +14,19 @@ from cse.runtime.core.arrays import Array
 from cse.runtime.core.layout import Blocks, Layout
 from cse.runtime.core.memory import BlockTooLarge
 from cse.runtime.core.problem import Job, Problem
-from cse.runtime.reductions.linkage import Rule, SingleLinkage, connected
-from cse.runtime.reductions.links import Levels
+from cse.runtime.reductions.linkage import LinkRule, SingleLinkage, connected
+from cse.runtime.reductions.links import LevelRange
 
 if TYPE_CHECKING:
     from cse.runtime.core.program import CompiledProgram
 
 
 class Unbounded(NoSolutionError):
-    """The problem on `at` would have a solution if the set held `z`."""
+    """The problem on `layout` would have a solution if the set held `z`."""
 
-    def __init__(self, message: str, at: Layout | None = None, z: Array | None = None) -> None:
+    def __init__(self, message: str, layout: Layout | None = None, z: Array | None = None) -> None:
         super().__init__(message)
-        self.at, self.z = at, z
+        self.layout, self.z = layout, z
 
 
 def most_involved(loadings: Array, names: Sequence[str]) -> str:
@@ -42,7 +42,7 @@ def shrinkage_to_definite(eigenvalue: float) -> float:
 def advised(error: Error, name: str, problem: Problem, program: CompiledProgram) -> Error:
     """`error` with a value of the parameter `name` that avoids it, if one is found."""
     plain = LimitError if isinstance(error, LimitError) else NoSolutionError
-    message, level = str(error), getattr(problem.given, name)
+    message, level = str(error), getattr(problem.params, name)
     while (level := _remedy(error, name, problem.with_values(**{name: level}), program)) is not None:
         if plain is LimitError:
             return plain(f"{message} With {name}={level:g} or more the blocks fit.")
@@ -60,11 +60,18 @@ def advised(error: Error, name: str, problem: Problem, program: CompiledProgram)
 def _remedy(error: Error, name: str, problem: Problem, program: CompiledProgram) -> float | None:
     def works(level: float) -> bool:
         if isinstance(error, BlockTooLarge):
-            at = program.reducer.reduce(problem.with_values(**{name: level})).at
-            return _fits(error, at.heights if isinstance(at, Blocks) else np.sqrt([at.size]), at.size)
-        if isinstance(error, Unbounded) and error.at is not None and error.z is not None and program.support:
+            layout = program.reducer.reduce(problem.with_values(**{name: level})).layout
+            return _fits(
+                error, layout.heights if isinstance(layout, Blocks) else np.sqrt([layout.size]), layout.size
+            )
+        if (
+            isinstance(error, Unbounded)
+            and error.layout is not None
+            and error.z is not None
+            and program.support
+        ):
             return (
-                not program.support(error.at, problem.with_values(**{name: level}).given)
+                not program.support(error.layout, problem.with_values(**{name: level}).params)
                 .outside(error.z)
                 .any()
             )
@@ -72,21 +79,21 @@ def _remedy(error: Error, name: str, problem: Problem, program: CompiledProgram)
 
     if isinstance(error, BlockTooLarge) and isinstance(program.reducer, SingleLinkage):
         level = _from_tree(
-            error, program.reducer.rule(problem), Levels.of(program, name, problem.given), problem.job
+            error, program.reducer.rule(problem), LevelRange.of(program, name, problem.params), problem.job
         )
         return level if level is not None and works(level) else None
-    return smallest(works, getattr(problem.given, name))
+    return smallest(works, getattr(problem.params, name))
 
 
 def _fits(error: BlockTooLarge, sizes: Array, entries: int) -> bool:
     return entries <= error.limit**2 if error.is_total else sizes.max(initial=0) <= error.limit
 
 
-def _from_tree(error: BlockTooLarge, rule: Rule, levels: Levels, job: Job) -> float | None:
+def _from_tree(error: BlockTooLarge, rule: LinkRule, levels: LevelRange, job: Job) -> float | None:
     """One pass over x serves every level that is tried."""
     from cse.runtime.reductions.tree import spanning_tree
 
-    start, shape = getattr(levels.given, levels.name), rule.source.shape
+    start, shape = getattr(levels.params, levels.name), rule.source.shape
     first, second, knots = spanning_tree(rule, replace(levels, lowest=start), job)
 
     def works(level: float) -> bool:

@@ -25,7 +25,7 @@ class Function:
         """The minimiser of `step * value(theta) + |theta - v|^2 / 2`."""
         raise NotImplementedError
 
-    def settle(self, theta: Array) -> Array:
+    def to_domain(self, theta: Array) -> Array:
         """A nearby point of the domain."""
         return theta
 
@@ -46,7 +46,7 @@ class Function:
         self.is_over = is_over
 
 
-class Set(Function):
+class ConvexSet(Function):
     """A closed convex set C. As a function it is the penalty h_C."""
 
     def project(self, v: Array) -> Array:
@@ -56,25 +56,25 @@ class Set(Function):
         """A mask that is False on all of a cell only if that part of `x` lies in the cell."""
         return self.prox(x, 1.0) != 0
 
-    def admit(self, z: Array) -> Array | None:
+    def feasible_dual(self, z: Array) -> Array | None:
         """Turn the dual point of the last prox into a true member of C, if it is not one already."""
         return z
 
 
-class Generator(Function):
+class GeneratorTerm(Function):
     """The main term of A."""
 
     def conjugate(self, y: Array) -> float | None:
         """An upper bound on the conjugate that is tight near the solution, or None without a formula."""
         return None
 
-    def candidates(self, sparse: Array, own: Array, settle: Callable[[Array], Array]) -> Iterator[Array]:
+    def candidates(self, sparse: Array, own: Array, to_domain: Callable[[Array], Array]) -> Iterator[Array]:
         """Points to report, best first.
 
         `sparse` has the penalty's exact zeros but may lie just outside this function's domain; `own`
-        came from this function's prox. `settle` moves a point into the domain of everything else.
+        came from this function's prox. `to_domain` moves a point into the domain of everything else.
         """
-        yield self.settle(sparse)
+        yield self.to_domain(sparse)
         yield own
 
     def start(self, x: Array) -> tuple[Array, float]:

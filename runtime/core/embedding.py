@@ -14,8 +14,8 @@ from cse.runtime.functions import resolve
 class Embedding:
     """The other entries are 0, and by the proof they stay so. If `separable`, each block goes alone."""
 
-    def __init__(self, at: Layout, arguments: tuple[Any, ...], separable: bool = False) -> None:
-        self.at, self.blocks = at, at if separable and isinstance(at, Blocks) else None
+    def __init__(self, layout: Layout, arguments: tuple[Any, ...], separable: bool = False) -> None:
+        self.layout, self.blocks = layout, layout if separable and isinstance(layout, Blocks) else None
         self.arguments = [np.array(value) if np.ndim(value) else float(value) for value in arguments]
 
     def number(self, address: str, values: Array) -> float:
@@ -23,13 +23,15 @@ class Embedding:
 
     def array(self, address: str, values: Array, *more: float) -> Array:
         results = [np.asarray(result, float) for result in self._results(address, values, *more)]
-        return np.concatenate(results, axis=None) if self.blocks else np.array(self.at.take(results[0]))
+        return np.concatenate(results, axis=None) if self.blocks else np.array(self.layout.take(results[0]))
 
     def _results(self, address: str, values: Array, *more: float) -> list[Any]:
         if self.blocks:
             arrays = [block.copy() for run in self.blocks.matrices(values) for block in run[0]]
         else:
-            require_room(3, math.prod(self.at.space), "an extension's function, which takes the whole array,")
-            arrays = [np.zeros(self.at.space)]
-            self.at.put(arrays[0], values)
+            require_room(
+                3, math.prod(self.layout.space), "an extension's function, which takes the whole array,"
+            )
+            arrays = [np.zeros(self.layout.space)]
+            self.layout.put(arrays[0], values)
         return [resolve(address)(array, *more, *self.arguments) for array in arrays]

@@ -82,10 +82,10 @@ def require_room(copies: float, entries: int, what: str) -> None:
         raise BlockTooLarge(message, limit=math.isqrt(int(USABLE * free / (8 * copies))))
 
 
-def require_room_to_solve(copies: float, at: "Layout") -> None:
-    """For a solver that holds `copies` arrays on all of `at`."""
+def require_room_to_solve(copies: float, layout: "Layout") -> None:
+    """For a solver that holds `copies` arrays on all of `layout`."""
     try:
-        require_room(copies, at.size, f"a problem with {at.size:,} entries")
+        require_room(copies, layout.size, f"a problem with {layout.size:,} entries")
     except BlockTooLarge as error:
         error.is_total = True
         raise

@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 from cse.errors import InputError, LimitError
 from cse.runtime.core.layout import Blocks, Layout
 from cse.runtime.core.signature import (
-    Declared,
-    Given,
+    Declaration,
     Labels,
+    Params,
     Signature,
     converted,
     default_of,
@@ -81,16 +81,21 @@ class Job:
             yield tile
             patience = min(patience, time.time() + SHORT_SECONDS)  # the first tile may have compiled
 
-    def recalled(self, key: str, at: Layout) -> dict[str, Any]:
+    def recalled(self, key: str, layout: Layout) -> dict[str, Any]:
         """What a solver left here at the last step of a path, if that was on the same layout.
 
         Only a layout with every variable has anything, so parts that run at once never share.
         """
         if self.memory is None:
             return {}
-        if isinstance(at, Blocks) and len(at.rows) == at.space[-2]:
-            shape = at.rows.tobytes(), at.heights.tobytes(), at.columns.tobytes(), at.widths.tobytes()
-        elif at.is_whole:
+        if isinstance(layout, Blocks) and len(layout.rows) == layout.space[-2]:
+            shape = (
+                layout.rows.tobytes(),
+                layout.heights.tobytes(),
+                layout.columns.tobytes(),
+                layout.widths.tobytes(),
+            )
+        elif layout.is_whole:
             shape = None
         else:
             return {}
@@ -105,13 +110,13 @@ class Job:
 @dataclass(frozen=True)
 class Problem:
     x: Input
-    given: Given
+    params: Params
     job: Job
     reduce: bool = True
 
     def with_values(self, **values: Any) -> Problem:
         """The same problem with other parameters, which are not checked."""
-        return replace(self, given=Given(**{**vars(self.given), **values}))
+        return replace(self, params=Params(**{**vars(self.params), **values}))
 
 
 @dataclass(frozen=True)
@@ -121,11 +126,11 @@ class Varied:
     `followers` have a default that depends on it, and `bounded` have such a bound.
     """
 
-    declared: Declared
+    declared: Declaration
     others: Signature
-    followers: tuple[Declared, ...]
-    bounded: tuple[Declared, ...]
-    coverage: Callable[[Given], None] | None
+    followers: tuple[Declaration, ...]
+    bounded: tuple[Declaration, ...]
+    coverage: Callable[[Params], None] | None
 
     @classmethod
     def of(cls, signature: Signature, name: str, arguments: Mapping[str, Any]) -> Varied:
@@ -144,19 +149,19 @@ class Varied:
             signature.coverage,
         )
 
-    def given_at(self, fixed: Given, value: float) -> Given:
-        given = Given(**{**vars(fixed), self.declared.name: value})
+    def params_at(self, fixed: Params, value: float) -> Params:
+        params = Params(**{**vars(fixed), self.declared.name: value})
         for follower in self.followers:
-            setattr(given, follower.name, default_of(follower, given))
+            setattr(params, follower.name, default_of(follower, params))
         if self.coverage:
-            self.coverage(given)
-        return given
+            self.coverage(params)
+        return params
 
     def checked(self, problem: Problem, value: Any) -> Any:
-        number: Any = converted(self.declared, value, problem.given, None)
-        given = self.given_at(problem.given, number)
+        number: Any = converted(self.declared, value, problem.params, None)
+        params = self.params_at(problem.params, number)
         for parameter in self.bounded:
-            require_bounds(parameter, given, None)
+            require_bounds(parameter, params, None)
         return number
 
 

@@ -8,10 +8,10 @@ from cse.errors import LimitError, NoSolutionError
 from cse.runtime import modules
 from cse.runtime.core.advice import advised
 from cse.runtime.core.arrays import Array
-from cse.runtime.core.convex import Set
+from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.layout import Layout
 from cse.runtime.core.problem import Problem, pose
-from cse.runtime.core.signature import Given, Signature
+from cse.runtime.core.signature import Params, Signature
 from cse.runtime.core.solution import Solution
 from cse.runtime.parallel.interrupts import plain_interrupts
 from cse.runtime.parallel.scheduling import SolvePart, solve_reduced
@@ -43,7 +43,7 @@ class Output:
 
     value: Callable[[Array, Any], Any]
     is_blockwise: bool = False
-    on_pattern: Callable[[Array, Layout, Given], Array] | None = None
+    on_pattern: Callable[[Array, Layout, Params], Array] | None = None
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ class Formulation:
 
     solver: str
     solve_part: SolvePart
-    model: Callable[[Layout, Given], Model] | None = None
-    apart: bool = False
+    model: Callable[[Layout, Params], Model] | None = None
+    is_separable: bool = False
     # The part of A that no solver sees.
     constant: Callable[[Problem, Reduction], float] | None = None
 
@@ -84,13 +84,13 @@ class CompiledProgram:
     def is_native(self) -> bool:
         return (self.reduced or self.original).model is not None
 
-    def model_on(self, at: Layout, given: Given) -> Model:
+    def model_on(self, layout: Layout, params: Params) -> Model:
         assert self.original.model, "only a program with a native solver has a model"
-        return self.original.model(at, given)
+        return self.original.model(layout, params)
 
-    def support_on(self, at: Layout, given: Given) -> Set:
+    def support_on(self, layout: Layout, params: Params) -> ConvexSet:
         assert self.support, "only a set with a projection can be built"
-        return self.support(at, given)
+        return self.support(layout, params)
 
     def pose(self, x: Any, arguments: Mapping[str, Any]) -> Problem:
         return pose(self.signature, x, arguments, self.tol)
@@ -102,7 +102,7 @@ class CompiledProgram:
         """Solve on the range of Q, and certify the original problem."""
         form = (problem.reduce and self.reduced) or self.original
         constant = form.constant(problem, reduction) if form.constant else 0.0
-        return solve_reduced(form.solve_part, problem, reduction, form.solver, form.apart, constant)
+        return solve_reduced(form.solve_part, problem, reduction, form.solver, form.is_separable, constant)
 
     @plain_interrupts()
     def solve(self, problem: Problem, reduction: Reduction | None = None) -> Solution:

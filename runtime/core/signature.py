@@ -28,21 +28,21 @@ from cse.runtime.inputs.stored import (
 )
 
 # Parameters and sizes, by name.
-Given = SimpleNamespace
+Params = SimpleNamespace
 Labels = Sequence[Any] | None
 COMPARISONS = {"<": operator.lt, "<=": operator.le, ">=": operator.ge, ">": operator.gt}
 
 
 @dataclass(frozen=True)
-class Declared:
+class Declaration:
     """The input or a parameter, as the program declares it."""
 
     name: str
     kind: str = "real"
     shape: tuple[str | int, ...] = ()
     groups: str | int | None = None
-    bounds: tuple[tuple[str, Callable[[Given], float]], ...] = ()
-    default: Callable[[Given], float] | None = None
+    bounds: tuple[tuple[str, Callable[[Params], float]], ...] = ()
+    default: Callable[[Params], float] | None = None
     # The parameters and sizes that the bounds and the default read.
     bounds_read: tuple[str, ...] = ()
     default_reads: tuple[str, ...] = ()
@@ -60,31 +60,31 @@ class Declared:
 
 @dataclass(frozen=True)
 class Signature:
-    input: Declared
-    parameters: tuple[Declared, ...]
+    input: Declaration
+    parameters: tuple[Declaration, ...]
     # Refuses values at which the support leaves an entry out, if the compiler could not exclude that.
-    coverage: Callable[[Given], None] | None = None
+    coverage: Callable[[Params], None] | None = None
 
-    def bind(self, x: Any, values: Mapping[str, Any], labels: Labels = None) -> tuple[Input, Given]:
+    def bind(self, x: Any, values: Mapping[str, Any], labels: Labels = None) -> tuple[Input, Params]:
         """Check everything. `labels` name the last axis of x in messages."""
-        given = Given()
-        checked = self._input(x, given, labels)
-        scope = vars(given)
+        params = Params()
+        checked = self._input(x, params, labels)
+        scope = vars(params)
         for parameter in self.parameters:
             if (value := values.get(parameter.name)) is not None:
-                scope[parameter.name] = converted(parameter, value, given, self.labels_of(parameter, labels))
+                scope[parameter.name] = converted(parameter, value, params, self.labels_of(parameter, labels))
         for parameter in self.parameters:
             if parameter.name not in scope:
-                scope[parameter.name] = default_of(parameter, given)
-            require_bounds(parameter, given, self.labels_of(parameter, labels))
+                scope[parameter.name] = default_of(parameter, params)
+            require_bounds(parameter, params, self.labels_of(parameter, labels))
         if self.coverage:
-            self.coverage(given)
+            self.coverage(params)
         if self.input.weighted_by:
             weights = scope[self.input.weighted_by]
             checked = checked if np.all(weights == 1) else checked.weighted(weights)
-        return checked, given
+        return checked, params
 
-    def labels_of(self, parameter: Declared, labels: Labels) -> Labels:
+    def labels_of(self, parameter: Declaration, labels: Labels) -> Labels:
         return labels if labels and set(parameter.shape[-2:]) == {self.input.shape[-1]} else None
 
     def require_known(self, names: Mapping[str, Any], options: Sequence[str] = ()) -> None:
@@ -95,10 +95,10 @@ class Signature:
                     f"there is no parameter or option '{name}'. {suggestion(name, [*known, *options])}"
                 )
 
-    def _input(self, x: Any, given: Given, labels: Labels) -> Input:
+    def _input(self, x: Any, params: Params, labels: Labels) -> Input:
         declared = self.input
         if isinstance(x, Input):
-            _bind_shape(declared, x.shape, given)
+            _bind_shape(declared, x.shape, params)
             return x
         hint = " If its rows are samples, pass it as data= (--data)." if declared.statistic else ""
         try:
@@ -107,7 +107,7 @@ class Signature:
             raise InputError(f"{error}.{hint}") from None
         if declared.kind == "symmetric" and len(shape) == 2 and shape[0] != shape[1]:
             raise InputError(f"{declared.name} must be a square matrix, but its shape is {shape}.{hint}")
-        _bind_shape(declared, shape, given)
+        _bind_shape(declared, shape, params)
         subject = Subject(declared.name, labels if declared.kind != "matrix" else None, _is_single(x))
         return routes.checked(subject, kept, declared.is_symmetric)
 
@@ -117,8 +117,8 @@ def _is_single(value: Any) -> bool:
     return bool(getattr(first, "dtype", None) == np.float32)
 
 
-def _bind_shape(declared: Declared, shape: tuple[int, ...], given: Given) -> None:
-    scope = vars(given)
+def _bind_shape(declared: Declaration, shape: tuple[int, ...], params: Params) -> None:
+    scope = vars(params)
     if len(shape) == len(declared.shape) and all(shape):
         sizes = [scope.setdefault(s, n) if isinstance(s, str) else s for s, n in zip(declared.shape, shape)]
         if tuple(sizes) == shape:
@@ -128,18 +128,18 @@ def _bind_shape(declared: Declared, shape: tuple[int, ...], given: Given) -> Non
     raise InputError(f"{declared.name} must have shape ({wanted}), but it {problem}")
 
 
-def converted(declared: Declared, value: Any, given: Given, labels: Labels) -> Values:
+def converted(declared: Declaration, value: Any, params: Params, labels: Labels) -> Values:
     if type(value) is float or isinstance(value, Real | np.bool_) or getattr(value, "shape", None) == ():
-        return _number(declared, value, given)
+        return _number(declared, value, params)
     if not declared.shape:
         raise InputError(f"{declared.name} must be one number, but got {type(value).__name__} {value!r:.60}")
     if declared.kind == "partition":
-        return _partition(declared, value, given)
+        return _partition(declared, value, params)
     if declared.kind == "graph":
-        return _graph(declared, value, given, labels)
+        return _graph(declared, value, params, labels)
     is_sparse = routes.stays_sparse(value)
     array = compressed(declared.name, value) if is_sparse else routes.as_array(declared.name, value)
-    _bind_shape(declared, array.shape, given)
+    _bind_shape(declared, array.shape, params)
     subject = Subject(declared.name, labels, _is_single(value))
     is_number = (lambda entries: ~np.isnan(entries)) if declared.may_be_infinite else np.isfinite
     if is_sparse:
@@ -153,7 +153,7 @@ def converted(declared: Declared, value: Any, given: Given, labels: Labels) -> V
     return array if array.size > COPIED_ENTRIES and is_safe else array.copy()
 
 
-def _number(declared: Declared, value: Any, given: Given) -> Values:
+def _number(declared: Declaration, value: Any, params: Params) -> Values:
     try:
         number = math.nan if isinstance(value, complex | np.complexfloating) else float(value)
     except (TypeError, ValueError, OverflowError):
@@ -161,11 +161,11 @@ def _number(declared: Declared, value: Any, given: Given) -> Values:
     if math.isnan(number) or (math.isinf(number) and not declared.may_be_infinite):
         raise InputError(f"{declared.name} must be a finite number, but it is {value}")
     for size in declared.shape:
-        if isinstance(size, str) and not hasattr(given, size):
+        if isinstance(size, str) and not hasattr(params, size):
             raise InputError(f"{declared.name} must be an array, since nothing else gives its size {size}")
     if declared.kind == "partition":
         return _partition(
-            declared, np.zeros(vars(given).get(str(declared.shape[0]), declared.shape[0])), given
+            declared, np.zeros(vars(params).get(str(declared.shape[0]), declared.shape[0])), params
         )
     if declared.kind == "graph" and number < 0:
         raise InputError(f"{declared.name} is {number:g}, but affinities must not be negative")
@@ -176,9 +176,9 @@ def _number(declared: Declared, value: Any, given: Given) -> Values:
     return int(number)
 
 
-def _partition(declared: Declared, value: Any, given: Given) -> Values:
+def _partition(declared: Declaration, value: Any, params: Params) -> Values:
     labels = np.asarray(value)
-    _bind_shape(declared, labels.shape, given)
+    _bind_shape(declared, labels.shape, params)
     if labels.dtype.kind in "fO":
         text = labels.astype(str)
         missing = np.flatnonzero(np.isin(text, ("nan", "None", "<NA>")))
@@ -189,16 +189,16 @@ def _partition(declared: Declared, value: Any, given: Given) -> Values:
         labels = text
     numbers = numbered(labels)
     count, groups = int(numbers.max()) + 1, declared.groups
-    wanted = vars(given).setdefault(groups, count) if isinstance(groups, str) else groups
+    wanted = vars(params).setdefault(groups, count) if isinstance(groups, str) else groups
     if count != wanted:
         raise InputError(f"{declared.name} has {count} groups, but {groups} is {wanted}")
     return numbers
 
 
-def _graph(declared: Declared, value: Any, given: Given, labels: Labels) -> Values:
+def _graph(declared: Declaration, value: Any, params: Params, labels: Labels) -> Values:
     name = declared.name
     matrix = value if scipy.sparse.issparse(value) else numeric(name, value)
-    _bind_shape(declared, matrix.shape, given)
+    _bind_shape(declared, matrix.shape, params)
     graph = scipy.sparse.csr_array(matrix, dtype=np.float64, copy=True)
     graph.sum_duplicates()
     graph.eliminate_zeros()
@@ -215,21 +215,21 @@ def _graph(declared: Declared, value: Any, given: Given, labels: Labels) -> Valu
     return scipy.sparse.csr_array((graph + graph.T) / 2)
 
 
-def default_of(declared: Declared, given: Given) -> Values:
+def default_of(declared: Declaration, params: Params) -> Values:
     if declared.default is None:
         source = f", or samples for its statistic '{declared.statistic}'" if declared.statistic else ""
         raise InputError(f"the parameter {declared.name} needs a value{source}")
-    return _number(declared, declared.default(given), given)
+    return _number(declared, declared.default(params), params)
 
 
 def _compared(comparison: str, limit: float, values: Values) -> Values:
     return COMPARISONS[comparison](values, limit)
 
 
-def require_bounds(declared: Declared, given: Given, labels: Labels) -> None:
-    value = getattr(given, declared.name)
+def require_bounds(declared: Declaration, params: Params, labels: Labels) -> None:
+    value = getattr(params, declared.name)
     for comparison, bound in declared.bounds:
-        limit = bound(given)
+        limit = bound(params)
         values = value.data if declared.kind == "graph" and np.ndim(value) else value
         if type(values) is float and COMPARISONS[comparison](values, limit):
             continue

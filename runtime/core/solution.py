@@ -72,13 +72,13 @@ class Certificate:
 
 
 @dataclass(frozen=True)
-class Part:
+class BlockSolution:
     """The solution on one layout. `stop` says why the solver gave up, if it did.
 
     A solver may give z as a function, to be built when someone asks.
     """
 
-    at: Layout
+    layout: Layout
     primal: Array | Nonzeros
     dual: Array | Callable[[], Array]
     certificate: Certificate
@@ -91,7 +91,7 @@ class Part:
     def theta(self) -> Array:
         if not isinstance(self.primal, Nonzeros):
             return self.primal if self.clusters is None else self.primal[self.clusters].reshape(-1)
-        theta = np.zeros(self.at.size)
+        theta = np.zeros(self.layout.size)
         theta[self.primal.positions] = self.primal.values
         return theta
 
@@ -110,7 +110,7 @@ class Solution:
 
     x: Input
     reduction: Reduction
-    parts: Sequence[Part]
+    parts: Sequence[BlockSolution]
     certificate: Certificate
     status: str
     solver: str
@@ -135,24 +135,24 @@ class Solution:
     @cached_property
     def theta(self) -> Array:
         self.x.require_room(1, "theta")
-        if len(self.parts) == 1 and self.parts[0].at.is_whole:
+        if len(self.parts) == 1 and self.parts[0].layout.is_whole:
             return _own(self.parts[0].theta, self.parts[0].primal, self.x.shape)
         theta = np.zeros(self.x.shape)
         for part in self.parts:
             nonzeros = part.nonzeros
-            theta[part.at.coordinates(nonzeros.positions)] = nonzeros.values
+            theta[part.layout.coordinates(nonzeros.positions)] = nonzeros.values
         return theta
 
     @cached_property
     def z(self) -> Array:
-        largest = max((part.at.size for part in self.parts), default=0)
+        largest = max((part.layout.size for part in self.parts), default=0)
         self.x.require_room(1 + 2 * largest / math.prod(self.x.shape), "z")
-        if len(self.parts) == 1 and self.parts[0].at.is_whole:
+        if len(self.parts) == 1 and self.parts[0].layout.is_whole:
             self.x.require_unchanged()
             return _own(self.parts[0].z, self.parts[0].dual, self.x.shape)
         z = self.x.dense()
         for part in self.parts:
-            part.at.put(z, part.z)
+            part.layout.put(z, part.z)
         return z
 
 

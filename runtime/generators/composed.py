@@ -7,13 +7,13 @@ import numpy as np
 import scipy.linalg
 
 from cse.runtime.core.arrays import EPSILON, SLACK, Array, largest
-from cse.runtime.core.convex import FAR, MISSED, Generator
+from cse.runtime.core.convex import FAR, MISSED, GeneratorTerm
 from cse.runtime.generators.formula import Formula, Quadratic, Rule
 
 NEWTON_STEPS = 100
 
 
-class Composed(Generator):
+class Composed(GeneratorTerm):
     """If theta is a matrix, all its `columns` are multiplied alike."""
 
     def __init__(self, matrix: Array, formula: Formula, columns: int = 1) -> None:

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from cse.runtime.core.arrays import SLACK, Array, Values, largest
-from cse.runtime.core.convex import Function, Generator, Set
+from cse.runtime.core.convex import ConvexSet, Function, GeneratorTerm
 
 # Newton steps back into a set.
 RETURNS = 4
 
 
-class Inside(Generator):
+class Inside(GeneratorTerm):
     """The constraint that theta lies in a set, moved to `centre`."""
 
-    def __init__(self, region: Set, centre: Values = 0.0) -> None:
+    def __init__(self, region: ConvexSet, centre: Values = 0.0) -> None:
         self.region, self.centre = region, centre
 
     def value(self, theta: Array) -> float:
@@ -22,9 +22,9 @@ class Inside(Generator):
         return 0.0 if distance <= SLACK * (largest(theta) + largest(self.centre)) else float("inf")
 
     def prox(self, v: Array, step: float) -> Array:
-        return self.settle(v)
+        return self.to_domain(v)
 
-    def settle(self, theta: Array) -> Array:
+    def to_domain(self, theta: Array) -> Array:
         offset = theta - self.centre
         moved = self.region.project(offset)
         return np.where(moved == offset, theta, self.centre + moved) if np.any(self.centre) else moved
@@ -32,24 +32,24 @@ class Inside(Generator):
     def conjugate(self, y: Array) -> float:
         return self.region.value(y) + float(np.sum(self.centre * y))
 
-    def candidates(self, sparse: Array, own: Array, settle: Callable[[Array], Array]) -> Iterator[Array]:
+    def candidates(self, sparse: Array, own: Array, to_domain: Callable[[Array], Array]) -> Iterator[Array]:
         """Moving toward a centre would fill in the zeros, so overshoot on the other entries instead."""
         if np.any(self.centre):
             point = sparse
             for _ in range(RETURNS):
-                move = self.settle(point) - point
+                move = self.to_domain(point) - point
                 kept = np.where(sparse == 0, 0.0, move)
                 if not kept.any():
                     break
                 point = point + kept * (move @ move / (kept @ kept))
             yield point
-        yield from super().candidates(sparse, own, settle)
+        yield from super().candidates(sparse, own, to_domain)
 
 
 class Norm(Function):
     """A set's penalty as a term of the generator, where its multiplier is no part of z."""
 
-    def __init__(self, region: Set) -> None:
+    def __init__(self, region: ConvexSet) -> None:
         self.region = region
 
     def value(self, theta: Array) -> float:
@@ -58,14 +58,14 @@ class Norm(Function):
     def prox(self, v: Array, step: float) -> Array:
         return self.region.prox(v, step)
 
-    def settle(self, theta: Array) -> Array:
-        return self.region.settle(theta)
+    def to_domain(self, theta: Array) -> Array:
+        return self.region.to_domain(theta)
 
 
-class Rescaled(Generator):
+class Rescaled(GeneratorTerm):
     """`weight * inner(factor * theta)`."""
 
-    def __init__(self, inner: Generator, weight: float, factor: float) -> None:
+    def __init__(self, inner: GeneratorTerm, weight: float, factor: float) -> None:
         self.inner, self.weight, self.factor = inner, weight, factor
         self.unattained_edge = getattr(inner, "unattained_edge", None)
 

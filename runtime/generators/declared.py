@@ -6,19 +6,19 @@ import numpy as np
 
 from cse.errors import LimitError
 from cse.runtime.core.arrays import EPSILON, Array, largest
-from cse.runtime.core.convex import MISSED, Generator
+from cse.runtime.core.convex import MISSED, GeneratorTerm
 from cse.runtime.core.embedding import Embedding
 from cse.runtime.core.layout import Layout
 
 GRADIENT_STEPS = 20_000
 
 
-class DeclaredAtom(Generator):
+class DeclaredAtom(GeneratorTerm):
     """The functions are given by address."""
 
     def __init__(
         self,
-        at: Layout,
+        layout: Layout,
         arguments: tuple[Any, ...],
         value: str,
         separable: bool = False,
@@ -26,9 +26,9 @@ class DeclaredAtom(Generator):
         gradient: str | None = None,
         conjugate: str | None = None,
     ) -> None:
-        self.embedding = Embedding(at, arguments, separable)
+        self.embedding = Embedding(layout, arguments, separable)
         self.addresses = {"value": value, "prox": prox, "gradient": gradient, "conjugate": conjugate}
-        self.theta = np.zeros(at.size)
+        self.theta = np.zeros(layout.size)
 
     def value(self, theta: Array) -> float:
         return self.embedding.number(str(self.addresses["value"]), theta)

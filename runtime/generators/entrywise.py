@@ -6,31 +6,31 @@ import numpy as np
 
 from cse.errors import NoSolutionError
 from cse.runtime.core.arrays import EPSILON, SLACK, Array, largest
-from cse.runtime.core.convex import Generator
+from cse.runtime.core.convex import GeneratorTerm
 from cse.runtime.core.layout import Layout
 from cse.runtime.generators.formula import Formula
 
 
-class Entrywise(Generator):
+class Entrywise(GeneratorTerm):
     """`sum(formula(theta))` subject to `total[0] <= sum(theta) <= total[1]`.
 
-    With `diagonal`, that formula holds on `at.diagonal` and the first on `at.off_diagonal`.
+    With `diagonal`, that formula holds on `layout.diagonal` and the first on `layout.off_diagonal`.
     """
 
     def __init__(
         self,
-        at: Layout,
+        layout: Layout,
         formula: Formula,
         diagonal: Formula | None = None,
         total: tuple[float, float] | None = None,
     ) -> None:
-        self.at, self.formula, self.total = at, formula, total
+        self.layout, self.formula, self.total = layout, formula, total
         self.regions: list[tuple[slice | Array, Formula]] = [(slice(None), formula)]
         if diagonal is not None:
-            self.regions = [(at.off_diagonal.positions, formula), (at.diagonal.positions, diagonal)]
+            self.regions = [(layout.off_diagonal.positions, formula), (layout.diagonal.positions, diagonal)]
         self.level = 0.0
         if total is not None:
-            least, most = (self.settle(np.full(at.size, end)).sum() for end in (-np.inf, np.inf))
+            least, most = (self.to_domain(np.full(layout.size, end)).sum() for end in (-np.inf, np.inf))
             if max(least, total[0]) > min(most, total[1]) + SLACK * abs(min(most, total[1])):
                 raise NoSolutionError(
                     f"no theta meets the generator's constraints: its bounds allow a total from {least:g} "
@@ -45,11 +45,11 @@ class Entrywise(Generator):
             result[positions] = rule(formula, values[positions])
         return result
 
-    def settle(self, theta: Array) -> Array:
+    def to_domain(self, theta: Array) -> Array:
         return self.by_region(theta, lambda formula, t: np.clip(t, formula.lower, formula.upper))
 
     def value(self, theta: Array) -> float:
-        inside, slack = self.settle(theta), SLACK * largest(theta)
+        inside, slack = self.to_domain(theta), SLACK * largest(theta)
         if largest(inside - theta) > slack or abs(self.surplus(theta)) > SLACK * np.abs(theta).sum():
             return np.inf
         return float(self.by_region(inside, Formula.values).sum())
@@ -128,8 +128,8 @@ class Entrywise(Generator):
             disp=False,
         )
 
-    def candidates(self, sparse: Array, own: Array, settle: Callable[[Array], Array]) -> Iterator[Array]:
-        yield self.meet_total(self.settle(sparse))
+    def candidates(self, sparse: Array, own: Array, to_domain: Callable[[Array], Array]) -> Iterator[Array]:
+        yield self.meet_total(self.to_domain(sparse))
         yield own
 
     def start(self, x: Array) -> tuple[Array, float]:

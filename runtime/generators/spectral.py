@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from cse.runtime.core.arrays import EPSILON, SLACK, Array, largest
-from cse.runtime.core.convex import Generator
+from cse.runtime.core.convex import GeneratorTerm
 from cse.runtime.core.layout import Blocks
 from cse.runtime.generators.entrywise import Entrywise
 from cse.runtime.generators.formula import Formula, Quadratic
@@ -15,15 +15,24 @@ from cse.runtime.linear.spectra import Spectra
 from cse.runtime.linear.subspaces import connected
 
 
-class Spectral(Generator):
+class Spectral(GeneratorTerm):
     def __init__(
-        self, at: Blocks, formula: Formula, singular: bool = False, total: tuple[float, float] | None = None
+        self,
+        layout: Blocks,
+        formula: Formula,
+        singular: bool = False,
+        total: tuple[float, float] | None = None,
     ) -> None:
-        self.at, self.formula, self.total, self.spectra = at, formula, total, Spectra(at, singular)
+        self.layout, self.formula, self.total, self.spectra = (
+            layout,
+            formula,
+            total,
+            Spectra(layout, singular),
+        )
 
     @cached_property
     def scalar(self) -> Entrywise:
-        return Entrywise(self.at.spectrum, self.formula, total=self.total)
+        return Entrywise(self.layout.spectrum, self.formula, total=self.total)
 
     @cached_property
     def unattained_edge(self) -> str | None:
@@ -61,35 +70,35 @@ class Spectral(Generator):
         return self.scalar.conjugate(spectrum)
 
     def start(self, x: Array) -> tuple[Array, float]:
-        return np.zeros(len(x)), self.scalar.start(np.full(self.scalar.at.size, largest(x)))[1]
+        return np.zeros(len(x)), self.scalar.start(np.full(self.scalar.layout.size, largest(x)))[1]
 
-    def settle(self, theta: Array) -> Array:
+    def to_domain(self, theta: Array) -> Array:
         return self.pull_inside(theta, lambda anchor: anchor)
 
-    def candidates(self, sparse: Array, own: Array, settle: Callable[[Array], Array]) -> Iterator[Array]:
+    def candidates(self, sparse: Array, own: Array, to_domain: Callable[[Array], Array]) -> Iterator[Array]:
         if self.scalar.total is not None:
             # Mixing in the identity would give every variable a share, so keep the rank instead.
             yield self.on_support(own, sparse)
             yield own
-        yield self.pull_inside(sparse, settle)
+        yield self.pull_inside(sparse, to_domain)
         yield own
 
     def on_support(self, theta: Array, sparse: Array) -> Array:
         """`theta` within the connected components of `sparse`, made feasible again."""
         kept = np.zeros(len(theta), bool)
-        for mask, run in zip(self.at.matrices(kept), self.at.matrices(sparse)):
+        for mask, run in zip(self.layout.matrices(kept), self.layout.matrices(sparse)):
             mask[...] = run.any(axis=-1, keepdims=True) & run.any(axis=-2, keepdims=True)
             for block in zip(*np.nonzero((mask & (run == 0)).any(axis=(-2, -1)))):
                 mask[block] &= connected(run[block] != 0, not self.spectra.singular)
 
         def restore(spectrum: Array) -> Array:
             spectrum[np.abs(spectrum) < 1e-13 * largest(spectrum)] = 0
-            inside = self.scalar.settle(spectrum)
+            inside = self.scalar.to_domain(spectrum)
             return self.scalar.meet_total(inside)
 
         return self.spectra.map(theta * kept, restore) * kept
 
-    def pull_inside(self, theta: Array, settle: Callable[[Array], Array]) -> Array:
+    def pull_inside(self, theta: Array, to_domain: Callable[[Array], Array]) -> Array:
         """Move toward a diagonal matrix inside the bounds. This keeps zeros and signs off the diagonal."""
         scalar, formula = self.scalar, self.scalar.formula
         spectrum = self.spectra.values(theta)
@@ -98,7 +107,7 @@ class Spectral(Generator):
                 room = min(np.nanmin(formula.upper / spectrum, initial=1.0), 1.0)
             surplus = max(scalar.surplus(room * spectrum), 0.0)
             return theta * (room - surplus / (spectrum.sum() or 1.0))
-        diagonal = self.at.diagonal.positions
+        diagonal = self.layout.diagonal.positions
         shift = scalar.surplus(spectrum) / max(len(spectrum), 1)
         theta, spectrum = theta.copy(), spectrum - shift
         theta[diagonal] -= shift
@@ -113,7 +122,7 @@ class Spectral(Generator):
         anchor[diagonal] = lower + margin if below > 0 else upper - margin
         if scalar.total is not None:
             anchor[diagonal] = spectrum.mean()
-        anchor = settle(anchor)
+        anchor = to_domain(anchor)
         rooms = anchor[diagonal].min() - lower, upper - anchor[diagonal].max()
         share = max(miss / (miss + max(room, 0)) for miss, room in zip((below, above), rooms) if miss > 0)
         return theta + share * (anchor - theta)

@@ -58,27 +58,29 @@ class Gram(Input):
     def dense(self) -> Array:
         return self.take(whole(self.shape)).reshape(self.shape)
 
-    def take(self, at: Layout) -> Array:
-        require_room(1.1, at.size, f"a part of x with {at.size:,} entries")
-        values = np.empty(at.size)
-        if isinstance(at, Blocks):
-            self._fill_blocks(at, values)
+    def take(self, layout: Layout) -> Array:
+        require_room(1.1, layout.size, f"a part of x with {layout.size:,} entries")
+        values = np.empty(layout.size)
+        if isinstance(layout, Blocks):
+            self._fill_blocks(layout, values)
         else:
-            layers = at.axis("c") if len(self.shape) == 3 else np.zeros(at.size, int)
+            layers = layout.axis("c") if len(self.shape) == 3 else np.zeros(layout.size, int)
             for layer, factor in enumerate(self.factors):
                 own = layers == layer
-                values[own] = factor.pairs(at.axis("i")[own], at.axis("j")[own])
+                values[own] = factor.pairs(layout.axis("i")[own], layout.axis("j")[own])
         if self.factors[0].is_correlation:
             weights = np.array([factor.weight for factor in self.factors])
-            values[at.diagonal.positions] = weights[at.diagonal.axis("c") if len(self.shape) == 3 else 0]
+            values[layout.diagonal.positions] = weights[
+                layout.diagonal.axis("c") if len(self.shape) == 3 else 0
+            ]
         return values
 
-    def _fill_blocks(self, at: Blocks, values: Array) -> None:
-        is_square = at.rows is at.columns
-        for run, matrices in zip(at.runs, at.matrices(values)):
+    def _fill_blocks(self, layout: Blocks, values: Array) -> None:
+        is_square = layout.rows is layout.columns
+        for run, matrices in zip(layout.runs, layout.matrices(values)):
             for factor, products in zip(self.factors, matrices):
                 left = factor.vectors[run.rows]
                 np.matmul(left, (left if is_square else factor.vectors[run.columns]).mT, out=products)
                 factor.finish(products)
         if is_square:
-            mirror(values, at.heights, at.classes)
+            mirror(values, layout.heights, layout.classes)

@@ -21,16 +21,16 @@ class Layers(Input):
     def weighted(self, weights: Array) -> Input:
         return Layers(self.layers, self.weights * weights)
 
-    def take(self, at: Layout) -> Array:
-        require_room(1.5, at.size, f"a part of x with {at.size:,} entries")
-        values, space = np.empty(at.size), self.shape[1:]
+    def take(self, layout: Layout) -> Array:
+        require_room(1.5, layout.size, f"a part of x with {layout.size:,} entries")
+        values, space = np.empty(layout.size), self.shape[1:]
         for c, (layer, weight) in enumerate(zip(self.layers, self.weights)):
-            if isinstance(at, Blocks):
-                blocks = Blocks(space, at.rows, at.heights, at.columns, at.widths)
-                np.multiply(layer.take(blocks), weight, out=values[c * at.area : (c + 1) * at.area])
+            if isinstance(layout, Blocks):
+                blocks = Blocks(space, layout.rows, layout.heights, layout.columns, layout.widths)
+                np.multiply(layer.take(blocks), weight, out=values[c * layout.area : (c + 1) * layout.area])
             else:
-                own = np.flatnonzero(at.axis("c") == c)
-                values[own] = weight * layer.take(Subset(space, at.coordinates(own)[1:], own))
+                own = np.flatnonzero(layout.axis("c") == c)
+                values[own] = weight * layer.take(Subset(space, layout.coordinates(own)[1:], own))
         return values
 
     def dense(self) -> Array:

@@ -17,9 +17,9 @@ class Sparse(Input):
     def __init__(self, matrix: csr_array) -> None:
         self.matrix, self.shape = matrix, matrix.shape
 
-    def take(self, at: Layout) -> Array:
-        require_room(1, at.size, f"a part of x with {at.size:,} entries")
-        return at.take(self.matrix)
+    def take(self, layout: Layout) -> Array:
+        require_room(1, layout.size, f"a part of x with {layout.size:,} entries")
+        return layout.take(self.matrix)
 
     def dense(self) -> Array:
         self.require_room()

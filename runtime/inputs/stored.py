@@ -24,29 +24,32 @@ LARGEST = 1e140
 RUN = 512
 
 
-class Source(Protocol):
+class EntrySource(Protocol):
     """Where a solver gets its part of x: an input, or a reduction of one."""
 
-    def take(self, at: Layout) -> Array: ...
+    def take(self, layout: Layout) -> Array: ...
 
 
 class Excerpt:
     """The values on one layout, for a process that lacks the input. Square blocks can be read in parts."""
 
-    def __init__(self, at: Layout, values: Array) -> None:
-        self.at, self.values = at, values
+    def __init__(self, layout: Layout, values: Array) -> None:
+        self.layout, self.values = layout, values
 
-    def take(self, at: Layout) -> Array:
-        own = self.at
-        if not isinstance(own, Blocks) or (isinstance(at, Blocks) and at.size == own.size):
+    def take(self, layout: Layout) -> Array:
+        own = self.layout
+        if not isinstance(own, Blocks) or (isinstance(layout, Blocks) and layout.size == own.size):
             return self.values
         row_starts, places = np.zeros((2, own.space[-1]), np.int64)
         row_starts[own.rows] = np.cumsum(widths := np.repeat(own.widths, own.heights)) - widths
         places[own.rows] = np.arange(len(own.rows)) - np.repeat(own.starts[1][:-1], own.heights)
         layers = self.values.reshape(own.classes, -1)
-        if isinstance(at, Blocks):
-            return layers[:, row_starts[at.rows, None] + places[at.columns]].ravel()
-        return layers[at.axis("c") if own.classes > 1 else 0, row_starts[at.axis("i")] + places[at.axis("j")]]
+        if isinstance(layout, Blocks):
+            return layers[:, row_starts[layout.rows, None] + places[layout.columns]].ravel()
+        return layers[
+            layout.axis("c") if own.classes > 1 else 0,
+            row_starts[layout.axis("i")] + places[layout.axis("j")],
+        ]
 
 
 class Input:
@@ -54,7 +57,7 @@ class Input:
     # The fewest rows worth reading at once.
     least_strip = 1
 
-    def take(self, at: Layout) -> Array:
+    def take(self, layout: Layout) -> Array:
         """The entries of a layout. It may be a view: do not write to it."""
         raise NotImplementedError
 
@@ -103,16 +106,16 @@ class Stored(Input):
 class Dense(Stored):
     """C-ordered doubles. If `lopsided`, the triangles differ by rounding and the upper one counts."""
 
-    def take(self, at: Layout) -> Array:
+    def take(self, layout: Layout) -> Array:
         if not self.lopsided:
-            return at.take(self.array)
-        if not isinstance(at, Blocks):
-            *layer, rows, columns = at.index
+            return layout.take(self.array)
+        if not isinstance(layout, Blocks):
+            *layer, rows, columns = layout.index
             return self.array[(*layer, np.minimum(rows, columns), np.maximum(rows, columns))]
-        values = at.take(self.array)
-        if at.rows is at.columns:
-            values = values.copy() if at.is_whole else values
-            mirror(values, at.heights, at.classes)
+        values = layout.take(self.array)
+        if layout.rows is layout.columns:
+            values = values.copy() if layout.is_whole else values
+            mirror(values, layout.heights, layout.classes)
         return values
 
     def dense(self) -> Array:
@@ -133,10 +136,10 @@ class Strided(Stored):
 
     least_strip = 16  # a cache line of a column
 
-    def take(self, at: Layout) -> Array:
-        require_room(1 + 2 * self.lopsided, at.size, f"a part of x with {at.size:,} entries")
-        values = np.asarray(at.take(self.array), np.float64)
-        return values / 2 + np.asarray(at.take(self.array.T), np.float64) / 2 if self.lopsided else values
+    def take(self, layout: Layout) -> Array:
+        require_room(1 + 2 * self.lopsided, layout.size, f"a part of x with {layout.size:,} entries")
+        values = np.asarray(layout.take(self.array), np.float64)
+        return values / 2 + np.asarray(layout.take(self.array.T), np.float64) / 2 if self.lopsided else values
 
     def dense(self) -> Array:
         self.require_room(1 + self.lopsided)

@@ -26,14 +26,14 @@ def survey(array: Array) -> tuple[bool, bool, int]:
     layers = frozen(array.reshape(-1, *array.shape[-2:]))
     bits = layers.view(f"i{array.itemsize}")
     if array.size < THREADED_ENTRIES:
-        return _survey(layers, bits, 0, 1)
+        return _scorer(layers, bits, 0, 1)
     with Team(min(allowed(), MEMORY_THREADS)) as team:
-        differ, doubts, sums = zip(*team.map(lambda k: _survey(layers, bits, k, PARTS), range(PARTS)))
+        differ, doubts, sums = zip(*team.map(lambda k: _scorer(layers, bits, k, PARTS), range(PARTS)))
     return any(differ), any(doubts), sum(sums)
 
 
 @vector_kernel
-def _survey(layers: Array, bits: Array, first: int, stride: int) -> tuple[bool, bool, int]:
+def _scorer(layers: Array, bits: Array, first: int, stride: int) -> tuple[bool, bool, int]:
     size, by_rows = layers.shape[1], layers.strides[2] == layers.itemsize
     slack, turned = np.empty(size), np.empty((TILE, TILE + 8), layers.dtype)
     differ = doubt = False

@@ -13,27 +13,27 @@ from cse.runtime.linear import factors
 COPIES = 8
 
 
-def require_room_to_factor(at: Blocks) -> None:
-    require_room(COPIES, at.size, f"decomposing a matrix of {at.size:,} entries")
+def require_room_to_factor(layout: Blocks) -> None:
+    require_room(COPIES, layout.size, f"decomposing a matrix of {layout.size:,} entries")
 
 
 class Spectra:
-    """The spectrum of all blocks as one vector, in the order of `at.spectrum`."""
+    """The spectrum of all blocks as one vector, in the order of `layout.spectrum`."""
 
-    def __init__(self, at: Blocks, singular: bool) -> None:
-        self.at, self.singular = at, singular
+    def __init__(self, layout: Blocks, singular: bool) -> None:
+        self.layout, self.singular = layout, singular
 
     def values(self, matrices: Array) -> Array:
         decompose = np.linalg.svdvals if self.singular else np.linalg.eigvalsh
-        spectra = (factors.factored(decompose, run).ravel() for run in self.at.matrices(matrices))
+        spectra = (factors.factored(decompose, run).ravel() for run in self.layout.matrices(matrices))
         return np.concatenate([np.empty(0), *spectra])
 
     def map(self, matrices: Array, rule: Callable[[Array], Array]) -> Array:
         """The matrices with the same vectors and `rule` applied to the whole spectrum."""
-        runs = [self.factor(run) for run in self.at.matrices(matrices)]
+        runs = [self.factor(run) for run in self.layout.matrices(matrices)]
         spectrum = rule(np.concatenate([np.empty(0), *(values.ravel() for _, values, _ in runs)]))
         result, start = np.empty(len(matrices)), 0
-        for run, (left, values, right) in zip(self.at.matrices(result), runs):
+        for run, (left, values, right) in zip(self.layout.matrices(result), runs):
             run[...] = self.compose(left, spectrum[start : start + values.size].reshape(values.shape), right)
             start += values.size
         return result

@@ -13,16 +13,16 @@ import numpy as np
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.layout import Blocks, Layout
 from cse.runtime.core.problem import Job, Problem
-from cse.runtime.core.signature import Given
-from cse.runtime.core.solution import Certificate, Part, Solution
+from cse.runtime.core.signature import Params
+from cse.runtime.core.solution import BlockSolution, Certificate, Solution
 from cse.runtime.inputs.gram import Gram
 from cse.runtime.inputs.sparsity import Sparse
-from cse.runtime.inputs.stored import Excerpt, Source
+from cse.runtime.inputs.stored import EntrySource, Excerpt
 from cse.runtime.parallel.threads import ABANDONED, allowed, single_threaded_blas, with_own_limit
 from cse.runtime.parallel.workers import gathered, task_count
 from cse.runtime.reductions.reduction import Reduction
 
-SolvePart = Callable[[Source, Layout, Given, Job], Part]
+SolvePart = Callable[[EntrySource, Layout, Params, Job], BlockSolution]
 
 # Smaller blocks go to a solver together, up to this many entries at a time.
 BATCH_ENTRIES = 1 << 14
@@ -33,20 +33,24 @@ def solve_reduced(
     problem: Problem,
     reduction: Reduction,
     solver: str,
-    apart: bool,
+    is_separable: bool,
     constant: float = 0.0,
 ) -> Solution:
-    """Solve on the range of Q, block by block if `apart`. `constant` is what solvers leave out of A."""
-    layouts = [at for at in (batches(reduction.at) if apart else [reduction.at]) if at.size]
+    """Solve on the range of Q, block by block if it separates. Solvers leave `constant` out of A."""
+    layouts = [
+        layout
+        for layout in (batches(reduction.layout) if is_separable else [reduction.layout])
+        if layout.size
+    ]
     job = problem.job
 
-    def solve(at: Layout, job: Job) -> Part:
-        return reduction.lift(solve_part(reduction, at, problem.given, job))
+    def solve(layout: Layout, job: Job) -> BlockSolution:
+        return reduction.lift(solve_part(reduction, layout, problem.params, job))
 
-    def solve_all(job: Job) -> list[Part]:
+    def solve_all(job: Job) -> list[BlockSolution]:
         if job.executor is None:
             return run_all(solve, layouts, job)
-        return [*map(reduction.lift, _solved_by_workers(solve_part, reduction, layouts, problem.given, job))]
+        return [*map(reduction.lift, _solved_by_workers(solve_part, reduction, layouts, problem.params, job))]
 
     offset = Certificate(constant, 0.0, 0.0, abs(constant))
     parts = solve_all(job)
@@ -64,92 +68,96 @@ def solve_reduced(
 
 
 def _solved_by_workers(
-    solve_part: SolvePart, reduction: Reduction, layouts: list[Layout], given: Given, job: Job
-) -> list[Part]:
+    solve_part: SolvePart, reduction: Reduction, layouts: list[Layout], params: Params, job: Job
+) -> list[BlockSolution]:
     workers, job = job.executor, replace(job, executor=None, memory=None)
     if not (groups := _groups(layouts, task_count(workers))):
         return []
     if workers.are_threads:
         try:
-            shared = solve_part, reduction, given, job
+            shared = solve_part, reduction, params, job
             return [*chain(*gathered(workers, _solve_each, [(group,) for group in groups], shared))]
         finally:
             job.cancelled = True  # stops those that have started
     # These inputs are smaller than their blocks, so the workers form those.
     is_compact = isinstance(reduction.source, Gram | Sparse) and type(reduction).take is Reduction.take
     source = reduction.source if is_compact else None
-    tasks = [([(at, None if is_compact else reduction.take(at)) for at in group],) for group in groups]
+    tasks = [
+        ([(layout, None if is_compact else reduction.take(layout)) for layout in group],) for group in groups
+    ]
     parts = []
-    for at, fields in zip(
-        layouts, chain(*gathered(workers, _solve_away, tasks, (solve_part, source, given, job)))
+    for layout, fields in zip(
+        layouts, chain(*gathered(workers, _solve_away, tasks, (solve_part, source, params, job)))
     ):
         # A part that ran out of time is solved again as far as it got.
         steps = max(fields["iterations"], 1) if fields["stop"] == "time_limit" else job.max_iter
         again = replace(job, deadline=np.inf, max_iter=steps)
-        dual = functools.partial(_dual_again, solve_part, reduction, at, given, again)
-        parts.append(Part(**{"at": at, "dual": dual, **fields}))
+        dual = functools.partial(_dual_again, solve_part, reduction, layout, params, again)
+        parts.append(BlockSolution(**{"layout": layout, "dual": dual, **fields}))
     return parts
 
 
 def _groups(layouts: list[Layout], count: int) -> list[list[Layout]]:
     """In order, and each with at least one part in `count` of the work, but for the last."""
-    costs = [at.size**1.5 for at in layouts]
+    costs = [layout.size**1.5 for layout in layouts]
     groups: list[list[Layout]] = []
     share = filled = sum(costs) / count
-    for at, cost in zip(layouts, costs):
+    for layout, cost in zip(layouts, costs):
         if filled >= share:
             groups.append([])
             filled = 0
-        groups[-1].append(at)
+        groups[-1].append(layout)
         filled += cost
     return groups
 
 
 def _solve_each(
-    solve_part: SolvePart, source: Reduction, given: Given, job: Job, layouts: list[Layout]
-) -> list[Part]:
-    return [solve_part(source, at, given, job) for at in layouts]
+    solve_part: SolvePart, source: Reduction, params: Params, job: Job, layouts: list[Layout]
+) -> list[BlockSolution]:
+    return [solve_part(source, layout, params, job) for layout in layouts]
 
 
 def _solve_away(
-    solve_part: SolvePart, source: Any, given: Given, job: Job, pieces: list[tuple[Layout, Array | None]]
+    solve_part: SolvePart, source: Any, params: Params, job: Job, pieces: list[tuple[Layout, Array | None]]
 ) -> list[dict[str, Any]]:
     """In another process: the fields of each part that the client lacks. With a `source`, no large z."""
 
-    def fields_of(at: Layout, x: Array | None) -> dict[str, Any]:
-        at = copy.copy(at)  # what it caches goes with it
-        part = solve_part(source if x is None else Excerpt(at, x), at, given, job)
-        fields = {name: value for name, value in vars(part).items() if value is not at and name != "dual"}
-        if source is None or at.size <= BATCH_ENTRIES:
+    def fields_of(layout: Layout, x: Array | None) -> dict[str, Any]:
+        layout = copy.copy(layout)  # what it caches goes with it
+        part = solve_part(source if x is None else Excerpt(layout, x), layout, params, job)
+        fields = {name: value for name, value in vars(part).items() if value is not layout and name != "dual"}
+        if source is None or layout.size <= BATCH_ENTRIES:
             return fields | {"dual": part.z}
         nonzeros = part.nonzeros
-        return fields | {"primal": nonzeros} if 2 * len(nonzeros.values) < at.size else fields
+        return fields | {"primal": nonzeros} if 2 * len(nonzeros.values) < layout.size else fields
 
     return [fields_of(*piece) for piece in pieces]
 
 
-def _dual_again(solve_part: SolvePart, source: Source, at: Layout, given: Given, job: Job) -> Array:
-    return solve_part(source, at, given, job).z
+def _dual_again(
+    solve_part: SolvePart, source: EntrySource, layout: Layout, params: Params, job: Job
+) -> Array:
+    return solve_part(source, layout, params, job).z
 
 
-def batches(at: Layout) -> list[Layout]:
-    if not isinstance(at, Blocks) or at.area <= BATCH_ENTRIES:
-        return [at]
-    ends = at.starts[0]
+def batches(layout: Layout) -> list[Layout]:
+    if not isinstance(layout, Blocks) or layout.area <= BATCH_ENTRIES:
+        return [layout]
+    ends = layout.starts[0]
     layouts: list[Layout] = []
     first = 0
-    while first < len(at.heights):
+    while first < len(layout.heights):
         stop = max(first + 1, int(np.searchsorted(ends, ends[first] + BATCH_ENTRIES, side="right")) - 1)
-        layouts.append(at.part(first, stop))
+        layouts.append(layout.part(first, stop))
         first = stop
     return layouts
 
 
 def run_all(solve: Callable[[Any, Job], Any], layouts: list[Any], job: Job) -> list[Any]:
     """Each has a `size`, largest first. On threads, unless one is most of the work and BLAS needs them."""
-    sizes = [at.size for at in layouts]
+    sizes = [layout.size for layout in layouts]
     if len(sizes) < 2 or sum(sizes) < 1.25 * sizes[0] or (count := allowed()) < 2:
-        return [solve(at, job) for at in layouts]
+        return [solve(layout, job) for layout in layouts]
     job, pool = replace(job), ThreadPoolExecutor(count, ABANDONED)
     with single_threaded_blas():
         try:

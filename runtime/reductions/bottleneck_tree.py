@@ -13,7 +13,7 @@ def star(size: int, strength: float) -> Edges:
     return np.zeros(size - 1, np.int64), np.arange(1, size), np.full(size - 1, strength, float)
 
 
-class Floors:
+class BottleneckTree:
     """`edges` is the maximum spanning tree of those given, which connect all nodes. It is strongest first.
 
     The floor of two nodes is the weakest edge on the way between them. In the order of the dendrogram's
@@ -36,7 +36,7 @@ class Floors:
         self.logs = np.frexp(np.arange(size))[1].astype(np.int64) - 1
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Floors, (len(self.places), self.edges)
+        return BottleneckTree, (len(self.places), self.edges)
 
     def between(self, first: Array, second: Array) -> Array:
         return _all_between(self.table, self.logs, self.places[first], self.places[second])

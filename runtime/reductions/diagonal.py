@@ -8,8 +8,8 @@ import numpy as np
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.layout import Blocks, Layout, Vector, whole
 from cse.runtime.core.problem import Problem
-from cse.runtime.core.signature import Given
-from cse.runtime.core.solution import Part
+from cse.runtime.core.signature import Params
+from cse.runtime.core.solution import BlockSolution
 from cse.runtime.inputs.stored import Input
 from cse.runtime.linear.spectra import Spectra, require_room_to_factor
 from cse.runtime.reductions.reduction import CellTest, Reducer, Reduction
@@ -18,33 +18,33 @@ from cse.runtime.reductions.reduction import CellTest, Reducer, Reduction
 class Diagonalisation(Reduction):
     """The reduced problem lives on the spectrum of x. `keep` tests singular values; eigenvalues all stay."""
 
-    def __init__(self, kind: str, source: Input, given: Given, keep: CellTest | None) -> None:
+    def __init__(self, kind: str, source: Input, params: Params, keep: CellTest | None) -> None:
         self.everything = whole(source.shape)
         assert isinstance(self.everything, Blocks)
         require_room_to_factor(self.everything)
         self.spectra = Spectra(self.everything, singular=keep is not None)
         matrix = source.take(self.everything).reshape(source.shape)
         self.left, self.spectrum, self.right = self.spectra.factor(matrix)
-        at: Layout = Vector(len(self.spectrum))
+        layout: Layout = Vector(len(self.spectrum))
         if keep is not None:
-            at = at.select(np.flatnonzero(keep(self.spectrum, at, given)))
-        super().__init__(kind, source, at, np.zeros(source.shape[0], int))
+            layout = layout.select(np.flatnonzero(keep(self.spectrum, layout, params)))
+        super().__init__(kind, source, layout, np.zeros(source.shape[0], int))
 
     def compose(self, values: Array, rest: Array | float) -> Array:
         spectrum = np.full(len(self.spectrum), rest)
-        self.at.put(spectrum, values)
+        self.layout.put(spectrum, values)
         return self.spectra.compose(self.left, spectrum, self.right)
 
     @cached_property
     def x(self) -> Array:
-        return self.compose(self.take(self.at), 0.0)
+        return self.compose(self.take(self.layout), 0.0)
 
-    def take(self, at: Layout) -> Array:
-        return at.take(self.spectrum)
+    def take(self, layout: Layout) -> Array:
+        return layout.take(self.spectrum)
 
-    def lift(self, part: Part) -> Part:
+    def lift(self, part: BlockSolution) -> BlockSolution:
         theta, z = self.compose(part.theta, 0.0), self.compose(part.z, self.spectrum)
-        return replace(part, at=self.everything, primal=theta.ravel(), dual=z.ravel())
+        return replace(part, layout=self.everything, primal=theta.ravel(), dual=z.ravel())
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Diagonaliser(Reducer):
     keep: CellTest | None = None
 
     def reduce(self, problem: Problem) -> Reduction:
-        return Diagonalisation(self.kind, problem.x, problem.given, self.keep)
+        return Diagonalisation(self.kind, problem.x, problem.params, self.keep)
 
     def serves(self, shared: Reduction, own: Reduction, problem: Problem) -> bool:
-        return own.at.size <= shared.at.size
+        return own.layout.size <= shared.layout.size

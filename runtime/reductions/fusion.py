@@ -36,17 +36,17 @@ class Fuser(Reducer):
     support: Support
 
     def reduce(self, problem: Problem) -> Reduction:
-        x, at = problem.x, whole(problem.x.shape)
-        flows = self.support(at, problem.given)
+        x, layout = problem.x, whole(problem.x.shape)
+        flows = self.support(layout, problem.params)
         assert isinstance(flows, Flows)
         edges = flows.edges
         if "candidates" not in vars(edges):
             vars(edges)["candidates"] = _candidates(
                 edges, flows.radii if flows.radii.any() else edges.weights
             )
-        labels = _fused(flows.rows(x.take(at)), flows.radii, flows.order, *vars(edges)["candidates"])
-        at.fused = kernels.renumbered(labels[edges.rank], len(labels))[0]
-        return Fusion(self.kind, x, at, at.fused)
+        labels = _fused(flows.rows(x.take(layout)), flows.radii, flows.order, *vars(edges)["candidates"])
+        layout.fused = kernels.renumbered(labels[edges.rank], len(labels))[0]
+        return Fusion(self.kind, x, layout, layout.fused)
 
 
 def _candidates(edges: Edges, strengths: Array) -> tuple[Array, ...]:

@@ -12,7 +12,7 @@ import numpy as np
 from cse.runtime.core.arrays import Array, frozen
 from cse.runtime.core.layout import Blocks, nowhere
 from cse.runtime.core.problem import Job, Problem
-from cse.runtime.core.signature import Given
+from cse.runtime.core.signature import Params
 from cse.runtime.inputs.gram import Gram
 from cse.runtime.inputs.stored import Dense, Input
 from cse.runtime.native.union_find import components, join_all, link, new_forest
@@ -50,33 +50,33 @@ class SingleLinkage(Linkage):
 
     tied: str | None = None
 
-    def rule(self, problem: Problem) -> "Rule":
-        tied = getattr(problem.given, self.tied) if self.tied else None
-        return Rule(self.kind, problem.x, self.support, self.keep, self.forgets, tied)
+    def rule(self, problem: Problem) -> "LinkRule":
+        tied = getattr(problem.params, self.tied) if self.tied else None
+        return LinkRule(self.kind, problem.x, self.support, self.keep, self.reduces_input, tied)
 
     def reduce(self, problem: Problem) -> Reduction:
-        return single_linkage(self.rule(problem), problem.given, problem.job)
+        return single_linkage(self.rule(problem), problem.params, problem.job)
 
 
 @dataclass(frozen=True)
-class Rule:
+class LinkRule:
     """A single linkage on one input."""
 
     kind: str
     source: Input
     support: Support
     keep: CellTest
-    forgets: bool = True
+    reduces_input: bool = True
     tied: Array | None = None
 
 
-def single_linkage(rule: Rule, given: Given, job: Job) -> Reduction:
+def single_linkage(rule: LinkRule, params: Params, job: Job) -> Reduction:
     """Link two variables when `keep` marks an entry between them. Each `tied` group stays together."""
     x, keep, tied = rule.source, rule.keep, rule.tied
     size = x.shape[-1]
     forest = new_forest(size)
     names = forest[0]
-    bounds = common_interval(x, given, rule.support)
+    bounds = common_interval(x, params, rule.support)
     if bounds is not None and (pairs := x.linked_pairs(*bounds)) is not None:
         join_all(forest, np.array(pairs[0], np.int64), np.array(pairs[1], np.int64))
     elif bounds is not None and isinstance(x, Dense):
@@ -91,9 +91,9 @@ def single_linkage(rule: Rule, given: Given, job: Job) -> Reduction:
         spans = list(strips(cuts, x.shape, x.least_strip))
         # Reading a stored x costs less than sending it.
         job = job if isinstance(x, Gram) else replace(job, executor=None)
-        _screen(forest, job, len(spans), _link_strips, x, given, keep, tied, order, spans)
+        _screen(forest, job, len(spans), _link_strips, x, params, keep, tied, order, spans)
         names = names[np.argsort(order)]
-    return blocks_of(rule.kind, x, names, rule.forgets)
+    return blocks_of(rule.kind, x, names, rule.reduces_input)
 
 
 def _screen(forest: Array, job: Job, tiles: int, link_share: Callable[..., None], *arguments: Any) -> None:
@@ -128,7 +128,7 @@ def _link_strips(
     forest: Array,
     share: Share,
     x: Input,
-    given: Given,
+    params: Params,
     keep: CellTest,
     tied: Array | None,
     order: Array,
@@ -139,10 +139,10 @@ def _link_strips(
         tile = Blocks.tile(x.shape, order[top:bottom], order[top:])
         if tied is not None and tile.is_whole:
             size = len(order)
-            links = _links(x, given, keep, Blocks.tile(x.shape, np.arange(size), np.arange(size)))
+            links = _links(x, params, keep, Blocks.tile(x.shape, np.arange(size), np.arange(size)))
             links = links[np.ix_(order, order)]
         else:
-            links = _links(x, given, keep, tile)
+            links = _links(x, params, keep, tile)
         if tied is not None:
             links[tied[tile.rows, None] == tied[tile.columns]] = 1
         link(forest, frozen(links), top, top, 0.0, 0.0)
@@ -155,23 +155,23 @@ class BipartiteLinkage(Linkage):
     by_rows: bool = True
 
     def blocks(self, kind: str, x: Input, names: Array) -> Reduction:
-        return bipartite_blocks_of(kind, x, names, self.forgets)
+        return bipartite_blocks_of(kind, x, names, self.reduces_input)
 
     def reduce(self, problem: Problem) -> Reduction:
         x, (height, width) = problem.x, problem.x.shape
         forest = new_forest(height + width)
-        bounds = common_interval(x, problem.given, self.support)
+        bounds = common_interval(x, problem.params, self.support)
         if bounds is not None and isinstance(x, Dense):
             link(forest, frozen(x.array), 0, height, *bounds)
         else:
             cuts = np.arange(height + 1) if self.by_rows else np.array([0, height])
             for top, bottom in strips(cuts, x.shape):
                 tile = Blocks.tile(x.shape, np.arange(top, bottom), np.arange(width))
-                link(forest, frozen(_links(x, problem.given, self.keep, tile)), top, height, 0.0, 0.0)
+                link(forest, frozen(_links(x, problem.params, self.keep, tile)), top, height, 0.0, 0.0)
         return self.blocks(self.kind, x, forest[0])
 
 
-def bipartite_blocks_of(kind: str, x: Input, names: Array, forgets: bool = True) -> Reduction:
+def bipartite_blocks_of(kind: str, x: Input, names: Array, reduces_input: bool = True) -> Reduction:
     """The mask in which `names` gives the block of each row, and then of each column."""
     height = x.shape[0]
     labels, nodes, sizes = components(names)
@@ -180,14 +180,14 @@ def bipartite_blocks_of(kind: str, x: Input, names: Array, forgets: bool = True)
     nodes = nodes[: sizes.sum()]
     is_row = nodes < height
     heights = np.bincount(np.repeat(np.arange(len(sizes)), sizes)[is_row], minlength=len(sizes))
-    at = Blocks(x.shape, nodes[is_row], heights, nodes[~is_row] - height, sizes - heights)
-    return Reduction(kind, x, at, labels, forgets)
+    layout = Blocks(x.shape, nodes[is_row], heights, nodes[~is_row] - height, sizes - heights)
+    return Reduction(kind, x, layout, labels, reduces_input)
 
 
-def blocks_of(kind: str, x: Input, names: Array, forgets: bool = True) -> Reduction:
+def blocks_of(kind: str, x: Input, names: Array, reduces_input: bool = True) -> Reduction:
     """The block-diagonal mask in which `names[i]`, a number below p, names the block of i."""
     labels, members, sizes = components(names)
-    return Reduction(kind, x, Blocks.square(x.shape, members, sizes), labels, forgets)
+    return Reduction(kind, x, Blocks.square(x.shape, members, sizes), labels, reduces_input)
 
 
 def connected(size: int, first: Array, second: Array) -> Array:
@@ -197,9 +197,9 @@ def connected(size: int, first: Array, second: Array) -> Array:
     return components(forest[0])[0]
 
 
-def common_interval(x: Input, given: Given, support: Support) -> tuple[float, float] | None:
+def common_interval(x: Input, params: Params, support: Support) -> tuple[float, float] | None:
     """The bounds, if every cell off the diagonal is the same interval."""
-    region = support(nowhere(x.shape), given)
+    region = support(nowhere(x.shape), params)
     if not isinstance(region, Intervals):
         return None
     lower, upper = region.off_diagonal
@@ -220,6 +220,6 @@ def strips(cuts: Array, shape: tuple[int, ...], least: int = 1) -> Iterator[tupl
         top = bottom
 
 
-def _links(x: Input, given: Given, keep: CellTest, tile: Blocks) -> Array:
-    marked = keep(x.take(tile), tile, given)
+def _links(x: Input, params: Params, keep: CellTest, tile: Blocks) -> Array:
+    marked = keep(x.take(tile), tile, params)
     return marked.reshape(tile.classes, len(tile.rows), -1).any(axis=0).astype(float)

@@ -15,10 +15,10 @@ import numpy as np
 
 from cse.runtime.core.arrays import Array, Values
 from cse.runtime.core.layout import Subset, nowhere
-from cse.runtime.core.signature import Given
-from cse.runtime.reductions.linkage import Rule, common_interval
+from cse.runtime.core.signature import Params
+from cse.runtime.reductions.linkage import LinkRule, common_interval
 from cse.runtime.sets.balls import Balls
-from cse.runtime.sets.combined import Intersection, Sum
+from cse.runtime.sets.combined import MinkowskiSum, SetIntersection
 from cse.runtime.sets.differences import Chains, Cliques
 from cse.runtime.sets.intervals import Intervals
 
@@ -32,38 +32,38 @@ ROUNDING = 1e-15
 
 
 @dataclass(frozen=True)
-class Levels:
-    """The range of the parameter `name`; the others are fixed at `given`.
+class LevelRange:
+    """The range of the parameter `name`; the others are fixed at `params`.
 
     With `steps`, which rise from `lowest`, a strength is the first of them that holds, or else infinite.
     """
 
     name: str
-    given: Given
+    params: Params
     lowest: float
     highest: float
     is_affine: bool = False
     steps: Array | None = None
 
     @classmethod
-    def of(cls, program: CompiledProgram, name: str, given: Given) -> Levels:
+    def of(cls, program: CompiledProgram, name: str, params: Params) -> LevelRange:
         """From the parameter's bounds. Without a lower one the range starts at 0."""
         declared = next(p for p in program.signature.parameters if p.name == name)
         lower: list[float] = []
         upper = [math.inf]
         for comparison, bound in declared.bounds:
-            limit, inward = float(bound(given)), math.inf if ">" in comparison else -math.inf
+            limit, inward = float(bound(params)), math.inf if ">" in comparison else -math.inf
             (lower if ">" in comparison else upper).append(
                 limit if "=" in comparison else math.nextafter(limit, inward)
             )
         is_affine = name in program.levels and program.levels[name].growth == "affine"
-        return cls(name, given, max(lower, default=min(0.0, *upper)), min(upper), is_affine)
+        return cls(name, params, max(lower, default=min(0.0, *upper)), min(upper), is_affine)
 
-    def at(self, level: Values) -> Given:
-        return Given(**{**vars(self.given), self.name: level})
+    def at(self, level: Values) -> Params:
+        return Params(**{**vars(self.params), self.name: level})
 
 
-class Growth(NamedTuple):
+class AffineInterval(NamedTuple):
     """An interval at the lowest level, and how far each end moves for each unit of the level."""
 
     lower: float
@@ -107,29 +107,35 @@ class Links:
     """Candidate links. The pair `rows[k], columns[k]` belongs to link number `owners[k]`."""
 
     def __init__(
-        self, rule: Rule, levels: Levels, rows: Array, columns: Array, owners: Array, x: Array | None = None
+        self,
+        rule: LinkRule,
+        levels: LevelRange,
+        rows: Array,
+        columns: Array,
+        owners: Array,
+        x: Array | None = None,
     ) -> None:
         """`x` has the entries, class after class, if they are to hand."""
         self.rule, self.levels, source = rule, levels, rule.source
-        self.rows, self.columns, self.at = rows, columns, Pairs(source.shape, rows, columns)
+        self.rows, self.columns, self.layout = rows, columns, Pairs(source.shape, rows, columns)
         if x is None:
             x = source.take(Pairs(source.shape, np.minimum(rows, columns), np.maximum(rows, columns)))
-        self.x, self.owners = x, np.tile(owners, self.at.classes)
+        self.x, self.owners = x, np.tile(owners, self.layout.classes)
         self.apart = not takes_arrays(rule, levels)
 
     def held(self, levels: Array) -> Array:
         """Whether each link's cell holds x at that link's level."""
         held = np.ones(len(levels), bool)
         if len(levels) == 1 or not self.apart:
-            given = self.levels.at(levels[self.owners] if len(levels) > 1 else levels[0])
-            held[self.owners[self.rule.keep(self.x, self.at, given)]] = False
+            params = self.levels.at(levels[self.owners] if len(levels) > 1 else levels[0])
+            held[self.owners[self.rule.keep(self.x, self.layout, params)]] = False
             return held
         each = levels[self.owners[: len(self.rows)]]
         order = np.argsort(each, kind="stable")
         for own in np.split(order, np.flatnonzero(np.diff(each[order])) + 1):
-            at = Pairs(self.at.space, self.rows[own], self.columns[own])
-            places = (own + len(each) * np.arange(at.classes)[:, None]).ravel()
-            kept = self.rule.keep(self.x[places], at, self.levels.at(each[own[0]]))
+            layout = Pairs(self.layout.space, self.rows[own], self.columns[own])
+            places = (own + len(each) * np.arange(layout.classes)[:, None]).ravel()
+            kept = self.rule.keep(self.x[places], layout, self.levels.at(each[own[0]]))
             held[self.owners[places[kept]]] = False
         return held
 
@@ -156,7 +162,7 @@ class Links:
         # Any higher, and x would be lost to rounding in a prox.
         rising = [start * 2.0**power for power in (1, 4, 12, 32)]
         near, far = _two_levels(self.levels)
-        first, second = (self.rule.support(self.at, self.levels.at(level)) for level in (near, far))
+        first, second = (self.rule.support(self.layout, self.levels.at(level)) for level in (near, far))
         if not isinstance(first, Intervals) or not isinstance(second, Intervals):
             return rising
         below, above = ((self.x - old) / (new - old) for old, new in zip(first.bounds, second.bounds))
@@ -166,19 +172,19 @@ class Links:
         return [root * (1 - ROUNDING), root * (1 + ROUNDING), *rising, HIGHEST]
 
 
-def takes_arrays(rule: Rule, levels: Levels) -> bool:
+def takes_arrays(rule: LinkRule, levels: LevelRange) -> bool:
     """Whether each cell may have its own level. A registered set takes one value for each argument."""
     return _takes_arrays(rule.support(nowhere(rule.source.shape), levels.at(np.float64(levels.lowest))))
 
 
 def _takes_arrays(region: object) -> bool:
-    if isinstance(region, Sum | Intersection):
+    if isinstance(region, MinkowskiSum | SetIntersection):
         return all(map(_takes_arrays, region.parts))
     return isinstance(region, Intervals | Balls | Chains | Cliques)
 
 
 @np.errstate(all="ignore")
-def even_growth(rule: Rule, levels: Levels) -> Growth | None:
+def affine_interval(rule: LinkRule, levels: LevelRange) -> AffineInterval | None:
     """None unless all cells are one affine interval."""
     (near, far), growth = _two_levels(levels), []
     if not levels.is_affine or near == far:
@@ -188,10 +194,10 @@ def even_growth(rule: Rule, levels: Levels) -> Growth | None:
         return None
     for sign, start, end in zip((-1, 1), first, second):
         growth += [start, 0.0 if end == start else float(sign * (end - start) / (far - near))]
-    return Growth(*growth) if growth[1] + growth[3] < np.inf else None
+    return AffineInterval(*growth) if growth[1] + growth[3] < np.inf else None
 
 
-def _two_levels(levels: Levels) -> list[float]:
+def _two_levels(levels: LevelRange) -> list[float]:
     return [np.float64(min(levels.lowest + step, levels.highest)) for step in (0, 1)]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from cse.runtime.core.arrays import Array, frozen
 from cse.runtime.core.layout import Layout, whole
 from cse.runtime.core.problem import Problem
-from cse.runtime.core.solution import Part
+from cse.runtime.core.solution import BlockSolution
 from cse.runtime.inputs.stored import Input
 from cse.runtime.native.jit import kernel
 from cse.runtime.reductions.reduction import Reducer, Reduction
@@ -28,7 +28,7 @@ class Pooling(Reduction):
     def __init__(self, kind: str, source: Input, direction: int) -> None:
         super().__init__(kind, source, whole(source.shape), None)
         self.direction = direction
-        values = source.take(self.at)
+        values = source.take(self.layout)
         means, sizes = np.empty(len(values)), np.empty(len(values), np.int64)
         count = _pool(frozen(values), float(direction), means, sizes)
         self.means, self.sizes = means[:count].copy(), sizes[:count].copy()
@@ -41,10 +41,10 @@ class Pooling(Reduction):
     def x(self) -> Array:
         return np.repeat(self.means, self.sizes)
 
-    def take(self, at: Layout) -> Array:
+    def take(self, layout: Layout) -> Array:
         return self.x
 
-    def lift(self, part: Part) -> Part:
+    def lift(self, part: BlockSolution) -> BlockSolution:
         # Sorting leaves A as it is and cannot lower <Qx, theta>; averaging cannot raise A.
         theta = part.theta
         starts = np.cumsum(self.sizes) - self.sizes

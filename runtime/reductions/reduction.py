@@ -8,54 +8,62 @@ import numpy as np
 
 from cse.errors import InputError
 from cse.runtime.core.arrays import Array, Values
-from cse.runtime.core.convex import Set
+from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.layout import Layout, nowhere, whole
 from cse.runtime.core.problem import Problem
-from cse.runtime.core.signature import Given
-from cse.runtime.core.solution import Part
+from cse.runtime.core.signature import Params
+from cse.runtime.core.solution import BlockSolution
 from cse.runtime.inputs.stored import COPIED_ENTRIES, Dense, Input
 
 # An emitted module's `support` and `keep`.
-Support = Callable[[Layout, Given], Set]
-CellTest = Callable[[Array, Layout, Given], Array]
+Support = Callable[[Layout, Params], ConvexSet]
+CellTest = Callable[[Array, Layout, Params], Array]
 
 
 class Reduction:
-    """A mask: the solution is 0 outside `at`. If `forgets`, so much of the input may go too."""
+    """A mask: the solution is 0 outside `layout`. If `reduces_input`, so much of the input may go too."""
 
     def __init__(
-        self, kind: str, source: Input, at: Layout, labels: Array | None, forgets: bool = True
+        self, kind: str, source: Input, layout: Layout, labels: Array | None, reduces_input: bool = True
     ) -> None:
-        self.kind, self.source, self.at, self._labels, self.forgets = kind, source, at, labels, forgets
+        self.kind, self.source, self.layout, self._labels, self.reduces_input = (
+            kind,
+            source,
+            layout,
+            labels,
+            reduces_input,
+        )
 
     @property
     def labels(self) -> Array:
         """The block of each variable; for a mask of entries, 0 where kept and -1 where dropped."""
         if self._labels is None:
             self._labels = np.full(self.source.shape, -1)
-            self.at.put(self._labels, np.zeros(self.at.size, int))
+            self.layout.put(self._labels, np.zeros(self.layout.size, int))
         return self._labels
 
     @cached_property
     def x(self) -> Array:
         """Qx, or x itself where dual invariance fails."""
         x = self.source.dense()
-        if not self.forgets:
+        if not self.reduces_input:
             return x
         reduced = np.zeros(x.shape)
-        self.at.put(reduced, self.at.take(x))
+        self.layout.put(reduced, self.layout.take(x))
         return reduced
 
-    def take(self, at: Layout) -> Array:
+    def take(self, layout: Layout) -> Array:
         """The input of the reduced problem."""
-        return self.source.take(at)
+        return self.source.take(layout)
 
-    def lift(self, part: Part) -> Part:
+    def lift(self, part: BlockSolution) -> BlockSolution:
         """A solution of the reduced problem as one of the original."""
         return part
 
     def __repr__(self) -> str:
-        return f"<Reduction: {self.kind}, keeps {self.at.size:,} of {np.prod(self.source.shape):,} entries>"
+        return (
+            f"<Reduction: {self.kind}, keeps {self.layout.size:,} of {np.prod(self.source.shape):,} entries>"
+        )
 
 
 def no_reduction(x: Input) -> Reduction:
@@ -66,8 +74,8 @@ def no_reduction(x: Input) -> Reduction:
 class Deferred(Reduction):
     """A mask that is worked out only if someone asks, for a solver whose own pass finds the same zeros."""
 
-    def __init__(self, kind: str, source: Input, mask: Callable[[], Reduction], forgets: bool) -> None:
-        super().__init__(kind, source, whole(source.shape), None, forgets)
+    def __init__(self, kind: str, source: Input, mask: Callable[[], Reduction], reduces_input: bool) -> None:
+        super().__init__(kind, source, whole(source.shape), None, reduces_input)
         self._work_out = mask
 
     @cached_property
@@ -93,7 +101,7 @@ class Reducer:
 
     kind: str = "none"
     reads: tuple[str, ...] = ()
-    forgets: bool = True
+    reduces_input: bool = True
 
     def reduce(self, problem: Problem) -> Reduction:
         return no_reduction(problem.x)
@@ -128,10 +136,10 @@ class Thresholding(Reducer):
                 self.kind,
                 x,
                 partial(replace(self, defer=False).reduce, replace(problem, job=problem.job.clock())),
-                self.forgets,
+                self.reduces_input,
             )
-        kept = self.keep(x.take(everything), everything, problem.given)
-        return Reduction(self.kind, x, everything.select(np.flatnonzero(kept)), None, self.forgets)
+        kept = self.keep(x.take(everything), everything, problem.params)
+        return Reduction(self.kind, x, everything.select(np.flatnonzero(kept)), None, self.reduces_input)
 
     def serves(self, shared: Reduction, own: Reduction, problem: Problem) -> bool:
         return bool(np.all(shared.labels[(own.labels == 0) | _kept_from(shared, self, problem)] == 0))
@@ -164,11 +172,11 @@ def refines(fine: Array, coarse: Array) -> bool:
 @np.errstate(all="ignore")  # the formula may be undefined at 0 on the entries that stay
 def left_out(reduction: Reduction, value_at_zero: Callable[[Layout], Values]) -> float:
     """What an entrywise formula adds on the entries that the mask sets to 0."""
-    at = reduction.at
-    if at.is_whole:
+    layout = reduction.layout
+    if layout.is_whole:
         return 0.0
-    if np.ndim(value := value_at_zero(nowhere(at.space))) == 0:
-        return float(value * (np.prod(at.space) - at.size))
-    dropped = np.ones(at.space, bool)
-    at.put(dropped, np.zeros(at.size, bool))
-    return float(np.sum(value_at_zero(whole(at.space).select(np.flatnonzero(dropped)))))
+    if np.ndim(value := value_at_zero(nowhere(layout.space))) == 0:
+        return float(value * (np.prod(layout.space) - layout.size))
+    dropped = np.ones(layout.space, bool)
+    layout.put(dropped, np.zeros(layout.size, bool))
+    return float(np.sum(value_at_zero(whole(layout.space).select(np.flatnonzero(dropped)))))

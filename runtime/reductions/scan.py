@@ -17,9 +17,9 @@ from cse.runtime.core.problem import Job
 from cse.runtime.inputs.gram import Gram
 from cse.runtime.native.jit import kernel
 from cse.runtime.parallel.workers import in_turn, task_count
-from cse.runtime.reductions.bottleneck_tree import Edges, Floors, floor_between
-from cse.runtime.reductions.linkage import Rule
-from cse.runtime.reductions.links import Levels, Links, even_growth
+from cse.runtime.reductions.bottleneck_tree import BottleneckTree, Edges, floor_between
+from cse.runtime.reductions.linkage import LinkRule
+from cse.runtime.reductions.links import LevelRange, Links, affine_interval
 
 # A tile has about 1/64 of the entries of x, within these limits.
 TILE_ENTRIES = 1 << 13, 1 << 19
@@ -32,9 +32,9 @@ SLACK = 1e-8
 class Scan:
     """Its nodes are the tied groups, which are single variables unless a cell says otherwise."""
 
-    def __init__(self, rule: Rule, levels: Levels) -> None:
+    def __init__(self, rule: LinkRule, levels: LevelRange) -> None:
         self.rule, self.levels, shape = rule, levels, rule.source.shape
-        self.growth = even_growth(rule, levels) if levels.steps is None and rule.tied is None else None
+        self.growth = affine_interval(rule, levels) if levels.steps is None and rule.tied is None else None
         self.groups = np.arange(shape[-1]) if rule.tied is None else rule.tied
         self.members, self.sizes = np.argsort(self.groups, kind="stable"), np.bincount(self.groups)
         self.starts, self.count = np.cumsum(self.sizes) - self.sizes, len(self.sizes)
@@ -56,7 +56,7 @@ class Scan:
                 yield nodes, others, Blocks.tile(self.rule.source.shape, rows, self._variables(others))
             top += len(nodes)
 
-    def stronger(self, ranks: range, floors: Floors, job: Job) -> Iterator[Edges]:
+    def stronger(self, ranks: range, floors: BottleneckTree, job: Job) -> Iterator[Edges]:
         """The links of a round that beat their floors."""
         if floors.least == np.inf:
             return
@@ -82,7 +82,9 @@ class Scan:
             strengths = links.strengths(floors)
         return first[strengths > floors], second[strengths > floors], strengths[strengths > floors]
 
-    def candidates(self, nodes: Array, others: Array, tile: Blocks, floors: Floors) -> tuple[Array, Array]:
+    def candidates(
+        self, nodes: Array, others: Array, tile: Blocks, floors: BottleneckTree
+    ) -> tuple[Array, Array]:
         """The ends of each link in the tile that may beat its floor."""
         x = self.rule.source.take(tile).reshape(tile.classes, len(tile.rows), -1)
         if self.growth is None:
@@ -97,7 +99,7 @@ class Scan:
         return nodes[down], others[across]
 
     def _tested(
-        self, x: Array, nodes: Array, others: Array, tile: Blocks, floors: Floors
+        self, x: Array, nodes: Array, others: Array, tile: Blocks, floors: BottleneckTree
     ) -> tuple[Array, Array]:
         """By the rule's own test: all of the tile at its least floor, and then what is left at its own."""
         least = min(floors.to_core[nodes].min(), floors.to_core[others].min())
@@ -144,7 +146,7 @@ class Scan:
 
 
 @np.errstate(all="ignore")
-def _stronger(scan: Scan, floors: Floors, job: Job, ranks: range) -> list[Edges]:
+def _stronger(scan: Scan, floors: BottleneckTree, job: Job, ranks: range) -> list[Edges]:
     found: list[Edges] = []
     waiting: list[tuple[Array, Array]] = []
     entries = 0

@@ -6,17 +6,17 @@ from cse.runtime.core.arrays import Array, frozen
 from cse.runtime.core.problem import Job
 from cse.runtime.inputs.stored import Dense
 from cse.runtime.native.jit import kernel
-from cse.runtime.reductions.bottleneck_tree import Edges, Floors, star
-from cse.runtime.reductions.linkage import Rule
-from cse.runtime.reductions.links import Levels, Links, even_growth
+from cse.runtime.reductions.bottleneck_tree import BottleneckTree, Edges, star
+from cse.runtime.reductions.linkage import LinkRule
+from cse.runtime.reductions.links import LevelRange, Links, affine_interval
 from cse.runtime.reductions.scan import Scan
 
 
 @np.errstate(all="ignore")
-def spanning_tree(rule: Rule, levels: Levels, job: Job) -> Edges:
+def spanning_tree(rule: LinkRule, levels: LevelRange, job: Job) -> Edges:
     """The ends and the strength of each of the p - 1 edges, strongest first."""
     x = rule.source
-    if x.shape[-1] > 1 and isinstance(x, Dense) and (growth := even_growth(rule, levels)):
+    if x.shape[-1] > 1 and isinstance(x, Dense) and (growth := affine_interval(rule, levels)):
         parents = _prim(frozen(x.array.reshape(-1, *x.shape[-2:])), *growth)
         first, second = parents[1:], np.arange(1, len(parents))
         links = Links(rule, levels, first, second, second - 1)
@@ -28,7 +28,7 @@ def spanning_tree(rule: Rule, levels: Levels, job: Job) -> Edges:
 
 
 @np.errstate(all="ignore")
-def strongest_links(rule: Rule, levels: Levels, wanted: int, job: Job) -> Array:
+def strongest_links(rule: LinkRule, levels: LevelRange, wanted: int, job: Job) -> Array:
     """Up to `wanted` finite strengths, in descending order."""
     scan, strengths = Scan(rule, levels), np.empty(0)
 
@@ -39,7 +39,7 @@ def strongest_links(rule: Rule, levels: Levels, wanted: int, job: Job) -> Array:
         return with_more(listed)[::-1]
     for ranks in scan.rounds():
         floor = strengths[0] if len(strengths) == wanted else levels.lowest
-        for edges in scan.stronger(ranks, Floors(scan.count, star(scan.count, floor)), job):
+        for edges in scan.stronger(ranks, BottleneckTree(scan.count, star(scan.count, floor)), job):
             strengths = with_more(edges)
     return strengths[::-1]
 
@@ -47,9 +47,9 @@ def strongest_links(rule: Rule, levels: Levels, wanted: int, job: Job) -> Array:
 def _from_tiles(scan: Scan, job: Job) -> Edges:
     """The tree of the tied groups, with each variable hung on the first of its group."""
     listed = scan.listed()
-    floors = Floors(scan.count, star(scan.count, scan.levels.lowest), *([listed] if listed else []))
+    floors = BottleneckTree(scan.count, star(scan.count, scan.levels.lowest), *([listed] if listed else []))
     for ranks in () if listed else scan.rounds():
-        floors = Floors(scan.count, floors.edges, *scan.stronger(ranks, floors, job))
+        floors = BottleneckTree(scan.count, floors.edges, *scan.stronger(ranks, floors, job))
     first, second, strengths = floors.edges
     leaders, others = scan.members[scan.starts], np.delete(scan.members, scan.starts)
     return (

@@ -3,12 +3,12 @@
 import numpy as np
 
 from cse.runtime.core.arrays import Array, Values, frozen
-from cse.runtime.core.convex import Set
+from cse.runtime.core.convex import ConvexSet
 from cse.runtime.native.jit import kernel
 from cse.runtime.sets.intervals import require_nonempty
 
 
-class Balls(Set):
+class Balls(ConvexSet):
     """A ball on each cell. `radius` is given entry by entry and is constant on a cell."""
 
     def __init__(self, cells: Array, radius: Values) -> None:
@@ -26,7 +26,7 @@ class Balls(Set):
         used = norms > 0
         return float(self.radii[used] @ norms[used])
 
-    def settle(self, theta: Array) -> Array:
+    def to_domain(self, theta: Array) -> Array:
         return np.where(np.isinf(self.radii)[self.cells], 0.0, theta)
 
 

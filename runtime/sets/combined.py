@@ -6,12 +6,12 @@ import numpy as np
 
 from cse.errors import NoSolutionError
 from cse.runtime.core.arrays import SLACK, Array, largest
-from cse.runtime.core.convex import Function, Set
+from cse.runtime.core.convex import ConvexSet, Function
 
 PASSES = 30
 
 
-class Combined(Set):
+class Combined(ConvexSet):
     parts: tuple[Function, ...]
 
     def stop_when(self, is_over: Callable[[], bool]) -> None:
@@ -20,7 +20,7 @@ class Combined(Set):
             part.stop_when(is_over)
 
 
-class Sum(Combined):
+class MinkowskiSum(Combined):
     """A Minkowski sum of sets, which is the sum of their penalties. Parts may be any functions.
 
     The first pass composes the parts' proxes; `composes` says that this is already the answer.
@@ -39,9 +39,9 @@ class Sum(Combined):
     def value(self, theta: Array) -> float:
         return sum(part.value(theta) for part in self.parts)
 
-    def settle(self, theta: Array) -> Array:
+    def to_domain(self, theta: Array) -> Array:
         for part in self.parts:
-            theta = part.settle(theta)
+            theta = part.to_domain(theta)
         return theta
 
     def prox(self, v: Array, step: float) -> Array:
@@ -75,10 +75,14 @@ class Sum(Combined):
         """The last prox with the zeros that any part gave it. At the solution all parts agree."""
         if self.composes:
             return self.tidy(self.points[-1])
-        return self.tidy(self.settle(np.where(np.all(self.points, axis=0), self.points[-1], 0.0)))
+        return self.tidy(self.to_domain(np.where(np.all(self.points, axis=0), self.points[-1], 0.0)))
 
-    def admit(self, z: Array) -> Array | None:
-        members = [part.admit(y) for part, y in zip(self.parts, self.multipliers) if isinstance(part, Set)]
+    def feasible_dual(self, z: Array) -> Array | None:
+        members = [
+            part.feasible_dual(y)
+            for part, y in zip(self.parts, self.multipliers)
+            if isinstance(part, ConvexSet)
+        ]
         return None if any(member is None for member in members) else np.sum(np.array(members), axis=0)
 
     def project(self, v: Array) -> Array:
@@ -90,12 +94,12 @@ class Sum(Combined):
         return super().outside(x)
 
 
-class Intersection(Combined):
+class SetIntersection(Combined):
     """An intersection of sets. Its penalty is the cheapest way to share theta among their penalties."""
 
-    parts: tuple[Set, ...]
+    parts: tuple[ConvexSet, ...]
 
-    def __init__(self, *parts: Set) -> None:
+    def __init__(self, *parts: ConvexSet) -> None:
         self.parts = parts
         self.shares: list[Array] = []
 
@@ -126,7 +130,7 @@ class Intersection(Combined):
             return sum(costs)
         return sum(costs) + min(part.value(difference) for part in self.parts)
 
-    def admit(self, z: Array) -> Array | None:
+    def feasible_dual(self, z: Array) -> Array | None:
         """Project on the first part, then shrink toward 0 until the others agree."""
         z = self.parts[0].project(z)
         distance = max(largest(part.prox(z, 1.0)) for part in self.parts)

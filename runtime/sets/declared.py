@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from cse.runtime.core.arrays import EPSILON, Array
-from cse.runtime.core.convex import Set
+from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.embedding import Embedding
 from cse.runtime.core.layout import Layout
 
@@ -13,19 +13,19 @@ from cse.runtime.core.layout import Layout
 SMALLEST_STEP = 1e-100
 
 
-class DeclaredSet(Set):
+class DeclaredSet(ConvexSet):
     """`factor` times the set. The functions are given by address."""
 
     def __init__(
         self,
-        at: Layout,
+        layout: Layout,
         arguments: tuple[Any, ...],
         support: str,
         projection: str | None = None,
         prox: str | None = None,
         factor: float = 1.0,
     ) -> None:
-        self.embedding, self.factor = Embedding(at, arguments), max(factor, SMALLEST_STEP)
+        self.embedding, self.factor = Embedding(layout, arguments), max(factor, SMALLEST_STEP)
         self.addresses = {"support": support, "projection": projection, "prox": prox}
 
     def value(self, theta: Array) -> float:
@@ -39,5 +39,5 @@ class DeclaredSet(Set):
         rest = scaled - self.embedding.array(str(self.addresses["projection"]), scaled)
         return step * np.where(np.abs(rest) <= 4 * EPSILON * np.abs(scaled), 0.0, rest)
 
-    def settle(self, theta: Array) -> Array:
+    def to_domain(self, theta: Array) -> Array:
         return theta if np.isfinite(self.value(theta)) else self.prox(theta, SMALLEST_STEP)

@@ -3,23 +3,23 @@
 import numpy as np
 
 from cse.runtime.core.arrays import SLACK, Array, Values, as_vector, frozen, largest, times
-from cse.runtime.core.convex import Set
+from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.layout import Layout
 from cse.runtime.native.jit import kernel
 from cse.runtime.sets.intervals import Intervals
 
 
-class Chains(Set):
+class Chains(ConvexSet):
     """Each step `next - this` along `axis` costs `upper` per unit up and `-lower` per unit down.
 
     The bounds are given at the first entry of the step. An infinite one forbids that direction.
     """
 
-    def __init__(self, at: Layout, axis: str, lower: Values, upper: Values) -> None:
-        self.lines = at.lines(axis)
+    def __init__(self, layout: Layout, axis: str, lower: Values, upper: Values) -> None:
+        self.lines = layout.lines(axis)
         first = self.lines[:, :-1]
         self.steps = Intervals(
-            at, *(bound[first].ravel() if np.ndim(bound) else bound for bound in (lower, upper))
+            layout, *(bound[first].ravel() if np.ndim(bound) else bound for bound in (lower, upper))
         )
 
     def value(self, theta: Array) -> float:
@@ -34,16 +34,16 @@ class Chains(Set):
         fuse_lines(frozen(v), self.lines, lower, upper, theta)
         return theta
 
-    def settle(self, theta: Array) -> Array:
+    def to_domain(self, theta: Array) -> Array:
         return theta if np.isfinite(self.value(theta)) else self.prox(theta, 0.0)
 
 
-class Cliques(Set):
+class Cliques(ConvexSet):
     """Every pair of entries on a line along `axis` costs `weight` times their distance."""
 
-    def __init__(self, at: Layout, axis: str, weight: Values) -> None:
-        self.lines = at.lines(axis)
-        self.weights = np.broadcast_to(weight, at.size)[self.lines[:, 0]]
+    def __init__(self, layout: Layout, axis: str, weight: Values) -> None:
+        self.lines = layout.lines(axis)
+        self.weights = np.broadcast_to(weight, layout.size)[self.lines[:, 0]]
 
     def value(self, theta: Array) -> float:
         below = np.arange(1, self.lines.shape[1])

@@ -6,28 +6,28 @@ import numpy as np
 
 from cse.errors import InputError
 from cse.runtime.core.arrays import Array, Values
-from cse.runtime.core.convex import Set
+from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.layout import Layout
 from cse.runtime.solvers.clustering import kernels
 from cse.runtime.solvers.clustering.edges import Edges, edges_of
-from cse.runtime.solvers.clustering.network import Network, weighted
+from cse.runtime.solvers.clustering.network import FlowNetwork, weighted
 
 __all__ = ["Flows", "edges_of"]
 
 SWEEPS_PER_PROX = 200
 
 
-class Flows(Set):
+class Flows(ConvexSet):
     """The net outflows of all flows whose dual norm is at most `radius(edges)` on each edge."""
 
-    def __init__(self, at: Layout, edges: Edges, radius: Callable[[Edges], Values], order: float) -> None:
-        self.at, self.edges, self.order = at, edges, float(order)
+    def __init__(self, layout: Layout, edges: Edges, radius: Callable[[Edges], Values], order: float) -> None:
+        self.layout, self.edges, self.order = layout, edges, float(order)
         self.radii = np.broadcast_to(radius(edges), edges.size) + 0.0
         if not np.isfinite(self.radii.sum()):
             raise InputError("the weights of the differences between rows must be finite")
-        self.width = at.size // at.space[0]
+        self.width = layout.size // layout.space[0]
         self.held: list[Array] = []
-        self.z, self.tol = np.zeros(at.size), 1e-3
+        self.z, self.tol = np.zeros(layout.size), 1e-3
 
     def rows(self, values: Array) -> Array:
         """As a matrix, in the order of the edges' ends."""
@@ -39,7 +39,7 @@ class Flows(Set):
         groups = [slice(k, k + 1) for k in range(self.width)] if self.order == 1 else [slice(0, self.width)]
         return [(rows, columns, edges) for columns in groups for rows, edges in self.edges.parts]
 
-    def networks(self, v: Array, step: float, flows: list[Array]) -> list[Network]:
+    def networks(self, v: Array, step: float, flows: list[Array]) -> list[FlowNetwork]:
         """One for each piece. They take over `flows`."""
         networks = []
         for k, (rows, columns, edges) in enumerate(self.pieces):
@@ -47,12 +47,12 @@ class Flows(Set):
             ends = ends - np.uint32(rows.start) if rows.start else ends
             flow = flows[k] if flows else np.zeros((len(ends), x.shape[1]))
             order = 2.0 if self.order == 1 else self.order
-            networks.append(Network(x, np.ones(len(x)), ends, step * self.radii[edges], flow, order))
+            networks.append(FlowNetwork(x, np.ones(len(x)), ends, step * self.radii[edges], flow, order))
         return networks
 
     def assembled(self, arrays: list[Array]) -> Array:
         """The pieces' matrices as one, with its rows in their own order."""
-        whole = np.empty((self.at.space[0], self.width))
+        whole = np.empty((self.layout.space[0], self.width))
         for (rows, columns, _), array in zip(self.pieces, arrays):
             whole[self.edges.order[rows], columns] = array
         return whole
@@ -73,5 +73,5 @@ class Flows(Set):
         self.z = self.assembled([network.x - network.u for network in networks]).reshape(-1) / step
         return (self.assembled([each.centres[each.labels] for each in found]) + centre).reshape(-1)
 
-    def admit(self, z: Array) -> Array:
+    def feasible_dual(self, z: Array) -> Array:
         return self.z

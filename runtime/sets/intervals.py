@@ -6,18 +6,18 @@ import numpy as np
 
 from cse.errors import InputError
 from cse.runtime.core.arrays import Array, Values, as_vector, frozen, times
-from cse.runtime.core.convex import Set
+from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.layout import Layout
 from cse.runtime.native.jit import vector_kernel
 
 
-class Intervals(Set):
+class Intervals(ConvexSet):
     """`lower <= z <= upper`. Bounds in `diagonal` replace them on the diagonal."""
 
     def __init__(
-        self, at: Layout, lower: Values, upper: Values, diagonal: tuple[Values, Values] | None = None
+        self, layout: Layout, lower: Values, upper: Values, diagonal: tuple[Values, Values] | None = None
     ) -> None:
-        self.at, self.off_diagonal, self.diagonal = at, (lower, upper), diagonal
+        self.layout, self.off_diagonal, self.diagonal = layout, (lower, upper), diagonal
         # Arrays also hold unused values for the diagonal, so they are judged once it is filled in.
         if isinstance(lower, np.ndarray) or isinstance(upper, np.ndarray):
             require_nonempty(*self.bounds)
@@ -30,7 +30,7 @@ class Intervals(Set):
         """The lower and upper bound of every entry."""
         if self.diagonal is None:
             return self.off_diagonal
-        lower, upper = map(self.at.by_diagonal, self.off_diagonal, self.diagonal)
+        lower, upper = map(self.layout.by_diagonal, self.off_diagonal, self.diagonal)
         return lower, upper
 
     def project(self, v: Array) -> Array:
@@ -41,7 +41,7 @@ class Intervals(Set):
         _shrink(frozen(v), *map(as_vector, self.bounds), step, theta)
         return theta
 
-    def settle(self, theta: Array) -> Array:
+    def to_domain(self, theta: Array) -> Array:
         lower, upper = (times(0.0, bound) for bound in self.bounds)
         return theta - np.clip(theta, lower, upper)
 

@@ -5,7 +5,7 @@ import scipy.linalg
 import scipy.sparse
 
 from cse.runtime.core.arrays import EPSILON, SLACK, Array, Values, largest
-from cse.runtime.core.convex import Set
+from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.layout import Layout
 from cse.runtime.sets.intervals import Intervals
 
@@ -14,24 +14,26 @@ BARRIER_STEPS = 80
 REFINEMENTS = 40
 
 
-class Stencils(Set):
+class Stencils(ConvexSet):
     """Each `taps @ theta[window]` costs `upper` per unit above 0 and `-lower` per unit below.
 
     The bounds are given at the first entry of the window. C is the image D'u of their box, so the prox
     is a banded quadratic program in the flows u. Any flows in the box give a true dual bound.
     """
 
-    def __init__(self, at: Layout, axis: str, taps: tuple[float, ...], lower: Values, upper: Values) -> None:
-        lines = at.lines(axis)
+    def __init__(
+        self, layout: Layout, axis: str, taps: tuple[float, ...], lower: Values, upper: Values
+    ) -> None:
+        lines = layout.lines(axis)
         starts = np.arange(max(lines.shape[1] - len(taps) + 1, 0))
         windows = lines[:, starts[:, None] + np.arange(len(taps))].reshape(-1, len(taps))
         self.lower, self.upper = (
-            np.broadcast_to(end, at.size)[windows[:, 0]] + 0.0 for end in (lower, upper)
+            np.broadcast_to(end, layout.size)[windows[:, 0]] + 0.0 for end in (lower, upper)
         )
-        self.costs, self.width = Intervals(at, self.lower, self.upper), len(taps)
+        self.costs, self.width = Intervals(layout, self.lower, self.upper), len(taps)
         entries = np.tile(np.array(taps, float), len(windows))
         rows = np.arange(0, windows.size + 1, len(taps))
-        self.matrix = scipy.sparse.csr_array((entries, windows.ravel(), rows), (len(windows), at.size))
+        self.matrix = scipy.sparse.csr_array((entries, windows.ravel(), rows), (len(windows), layout.size))
         self.transposed = self.matrix.T.tocsr()
         gram = self.matrix @ self.transposed
         self.bands = np.zeros((min(len(taps), len(windows)), len(windows)))

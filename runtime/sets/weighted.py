@@ -3,13 +3,13 @@
 import numpy as np
 
 from cse.runtime.core.arrays import EPSILON, Array, Values
-from cse.runtime.core.convex import Set
+from cse.runtime.core.convex import ConvexSet
 from cse.runtime.sets.balls import CrossPolytopes, EuclideanBalls
 
 NEWTON_STEPS = 200
 
 
-class WeightedBalls(Set):
+class WeightedBalls(ConvexSet):
     """`norm(z[cell] / weights, order) <= radius`. A weight of 0 frees an entry; inf forces a zero."""
 
     def __init__(self, cells: Array, radius: Values, weights: Values, order: int) -> None:
@@ -22,11 +22,11 @@ class WeightedBalls(Set):
     def value(self, theta: Array) -> float:
         return np.inf if theta[self.forced].any() else self.balls.value(self.weights * theta)
 
-    def settle(self, theta: Array) -> Array:
+    def to_domain(self, theta: Array) -> Array:
         return np.where(self.forced, 0.0, theta)
 
     def prox(self, v: Array, step: float) -> Array:
-        theta, cells = self.settle(v), self.balls.cells[self.active]
+        theta, cells = self.to_domain(v), self.balls.cells[self.active]
         shrink = _ellipsoid_prox if self.order == 2 else _cross_polytope_prox
         theta[self.active] = shrink(v[self.active], self.weights[self.active], cells, step * self.balls.radii)
         return theta

@@ -7,11 +7,11 @@ import numpy as np
 
 from cse.errors import NoSolutionError
 from cse.runtime.core.arrays import EPSILON, SLACK, Array, largest
-from cse.runtime.core.convex import Function, Generator, Set
+from cse.runtime.core.convex import ConvexSet, Function, GeneratorTerm
 from cse.runtime.core.layout import Blocks, Layout
 from cse.runtime.core.problem import Job
-from cse.runtime.core.solution import Certificate, Part
-from cse.runtime.sets.combined import Sum
+from cse.runtime.core.solution import BlockSolution, Certificate
+from cse.runtime.sets.combined import MinkowskiSum
 from cse.runtime.sets.intervals import Intervals
 
 # What `tol` is relative to.
@@ -28,27 +28,27 @@ class Unattained(NoSolutionError):
 class Model:
     """The problem on one layout: A is `generator` plus the `extras`, and C is `support`."""
 
-    at: Layout
-    generator: Generator
-    support: Set
+    layout: Layout
+    generator: GeneratorTerm
+    support: ConvexSet
     scale: Scale
     extras: tuple[Function, ...] = ()
     mirrored: bool = False
 
-    def penalty(self, job: Job) -> Sum:
+    def penalty(self, job: Job) -> MinkowskiSum:
         """Everything but the main generator, as one function."""
         parts: tuple[Function, ...] = (self.support,)
         composes = True
-        if isinstance(self.support, Sum):
+        if isinstance(self.support, MinkowskiSum):
             parts, composes = self.support.parts, self.support.composes
         tidy = None if isinstance(self.support, Intervals) else self.symmetrised
-        penalty = Sum(*parts, *self.extras, composes=composes and not self.extras, tidy=tidy)
+        penalty = MinkowskiSum(*parts, *self.extras, composes=composes and not self.extras, tidy=tidy)
         penalty.stop_when(lambda: job.is_over)
         return penalty
 
     def symmetrised(self, values: Array) -> Array:
         """Rounding can tell an entry from its mirror image; their mean cannot."""
-        return symmetrised(self.at, values) if self.mirrored else values
+        return symmetrised(self.layout, values) if self.mirrored else values
 
     def certificate(
         self, x: Array, theta: Array, terms: tuple[float, float], bound: float, hidden: float = 0.0
@@ -60,7 +60,7 @@ class Model:
         fit = float(x @ theta)
         objective = terms[0] - fit + terms[1]
         if self.scale == "variables":
-            scale = float(self.at.variables if len(self.at.space) > 1 else self.at.size)
+            scale = float(self.layout.variables if len(self.layout.space) > 1 else self.layout.size)
         elif self.scale == "least squares":
             scale = objective + float(x @ x) / 2
         elif self.scale == "linear":
@@ -73,19 +73,19 @@ class Model:
         return Certificate(objective, objective - bound, scale, sizes if np.isfinite(sizes) else 0.0)
 
 
-def symmetrised(at: Layout, values: Array) -> Array:
-    if isinstance(at, Blocks):
+def symmetrised(layout: Layout, values: Array) -> Array:
+    if isinstance(layout, Blocks):
         result = np.empty(len(values))
-        for mean, matrices in zip(at.matrices(result), at.matrices(values)):
+        for mean, matrices in zip(layout.matrices(result), layout.matrices(values)):
             np.add(matrices, matrices.mT, out=mean)
         return result / 2
-    *layers, rows, columns = at.index
-    mirror = np.empty(at.size, np.int64)
+    *layers, rows, columns = layout.index
+    mirror = np.empty(layout.size, np.int64)
     mirror[np.lexsort([columns, rows, *layers])] = np.lexsort([rows, columns, *layers])
     return (values + values[mirror]) / 2
 
 
-def primal_point(model: Model, penalty: Sum, own: Array) -> tuple[Array, tuple[float, float]]:
+def primal_point(model: Model, penalty: MinkowskiSum, own: Array) -> tuple[Array, tuple[float, float]]:
     """The best feasible point to hand, with the values of the generator and the penalty there."""
     sparse = np.where(own == 0, 0.0, penalty.sparsest())
     theta, terms = _first_feasible(model, penalty, sparse, own)
@@ -110,9 +110,9 @@ def _swept(theta: Array, share: float) -> Array | None:
 
 
 def _first_feasible(
-    model: Model, penalty: Sum, sparse: Array, own: Array
+    model: Model, penalty: MinkowskiSum, sparse: Array, own: Array
 ) -> tuple[Array, tuple[float, float]]:
-    for theta in model.generator.candidates(sparse, own, penalty.settle):
+    for theta in model.generator.candidates(sparse, own, penalty.to_domain):
         theta = model.symmetrised(theta)
         terms = model.generator.value(theta), penalty.value(theta)
         if np.isfinite(terms).all():
@@ -120,27 +120,29 @@ def _first_feasible(
     return theta, terms
 
 
-def dual_point(x: Array, model: Model, penalty: Sum, own: Array, slope: Array) -> tuple[Array, float]:
+def dual_point(
+    x: Array, model: Model, penalty: MinkowskiSum, own: Array, slope: Array
+) -> tuple[Array, float]:
     """A point of C and the dual bound there. `slope` is a subgradient of the generator at `own`."""
     others, conjugates = np.zeros(len(x)), 0.0
     for part, point, multiplier in zip(penalty.parts, penalty.points, penalty.multipliers):
         # The multiplier is a subgradient at the point, which gives the conjugate.
-        if not isinstance(part, Set):
+        if not isinstance(part, ConvexSet):
             others += multiplier
             conjugates += float(multiplier @ point) - part.value(point)
             if not part.has_slope(point, multiplier, largest(x) + largest(multiplier)):
                 conjugates = np.inf
-    z = penalty.admit(x)
+    z = penalty.feasible_dual(x)
     if z is None:
         return x - slope, -np.inf
     conjugate = model.generator.conjugate(x - z - others)
     if conjugate is None or conjugate == np.inf:
         # The conjugate's domain may be thin. Start from a point that lies in it, and move that into C.
         if (
-            isinstance(model.support, Sum)
-            or (z := model.support.admit(model.support.project(x - slope - others))) is None
+            isinstance(model.support, MinkowskiSum)
+            or (z := model.support.feasible_dual(model.support.project(x - slope - others))) is None
         ):
-            z = penalty.admit(x)
+            z = penalty.feasible_dual(x)
             assert z is not None
         y = x - z - others
         size = largest(x) + largest(slope)
@@ -159,8 +161,8 @@ def dual_point(x: Array, model: Model, penalty: Sum, own: Array, slope: Array) -
 
 
 def uncertified(
-    at: Layout, theta: Array, z: Array, objective: float, iterations: int, stop: str | None
-) -> Part:
+    layout: Layout, theta: Array, z: Array, objective: float, iterations: int, stop: str | None
+) -> BlockSolution:
     """Another solver's answer, with no dual bound."""
     certificate = Certificate(objective, np.inf, abs(objective), 0.0)
-    return Part(at, theta, z, certificate, iterations, stop or "uncertified")
+    return BlockSolution(layout, theta, z, certificate, iterations, stop or "uncertified")

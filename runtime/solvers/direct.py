@@ -5,7 +5,7 @@ import numpy as np
 from cse.errors import NoSolutionError
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.problem import Job
-from cse.runtime.core.solution import Part
+from cse.runtime.core.solution import BlockSolution
 from cse.runtime.generators.entrywise import Entrywise
 from cse.runtime.generators.formula import Formula, Quadratic
 from cse.runtime.sets.intervals import Intervals
@@ -13,7 +13,7 @@ from cse.runtime.solvers import shrinkage, splitting
 from cse.runtime.solvers.certificate import Model
 
 
-def least_squares(x: Array, model: Model, job: Job) -> Part:
+def least_squares(x: Array, model: Model, job: Job) -> BlockSolution:
     """For `a * theta^2 / 2 + b * theta` the solution is one prox of the penalty."""
     generator = model.generator
     assert isinstance(generator, Entrywise) and isinstance(generator.formula, Quadratic)
@@ -23,18 +23,18 @@ def least_squares(x: Array, model: Model, job: Job) -> Part:
     a, b = generator.formula.a, generator.formula.b
     centred = x - b if np.any(b) else x
     penalty.prox(centred / a if a != 1 else centred, 1 / a)
-    theta, z = penalty.sparsest(), penalty.admit(x)
+    theta, z = penalty.sparsest(), penalty.feasible_dual(x)
     if z is not None:
         terms = generator.value(theta), penalty.value(theta)
         certificate = model.certificate(x, theta, terms, -generator.conjugate(x - z))
         if certificate.meets(job.tol):
-            return Part(model.at, theta, z, certificate)
+            return BlockSolution(model.layout, theta, z, certificate)
         if job.is_over and np.isfinite(certificate.objective):
-            return Part(model.at, theta, z, certificate, stop="time_limit")
+            return BlockSolution(model.layout, theta, z, certificate, stop="time_limit")
     return splitting.solve(x, model, job)
 
 
-def entry_by_entry(x: Array, model: Model, job: Job) -> Part:
+def entry_by_entry(x: Array, model: Model, job: Job) -> BlockSolution:
     """A scalar formula with an interval: z is the point of the interval that best lets theta be 0."""
     generator, intervals = model.generator, model.support
     assert isinstance(generator, Entrywise) and isinstance(intervals, Intervals)
@@ -54,10 +54,12 @@ def entry_by_entry(x: Array, model: Model, job: Job) -> Part:
     terms = generator.value(theta), intervals.value(theta)
     _refuse_where(np.full(len(x), not np.isfinite(terms[0])), model, "infeasible: the generator is infinite")
     certificate = model.certificate(x, theta, terms, bound)
-    return Part(model.at, theta, z, certificate, stop=None if certificate.meets(job.tol) else "stalled")
+    return BlockSolution(
+        model.layout, theta, z, certificate, stop=None if certificate.meets(job.tol) else "stalled"
+    )
 
 
 def _refuse_where(failed: Array, model: Model, reason: str) -> None:
     if failed.any():
-        entry = ", ".join(str(axis[0]) for axis in model.at.coordinates(np.flatnonzero(failed)[:1]))
+        entry = ", ".join(str(axis[0]) for axis in model.layout.coordinates(np.flatnonzero(failed)[:1]))
         raise NoSolutionError(f"the problem is {reason} at theta[{entry}].")

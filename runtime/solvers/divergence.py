@@ -46,34 +46,34 @@ def _recession(x: Array, model: Model, direction: Array) -> tuple[float, float]:
 
 def unbounded(x: Array, model: Model, job: Job, theta: Array, cause: str) -> Error:
     """The refusal for a `theta` that is running away."""
-    at, generator, fastest = model.at, model.generator, int(np.nan_to_num(np.abs(theta)).argmax())
+    layout, generator, fastest = model.layout, model.generator, int(np.nan_to_num(np.abs(theta)).argmax())
     if not (isinstance(generator, Spectral) and generator.unattained_edge and model.mirrored):
-        entry = ", ".join(str(axis[0]) for axis in at.coordinates(np.array([fastest])))
+        entry = ", ".join(str(axis[0]) for axis in layout.coordinates(np.array([fastest])))
         return NoSolutionError(f"{cause}, fastest at theta[{entry}].")
-    assert isinstance(at, Blocks)
-    variances = np.abs(x[at.diagonal.positions])
+    assert isinstance(layout, Blocks)
+    variances = np.abs(x[layout.diagonal.positions])
     if variances.max() > WIDEST_SPAN * variances.min() > 0:
         return LimitError(
             f"the variances in x range from {variances.min():.1g} to {variances.max():.1g}: too wide for "
             "this solver to tell a solution from none. Pass correlations, or use like units."
         )
-    block = int(np.searchsorted(at.starts[0], fastest % at.area, side="right")) - 1
-    return not_definite(x, model, job, block, fastest // at.area, theta)
+    block = int(np.searchsorted(layout.starts[0], fastest % layout.area, side="right")) - 1
+    return not_definite(x, model, job, block, fastest // layout.area, theta)
 
 
 def not_definite(
     x: Array, model: Model, job: Job, block: int, layer: int | None, theta: Array | None = None
 ) -> Unbounded:
     """For a log-determinant whose set cannot make this class definite, or with no `layer` their sum."""
-    at, generator = model.at, model.generator
-    assert isinstance(at, Blocks) and isinstance(generator, Spectral)
+    layout, generator = model.layout, model.generator
+    assert isinstance(layout, Blocks) and isinstance(generator, Spectral)
     formula = generator.formula
     assert isinstance(formula, Quadratic)
-    own = at.part(block, block + 1)
+    own = layout.part(block, block + 1)
     size, names = len(own.rows), list(map(job.name, own.rows))
 
     def layers_of(values: Array) -> Array:
-        return values.reshape(at.classes, -1)[:, slice(*at.starts[0][block : block + 2])].reshape(
+        return values.reshape(layout.classes, -1)[:, slice(*layout.starts[0][block : block + 2])].reshape(
             -1, size, size
         )
 
@@ -81,7 +81,7 @@ def not_definite(
     matrices = sign * (layers_of(x) - np.mean(formula.b) * np.eye(size))
     variances = matrices.diagonal(axis1=1, axis2=2)
     for c, k in np.argwhere(variances <= 0)[:1]:
-        return no_variance(names[k], variances[c, k], c if at.classes > 1 else None)
+        return no_variance(names[k], variances[c, k], c if layout.classes > 1 else None)
     culprit = matrices.sum(axis=0) if layer is None else matrices[layer]
     values, vectors = factors.eigh(correlation := _unit_diagonal(culprit))
     loadings = vectors[:, 0]
@@ -90,7 +90,7 @@ def not_definite(
     pairs = np.abs(np.triu(correlation, 1))
     if theta is None and abs(pairs.max() - 1) <= SLACK:  # a singular x may have many other null vectors
         loadings = np.isin(np.arange(size), np.unravel_index(pairs.argmax(), pairs.shape)) + 0.0
-    subject = "x" if at.classes == 1 else "the sum of the classes" if layer is None else f"class {layer}"
+    subject = "x" if layout.classes == 1 else "the sum of the classes" if layer is None else f"class {layer}"
     message = (
         "the problem is unbounded: no matrix within the penalty's reach of x is positive definite beyond "
         f"rounding. Scaled to a unit diagonal, {subject} has the smallest eigenvalue {values[0]:.3g}. "

@@ -10,16 +10,16 @@ from dataclasses import replace
 import numpy as np
 
 from cse.runtime.core.arrays import Array, largest
-from cse.runtime.core.convex import Generator
+from cse.runtime.core.convex import GeneratorTerm
 from cse.runtime.core.layout import Blocks
 from cse.runtime.core.problem import Job
-from cse.runtime.core.solution import Part
+from cse.runtime.core.solution import BlockSolution
 from cse.runtime.generators.formula import Quadratic
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.inputs.stored import require_squares
 from cse.runtime.linear import factors
 from cse.runtime.linear.subspaces import Subspace
-from cse.runtime.sets.combined import Sum
+from cse.runtime.sets.combined import MinkowskiSum
 from cse.runtime.solvers import splitting
 from cse.runtime.solvers.certificate import Model, dual_point, primal_point
 
@@ -27,17 +27,17 @@ SMALL_SIZE = 64
 STEPS = 200
 
 
-class Priced(Generator):
+class Priced(GeneratorTerm):
     """The generator as the certificate needs it, with one decomposition, to restore feasibility."""
 
     def __init__(self, spectral: Spectral, multiplier: Array, trace: float) -> None:
         assert isinstance(spectral.formula, Quadratic)
         self.spectral, self.formula = spectral, spectral.formula
         self.multiplier, self.trace = multiplier, trace
-        self.offset = spectral.at.variables * float(self.formula.value(np.zeros(())))
+        self.offset = spectral.layout.variables * float(self.formula.value(np.zeros(())))
 
-    def candidates(self, sparse: Array, own: Array, settle: Callable[[Array], Array]) -> Iterator[Array]:
-        yield self.spectral.pull_inside(sparse, settle)
+    def candidates(self, sparse: Array, own: Array, to_domain: Callable[[Array], Array]) -> Iterator[Array]:
+        yield self.spectral.pull_inside(sparse, to_domain)
 
     def value(self, theta: Array) -> float:
         return self.formula.a * float(theta @ theta) / 2 + self.offset
@@ -48,24 +48,24 @@ class Priced(Generator):
         return float(shifted @ shifted) / (2 * self.formula.a) - self.formula.lower * self.trace - self.offset
 
 
-def solve(x: Array, model: Model, job: Job) -> Part:
-    at, generator, penalty = model.at, model.generator, model.penalty(job)
+def solve(x: Array, model: Model, job: Job) -> BlockSolution:
+    layout, generator, penalty = model.layout, model.generator, model.penalty(job)
     assert (
-        isinstance(at, Blocks)
+        isinstance(layout, Blocks)
         and isinstance(generator, Spectral)
         and isinstance(generator.formula, Quadratic)
     )
     require_squares(max(largest(x), 1.0))
     a, floor = generator.formula.a, generator.formula.lower
     theta = penalty.prox(x / a, 1 / a)
-    if _is_above(at, theta, floor) and (
+    if _is_above(layout, theta, floor) and (
         part := _certified(x, model, penalty, np.zeros(len(x)), 0.0, 1)
     ).certificate.meets(job.tol):
         return part
-    size = len(at.rows)
+    size = len(layout.rows)
     if job.is_over:
         return replace(_certified(x, model, penalty, np.zeros(len(x)), 0.0, 0), stop="time_limit")
-    if len(at.heights) * at.classes > 1 or size <= SMALL_SIZE:
+    if len(layout.heights) * layout.classes > 1 or size <= SMALL_SIZE:
         return splitting.solve(x, model, job)
 
     subspace, preconditioner, used = _lowest_vectors(theta.reshape(size, size), floor)
@@ -100,8 +100,8 @@ def solve(x: Array, model: Model, job: Job) -> Part:
     return splitting.solve(x, model, job, ((x + multiplier) / a, 1 / a))
 
 
-def _is_above(at: Blocks, theta: Array, floor: float) -> bool:
-    return all(factors.is_definite(run - floor * np.eye(run.shape[-1])) for run in at.matrices(theta))
+def _is_above(layout: Blocks, theta: Array, floor: float) -> bool:
+    return all(factors.is_definite(run - floor * np.eye(run.shape[-1])) for run in layout.matrices(theta))
 
 
 def _lowest_vectors(theta: Array, floor: float) -> tuple[Subspace, Array, int]:
@@ -112,10 +112,12 @@ def _lowest_vectors(theta: Array, floor: float) -> tuple[Subspace, Array, int]:
     return Subspace(vectors, vectors, symmetric=True), root @ root.T, int(np.sum(values < floor))
 
 
-def _certified(x: Array, model: Model, penalty: Sum, multiplier: Array, trace: float, iteration: int) -> Part:
+def _certified(
+    x: Array, model: Model, penalty: MinkowskiSum, multiplier: Array, trace: float, iteration: int
+) -> BlockSolution:
     assert isinstance(model.generator, Spectral)
     priced = replace(model, generator=Priced(model.generator, multiplier, trace))
     own = penalty.points[-1]
     theta, terms = primal_point(priced, penalty, own)
     z, bound = dual_point(x, priced, penalty, own, x - sum(penalty.multipliers))
-    return Part(model.at, theta, z, model.certificate(x, theta, terms, bound), iteration)
+    return BlockSolution(model.layout, theta, z, model.certificate(x, theta, terms, bound), iteration)

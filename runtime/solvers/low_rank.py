@@ -13,7 +13,7 @@ import numpy as np
 from cse.runtime.core.arrays import EPSILON, Array, as_vector, frozen, largest
 from cse.runtime.core.layout import Blocks
 from cse.runtime.core.problem import Job
-from cse.runtime.core.solution import Nonzeros, Part
+from cse.runtime.core.solution import BlockSolution, Nonzeros
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.linear import factors
 from cse.runtime.linear.subspaces import DENSE_SIZE, Subspace, connected
@@ -35,7 +35,7 @@ COVERED_SIZE = 150
 HUGE = 1e30
 
 
-class Piece:
+class LowRankBlock:
     """One block. Its state is theta + step * z, and `target` is what the prox of the generator gets."""
 
     def __init__(
@@ -99,16 +99,26 @@ class Piece:
 
 class Fantope:
     def __init__(self, x: Array, model: Model, precision: type) -> None:
-        generator, intervals, at = model.generator, model.support, model.at
-        assert isinstance(generator, Spectral) and isinstance(intervals, Intervals) and isinstance(at, Blocks)
+        generator, intervals, layout = model.generator, model.support, model.layout
+        assert (
+            isinstance(generator, Spectral)
+            and isinstance(intervals, Intervals)
+            and isinstance(layout, Blocks)
+        )
         assert generator.total is not None
-        self.x, self.model, self.at, self.generator, self.intervals = x, model, at, generator, intervals
+        self.x, self.model, self.layout, self.generator, self.intervals = (
+            x,
+            model,
+            layout,
+            generator,
+            intervals,
+        )
         self.precision, self.symmetric = precision, not generator.spectra.singular
         self.cap, self.total = float(generator.formula.upper), tuple(map(float, generator.scalar.total or ()))
         self.wanted = int(np.ceil(self.total[1] / min(self.cap, self.total[1])))
         self.resting_z = intervals.project(x)
         if self.symmetric and self.total[0] > 0:  # the diagonal of theta is never negative
-            upper, diagonal = intervals.bounds[1], at.diagonal.positions
+            upper, diagonal = intervals.bounds[1], layout.diagonal.positions
             self.resting_z[diagonal] = upper[diagonal] if np.ndim(upper) else upper
         self.size = largest(x - self.resting_z) or 1.0
         # A block rests at theta = 0 for as long as the level lies above the top of its thresholded input.
@@ -116,10 +126,10 @@ class Fantope:
             generator.spectra.factor(run[0])[1].max(axis=-1)
             if min(run.shape[2:]) <= DENSE_SIZE
             else np.full(run.shape[1], np.inf)
-            for run in at.matrices((x - self.resting_z) / self.size)
+            for run in layout.matrices((x - self.resting_z) / self.size)
         ]
         self.tops = np.concatenate(tops)
-        self.pieces: list[Piece] = []
+        self.pieces: list[LowRankBlock] = []
         self.step, self.level = 1.0, 0.0
         self.wake(np.sort(self.tops)[-min(self.wanted, len(self.tops))])
         top = float(max(piece.subspace.values[0] for piece in self.pieces))
@@ -131,14 +141,14 @@ class Fantope:
         """Start the highest resting blocks that reach `level`."""
         for block in np.argsort(-self.tops)[: max(self.wanted, np.isposinf(self.tops).sum())]:
             if self.tops[block] >= level > -np.inf:
-                place, self.tops[block] = slice(*self.at.starts[0][block : block + 2]), -np.inf
+                place, self.tops[block] = slice(*self.layout.starts[0][block : block + 2]), -np.inf
                 x, z = (
-                    (values[place] / self.size).astype(self.precision).reshape(self.at.heights[block], -1)
+                    (values[place] / self.size).astype(self.precision).reshape(self.layout.heights[block], -1)
                     for values in (self.x, self.resting_z)
                 )
                 ends = (as_vector(b[place] if np.ndim(b) else b) / self.size for b in self.intervals.bounds)
                 lower, upper = np.clip(np.broadcast_arrays(*ends), -HUGE, HUGE).astype(self.precision)
-                self.pieces.append(Piece(place, x, z, (lower, upper), self.symmetric, self.wanted))
+                self.pieces.append(LowRankBlock(place, x, z, (lower, upper), self.symmetric, self.wanted))
                 self.pieces[-1].restart(self.step)
 
     def iterate(self) -> None:
@@ -176,11 +186,11 @@ class Fantope:
 
         It is `total * level + cap * tr P`, for any level and any P that covers what `dual` has above it.
         """
-        if not self.symmetric or slack <= 0 or self.at.heights[0] < COVERED_SIZE or self.level < -HUGE:
+        if not self.symmetric or slack <= 0 or self.layout.heights[0] < COVERED_SIZE or self.level < -HUGE:
             return None
         lift, trace = slack / self.size / self.total[1], 0.0
         pieces = {piece.place.start: piece for piece in self.pieces}
-        for run, (blocks,) in zip(self.at.runs, self.at.matrices(dual / self.size)):
+        for run, (blocks,) in zip(self.layout.runs, self.layout.matrices(dual / self.size)):
             if blocks.shape[1] < COVERED_SIZE:
                 trace += np.maximum(np.linalg.eigvalsh(blocks) - self.level - lift, 0).sum()
             for k, block in enumerate(blocks if blocks.shape[1] >= COVERED_SIZE else ()):
@@ -189,7 +199,7 @@ class Fantope:
                 trace += own
         return self.size * (self.total[1] * (self.level + lift) + min(self.cap, self.total[1]) * trace)
 
-    def certified(self, point: Nonzeros, iteration: int, slack: float) -> Part:
+    def certified(self, point: Nonzeros, iteration: int, slack: float) -> BlockSolution:
         theta, z = np.zeros(len(self.x)), self.resting_z.copy()
         theta[point.positions] = point.values
         for piece in self.pieces:
@@ -204,10 +214,12 @@ class Fantope:
         terms = 0.0 if fills else np.inf, self.intervals.value(theta)
         dual = self.x - z
         bound = -(self.covered(dual, slack) or self.generator.conjugate(dual))
-        return Part(self.at, theta, z, self.model.certificate(self.x, theta, terms, bound), iteration)
+        return BlockSolution(
+            self.layout, theta, z, self.model.certificate(self.x, theta, terms, bound), iteration
+        )
 
 
-def solve(x: Array, model: Model, job: Job) -> Part:
+def solve(x: Array, model: Model, job: Job) -> BlockSolution:
     generator, intervals = model.generator, model.support
     assert (
         isinstance(generator, Spectral) and isinstance(intervals, Intervals) and generator.total is not None

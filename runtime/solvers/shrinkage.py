@@ -5,23 +5,23 @@ from functools import partial
 import numpy as np
 
 from cse.runtime.core.arrays import Array, as_bounds, frozen
-from cse.runtime.core.convex import Set
-from cse.runtime.core.solution import Certificate, Part
+from cse.runtime.core.convex import ConvexSet
+from cse.runtime.core.solution import BlockSolution, Certificate
 from cse.runtime.generators.formula import Quadratic
 from cse.runtime.native.jit import kernel, vector_kernel
 from cse.runtime.parallel.threads import in_stretches
 from cse.runtime.sets.balls import EuclideanBalls
-from cse.runtime.sets.combined import Sum
+from cse.runtime.sets.combined import MinkowskiSum
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solvers.certificate import Model
 
 _NO_BOUND, _NO_CELLS, _NO_FACTORS = np.zeros(1), frozen(np.empty(0, np.int64)), np.empty(0)
 
 
-def solve(x: Array, model: Model, formula: Quadratic) -> Part | None:
+def solve(x: Array, model: Model, formula: Quadratic) -> BlockSolution | None:
     """None for any other set."""
     support = model.support
-    parts = list(support.parts) if isinstance(support, Sum) and support.composes else [support]
+    parts = list(support.parts) if isinstance(support, MinkowskiSum) and support.composes else [support]
     box = parts.pop(0) if isinstance(parts[0], Intervals) else None
     balls = parts.pop(0) if parts and isinstance(parts[0], EuclideanBalls) and not model.mirrored else None
     if parts or model.extras:
@@ -45,10 +45,10 @@ def solve(x: Array, model: Model, formula: Quadratic) -> Part | None:
         objective + constant + of_x / 2,
         a * squares + abs(fit) + abs(on_box) + on_balls + 2 * abs(constant),
     )
-    return Part(model.at, theta, partial(_dual, x, b, support), certificate)
+    return BlockSolution(model.layout, theta, partial(_dual, x, b, support), certificate)
 
 
-def _dual(x: Array, b: float, support: Set) -> Array:
+def _dual(x: Array, b: float, support: ConvexSet) -> Array:
     return support.project(x - b)
 
 

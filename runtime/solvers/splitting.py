@@ -8,7 +8,7 @@ from cse.errors import NoSolutionError
 from cse.runtime.core.arrays import EPSILON, Array, largest
 from cse.runtime.core.convex import MISSED
 from cse.runtime.core.problem import Job
-from cse.runtime.core.solution import Part
+from cse.runtime.core.solution import BlockSolution
 from cse.runtime.inputs.stored import require_squares
 from cse.runtime.solvers.anderson import Anderson
 from cse.runtime.solvers.certificate import Model, Unattained, dual_point, primal_point
@@ -26,15 +26,15 @@ FALLS = "the problem is unbounded: the objective keeps falling as theta grows"
 INFEASIBLE = "the problem is infeasible: no theta meets both the generator and the penalty."
 
 
-def solve(x: Array, model: Model, job: Job, start: tuple[Array, float] | None = None) -> Part:
+def solve(x: Array, model: Model, job: Job, start: tuple[Array, float] | None = None) -> BlockSolution:
     """`start` is the first state, theta + step * z, and the first step."""
     require_squares(max(largest(x), 1.0))
     generator, penalty = model.generator, model.penalty(job)
-    kept = job.recalled("splitting", model.at)
+    kept = job.recalled("splitting", model.layout)
     state, step = start or kept.pop("start", None) or generator.start(x)
     accelerator = Anderson(len(x), int(np.clip(HISTORY_ENTRIES // len(x), 2, 12)))
     tuner = StepTuner(x, step)
-    best: Part | None = None
+    best: BlockSolution | None = None
     next_check = 1
     for iteration in count(1):
         theta = penalty.prox(state, step)
@@ -55,7 +55,9 @@ def solve(x: Array, model: Model, job: Job, start: tuple[Array, float] | None = 
             # At theta = 0 the objective may have no size. Rounding in x - z is still that of the data.
             is_zero = largest(point) <= NEGLIGIBLE * tuner.theta_size
             hidden = tuner.theta_size * tuner.data_size if is_zero else 0.0
-            part = Part(model.at, point, z, model.certificate(x, point, terms, bound, hidden), iteration)
+            part = BlockSolution(
+                model.layout, point, z, model.certificate(x, point, terms, bound, hidden), iteration
+            )
             is_large = largest(point) > SUSPECT * tuner.theta_size and np.isfinite(part.certificate.objective)
             if is_large and falls_without_end(x, model, point):
                 raise unbounded(x, model, job, point, FALLS)
@@ -68,7 +70,7 @@ def solve(x: Array, model: Model, job: Job, start: tuple[Array, float] | None = 
             if best is None or not best.certificate.gap < part.certificate.gap:
                 best = part
             if stop:
-                return Part(model.at, best.primal, best.dual, best.certificate, iteration, stop)
+                return BlockSolution(model.layout, best.primal, best.dual, best.certificate, iteration, stop)
             if not np.isfinite(best.certificate.gap):
                 if not largest(theta) < RUNAWAY * max(tuner.theta_size, 1.0):
                     raise unbounded(x, model, job, theta, FALLS)

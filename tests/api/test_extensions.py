@@ -224,7 +224,7 @@ def test_an_installed_package_reaches_the_command_line_and_an_edit_is_seen(tmp_p
     def run():
         arguments = ["--input", "x.npy", "--set", "lam=0.2", "--set", "groups=@groups.npy", "--json"]
         command = [sys.executable, "-B", "-m", "cse", "fit", EXAMPLES / "exclusive.cse", *arguments]
-        environment = {**os.environ, "PYTHONPATH": str(site)}
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(site), *sys.path])}
         return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
 
     theta = cp.Variable(8)

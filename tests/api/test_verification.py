@@ -23,7 +23,7 @@ def test_catches_a_reduction_that_drops_too_much(name, monkeypatch):
     estimator = cse.load(name)
     reducer = type(estimator.program.reducer)
     true = reducer.reduce
-    monkeypatch.setattr(reducer, "reduce", lambda self, p: true(self, p.with_values(lam=1.5 * p.given.lam)))
+    monkeypatch.setattr(reducer, "reduce", lambda self, p: true(self, p.with_values(lam=1.5 * p.params.lam)))
     report = estimator.verify(4)
     assert not report and "DISAGREE" in str(report)
     result = CliRunner().invoke(main, ["verify", name, "--trials", "4"])

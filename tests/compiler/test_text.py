@@ -15,7 +15,7 @@ HOSTILE = [
     "a line\nraise SystemExit\n# coding: utf-7",
     "é λ \u2028 \u202e \U0001f600",
 ]
-NAMES = ["np", "functions", "given", "at", "problem", "range", "lam_", "t", "y", "c"]
+NAMES = ["np", "functions", "layout", "problem", "range", "lam_", "t", "y", "c"]
 NAMES += ["E", "I", "S", "N", "O", "Q", "pi", "oo", "nan", "zoo", "sympy", "Symbol"]
 GENERATORS = {"native": "sum_squares(theta) / 2", "cvxpy": "norm(theta)^3"}
 

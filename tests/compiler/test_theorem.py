@@ -61,7 +61,7 @@ def projection(case, reduction):
         labels = reduction.labels
         return lambda u: (np.bincount(labels, u) / np.bincount(labels))[labels]
     mask = np.zeros(case.x.shape)
-    reduction.at.put(mask, np.ones(reduction.at.size))
+    reduction.layout.put(mask, np.ones(reduction.layout.size))
     return lambda u: mask * u
 
 
@@ -112,7 +112,7 @@ def test_the_cells_of_a_sum_are_joined():
     support = "{ abs(z[i,j]) <= lam } + dual(mu * sum(abs(theta[i,j+1] - theta[i,j])))"
     case = case_of("matrix", "sum(cosh(theta))", "signs", support, x=x, lam=0.2, mu=1)
     reduced, _ = check_case(case)
-    assert reduced.reduction.at.size == 3
+    assert reduced.reduction.layout.size == 3
     assert reduced.theta[0].all()
 
 

@@ -4,7 +4,7 @@ import pytest
 from random_programs import case_of, check_case
 
 from cse.compiler.extensions import registry
-from cse.runtime.core.convex import Set
+from cse.runtime.core.convex import ConvexSet
 from cse.runtime.functions import resolve
 
 SQUARES, BOX = "sum_squares(theta) / 2", "{ abs(z[i]) <= lam }"
@@ -52,4 +52,4 @@ def test_it_is_native_and_agrees_with_cvxpy(kind, generator, group, support):
 
 def test_built_in_sets_are_declarations_with_a_runtime_class():
     kernels = [declared.kernel for declared in registry.SETS.values() if declared.kernel]
-    assert kernels and all(issubclass(resolve(kernel), Set) for kernel in kernels)
+    assert kernels and all(issubclass(resolve(kernel), ConvexSet) for kernel in kernels)

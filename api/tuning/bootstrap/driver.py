@@ -20,7 +20,7 @@ from cse.runtime.core.arrays import Array
 from cse.runtime.core.program import CompiledProgram
 from cse.runtime.parallel.threads import cores, single_threaded_blas
 from cse.shared_reduction import taken_by
-from cse.tuning.bootstrap.replicates import Plan, replicated
+from cse.tuning.bootstrap.replicates import BootstrapPlan, replicated
 from cse.tuning.bootstrap.result import Bootstrap
 from cse.tuning.options import require_count, require_share, take_options
 from cse.tuning.resampling import Resampler, commonest, warn_of_draws
@@ -80,7 +80,7 @@ def bootstrap(
             resampler, method = replace(resampler, over=None, arguments=fixed), None
     names = [*program.outputs, "theta"]
     output = next(name for name in names if fit._shape(name) == request.problem.x.shape)
-    plan = Plan(resampler, method, output, seed, shares)
+    plan = BootstrapPlan(resampler, method, output, seed, shares)
     # Only the log-det kernels spend long enough without the GIL, and only small ones leave a core idle.
     is_light = fit.solver == "log-det" and request.problem.x.shape[-1] <= THREADED_SIZE
     with ExitStack() as stack:

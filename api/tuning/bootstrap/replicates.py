@@ -45,7 +45,7 @@ class Replicate:
 
 
 @dataclass(frozen=True)
-class Plan:
+class BootstrapPlan:
     """Resample k leaves out the share `shares[k]` of the rows, or draws with replacement if that is 0."""
 
     resampler: Resampler
@@ -96,7 +96,7 @@ class Plan:
 
 
 def replicated(
-    plan: Plan, executor: Any, progress: str | None
+    plan: BootstrapPlan, executor: Any, progress: str | None
 ) -> tuple[dict[int, Replicate], Stopped | None]:
     """The resamples that were finished, by number, and why the others were not."""
     done: dict[int, Replicate] = {}
@@ -104,7 +104,7 @@ def replicated(
     longest = 1 if executor is None else 25 if executor.are_threads else 250
     length = min(max(total // max(64, task_count(executor)), 1), longest)
     batches = [range(first, min(first + length, total)) for first in range(0, total, length)]
-    futures = executor.start(Plan.run, [(batch,) for batch in batches], (plan,)) if executor else []
+    futures = executor.start(BootstrapPlan.run, [(batch,) for batch in batches], (plan,)) if executor else []
 
     def wait_for(number: int) -> None:
         if number % length == 0:

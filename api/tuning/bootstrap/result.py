@@ -13,7 +13,7 @@ from cse.fit import Fit
 from cse.request import Request
 from cse.runtime.core.arrays import Array
 from cse.tuning.bootstrap import stability
-from cse.tuning.bootstrap.replicates import Plan, Replicate
+from cse.tuning.bootstrap.replicates import BootstrapPlan, Replicate
 from cse.tuning.selection import edge_table
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class Bootstrap:
         self,
         fit: Fit,
         request: Request,
-        plan: Plan,
+        plan: BootstrapPlan,
         done: dict[int, Replicate],
         confidence: float,
         stop_reason: str | None,

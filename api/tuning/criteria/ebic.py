@@ -14,10 +14,10 @@ from cse.errors import InputError
 from cse.labels import aligned
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.solution import Solution
-from cse.runtime.solvers.logdet.path_scorer import Survey
+from cse.runtime.solvers.logdet.path_scorer import PathScorer
 from cse.tuning.criteria.base import Criterion, Score
 from cse.tuning.fusions import fused_count, fusing_parts
-from cse.tuning.losses import Deviance, survey_of
+from cse.tuning.losses import Deviance, path_scorer_for
 from cse.tuning.sweep import Limits, Sweep
 
 # An edge that is about to enter may be missed at the usual tol. Scores that come within so many edges of the
@@ -39,21 +39,21 @@ class Ebic(Criterion):
         self.sizes, self.p = _sample_sizes(sweep, n), sweep.request.problem.x.shape[-1]
         self._deviance = Deviance(sweep, self.sizes)
         self._per_edge = math.log(self.sizes.sum()) + 4 * float(ebic_gamma) * math.log(self.p)
-        self._surveyed: dict[float, list[float]] = {}
+        self._scored: dict[float, list[float]] = {}
         self._least: tuple[float, float, Solution | None] = math.inf, math.nan, None
 
     def score(self, value: float) -> Score:
-        if self._survey and value not in self._surveyed:
+        if self._scorer and value not in self._scored:
             coming = self.values[self.values.index(value) :]
-            self._surveyed |= zip(coming, self._survey.measure(coming, self.sweep.request.problem.job.tol))
-        if score := self._from_survey(*self._surveyed.get(value, (math.nan, 0))):
+            self._scored |= zip(coming, self._scorer.measure(coming, self.sweep.request.problem.job.tol))
+        if score := self._from_scorer(*self._scored.get(value, (math.nan, 0))):
             self.statuses.append("optimal")
             return score
         solution = self.sweep.solve(value)
         self.statuses.append(solution.status)
         return self._from_solution(value, solution)
 
-    def _from_survey(self, loss: float, edges: float) -> Score | None:
+    def _from_scorer(self, loss: float, edges: float) -> Score | None:
         return None if math.isnan(loss) else Score(self._per_loss * loss + edges * self._per_edge, int(edges))
 
     def _from_solution(self, value: float, solution: Solution) -> Score:
@@ -72,10 +72,10 @@ class Ebic(Criterion):
         while places := [place for place in self._doubtful(scores) if place not in done]:
             done.update(places)
             values, found = [self.values[place] for place in places], [[math.nan, 0]] * len(places)
-            if self._survey:
-                found = self._survey.measure(values, self._sharp.request.problem.job.tol)
+            if self._scorer:
+                found = self._scorer.measure(values, self._sharp.request.problem.job.tol)
             for place, value, measured in zip(places, values, found):
-                if score := self._from_survey(*measured):
+                if score := self._from_scorer(*measured):
                     scores[place] = score
                 elif (solution := self._sharp.solve(value)).status == "optimal":
                     scores[place] = self._from_solution(value, solution)
@@ -99,8 +99,8 @@ class Ebic(Criterion):
         return self.sweep.request.problem.job.tol * self.p * float(self.sizes.sum())
 
     @cached_property
-    def _survey(self) -> Survey | None:
-        return survey_of(self.sweep, self.values)
+    def _scorer(self) -> PathScorer | None:
+        return path_scorer_for(self.sweep, self.values)
 
     @cached_property
     def _per_loss(self) -> float:
@@ -109,7 +109,7 @@ class Ebic(Criterion):
     def solution_at(self, value: float) -> Solution | None:
         if value == self._least[1]:
             return self._least[2]
-        if self._survey and (solution := self._sharp.solve(value)).status == "optimal":
+        if self._scorer and (solution := self._sharp.solve(value)).status == "optimal":
             return solution
         return None
 

@@ -24,9 +24,9 @@ def _edge_sets(resampler: Resampler, rows: Rows, *stretch: Any) -> Stretch:
     symmetric = resampler.program.signature.input.is_symmetric
 
     def measure(_: float, solution: Solution) -> Array:
-        places = (part.at.coordinates(part.nonzeros.positions) for part in solution.parts)
+        places = (part.layout.coordinates(part.nonzeros.positions) for part in solution.parts)
         return np.concatenate(
-            [np.empty(0, int), *(edge_codes(at, solution.x.shape, symmetric)[0] for at in places)]
+            [np.empty(0, int), *(edge_codes(each, solution.x.shape, symmetric)[0] for each in places)]
         )
 
     return walked(lambda _: measure, resampler, rows, *stretch)

@@ -58,9 +58,9 @@ def _cuts(size: int, heads: Array, tails: Array) -> list[int]:
     return cuts
 
 
-def edges_of(at: Layout, graph: Values) -> Edges:
+def edges_of(layout: Layout, graph: Values) -> Edges:
     """A number stands for the complete graph. A graph keeps its edges for the next step of a path."""
-    size, width = at.space[0], at.size // at.space[0]
+    size, width = layout.space[0], layout.size // layout.space[0]
     if not scipy.sparse.issparse(graph):
         require_room(8 + 2 * width, size * size, f"joining all pairs of {size:,} rows")
         return Edges(scipy.sparse.csr_array(np.ones((size, size))))

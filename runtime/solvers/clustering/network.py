@@ -39,7 +39,7 @@ class Clustering:
         return self.objective - self.bound <= max(tol * self.objective, ROUNDINGS * size)
 
 
-class Network:
+class FlowNetwork:
     def __init__(
         self, x: Array, masses: Array, ends: Array, radii: Array, flows: Array, order: float
     ) -> None:
@@ -121,7 +121,9 @@ class Network:
             np.where(labels[ends[:, 0]] < labels[ends[:, 1]], shares, -shares)[:, None] * small.flows[pairs]
         )
         pulled = self.x - kernels.outflow(len(self.x), ends, held) * self.lightness[:, None]
-        within = Network(pulled, self.masses, self.ends[free], self.radii[free], self.flows[free], self.order)
+        within = FlowNetwork(
+            pulled, self.masses, self.ends[free], self.radii[free], self.flows[free], self.order
+        )
         within.solve(tol / 10, lambda count: count >= self.sweeps or give_up(0), deep=False)
         self.sweeps += within.sweeps
         if kernels.halved_squares(self.x, self.masses, within.u, within.u, self.rows)[1] > found.bound:
@@ -152,11 +154,11 @@ class Network:
         penalty = weighted(self.radii, kernels.distances(centres, labels, self.ends, self.order))
         return Clustering(labels, centres, fidelity + penalty, bound)
 
-    def contracted(self, labels: Array) -> tuple[Network, Array]:
+    def contracted(self, labels: Array) -> tuple[FlowNetwork, Array]:
         """The problem in which each cluster is one row, and the edge there of each edge here."""
         x, masses = kernels.means(self.x, self.masses, labels)
         ends, radii, flows, owner = kernels.bundle(labels, len(x), self.ends, self.radii, self.flows)
-        return Network(x, masses, ends, radii, flows, self.order), owner
+        return FlowNetwork(x, masses, ends, radii, flows, self.order), owner
 
     def sharpened(self, found: Clustering, tol: float, work: float, give_up: GiveUp) -> Clustering:
         """A fused edge may be at full capacity. Solve the contracted problem, and merge what coincides."""
@@ -190,7 +192,7 @@ class Network:
         pairs, radii, flows, owner = kernels.bundle(labels, len(centres), ends, spare, added)
         if not 0 < len(radii) < 0.7 * len(usable):
             return
-        coarse = Network(centres, masses, pairs, radii, flows, self.order)
+        coarse = FlowNetwork(centres, masses, pairs, radii, flows, self.order)
         coarse.sweep(2)
         for _ in range(2 if 2 * len(radii) < len(usable) else 1):
             coarse.correct()
@@ -215,7 +217,7 @@ class Momentum:
         self.before: tuple[Array, Array, float] | None = None
         self.count = 0
 
-    def push(self, network: Network) -> None:
+    def push(self, network: FlowNetwork) -> None:
         before, self.before = self.before, (network.flows, network.u, network.dual())
         if before is None:
             before = self.before

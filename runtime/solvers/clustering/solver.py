@@ -5,24 +5,24 @@ from dataclasses import replace
 import numpy as np
 
 from cse.runtime.core.arrays import Array
-from cse.runtime.core.convex import Set
+from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.problem import Job
-from cse.runtime.core.solution import Certificate, Part
+from cse.runtime.core.solution import BlockSolution, Certificate
 from cse.runtime.parallel.scheduling import run_all
-from cse.runtime.sets.combined import Sum
+from cse.runtime.sets.combined import MinkowskiSum
 from cse.runtime.sets.flows import Flows
 from cse.runtime.solvers import splitting
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.clustering import kernels
-from cse.runtime.solvers.clustering.network import Clustering, Network
+from cse.runtime.solvers.clustering.network import Clustering, FlowNetwork
 
 USUAL_LIMIT = 200_000
 # Below this tolerance the clusters themselves are worth getting right, not only the objective.
 SHARP_TOL = 1e-5
 
 
-def least_squares(x: Array, model: Model, job: Job) -> Part:
-    support, fused = model.support, model.at.fused
+def least_squares(x: Array, model: Model, job: Job) -> BlockSolution:
+    support, fused = model.support, model.layout.fused
     assert isinstance(support, Flows)
     edges, rows = support.edges, support.rows(x)
     centre = rows.mean(axis=0)
@@ -53,10 +53,10 @@ def least_squares(x: Array, model: Model, job: Job) -> Part:
         objective - float(np.einsum("i,i->", x, x)) / 2, objective - bound, objective, size
     )
     stop = None if certificate.meets(job.tol) else job.exhausted(sweeps, USUAL_LIMIT) or "stalled"
-    return Part(model.at, centres, z, certificate, sweeps, stop, clusters)
+    return BlockSolution(model.layout, centres, z, certificate, sweeps, stop, clusters)
 
 
-def _solved(network: Network, job: Job) -> Clustering:
+def _solved(network: FlowNetwork, job: Job) -> Clustering:
     def give_up(sweeps: int) -> object:
         return job.exhausted(sweeps, USUAL_LIMIT)
 
@@ -78,14 +78,14 @@ def _guess(support: Flows, job: Job) -> list[Array]:
     return [kernels.extrapolated(old, new, reach) for old, new in zip(earlier, latest)]
 
 
-def any_generator(x: Array, model: Model, job: Job) -> Part:
+def any_generator(x: Array, model: Model, job: Job) -> BlockSolution:
     """General splitting, whose prox of the penalty already makes fused rows equal."""
     return clustered(splitting.solve(x, model, job), model.support)
 
 
-def clustered(part: Part, support: Set) -> Part:
+def clustered(part: BlockSolution, support: ConvexSet) -> BlockSolution:
     """The same answer, with the rows that are joined and equal as clusters."""
-    sets = support.parts if isinstance(support, Sum) else (support,)
+    sets = support.parts if isinstance(support, MinkowskiSum) else (support,)
     flows = next(each for each in sets if isinstance(each, Flows))
     rows, ends = flows.rows(part.theta), flows.edges.ends
     everyone = np.arange(len(rows))

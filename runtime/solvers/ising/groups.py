@@ -29,7 +29,7 @@ def require_enumerable(size: int) -> None:
         raise BlockTooLarge(f"{error} {RELAXATION}", int(2 * math.log2(max(error.limit, 1)))) from None
 
 
-class Group:
+class BlockGroup:
     """A row of weights holds a block's couplings, then its fields unless symmetry makes them all 0.
 
     `members` and `variables` say where the blocks' spins lie in the space and along the layout's diagonal.
@@ -75,16 +75,16 @@ class Group:
         return self.states.moments(self.rows(0.0, np.arctanh(self.means)))
 
 
-def grouped(at: Blocks, means: Array) -> Iterator[Group]:
+def grouped(layout: Blocks, means: Array) -> Iterator[BlockGroup]:
     """`means` lies along the layout's diagonal."""
-    for layer in range(at.classes):
-        first = layer * len(at.rows)
-        for run in at.runs:
+    for layer in range(layout.classes):
+        first = layer * len(layout.rows)
+        for run in layout.runs:
             count, size = run.rows.shape
             variables = np.arange(first, first + count * size).reshape(count, size)
             first += count * size
             stride = max(1, GROUP_ENTRIES // max(1 << size, math.comb(size + 1, 2) ** 2))
             for block in range(0, count, stride):
                 chosen = slice(block, block + stride)
-                start = layer * at.area + run.start + block * size * size
-                yield Group(start, variables[chosen], run.rows[chosen], means[variables[chosen]])
+                start = layer * layout.area + run.start + block * size * size
+                yield BlockGroup(start, variables[chosen], run.rows[chosen], means[variables[chosen]])

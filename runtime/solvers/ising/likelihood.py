@@ -28,7 +28,7 @@ MARGIN, ROOM_STEPS = 1e-9, 30
 
 
 @dataclass(frozen=True)
-class Step:
+class NewtonStep:
     """A Newton step, with its multiplier `z` in the intervals.
 
     To first order it lowers the objective by `decrease` and moves the model's moments by `shift`.
@@ -64,7 +64,7 @@ class Likelihood:
         penalty = self._support(offset) + np.vecdot(self.stiffness * offset, offset) / 2
         return np.array([point.log_partition, -np.vecdot(self.target, point.weights), penalty])
 
-    def step(self, point: Moments, damping: Values = 0.0) -> Step:
+    def step(self, point: Moments, damping: Values = 0.0) -> NewtonStep:
         offset = point.weights - self.centre
         gradient = point.mean - self.target + self.stiffness * offset
         hessian = point.covariance.copy()
@@ -80,9 +80,9 @@ class Likelihood:
         # Entry by entry the penalty's change is z * change + slack, in which nothing large cancels.
         slack = (self._bounds_met(offset, z) - z) * offset
         decrease = (slack - (gradient + z) * change).sum(axis=1)
-        return Step(change, z, decrease, np.vecdot(point.covariance, change[:, None, :]))
+        return NewtonStep(change, z, decrease, np.vecdot(point.covariance, change[:, None, :]))
 
-    def advance(self, point: Moments, step: Step) -> Moments:
+    def advance(self, point: Moments, step: NewtonStep) -> Moments:
         """Backtrack until every objective falls, to rounding."""
         terms = self.terms(point)
         ceiling = terms.sum(axis=0) + 16 * EPSILON * (np.abs(terms).sum(axis=0) + _sizes(point.weights))
@@ -111,7 +111,7 @@ class Likelihood:
                 break
         return point
 
-    def entropy_bound(self, point: Moments, step: Step, exists: Values = False) -> Array:
+    def entropy_bound(self, point: Moments, step: NewtonStep, exists: Values = False) -> Array:
         """At most the entropy of a positive distribution with moments `target - z`, or -inf if none is found.
 
         It is the model q tilted to q' = q (1 + change @ (T - E T)), where T is the pair products. The entropy

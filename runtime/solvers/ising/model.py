@@ -11,9 +11,9 @@ import numpy as np
 
 from cse.errors import InputError, NoSolutionError
 from cse.runtime.core.arrays import Array, Values, largest
-from cse.runtime.core.convex import Generator
+from cse.runtime.core.convex import GeneratorTerm
 from cse.runtime.core.layout import Blocks, Layout, whole
-from cse.runtime.solvers.ising.groups import Group, grouped, require_enumerable
+from cse.runtime.solvers.ising.groups import BlockGroup, grouped, require_enumerable
 from cse.runtime.solvers.ising.likelihood import Likelihood
 from cse.runtime.solvers.ising.states import Moments
 
@@ -32,8 +32,8 @@ def log_partition(theta: Array, m: Values = 0) -> float:
     return Ising(whole(theta.shape), means[varies]).value(theta.reshape(-1))
 
 
-class Ising(Generator):
-    """On the blocks `at`. `m` has an entry for each variable of the whole space."""
+class Ising(GeneratorTerm):
+    """On the blocks `layout`. `m` has an entry for each variable of the whole space."""
 
     # What it means when the best slope lies on the edge of the conjugate's domain, where no theta has it.
     unattained_edge = (
@@ -41,13 +41,13 @@ class Ising(Generator):
         "so the couplings grow without end"
     )
 
-    def __init__(self, at: Layout, m: Values = 0) -> None:
-        assert isinstance(at, Blocks)
-        require_enumerable(int(at.heights.max(initial=0)))
-        self.at, self.members = at, np.tile(at.rows, at.classes)
-        self.means = np.broadcast_to(m, at.space[-1])[self.members].astype(float)
+    def __init__(self, layout: Layout, m: Values = 0) -> None:
+        assert isinstance(layout, Blocks)
+        require_enumerable(int(layout.heights.max(initial=0)))
+        self.layout, self.members = layout, np.tile(layout.rows, layout.classes)
+        self.means = np.broadcast_to(m, layout.space[-1])[self.members].astype(float)
         self.variances = 1 - self.means**2
-        self.groups = list(grouped(at, self.means))
+        self.groups = list(grouped(layout, self.means))
 
     def require_varying(self, name: Callable[[int], str] = str) -> None:
         for k in np.flatnonzero(~(self.variances > 0))[:1]:
@@ -67,20 +67,20 @@ class Ising(Generator):
     def value(self, theta: Array) -> float:
         if not np.isfinite(theta).all():
             return np.inf
-        total = theta[self.at.diagonal.positions] @ self.variances
+        total = theta[self.layout.diagonal.positions] @ self.variances
         for group, point in self._matching_means(theta):
             total += np.sum(point.log_partition + group.constant) - np.vdot(group.target(0.0), point.weights)
         return float(total)
 
     def fields(self, theta: Array) -> Array:
-        """The h, in the order of `at.rows`, for which exp(u' theta u + h'u) has mean m."""
+        """The h, in the order of `layout.rows`, for which exp(u' theta u + h'u) has mean m."""
         fields = np.empty(len(self.means))
         for group, point in self._matching_means(theta):
             fields[group.variables] = group.fields(point.weights)
         return fields
 
     def prox(self, v: Array, step: float) -> Array:
-        theta, diagonal = np.empty(len(v)), self.at.diagonal.positions
+        theta, diagonal = np.empty(len(v)), self.layout.diagonal.positions
         theta[diagonal] = v[diagonal] - step * self.variances
         for number, group in enumerate(self.groups):
             zero, centre, stiffness = group.rows(0.0), group.rows(2 * group.read(v)), group.rows(0.5 / step)
@@ -91,7 +91,7 @@ class Ising(Generator):
 
     def conjugate(self, y: Array) -> float:
         """Minus the entropy of the last prox's model, tilted to have covariance y."""
-        if not largest(y[self.at.diagonal.positions] - self.variances) <= VARIANCE_SLACK:
+        if not largest(y[self.layout.diagonal.positions] - self.variances) <= VARIANCE_SLACK:
             return np.inf
         entropy = 0.0
         for group, point in zip(self.groups, self.latest):
@@ -100,13 +100,13 @@ class Ising(Generator):
             entropy += np.sum(likelihood.entropy_bound(point, likelihood.step(point)) + group.constant)
         return -float(entropy)
 
-    def candidates(self, sparse: Array, own: Array, settle: Callable[[Array], Array]) -> Iterator[Array]:
+    def candidates(self, sparse: Array, own: Array, to_domain: Callable[[Array], Array]) -> Iterator[Array]:
         """Nothing pulls the diagonal back to 0, so it gathers rounding errors."""
-        tidy, diagonal = sparse.copy(), self.at.diagonal.positions
+        tidy, diagonal = sparse.copy(), self.layout.diagonal.positions
         tidy[diagonal[np.abs(sparse[diagonal]) < VARIANCE_SLACK]] = 0.0
-        return super().candidates(tidy, own, settle)
+        return super().candidates(tidy, own, to_domain)
 
-    def _matching_means(self, theta: Array) -> Iterator[tuple[Group, Moments]]:
+    def _matching_means(self, theta: Array) -> Iterator[tuple[BlockGroup, Moments]]:
         """The models with the couplings of theta, and the fields that give them mean m."""
         for group, latest in zip(self.groups, self.latest):
             weights = group.rows(2 * group.read(theta), group.fields(latest.weights))

@@ -8,10 +8,10 @@ import numpy as np
 from cse.runtime.core.advice import Unbounded
 from cse.runtime.core.arrays import SLACK, Array, Values, ratio
 from cse.runtime.core.problem import Job
-from cse.runtime.core.solution import ROUNDINGS, Certificate, Part
+from cse.runtime.core.solution import ROUNDINGS, BlockSolution, Certificate
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solvers.certificate import Model
-from cse.runtime.solvers.ising.groups import Group
+from cse.runtime.solvers.ising.groups import BlockGroup
 from cse.runtime.solvers.ising.likelihood import Likelihood
 from cse.runtime.solvers.ising.model import VARIANCE_SLACK, Ising
 
@@ -24,11 +24,11 @@ FLAT_STEPS = 10
 LEAST_SHRINKAGE = 0.01
 
 
-def solve(x: Array, model: Model, job: Job) -> Part:
+def solve(x: Array, model: Model, job: Job) -> BlockSolution:
     ising, intervals = model.generator, model.support
     assert isinstance(ising, Ising) and isinstance(intervals, Intervals)
     ising.require_varying(job.name)
-    batch = Batch(x, ising, intervals.bounds, job, np.zeros(len(x)), intervals.project(x))
+    batch = IsingBatch(x, ising, intervals.bounds, job, np.zeros(len(x)), intervals.project(x))
     batch.fill_diagonal()
     likelihoods = [batch.likelihood(group) for group in ising.groups]
     certificates, iterations, stops = zip(*map(batch.fit, ising.groups, likelihoods))
@@ -37,11 +37,11 @@ def solve(x: Array, model: Model, job: Job) -> Part:
         objective = ising.value(batch.theta) - float(x @ batch.theta) + intervals.value(batch.theta)
         gain = certificate.objective - objective
         certificate = replace(certificate, objective=objective, gap=certificate.gap - gain)
-    return Part(model.at, batch.theta, batch.z, certificate, max(iterations), stop)
+    return BlockSolution(model.layout, batch.theta, batch.z, certificate, max(iterations), stop)
 
 
 @dataclass(frozen=True)
-class Batch:
+class IsingBatch:
     """The problem on some blocks. `theta` and `z` are filled in group by group."""
 
     x: Array
@@ -53,7 +53,7 @@ class Batch:
 
     def fill_diagonal(self) -> None:
         """The objective is linear there, so theta is 0 or the problem is unbounded."""
-        ising, diagonal = self.ising, self.ising.at.diagonal
+        ising, diagonal = self.ising, self.ising.layout.diagonal
         needed = self.x[diagonal.positions] - ising.variances
         z = np.clip(needed, *(b[diagonal.positions] if np.ndim(b) else b for b in self.bounds))
         for k in np.flatnonzero(np.abs(z - needed) > VARIANCE_SLACK)[:1]:
@@ -66,7 +66,7 @@ class Batch:
             raise Unbounded(message, diagonal, needed)
         self.z[diagonal.positions] = z
 
-    def likelihood(self, group: Group) -> Likelihood:
+    def likelihood(self, group: BlockGroup) -> Likelihood:
         """Refuses at once a pair that is on the boundary by itself, which is the usual way to have no fit."""
         lower, upper = (group.rows(group.read(bound)) for bound in self.bounds)
         target = group.target(group.read(self.x))
@@ -80,7 +80,7 @@ class Batch:
             )
         return Likelihood(group.states, target, lower, upper)
 
-    def fit(self, group: Group, likelihood: Likelihood) -> tuple[Certificate, int, str | None]:
+    def fit(self, group: BlockGroup, likelihood: Likelihood) -> tuple[Certificate, int, str | None]:
         """No gap is finite until a positive tilt, or room in the intervals, shows that a fit exists."""
         blocks, size = group.means.shape
         point, bound = group.independent(), np.full(blocks, -np.inf)
@@ -113,13 +113,13 @@ class Batch:
         certificate = Certificate(float(objective.sum()), gap, blocks * size, float(sizes.sum()))
         return certificate.shifted(blocks * group.constant), iteration, stop
 
-    def _diverged(self, group: Group, block: int, direction: Array) -> Unbounded:
+    def _diverged(self, group: BlockGroup, block: int, direction: Array) -> Unbounded:
         speeds = np.abs(direction[: group.pairs])
         growing = speeds >= 0.3 * speeds.max(initial=0.0)
         names = self._names(group.members[block, np.union1d(group.first[growing], group.second[growing])])
         return self._unbounded(group, block, f"some joint values of variables {names} can never occur")
 
-    def _unbounded(self, group: Group, block: int, cause: str) -> Unbounded:
+    def _unbounded(self, group: BlockGroup, block: int, cause: str) -> Unbounded:
         """Shrinking x toward independence leads inside, so ask for twice what the set allows."""
         message = (
             f"the Ising model has no fit: {cause}. To rounding, no distribution that gives every state a "
@@ -131,7 +131,9 @@ class Batch:
         share = allowed.min(initial=1.0)
         if share >= 1:
             return Unbounded(message)
-        return Unbounded(message, self.ising.at.select(positions), x * np.clip(2 * share, LEAST_SHRINKAGE, 1))
+        return Unbounded(
+            message, self.ising.layout.select(positions), x * np.clip(2 * share, LEAST_SHRINKAGE, 1)
+        )
 
     def _names(self, variables: Array) -> str:
         return ", ".join(map(self.job.name, variables))

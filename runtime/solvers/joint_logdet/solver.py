@@ -6,16 +6,16 @@ from itertools import count
 import numpy as np
 
 from cse.runtime.core.arrays import EPSILON, Array, frozen
-from cse.runtime.core.convex import Set
+from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.layout import Blocks
 from cse.runtime.core.problem import Job
-from cse.runtime.core.solution import Part
+from cse.runtime.core.solution import BlockSolution
 from cse.runtime.generators.formula import Quadratic
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.linear import factors
 from cse.runtime.linear.lapack import cholesky
 from cse.runtime.sets.balls import EuclideanBalls
-from cse.runtime.sets.combined import Sum
+from cse.runtime.sets.combined import MinkowskiSum
 from cse.runtime.sets.differences import Chains
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solvers import splitting
@@ -28,27 +28,29 @@ USUAL_LIMIT = 300
 STRETCH_ENTRIES = 1 << 24
 
 
-def solve(x: Array, model: Model, job: Job) -> Part:
+def solve(x: Array, model: Model, job: Job) -> BlockSolution:
     """Whatever gives the ascent trouble, such as having no definite start, goes to general splitting."""
-    at, generator = model.at, model.generator
+    layout, generator = model.layout, model.generator
     assert (
-        isinstance(at, Blocks)
+        isinstance(layout, Blocks)
         and isinstance(generator, Spectral)
         and isinstance(generator.formula, Quadratic)
     )
-    cells = _cell_table(at, model.support)
-    layers = at.spectrum.axis("c")
+    cells = _cell_table(layout, model.support)
+    layers = layout.spectrum.axis("c")
     weights = (
         np.broadcast_to(-generator.formula.c, layers.shape)[np.unique(layers, return_index=True)[1]] + 0.0
     )
     offset = float(generator.formula.values(-np.ones(len(layers))).sum())
     blocks = [
-        Block(x.reshape(at.classes, -1)[:, start:stop], cells[start:stop], weights)
-        for start, stop in zip(at.starts[0], at.starts[0][1:])
+        JointBlock(x.reshape(layout.classes, -1)[:, start:stop], cells[start:stop], weights)
+        for start, stop in zip(layout.starts[0], layout.starts[0][1:])
     ]
     for number, block in enumerate(blocks):
         for layer, k in np.argwhere(block.variances <= 0)[:1]:
-            raise no_variance(job.name(at.rows[at.starts[1][number] + k]), block.variances[layer, k], layer)
+            raise no_variance(
+                job.name(layout.rows[layout.starts[1][number] + k]), block.variances[layer, k], layer
+            )
         for singular in block.singular_classes():
             raise not_definite(x, model, job, number, singular)
     forecast, record, record_sweep = 0.5, np.inf, 0
@@ -60,16 +62,16 @@ def solve(x: Array, model: Model, job: Job) -> Part:
         is_late = stop == "time_limit" and all(block.is_sound for block in blocks)
         if (np.isnan(change) or sweeps > record_sweep + 25) and not is_late:
             return splitting.solve(x, model, job)
-        if stop or forecast * change <= job.tol * at.variables:
+        if stop or forecast * change <= job.tol * layout.variables:
             thetas, duals, primal_logdets, dual_logdets = zip(*(block.answer(is_late) for block in blocks))
             theta, z = np.hstack(thetas).ravel(), np.hstack(duals).ravel()
             terms = offset - weights @ sum(primal_logdets), model.support.value(theta)
-            bound = offset + weights @ (sum(dual_logdets) + len(at.rows) * (1 - np.log(weights)))
+            bound = offset + weights @ (sum(dual_logdets) + len(layout.rows) * (1 - np.log(weights)))
             if np.isfinite(terms[0] + bound) or is_late:
                 certificate = model.certificate(x, theta, terms, bound if np.isfinite(bound) else -np.inf)
                 if certificate.meets(job.tol) or stop:
-                    return Part(
-                        at, theta, z, certificate, sweeps, None if certificate.meets(job.tol) else stop
+                    return BlockSolution(
+                        layout, theta, z, certificate, sweeps, None if certificate.meets(job.tol) else stop
                     )
                 forecast = certificate.gap / max(change, 1e-200)
             elif stop:
@@ -77,23 +79,23 @@ def solve(x: Array, model: Model, job: Job) -> Part:
     raise AssertionError("unreachable")
 
 
-def _cell_table(at: Blocks, support: Set) -> Array:
+def _cell_table(layout: Blocks, support: ConvexSet) -> Array:
     """A row for each entry of one class."""
-    cells = np.zeros((at.area, 4))
-    for part in support.parts if isinstance(support, Sum) else (support,):
+    cells = np.zeros((layout.area, 4))
+    for part in support.parts if isinstance(support, MinkowskiSum) else (support,):
         if isinstance(part, Intervals):
             cells[:, ascent.LOWER], cells[:, ascent.UPPER] = (
-                b[: at.area] if np.ndim(b) else b for b in part.bounds
+                b[: layout.area] if np.ndim(b) else b for b in part.bounds
             )
-        elif isinstance(part, Chains) and at.classes > 1:
+        elif isinstance(part, Chains) and layout.classes > 1:
             weight = part.steps.bounds[1]
-            cells[:, ascent.FUSION] = weight[:: at.classes - 1] if np.ndim(weight) else weight
+            cells[:, ascent.FUSION] = weight[:: layout.classes - 1] if np.ndim(weight) else weight
         elif isinstance(part, EuclideanBalls):
             cells[:, ascent.RADIUS] = part.radii
     return cells
 
 
-class Block:
+class JointBlock:
     def __init__(self, x: Array, cells: Array, weights: Array) -> None:
         size = round(len(cells) ** 0.5)
         self.x, self.cells = (

@@ -44,7 +44,7 @@ class Singular(Exception):
 
 
 @dataclass(frozen=True)
-class Answer:
+class BlockResult:
     """The scaled precision: its diagonal, and its entries below. `dual` builds z off the diagonal."""
 
     pivots: Array
@@ -56,7 +56,7 @@ class Answer:
     stop: str | None = None
 
 
-def solve_block(block: Block, job: Job, tol: float, quick: bool) -> Answer:
+def solve_block(block: Block, job: Job, tol: float, quick: bool) -> BlockResult:
     """If `quick`, first in single precision from an unchecked start, which nearly always serves."""
     size = block.size
     if _is_pinned(block):
@@ -83,7 +83,7 @@ def solve_block(block: Block, job: Job, tol: float, quick: bool) -> Answer:
         return _best_effort(state, "stalled")
 
 
-def _ascend(state: State, job: Job, tol: float, relaxed: bool) -> Answer | None:
+def _ascend(state: State, job: Job, tol: float, relaxed: bool) -> BlockResult | None:
     """None if W broke down, or if progress ceased."""
     caution, record, record_sweep = 1.0, np.inf, state.sweeps
     patience = 4 if state.is_single else 60
@@ -108,7 +108,7 @@ def _ascend(state: State, job: Job, tol: float, relaxed: bool) -> Answer | None:
 
 def _certify(
     state: State, tol: float, stop: str | None = None, dense: bool = False, polishes: bool = False
-) -> Answer:
+) -> BlockResult:
     block, size, pivots = state.block, state.size, state.pivots.copy()
     places, values, bounds = state.precision()
     if polishes:
@@ -128,7 +128,7 @@ def _certify(
         is_final = stop or Certificate(0.0, gap, size, sizes).meets(tol)
         logdet = sparse_cholesky.logdet(precision) if is_final else 0.0
     certificate = Certificate(linear - logdet, np.inf if np.isnan(gap + logdet) else gap, size, sizes)
-    return Answer(pivots, places, values, dual, certificate, state.sweeps, stop)
+    return BlockResult(pivots, places, values, dual, certificate, state.sweeps, stop)
 
 
 def _is_rounded(state: State, change: float) -> bool:
@@ -143,7 +143,7 @@ def _is_dense(state: State) -> bool:
     return state.size <= DENSE_SIZE and (is_cheap or not state.is_single)
 
 
-def _best_effort(state: State, stop: str) -> Answer:
+def _best_effort(state: State, stop: str) -> BlockResult:
     """A feasible point and a true gap, however early."""
     answer = _certify(state, 0.0, stop, polishes=_is_rounded(state, 0.0) and stop == "stalled")
     if np.isnan(answer.certificate.objective):  # not positive definite yet, but its diagonal is
@@ -209,7 +209,7 @@ def _is_pinned(block: Block) -> bool:
     return all(np.array_equal(row.lower[0, 1:], row.upper[0, 1:]) for row in rows)
 
 
-def _inverted(block: Block) -> Answer:
+def _inverted(block: Block) -> BlockResult:
     size = block.size
     require_room(6, size * size, f"the inverse of a block of {size:,} variables")
     x, lower, _ = block.whole()
@@ -229,4 +229,4 @@ def _inverted(block: Block) -> Answer:
     certificate = Certificate(
         linear - logdet, linear - logdet - of_w - size, size, float(np.abs(inverse * w).sum())
     )
-    return Answer(pivots, places, values, z.copy, certificate)
+    return BlockResult(pivots, places, values, z.copy, certificate)

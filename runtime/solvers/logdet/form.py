@@ -11,7 +11,7 @@ from cse.runtime.core.arrays import Array, as_bounds, as_vector, frozen
 from cse.runtime.core.layout import Blocks, Layout, Subset
 from cse.runtime.generators.formula import Quadratic
 from cse.runtime.generators.spectral import Spectral
-from cse.runtime.inputs.stored import Source
+from cse.runtime.inputs.stored import EntrySource
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solvers.certificate import Model
 
@@ -25,7 +25,7 @@ class Entries(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Form:
+class StandardForm:
     """theta is `side * weight * K`. Its objective is `weight` times K's, and `constant` for each variable."""
 
     side: float
@@ -34,7 +34,7 @@ class Form:
     constant: float
 
     @classmethod
-    def of(cls, model: Model) -> "Form":
+    def of(cls, model: Model) -> "StandardForm":
         assert isinstance(model.generator, Spectral) and isinstance(model.generator.formula, Quadratic)
         formula = model.generator.formula
         side, weight = (1.0 if formula.lower == 0 else -1.0), -formula.c
@@ -52,7 +52,7 @@ class Form:
         assert isinstance(model.support, Intervals)
         bound = (model.support.diagonal or model.support.off_diagonal)[self.side > 0]
         if model.support.diagonal is None and np.ndim(bound):
-            bound = bound[model.at.diagonal.positions]
+            bound = bound[model.layout.diagonal.positions]
         return as_vector(-self.side * (bound + self.slope))
 
 
@@ -60,10 +60,15 @@ class Block:
     """One block of one class, which is read a part at a time. `roots` scales x - z to a unit diagonal."""
 
     def __init__(
-        self, source: Source, model_on: Callable[[Layout], Model], form: Form, at: Blocks, layer: int
+        self,
+        source: EntrySource,
+        model_on: Callable[[Layout], Model],
+        form: StandardForm,
+        layout: Blocks,
+        layer: int,
     ) -> None:
-        self.source, self.model_on, self.form, self.at, self.layer = source, model_on, form, at, layer
-        self.size = len(at.rows)
+        self.source, self.model_on, self.form, self.layout, self.layer = source, model_on, form, layout, layer
+        self.size = len(layout.rows)
         on_diagonal = self._subset(np.arange(self.size), np.arange(self.size))
         model = model_on(on_diagonal)
         self.own, self.diagonal = form.entries(source.take(on_diagonal), model), form.diagonal(model)
@@ -75,7 +80,11 @@ class Block:
     def strip(self, top: int, bottom: int) -> Entries:
         """These rows, from the diagonal on, as matrices."""
         is_all = (top, bottom) == (0, self.size)
-        tile = self.at if is_all else Blocks.tile(self.at.space, self.at.rows[top:bottom], self.at.rows[top:])
+        tile = (
+            self.layout
+            if is_all
+            else Blocks.tile(self.layout.space, self.layout.rows[top:bottom], self.layout.rows[top:])
+        )
         x, *bounds = self._read(tile)
         shape = tile.classes, bottom - top, -1
         bounds = [
@@ -92,8 +101,8 @@ class Block:
         return Entries(x * units, lower * units, upper * units)
 
     def _subset(self, rows: Array, columns: Array) -> Subset:
-        index = np.full(len(rows), self.layer), self.at.rows[rows], self.at.rows[columns]
-        return Subset(self.at.space, index[-len(self.at.space) :], rows)
+        index = np.full(len(rows), self.layer), self.layout.rows[rows], self.layout.rows[columns]
+        return Subset(self.layout.space, index[-len(self.layout.space) :], rows)
 
-    def _read(self, at: Layout) -> Entries:
-        return self.form.entries(self.source.take(at), self.model_on(at))
+    def _read(self, layout: Layout) -> Entries:
+        return self.form.entries(self.source.take(layout), self.model_on(layout))

@@ -9,23 +9,23 @@ from cse.runtime.core.arrays import Array, frozen
 from cse.runtime.native.jit import kernel
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.logdet import small
-from cse.runtime.solvers.logdet.form import Form
+from cse.runtime.solvers.logdet.form import StandardForm
 from cse.runtime.solvers.logdet.solver import SMALL_SWEEPS
 from cse.runtime.solvers.logdet.warm_start import CLOSENESS, guess
 
 
-class Survey:
+class PathScorer:
     """The bounds on z, one after another, are `base + value * slope`."""
 
-    def __init__(self, x: Array, form: Form, count: int, base: Array, slope: Array) -> None:
+    def __init__(self, x: Array, form: StandardForm, count: int, base: Array, slope: Array) -> None:
         self.x, self.form, self.count, self.base, self.slope = x, form, count, base, slope
 
     @classmethod
-    def of(cls, x: Array, model_at: Callable[[float], Model], values: Sequence[float]) -> "Survey | None":
+    def of(cls, x: Array, model_at: Callable[[float], Model], values: Sequence[float]) -> "PathScorer | None":
         """For one block x, and a level that moves only the bounds, in a straight line."""
         first, last = values[0], values[-1]
         models = model_at(first), model_at(last)
-        if first == last or (form := Form.of(models[0])).slope:
+        if first == last or (form := StandardForm.of(models[0])).slope:
             return None
         start, end = (np.concatenate([*form.entries(x, m)[1:], form.diagonal(m)]) for m in models)
         with np.errstate(invalid="ignore"):

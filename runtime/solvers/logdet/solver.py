@@ -11,14 +11,14 @@ from cse.runtime.core.advice import Unbounded, most_involved, shrinkage_to_defin
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.layout import Blocks, Layout, nowhere
 from cse.runtime.core.problem import Job
-from cse.runtime.core.signature import Given
-from cse.runtime.core.solution import Certificate, Nonzeros, Part
-from cse.runtime.inputs.stored import Source
+from cse.runtime.core.signature import Params
+from cse.runtime.core.solution import BlockSolution, Certificate, Nonzeros
+from cse.runtime.inputs.stored import EntrySource
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.logdet import small
-from cse.runtime.solvers.logdet.block import SINGULAR, Answer, Singular, solve_block
-from cse.runtime.solvers.logdet.form import Block, Form
-from cse.runtime.solvers.logdet.warm_start import Trail
+from cse.runtime.solvers.logdet.block import SINGULAR, BlockResult, Singular, solve_block
+from cse.runtime.solvers.logdet.form import Block, StandardForm
+from cse.runtime.solvers.logdet.warm_start import WarmStart
 
 SMALL_SIZE = 128
 SMALL_SWEEPS = 40
@@ -28,10 +28,10 @@ HURRIED_SIZE = 32
 
 @dataclass(frozen=True)
 class Batch:
-    x: Source
-    at: Blocks
+    x: EntrySource
+    layout: Blocks
     model_on: Callable[[Layout], Model]
-    form: Form
+    form: StandardForm
     job: Job
 
     @property
@@ -39,43 +39,45 @@ class Batch:
         return self.job.tol / max(self.form.weight, 1.0)
 
     def entries(self, layer: int, number: int) -> slice:
-        return slice(*(layer * self.at.area + self.at.starts[0][number : number + 2]))
+        return slice(*(layer * self.layout.area + self.layout.starts[0][number : number + 2]))
 
 
-def solve(x: Source, at: Blocks, build: Callable[..., Model], given: Given, job: Job) -> Part:
-    model_on, is_small = partial(build, given=given), at.heights[0] <= SMALL_SIZE
-    model = model_on(at if is_small else nowhere(at.space))
-    form = Form.of(model)
-    batch = Batch(x, at, model_on, form, job)
+def solve(
+    x: EntrySource, layout: Blocks, build: Callable[..., Model], params: Params, job: Job
+) -> BlockSolution:
+    model_on, is_small = partial(build, params=params), layout.heights[0] <= SMALL_SIZE
+    model = model_on(layout if is_small else nowhere(layout.space))
+    form = StandardForm.of(model)
+    batch = Batch(x, layout, model_on, form, job)
     part = _solve_small(batch, model) if is_small else _solve_large(batch)
-    count, found, weight = at.variables, part.certificate, form.weight
+    count, found, weight = layout.variables, part.certificate, form.weight
     certificate = Certificate(
         weight * found.objective + count * form.constant, weight * found.gap, count, weight * found.terms
     )
     dual = part.dual if form.side < 0 and not form.slope else partial(_restored, part, form)
-    return Part(at, part.primal, dual, certificate, part.iterations, part.stop)
+    return BlockSolution(layout, part.primal, dual, certificate, part.iterations, part.stop)
 
 
-def _restored(part: Part, form: Form) -> Array:
+def _restored(part: BlockSolution, form: StandardForm) -> Array:
     z = -form.side * part.z
-    z[part.at.diagonal.positions] -= form.slope
+    z[part.layout.diagonal.positions] -= form.slope
     return z
 
 
-def _solve_small(batch: Batch, model: Model) -> Part:
-    at, form, job = batch.at, batch.form, batch.job
+def _solve_small(batch: Batch, model: Model) -> BlockSolution:
+    layout, form, job = batch.layout, batch.form, batch.job
     limit = min(job.max_iter or SMALL_SWEEPS, SMALL_SWEEPS)
-    if at.heights[0] > HURRIED_SIZE and job.is_over:
+    if layout.heights[0] > HURRIED_SIZE and job.is_over:
         limit = 0
-    kept = job.recalled("log-det", at)
-    sizes = at.heights if at.classes == 1 else np.tile(at.heights, at.classes)
-    trail = kept["trail"] = kept.get("trail") or Trail(sizes)
-    entries = form.entries(batch.x.take(at), model)
+    kept = job.recalled("log-det", layout)
+    sizes = layout.heights if layout.classes == 1 else np.tile(layout.heights, layout.classes)
+    trail = kept["trail"] = kept.get("trail") or WarmStart(sizes)
+    entries = form.entries(batch.x.take(layout), model)
     (precision, z), report = trail.solve(job.value, *entries, form.diagonal(model), batch.tol, limit)
     rows, stop = report.tolist(), None
     for number, row in enumerate(rows):
         if row[small.GAP] == np.inf:
-            place = divmod(number, len(at.heights))
+            place = divmod(number, len(layout.heights))
             nonzeros, found = _solve_one(batch, *place)
             precision[batch.entries(*place)], z[batch.entries(*place)] = 0, found.dual()
             precision[nonzeros.positions] = nonzeros.values
@@ -83,32 +85,34 @@ def _solve_small(batch: Batch, model: Model) -> Part:
             row[:], stop = (proof.objective, proof.gap, proof.terms, found.sweeps), stop or found.stop
     objectives, gaps, terms, sweeps = zip(*rows)
     theta = precision * (form.side * form.weight) + 0.0
-    return Part(
-        at, theta, z, Certificate(sum(objectives), sum(gaps), 0.0, sum(terms)), int(max(sweeps)), stop
+    return BlockSolution(
+        layout, theta, z, Certificate(sum(objectives), sum(gaps), 0.0, sum(terms)), int(max(sweeps)), stop
     )
 
 
-def _solve_large(batch: Batch) -> Part:
-    places = np.ndindex(batch.at.classes, len(batch.at.heights))
+def _solve_large(batch: Batch) -> BlockSolution:
+    places = np.ndindex(batch.layout.classes, len(batch.layout.heights))
     nonzeros, answers = zip(*(_solve_one(batch, *place) for place in places))
     values = batch.form.side * batch.form.weight * np.concatenate([n.values for n in nonzeros])
     theta = Nonzeros(np.concatenate([n.positions for n in nonzeros]), values)
     certificate = sum((answer.certificate for answer in answers[1:]), answers[0].certificate)
     stop = next((answer.stop for answer in answers if answer.stop), None)
     dual = partial(_joined, [answer.dual for answer in answers])
-    return Part(batch.at, theta, dual, certificate, max(answer.sweeps for answer in answers), stop)
+    return BlockSolution(
+        batch.layout, theta, dual, certificate, max(answer.sweeps for answer in answers), stop
+    )
 
 
 def _joined(duals: list[Callable[[], Array]]) -> Array:
     return duals[0]() if len(duals) == 1 else np.concatenate([dual() for dual in duals])
 
 
-def _solve_one(batch: Batch, layer: int, number: int) -> tuple[Nonzeros, Answer]:
+def _solve_one(batch: Batch, layer: int, number: int) -> tuple[Nonzeros, BlockResult]:
     """K among the batch's entries, and the answer with its certificate and z unscaled."""
-    block = Block(batch.x, batch.model_on, batch.form, batch.at.part(number, number + 1), layer)
+    block = Block(batch.x, batch.model_on, batch.form, batch.layout.part(number, number + 1), layer)
     size, variances, roots, job = block.size, block.variances, block.roots, batch.job
     for j in np.flatnonzero(~((variances > 0) & (variances < np.inf)))[:1]:
-        name = job.name(block.at.rows[j])
+        name = job.name(block.layout.rows[j])
         if variances[j] == np.inf:
             raise NoSolutionError(
                 f"the problem is infeasible: the penalty forces theta to 0 for variable {name}."
@@ -145,7 +149,7 @@ def _with_diagonal(dual: Callable[[], Array], diagonal: Array) -> Array:
 
 def _unbounded(block: Block, best: Array, job: Job) -> Unbounded:
     """Shrinking x toward its diagonal makes it definite; the z that does so shows what the set lacks."""
-    (x, lower, upper), roots, names = block.whole(), block.roots, list(map(job.name, block.at.rows))
+    (x, lower, upper), roots, names = block.whole(), block.roots, list(map(job.name, block.layout.rows))
     correlation = x * np.outer(roots, roots)
     np.fill_diagonal(correlation, 1)
     eigenvalues = np.linalg.eigvalsh(correlation)
@@ -165,4 +169,4 @@ def _unbounded(block: Block, best: Array, job: Job) -> Unbounded:
         "the problem is unbounded: no matrix within the penalty's reach of x is positive definite "
         f"beyond rounding. {cause}"
     )
-    return Unbounded(message, block.at.select(block.layer * x.size + pairs), z)
+    return Unbounded(message, block.layout.select(block.layer * x.size + pairs), z)

@@ -10,7 +10,7 @@ from cse.runtime.solvers.logdet import small
 CLOSENESS = 5e-8
 
 
-class Trail:
+class WarmStart:
     """The last two answers for blocks of these `sizes`, from which the next is guessed."""
 
     def __init__(self, sizes: Array) -> None:

@@ -20,14 +20,14 @@ X = np.random.default_rng(0).normal(size=(60, 5)).cumsum(axis=1)
 TERMINATED = """
 import os, signal
 from cse.cli import run
-from cse.tuning.bootstrap.replicates import Plan
+from cse.tuning.bootstrap.replicates import BootstrapPlan
 
-def replicate(plan, number, usual=Plan._replicate):
+def replicate(plan, number, usual=BootstrapPlan._replicate):
     if number == 7:
         os.kill(os.getpid(), signal.SIGTERM)
     return usual(plan, number)
 
-Plan._replicate = replicate
+BootstrapPlan._replicate = replicate
 run()
 """
 

@@ -65,7 +65,9 @@ def test_the_grid_starts_where_nothing_is_left(name):
     estimator = cse.load(name)
     path = estimator.path(steps=3, **CASES[name])
     np.testing.assert_allclose(path.values / path.values[0], [1, 0.1, 0.01])
-    kept = [estimator.reduce(lam=share * path.values[0], **CASES[name]).at.size for share in (100, 1, 0.999)]
+    kept = [
+        estimator.reduce(lam=share * path.values[0], **CASES[name]).layout.size for share in (100, 1, 0.999)
+    ]
     assert kept[0] == kept[1] < kept[2]
 
 
@@ -126,7 +128,7 @@ def test_ctrl_c_keeps_the_finished_fits(monkeypatch):
     run = type(glasso.program).run
 
     def interrupted(program, problem, reduction):
-        if problem.given.lam < 0.25:
+        if problem.params.lam < 0.25:
             raise KeyboardInterrupt
         return run(program, problem, reduction)
 

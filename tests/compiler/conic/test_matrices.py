@@ -3,7 +3,7 @@ import itertools
 import cvxpy as cp
 import numpy as np
 import pytest
-from conic.programs import (
+from conic_programs import (
     LOGDET,
     OFF_DIAGONAL,
     SQUARES,

@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 import scs
-from conic.programs import LOGDET, OFF_DIAGONAL, SQUARES, correlation, program
+from conic_programs import LOGDET, OFF_DIAGONAL, SQUARES, correlation, program
 
 from cse.compiler.conic import NoConicForm
 from cse.compiler.conic.solve import solve

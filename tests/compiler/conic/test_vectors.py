@@ -3,7 +3,7 @@ import re
 import cvxpy as cp
 import numpy as np
 import pytest
-from conic.programs import SQUARES, assert_solves, minimum, normal, program, soft
+from conic_programs import SQUARES, assert_solves, minimum, normal, program, soft
 from scipy import optimize, sparse, special
 
 from cse.compiler.conic.solve import solve

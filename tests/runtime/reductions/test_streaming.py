@@ -203,13 +203,13 @@ def test_paths_agree(small_tiles, monkeypatch, name, grid):
 
 def test_a_registered_set_gives_the_tree_and_path_of_the_built_in(small_tiles, monkeypatch):
     monkeypatch.setattr(sweep, "LARGE_SIZE", 5)
-    facts = {
+    context = {
         "spaces": ("stack",),
         "cells": "fibres",
         "invariant_under": ("switching",),
         "contains_zero": True,
     }
-    cse.register(cse.Set("fibre_balls", fibre_norms, projection=onto_fibre_balls, arguments=1, **facts))
+    cse.register(cse.Set("fibre_balls", fibre_norms, projection=onto_fibre_balls, arguments=1, **context))
     tables, space = [grouped(seed, 30, 20) for seed in (2, 3)], "stack(m, symmetric(p))"
     own, built_in = (program(text, space=space) for text in ("fibre_balls(lam)", "norm(z[:,i,j]) <= lam"))
     tree = built_in.tree(data=tables)

@@ -7,7 +7,7 @@ import pytest
 from cse.errors import InputError
 from cse.runtime.core.layout import Vector, whole
 from cse.runtime.sets.balls import CrossPolytopes, EuclideanBalls
-from cse.runtime.sets.combined import Intersection, Sum
+from cse.runtime.sets.combined import MinkowskiSum, SetIntersection
 from cse.runtime.sets.differences import Chains, Cliques
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.sets.spectral import SpectralIntervals
@@ -61,15 +61,15 @@ SETS = {
         lambda t: (cp.normNuc(cp.reshape(t, (4, 3), order="C")), []),
     ),
     "composed sum": (
-        lambda: Sum(Chains(AT, "i", -0.2, 0.2), Intervals(AT, -0.3, 0.1), composes=True),
+        lambda: MinkowskiSum(Chains(AT, "i", -0.2, 0.2), Intervals(AT, -0.3, 0.1), composes=True),
         lambda t: (0.2 * cp.tv(t) + cp.sum(0.3 * cp.neg(t) + 0.1 * cp.pos(t)), []),
     ),
     "overlapping sum": (
-        lambda: Sum(Chains(AT, "i", -0.2, 0.2), EuclideanBalls(CELLS, 0.5)),
+        lambda: MinkowskiSum(Chains(AT, "i", -0.2, 0.2), EuclideanBalls(CELLS, 0.5)),
         lambda t: (0.2 * cp.tv(t) + 0.5 * on_cells(t, 2), []),
     ),
     "intersection": (
-        lambda: Intersection(Intervals(AT, -0.5, 0.5), EuclideanBalls(CELLS * 0, 1.0)),
+        lambda: SetIntersection(Intervals(AT, -0.5, 0.5), EuclideanBalls(CELLS * 0, 1.0)),
         infimal_convolution,
     ),
 }
