@@ -16,6 +16,7 @@ from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces
 from cse.compiler.forms.symbols import ZERO, Formula, Test, When, negated
 from cse.dsl import program as ast
+from cse.dsl.checks.arithmetic import is_entrywise
 
 # From the strongest claim to the weakest. `cse.runtime.core.program.Level` says what each means.
 Growth = Literal["affine", "monotone", "declared", "unknown"]
@@ -25,6 +26,14 @@ _INCREASING = sympy.Add | sympy.Max | sympy.Min | sympy.exp | sympy.log | sympy.
 
 def growth(context: ProgramContext, pieces: Pieces, name: str) -> Growth:
     """With the other parameters held fixed. Sums and intersections of growing sets grow."""
+    # In a formula, a total or a norm of parameters is one symbol, which hides what it reads.
+    parts = (
+        part
+        for part in ast.walk(context.program.support)
+        if isinstance(part, ast.Sum | ast.Call | ast.Binary)
+    )
+    if any(not (is_entrywise(part) or ast.varies(part)) and name in ast.names_read(part) for part in parts):
+        return "unknown"
     level = context.parameter(name)
     return max((_of_piece(context, piece, name, level) for piece in pieces), key=_WEAKENING.index)
 
