@@ -37,7 +37,7 @@ class Fit:
         self._program, self._solution, self._params = program, solution, request.problem.params
         self._axes, self._tol = request.axes, request.problem.job.tol
         samples = request.samples
-        self._sampled = {"statistic": samples.statistic, "n": samples.n} if samples else {}
+        self._sampled = {"statistic": samples.statistic.name, "n": samples.n} if samples else {}
         self._notes = request.notes
         self._findings = Findings(program, solution, self._params)
         self.objective, self.gap = float(solution.objective), float(solution.gap)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cse.data.reading import READING_OPTIONS, USUAL, Reading
-from cse.data.statistics import CORRELATIONS
+from cse.data.statistics import STATISTICS
 from cse.errors import InputError
 from cse.labels import Labelled, Names, aligned, group_names, is_pandas, labelled_input
 from cse.runtime.core.layout import whole
@@ -67,7 +67,8 @@ def read_request(
     if (x is None) == (data is None):
         which = "one of the two" if data is None else "not both"
         raise InputError(f"pass either {declared.name} itself or samples as data=, {which}")
-    if data is None and declared.statistic == "rows":
+    usual = STATISTICS.get(declared.statistic or "")
+    if data is None and usual and usual.keeps_rows:
         data, x = x, None
     samples, splits = None, isinstance(program.reducer, SingleLinkage)
     deadline = deadline_of(values)
@@ -85,8 +86,8 @@ def read_request(
     values = parameter_values(signature, values, labelled.axes, samples, deadline)
     problem = pose(signature, labelled.values, values, program.tol, labelled.axes[-1])
     problem.job.deadline = deadline
-    notes = samples.notes if samples else ()
-    if samples is None and declared.statistic in CORRELATIONS and not isinstance(x, Labelled):
+    notes = samples.notes() if samples else ()
+    if samples is None and usual and usual.has_scale and not isinstance(x, Labelled):
         notes = _unequal_variances(declared.name, problem.x)
     return Request(problem, labelled.axes, samples, notes)
 

@@ -1,14 +1,17 @@
 """From a table of samples to the input and the parameters that a program takes from it."""
 
+from __future__ import annotations
+
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from cse.data.classes import in_class, split_classes
 from cse.data.reading import USUAL, Reading
-from cse.data.statistics import RANK_CORRELATIONS, Summary, advice, factored, link, summarise
+from cse.data.statistics import DERIVED, SampleStatistic, statistic_named
+from cse.data.summaries import Summary, factored, summarise
 from cse.data.suspicions import refuse_thin_pairs
 from cse.data.tables import Table, as_table
 from cse.errors import DataWarning, InputError
@@ -19,7 +22,6 @@ from cse.runtime.core.problem import Job
 from cse.runtime.core.signature import Declaration, Signature
 from cse.runtime.inputs.gram import Factor, Gram
 
-_SPACES = {"mean": ("vector",), "rows": ("matrix",)}
 # With more variables than this, x is computed only where the reduction needs it.
 STREAMED_SIZE = 2000
 
@@ -28,16 +30,48 @@ STREAMED_SIZE = 2000
 class Samples:
     """One table for each class, and the statistic of each; or, with `gram`, a factor of it."""
 
-    statistic: str
+    statistic: SampleStatistic
     summaries: list[Summary]
-    classes: tuple[Any, ...] | None = None
+    classes: Names = None
     missing: str = "error"
-    notes: tuple[str, ...] = ()
     gram: Gram | None = None
+
+    def of(
+        self,
+        tables: list[Table],
+        stream: bool = False,
+        job: Job | None = None,
+        isolate_constant: bool = False,
+    ) -> Samples:
+        """The same statistic of these tables. With `stream`, an inner product is left as its factors."""
+        statistic, missing, summaries = self.statistic, self.missing, []
+        for label, table in zip(self.classes or [None], tables):
+            with in_class(label):
+                summary = (
+                    factored(table, statistic, missing=missing, isolate_constant=isolate_constant)
+                    if stream
+                    else summarise(
+                        table, statistic, missing=missing, isolate_constant=isolate_constant, job=job
+                    )
+                )
+            if summary is None:
+                return self.of(tables, False, job, isolate_constant)
+            summaries.append(summary)
+        scaled = statistic.has_scale
+        factors = (
+            Factor(each.value.T, 1 if scaled else each.n, statistic.link, scaled) for each in summaries
+        )
+        gram = Gram(list(factors), stacked=self.classes is not None) if stream else None
+        return Samples(statistic, summaries, self.classes, missing, gram)
 
     @property
     def n(self) -> float:
         return sum(summary.n for summary in self.summaries)
+
+    def notes(self) -> tuple[str, ...]:
+        advice = self.statistic.advice
+        notes = (each.notes + (advice(each.table) if advice else ()) for each in self.summaries)
+        return tuple(dict.fromkeys(sum(notes, ())))
 
     def diagonals(self) -> list[Array]:
         """For a moment, each class's entries on the diagonal."""
@@ -47,35 +81,22 @@ class Samples:
 
     def input(self) -> Labelled:
         table = self.summaries[0].table
-        axes = {"mean": (table.columns,), "rows": (table.rows, table.columns)}.get(
-            self.statistic, (table.columns,) * 2
-        )
-        values = self.gram or self._per_class([summary.value for summary in self.summaries])
+        axes = tuple(table.rows if side == "rows" else table.columns for side in self.statistic.axes)
+        values = self.gram or self.stacked([summary.value for summary in self.summaries])
         return Labelled(values, axes if self.classes is None else (self.classes, *axes))
 
     def parameter(self, name: str, of_spins: bool = False, deadline: float = np.inf) -> Any:
         """The value of a parameter that is `from` the statistic `name`."""
-        if name == "class_sizes":
-            return np.array([float(summary.n) for summary in self.summaries])
-        if name == "neighbours":
-            from cse.clusters.nearest import neighbours_by
-
-            rows = self.summaries[0].table.values
-            return neighbours_by(deadline, rows if self.statistic == "rows" else rows.T)
-        if name == "scale":
-            return (
-                1.0 if self.summaries[0].scale is None else self._per_class([s.scale for s in self.summaries])
-            )
-        job = Job(0, deadline=deadline)
+        if name in DERIVED:
+            return DERIVED[name](self, deadline)
         tables = [
-            as_table(s.table, spins=True) if of_spins and not s.table.spins else s.table
-            for s in self.summaries
+            as_table(summary.table, spins=True) if of_spins else summary.table for summary in self.summaries
         ]
-        return self._per_class(
-            [summarise(table, name, missing=self.missing, job=job).value for table in tables]
-        )
+        other = replace(self, statistic=statistic_named(name)).of(tables, job=Job(0, deadline=deadline))
+        return other.input().values
 
-    def _per_class(self, values: list[Any]) -> Any:
+    def stacked(self, values: list[Any]) -> Any:
+        """One value for each class as one array."""
         if self.classes is None:
             return values[0]
         require_room(len(values), np.size(values[0]), f"a stack of {len(values)} classes")
@@ -104,53 +125,36 @@ def read_samples(
             f"this estimator does not say how samples become {declared.name}: pass {declared.name} itself "
             "(--input), or name a statistic with statistic= (--statistic)"
         )
-    if not isinstance(name, str):
-        raise InputError(f"statistic must be a name, but it is {name!r:.60}")
-    names, tables = tables_of(declared, data, classes, name, reading)
-    is_wide = stream and tables[0].values.shape[1] > STREAMED_SIZE
-    found = unformed(tables, name, missing, names) if is_wide else None
-    summaries, gram = found or ([], None)
-    for label, table in zip(names or [None], tables):
-        with in_class(label):
-            if missing == "pairwise" and name not in _SPACES and not isinstance(data, Table):
-                refuse_thin_pairs(table.values, table.columns)
-            if not found:
-                summaries.append(summarise(table, name, missing=missing, job=job))
-    if declared.kind not in _SPACES.get(name, ("symmetric", "stack")):
+    chosen = statistic_named(name)
+    if declared.kind not in chosen.spaces:
         raise InputError(f"the statistic '{name}' does not give a {declared.kind} input")
-    return Samples(name, summaries, names, missing, _notes(summaries, name), gram)
-
-
-def _notes(summaries: list[Summary], name: str) -> tuple[str, ...]:
-    return tuple(
-        dict.fromkeys(note for each in summaries for note in (*each.notes, *advice(each.table, name)))
-    )
-
-
-def unformed(
-    tables: list[Table], name: str, missing: str, classes: Names, isolate_constant: bool = False
-) -> tuple[list[Summary], Gram] | None:
-    """Summaries whose values are factors of the statistic, and the input, if it is an inner product."""
-    summaries, factors = [], []
-    for label, table in zip(classes or [None], tables):
-        with in_class(label):
-            if (form := factored(table, name, missing=missing, isolate_constant=isolate_constant)) is None:
-                return None
-        summary, divisor = form
-        factors.append(Factor(summary.value.T, divisor, link(name), summary.scale is not None))
-        summaries.append(summary)
-    return summaries, Gram(factors, stacked=classes is not None)
+    names, tables = tables_of(declared, data, classes, chosen, missing, reading)
+    is_wide = stream and tables[0].values.shape[1] > STREAMED_SIZE
+    return Samples(chosen, [], names, missing).of(tables, is_wide, job)
 
 
 def tables_of(
-    declared: Declaration, data: Any, classes: Any, statistic: str, reading: Reading = USUAL
-) -> tuple[tuple[Any, ...] | None, list[Table]]:
-    form = {"spins": declared.of_spins, "ranked": statistic in RANK_CORRELATIONS}
+    declared: Declaration,
+    data: Any,
+    classes: Any,
+    statistic: SampleStatistic,
+    missing: str = "error",
+    reading: Reading = USUAL,
+) -> tuple[Names, list[Table]]:
+    """The names of the classes, if the input is a stack, and a checked table for each."""
+    form = {"spins": declared.of_spins, "ranked": statistic.is_ranked}
+    names: Names = None
     if declared.kind == "stack":
-        return split_classes(data, classes, reading, declared.ordered_from, **form)
-    if classes is not None:
+        names, tables = split_classes(data, classes, reading, declared.ordered_from, **form)
+    elif classes is not None:
         raise InputError("classes= is for estimators whose input is a stack")
-    return None, [as_table(data, reading, rows_are_input=statistic == "rows", **form)]
+    else:
+        tables = [as_table(data, reading, rows_are_input=statistic.keeps_rows, **form)]
+    if missing == "pairwise" and statistic.is_of_pairs and not isinstance(data, Table):
+        for label, table in zip(names or [None], tables):
+            with in_class(label):
+                refuse_thin_pairs(table.values, table.columns)
+    return names, tables
 
 
 def statistic(
@@ -165,23 +169,15 @@ def statistic(
 ) -> Any:
     """The input x that `data=` would give, as a DataFrame if `data` is one. Such as "covariance of spins"."""
     plain = name.removesuffix(" of spins") if isinstance(name, str) else name
+    wants_scale = plain == "scale"
+    chosen = statistic_named("correlation" if wants_scale else plain)
     reading = Reading.of(columns, exclude, transpose, na_values)
-    table = as_table(
-        data, reading, spins=plain != name, ranked=plain in RANK_CORRELATIONS, rows_are_input=plain == "rows"
-    )
-    if missing == "pairwise" and plain not in _SPACES:
-        refuse_thin_pairs(table.values, table.columns)
-    axes: tuple[Names, ...]
-    if plain == "scale":
-        values, axes = summarise(table, "correlation", missing=missing).scale, (table.columns,)
-    else:
-        summaries = [summarise(table, plain, missing=missing)]
-        samples = Samples(plain, summaries, notes=_notes(summaries, plain))
-        warn_of(samples.notes, stacklevel=2)
-        labelled = samples.input()
-        values, axes = labelled.values, labelled.axes
+    _, tables = tables_of(Declaration("x", of_spins=plain != name), data, None, chosen, missing, reading)
+    samples = Samples(chosen, [], missing=missing).of(tables)
+    warn_of(() if wants_scale else samples.notes(), stacklevel=2)
+    x = Labelled(samples.parameter(plain), (tables[0].columns,)) if wants_scale else samples.input()
     if not is_pandas(data):
-        return values
+        return x.values
     import pandas as pd
 
-    return pd.Series(values, axes[0]) if len(axes) == 1 else pd.DataFrame(values, *axes)
+    return pd.Series(x.values, x.axes[0]) if len(x.axes) == 1 else pd.DataFrame(x.values, *x.axes)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from cse.data.statistics import keeps_rows
 from cse.errors import InputError, suggestion
 from cse.executors.adapters import as_executor, with_executor
 from cse.request import DATA_OPTIONS, Request, data_options, parameter_values, read_request
@@ -117,7 +118,7 @@ class SharedReduction:
             raise refuse("spaces", [declared.kind for declared in inputs])
         statistics = [f"{self._statistic or d.statistic}{' of spins' * d.of_spins}" for d in inputs]
         samples = self._request.samples
-        if samples and samples.statistic != "rows" and statistics[0] != statistics[1]:
+        if samples and not samples.statistic.keeps_rows and statistics[0] != statistics[1]:
             raise refuse("statistics", statistics)
         _require_reduction(first)
         _require_reduction(other)
@@ -164,7 +165,7 @@ def partial_request(
     """A request with enough parameters to reduce. It leaves out `varied`, and those that have no value."""
     declared = program.signature.input
     program.signature.require_known(arguments, (declared.name, *OPTIONS, *DATA_OPTIONS, "executor"))
-    sampled = arguments.get("data") is not None or declared.statistic == "rows"
+    sampled = arguments.get("data") is not None or keeps_rows(declared.statistic)
     signature = _available(program, arguments, sampled, varied)
     present = {name: value for name, value in arguments.items() if name not in _left_out(program, signature)}
     request = read_request(program, x, present, signature=signature, stream=True)

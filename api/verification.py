@@ -15,6 +15,7 @@ from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.proofs.counterexamples import sample_params
 from cse.conic.fallback import value_at
 from cse.conic.reference import conic_answer
+from cse.data.statistics import keeps_rows
 from cse.errors import Error, InputError, NoSolutionError
 from cse.request import read_request
 from cse.runtime.core.problem import Job, Problem
@@ -183,7 +184,7 @@ def _random_input(
     declared: Declaration, shape: tuple[int, ...], random: np.random.Generator
 ) -> dict[str, Any]:
     """Samples if the program reads them, since they meet conditions such as a unit diagonal."""
-    if declared.statistic == "rows" or not (declared.statistic or declared.is_symmetric):
+    if keeps_rows(declared.statistic) or not (declared.statistic or declared.is_symmetric):
         x = random.normal(size=shape)
         return {declared.name: np.abs(x) if random.random() < 0.25 else x}
     size, tables = shape[-1], []

@@ -1,5 +1,7 @@
 """The fixed words of the language."""
 
+from typing import Any
+
 STATEMENTS = ("input", "param", "generator", "symmetry", "support", "output")
 KEYWORDS = (
     *STATEMENTS,
@@ -26,8 +28,18 @@ FUNCTIONS = (
 )
 SET_FUNCTIONS = ("dual", "polar")
 
-PAIR_STATISTICS = ("covariance", "correlation", "second_moment", "spearman", "kendall", "normal_scores")
-STATISTICS = (*PAIR_STATISTICS, "mean", "scale", "rows", "neighbours", "class_sizes")
+# What each statistic gives for one table: a type, and the side of the table along each of its axes.
+_PAIRS = ("covariance", "correlation", "second_moment", "spearman", "kendall", "normal_scores")
+INPUT_STATISTICS: dict[str, tuple[Any, ...]] = {
+    **dict.fromkeys(_PAIRS, ("symmetric", "columns", "columns")),
+    "mean": ("vector", "columns"),
+    "rows": ("matrix", "rows", "columns"),
+}
+STATISTICS = INPUT_STATISTICS | {
+    "scale": ("vector", "columns"),
+    "neighbours": ("graph", "rows", "rows"),
+    "class_sizes": ("real",),
+}
 
 
 def keyword_fix(name: str) -> str:

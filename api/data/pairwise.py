@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from cse.data.columns import centre, gram, rank_codes, standardise
+from cse.data.columns import centre, gram, normal_scores, rank_codes, standardise
+from cse.runtime.core.arrays import Array
 from cse.runtime.core.problem import Job
 
 # Below this share of its sum of squares, a pair's spread has lost too many digits to cancellation.
@@ -20,28 +21,32 @@ PRODUCT_STEPS, RANK_STEPS = 1 << 31, 1 << 22
 WIDEST_TILE, NARROWEST_PRODUCT = 256, 64
 
 
-def second_moment(values: np.ndarray, weights: np.ndarray, counts: np.ndarray, job: Job) -> np.ndarray:
+def mean(values: Array, weights: Array, counts: Array, job: Job) -> Array:
+    return centre(values, weights > 0)[1]
+
+
+def second_moment(values: Array, weights: Array, counts: Array, job: Job) -> Array:
     filled = np.where(weights, values, 0.0)
     return _from_products(lambda i, j: _inner(filled, i, j) / counts[i, j], len(values), counts, job)
 
 
-def covariance(values: np.ndarray, weights: np.ndarray, counts: np.ndarray, job: Job) -> np.ndarray:
+def covariance(values: Array, weights: Array, counts: Array, job: Job) -> Array:
     centred, _ = centre(values, weights > 0)
 
-    def tile(i: slice, j: slice) -> np.ndarray:
+    def tile(i: slice, j: slice) -> Array:
         one, other = _sums(centred, weights, i, j)
         return (_inner(centred, i, j) - one * other / counts[i, j]) / counts[i, j]
 
     return _from_products(tile, len(values), counts, job)
 
 
-def correlation(values: np.ndarray, weights: np.ndarray, counts: np.ndarray, job: Job) -> np.ndarray:
+def correlation(values: Array, weights: Array, counts: Array, job: Job) -> Array:
     """A pair gets NaN if either column is constant on the shared rows."""
     present = weights > 0
     unit, sd = standardise(values, present)
     squared = np.square(unit)
 
-    def tile(i: slice, j: slice) -> np.ndarray:
+    def tile(i: slice, j: slice) -> Array:
         sums, squares = _sums(unit, weights, i, j), _sums(squared, weights, i, j)
         spreads = squares - sums * sums / counts[i, j]
         result = (_inner(unit, i, j) - sums[0] * sums[1] / counts[i, j]) / np.sqrt(spreads[0] * spreads[1])
@@ -55,11 +60,23 @@ def correlation(values: np.ndarray, weights: np.ndarray, counts: np.ndarray, job
     return _from_products(tile, len(values), counts, job)
 
 
-def from_ranks(kernel: Callable[..., None], values: np.ndarray, out: np.ndarray, job: Job) -> np.ndarray:
-    """`kernel(codes, i, order, start, stop, out)` fills row i's entries, for the columns from start to stop.
+def of_normal_scores(values: Array, weights: Array, counts: Array, job: Job) -> Array:
+    return correlation(normal_scores(values), weights, counts, job)
 
-    `order` sorts the rows where column i is present.
-    """
+
+def spearman(values: Array, weights: Array, counts: Array, job: Job) -> Array:
+    from cse.data.rank_kernels import spearman_rho
+
+    return _from_ranks(spearman_rho, values, counts, job)
+
+
+def kendall(values: Array, weights: Array | None, counts: Array, job: Job) -> Array:
+    from cse.data.rank_kernels import kendall_tau_b
+
+    return _from_ranks(kendall_tau_b, values, counts, job)
+
+
+def _from_ranks(kernel: Callable[..., None], values: Array, out: Array, job: Job) -> Array:
     rows, size = values.shape
     codes, width = np.empty((size, rows), np.int64), max(RANK_STEPS // rows, 1)
     for left in _in_time(job, range(0, size, step := max(width // 16, 1))):
@@ -73,7 +90,7 @@ def from_ranks(kernel: Callable[..., None], values: np.ndarray, out: np.ndarray,
     return out
 
 
-def _from_products(tile: Callable[..., np.ndarray], rows: int, out: np.ndarray, job: Job) -> np.ndarray:
+def _from_products(tile: Callable[..., Array], rows: int, out: Array, job: Job) -> Array:
     side = min(max(math.isqrt(PRODUCT_STEPS // rows), NARROWEST_PRODUCT), WIDEST_TILE)
     strips = [slice(left, left + side) for left in range(0, len(out), side)]
     for i, j in _in_time(job, ((i, j) for k, i in enumerate(strips) for j in strips[: k + 1])):
@@ -83,11 +100,11 @@ def _from_products(tile: Callable[..., np.ndarray], rows: int, out: np.ndarray, 
     return out
 
 
-def _inner(values: np.ndarray, i: slice, j: slice) -> np.ndarray:
+def _inner(values: Array, i: slice, j: slice) -> Array:
     return gram(values[:, i]) if i == j else values[:, i].T @ values[:, j]
 
 
-def _sums(values: np.ndarray, weights: np.ndarray, i: slice, j: slice) -> np.ndarray:
+def _sums(values: Array, weights: Array, i: slice, j: slice) -> Array:
     """For each pair, the sum of its first column and of its second."""
     first = values[:, i].T @ weights[:, j]
     return np.stack([first, first.T if i == j else weights[:, i].T @ values[:, j]])

@@ -13,8 +13,8 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning as SklearnConvergenceWarning
 from sklearn.utils.validation import validate_data
 
+from cse.data import advice
 from cse.data.reading import AS_GIVEN
-from cse.data.statistics import advice
 from cse.data.tables import Table, as_table, is_frame, is_symmetric
 from cse.errors import ConvergenceWarning, DataWarning, InputError
 from cse.labels import Labelled
@@ -76,7 +76,7 @@ def check_samples(X: Array, other_way: str) -> None:
     """What `data=` says of samples, for a model that forms their covariance itself."""
     if is_symmetric(X):
         raise InputError(f"X is a square symmetric matrix, and not samples in rows. {other_way}")
-    for note in advice(Table(X), "covariance"):
+    for note in advice.on_values(Table(X)):
         warnings.warn(f"{note} cse.sklearn.Program takes any program and statistic.", DataWarning, 3)
 
 

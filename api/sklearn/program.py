@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from cse.data.statistics import keeps_rows
 from cse.errors import InputError
 from cse.estimator import Estimator
 from cse.loading import load
@@ -74,7 +75,7 @@ class Program(BaseEstimator):
 
     def _has_loss(self) -> bool:
         """An estimate for each training row says nothing of other rows."""
-        return (self.statistic or self._estimator().program.signature.input.statistic) != "rows"
+        return not keeps_rows(self.statistic or self._estimator().program.signature.input.statistic)
 
     @available_if(_has_loss)
     def score(self, X: Any, y: Any = None) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cse.data.statistics import keeps_rows
 from cse.errors import InputError
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.layout import Blocks, nowhere, whole
@@ -91,7 +92,7 @@ class Deviance:
             or not program.signature.input.is_symmetric
             or not program.original.model
         ):
-            is_of_rows = program.signature.input.statistic == "rows"
+            is_of_rows = keeps_rows(program.signature.input.statistic)
             advice = advice_for_rows(sweep.program) if is_of_rows else 'Use by="cv" or by="stars".'
             raise InputError(
                 f"EBIC needs a log-determinant or Ising likelihood, which '{sweep.program.name}' "

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from cse.data.naming import places
-from cse.data.statistics import MOMENTS, RANK_CORRELATIONS, Summary, summarise
+from cse.data.statistics import STATISTICS, SampleStatistic
+from cse.data.summaries import Summary, summarise
 from cse.data.tables import Table
 from cse.errors import ConvergenceWarning, DataWarning, InputError
 from cse.labels import Names
@@ -24,7 +25,7 @@ from cse.runtime.inputs.gram import Gram
 from cse.runtime.inputs.stored import Dense, Input
 from cse.runtime.reductions.fusion import Fuser
 from cse.runtime.reductions.reduction import Thresholding
-from cse.samples import Samples, unformed
+from cse.samples import Samples
 from cse.tuning.sweep import Limits, Screen, Sweep
 
 # Positions of rows, for each class.
@@ -60,14 +61,14 @@ class Resampler:
         samples, problem = request.samples, request.problem
         if samples is None:
             raise InputError(f"{purpose} draws rows, so it needs samples: pass data= (--data) in place of x")
-        if samples.statistic == "rows":
+        if samples.statistic.keeps_rows:
             raise InputError(
                 f"{purpose} compares fits to different rows, but '{program.name}' estimates something for "
                 f"each row. {advice_for_rows(program)}"
             )
         tables = [replace(summary.table, rows=None) for summary in samples.summaries]
-        variances = samples.diagonals() if samples.statistic in MOMENTS else []
-        recipe, job = replace(samples, summaries=[], notes=(), gram=None), replace(problem.job, executor=None)
+        variances = samples.diagonals() if samples.statistic.is_moment else []
+        recipe, job = replace(samples, summaries=[], gram=None), replace(problem.job, executor=None)
         options = problem.reduce, backend, samples.gram is not None
         return cls(program, arguments, tables, recipe, variances, request.axes, job, *options)
 
@@ -87,18 +88,19 @@ class Resampler:
         if self.over is not None:
             signature = Varied.of(signature, self.over, self.arguments).others
         values = parameter_values(signature, self.arguments, self.axes, samples, self.job.deadline)
-        means = [
-            p.name for p in signature.parameters if p.statistic == "mean" and p.name not in self.arguments
-        ]
+        sources = {p.name: STATISTICS.get(p.statistic or "") for p in signature.parameters}
         diagonals = samples.diagonals() if self.variances else []
         for place, (diagonal, variances) in enumerate(zip(diagonals, self.variances)):
             constant = np.flatnonzero(diagonal == 0)
             diagonal[constant] = variances[constant]
             if samples.gram is None:
                 samples.summaries[place].value[constant, constant] = variances[constant]
-            for name in means:
-                whole = np.nanmean(self.tables[place].values[:, constant], axis=0)
-                values[name].reshape(len(tables), -1)[place, constant] = whole
+            for name, source in sources.items() if constant.size else ():
+                if source and source.axes == ("columns",) and name not in self.arguments:
+                    whole = summarise(
+                        Table(self.tables[place].values[:, constant]), source, missing="pairwise"
+                    )
+                    values[name].reshape(len(tables), -1)[place, constant] = whole.value
         if samples.gram is not None and diagonals:
             samples = replace(samples, gram=_WithDiagonal(samples.gram, np.array(diagonals)))
         problem = pose(signature, samples.input().values, values, self.job.tol, self.job.labels)
@@ -115,27 +117,21 @@ class Resampler:
         """The input from these rows, centred and scaled as the training rows were."""
         assert training.samples is not None
         tables, statistic = [table.take(own) for table, own in zip(self.tables, rows)], self.recipe.statistic
-        if statistic not in (*RANK_CORRELATIONS, "mean", "second_moment"):
-            tables, statistic = list(map(_in_units_of, training.samples.summaries, tables)), "second_moment"
+        if statistic.held_out:
+            tables, statistic = (
+                list(map(_in_units_of, training.samples.summaries, tables)),
+                statistic.held_out,
+            )
         samples = self._samples(tables, statistic)
         x = samples.gram or Dense(samples.input().values)
         name = self.program.signature.input.weighted_by
         return x.weighted(getattr(training.problem.params, name)) if name else x
 
-    def _samples(self, tables: list[Table], statistic: str) -> Samples:
-        missing, classes = self.recipe.missing, self.recipe.classes
+    def _samples(self, tables: list[Table], statistic: SampleStatistic) -> Samples:
         try:
-            found = (
-                unformed(tables, statistic, missing, classes, isolate_constant=True) if self.streams else None
-            )
-            formed = (
-                summarise(table, statistic, missing=missing, isolate_constant=True, job=self.job)
-                for table in tables
-            )
-            summaries, gram = found or (list(formed), None)
+            return replace(self.recipe, statistic=statistic).of(tables, self.streams, self.job, True)
         except InputError as error:
             raise InputError(_fault_of_draw(tables, error)) from None
-        return replace(self.recipe, statistic=statistic, summaries=summaries, gram=gram)
 
 
 def _fault_of_draw(tables: list[Table], error: InputError) -> str:

@@ -12,9 +12,18 @@ from cse.dsl.diagnostics import refusal
 from cse.dsl.limits import MAX_DECLARATIONS, MAX_INTEGER
 from cse.dsl.program import Bound, Expr, Input, Parameter, Size, Statistic, Type
 from cse.dsl.syntax import Syntax
-from cse.dsl.words import FIT_ARGUMENTS, FIT_ATTRIBUTES, FIT_OPTIONS, PAIR_STATISTICS, STATISTICS, keyword_fix
+from cse.dsl.words import (
+    FIT_ARGUMENTS,
+    FIT_ATTRIBUTES,
+    FIT_OPTIONS,
+    INPUT_STATISTICS,
+    STATISTICS,
+    keyword_fix,
+)
 from cse.errors import suggestion
 
+# What a statistic gives for a stack, with one value for each class.
+_PER_CLASS = {"real": "vector", "vector": "matrix", "symmetric": "stack"}
 _SPACES = ("vector", "symmetric", "matrix", "stack")
 _TYPES = {
     "real": ("real", 0),
@@ -103,7 +112,8 @@ def check_input(statement: Syntax, names: Namespace) -> Input:
     name = statement.parts[0].word
     space = names.types[name]
     statistic = _statistic(statement)
-    fitting = {"vector": ("mean",), "matrix": ("rows",)}.get(space.kind, PAIR_STATISTICS)
+    layer = "symmetric" if space.kind == "stack" else space.kind
+    fitting = [word for word, (kind, *_) in INPUT_STATISTICS.items() if kind == layer]
     if statistic and statistic.name not in fitting:
         cause = f"an input in `{_written(space)}` cannot come from `{statistic.name}`"
         fix = f"Change the space, or choose from: {', '.join(fitting)}."
@@ -183,21 +193,18 @@ def _check_source(node: Syntax, declared: Type, given: Input) -> None:
     """Refuse a parameter whose type is not what its statistic gives for the input's samples."""
     name, space = node.parts[0].word, given.space
     classes = space.shape[:1] if space.kind == "stack" else ()
-    if name == "class_sizes" and not classes:
-        raise refusal(node.span, "`class_sizes` needs an input that is a stack", "Remove `from class_sizes`.")
+    kind, *sides = STATISTICS[name]
+    if not sides and not classes:
+        raise refusal(node.span, f"`{name}` needs an input that is a stack", f"Remove `from {name}`.")
     # The input fixes a side of the table only if it is itself made from that side.
     from_columns = given.statistic or space.kind in ("symmetric", "stack")
     columns = space.shape[-1] if from_columns or not declared.shape else declared.shape[-1]
-    from_rows = given.statistic is not None and given.statistic.name == "rows"
+    from_rows = given.statistic is not None and "rows" in STATISTICS[given.statistic.name]
     rows = space.shape[0] if from_rows else declared.shape[0] if declared.kind in ("matrix", "graph") else "n"
-    if name in PAIR_STATISTICS:
-        wanted = Type("stack" if classes else "symmetric", (*classes, columns, columns))
-    elif name in ("mean", "scale"):
-        wanted = Type("matrix" if classes else "vector", (*classes, columns))
-    elif name == "class_sizes":
-        wanted = Type("vector", classes)
-    else:
-        wanted = Type("matrix", (rows, columns)) if name == "rows" else Type("graph", (rows, rows))
+    shape = tuple(rows if side == "rows" else columns for side in sides)
+    if classes and kind in _PER_CLASS:
+        kind, shape = _PER_CLASS[kind], (*classes, *shape)
+    wanted = Type(kind, shape)
     if declared != wanted:
         cause = f"`{name}` gives a `{_written(wanted)}` here, but the parameter is `{_written(declared)}`"
         raise refusal(node.span, cause, f"Declare the parameter as `{_written(wanted)}`.")

@@ -15,6 +15,6 @@ CRITERIA: dict[str, Any] = {"ebic": Ebic, "cv": HeldOutRows, "stars": Stars}
 
 def criterion_for(by: str, sweep: Sweep, values: list[float], executor: Any, **options: Any) -> Criterion:
     samples = sweep.request.samples
-    if by == "cv" and samples and samples.statistic == "rows" and can_hold_out_entries(sweep.program):
+    if by == "cv" and samples and samples.statistic.keeps_rows and can_hold_out_entries(sweep.program):
         return HeldOutEntries(sweep, values, executor, **options)
     return CRITERIA[by](sweep, values, executor, **options)

@@ -10,7 +10,8 @@ import pytest
 
 import cse
 from cse.data import pairwise
-from cse.data.statistics import link, summarise
+from cse.data.statistics import STATISTICS
+from cse.data.summaries import summarise
 from cse.data.tables import Table
 from cse.runtime.core import memory, problem
 
@@ -34,14 +35,17 @@ def small_tiles(monkeypatch):
 def test_tiles_agree_with_pandas(name, small_tiles):
     values = gappy(80, 8)
     values[:9, 1], values[:9, 6] = np.nan, values[:9, 6] + 1e7  # a pair whose spread cancels
-    found, frame = summarise(Table(values), name, missing="pairwise").value, pd.DataFrame(values)
+    found, frame = summarise(Table(values), STATISTICS[name], missing="pairwise").value, pd.DataFrame(values)
     counts = frame.notna().T.astype(int) @ frame.notna().astype(int)
     if name == "covariance":
         expected = frame.cov() * (counts - 1) / counts
     else:
         expected = frame.corr("pearson" if name == "correlation" else name)
     np.testing.assert_allclose(
-        found, link(name)(expected.to_numpy()), rtol=1e-7, atol=1e-2 * (name == "covariance") + 1e-12
+        found,
+        STATISTICS[name].link(expected.to_numpy()),
+        rtol=1e-7,
+        atol=1e-2 * (name == "covariance") + 1e-12,
     )
     assert np.array_equal(found, found.T)
 
@@ -71,11 +75,11 @@ def test_time_limit_ends_the_statistic_of_a_draw(by, small_tiles, monkeypatch):
 @pytest.mark.parametrize("name", NAMES)
 def test_one_dense_matrix_is_held(name, monkeypatch):
     monkeypatch.setattr(pairwise, "WIDEST_TILE", 64, raising=False)
-    summarise(Table(gappy(30, 3)), name, missing="pairwise")
+    summarise(Table(gappy(30, 3)), STATISTICS[name], missing="pairwise")
     table = Table(gappy(30, 900, 0.01))
     tracemalloc.start()
     try:
-        size = summarise(table, name, missing="pairwise").value.nbytes
+        size = summarise(table, STATISTICS[name], missing="pairwise").value.nbytes
         assert tracemalloc.get_traced_memory()[1] < 1.4 * size
     finally:
         tracemalloc.stop()

@@ -4,9 +4,23 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from cse.data.statistics import CORRELATIONS, MOMENTS, advice, factored, link, summarise
+from cse.data import summaries
+from cse.data.statistics import DERIVED, STATISTICS, statistic_named
 from cse.data.tables import as_table
+from cse.dsl import words
 from cse.errors import InputError
+
+MOMENTS = ("covariance", "second_moment")
+CORRELATIONS = ("correlation", "spearman", "kendall", "normal_scores")
+
+
+def summarise(table, name, **options):
+    return summaries.summarise(table, statistic_named(name), **options)
+
+
+def test_the_language_lists_the_same_statistics():
+    assert {name: (each.spaces[0], *each.axes) for name, each in STATISTICS.items()} == words.INPUT_STATISTICS
+    assert words.STATISTICS.keys() == STATISTICS.keys() | DERIVED.keys()
 
 
 def sample(missing=0.0, n=60, p=5):
@@ -101,11 +115,12 @@ def test_constant_on_shared_rows(name):
 
 @pytest.mark.parametrize("name", [*MOMENTS, "correlation", "spearman", "normal_scores"])
 def test_factor(name):
-    summary, divisor = factored(as_table(sample()), name)
+    summary = summaries.factored(as_table(sample()), STATISTICS[name])
+    divisor = summary.n if name in MOMENTS else 1
     assert_allclose(
-        link(name)(summary.value.T @ summary.value / divisor), expected(sample(), name), atol=1e-13
+        STATISTICS[name].link(summary.value.T @ summary.value / divisor), expected(sample(), name), atol=1e-13
     )
-    assert factored(as_table(sample(0.1)), name, missing="pairwise") is None
+    assert summaries.factored(as_table(sample(0.1)), STATISTICS[name], missing="pairwise") is None
 
 
 @pytest.mark.parametrize(
@@ -127,7 +142,7 @@ def test_refusals(data, name, missing, message):
 
 
 def notes(values, name="correlation", **options):
-    return advice(as_table(values, **options), name)
+    return STATISTICS[name].advice(as_table(values, **options))
 
 
 def test_advice_on_heavy_rows():

@@ -150,9 +150,8 @@ def test_bad_classes(classes, message):
 
 def test_arrays_need_no_heavy_imports():
     script = (
-        "import sys; from cse.data import statistics, tables;"
-        "summary = statistics.summarise(tables.as_table([[1, 2], [3, 5], [0, 9]]), 'correlation');"
-        "statistics.advice(summary.table, 'correlation');"
+        "import sys, cse;"
+        "cse.statistic([[1, 2], [3, 5], [0, 9]]);"
         "print(sorted({'pandas', 'scipy.stats'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
