@@ -14,8 +14,9 @@ from cse.executors.adapters import with_executor
 from cse.labels import Names
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.program import CompiledProgram
+from cse.runtime.native.union_find import connected, kruskal
 from cse.runtime.parallel.interrupts import plain_interrupts
-from cse.runtime.reductions.linkage import SingleLinkage, connected
+from cse.runtime.reductions.linkage import SingleLinkage
 from cse.runtime.reductions.links import LevelRange
 from cse.runtime.reductions.tree import spanning_tree
 from cse.shared_reduction import partial_request
@@ -66,17 +67,12 @@ class Tree:
     @cached_property
     def linkage(self) -> Array:
         """SciPy's linkage matrix. The height of row k is the top finite knot minus `knots[k]`."""
-        from scipy.cluster.hierarchy import DisjointSet
-
         size = len(self.knots) + 1
-        blocks, clusters = DisjointSet(range(size)), list(range(size))
         top = self.knots[self.knots < np.inf].max(initial=self._range[0])
-        rows = np.empty((size - 1, 4))
-        for k, (i, j) in enumerate(zip(self._first.tolist(), self._second.tolist())):
-            merged = sorted((clusters[blocks[i]], clusters[blocks[j]]))
-            blocks.merge(i, j)
-            clusters[blocks[i]] = size + k
-            rows[k] = *merged, max(top - self.knots[k], 0.0), blocks.subset_size(i)
+        rows, clusters = np.empty((size - 1, 4)), list(range(size))
+        for k, root, other, count in kruskal(size, self._first, self._second)[0].tolist():
+            rows[k] = *sorted((clusters[root], clusters[other])), max(top - self.knots[k], 0.0), count
+            clusters[root] = size + k
         return rows
 
     @cached_property

@@ -10,8 +10,9 @@ from scipy.spatial.distance import pdist, squareform
 
 from cse.clusters.nearest import FAINTEST, kernel, neighbours, points_of
 from cse.errors import InputError
-from cse.runtime.core.arrays import Array, by_first_appearance
+from cse.runtime.core.arrays import Array
 from cse.runtime.core.memory import require_room
+from cse.runtime.native.partitions import renumber
 
 __all__ = ["from_tree", "gaussian", "neighbours", "unit"]
 
@@ -104,8 +105,8 @@ def _labels(partition: Any, level: int) -> Array:
         raise InputError(f"partition {level} must be a label for each row, or a list of folders")
     are_folders = [isinstance(item, list | tuple | range | Set | np.ndarray) for item in items]
     if not any(are_folders):
-        return by_first_appearance(np.array(items).astype(str))
+        return renumber(np.array(items).astype(str))[0]
     rows: list[Any] = [row for folder in items for row in folder] if all(are_folders) else [None]
     if not rows or not all(isinstance(row, Integral) for row in rows) or sorted(rows) != [*range(len(rows))]:
         raise InputError(f"the folders of partition {level} must hold each row number once, counting from 0")
-    return by_first_appearance(np.repeat(np.arange(len(items)), list(map(len, items)))[np.argsort(rows)])
+    return renumber(np.repeat(np.arange(len(items)), list(map(len, items)))[np.argsort(rows)])[0]

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cse.runtime.core.arrays import Array, by_first_appearance
+from cse.runtime.core.arrays import Array
+from cse.runtime.native.partitions import renumber, representatives
 
 SHOWN_ROWS = 6
 
@@ -29,20 +30,15 @@ class Split:
 
 def common_refinement(one: Array, other: Array) -> Array:
     """Rows share a label when they do in both partitions."""
-    return by_first_appearance(one.astype(np.int64) * len(one) + other)
-
-
-def leaders(labels: Array) -> Array:
-    """The first row of each cluster."""
-    return np.unique(labels, return_index=True)[1]
+    return renumber(one.astype(np.int64) * len(one) + other)[0]
 
 
 def broken_clusters(before: Array, after: Array) -> list[list[Array]]:
     """For each cluster of `before` that is not inside one of `after`, the rows of its parts."""
     broken = []
-    for cluster in np.unique(before[after != after[leaders(before)[before]]]):
+    for cluster in np.unique(before[after != after[representatives(before)]]):
         rows = np.flatnonzero(before == cluster)
-        parts = by_first_appearance(after[rows])
+        parts = renumber(after[rows])[0]
         broken.append([rows[parts == part] for part in range(parts.max() + 1)])
     return broken
 
@@ -58,7 +54,7 @@ def linkage(values: Sequence[float], partitions: Sequence[Array]) -> Array:
     lasting, firsts, parents = np.zeros(size, np.int64), [np.zeros(1, int)], []
     for labels in [*partitions[::-1], np.arange(size)]:
         finer = common_refinement(lasting, labels)
-        rows = leaders(finer)
+        rows = renumber(finer)[1]
         parents.append(firsts[-1][lasting[rows]])
         firsts.append(rows)
         lasting = finer

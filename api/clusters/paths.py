@@ -17,6 +17,7 @@ from cse.clusters.grids import DEEPEST, HIGHEST, STRIDE, automatic_grid, first_g
 from cse.errors import InputError
 from cse.fit import Fit
 from cse.runtime.core.arrays import Array
+from cse.runtime.native.partitions import renumber
 from cse.tuning.options import require_count
 from cse.tuning.paths import Path
 
@@ -195,5 +196,5 @@ def row_names(fit: Fit) -> Sequence[Hashable]:
 def centroids_of(fit: Fit) -> Array:
     """A row of theta for each cluster, without leaving all of theta on the fit."""
     part = fit._solution.parts[0]
-    rows: Any = fit.theta[hierarchy.leaders(fit.labels)] if part.clusters is None else part.primal
+    rows: Any = fit.theta[renumber(fit.labels)[1]] if part.clusters is None else part.primal
     return rows.reshape(count_of(fit), -1)

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -24,7 +23,7 @@ from cse.runtime.core.problem import Job
 from cse.runtime.core.signature import Params
 from cse.runtime.core.solution import BlockSolution
 from cse.runtime.functions import resolve
-from cse.runtime.parallel.threads import ABANDONED
+from cse.runtime.parallel.threads import in_background
 from cse.runtime.solvers.certificate import uncertified
 
 TIDYING_STEPS = (1e-2, 1e-4, 1e-6)
@@ -176,11 +175,7 @@ def value_at(
 
 def _until(deadline: float, work: Callable[[], Any]) -> Any:
     """A solver that is late ends its step unheeded."""
-    helper = ThreadPoolExecutor(1, ABANDONED)
-    try:
-        return helper.submit(work).result(max(deadline - time.time(), 0.0) + GRACE_SECONDS)
-    finally:
-        helper.shutdown(wait=False)
+    return in_background([work], timeout=max(deadline - time.time(), 0.0) + GRACE_SECONDS)[0]
 
 
 def _declared_forms() -> dict[str, Any]:

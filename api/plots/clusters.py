@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.cluster.hierarchy import leaves_list
 
-from cse.clusters.hierarchy import common_refinement, leaders
+from cse.clusters.hierarchy import common_refinement
 from cse.clusters.paths import centroids_of
 from cse.errors import InputError
 from cse.plots.canvas import axes, matplotlib, name_ticks
 from cse.plots.captions import name_points
-from cse.runtime.core.arrays import Array, by_first_appearance
+from cse.runtime.core.arrays import Array
+from cse.runtime.native.partitions import renumber
 
 if TYPE_CHECKING:
     from cse.clusters.paths import ClusterPath
@@ -83,7 +84,7 @@ def centroid_paths(path: "ClusterPath", ax: Any = None, labels: Any = None) -> A
     strokes, tints = [], []
     for value, after, centroids in stages:
         later, together = placed(value, centroids), common_refinement(before, after)
-        rows = leaders(together)
+        rows = renumber(together)[1]
         strokes.append(np.stack([earlier[before[rows]], later[after[rows]]], axis=1))
         is_mixed = np.bincount(together, groups != groups[rows][together]) > 0
         tints.append(np.where(is_mixed, MIXED, groups[rows]))
@@ -106,7 +107,7 @@ def _groups(labels: Any, size: int) -> Array:
         raise InputError(
             f"labels must hold one label for each of {size} rows, but its shape is {np.shape(labels)}"
         )
-    return by_first_appearance(np.asarray(labels).astype(str))
+    return renumber(np.asarray(labels).astype(str))[0]
 
 
 def _colours(groups: Array) -> Array:

@@ -14,7 +14,8 @@ from cse.runtime.core.arrays import Array
 from cse.runtime.core.layout import Blocks, Layout
 from cse.runtime.core.memory import BlockTooLarge
 from cse.runtime.core.problem import Job, Problem
-from cse.runtime.reductions.linkage import LinkRule, SingleLinkage, connected
+from cse.runtime.native.union_find import connected
+from cse.runtime.reductions.linkage import LinkRule, SingleLinkage
 from cse.runtime.reductions.links import LevelRange
 
 if TYPE_CHECKING:

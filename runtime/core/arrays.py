@@ -69,9 +69,3 @@ def frozen(array: Array) -> Array:
     view = array.view()
     view.setflags(write=False)
     return view
-
-
-def by_first_appearance(labels: Array) -> Array:
-    """Renumber labels 0, 1, ... in the order in which they first appear."""
-    _, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(first))[inverse]

@@ -64,6 +64,11 @@ class ConvexSet(Function):
 class GeneratorTerm(Function):
     """The main term of A."""
 
+    # Bounds on the sum of the entries, or of the spectrum.
+    total: tuple[float, float] | None = None
+    # If no theta has a slope on the edge of the conjugate's domain: what to tell a user whose x lies there.
+    unattained_edge: str | None = None
+
     def conjugate(self, y: Array) -> float | None:
         """An upper bound on the conjugate that is tight near the solution, or None without a formula."""
         return None

@@ -15,7 +15,6 @@ import scipy.sparse
 from cse.errors import InputError, suggestion
 from cse.runtime.core.arrays import Values
 from cse.runtime.inputs import routes
-from cse.runtime.inputs.partitions import numbered
 from cse.runtime.inputs.sparsity import compressed, require_entries, symmetrised
 from cse.runtime.inputs.stored import (
     COPIED_ENTRIES,
@@ -26,6 +25,7 @@ from cse.runtime.inputs.stored import (
     require_all,
     require_symmetric,
 )
+from cse.runtime.native.partitions import renumber
 
 # Parameters and sizes, by name.
 Params = SimpleNamespace
@@ -187,7 +187,7 @@ def _partition(declared: Declaration, value: Any, params: Params) -> Values:
                 f"{place(declared.name, missing[:1].tolist(), None)} is missing, but each entry needs a group"
             )
         labels = text
-    numbers = numbered(labels)
+    numbers = renumber(labels)[0]
     count, groups = int(numbers.max()) + 1, declared.groups
     wanted = vars(params).setdefault(groups, count) if isinstance(groups, str) else groups
     if count != wanted:

@@ -67,7 +67,7 @@ class Rescaled(GeneratorTerm):
 
     def __init__(self, inner: GeneratorTerm, weight: float, factor: float) -> None:
         self.inner, self.weight, self.factor = inner, weight, factor
-        self.unattained_edge = getattr(inner, "unattained_edge", None)
+        self.unattained_edge = inner.unattained_edge
 
     def value(self, theta: Array) -> float:
         return self.weight * self.inner.value(self.factor * theta)

@@ -23,19 +23,15 @@ class Spectral(GeneratorTerm):
         singular: bool = False,
         total: tuple[float, float] | None = None,
     ) -> None:
-        self.layout, self.formula, self.total, self.spectra = (
-            layout,
-            formula,
-            total,
-            Spectra(layout, singular),
-        )
+        self.layout, self.formula, self.total = layout, formula, total
+        self.spectra = Spectra(layout, singular)
 
     @cached_property
     def scalar(self) -> Entrywise:
         return Entrywise(self.layout.spectrum, self.formula, total=self.total)
 
     @cached_property
-    def unattained_edge(self) -> str | None:
+    def unattained_edge(self) -> str | None:  # type: ignore[override]
         """A logarithm's slope nears the edge of the conjugate's domain only as theta grows without end."""
         f = self.formula
         if not isinstance(f, Quadratic) or np.any(f.a) or not np.all(f.c) or self.total is not None:

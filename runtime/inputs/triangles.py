@@ -5,7 +5,7 @@ import numpy as np
 from cse.runtime.core.arrays import Array, frozen
 from cse.runtime.native.jit import inlined, kernel, vector_kernel
 from cse.runtime.native.simd import LANES, turn_tile
-from cse.runtime.parallel.threads import MEMORY_THREADS, Team, allowed
+from cse.runtime.parallel.threads import in_stretches
 
 TILE = 128
 # Mirror entries that differ by no more than this, relatively, differ by a rounding or two.
@@ -27,8 +27,7 @@ def survey(array: Array) -> tuple[bool, bool, int]:
     bits = layers.view(f"i{array.itemsize}")
     if array.size < THREADED_ENTRIES:
         return _scorer(layers, bits, 0, 1)
-    with Team(min(allowed(), MEMORY_THREADS)) as team:
-        differ, doubts, sums = zip(*team.map(lambda k: _scorer(layers, bits, k, PARTS), range(PARTS)))
+    differ, doubts, sums = zip(*in_stretches(lambda k, _: _scorer(layers, bits, k, PARTS), PARTS, 1))
     return any(differ), any(doubts), sum(sums)
 
 

@@ -3,7 +3,6 @@
 import copy
 import functools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -18,7 +17,7 @@ from cse.runtime.core.solution import BlockSolution, Certificate, Solution
 from cse.runtime.inputs.gram import Gram
 from cse.runtime.inputs.sparsity import Sparse
 from cse.runtime.inputs.stored import EntrySource, Excerpt
-from cse.runtime.parallel.threads import ABANDONED, allowed, single_threaded_blas, with_own_limit
+from cse.runtime.parallel.threads import allowed, in_background, single_threaded_blas
 from cse.runtime.parallel.workers import gathered, task_count
 from cse.runtime.reductions.reduction import Reduction
 
@@ -158,12 +157,10 @@ def run_all(solve: Callable[[Any, Job], Any], layouts: list[Any], job: Job) -> l
     sizes = [layout.size for layout in layouts]
     if len(sizes) < 2 or sum(sizes) < 1.25 * sizes[0] or (count := allowed()) < 2:
         return [solve(layout, job) for layout in layouts]
-    job, pool = replace(job), ThreadPoolExecutor(count, ABANDONED)
+    job = replace(job)
     with single_threaded_blas():
         try:
-            return list(pool.map(with_own_limit(solve), layouts, [job] * len(layouts)))
+            return in_background((functools.partial(solve, layout, job) for layout in layouts), count)
         except BaseException:
             job.cancelled = True  # those that have started stop by themselves
             raise
-        finally:
-            pool.shutdown(wait=False)

@@ -20,14 +20,14 @@ _limit = contextvars.ContextVar("threads", default=sys.maxsize)
 
 
 class Team(ThreadPoolExecutor):
-    """The calling thread and `count - 1` helpers."""
+    """The calling thread and `count - 1` helpers, which inherit its context and its limit on BLAS."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, name: str = "") -> None:
         self.count = count
-        super().__init__(max(count - 1, 1))
+        super().__init__(max(count - 1, 1), name)
 
     def submit(self, work: Callable[..., Any], /, *arguments: Any) -> Any:  # type: ignore[override]
-        return super().submit(with_own_limit(work), *arguments)
+        return super().submit(contextvars.copy_context().run, with_own_limit(work), *arguments)
 
     def map(self, work: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:  # type: ignore[override]
         tasks = list(enumerate(zip(*arguments)))[::-1]
@@ -51,24 +51,34 @@ class Team(ThreadPoolExecutor):
         return results
 
 
-def in_stretches(work: Callable[[int, int], Any], size: int) -> list[Any]:
-    """`work(start, stop)` for stretches that cover a vector, on threads if it is long."""
-    if size <= STRETCH:
+def in_stretches(work: Callable[[int, int], Any], size: int, length: int = STRETCH) -> list[Any]:
+    """`work(start, stop)` for ranges of that length which cover `size` items; on threads if several."""
+    if size <= length:
         return [work(0, size)]
-    starts = range(0, size, STRETCH)
+    starts = range(0, size, length)
     with Team(min(allowed(), MEMORY_THREADS)) as team:
         return team.map(work, starts, [*starts[1:], size])
 
 
+def in_background(
+    calls: Iterable[Callable[[], Any]], count: int = 1, timeout: float | None = None
+) -> list[Any]:
+    """The results of the calls, from `count` threads, while this one only waits and so can take Ctrl-C.
+
+    After that, an error or a timeout, the calls that have begun run on and their results are dropped.
+    """
+    team = Team(count + 1, ABANDONED)
+    try:
+        return [future.result(timeout) for future in [*map(team.submit, calls)]]
+    finally:
+        team.shutdown(wait=False, cancel_futures=True)
+
+
 def interruptibly(work: Callable[..., Any], *arguments: Any) -> Any:
-    """One long native call. After Ctrl-C it runs to its end unheeded, so it must write nothing shared."""
+    """One long native call. It runs on after Ctrl-C, so it must write nothing shared."""
     if threading.current_thread() is not threading.main_thread():
         return work(*arguments)
-    helper = ThreadPoolExecutor(1, ABANDONED)
-    try:
-        return helper.submit(contextvars.copy_context().run, with_own_limit(work), *arguments).result()
-    finally:
-        helper.shutdown(wait=False)
+    return in_background([functools.partial(work, *arguments)])[0]
 
 
 def has_abandoned_work() -> bool:

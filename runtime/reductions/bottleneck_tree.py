@@ -4,6 +4,7 @@ import numpy as np
 
 from cse.runtime.core.arrays import Array
 from cse.runtime.native.jit import kernel
+from cse.runtime.native.union_find import kruskal
 
 # The two ends and the strength of each link.
 Edges = tuple[Array, Array, Array]
@@ -23,8 +24,9 @@ class BottleneckTree:
     def __init__(self, size: int, *edges: Edges) -> None:
         first, second, strengths = map(np.concatenate, zip(*edges))
         order = np.argsort(-strengths, kind="stable")
-        chosen, self.places, joins = _kruskal(size, first[order], second[order])
-        chosen, gaps = order[chosen], strengths[order[joins]]
+        merges, self.places = kruskal(size, first[order], second[order])
+        chosen, gaps = order[merges[:, 0]], np.empty(size - 1)
+        gaps[self.places[merges[:, 2]] - 1] = strengths[chosen]
         self.edges: Edges = first[chosen], second[chosen], strengths[chosen]
         self.least = gaps.min(initial=np.inf)
         # Each node's floor with the first leaf, which lies deep in the largest block.
@@ -56,30 +58,3 @@ def _all_between(table: Array, logs: Array, ones: Array, others: Array) -> Array
     for k in range(len(ones)):
         floors[k] = floor_between(table, logs, ones[k], others[k])
     return floors
-
-
-@kernel
-def _kruskal(size: int, first: Array, second: Array) -> tuple[Array, Array, Array]:
-    """The edges that join two blocks, each node's place among the leaves, and the edge in each gap."""
-    work = np.empty((8, size), np.int64)
-    heads, tails, sizes, nexts = work[0], work[1], work[2], work[3]
-    after, chosen, places, joins = work[4], work[5], work[6], work[7]
-    for node in range(size):
-        heads[node], tails[node], sizes[node], nexts[node], after[node] = node, node, 1, node, 0
-    count = large = 0
-    for edge in range(len(first)):
-        one, other = first[edge], second[edge]
-        while heads[one] != one:
-            one = heads[one]
-        while heads[other] != other:
-            other = heads[other]
-        if one != other:
-            large, small = (one, other) if sizes[one] >= sizes[other] else (other, one)
-            nexts[tails[large]], after[tails[large]], chosen[count] = small, edge, edge
-            heads[small], tails[large] = large, tails[small]
-            sizes[large] += sizes[small]
-            count += 1
-    for place in range(size):
-        places[large], joins[place] = place, after[large]
-        large = nexts[large]
-    return chosen[: size - 1], places, joins[: size - 1]

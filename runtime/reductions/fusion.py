@@ -15,6 +15,8 @@ from cse.runtime.core.arrays import Array
 from cse.runtime.core.layout import whole
 from cse.runtime.core.problem import Problem
 from cse.runtime.native.jit import kernel
+from cse.runtime.native.partitions import renumber
+from cse.runtime.native.union_find import kruskal
 from cse.runtime.reductions.reduction import Reducer, Reduction, Support
 from cse.runtime.sets.flows import Flows
 from cse.runtime.solvers.clustering import kernels
@@ -40,50 +42,21 @@ class Fuser(Reducer):
         flows = self.support(layout, problem.params)
         assert isinstance(flows, Flows)
         edges = flows.edges
-        if "candidates" not in vars(edges):
-            vars(edges)["candidates"] = _candidates(
-                edges, flows.radii if flows.radii.any() else edges.weights
-            )
-        labels = _fused(flows.rows(x.take(layout)), flows.radii, flows.order, *vars(edges)["candidates"])
-        layout.fused = kernels.renumbered(labels[edges.rank], len(labels))[0]
+        if edges.candidates is None:
+            edges.candidates = _candidates(edges, flows.radii if flows.radii.any() else edges.weights)
+        labels = _fused(flows.rows(x.take(layout)), flows.radii, flows.order, *edges.candidates)
+        layout.fused = renumber(labels[edges.rank])[0]
         return Fusion(self.kind, x, layout, layout.fused)
 
 
 def _candidates(edges: Edges, strengths: Array) -> tuple[Array, ...]:
-    """The tree's sets, as ranges of one sequence of the rows; then each row's neighbours and edges."""
+    """The dendrogram's order of rows, its inverse and its merges; then each row's neighbours and edges."""
     numbers = np.tile(np.arange(1, edges.size + 1, dtype=np.int32), 2)
     places = edges.ends.T.ravel().astype(np.int32), edges.ends.T[::-1].ravel().astype(np.int32)
     around = scipy.sparse.csr_array((numbers, places), edges.space)
-    tree = _tree(edges.space[0], edges.ends[np.argsort(-strengths)])
-    return *tree, around.indptr, around.indices, around.data - 1
-
-
-@kernel
-def _tree(size: int, ends: Array) -> tuple[Array, Array, Array]:
-    """The sequence, each row's place in it, and the first row and size of each set, smaller before larger."""
-    table = np.empty((5, size), np.int64)
-    parent, last, following, sizes, places = table[0], table[1], table[2], table[3], table[4]
-    for row in range(size):
-        parent[row], last[row], sizes[row] = row, row, 1
-    sets, count = np.empty((size, 2), np.int64), 0
-    for edge in range(len(ends)):
-        head, tail = np.int64(ends[edge, 0]), np.int64(ends[edge, 1])
-        while parent[head] != head:
-            head = parent[head]
-        while parent[tail] != tail:
-            tail = parent[tail]
-        if head != tail:
-            if sizes[head] < sizes[tail]:
-                head, tail = tail, head
-            parent[tail], following[last[head]], last[head] = head, tail, last[tail]
-            sizes[head] += sizes[tail]
-            sets[count, 0], sets[count, 1], count = head, sizes[head], count + 1
-    sequence, filled = np.empty(size, np.int64), 0
-    for root in range(size):
-        row = root
-        for _ in range(sizes[root] if parent[root] == root else 0):
-            sequence[filled], places[row], row, filled = row, filled, following[row], filled + 1
-    return sequence, places, sets[:count]
+    heads, tails = edges.ends[np.argsort(-strengths)].T.astype(np.int64, order="C")
+    merges, leaves = kruskal(edges.space[0], heads, tails)
+    return np.argsort(leaves), leaves, merges, around.indptr, around.indices, around.data - 1
 
 
 @kernel
@@ -93,15 +66,16 @@ def _fused(
     order: float,
     sequence: Array,
     places: Array,
-    sets: Array,
+    merges: Array,
     starts: Array,
     neighbours: Array,
     numbers: Array,
 ) -> Array:
+    """Label each row by the largest set around it that passes the test."""
     labels, done, own = np.arange(len(x)), np.zeros(len(x), np.bool_), np.zeros(len(x))
     steps = 0
-    for candidate in range(len(sets) - 1, -1, -1):
-        root, size = sets[candidate, 0], sets[candidate, 1]
+    for candidate in range(len(merges) - 1, -1, -1):
+        root, size = merges[candidate, 1], merges[candidate, 3]
         first, stop = places[root], places[root] + size
         passes = not done[root] and size <= starts[root + 1] - starts[root] + 1
         for a in range(first, stop - 1):

@@ -15,9 +15,10 @@ from cse.runtime.core.problem import Job, Problem
 from cse.runtime.core.signature import Params
 from cse.runtime.inputs.gram import Gram
 from cse.runtime.inputs.stored import Dense, Input
-from cse.runtime.native.union_find import components, join_all, link, new_forest
+from cse.runtime.native.partitions import refines, representatives
+from cse.runtime.native.union_find import components, connected, join_all, link, new_forest
 from cse.runtime.parallel.workers import Task, in_turn, task_count
-from cse.runtime.reductions.reduction import CellTest, Member, Reducer, Reduction, Support, leaders, refines
+from cse.runtime.reductions.reduction import CellTest, Member, Reducer, Reduction, Support
 from cse.runtime.reductions.streaming import Share, link_products, tile_count
 from cse.runtime.sets.intervals import Intervals
 
@@ -40,7 +41,10 @@ class Linkage(Reducer):
         return refines(own.labels, shared.labels)
 
     def join(self, kind: str, members: Sequence[Member]) -> Reduction:
-        size, heads = len(members[0][2].labels), np.concatenate([leaders(m[2].labels) for m in members])
+        size, heads = (
+            len(members[0][2].labels),
+            np.concatenate([representatives(m[2].labels) for m in members]),
+        )
         return self.blocks(kind, members[0][1].x, connected(size, np.arange(len(heads)) % size, heads))
 
 
@@ -188,13 +192,6 @@ def blocks_of(kind: str, x: Input, names: Array, reduces_input: bool = True) -> 
     """The block-diagonal mask in which `names[i]`, a number below p, names the block of i."""
     labels, members, sizes = components(names)
     return Reduction(kind, x, Blocks.square(x.shape, members, sizes), labels, reduces_input)
-
-
-def connected(size: int, first: Array, second: Array) -> Array:
-    """The component of each node when `first[k]` is joined to `second[k]`, numbered by first appearance."""
-    forest = new_forest(size)
-    join_all(forest, np.array(first, np.int64), np.array(second, np.int64))
-    return components(forest[0])[0]
 
 
 def common_interval(x: Input, params: Params, support: Support) -> tuple[float, float] | None:

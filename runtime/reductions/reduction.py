@@ -14,6 +14,7 @@ from cse.runtime.core.problem import Problem
 from cse.runtime.core.signature import Params
 from cse.runtime.core.solution import BlockSolution
 from cse.runtime.inputs.stored import COPIED_ENTRIES, Dense, Input
+from cse.runtime.native.partitions import refines
 
 # An emitted module's `support` and `keep`.
 Support = Callable[[Layout, Params], ConvexSet]
@@ -157,16 +158,6 @@ class Thresholding(Reducer):
 def _kept_from(shared: Reduction, reducer: Reducer, problem: Problem) -> Array:
     """What the reducer keeps of Qx. A mask that cuts one of its cells can push x out of that cell."""
     return reducer.reduce(replace(problem, x=Dense(shared.x))).labels == 0
-
-
-def leaders(labels: Array) -> Array:
-    """The first member of each variable's part."""
-    _, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
-    return first[inverse]
-
-
-def refines(fine: Array, coarse: Array) -> bool:
-    return np.array_equal(coarse, coarse[leaders(fine)])
 
 
 @np.errstate(all="ignore")  # the formula may be undefined at 0 on the entries that stay

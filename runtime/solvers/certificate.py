@@ -65,7 +65,7 @@ class Model:
             scale = objective + float(x @ x) / 2
         elif self.scale == "linear":
             # A generator that confines theta to a small total shrinks the objective with it.
-            total = getattr(self.generator, "total", None)
+            total = self.generator.total
             scale = max(abs(objective), largest(x) * (total[1] if total and 0 < total[1] < 1 else 1.0))
         else:
             scale = objective
@@ -147,7 +147,7 @@ def dual_point(
         y = x - z - others
         size = largest(x) + largest(slope)
         is_slope = largest(y - slope) <= SLACK * size and model.generator.has_slope(own, slope, size)
-        edge = getattr(model.generator, "unattained_edge", None)
+        edge = model.generator.unattained_edge
         if is_slope and not edge:
             conjugate = float(y @ own) - model.generator.value(own)
         elif (conjugate := model.generator.conjugate(y)) is None:

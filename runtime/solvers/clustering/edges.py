@@ -1,5 +1,6 @@
 """The pairs of rows that a penalty joins."""
 
+import weakref
 from functools import cached_property
 from itertools import pairwise
 
@@ -12,6 +13,8 @@ from cse.runtime.core.memory import require_room
 
 # Smaller components are solved together.
 PART_ROWS = 256
+# By the id of a graph, while it lives: sparse matrices cannot be keys.
+_cache: dict[int, "Edges"] = {}
 
 
 class Edges(Layout):
@@ -19,6 +22,9 @@ class Edges(Layout):
 
     `parts` gives ranges of rows and of edges that no edge joins.
     """
+
+    # The sets that fusion tries. It finds them once for a whole path.
+    candidates: tuple[Array, ...] | None = None
 
     def __init__(self, graph: scipy.sparse.csr_array) -> None:
         from scipy.sparse.csgraph import reverse_cuthill_mckee
@@ -59,12 +65,13 @@ def _cuts(size: int, heads: Array, tails: Array) -> list[int]:
 
 
 def edges_of(layout: Layout, graph: Values) -> Edges:
-    """A number stands for the complete graph. A graph keeps its edges for the next step of a path."""
+    """A number stands for the complete graph. A graph's edges are kept for the next step of a path."""
     size, width = layout.space[0], layout.size // layout.space[0]
     if not scipy.sparse.issparse(graph):
         require_room(8 + 2 * width, size * size, f"joining all pairs of {size:,} rows")
         return Edges(scipy.sparse.csr_array(np.ones((size, size))))
-    if getattr(graph, "edges", None) is None or graph.edges.identity != id(graph):
+    if id(graph) not in _cache:
         require_room(8 + 2 * width, graph.nnz, f"a graph with {graph.nnz // 2:,} edges")
-        graph.edges = Edges(graph)
-    return graph.edges
+        _cache[id(graph)] = Edges(graph)
+        weakref.finalize(graph, _cache.pop, id(graph), None)
+    return _cache[id(graph)]

@@ -8,6 +8,7 @@ from cse.runtime.core.arrays import Array
 from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution, Certificate
+from cse.runtime.native.partitions import renumber, representatives
 from cse.runtime.parallel.scheduling import run_all
 from cse.runtime.sets.combined import MinkowskiSum
 from cse.runtime.sets.flows import Flows
@@ -30,8 +31,7 @@ def least_squares(x: Array, model: Model, job: Job) -> BlockSolution:
     pieces = support.pieces
     if fused is not None:
         for network, (members, _, _) in zip(networks, pieces):
-            numbers, firsts = kernels.renumbered(fused[edges.order[members]], len(rows))
-            network.known = firsts[numbers]
+            network.known = representatives(fused[edges.order[members]])
     by_size = sorted(networks, key=lambda network: -network.size)
     answers = dict(zip(by_size, run_all(_solved, by_size, job)))
     found = [answers[network] for network in networks]
@@ -44,7 +44,7 @@ def least_squares(x: Array, model: Model, job: Job) -> BlockSolution:
     for (members, columns, _), each in zip(pieces, found):
         labels[columns.start, members] = members.start + each.labels
     joint = labels[0] if len(labels) == 1 else np.unique(labels, axis=1, return_inverse=True)[1]
-    clusters, firsts = kernels.renumbered(joint[edges.rank], len(rows))
+    clusters, firsts = renumber(joint[edges.rank])
     centres = support.assembled([each.centres[each.labels] for each in found])[firsts] + centre
     z = support.assembled([network.x - network.u for network in networks]).reshape(-1)
     objective, bound = sum(each.objective for each in found), sum(each.bound for each in found)
@@ -90,5 +90,5 @@ def clustered(part: BlockSolution, support: ConvexSet) -> BlockSolution:
     rows, ends = flows.rows(part.theta), flows.edges.ends
     everyone = np.arange(len(rows))
     labels = kernels.components(everyone, ends, kernels.distances(rows, everyone, ends, 1.0) == 0)
-    clusters, members = kernels.renumbered(labels[flows.edges.rank], len(rows))
+    clusters, members = renumber(labels[flows.edges.rank])
     return replace(part, primal=part.theta.reshape(len(rows), -1)[members], clusters=clusters)
