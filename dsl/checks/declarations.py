@@ -23,7 +23,7 @@ from cse.dsl.words import (
 from cse.errors import suggestion
 
 # What a statistic gives for a stack, with one value for each class.
-_PER_CLASS = {"real": "vector", "vector": "matrix", "symmetric": "stack"}
+_PER_CLASS: dict[str, Any] = {"real": "vector", "vector": "matrix", "symmetric": "stack"}
 _SPACES = ("vector", "symmetric", "matrix", "stack")
 _TYPES = {
     "real": ("real", 0),
