@@ -1,12 +1,12 @@
 """Whether the support mentions every entry of `z` at the real sizes and parameter values."""
 
-import re
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from cse.compiler.dense import dense_code, evaluator
 from cse.compiler.extensions import registry
 from cse.dsl import program as tree
 from cse.dsl.checks.coverage import doubtful_sets, unmentioned
@@ -82,13 +82,9 @@ class Actual(TrialSizes):
             case tree.Entry(tree.Given(name), subscripts):
                 places = [coordinate(place, grid) for place in subscripts if isinstance(place, tree.Position)]
                 return pick(self.sizes[name], *places)
-        from cse.compiler.emit.dense import dense_code
-        from cse.compiler.proofs.counterexamples import evaluated
-
         # A total or a norm of parameters, once for each value of the indices that it reads.
-        code, params = dense_code(node), Params(**self.sizes)
-        names = [name for name in grid if name and re.search(rf"\b{name}_\b", code)]
-        rule = partial(evaluated(f"lambda params, {', '.join(f'{name}_' for name in names)}: {code}"), params)
+        names = sorted(tree.free_indices(node))
+        rule = partial(evaluator(dense_code(node), *names), None, Params(**self.sizes))
         if not names:
             return rule()
         rows, inverse = np.unique([grid[name] for name in names], axis=1, return_inverse=True)

@@ -6,7 +6,7 @@ attached to the sum or constraint that owns it. Nodes compare and hash without t
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Literal
 
@@ -328,3 +328,27 @@ def own_entries(*nodes: Node) -> Iterator[Entry]:
             yield node
         elif not isinstance(node, Sum):
             yield from own_entries(*children(node))
+
+
+def positions(entries: Iterable[Entry]) -> Iterator[tuple[Position, Size]]:
+    """Each subscript that picks one position, with the size of its axis."""
+    for entry in entries:
+        for subscript, size in zip(entry.subscripts, entry.array.shape):
+            if isinstance(subscript, Position):
+                yield subscript, size
+
+
+def range_checks(owner: Sum | Constraint) -> Iterator[tuple[Position, Size]]:
+    """`owner` skips the values of its indices that put one of these positions outside `range(size)`."""
+    return positions(own_entries(*children(owner)))
+
+
+def free_indices(node: Node) -> set[str]:
+    """The indices that `node` reads and that no sum within it binds."""
+    match node:
+        case IndexValue(name) | GroupSize(name):
+            return {name}
+        case Entry(subscripts=subscripts):
+            return {place.index for place in subscripts if not isinstance(place, All) and place.index}
+    bound = {index.name for index in node.indices} if isinstance(node, Sum | Constraint) else set()
+    return {name for child in children(node) for name in free_indices(child)} - bound

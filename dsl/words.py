@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from cse.dsl.scalar_functions import SCALAR_FUNCTIONS
+
 STATEMENTS = ("input", "param", "generator", "symmetry", "support", "output")
 KEYWORDS = (
     *STATEMENTS,
@@ -19,10 +21,9 @@ FIT_ATTRIBUTES = (
     *("reduction", "params", "solver", "labels"),
 )
 
-ENTRYWISE_FUNCTIONS = ("exp", "log", "sqrt", "abs", "cosh", "sinh", "tanh", "max", "min")
 OUTPUT_FUNCTIONS = ("inv", "outer", "partial", "offdiagonal")
 FUNCTIONS = (
-    *ENTRYWISE_FUNCTIONS,
+    *SCALAR_FUNCTIONS,
     *OUTPUT_FUNCTIONS,
     *("sum", "size", "sum_squares", "norm", "trace", "logdet", "diag", "eig", "sv", "ising"),
 )

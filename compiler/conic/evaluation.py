@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cse.compiler.conic.indexing import Indexer, IndexGrid
-from cse.compiler.conic.lowering import CONSTANTS_ONLY, Declared, Lowering
+from cse.compiler.conic.lowering import Declared, Lowering
 from cse.compiler.conic.model import ConicModel
 from cse.compiler.conic.values import CvxpyValue, Leaf, Value, constant
 from cse.dsl import program as tree
@@ -44,6 +44,9 @@ class Evaluation(Lowering):
     def unknown(self, coordinates: tuple[np.ndarray, ...] = ()) -> Value:
         return constant(self.theta[coordinates])
 
+    def varies(self, node: tree.Expr) -> bool:
+        return False
+
     def spectra(self, node: tree.Expr) -> set[tree.Expr]:
         return set()
 
@@ -67,8 +70,3 @@ class Evaluation(Lowering):
             a, b = left.offset, right.offset
             return constant(np.where((a == 0) | (b == 0), 0.0, a * b))
         return super()._multiply(node, left, right)
-
-    def _apply(self, node: tree.Call, arguments: list[Value]) -> Value:
-        if node.function in CONSTANTS_ONLY:
-            return constant(CONSTANTS_ONLY[node.function](arguments[0].offset))
-        return super()._apply(node, arguments)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -39,15 +39,6 @@ class IndexGrid:
     def at(self, subscript: tree.Position) -> np.ndarray:
         start = np.zeros(len(self), dtype=int) if subscript.index is None else self.indices[subscript.index]
         return start + subscript.offset
-
-
-def _own_entries(node: tree.Node) -> Iterator[tree.Entry]:
-    """The entries beneath `node` that no inner sum answers for."""
-    for child in tree.children(node):
-        if isinstance(child, tree.Entry):
-            yield child
-        elif not isinstance(child, tree.Sum):
-            yield from _own_entries(child)
 
 
 class Indexer:
@@ -155,12 +146,7 @@ class Indexer:
     def _extend(self, grid: IndexGrid, index: tree.Index, owner: tree.Node) -> IndexGrid:
         values = np.arange(self.length(index.size))
         in_block = [
-            block - subscript.offset
-            for entry in tree.walk(owner)
-            if isinstance(entry, tree.Entry) and isinstance(entry.array, tree.Unknown)
-            for axis, subscript in enumerate(entry.subscripts)
-            if isinstance(subscript, tree.Position) and subscript.index == index.name
-            if (block := self._block_on(self.space, axis)) is not None
+            block - at.offset for at, block in self._in_blocks(tree.walk(owner)) if at.index == index.name
         ]
         if in_block:
             values = np.intersect1d(values, np.concatenate(in_block))
@@ -168,17 +154,23 @@ class Indexer:
         rows = np.repeat(np.arange(len(grid)), len(values))
         return grid.select(rows, **{index.name: np.tile(values, len(grid))})
 
-    def _in_range(self, owner: tree.Node, grid: IndexGrid) -> np.ndarray:
+    def _in_range(self, owner: tree.Sum | tree.Constraint, grid: IndexGrid) -> np.ndarray:
         inside = np.ones(len(grid), dtype=bool)
-        for entry in set(_own_entries(owner)):
-            array = self._type(entry.array)
-            for axis, subscript in enumerate(entry.subscripts):
-                if isinstance(subscript, tree.Position):
-                    along, block = grid.at(subscript), self._block_on(array, axis)
-                    inside &= (along >= 0) & (along < self.length(array.shape[axis]))
-                    if block is not None and isinstance(entry.array, tree.Unknown):
-                        inside &= np.isin(along, block)
+        for position, size in set(tree.range_checks(owner)):
+            along = grid.at(position)
+            inside &= (along >= 0) & (along < self.length(size))
+        for position, block in self._in_blocks(set(tree.own_entries(*tree.children(owner)))):
+            inside &= np.isin(grid.at(position), block)
         return inside
+
+    def _in_blocks(self, nodes: Iterable[tree.Node]) -> Iterator[tuple[tree.Position, np.ndarray]]:
+        """The subscripts of the unknown that must point into the block, each with the block's members."""
+        for entry in nodes:
+            if isinstance(entry, tree.Entry) and isinstance(entry.array, tree.Unknown):
+                for axis, subscript in enumerate(entry.subscripts):
+                    block = self._block_on(self.space, axis)
+                    if isinstance(subscript, tree.Position) and block is not None:
+                        yield subscript, block
 
     def _edges(self, owner: tree.Sum | tree.Constraint) -> tuple[str, str, sparse.csr_array] | None:
         """Two indices and a graph, if `owner` concerns only the pairs that the graph joins."""

@@ -19,18 +19,11 @@ from cse.compiler.conic.model import ConicModel
 from cse.compiler.conic.spectral import Formula, Spectrum, log_determinant
 from cse.compiler.conic.values import CvxpyValue, Leaf, Value, constant, diagonal, entries_of, joined
 from cse.dsl import program as tree
+from cse.dsl.checks.arithmetic import RELATIONS
 from cse.dsl.diagnostics import Span
+from cse.dsl.scalar_functions import SCALAR_FUNCTIONS
 
 Declared = Mapping[str, Callable[..., Any] | None]
-
-COMPARISONS = {
-    "<": operator.lt,
-    "<=": operator.le,
-    "==": operator.eq,
-    "!=": operator.ne,
-    ">=": operator.ge,
-    ">": operator.gt,
-}
 
 
 def _aligned(left: Value, right: Value) -> tuple[Value, Value]:
@@ -71,6 +64,9 @@ class Lowering:
 
     def unknown(self, coordinates: tuple[np.ndarray, ...] = ()) -> Value:
         return entries_of(self.leaf, self.columns[coordinates])
+
+    def varies(self, node: tree.Expr) -> bool:
+        return tree.varies(node)
 
     def spectra(self, node: tree.Expr) -> set[tree.Expr]:
         return _spectra(node)
@@ -154,7 +150,7 @@ class Lowering:
                     left, right = (
                         self.value(side, grid).offset for side in (condition.left, condition.right)
                     )
-                    grid = grid.select(COMPARISONS[condition.operator](left, right))
+                    grid = grid.select(RELATIONS[condition.operator](left, right))
             if len(grid):
                 yield grid
 
@@ -268,15 +264,15 @@ class Lowering:
                 return diagonal(value)
             case "trace":
                 return diagonal(value).totals()
-            case "logdet" if tree.varies(node):
+            case "logdet" if self.varies(node):
                 return joined([log_determinant(self.model, value[row], span) for row in rows])
             case "ising":
                 means = arguments[1].offset if arguments[1:] else np.zeros(value.shape[:2])
                 return joined([log_partition(self.model, value[row], means[row], span) for row in rows])
-            case name if name in CONSTANTS_ONLY:
-                if tree.varies(node):
+            case name if (function := SCALAR_FUNCTIONS.get(name) or _OF_MATRICES.get(name)) is not None:
+                if self.varies(node):
                     raise no_form(span)
-                return constant(CONSTANTS_ONLY[name](value.offset))
+                return constant(function(*(argument.offset for argument in arguments)))
         return joined(
             [
                 self.declared_form(node.function, value[row], [other[row] for other in arguments[1:]], span)
@@ -317,9 +313,7 @@ def _then(first: Formula, second: Formula) -> Formula:
     return lambda value: second(first(value))
 
 
-CONSTANTS_ONLY: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "sinh": np.sinh,
-    "tanh": np.tanh,
+_OF_MATRICES: dict[str, Callable[..., np.ndarray]] = {
     "eig": np.linalg.eigvalsh,
     "sv": np.linalg.svdvals,
     "logdet": lambda matrices: np.log(np.linalg.eigvalsh(matrices)).sum(axis=-1),

@@ -1,11 +1,10 @@
 """Code that builds the generator on `layout`, with the derivatives that sympy works out."""
 
 import sympy
-from sympy.core.function import AppliedUndef
 from sympy.solvers.solveset import invert_real
 
-from cse.compiler.emit.dense import dense_code
-from cse.compiler.emit.formulas import Printer, stable
+from cse.compiler.dense import dense_code
+from cse.compiler.emit.formulas import NumpyPrinter, stable
 from cse.compiler.emit.sets import everywhere, piece_code
 from cse.compiler.emit.writer import Writer, call, sequence
 from cse.compiler.extensions import registry
@@ -17,7 +16,7 @@ from cse.compiler.forms.generators import (
     is_smooth,
     quadratic_slope,
 )
-from cse.compiler.forms.symbols import COORDINATE, INFINITY, Formula, T
+from cse.compiler.forms.symbols import COORDINATE, INFINITY, ArrayEntry, Formula, T
 from cse.compiler.planning.solvers import NormalProblem
 
 Y = sympy.Symbol("y", real=True)
@@ -85,9 +84,9 @@ def _write_formula(
     writer: Writer, name: str, about: str, formula: Formula, lower: Formula, upper: Formula
 ) -> None:
     # Read each array once, not at every evaluation.
-    arrays = sorted(formula.atoms(AppliedUndef) | (formula.free_symbols & set(COORDINATE.values())), key=str)
+    arrays = sorted(formula.atoms(ArrayEntry) | (formula.free_symbols & set(COORDINATE.values())), key=str)
     names = {array: f"coefficient_{k}" for k, array in enumerate(arrays)}
-    show = Printer("layout", names)
+    show = NumpyPrinter("layout", names)
     bounds = {
         "lower": None if lower == -INFINITY else show(lower),
         "upper": None if upper == INFINITY else show(upper),

@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 
-from cse.compiler.emit.dense import dense_code, entries_code
+from cse.compiler.dense import dense_code, entries_code
 from cse.compiler.emit.writer import Writer, call, mapping, sequence
 from cse.compiler.forms.order import ordered_from
 from cse.compiler.planning.plan import Plan
 from cse.compiler.proofs.growth import growth
 from cse.dsl import program as ast
 from cse.dsl.checks.coverage import doubtful_sets
-
-_KEEP_ZERO = ("abs", "sqrt", "sinh", "tanh")
+from cse.dsl.scalar_functions import SCALAR_FUNCTIONS
 
 
 def _declared(name: str, type_: ast.Type, statistic: ast.Statistic | None, **more: object) -> str:
@@ -115,8 +114,10 @@ def _is_blockwise(node: ast.Expr, program: ast.Program) -> bool:
         match part:
             case ast.Given(name=name):
                 return not part.shape or (program.input.space.kind != "matrix" and name != program.input.name)
-            case ast.Call("outer" | "exp" | "log" | "abs" | "sqrt", arguments):
+            case ast.Call("outer", arguments):
                 return all(map(local, arguments))
+            case ast.Call(function, (inner,)):
+                return function in SCALAR_FUNCTIONS and local(inner)
             case ast.Binary(operator, left, right):
                 return operator != "@" and local(left) and local(right)
         return isinstance(part, ast.Number) or (isinstance(part, ast.Negate) and local(part.operand))
@@ -134,5 +135,6 @@ def _is_blockwise(node: ast.Expr, program: ast.Program) -> bool:
             return blockwise(left) and power > 0
         case ast.Call(function, (inner,)):
             on_blocks = function in ("inv", "partial", "offdiagonal") and program.input.space.kind != "matrix"
-            return (on_blocks or function in _KEEP_ZERO) and blockwise(inner)
+            keeps_zero = function in SCALAR_FUNCTIONS and SCALAR_FUNCTIONS[function].keeps_zero
+            return (on_blocks or keeps_zero) and blockwise(inner)
     return isinstance(node, ast.Unknown)

@@ -2,7 +2,7 @@
 
 import sympy
 
-from cse.compiler.emit.dense import dense_code, holds_code
+from cse.compiler.dense import dense_code, holds_code
 from cse.compiler.emit.sets import everywhere, values_code
 from cse.compiler.forms.generators import Moved
 from cse.compiler.forms.pieces import Bounded

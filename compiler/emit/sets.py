@@ -2,8 +2,8 @@
 
 import sympy
 
-from cse.compiler.emit.dense import dense_code
-from cse.compiler.emit.formulas import Printer
+from cse.compiler.dense import dense_code
+from cse.compiler.emit.formulas import NumpyPrinter
 from cse.compiler.emit.writer import call, sequence
 from cse.compiler.forms.pieces import (
     Ball,
@@ -23,7 +23,7 @@ from cse.compiler.forms.sets import Pieces, composes
 from cse.compiler.forms.symbols import ByDiagonal
 from cse.compiler.forms.term_patterns import ALL, SINGLE, Cell
 
-everywhere, on_diagonal = Printer("layout"), Printer("layout.diagonal")
+everywhere, on_diagonal = NumpyPrinter("layout"), NumpyPrinter("layout.diagonal")
 
 
 def set_code(context: ProgramContext, pieces: Pieces) -> str:
@@ -52,7 +52,7 @@ def piece_code(context: ProgramContext, piece: Piece) -> str:
         case Clique(upper=weight, axis=axis):
             return call(_kernel(piece), "layout", f'"{axis}"', values_code(weight))
         case SpectralBox(lower=lower, upper=upper):
-            bounds = map(Printer("layout.spectrum"), (lower.off, upper.off))
+            bounds = map(NumpyPrinter("layout.spectrum"), (lower.off, upper.off))
             return call(_kernel(piece), "layout", *bounds, singular=not context.mirrored)
         case Intersection(parts=parts):
             return call(_kernel(piece), *(piece_code(context, part) for part in parts))
@@ -62,7 +62,7 @@ def piece_code(context: ProgramContext, piece: Piece) -> str:
                 "Flows",
                 "layout",
                 edges,
-                f"lambda edges: {Printer('edges')(weight)}",
+                f"lambda edges: {NumpyPrinter('edges')(weight)}",
                 everywhere(sympy.S(order)),
             )
     assert isinstance(piece, RegisteredSet)

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from cse.compiler.emit.dense import dense_code
+from cse.compiler.dense import dense_code, evaluator
 from cse.compiler.extensions import registry
 from cse.compiler.extensions.atom_checks import try_atom
 from cse.compiler.extensions.random_inputs import RandomInputs, Refuted
 from cse.compiler.extensions.set_checks import try_set
 from cse.compiler.forms.scalars import ProgramContext
-from cse.compiler.proofs.counterexamples import evaluated, sample_params, show
+from cse.compiler.proofs.counterexamples import sample_params, show
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import refusal
 
@@ -42,10 +42,12 @@ def _try(
     arguments: tuple[ast.Expr, ...],
 ) -> None:
     random = np.random.default_rng(0)
-    evaluate = evaluated(f"lambda params: [{', '.join(map(dense_code, arguments))}]")
+    evaluate = evaluator(f"[{', '.join(map(dense_code, arguments))}]")
     for size in np.repeat(SIZES, TRIALS_PER_SIZE).tolist():
         params = sample_params(context, random, size)
-        values = tuple(np.array(value) if np.ndim(value) else float(value) for value in evaluate(params))
+        values = tuple(
+            np.array(value) if np.ndim(value) else float(value) for value in evaluate(None, params)
+        )
         sized = tuple(n if isinstance(n, int) else getattr(params, n) for n in shape)
         try:
             (try_set if isinstance(declaration, registry.Set) else try_atom)(

@@ -2,8 +2,9 @@
 
 from cse.dsl import program as ast
 from cse.dsl.checks.arithmetic import constant
+from cse.dsl.scalar_functions import SCALAR_FUNCTIONS
 
-_KEEP_DEGREE = ("abs", "max", "min", "norm", "trace", "diag", "eig", "sv", ast.LARGEST)
+_KEEP_DEGREE = ("norm", "trace", "diag", "eig", "sv", ast.LARGEST)
 
 
 def degree(node: ast.Expr) -> float | None:
@@ -24,8 +25,11 @@ def degree(node: ast.Expr) -> float | None:
             )
         case ast.Binary("^", inner, exponent) if (power := constant(exponent)) is not None:
             return _times(degree(inner), power)
-        case ast.Call("sqrt" | "sum_squares" as function, (inner,)):
-            return _times(degree(inner), 0.5 if function == "sqrt" else 2)
+        case ast.Call("sum_squares", (inner,)):
+            return _times(degree(inner), 2)
+        case ast.Call(function, arguments) if function in SCALAR_FUNCTIONS:
+            own = SCALAR_FUNCTIONS[function].degree
+            return None if own is None else _times(_common(*arguments), own)
         case ast.Call(function, arguments) if function in _KEEP_DEGREE:
             return _common(*arguments)
     return None

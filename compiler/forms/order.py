@@ -43,13 +43,8 @@ def _ordered_from(owner: ast.Sum | ast.Constraint, size: ast.Size) -> int | None
 
 
 def _positions(nodes: list[ast.Node], size: ast.Size) -> set[ast.Position]:
-    return {
-        subscript
-        for node in nodes
-        if isinstance(node, ast.Entry)
-        for subscript, own in zip(node.subscripts, node.array.shape)
-        if own == size and isinstance(subscript, ast.Position)
-    }
+    entries = (node for node in nodes if isinstance(node, ast.Entry))
+    return {position for position, own in ast.positions(entries) if own == size}
 
 
 def _spelt(node: Any, swap: Mapping[ast.Position, ast.Position], is_even: bool = False) -> str:

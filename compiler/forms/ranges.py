@@ -5,16 +5,13 @@ from collections.abc import Mapping
 
 import numpy as np
 import sympy
-from sympy.core.function import AppliedUndef
 
-from cse.compiler.forms.symbols import Formula, Test, When
+from cse.compiler.forms.symbols import DECLARED, ArrayEntry, Formula, Test, When
 
 Range = tuple[float, float]
-# By the name of a symbol or of an array parameter.
-Ranges = Mapping[str, Range]
+# By symbol, or for all entries of an array by the function that stands for it.
+Ranges = Mapping[Formula, Range]
 ANYTHING: Range = (-math.inf, math.inf)
-
-_INCREASING = {sympy.exp: np.exp, sympy.sinh: np.sinh, sympy.tanh: np.tanh, sympy.sign: np.sign}
 
 
 def range_of(formula: Formula, known: Ranges) -> Range:
@@ -26,8 +23,9 @@ def range_of(formula: Formula, known: Ranges) -> Range:
 def _range(formula: Formula, known: Ranges) -> Range:
     if formula.is_number:
         return (float(formula), float(formula)) if formula.is_extended_real else ANYTHING
-    if formula.is_Symbol or isinstance(formula, AppliedUndef):
-        return known.get(formula.name, (0.0, math.inf) if formula.is_nonnegative else ANYTHING)
+    if formula.is_Symbol or isinstance(formula, ArrayEntry):
+        key = formula if formula.is_Symbol else formula.func
+        return known.get(key, (0.0, math.inf) if formula.is_nonnegative else ANYTHING)
     if isinstance(formula, Test):
         return (0.0, 1.0)
     parts = [range_of(part, known) for part in formula.args]
@@ -43,17 +41,14 @@ def _range(formula: Formula, known: Ranges) -> Range:
         return _power(parts[0], parts[1])
     if isinstance(formula, When):
         return (min(lows[1:]), max(highs[1:]))
-    if isinstance(formula, sympy.Max | sympy.Min):
-        pick = max if isinstance(formula, sympy.Max) else min
-        return (pick(lows), pick(highs))
-    low, high = parts[0]
-    if isinstance(formula, sympy.Abs | sympy.cosh):
-        low, high = _absolute(parts[0])
-        return (np.cosh(low), np.cosh(high)) if isinstance(formula, sympy.cosh) else (low, high)
-    if isinstance(formula, sympy.log):
-        return (np.log(max(low, 0.0)), np.log(high))
-    rule = _INCREASING.get(formula.func)
-    return ANYTHING if rule is None else (rule(low), rule(high))
+    if isinstance(formula, sympy.sign):
+        return (np.sign(lows[0]), np.sign(highs[0]))
+    function = DECLARED.get(formula.func)
+    if function is None or not (function.is_increasing or function.is_even):
+        return ANYTHING
+    if function.is_even:
+        lows, highs = zip(*map(_absolute, parts))
+    return (function(*(max(low, function.lowest) for low in lows)), function(*highs))
 
 
 def _product(first: Range, second: Range) -> Range:

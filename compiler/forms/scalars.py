@@ -7,14 +7,20 @@ from fractions import Fraction
 
 import sympy
 
-from cse.compiler.emit.dense import dense_code
+from cse.compiler.forms.notation import spelled
 from cse.compiler.forms.ranges import ANYTHING, Range, range_of
 from cse.compiler.forms.symbols import (
     AXES,
     COORDINATE,
     INFINITY,
     ONE,
+    ConstantEntry,
     Formula,
+    GroupSizeEntry,
+    IndexedConstant,
+    ParameterEntry,
+    ScalarConstant,
+    ScalarParameter,
     Unsupported,
     compare,
     restricted_parts,
@@ -22,18 +28,8 @@ from cse.compiler.forms.symbols import (
 from cse.dsl import program as ast
 from cse.dsl.checks.arithmetic import is_entrywise
 from cse.dsl.diagnostics import refusal
+from cse.dsl.scalar_functions import SCALAR_FUNCTIONS
 
-ENTRYWISE: Mapping[str, Callable[..., Formula]] = {
-    "exp": sympy.exp,
-    "log": sympy.log,
-    "sqrt": sympy.sqrt,
-    "abs": sympy.Abs,
-    "cosh": sympy.cosh,
-    "sinh": sympy.sinh,
-    "tanh": sympy.tanh,
-    "max": sympy.Max,
-    "min": sympy.Min,
-}
 _ARITHMETIC: Mapping[str, Callable[..., Formula]] = {
     "+": lambda a, b: a + b,
     "-": lambda a, b: a - b,
@@ -70,11 +66,7 @@ class IndexValues:
 
 def anywhere(node: ast.Node) -> IndexValues:
     """A scope that knows nothing about the indices of `node`."""
-    names = {part.name for part in ast.walk(node) if isinstance(part, ast.IndexValue)}
-    names |= {part.index for part in ast.walk(node) if isinstance(part, ast.GroupSize)}
-    for part in ast.walk(node):
-        if isinstance(part, ast.Entry):
-            names |= {index for s in part.subscripts if (index := getattr(s, "index", None))}
+    names = {name for part in ast.walk(node) for name in ast.free_indices(part)}
     indices = {name: sympy.Symbol(f"index {name}", integer=True, nonnegative=True) for name in names}
     return IndexValues(indices, tuple(COORDINATE.values()))
 
@@ -87,8 +79,8 @@ class ProgramContext:
         self.axes = AXES[len(self.space.shape)]
         self.mirrored = self.space.kind in ("symmetric", "stack")
         self.types = {parameter.name: parameter.type for parameter in program.parameters}
-        self.ranges: dict[str, Range] = {}
-        self.assumptions: dict[str, dict[str, bool]] = {}
+        self.ranges: dict[Formula, Range] = {}
+        self._symbols: dict[str, Formula] = {}
         for parameter in program.parameters:
             self._declare(parameter)
 
@@ -108,10 +100,12 @@ class ProgramContext:
             raise refusal(
                 parameter.span, f"no value of '{parameter.name}' meets all its bounds", "loosen a bound"
             )
-        self.ranges[f"params.{parameter.name}"], self.assumptions[parameter.name] = (low, high), known
+        declare = ParameterEntry.named if parameter.type.shape else ScalarParameter
+        symbol = self._symbols[parameter.name] = declare(parameter.name, **known)
+        self.ranges[symbol] = (low, high)
 
-    def range(self, formula: Formula, **more: Range) -> Range:
-        return range_of(formula, {**self.ranges, **more})
+    def range(self, formula: Formula) -> Range:
+        return range_of(formula, self.ranges)
 
     def is_nonnegative(self, formula: Formula) -> bool:
         return bool(formula.is_extended_nonnegative) or self.range(formula)[0] >= 0
@@ -119,17 +113,18 @@ class ProgramContext:
     def size(self, size: ast.Size) -> Formula:
         if isinstance(size, int):
             return sympy.Integer(size)
-        self.ranges[f"params.{size}"] = (1.0, math.inf)
-        return sympy.Symbol(f"params.{size}", integer=True, positive=True)
+        symbol = ScalarParameter(size, integer=True, positive=True)
+        self.ranges[symbol] = (1.0, math.inf)
+        return symbol
 
     def parameter(self, name: str, *coordinates: Formula) -> Formula:
         if name not in self.types:
             return self.size(name)
         if not coordinates:
-            return sympy.Symbol(f"params.{name}", **self.assumptions[name])
+            return self._symbols[name]
         if self.types[name].kind in ("symmetric", "stack", "graph"):
             coordinates = (*coordinates[:-2], *sorted(coordinates[-2:], key=sympy.default_sort_key))
-        return sympy.Function(f"params.{name}", **self.assumptions[name])(*coordinates)
+        return self._symbols[name](*coordinates)
 
     def formula(
         self,
@@ -149,7 +144,7 @@ class ProgramContext:
             case ast.IndexValue(name=name):
                 return _index(scope, name)
             case ast.GroupSize(index=index, partition=partition):
-                return sympy.Function(f"size of params.{partition}", positive=True)(_index(scope, index))
+                return GroupSizeEntry.named("size", partition=partition, positive=True)(_index(scope, index))
             case ast.Entry(array=ast.Given(name=name), subscripts=subscripts):
                 free = iter(_last(scope.free, len(node.shape)))
                 places = [
@@ -161,9 +156,9 @@ class ProgramContext:
             case ast.Binary(operator=operator, left=left, right=right) if operator != "@":
                 values = [self.formula(side, scope, known) for side in (left, right)]
                 return self._applied(node, _ARITHMETIC[operator], values)
-            case ast.Call(function=function, arguments=arguments) if function in ENTRYWISE:
+            case ast.Call(function=function, arguments=arguments) if function in SCALAR_FUNCTIONS:
                 values = [self.formula(part, scope, known) for part in arguments]
-                return self._applied(node, ENTRYWISE[function], values)
+                return self._applied(node, getattr(sympy, SCALAR_FUNCTIONS[function].sympy), values)
         return self._constant(node, scope)
 
     def _applied(self, node: ast.Expr, rule: Callable[..., Formula], values: list[Formula]) -> Formula:
@@ -181,8 +176,7 @@ class ProgramContext:
         return result
 
     def _constant(self, node: ast.Expr, scope: IndexValues) -> Formula:
-        """A value such as `norm(w)`, known only by the code that computes it."""
-        inner = {index.name for part in ast.walk(node) if isinstance(part, ast.Sum) for index in part.indices}
+        """A value such as `norm(w)`, which the algebra does not look into."""
         if ast.varies(node):
             raise Unsupported
         if isinstance(node, ast.Sum):
@@ -190,12 +184,11 @@ class ProgramContext:
         else:
             nonnegative = isinstance(node, ast.Call) and node.function in ("norm", "sum_squares", "sv")
         known = {"real": True, **({"nonnegative": True} if nonnegative else {})}
-        outer = [_index(scope, name) for name in sorted(set(anywhere(node).indices) - inner)]
-        if outer:  # proofs can use it, but it cannot be printed
-            return sympy.Function(f"unprintable {dense_code(node)}", **known)(*outer, *scope.free)
+        if outer := [_index(scope, name) for name in sorted(ast.free_indices(node))]:
+            return IndexedConstant.named(spelled(node), node=node, **known)(*outer, *scope.free)
         if node.shape:
-            return sympy.Function(dense_code(node), **known)(*_last(scope.free, len(node.shape)))
-        return sympy.Symbol(dense_code(node), **known)
+            return ConstantEntry.named(spelled(node), node=node, **known)(*_last(scope.free, len(node.shape)))
+        return ScalarConstant.of(spelled(node), node, **known)
 
 
 def position(subscript: ast.Position, scope: IndexValues) -> Formula:

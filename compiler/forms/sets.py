@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 
 import sympy
-from sympy.core.function import AppliedUndef
 
 from cse.compiler.extensions import registry
 from cse.compiler.forms.pieces import (
@@ -34,6 +33,7 @@ from cse.compiler.forms.symbols import (
     ZERO,
     ByDiagonal,
     Formula,
+    IndexedConstant,
     T,
     Unsupported,
     When,
@@ -115,7 +115,7 @@ def _bounds(
 
 
 def printable(formula: Formula) -> Formula:
-    if any(part.name.startswith("unprintable") for part in formula.atoms(AppliedUndef)):
+    if formula.atoms(IndexedConstant):
         raise Unsupported
     return formula
 

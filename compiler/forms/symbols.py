@@ -5,12 +5,66 @@ from dataclasses import dataclass
 from typing import Any
 
 import sympy
+from sympy.core.function import AppliedUndef
+
+from cse.dsl import program as ast
+from cse.dsl.scalar_functions import SCALAR_FUNCTIONS
 
 Formula = Any
 T = sympy.Symbol("t", real=True)
 COORDINATE = {axis: sympy.Symbol(axis, integer=True, nonnegative=True) for axis in "cij"}
 AXES = {1: "i", 2: "ij", 3: "cij"}
 ZERO, ONE, INFINITY = sympy.S.Zero, sympy.S.One, sympy.oo
+# The language's scalar functions, by their sympy counterparts.
+DECLARED = {getattr(sympy, function.sympy): function for function in SCALAR_FUNCTIONS.values()}
+
+
+class ScalarParameter(sympy.Symbol):
+    """A scalar parameter or a size."""
+
+
+class ScalarConstant(sympy.Symbol):
+    """The value of `node`, such as `norm(w)`, about which the algebra knows only the sign."""
+
+    node: ast.Expr
+
+    @classmethod
+    def of(cls, name: str, node: ast.Expr, **assumptions: bool) -> Formula:
+        symbol = sympy.Symbol.__xnew__(cls, name, **assumptions)  # sympy's cache goes by the name alone
+        symbol.node = node
+        return symbol
+
+    def _hashable_content(self) -> tuple[object, ...]:
+        return (*super()._hashable_content(), repr(self.node))
+
+
+class ArrayEntry(AppliedUndef):
+    """An entry of an array, at the coordinates that are its arguments. The subclass says which array."""
+
+    @classmethod
+    def named(cls, name: str, **facts: object) -> Formula:
+        """`facts` are sympy's assumptions, and the attributes of the subclass."""
+        return sympy.Function(name, bases=(cls,), **facts)
+
+
+class ParameterEntry(ArrayEntry):
+    """Of an array parameter."""
+
+
+class GroupSizeEntry(ArrayEntry):
+    """Of the sizes of the groups of `partition`."""
+
+    partition: str
+
+
+class ConstantEntry(ArrayEntry):
+    """Of the value of `node`, such as `B @ w`."""
+
+    node: ast.Expr
+
+
+class IndexedConstant(ConstantEntry):
+    """Of a value that also reads indices, such as `norm(w[g])`. Proofs can use it, but it has no code."""
 
 
 class Unsupported(Exception):

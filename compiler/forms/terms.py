@@ -215,19 +215,13 @@ def locate(
         raise Unsupported
     scope = IndexValues(indices, tuple(free))
     reached = [(indices[index.name], index.size) for index in clause.indices if not index.partition]
-    for entry in clause.entries:
-        for place, size in zip(entry.subscripts, entry.array.shape):
-            if isinstance(place, ast.Position) and place.index:
-                reached.append((position(place, scope), size))
+    reached += [
+        (position(place, scope), size) for place, size in ast.positions(clause.entries) if place.index
+    ]
     for value, size in set(reached):
         offset, _ = value.as_coeff_Add()
-        test *= (
-            ONE
-            if not offset
-            else in_range(value, context.size(size))
-            if offset > 0
-            else compare(0, "<=", value)
-        )
+        if offset:
+            test *= in_range(value, context.size(size)) if offset > 0 else compare(0, "<=", value)
     for condition in clause.conditions:
         test *= compare(
             context.formula(condition.left, scope),

@@ -7,7 +7,7 @@ from itertools import pairwise
 import sympy
 
 from cse.compiler.forms.ranges import Range, Ranges, range_of
-from cse.compiler.forms.symbols import ZERO, Formula, T, value_at
+from cse.compiler.forms.symbols import DECLARED, ZERO, Formula, T, value_at
 
 # Past these sizes sympy is not asked, and the claim stays unproved.
 MAX_OPERATIONS = 120
@@ -71,7 +71,7 @@ def _degree(formula: Formula) -> float:
     degrees = [_degree(part) for part in formula.args]
     if formula.is_Pow and formula.exp.is_number:
         return degrees[0] * max(1.0, abs(float(formula.exp))) * (len(formula.base.args) // 2 or 1)
-    if isinstance(formula, sympy.exp | sympy.cosh | sympy.sinh | sympy.tanh):
+    if formula.func in DECLARED and DECLARED[formula.func].is_exponential:
         return max([*degrees, *(float(max(abs(n.p), n.q)) for n in formula.atoms(sympy.Rational))])
     return sum(degrees) if formula.is_Mul else max(degrees, default=float(not formula.is_number))
 
@@ -83,7 +83,7 @@ def _pieces(formula: Formula, domain: Range, known: Ranges) -> list[tuple[Range,
     pieces, pending = [], [(domain, formula)]
     while pending:
         span, piece = pending.pop()
-        ranges = {**known, "t": span}
+        ranges = {**known, T: span}
         kinks = [part for part in sympy.postorder_traversal(piece) if _is_kink(part)]
         if not kinks:
             if any(_may_vanish(base, span, known) for base in _singular_bases(piece, known)):
@@ -124,13 +124,13 @@ def _is_smooth_power(exponent: Formula, known: Ranges) -> bool:
 
 def _may_vanish(base: Formula, span: Range, known: Ranges) -> bool:
     """Whether a base might be 0 strictly inside the range."""
-    low, high = range_of(base, {**known, "t": span})
+    low, high = range_of(base, {**known, T: span})
     if low > 0 or high < 0 or base.is_nonzero:
         return False
     if low < 0 < high:
         return True
-    slopes = range_of(base.diff(T), {**known, "t": span})
-    bends = range_of(base.diff(T, 2), {**known, "t": span})
+    slopes = range_of(base.diff(T), {**known, T: span})
+    bends = range_of(base.diff(T, 2), {**known, T: span})
     return slopes[0] < 0 < slopes[1] and not (low >= 0 and bends[1] <= 0)
 
 
@@ -161,7 +161,7 @@ def _forms(formula: Formula, span: Range) -> Iterator[tuple[Formula, Range]]:
 
 def _sign(formula: Formula, span: Range, known: Ranges) -> int | None:
     """1 if never negative, -1 if never positive."""
-    low, high = range_of(formula, {**known, "t": span})
+    low, high = range_of(formula, {**known, T: span})
     if low >= 0 or high <= 0:
         return 1 if low >= 0 else -1
     if formula.is_Mul:

@@ -2,14 +2,13 @@
 
 import contextlib
 import math
-import pkgutil
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from cse.compiler.emit.dense import dense_code, holds_code
+from cse.compiler.dense import dense_code, evaluator, holds_code
 from cse.compiler.extensions import registry
 from cse.compiler.forms.scalars import ProgramContext
 from cse.dsl import program as ast
@@ -21,16 +20,11 @@ TRIALS = 150
 WORK = 100_000
 
 
-def evaluated(code: str) -> Any:
-    """Run code from `dense_code`, which is written from the typed tree and holds none of the user's text."""
-    return eval(code, {"np": np, "functions": pkgutil.resolve_name("cse.runtime.functions")})
-
-
 def numeric(formula: ast.Expr | None, constraints: tuple[ast.Constraint, ...]) -> Function:
     """The formula plus the indicator of the constraints."""
     tests = [holds_code(constraint) for constraint in constraints]
     value = dense_code(formula) if formula else "0"
-    compiled = evaluated(f"lambda theta, params: ({value}) if {' and '.join(tests) or 'True'} else np.inf")
+    compiled = evaluator(f"({value}) if {' and '.join(tests) or 'True'} else np.inf")
 
     def evaluate(theta: np.ndarray, params: SimpleNamespace) -> float:
         with np.errstate(all="ignore"), contextlib.suppress(ArithmeticError, ValueError, Error):

@@ -108,7 +108,7 @@ def _leaf(context: ProgramContext, leaf: ast.Expr, symmetric_use: bool) -> Curva
 
 
 def composed(formula: Formula, unknowns: Mapping[Formula, Curvature], known: Ranges) -> Curvature:
-    ranges = {**known, **{symbol.name: shape.values for symbol, shape in unknowns.items()}}
+    ranges = {**known, **{symbol: shape.values for symbol, shape in unknowns.items()}}
     convex, concave = (_is_convex(sign * formula, unknowns, ranges) for sign in (1, -1))
     return Curvature(convex, concave, range_of(formula, ranges))
 
@@ -154,7 +154,7 @@ def _has_sign(core: Formula, sign: int, unknowns: Mapping[Formula, Curvature], r
 
 def _is_defined(formula: Formula, domain: Range, ranges: Ranges) -> bool:
     bases = restricted_parts(formula)
-    return all(range_of(base, {**ranges, "t": domain})[0] >= 0 for base in bases if base.has(T))
+    return all(range_of(base, {**ranges, T: domain})[0] >= 0 for base in bases if base.has(T))
 
 
 def _is_log_convex(total: Formula, unknowns: Mapping[Formula, Curvature], ranges: Ranges) -> bool:
@@ -177,6 +177,6 @@ def _inner_parts(formula: Formula, unknowns: Mapping[Formula, Curvature]) -> Ite
 def is_convex_on(formula: Formula, domain: Range, known: Ranges) -> bool:
     """For a formula in t on a range that lies within its natural domain."""
     symbol = sympy.Symbol("entry", real=True)
-    ranges = {**known, "entry": domain}
+    ranges = {**known, symbol: domain}
     by_rules = _is_convex(formula.xreplace({T: symbol}), {symbol: Curvature(True, True, domain)}, ranges)
     return by_rules or calculus.is_convex(formula, domain, known)

@@ -14,14 +14,13 @@ from cse.compiler.forms.pieces import (
 )
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces
-from cse.compiler.forms.symbols import ZERO, Formula, Test, When, negated
+from cse.compiler.forms.symbols import DECLARED, ZERO, Formula, Test, When, negated
 from cse.dsl import program as ast
 from cse.dsl.checks.arithmetic import is_entrywise
 
 # From the strongest claim to the weakest. `cse.runtime.core.program.Level` says what each means.
 Growth = Literal["affine", "monotone", "declared", "unknown"]
 _WEAKENING: tuple[Growth, ...] = ("affine", "monotone", "declared", "unknown")
-_INCREASING = sympy.Add | sympy.Max | sympy.Min | sympy.exp | sympy.log | sympy.sinh | sympy.tanh
 
 
 def growth(context: ProgramContext, pieces: Pieces, name: str) -> Growth:
@@ -88,7 +87,8 @@ def _rises(context: ProgramContext, formula: Formula, level: Formula, sign: int 
 
     if isinstance(formula, When):
         return not formula.args[0].has(level) and all_rise(formula.args[1:])
-    if isinstance(formula, _INCREASING) and all_rise(formula.args):
+    function = DECLARED.get(formula.func)
+    if (formula.is_Add or (function and function.is_increasing)) and all_rise(formula.args):
         return True
     if formula.is_Mul:
         factor, rest = formula.as_independent(level, as_Add=False)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from cse.compiler.emit.formulas import readable
 from cse.compiler.extensions import registry
 from cse.compiler.forms.degrees import degree
 from cse.compiler.forms.generators import GeneratorForm, as_spectral
+from cse.compiler.forms.notation import readable
 from cse.compiler.forms.pieces import (
     Ball,
     Box,

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from cse.compiler.emit.formulas import readable
+from cse.compiler.forms.notation import readable
 from cse.compiler.forms.pieces import (
     Ball,
     Bounded,

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,8 @@ import numpy as np
 from cse.dsl.checks.scope import Scope
 from cse.dsl.limits import MAX_EXPONENT, MAX_INTEGER
 from cse.dsl.program import Binary, Call, Expr, Negate, Number, children, varies
+from cse.dsl.scalar_functions import SCALAR_FUNCTIONS
 from cse.dsl.syntax import Syntax
-from cse.dsl.words import ENTRYWISE_FUNCTIONS
 
 RELATIONS = {
     "<": np.less,
@@ -28,7 +27,7 @@ def is_entrywise(node: object) -> bool:
     """Whether `node` is an operation that works entry by entry."""
     if isinstance(node, Binary):
         return node.operator != "@"
-    return isinstance(node, Negate) or (isinstance(node, Call) and node.function in ENTRYWISE_FUNCTIONS)
+    return isinstance(node, Negate) or (isinstance(node, Call) and node.function in SCALAR_FUNCTIONS)
 
 
 def operands(node: Expr) -> list[Expr]:
@@ -49,11 +48,7 @@ def evaluate(node: Expr, leaf: Callable[[Expr], Any]) -> Any:
     with np.errstate(all="ignore"):
         if isinstance(node, Binary):
             return _OPERATORS[node.operator](*values)
-        if not isinstance(node, Call):
-            return -values[0]
-        if node.function in ("max", "min"):
-            return reduce(np.maximum if node.function == "max" else np.minimum, values)
-        return getattr(np, node.function)(*values)
+        return SCALAR_FUNCTIONS[node.function](*values) if isinstance(node, Call) else -values[0]
 
 
 def constant(node: Expr) -> float | None:

@@ -32,6 +32,7 @@ from cse.dsl.program import (
     Type,
     Unknown,
     children,
+    range_checks,
     walk,
 )
 from cse.errors import SpecError
@@ -130,24 +131,14 @@ def _enter(binder: Sum | Constraint, grid: Grid, trial: TrialSizes) -> Iterator[
         inner = {name: values[rows] for name, values in grid.items()}
         inner |= {index.name: values for index, values in zip(binder.indices, own)}
         keep = np.ones(len(rows), dtype=bool)
-        for entry in _own_entries(binder):
-            for subscript, size in zip(entry.subscripts, entry.array.shape):
-                if isinstance(subscript, Position):
-                    place = coordinate(subscript, inner)
-                    keep &= (place >= 0) & (place < trial.length(size))
+        for position, size in range_checks(binder):
+            place = coordinate(position, inner)
+            keep &= (place >= 0) & (place < trial.length(size))
         leaf = partial(trial.value, grid=inner)
         for test in binder.conditions:
             keep &= RELATIONS[test.operator](evaluate(test.left, leaf), evaluate(test.right, leaf))
         if keep.any():
             yield {name: values[keep] for name, values in inner.items()}
-
-
-def _own_entries(node: Node) -> Iterator[Entry]:
-    for child in children(node):
-        if isinstance(child, Entry):
-            yield child
-        elif not isinstance(child, Sum):
-            yield from _own_entries(child)
 
 
 def _entries(entry: Entry, grid: Grid, trial: TrialSizes, shape: tuple[int, ...]) -> np.ndarray:

@@ -7,7 +7,8 @@ from cse.dsl.checks.scope import Scope
 from cse.dsl.checks.shapes import common_shape, describe, is_symmetric
 from cse.dsl.diagnostics import Span
 from cse.dsl.program import LARGEST, Binary, Call, Expr, Negate, Number, Shape, Sum, varies
-from cse.dsl.words import ENTRYWISE_FUNCTIONS, FUNCTIONS, OUTPUT_FUNCTIONS
+from cse.dsl.scalar_functions import SCALAR_FUNCTIONS
+from cse.dsl.words import FUNCTIONS, OUTPUT_FUNCTIONS
 
 _TRACES = (
     "For `trace(B @ theta)`, write `sum(B * theta)`; "
@@ -30,12 +31,12 @@ def apply(name: str, arguments: tuple[Expr, ...], span: Span, scope: Scope) -> E
         spectral = " For the trace of an inverse, write `sum(1 / eig(M))` subject to `eig(M) >= 0`."
         fix = "Move it to an `output` statement." + (spectral if name == "inv" else "")
         raise scope.refuse(span, f"`{name}` can be used only in an output", fix)
-    if name not in ("max", "min"):
+    if name not in SCALAR_FUNCTIONS or not SCALAR_FUNCTIONS[name].is_variadic:
         check_count(name, len(arguments), _COUNTS.get(name, (1,)), span, scope)
     elif len(arguments) < 2:
         return _extreme(name, arguments, span, scope)
 
-    if name in ENTRYWISE_FUNCTIONS:
+    if name in SCALAR_FUNCTIONS:
         call = Call(name, arguments, shape=common_shape(arguments, span, scope), span=span)
         check_arithmetic(call, scope)
         return call

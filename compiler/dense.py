@@ -1,23 +1,41 @@
-"""Typed expressions as NumPy code on whole arrays, for outputs, defaults and counterexamples."""
+"""Typed expressions as NumPy code on whole arrays, for emitted modules and for the compiler's checks."""
 
 import math
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from cse.compiler.extensions import registry
 from cse.dsl import program as ast
+from cse.dsl.scalar_functions import SCALAR_FUNCTIONS, ScalarFunction
+
+
+def scalar_code(function: ScalarFunction) -> str:
+    return f"{'functions' if function.is_variadic else 'np'}.{function.numpy}"
+
 
 _FUNCTIONS = {
-    **{name: f"np.{name}" for name in ("exp", "log", "sqrt", "abs", "cosh", "sinh", "tanh", "trace")},
+    **{name: scalar_code(function) for name, function in SCALAR_FUNCTIONS.items()},
+    "trace": "np.trace",
     **{
         name: f"functions.{name}"
         for name in ("sum_squares", "norm", "logdet", "inv", "outer", "partial", "offdiagonal")
     },
     ast.LARGEST: "np.max",
-    "max": "functions.maximum",
-    "min": "functions.minimum",
     "diag": "np.diag",
     "eig": "np.linalg.eigvalsh",
     "sv": "np.linalg.svdvals",
 }
+
+
+def evaluator(code: str, *indices: str) -> Callable[..., Any]:
+    """`code` as a function of theta, params and the indices. It holds none of the user's text."""
+    arguments = ", ".join(["theta", "params", *map(_index, indices)])
+    return eval(
+        f"lambda {arguments}: {code}", {"np": np, "functions": pkgutil.resolve_name("cse.runtime.functions")}
+    )
 
 
 def number_code(value: float) -> str:
@@ -26,12 +44,12 @@ def number_code(value: float) -> str:
     return repr(int(value)) if value.is_integer() and abs(value) < 1e15 else repr(value)
 
 
-def size_code(size: ast.Size) -> str:
+def _size(size: ast.Size) -> str:
     return str(size) if isinstance(size, int) else f"params.{size}"
 
 
-def shape_code(shape: ast.Shape) -> str:
-    return f"({', '.join(map(size_code, shape))}{',' if len(shape) == 1 else ''})"
+def _shape(shape: ast.Shape) -> str:
+    return f"({', '.join(map(_size, shape))}{',' if len(shape) == 1 else ''})"
 
 
 def dense_code(node: ast.Expr, expand: bool = True) -> str:
@@ -48,7 +66,7 @@ def _code(node: ast.Expr, expand: bool) -> str:
             return "theta"
         case ast.Given(name=name):
             return (
-                f"functions.full(params.{name}, {shape_code(node.shape)})"
+                f"functions.full(params.{name}, {_shape(node.shape)})"
                 if node.shape and expand
                 else f"params.{name}"
             )
@@ -68,14 +86,14 @@ def _code(node: ast.Expr, expand: bool) -> str:
         case ast.Entry(array, subscripts):
             return f"functions.part({_code(array, True)}, {', '.join(map(_subscript, subscripts))})"
     assert isinstance(node, ast.Sum)
-    return f"sum(np.sum({dense_code(node.body)}) {loops_code(node.indices, node.conditions, node.body)})"
+    return f"sum(np.sum({dense_code(node.body)}) {_loops(node)})"
 
 
 def holds_code(constraint: ast.Constraint) -> str:
     left, right = constraint.left, constraint.right
     excess = f"({dense_code(left)}) - ({dense_code(right)})"
     miss = f"np.abs({excess})" if constraint.operator == "==" else excess
-    return f"all(np.all({miss} <= 1e-9) {loops_code(constraint.indices, constraint.conditions, left, right)})"
+    return f"all(np.all({miss} <= 1e-9) {_loops(constraint)})"
 
 
 def entries_code(node: ast.Expr, axes: str) -> str:
@@ -101,21 +119,15 @@ def _binary(operator: str, left: str, right: str) -> str:
     return f"{function}({left}, {right})" if function else f"({left} {operator} {right})"
 
 
-def loops_code(
-    indices: tuple[ast.Index, ...], conditions: tuple[ast.Condition, ...], *bodies: ast.Expr
-) -> str:
+def _loops(owner: ast.Sum | ast.Constraint) -> str:
     """The clauses of a comprehension over the index values that count."""
-    loops = [f"for {_index(index.name)} in range({size_code(index.size)})" for index in indices] or [
-        "for _ in [0]"
+    loops = [f"for {_index(index.name)} in range({_size(index.size)})" for index in owner.indices]
+    shifted = [(place, size) for place, size in ast.range_checks(owner) if place.offset and place.index]
+    tests = [f"0 <= {_subscript(place)} < {_size(size)}" for place, size in shifted]
+    tests += [
+        f"{dense_code(test.left)} {test.operator} {dense_code(test.right)}" for test in owner.conditions
     ]
-    tests = [
-        f"0 <= {_subscript(place)} < {size_code(size)}"
-        for entry in ast.own_entries(*bodies, *conditions)
-        for place, size in zip(entry.subscripts, entry.array.shape)
-        if isinstance(place, ast.Position) and place.offset and place.index
-    ]
-    tests += [f"{dense_code(test.left)} {test.operator} {dense_code(test.right)}" for test in conditions]
-    return " ".join([*loops, *(f"if {test}" for test in tests)])
+    return " ".join([*(loops or ["for _ in [0]"]), *(f"if {test}" for test in tests)])
 
 
 def _index(name: str) -> str:
