@@ -17,7 +17,7 @@ from cse.runtime.core.program import CompiledProgram
 from cse.runtime.native.union_find import connected, kruskal
 from cse.runtime.parallel.interrupts import plain_interrupts
 from cse.runtime.reductions.linkage import SingleLinkage
-from cse.runtime.reductions.links import LevelRange
+from cse.runtime.reductions.links import LevelRange, LinkGraph
 from cse.runtime.reductions.tree import spanning_tree
 from cse.shared_reduction import partial_request
 
@@ -112,7 +112,8 @@ def grow(program: CompiledProgram, x: Any, over: str | None, arguments: Mapping[
         request = partial_request(program, x, arguments, varied=over)
         problem = with_executor(request.problem, executor)
         levels = LevelRange.of(program, over, problem.params)
-        tree = Tree(*spanning_tree(reducer.rule(problem), levels, problem.job), levels, request.axes[-1])
+        edges = spanning_tree(LinkGraph(reducer, problem.x, levels), problem.job)
+        tree = Tree(*edges, levels, request.axes[-1])
     for level in _checkpoints(tree.knots, levels) if growth == "declared" else ():
         if not np.array_equal(
             tree.labels(level), reducer.reduce(problem.with_values(**{over: level})).labels

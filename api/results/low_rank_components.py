@@ -15,7 +15,6 @@ from cse.runtime.core.signature import Params
 from cse.runtime.core.solution import Solution
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.linear.factors import eigh, svd
-from cse.runtime.reductions.linkage import blocks_of
 
 # A component with less than this share of the largest weight is taken for the solver's error.
 NEGLIGIBLE = 1e-3
@@ -81,7 +80,9 @@ class Findings:
 
     def _total_variance(self) -> float:
         x = self.solution.x
-        return float(x.take(blocks_of("", x, np.arange(x.shape[0])).layout).sum())
+        return float(
+            x.take(Blocks.square(x.shape, np.arange(x.shape[0]), np.ones(x.shape[0], np.int64))).sum()
+        )
 
     @cached_property
     def _pieces(self) -> list[tuple[Array, Array, Array]]:

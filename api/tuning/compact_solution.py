@@ -22,7 +22,7 @@ KEPT_ENTRIES = 1 << 15
 def compacted(sweep: Sweep, value: float, solution: Solution) -> Solution:
     """Without the dense arrays of large blocks or of clusterings. Asking for z then fits again."""
     is_large = any(part.layout.size > KEPT_ENTRIES for part in solution.parts)
-    if not (sweep.program.result == "clusters" or (is_large and sweep.rule)) or sweep.backend == "cvxpy":
+    if not (sweep.program.result == "clusters" or (is_large and sweep.graph)) or sweep.backend == "cvxpy":
         return solution
     problem = sweep.problem_at(value)
     problem = replace(problem, job=replace(problem.job, memory=None, deadline=np.inf, executor=None))

@@ -11,7 +11,6 @@ from cse.errors import InputError
 from cse.runtime.core.arrays import Array, largest
 from cse.runtime.core.layout import Layout, whole
 from cse.runtime.parallel.interrupts import plain_interrupts
-from cse.runtime.reductions.links import takes_arrays
 from cse.runtime.reductions.scan import Scan
 from cse.runtime.reductions.tree import strongest_links
 from cse.tuning.options import require_count
@@ -45,11 +44,12 @@ def automatic_grid(sweep: Sweep, steps: int | None = None) -> Grid:
         return Grid(np.unique(paths.automatic_grid(sweep.program, problem, over, steps)))
     if not program.support:
         raise InputError(f"no grid can be derived from the set of '{sweep.program.name}': list {over}")
-    lowest, rule, problem = sweep.levels.lowest, sweep.rule if sweep.is_large else None, sweep.request.problem
+    lowest, problem = sweep.levels.lowest, sweep.request.problem
+    graph = sweep.graph if sweep.is_large else None
     most, rises = LINKS_PER_VARIABLE * (size := problem.x.shape[-1]), np.empty(0)
     # Where all cells take one level, each link would need a search of its own.
-    if rule and sweep.has_links and rule.tied is None and takes_arrays(rule, sweep.levels):
-        rises = (strongest_links(rule, sweep.levels, most + 1, problem.job) - lowest) * HAIR
+    if graph and sweep.has_links and graph.tied is None and graph.takes_arrays:
+        rises = (strongest_links(graph, most + 1, problem.job) - lowest) * HAIR
     rise = rises[0] if len(rises) else _top(sweep) - lowest
     end = min(rises[-1] / rise, LOWEST_SHARE ** (WHOLE_SIZE / size) ** 2) if len(rises) > most else 0.0
     end = max(end, LOWEST_SHARE)
@@ -74,9 +74,9 @@ def _top(sweep: Sweep) -> float:
     lowest, highest = sweep.levels.lowest, sweep.levels.highest
     x = sweep.request.problem.x
     parts: Iterable[Layout] = [whole(x.shape)]
-    if sweep.is_large and sweep.rule and (sweep.rule.tied is None or sweep.rule.tied.any()):
+    if sweep.is_large and sweep.graph and (sweep.graph.tied is None or sweep.graph.tied.any()):
         # With steps the scan asks nothing of the set, whose other parameters may follow this one.
-        scan = Scan(sweep.rule, replace(sweep.levels, steps=np.array([lowest])))
+        scan = Scan(replace(sweep.graph, levels=replace(sweep.levels, steps=np.array([lowest]))))
         parts = (tile for _, _, tile in scan.tiles(range(scan.count - 1)))
     elif sweep.growth is not None and (top := _strongest_link(sweep, *sweep.growth)) > lowest:
         return min(top, highest)

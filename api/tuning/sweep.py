@@ -19,8 +19,8 @@ from cse.runtime.core.problem import Job, OutOfTime, Problem, Varied
 from cse.runtime.core.program import CompiledProgram
 from cse.runtime.core.solution import Solution
 from cse.runtime.inputs.stored import Dense
-from cse.runtime.reductions.linkage import LinkRule, SingleLinkage, blocks_of
-from cse.runtime.reductions.links import AffineInterval, LevelRange, affine_interval
+from cse.runtime.reductions.linkage import SingleLinkage
+from cse.runtime.reductions.links import AffineInterval, LevelRange, LinkGraph
 from cse.runtime.reductions.reduction import Reduction, no_reduction
 from cse.runtime.reductions.tree import spanning_tree
 from cse.tree import Tree
@@ -109,20 +109,20 @@ class Sweep:
         return self.request.problem.x.shape[-1] > LARGE_SIZE
 
     @cached_property
-    def rule(self) -> LinkRule | None:
-        """The rule of single linkage, if there is one."""
-        reducer = self.program.reducer
-        return reducer.rule(self.request.problem) if isinstance(reducer, SingleLinkage) else None
+    def graph(self) -> LinkGraph | None:
+        """The links, if the reduction is by single linkage."""
+        reducer, x = self.program.reducer, self.request.problem.x
+        return LinkGraph(reducer, x, self.levels) if isinstance(reducer, SingleLinkage) else None
 
     @cached_property
     def has_links(self) -> bool:
-        """Whether there is such a rule, whose set is proved to grow with the parameter."""
-        is_alone = self.rule is not None and not self.ascends and not self.varied.followers
+        """Whether there is such a graph, whose set is proved to grow with the parameter."""
+        is_alone = self.graph is not None and not self.ascends and not self.varied.followers
         return is_alone and self.program.levels[self.over].grows
 
     @cached_property
     def growth(self) -> AffineInterval | None:
-        return affine_interval(self.rule, self.levels) if self.rule and self.has_links else None
+        return self.graph.interval if self.graph and self.has_links else None
 
     def reduction_at(self, value: float, problem: Problem) -> Reduction:
         if not problem.reduce or self.backend == "cvxpy":
@@ -131,12 +131,12 @@ class Sweep:
         if self.screen is None or not self.screen.covers(value):
             self.screen = self._screened(value) or self.screen
         screen = self.screen
-        if screen is None or self.rule is None or not screen.covers(value) or value < self.levels.lowest:
+        if screen is None or self.graph is None or not screen.covers(value) or value < self.levels.lowest:
             return self.program.reduce(problem)
         links = int(np.count_nonzero(screen.tree.knots > value))
         if self._cut is None or self._cut[0] != links:
             labels = screen.tree.labels(value)
-            self._cut = links, blocks_of(self.rule.kind, problem.x, labels, self.rule.reduces_input)
+            self._cut = links, self.graph.reducer.blocks(self.graph.reducer.kind, problem.x, labels)
         return self._cut[1]
 
     def _screened(self, value: float) -> Screen | None:
@@ -144,7 +144,7 @@ class Sweep:
         problem = self.request.problem
         is_cheap = isinstance(problem.x, Dense) and not self.is_large
         coming = [] if is_cheap else [each for each in self.expected if each <= value]
-        if (self._reductions if is_cheap else len(coming)) <= 2 or not self.rule or not self.has_links:
+        if (self._reductions if is_cheap else len(coming)) <= 2 or not self.graph or not self.has_links:
             return None
         if is_cheap and self.growth is None:
             return None
@@ -152,7 +152,8 @@ class Sweep:
         if self.growth is None:
             steps = frozenset([value, *coming])
             levels = replace(levels, lowest=float(min(steps)), steps=np.array(sorted(steps), float))
-        return Screen(Tree(*spanning_tree(self.rule, levels, problem.job), levels, None), steps)
+        edges = spanning_tree(replace(self.graph, levels=levels), problem.job)
+        return Screen(Tree(*edges, levels, None), steps)
 
     def solve(self, value: float) -> Solution:
         """The solution at one value, from the last one solved. Raises `Stopped` at a limit."""

@@ -15,8 +15,8 @@ from cse.runtime.core.layout import Blocks, Layout
 from cse.runtime.core.memory import BlockTooLarge
 from cse.runtime.core.problem import Job, Problem
 from cse.runtime.native.union_find import connected
-from cse.runtime.reductions.linkage import LinkRule, SingleLinkage
-from cse.runtime.reductions.links import LevelRange
+from cse.runtime.reductions.linkage import SingleLinkage
+from cse.runtime.reductions.links import LevelRange, LinkGraph
 
 if TYPE_CHECKING:
     from cse.runtime.core.program import CompiledProgram
@@ -79,9 +79,8 @@ def _remedy(error: Error, name: str, problem: Problem, program: CompiledProgram)
         return False
 
     if isinstance(error, BlockTooLarge) and isinstance(program.reducer, SingleLinkage):
-        level = _from_tree(
-            error, program.reducer.rule(problem), LevelRange.of(program, name, problem.params), problem.job
-        )
+        levels = replace(LevelRange.of(program, name, problem.params), lowest=getattr(problem.params, name))
+        level = _from_tree(error, LinkGraph(program.reducer, problem.x, levels), problem.job)
         return level if level is not None and works(level) else None
     return smallest(works, getattr(problem.params, name))
 
@@ -90,12 +89,12 @@ def _fits(error: BlockTooLarge, sizes: Array, entries: int) -> bool:
     return entries <= error.limit**2 if error.is_total else sizes.max(initial=0) <= error.limit
 
 
-def _from_tree(error: BlockTooLarge, rule: LinkRule, levels: LevelRange, job: Job) -> float | None:
+def _from_tree(error: BlockTooLarge, graph: LinkGraph, job: Job) -> float | None:
     """One pass over x serves every level that is tried."""
     from cse.runtime.reductions.tree import spanning_tree
 
-    start, shape = getattr(levels.params, levels.name), rule.source.shape
-    first, second, knots = spanning_tree(rule, replace(levels, lowest=start), job)
+    start, shape = graph.levels.lowest, graph.x.shape
+    first, second, knots = spanning_tree(graph, job)
 
     def works(level: float) -> bool:
         sizes = np.bincount(connected(shape[-1], first[knots > level], second[knots > level]))

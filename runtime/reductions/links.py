@@ -1,6 +1,7 @@
-"""The strength of a link: the smallest level at which its cell holds x.
+"""The strength of the link between two variables: the smallest level at which C contains x on their cell.
 
-Strengths are found to the last bit, by the reduction's own test, so that a cut gives the reduction's blocks.
+Strengths are found to the last bit, by bisection on the reduction's own test. So cutting the links at a level
+gives exactly the blocks that the reduction finds there.
 """
 
 from __future__ import annotations
@@ -14,9 +15,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from cse.runtime.core.arrays import Array, Values
-from cse.runtime.core.layout import Subset, nowhere
+from cse.runtime.core.layout import Layout, Subset, nowhere
 from cse.runtime.core.signature import Params
-from cse.runtime.reductions.linkage import LinkRule, common_interval
+from cse.runtime.inputs.stored import Input
+from cse.runtime.reductions.linkage import SingleLinkage
 from cse.runtime.sets.balls import Balls
 from cse.runtime.sets.combined import MinkowskiSum, SetIntersection
 from cse.runtime.sets.differences import Chains, Cliques
@@ -35,7 +37,7 @@ ROUNDING = 1e-15
 class LevelRange:
     """The range of the parameter `name`; the others are fixed at `params`.
 
-    With `steps`, which rise from `lowest`, a strength is the first of them that holds, or else infinite.
+    With `steps`, which rise from `lowest`, a strength is rounded up to the next step, or else to infinity.
     """
 
     name: str
@@ -70,6 +72,43 @@ class AffineInterval(NamedTuple):
     fall: float
     upper: float
     rise: float
+
+
+@dataclass(frozen=True)
+class LinkGraph:
+    """The complete graph on the variables of x, weighted by the strengths of the links."""
+
+    reducer: SingleLinkage
+    x: Input
+    levels: LevelRange
+
+    @property
+    def tied(self) -> Array | None:
+        return self.reducer.tied_groups(self.levels.params)
+
+    def outside(self, values: Array, layout: Layout, level: Values) -> Array:
+        """The entries that are still linked at this level."""
+        return self.reducer.keep(values, layout, self.levels.at(level))
+
+    @cached_property
+    def takes_arrays(self) -> bool:
+        """Whether each cell may have its own level. A registered set takes one value for each argument."""
+        params = self.levels.at(np.float64(self.levels.lowest))
+        return _takes_arrays(self.reducer.support(nowhere(self.x.shape), params))
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def interval(self) -> AffineInterval | None:
+        """None unless all cells are one interval, whose ends are affine in the level."""
+        (near, far), growth = _two_levels(self.levels), []
+        if not self.levels.is_affine or near == far:
+            return None
+        first, second = (self.reducer.common_interval(self.x, self.levels.at(level)) for level in (near, far))
+        if first is None or second is None:
+            return None
+        for sign, start, end in zip((-1, 1), first, second):
+            growth += [start, 0.0 if end == start else float(sign * (end - start) / (far - near))]
+        return AffineInterval(*growth) if growth[1] + growth[3] < np.inf else None
 
 
 class _NoDiagonal(Subset):
@@ -107,40 +146,33 @@ class Links:
     """Candidate links. The pair `rows[k], columns[k]` belongs to link number `owners[k]`."""
 
     def __init__(
-        self,
-        rule: LinkRule,
-        levels: LevelRange,
-        rows: Array,
-        columns: Array,
-        owners: Array,
-        x: Array | None = None,
+        self, graph: LinkGraph, rows: Array, columns: Array, owners: Array, x: Array | None = None
     ) -> None:
-        """`x` has the entries, class after class, if they are to hand."""
-        self.rule, self.levels, source = rule, levels, rule.source
+        """`x` has the entries, class after class, if they have been read already."""
+        self.graph, self.levels, source = graph, graph.levels, graph.x
         self.rows, self.columns, self.layout = rows, columns, Pairs(source.shape, rows, columns)
         if x is None:
             x = source.take(Pairs(source.shape, np.minimum(rows, columns), np.maximum(rows, columns)))
         self.x, self.owners = x, np.tile(owners, self.layout.classes)
-        self.apart = not takes_arrays(rule, levels)
 
     def held(self, levels: Array) -> Array:
-        """Whether each link's cell holds x at that link's level."""
+        """Whether C contains x on each link's cell, at that link's own level."""
         held = np.ones(len(levels), bool)
-        if len(levels) == 1 or not self.apart:
-            params = self.levels.at(levels[self.owners] if len(levels) > 1 else levels[0])
-            held[self.owners[self.rule.keep(self.x, self.layout, params)]] = False
+        if len(levels) == 1 or self.graph.takes_arrays:
+            level = levels[self.owners] if len(levels) > 1 else levels[0]
+            held[self.owners[self.graph.outside(self.x, self.layout, level)]] = False
             return held
         each = levels[self.owners[: len(self.rows)]]
         order = np.argsort(each, kind="stable")
         for own in np.split(order, np.flatnonzero(np.diff(each[order])) + 1):
             layout = Pairs(self.layout.space, self.rows[own], self.columns[own])
             places = (own + len(each) * np.arange(layout.classes)[:, None]).ravel()
-            kept = self.rule.keep(self.x[places], layout, self.levels.at(each[own[0]]))
+            kept = self.graph.outside(self.x[places], layout, each[own[0]])
             held[self.owners[places[kept]]] = False
         return held
 
     def strengths(self, low: Array) -> Array:
-        """`low` wherever the cell holds x there already."""
+        """The strengths, or `low` where that is higher."""
         if (steps := self.levels.steps) is not None:
             below, above = np.searchsorted(steps, low) - 1, np.full(len(low), len(steps))
             places = _first(lambda places: self.held(steps.take(places, mode="clip")), below, above)
@@ -157,12 +189,13 @@ class Links:
         return np.where(found, _first_float(self.held, low, np.where(found, high, low)), np.inf)
 
     def _guesses(self, low: Array) -> list[Values]:
-        """Rising levels: around the root if the cells are intervals that grow evenly, then ever higher."""
+        """Rising levels that bracket the strengths. For intervals, the first two come from interpolation."""
         start = np.abs(low) + np.abs(self.x).max()
         # Any higher, and x would be lost to rounding in a prox.
         rising = [start * 2.0**power for power in (1, 4, 12, 32)]
         near, far = _two_levels(self.levels)
-        first, second = (self.rule.support(self.layout, self.levels.at(level)) for level in (near, far))
+        support = self.graph.reducer.support
+        first, second = (support(self.layout, self.levels.at(level)) for level in (near, far))
         if not isinstance(first, Intervals) or not isinstance(second, Intervals):
             return rising
         below, above = ((self.x - old) / (new - old) for old, new in zip(first.bounds, second.bounds))
@@ -172,29 +205,10 @@ class Links:
         return [root * (1 - ROUNDING), root * (1 + ROUNDING), *rising, HIGHEST]
 
 
-def takes_arrays(rule: LinkRule, levels: LevelRange) -> bool:
-    """Whether each cell may have its own level. A registered set takes one value for each argument."""
-    return _takes_arrays(rule.support(nowhere(rule.source.shape), levels.at(np.float64(levels.lowest))))
-
-
 def _takes_arrays(region: object) -> bool:
     if isinstance(region, MinkowskiSum | SetIntersection):
         return all(map(_takes_arrays, region.parts))
     return isinstance(region, Intervals | Balls | Chains | Cliques)
-
-
-@np.errstate(all="ignore")
-def affine_interval(rule: LinkRule, levels: LevelRange) -> AffineInterval | None:
-    """None unless all cells are one affine interval."""
-    (near, far), growth = _two_levels(levels), []
-    if not levels.is_affine or near == far:
-        return None
-    first, second = (common_interval(rule.source, levels.at(level), rule.support) for level in (near, far))
-    if first is None or second is None:
-        return None
-    for sign, start, end in zip((-1, 1), first, second):
-        growth += [start, 0.0 if end == start else float(sign * (end - start) / (far - near))]
-    return AffineInterval(*growth) if growth[1] + growth[3] < np.inf else None
 
 
 def _two_levels(levels: LevelRange) -> list[float]:
@@ -202,7 +216,7 @@ def _two_levels(levels: LevelRange) -> list[float]:
 
 
 def _first_float(holds: Callable[[Array], Array], low: Array, high: Array) -> Array:
-    """The first of the doubles in (low, high] that holds."""
+    """Bisect the doubles in (low, high] for the first at which `holds` is true."""
 
     def ordered(bits: Array) -> Array:  # integers in the order of the doubles; its own inverse
         return bits ^ ((bits >> 63) & np.iinfo(np.int64).max)
@@ -212,7 +226,7 @@ def _first_float(holds: Callable[[Array], Array], low: Array, high: Array) -> Ar
 
 
 def _first(holds: Callable[[Array], Array], below: Array, above: Array) -> Array:
-    """Bisect the integers in (below, above] for the first that holds."""
+    """Bisect the integers in (below, above] for the first at which `holds` is true."""
     while (wide := below + 1 < above).any():
         middle = np.where(wide, (below >> 1) + (above >> 1) + (below & above & 1), above)
         held = holds(middle) | ~wide

@@ -22,18 +22,13 @@ CellTest = Callable[[Array, Layout, Params], Array]
 
 
 class Reduction:
-    """A mask: the solution is 0 outside `layout`. If `reduces_input`, so much of the input may go too."""
+    """A mask: the solution is 0 outside `layout`. If `reduces_input`, x may be set to 0 there too."""
 
     def __init__(
         self, kind: str, source: Input, layout: Layout, labels: Array | None, reduces_input: bool = True
     ) -> None:
-        self.kind, self.source, self.layout, self._labels, self.reduces_input = (
-            kind,
-            source,
-            layout,
-            labels,
-            reduces_input,
-        )
+        self.kind, self.source, self.layout = kind, source, layout
+        self._labels, self.reduces_input = labels, reduces_input
 
     @property
     def labels(self) -> Array:
@@ -108,7 +103,7 @@ class Reducer:
         return no_reduction(problem.x)
 
     def serves(self, shared: Reduction, own: Reduction, problem: Problem) -> bool:
-        """Whether `shared` leaves all that `own` keeps of x. Means of finer parts keep more."""
+        """Whether `shared` preserves all that `own` does. For averaging, its parts must be finer."""
         return refines(shared.labels, own.labels)
 
     def join(self, kind: str, members: Sequence["Member"]) -> Reduction:
@@ -133,12 +128,8 @@ class Thresholding(Reducer):
     def reduce(self, problem: Problem) -> Reduction:
         x, everything = problem.x, whole(problem.x.shape)
         if self.defer and everything.size > COPIED_ENTRIES:
-            return Deferred(
-                self.kind,
-                x,
-                partial(replace(self, defer=False).reduce, replace(problem, job=problem.job.clock())),
-                self.reduces_input,
-            )
+            later = partial(replace(self, defer=False).reduce, replace(problem, job=problem.job.clock()))
+            return Deferred(self.kind, x, later, self.reduces_input)
         kept = self.keep(x.take(everything), everything, problem.params)
         return Reduction(self.kind, x, everything.select(np.flatnonzero(kept)), None, self.reduces_input)
 

@@ -12,7 +12,7 @@ import numpy as np
 from cse.runtime.core.arrays import Array
 from cse.runtime.inputs.gram import Factor
 from cse.runtime.native.jit import kernel
-from cse.runtime.native.union_find import CHUNK, join, join_all
+from cse.runtime.native.union_find import CHUNK, ROOT, join, join_all
 
 TILE_ROWS, TILE_COLUMNS = 1024, 2048
 # Picks one task's tiles out of all of them.
@@ -26,12 +26,10 @@ def link_products(forest: Array, share: Share, factor: Factor, lower: float, upp
     unit = float(norms.max()) or 1.0
     vectors = np.divide(factor.vectors, unit, out=np.empty((size, length), np.float32), casting="same_kind")
     low, high = (_product_at(factor, end, unit * unit) for end in (lower, upper))
-    # Of a dot product, with its inputs rounded; the constant covers underflow.
+    # The relative error of a single-precision dot product. The 1e-14 below covers underflow.
     error = np.expm1((length + 4) * 2.0**-24)
-    buffer, doubts = (
-        np.empty(TILE_ROWS * TILE_COLUMNS, np.float32),
-        np.empty((TILE_ROWS * TILE_COLUMNS, 2), np.int32),
-    )
+    buffer = np.empty(TILE_ROWS * TILE_COLUMNS, np.float32)
+    doubts = np.empty((len(buffer), 2), np.int32)
     corners = ((top, left) for top in range(0, size, TILE_ROWS) for left in range(top, size, TILE_COLUMNS))
     for top, left in share(corners):
         rows, columns = slice(top, top + TILE_ROWS), slice(left, left + TILE_COLUMNS)
@@ -62,12 +60,10 @@ def _link_or_doubt(
     forest: Array, tile: Array, top: int, left: int, low: float, high: float, margin: float, doubts: Array
 ) -> int:
     """Join the pairs that are surely outside, and list those that may be. Returns how many it listed."""
-    component, count = forest[0], 0
+    component, count = forest[ROOT], 0
     # Rounded away from the ends, so that no doubtful entry escapes.
-    inner_low, inner_high = (
-        np.float32(low + margin + 1e-7 * abs(low)),
-        np.float32(high - margin - 1e-7 * abs(high)),
-    )
+    inner_low = np.float32(low + margin + 1e-7 * abs(low))
+    inner_high = np.float32(high - margin - 1e-7 * abs(high))
     for i in range(tile.shape[0]):
         first = max(0, top + i + 1 - left)
         row, found = tile[i, first:], False

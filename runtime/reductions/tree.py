@@ -6,62 +6,61 @@ from cse.runtime.core.arrays import Array, frozen
 from cse.runtime.core.problem import Job
 from cse.runtime.inputs.stored import Dense
 from cse.runtime.native.jit import kernel
-from cse.runtime.reductions.bottleneck_tree import BottleneckTree, Edges, star
-from cse.runtime.reductions.linkage import LinkRule
-from cse.runtime.reductions.links import LevelRange, Links, affine_interval
+from cse.runtime.reductions.bottleneck_tree import BottleneckTree, WeightedEdges, star
+from cse.runtime.reductions.links import LinkGraph, Links
 from cse.runtime.reductions.scan import Scan
 
 
 @np.errstate(all="ignore")
-def spanning_tree(rule: LinkRule, levels: LevelRange, job: Job) -> Edges:
+def spanning_tree(graph: LinkGraph, job: Job) -> WeightedEdges:
     """The ends and the strength of each of the p - 1 edges, strongest first."""
-    x = rule.source
-    if x.shape[-1] > 1 and isinstance(x, Dense) and (growth := affine_interval(rule, levels)):
-        parents = _prim(frozen(x.array.reshape(-1, *x.shape[-2:])), *growth)
+    x = graph.x
+    if x.shape[-1] > 1 and isinstance(x, Dense) and graph.interval:
+        parents = _prim(frozen(x.array.reshape(-1, *x.shape[-2:])), *graph.interval)
         first, second = parents[1:], np.arange(1, len(parents))
-        links = Links(rule, levels, first, second, second - 1)
-        strengths = links.strengths(np.full(len(first), levels.lowest))
+        links = Links(graph, first, second, second - 1)
+        strengths = links.strengths(np.full(len(first), graph.levels.lowest))
     else:
-        first, second, strengths = _from_tiles(Scan(rule, levels), job)
+        first, second, strengths = _from_tiles(Scan(graph), job)
     order = np.argsort(-strengths, kind="stable")
     return np.minimum(first, second)[order], np.maximum(first, second)[order], strengths[order]
 
 
 @np.errstate(all="ignore")
-def strongest_links(rule: LinkRule, levels: LevelRange, wanted: int, job: Job) -> Array:
+def strongest_links(graph: LinkGraph, wanted: int, job: Job) -> Array:
     """Up to `wanted` finite strengths, in descending order."""
-    scan, strengths = Scan(rule, levels), np.empty(0)
+    scan, strengths = Scan(graph), np.empty(0)
 
-    def with_more(edges: Edges) -> Array:
+    def with_more(edges: WeightedEdges) -> Array:
         return np.sort(np.concatenate([strengths, edges[2][edges[2] < np.inf]]))[-wanted:]
 
     if listed := scan.listed():
         return with_more(listed)[::-1]
     for ranks in scan.rounds():
-        floor = strengths[0] if len(strengths) == wanted else levels.lowest
-        for edges in scan.stronger(ranks, BottleneckTree(scan.count, star(scan.count, floor)), job):
+        weakest = strengths[0] if len(strengths) == wanted else graph.levels.lowest
+        for edges in scan.stronger(ranks, BottleneckTree(scan.count, star(scan.count, weakest)), job):
             strengths = with_more(edges)
     return strengths[::-1]
 
 
-def _from_tiles(scan: Scan, job: Job) -> Edges:
-    """The tree of the tied groups, with each variable hung on the first of its group."""
+def _from_tiles(scan: Scan, job: Job) -> WeightedEdges:
+    """The tree of the tied groups. Infinite links join each variable to the first of its group."""
     listed = scan.listed()
-    floors = BottleneckTree(scan.count, star(scan.count, scan.levels.lowest), *([listed] if listed else []))
+    tree = BottleneckTree(scan.count, star(scan.count, scan.levels.lowest), *([listed] if listed else []))
     for ranks in () if listed else scan.rounds():
-        floors = BottleneckTree(scan.count, floors.edges, *scan.stronger(ranks, floors, job))
-    first, second, strengths = floors.edges
-    leaders, others = scan.members[scan.starts], np.delete(scan.members, scan.starts)
+        tree = BottleneckTree(scan.count, tree.edges, *scan.stronger(ranks, tree, job))
+    first, second, strengths = tree.edges
+    heads, others = scan.members[scan.starts], np.delete(scan.members, scan.starts)
     return (
-        np.concatenate([leaders[scan.groups[others]], leaders[first]]),
-        np.concatenate([others, leaders[second]]),
+        np.concatenate([heads[scan.groups[others]], heads[first]]),
+        np.concatenate([others, heads[second]]),
         np.concatenate([np.full(len(others), np.inf), strengths]),
     )
 
 
 @kernel
 def _prim(layers: Array, lower: float, fall: float, upper: float, rise: float) -> Array:
-    """The parent of each node in the tree rooted at 0."""
+    """Prim's algorithm. The parent of each node in the tree rooted at 0."""
     size = layers.shape[1]
     parents, best = np.empty(size, np.int64), np.empty(size)
     for node in range(size):
