@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from cse.data import cells, frames, layout, triangles
+from cse.data import cell_grids, cells, frames, half_matrices
 from cse.data.naming import unique
 from cse.data.reading import find_column
 from cse.errors import InputError, suggestion
@@ -140,17 +140,17 @@ def _read(path: Path, options: _Options, vector: bool = False) -> pd.DataFrame |
         delimiter = DELIMITER_NAMES.get(options.delimiter or "", options.delimiter)
         if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
             raise InputError(f"The delimiter is one character, 'tab' or 'space', not {delimiter!r}.")
-        rows, delimiter = layout.split_text(_read_text(path), delimiter, options.decimal)
+        rows, delimiter = cell_grids.split_text(_read_text(path), delimiter, options.decimal)
     if options.symmetric:
-        matrix = triangles.mirrored(rows, delimiter, options.decimal, options.correlations)
+        matrix = half_matrices.mirrored(rows, delimiter, options.decimal, options.correlations)
         if matrix is not None:
             return matrix
     header = options.header
     if vector and header is None and sum(any(row) for _, row in rows) == 1:
         header = False
-    grid = layout.find_table(rows, header)
+    grid = cell_grids.find_table(rows, header)
     if grid.names is not None and not options.transposed:
-        layout.refuse_second_header(grid)
+        cell_grids.refuse_second_header(grid)
     if vector or options.symmetric or options.transposed:  # their rows are no samples
         grid = replace(grid, numbers=list(range(len(grid.lines))))
     return _parse(grid, options, delimiter)
@@ -222,7 +222,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
         return pd.read_parquet(file)
 
 
-def _sheet_rows(path: Path, sheet: str | int | None, decimal: str | None) -> list[layout.Row]:
+def _sheet_rows(path: Path, sheet: str | int | None, decimal: str | None) -> list[cell_grids.Row]:
     with path.open("rb") as file, _decoding("an Excel file"), pd.ExcelFile(file) as book:
         names = [str(name) for name in book.sheet_names]
         if sheet is not None:
@@ -257,7 +257,7 @@ def _index_position(names: list[Any], index_col: str | int) -> int:
     return find_column(names, index_col)
 
 
-def _parse(grid: layout.CellGrid, options: _Options, delimiter: str | None) -> pd.DataFrame | np.ndarray:
+def _parse(grid: cell_grids.CellGrid, options: _Options, delimiter: str | None) -> pd.DataFrame | np.ndarray:
     names: list[Any] = list(range(len(grid.columns)))
     if grid.names is not None:
         names = unique([name or f"Unnamed: {j}" for j, name in enumerate(grid.names)])
@@ -285,7 +285,7 @@ def _parse(grid: layout.CellGrid, options: _Options, delimiter: str | None) -> p
     return frame.set_axis(range(frame.shape[1]), axis=1).rename_axis(index=None)
 
 
-def _refuse_total(frame: pd.DataFrame, grid: layout.CellGrid) -> None:
+def _refuse_total(frame: pd.DataFrame, grid: cell_grids.CellGrid) -> None:
     """In a small table, values alone cannot tell a sum from chance, but its name can."""
     name = grid.columns[0][-1]
     if "total" in name.lower() and name not in frame:

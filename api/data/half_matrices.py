@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cse.data import cells
-from cse.data.layout import Row
+from cse.data.cell_grids import Row
 from cse.data.naming import unique
 from cse.errors import InputError
 
