@@ -202,8 +202,8 @@ def _check_source(node: Syntax, declared: Type, given: Input) -> None:
     from_rows = given.statistic is not None and "rows" in STATISTICS[given.statistic.name]
     rows = space.shape[0] if from_rows else declared.shape[0] if declared.kind in ("matrix", "graph") else "n"
     shape = tuple(rows if side == "rows" else columns for side in sides)
-    if classes and kind in _PER_CLASS:
-        kind, shape = _PER_CLASS[kind], (*classes, *shape)
+    if classes and (stacked := _PER_CLASS.get(kind)):
+        kind, shape = stacked, (*classes, *shape)
     wanted = Type(kind, shape)
     if declared != wanted:
         cause = f"`{name}` gives a `{_written(wanted)}` here, but the parameter is `{_written(declared)}`"
