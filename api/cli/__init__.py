@@ -11,7 +11,7 @@ from typing import Any
 from cse.cli.commands import ERROR, INTERRUPTED, REFUSED, main
 from cse.cli.terminal import tell
 from cse.runtime.parallel.interrupts import terminable
-from cse.runtime.parallel.threads import has_abandoned_work
+from cse.runtime.parallel.threads import has_background_work
 
 __all__ = ["main", "run"]
 
@@ -27,7 +27,7 @@ def run() -> None:
         with terminable():
             main()
     except SystemExit as ending:
-        if ending.code == INTERRUPTED and has_abandoned_work():
+        if ending.code == INTERRUPTED and has_background_work():
             sys.stdout.flush()
             os._exit(INTERRUPTED)
         raise

@@ -64,7 +64,7 @@ def as_bounds(lower: Values, upper: Values) -> tuple[Array, Array]:
     return (lower.repeat(len(upper)), upper) if len(lower) == 1 else (lower, upper.repeat(len(lower)))
 
 
-def frozen(array: Array) -> Array:
+def read_only(array: Array) -> Array:
     """A read-only view, so that a kernel compiles once whether or not the user's array is writable."""
     view = array.view()
     view.setflags(write=False)

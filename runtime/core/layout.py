@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from cse.runtime.core.arrays import Array, Values, frozen, pick
+from cse.runtime.core.arrays import Array, Values, pick, read_only
 from cse.runtime.native.jit import kernel
 
 AXES = {1: "i", 2: "ij", 3: "cij"}
@@ -261,7 +261,7 @@ class Blocks(Layout):
             return values
         if self.is_whole:
             return np.asarray(array, np.float64, order="C").reshape(-1)
-        layers = frozen(array.reshape(-1, *self.space[-2:]))
+        layers = read_only(array.reshape(-1, *self.space[-2:]))
         values = np.empty(len(layers) * self.area)
         _gather(layers, self.rows, self.heights, self.columns, self.widths, values)
         return values

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, triu
 
-from cse.runtime.core.arrays import Array, frozen, pick
+from cse.runtime.core.arrays import Array, pick, read_only
 from cse.runtime.core.layout import Layout
 from cse.runtime.core.memory import require_room
 from cse.runtime.inputs.stored import Input, Subject, not_numbers
@@ -63,6 +63,6 @@ def symmetrised(subject: Subject, matrix: csr_array) -> csr_array:
     if not len(rows):
         return matrix
     ends = np.column_stack([rows, columns])
-    worst, pair, _, _ = worst_asymmetry(frozen(pick(matrix, ends[:, :, None], ends[:, None, :])))
+    worst, pair, _, _ = worst_asymmetry(read_only(pick(matrix, ends[:, :, None], ends[:, None, :])))
     subject.require_rounding(worst, matrix, (int(rows[pair]), int(columns[pair])))
     return compressed(subject.name, matrix / 2 + matrix.T / 2)

@@ -9,12 +9,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from cse.errors import InputError
-from cse.runtime.core.arrays import Array, frozen, largest
+from cse.runtime.core.arrays import Array, largest, read_only
 from cse.runtime.core.layout import Blocks, Layout
 from cse.runtime.core.memory import require_room
-from cse.runtime.inputs.triangles import mirror, stirred, survey, worst_asymmetry
+from cse.runtime.inputs.triangles import hashed, mirror, survey, worst_asymmetry
 from cse.runtime.native.jit import vector_kernel
-from cse.runtime.parallel.threads import in_stretches
+from cse.runtime.parallel.threads import in_chunks
 
 # Inputs up to this size are copied, so that a fit outlives changes to the caller's array.
 COPIED_ENTRIES = 1 << 18
@@ -85,18 +85,25 @@ class Input:
 
 
 class Stored(Input):
-    """An array. One that the caller still owns has a `seal`: whether it is symmetric, and its checksum."""
+    """An array. If the caller still owns it, `fingerprint` has the kind of checksum and its value."""
 
-    def __init__(self, array: Array, lopsided: bool = False, seal: tuple[bool, int] | None = None) -> None:
-        self.array, self.shape, self.lopsided, self.seal = array, array.shape, lopsided, seal
+    def __init__(
+        self, array: Array, asymmetric: bool = False, fingerprint: tuple[bool, int] | None = None
+    ) -> None:
+        self.array, self.shape, self.asymmetric, self.fingerprint = (
+            array,
+            array.shape,
+            asymmetric,
+            fingerprint,
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle owns its array."""
         self.require_unchanged()
-        return type(self), (self.array, self.lopsided)
+        return type(self), (self.array, self.asymmetric)
 
     def require_unchanged(self) -> None:
-        if self.seal is not None and self.seal[1] != checksum(self.array, self.seal[0]):
+        if self.fingerprint is not None and self.fingerprint[1] != checksum(self.array, self.fingerprint[0]):
             raise InputError(
                 "x has changed since it was fitted, and a large x is not copied. "
                 "Pass a copy, or read z and the reduced x before changing it."
@@ -104,10 +111,10 @@ class Stored(Input):
 
 
 class Dense(Stored):
-    """C-ordered doubles. If `lopsided`, the triangles differ by rounding and the upper one counts."""
+    """C-ordered doubles. If `asymmetric`, the triangles differ by rounding and the upper one counts."""
 
     def take(self, layout: Layout) -> Array:
-        if not self.lopsided:
+        if not self.asymmetric:
             return layout.take(self.array)
         if not isinstance(layout, Blocks):
             *layer, rows, columns = layout.index
@@ -121,31 +128,33 @@ class Dense(Stored):
     def dense(self) -> Array:
         self.require_room()
         self.require_unchanged()
-        return _copied(self.array, self.lopsided)
+        return _copied(self.array, self.asymmetric)
 
 
-def _copied(array: Array, lopsided: bool) -> Array:
+def _copied(array: Array, asymmetric: bool) -> Array:
     copy = np.array(array)
-    if lopsided:
+    if asymmetric:
         mirror(copy.reshape(-1), np.array(copy.shape[-1:]), copy.size // copy.shape[-1] ** 2)
     return copy
 
 
 class Strided(Stored):
-    """A matrix in either precision and any order. If `lopsided`, the mean of its triangles counts."""
+    """A matrix in either precision and any order. If `asymmetric`, the mean of its triangles counts."""
 
     least_strip = 16  # a cache line of a column
 
     def take(self, layout: Layout) -> Array:
-        require_room(1 + 2 * self.lopsided, layout.size, f"a part of x with {layout.size:,} entries")
+        require_room(1 + 2 * self.asymmetric, layout.size, f"a part of x with {layout.size:,} entries")
         values = np.asarray(layout.take(self.array), np.float64)
-        return values / 2 + np.asarray(layout.take(self.array.T), np.float64) / 2 if self.lopsided else values
+        return (
+            values / 2 + np.asarray(layout.take(self.array.T), np.float64) / 2 if self.asymmetric else values
+        )
 
     def dense(self) -> Array:
-        self.require_room(1 + self.lopsided)
+        self.require_room(1 + self.asymmetric)
         self.require_unchanged()
         array = np.array(self.array, np.float64, order="C")
-        if self.lopsided:
+        if self.asymmetric:
             array /= 2
             array += array.T
         return array
@@ -205,34 +214,34 @@ def require_all(name: str, array: Array, valid: Array, rule: str, labels: Sequen
 
 def checked_input(subject: Subject, array: Array, symmetric: bool) -> Dense:
     """Refuse NaN, infinity and asymmetry beyond rounding in C-ordered doubles."""
-    lopsided, doubtful, seal = _inspected(subject, array, array, symmetric)
+    asymmetric, suspect, fingerprint = _inspected(subject, array, array, symmetric)
     is_small = array.size <= COPIED_ENTRIES
-    if lopsided and doubtful:
+    if asymmetric and suspect:
         return Dense(array / 2 + array.mT / 2)
-    return Dense(_copied(array, lopsided)) if is_small else Dense(array, lopsided, seal)
+    return Dense(_copied(array, asymmetric)) if is_small else Dense(array, asymmetric, fingerprint)
 
 
 def checked_in_place(subject: Subject, matrix: Array, symmetric: bool) -> Stored:
     """The same for a matrix that must not be copied."""
     by_rows = matrix.T if symmetric and abs(matrix.strides[0]) < abs(matrix.strides[1]) else matrix
-    lopsided, doubtful, seal = _inspected(subject, matrix, by_rows, symmetric)
-    is_dense = by_rows.dtype == np.float64 and by_rows.flags.c_contiguous and not (lopsided and doubtful)
-    return (Dense if is_dense else Strided)(by_rows, lopsided, seal)
+    asymmetric, suspect, fingerprint = _inspected(subject, matrix, by_rows, symmetric)
+    is_dense = by_rows.dtype == np.float64 and by_rows.flags.c_contiguous and not (asymmetric and suspect)
+    return (Dense if is_dense else Strided)(by_rows, asymmetric, fingerprint)
 
 
 def _inspected(
     subject: Subject, array: Array, by_rows: Array, symmetric: bool
 ) -> tuple[bool, bool, tuple[bool, int]]:
-    """As `survey`, with a seal. `by_rows` is the array or its transpose."""
-    lopsided, doubtful, total = survey(by_rows) if symmetric else (False, *_scanned(array))
-    if doubtful and symmetric:
+    """As `survey`, with a fingerprint. `by_rows` is the array or its transpose."""
+    asymmetric, suspect, total = survey(by_rows) if symmetric else (False, *_scanned(array))
+    if suspect and symmetric:
         _require_finite(subject, array)
-        if lopsided:
+        if asymmetric:
             require_symmetric(subject, array)
-    elif doubtful and not 1 / LARGEST <= (size := largest(array)) <= LARGEST:
+    elif suspect and not 1 / LARGEST <= (size := largest(array)) <= LARGEST:
         _require_finite(subject, array)
         require_squares(size)
-    return lopsided, doubtful, (symmetric, total)
+    return asymmetric, suspect, (symmetric, total)
 
 
 def require_squares(size: float) -> None:
@@ -255,7 +264,7 @@ def _require_finite(subject: Subject, array: Array) -> None:
 
 def require_symmetric(subject: Subject, array: Array) -> float:
     """The largest relative difference between mirror entries, which must be at rounding level."""
-    worst, *position = worst_asymmetry(frozen(array.reshape(-1, *array.shape[-2:])))
+    worst, *position = worst_asymmetry(read_only(array.reshape(-1, *array.shape[-2:])))
     subject.require_rounding(worst, array, tuple(position[-array.ndim :]))
     return worst
 
@@ -271,9 +280,9 @@ def _scanned(array: Array) -> tuple[bool, int]:
     by_rows = array.T if array.flags.f_contiguous else array
     found: list[tuple[float, int]] = []
     for line in [by_rows.reshape(-1)] if by_rows.flags.c_contiguous else by_rows:
-        values = frozen(np.ascontiguousarray(line))
+        values = read_only(np.ascontiguousarray(line))
         scan = partial(_scan, values, values.view(f"i{array.itemsize}"), len(found) * len(line))
-        found += in_stretches(scan, len(line))
+        found += in_chunks(scan, len(line))
     squares, total = map(sum, zip(*found))
     return not array.size / LARGEST**2 <= squares <= LARGEST**2, total
 
@@ -285,5 +294,5 @@ def _scan(values: Array, words: Array, offset: int, start: int, stop: int) -> tu
         total = 0
         for k in range(np.uint64(first), np.uint64(min(first + RUN, stop))):
             squares, total = squares + np.float64(values[k]) ** 2, total + words[k]
-        checksum += stirred(total, words[first], offset + first)
+        checksum += hashed(total, words[first], offset + first)
     return squares, int(checksum)

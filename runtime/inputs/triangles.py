@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from cse.runtime.core.arrays import Array, frozen
+from cse.runtime.core.arrays import Array, read_only
 from cse.runtime.native.jit import inlined, kernel, vector_kernel
-from cse.runtime.native.simd import LANES, turn_tile
-from cse.runtime.parallel.threads import in_stretches
+from cse.runtime.native.simd import LANES, transpose_tile
+from cse.runtime.parallel.threads import in_chunks
 
 TILE = 128
 # Mirror entries that differ by no more than this, relatively, differ by a rounding or two.
@@ -14,7 +14,7 @@ THREADED_ENTRIES, PARTS = 1 << 20, 8
 
 
 @inlined
-def stirred(total: int, first: int, position: int) -> np.uint64:
+def hashed(total: int, first: int, position: int) -> np.uint64:
     """A checksum's term for a run of words. Their total alone would miss sorting and negation."""
     bits = (np.uint64(total) + (np.uint64(first) >> np.uint64(32))) ^ np.uint64(position)
     bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
@@ -23,19 +23,19 @@ def stirred(total: int, first: int, position: int) -> np.uint64:
 
 def survey(array: Array) -> tuple[bool, bool, int]:
     """In one pass: whether the triangles differ, whether anything needs a closer look, and a checksum."""
-    layers = frozen(array.reshape(-1, *array.shape[-2:]))
+    layers = read_only(array.reshape(-1, *array.shape[-2:]))
     bits = layers.view(f"i{array.itemsize}")
     if array.size < THREADED_ENTRIES:
-        return _scorer(layers, bits, 0, 1)
-    differ, doubts, sums = zip(*in_stretches(lambda k, _: _scorer(layers, bits, k, PARTS), PARTS, 1))
-    return any(differ), any(doubts), sum(sums)
+        return _survey_tiles(layers, bits, 0, 1)
+    differ, suspects, sums = zip(*in_chunks(lambda k, _: _survey_tiles(layers, bits, k, PARTS), PARTS, 1))
+    return any(differ), any(suspects), sum(sums)
 
 
 @vector_kernel
-def _scorer(layers: Array, bits: Array, first: int, stride: int) -> tuple[bool, bool, int]:
+def _survey_tiles(layers: Array, bits: Array, first: int, stride: int) -> tuple[bool, bool, int]:
     size, by_rows = layers.shape[1], layers.strides[2] == layers.itemsize
-    slack, turned = np.empty(size), np.empty((TILE, TILE + 8), layers.dtype)
-    differ = doubt = False
+    slack, transposed = np.empty(size), np.empty((TILE, TILE + 8), layers.dtype)
+    differ = suspect = False
     checksum = np.uint64(0)
     for c in range(len(layers)):
         x = layers[c]
@@ -50,22 +50,22 @@ def _scorer(layers: Array, bits: Array, first: int, stride: int) -> tuple[bool, 
                     words, total = bits[c, j, top:bottom], 0
                     for i in range(len(words)):
                         total += words[i]
-                    checksum += stirred(total, words[0], (c * size + j) * size + top)
+                    checksum += hashed(total, words[0], (c * size + j) * size + top)
                     for i in range(top, top if is_full else bottom):
-                        turned[i - top, j - left] = x[j, i]
+                        transposed[i - top, j - left] = x[j, i]
                 for j in range(left, right if is_full else left, LANES):
                     for i in range(top, bottom, LANES):
-                        turn_tile(x, j, i, turned, i - top, j - left)
+                        transpose_tile(x, j, i, transposed, i - top, j - left)
                 for i in range(top, bottom):
                     above, words, total = x[i, left:right], bits[c, i, left:right], 0
-                    mirrored, slacks, own = turned[i - top], slack[left:right], slack[i]
+                    mirrored, slacks, own = transposed[i - top], slack[left:right], slack[i]
                     for j in range(len(above)):
                         difference = abs(above[j] - mirrored[j])
                         differ |= difference != 0
-                        doubt |= not difference <= own * slacks[j]  # NaN and infinity too
+                        suspect |= not difference <= own * slacks[j]  # NaN and infinity too
                         total += words[j]
-                    checksum += stirred(total, words[0], (c * size + i) * size + left)
-    return differ, doubt, int(checksum)
+                    checksum += hashed(total, words[0], (c * size + i) * size + left)
+    return differ, suspect, int(checksum)
 
 
 @kernel

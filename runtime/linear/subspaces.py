@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cse.runtime.core.arrays import Array, frozen
+from cse.runtime.core.arrays import Array, read_only
 from cse.runtime.linear import factors
 from cse.runtime.native.jit import vector_kernel
 from cse.runtime.native.union_find import link, new_forest
@@ -47,11 +47,11 @@ class Subspace:
             image -= old @ (old.T @ image)
         basis = _orthonormal(old, image if preconditioner is None else preconditioner @ image)
         if self.symmetric:
-            turn, self.values, _ = self._decompose(basis.T @ (matrix @ basis), count)
-            self.left = self.right = basis @ turn
+            rotation, self.values, _ = self._decompose(basis.T @ (matrix @ basis), count)
+            self.left = self.right = basis @ rotation
         else:
-            turn, self.values, self.right = self._decompose(basis.T @ matrix, count)
-            self.left = basis @ turn
+            rotation, self.values, self.right = self._decompose(basis.T @ matrix, count)
+            self.left = basis @ rotation
 
     def _decompose(self, matrix: Array, count: int) -> tuple[Array, Array, Array]:
         if self.symmetric:
@@ -66,35 +66,35 @@ def connected(links: Array, symmetric: bool) -> Array:
     """The entries within the components of `links`. Zeroing the rest is an average of sign flips."""
     offset = 0 if symmetric else len(links)
     forest = new_forest(offset + links.shape[1])
-    link(forest, frozen(links.astype(float)), 0, offset, 0.0, 0.0)
+    link(forest, read_only(links.astype(float)), 0, offset, 0.0, 0.0)
     return forest[0, : len(links), None] == forest[0, offset:]
 
 
 def _orthonormal(old: Array, new: Array) -> Array:
     """A basis of both. Householder's method is slow on so few columns, so it is kept for hard cases."""
     both = np.hstack([old, new])
-    basis, turn = both.astype(float), np.zeros((both.shape[1],) * 2)
-    if (count := _whitened(basis.T @ basis, turn)) >= new.shape[1]:
-        return (basis @ turn[:count].T).astype(both.dtype, copy=False)
+    basis, rotation = both.astype(float), np.zeros((both.shape[1],) * 2)
+    if (count := _gram_schmidt(basis.T @ basis, rotation)) >= new.shape[1]:
+        return (basis @ rotation[:count].T).astype(both.dtype, copy=False)
     # Not SciPy's: it has its own BLAS, and two pools of spinning threads slow each other tenfold.
     return np.linalg.qr(both)[0]
 
 
 @vector_kernel
-def _whitened(gram: Array, turn: Array) -> int:
-    """Gram-Schmidt on coefficients: rows of `turn` for the vectors that add a direction. Returns how many."""
+def _gram_schmidt(gram: Array, rotation: Array) -> int:
+    """Fill `rotation` with the coefficients of an orthonormal basis. Returns the size of that basis."""
     count, image = 0, np.empty(len(gram))
     for k in range(len(gram)):
-        row, rest = turn[count], gram[k, k]
+        row, rest = rotation[count], gram[k, k]
         for j in range(k + 1):
             row[j] = j == k
         for earlier in range(count):
             image[earlier] = 0
             for j in range(k):
-                image[earlier] += turn[earlier, j] * gram[k, j]
+                image[earlier] += rotation[earlier, j] * gram[k, j]
             rest -= image[earlier] ** 2
             for j in range(k):
-                row[j] -= image[earlier] * turn[earlier, j]
+                row[j] -= image[earlier] * rotation[earlier, j]
         if rest > NEW_DIRECTION * gram[k, k]:
             for j in range(k + 1):
                 row[j] /= np.sqrt(rest)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cse.runtime.core.arrays import Array, frozen
+from cse.runtime.core.arrays import Array, read_only
 from cse.runtime.native.jit import kernel
 
 
@@ -11,7 +11,7 @@ def renumber(labels: Array) -> tuple[Array, Array]:
     size = len(labels)
     numbers, firsts, seen = np.empty(size, np.int64), np.empty(size, np.int64), np.zeros(2 * size, np.int64)
     if labels.dtype.kind in "iu":  # small integers need no sorting
-        count = renumber_into(frozen(np.ascontiguousarray(labels, np.int64)), seen, numbers, firsts)
+        count = renumber_into(read_only(np.ascontiguousarray(labels, np.int64)), seen, numbers, firsts)
         if count >= 0:
             return numbers, firsts[:count]
     return renumber(np.unique(labels, return_inverse=True)[1])

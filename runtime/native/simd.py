@@ -152,7 +152,7 @@ def count_bits(_: Any, bits: Any) -> Any:
 
 
 @intrinsic
-def turn_tile(_: Any, source: Any, row: Any, column: Any, target: Any, top: Any, left: Any) -> Any:
+def transpose_tile(_: Any, source: Any, row: Any, column: Any, target: Any, top: Any, left: Any) -> Any:
     """Write the transpose of the square tile at [row, column] to [top, left] of `target`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -188,4 +188,4 @@ def mirror_rows(array: Array, top: int, bottom: int) -> None:
     """Copy what these rows of a padded square hold beyond column `bottom` into their columns."""
     for left in range(padded(bottom), len(array), LANES):
         for row in range(top, bottom, LANES):
-            turn_tile(array, row, left, array, left, row)
+            transpose_tile(array, row, left, array, left, row)

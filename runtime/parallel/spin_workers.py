@@ -1,7 +1,7 @@
-"""Threads that share steps of some microseconds inside one kernel.
+"""Threads that worker steps of some microseconds inside one kernel.
 
-A lock would cost more than such a step, so helpers watch a board. It has a row for each share of the
-step, and the leader takes share 0. The leader also takes back any share that no helper has begun, so a
+A lock would cost more than such a step, so helpers watch a mailboxes. It has a row for each worker of the
+step, and the leader takes worker 0. The leader also takes back any worker that no helper has begun, so a
 helper that is late, or absent, only costs its help.
 """
 
@@ -20,106 +20,106 @@ from numba.extending import intrinsic
 
 from cse.runtime.core.arrays import Array
 from cse.runtime.native.jit import inner_kernel
-from cse.runtime.parallel.threads import Team
+from cse.runtime.parallel.threads import ThreadPool
 
-# Column 0 of the board. The other columns are the kernel's own; two cache lines keep the rows apart.
+# Column 0 of the mailboxes. The other columns are the kernel's own; two cache lines keep the rows apart.
 IDLE, POSTED, TAKEN, DISMISSED = range(4)
-BOARD_WIDTH = 16
-PATIENCE = 2000
+MAILBOX_WIDTH = 16
+SPINS = 2000
 
 if sys.platform == "win32":
-    _step_aside = ctypes.windll.kernel32.SwitchToThread
+    _yield_function = ctypes.windll.kernel32.SwitchToThread
 else:
-    _step_aside = ctypes.CDLL(None).sched_yield
-llvmlite.binding.add_symbol("cse_step_aside", ctypes.cast(_step_aside, ctypes.c_void_p).value)
+    _yield_function = ctypes.CDLL(None).sched_yield
+llvmlite.binding.add_symbol("cse_yield", ctypes.cast(_yield_function, ctypes.c_void_p).value)
 
 
 @contextmanager
-def assisted(team: Team, assist: Callable[[int], None], board: Array) -> Iterator[None]:
-    """Meanwhile, `assist(share)` runs for each share but the first. A board serves once."""
+def helpers_running(pool: ThreadPool, assist: Callable[[int], None], mailboxes: Array) -> Iterator[None]:
+    """Meanwhile, `assist(worker)` runs for each worker but the first. A mailboxes serves once."""
 
-    def serve(share: int) -> None:
+    def serve(worker: int) -> None:
         try:
-            assist(share)
+            assist(worker)
         finally:
-            board[share, 0] = DISMISSED
+            mailboxes[worker, 0] = DISMISSED
 
     try:
-        for share in range(1, len(board)):
-            team.submit(serve, share)
+        for worker in range(1, len(mailboxes)):
+            pool.submit(serve, worker)
         yield
     finally:
-        board[:, 0] = DISMISSED
+        mailboxes[:, 0] = DISMISSED
 
 
-def _state_pointer(context: Any, builder: Any, board: Any, values: Any) -> Any:
-    array = context.make_array(board)(context, builder, values[0])
-    return cgutils.get_item_pointer(context, builder, board, array, [values[1], values[1].type(0)])
+def _state_pointer(context: Any, builder: Any, mailboxes: Any, values: Any) -> Any:
+    array = context.make_array(mailboxes)(context, builder, values[0])
+    return cgutils.get_item_pointer(context, builder, mailboxes, array, [values[1], values[1].type(0)])
 
 
 @intrinsic
-def _state(_: Any, board: Any, share: Any) -> Any:
+def _state(_: Any, mailboxes: Any, worker: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load_atomic(_state_pointer(context, builder, board, values), "acquire", 8)
+        return builder.load_atomic(_state_pointer(context, builder, mailboxes, values), "acquire", 8)
 
-    return types.int64(board, types.intp), generate
+    return types.int64(mailboxes, types.intp), generate
 
 
 @intrinsic
-def _changed(_: Any, board: Any, share: Any, old: Any, new: Any) -> Any:
+def _compare_and_swap(_: Any, mailboxes: Any, worker: Any, old: Any, new: Any) -> Any:
     """Compare and swap."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer = _state_pointer(context, builder, board, values)
+        pointer = _state_pointer(context, builder, mailboxes, values)
         return builder.extract_value(builder.cmpxchg(pointer, *values[2:], "acq_rel", "acquire"), 1)
 
-    return types.boolean(board, types.intp, types.int64, types.int64), generate
+    return types.boolean(mailboxes, types.intp, types.int64, types.int64), generate
 
 
 @intrinsic
-def _give_way(_: Any) -> Any:
+def _yield(_: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         plain = ir.FunctionType(ir.IntType(32), [])
-        return builder.call(cgutils.get_or_insert_function(builder.module, plain, "cse_step_aside"), [])
+        return builder.call(cgutils.get_or_insert_function(builder.module, plain, "cse_yield"), [])
 
     return types.int32(), generate
 
 
 @inner_kernel
-def _awaited(board: Array, share: int, current: int) -> int:
+def _next_state(mailboxes: Array, worker: int, current: int) -> int:
     """The first state other than `current`."""
-    looks = 0
+    spins = 0
     while True:
-        state, looks = _state(board, share), looks + 1
+        state, spins = _state(mailboxes, worker), spins + 1
         if state != current:
             return state
-        if looks > PATIENCE:
-            _give_way()
+        if spins > SPINS:
+            _yield()
 
 
 @inner_kernel
-def post(board: Array, step: int) -> None:
+def post(mailboxes: Array, step: int) -> None:
     """The leader offers a step, whose number goes in column 1."""
-    for share in range(1, len(board)):
-        board[share, 1] = step
-        _changed(board, share, IDLE, POSTED)
+    for worker in range(1, len(mailboxes)):
+        mailboxes[worker, 1] = step
+        _compare_and_swap(mailboxes, worker, IDLE, POSTED)
 
 
 @inner_kernel
-def is_left(board: Array, share: int) -> bool:
-    """Whether the leader must do this share. If not, it has been done by the time this returns."""
-    if share == 0 or _changed(board, share, POSTED, IDLE):
+def must_do(mailboxes: Array, worker: int) -> bool:
+    """Whether the leader must do this worker. If not, it has been done by the time this returns."""
+    if worker == 0 or _compare_and_swap(mailboxes, worker, POSTED, IDLE):
         return True
-    if _awaited(board, share, np.int64(TAKEN)) == DISMISSED:
+    if _next_state(mailboxes, worker, np.int64(TAKEN)) == DISMISSED:
         raise MemoryError("a helper thread ran out of memory")
     return False
 
 
 @inner_kernel
-def next_step(board: Array, share: int) -> int:
+def next_step(mailboxes: Array, worker: int) -> int:
     """A helper hands in its last step and waits for another; -1 when it is dismissed."""
-    _changed(board, share, TAKEN, IDLE)
-    while _awaited(board, share, np.int64(IDLE)) != DISMISSED:
-        if _changed(board, share, POSTED, TAKEN):
-            return board[share, 1]
+    _compare_and_swap(mailboxes, worker, TAKEN, IDLE)
+    while _next_state(mailboxes, worker, np.int64(IDLE)) != DISMISSED:
+        if _compare_and_swap(mailboxes, worker, POSTED, TAKEN):
+            return mailboxes[worker, 1]
     return -1

@@ -12,14 +12,14 @@ from typing import Any
 
 # More threads than this do not help a pass that memory limits.
 MEMORY_THREADS = 4
-STRETCH = 1 << 19
+CHUNK_ENTRIES = 1 << 19
 # The name of threads that Ctrl-C does not wait for.
-ABANDONED = "cse-native"
+BACKGROUND = "cse-native"
 _lock = threading.Lock()
 _limit = contextvars.ContextVar("threads", default=sys.maxsize)
 
 
-class Team(ThreadPoolExecutor):
+class ThreadPool(ThreadPoolExecutor):
     """The calling thread and `count - 1` helpers, which inherit its context and its limit on BLAS."""
 
     def __init__(self, count: int, name: str = "") -> None:
@@ -51,13 +51,13 @@ class Team(ThreadPoolExecutor):
         return results
 
 
-def in_stretches(work: Callable[[int, int], Any], size: int, length: int = STRETCH) -> list[Any]:
+def in_chunks(work: Callable[[int, int], Any], size: int, length: int = CHUNK_ENTRIES) -> list[Any]:
     """`work(start, stop)` for ranges of that length which cover `size` items; on threads if several."""
     if size <= length:
         return [work(0, size)]
     starts = range(0, size, length)
-    with Team(min(allowed(), MEMORY_THREADS)) as team:
-        return team.map(work, starts, [*starts[1:], size])
+    with ThreadPool(min(allowed(), MEMORY_THREADS)) as pool:
+        return pool.map(work, starts, [*starts[1:], size])
 
 
 def in_background(
@@ -67,11 +67,11 @@ def in_background(
 
     After that, an error or a timeout, the calls that have begun run on and their results are dropped.
     """
-    team = Team(count + 1, ABANDONED)
+    pool = ThreadPool(count + 1, BACKGROUND)
     try:
-        return [future.result(timeout) for future in [*map(team.submit, calls)]]
+        return [future.result(timeout) for future in [*map(pool.submit, calls)]]
     finally:
-        team.shutdown(wait=False, cancel_futures=True)
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def interruptibly(work: Callable[..., Any], *arguments: Any) -> Any:
@@ -81,9 +81,9 @@ def interruptibly(work: Callable[..., Any], *arguments: Any) -> Any:
     return in_background([functools.partial(work, *arguments)])[0]
 
 
-def has_abandoned_work() -> bool:
+def has_background_work() -> bool:
     """Python waits for such work when it exits."""
-    return any(thread.name.startswith(ABANDONED) for thread in threading.enumerate())
+    return any(thread.name.startswith(BACKGROUND) for thread in threading.enumerate())
 
 
 def cores() -> int:

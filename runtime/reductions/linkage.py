@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cse.runtime.core.arrays import Array, frozen
+from cse.runtime.core.arrays import Array, read_only
 from cse.runtime.core.layout import Blocks, nowhere
 from cse.runtime.core.problem import Job, Problem
 from cse.runtime.core.signature import Params
@@ -78,7 +78,7 @@ class SingleLinkage(Linkage):
         if bounds is not None and (pairs := x.linked_pairs(*bounds)) is not None:
             join_all(forest, np.array(pairs[0], np.int64), np.array(pairs[1], np.int64))
         elif bounds is not None and isinstance(x, Dense):
-            for layer in frozen(x.array.reshape(-1, size, size)):
+            for layer in read_only(x.array.reshape(-1, size, size)):
                 link(forest, layer, 0, 0, *bounds)
         elif bounds is not None and isinstance(x, Gram):
             for factor in x.factors:
@@ -136,7 +136,7 @@ def _link_strips(
             links = reducer.links(x, params, tile)
         if tied is not None:
             links[tied[tile.rows, None] == tied[tile.columns]] = 1
-        link(forest, frozen(links), top, top, 0.0, 0.0)
+        link(forest, read_only(links), top, top, 0.0, 0.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,12 +162,12 @@ class BipartiteLinkage(Linkage):
         forest = new_forest(height + width)
         bounds = self.common_interval(x, problem.params)
         if bounds is not None and isinstance(x, Dense):
-            link(forest, frozen(x.array), 0, height, *bounds)
+            link(forest, read_only(x.array), 0, height, *bounds)
         else:
             cuts = np.arange(height + 1) if self.by_rows else np.array([0, height])
             for top, bottom in strips(cuts, x.shape):
                 tile = Blocks.tile(x.shape, np.arange(top, bottom), np.arange(width))
-                link(forest, frozen(self.links(x, problem.params, tile)), top, height, 0.0, 0.0)
+                link(forest, read_only(self.links(x, problem.params, tile)), top, height, 0.0, 0.0)
         return self.blocks(self.kind, x, forest[ROOT])
 
 

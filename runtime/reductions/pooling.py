@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cse.runtime.core.arrays import Array, frozen
+from cse.runtime.core.arrays import Array, read_only
 from cse.runtime.core.layout import Layout, whole
 from cse.runtime.core.problem import Problem
 from cse.runtime.core.solution import BlockSolution
@@ -30,7 +30,7 @@ class Pooling(Reduction):
         self.direction = direction
         values = source.take(self.layout)
         means, sizes = np.empty(len(values)), np.empty(len(values), np.int64)
-        count = _pool(frozen(values), float(direction), means, sizes)
+        count = _pool(read_only(values), float(direction), means, sizes)
         self.means, self.sizes = means[:count].copy(), sizes[:count].copy()
 
     @property

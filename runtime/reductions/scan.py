@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from cse.runtime.core.arrays import Array, Values, frozen
+from cse.runtime.core.arrays import Array, Values, read_only
 from cse.runtime.core.layout import Blocks
 from cse.runtime.core.problem import Job
 from cse.runtime.inputs.gram import Gram
@@ -93,7 +93,7 @@ class Scan:
         ends = float(self.levels.lowest), lower, fall * (1 - SLACK), upper, rise * (1 - SLACK)
         sides = tree.places[nodes], tree.places[others], tree.to_first[nodes], tree.to_first[others]
         marks = np.zeros(x.shape[1:], bool)
-        _mark(frozen(x), *sides, tree.table, tree.logs, ends, marks)
+        _mark(read_only(x), *sides, tree.table, tree.logs, ends, marks)
         down, across = self._later(marks, nodes, others)
         return nodes[down], others[across]
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cse.runtime.core.arrays import Array, frozen
+from cse.runtime.core.arrays import Array, read_only
 from cse.runtime.core.problem import Job
 from cse.runtime.inputs.stored import Dense
 from cse.runtime.native.jit import kernel
@@ -16,7 +16,7 @@ def spanning_tree(graph: LinkGraph, job: Job) -> WeightedEdges:
     """The ends and the strength of each of the p - 1 edges, strongest first."""
     x = graph.x
     if x.shape[-1] > 1 and isinstance(x, Dense) and graph.interval:
-        parents = _prim(frozen(x.array.reshape(-1, *x.shape[-2:])), *graph.interval)
+        parents = _prim(read_only(x.array.reshape(-1, *x.shape[-2:])), *graph.interval)
         first, second = parents[1:], np.arange(1, len(parents))
         links = Links(graph, first, second, second - 1)
         strengths = links.strengths(np.full(len(first), graph.levels.lowest))

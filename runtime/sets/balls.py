@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cse.runtime.core.arrays import Array, Values, frozen
+from cse.runtime.core.arrays import Array, Values, read_only
 from cse.runtime.core.convex import ConvexSet
 from cse.runtime.native.jit import kernel
 from cse.runtime.sets.intervals import require_nonempty
@@ -35,7 +35,7 @@ class EuclideanBalls(Balls):
 
     def dual_norms(self, theta: Array) -> Array:
         squares = np.zeros(len(self.radii))
-        _add_squares(frozen(theta), self.cells, squares)
+        _add_squares(read_only(theta), self.cells, squares)
         return np.sqrt(squares)
 
     def prox(self, v: Array, step: float) -> Array:

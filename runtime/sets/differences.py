@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cse.runtime.core.arrays import SLACK, Array, Values, as_vector, frozen, largest, times
+from cse.runtime.core.arrays import SLACK, Array, Values, as_vector, largest, read_only, times
 from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.layout import Layout
 from cse.runtime.native.jit import kernel
@@ -31,7 +31,7 @@ class Chains(ConvexSet):
     def prox(self, v: Array, step: float) -> Array:
         lower, upper = (as_vector(times(step, bound)) for bound in self.steps.bounds)
         theta = np.empty(len(v))
-        fuse_lines(frozen(v), self.lines, lower, upper, theta)
+        fuse_lines(read_only(v), self.lines, lower, upper, theta)
         return theta
 
     def to_domain(self, theta: Array) -> Array:
@@ -57,7 +57,7 @@ class Cliques(ConvexSet):
         length, ordered = ranked.shape[1], v[ranked]
         reach = np.minimum(step * self.weights, ordered[:, -1] - ordered[:, 0])
         theta[ranked] = ordered - np.outer(reach, 2 * np.arange(length) - length + 1)
-        fuse_lines(frozen(theta.copy()), ranked, as_vector(-np.inf), as_vector(0.0), theta)
+        fuse_lines(read_only(theta.copy()), ranked, as_vector(-np.inf), as_vector(0.0), theta)
         return theta
 
 

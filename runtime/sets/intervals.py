@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from cse.errors import InputError
-from cse.runtime.core.arrays import Array, Values, as_vector, frozen, times
+from cse.runtime.core.arrays import Array, Values, as_vector, read_only, times
 from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.layout import Layout
 from cse.runtime.native.jit import vector_kernel
@@ -38,7 +38,7 @@ class Intervals(ConvexSet):
 
     def prox(self, v: Array, step: float) -> Array:
         theta = np.empty(len(v))
-        _shrink(frozen(v), *map(as_vector, self.bounds), step, theta)
+        _shrink(read_only(v), *map(as_vector, self.bounds), step, theta)
         return theta
 
     def to_domain(self, theta: Array) -> Array:
@@ -46,7 +46,7 @@ class Intervals(ConvexSet):
         return theta - np.clip(theta, lower, upper)
 
     def value(self, theta: Array) -> float:
-        return _support(frozen(theta), *map(as_vector, self.bounds))
+        return _support(read_only(theta), *map(as_vector, self.bounds))
 
     def outside(self, x: Array) -> Array:
         lower, upper = self.bounds

@@ -10,7 +10,7 @@ from itertools import count
 
 import numpy as np
 
-from cse.runtime.core.arrays import EPSILON, Array, as_vector, frozen, largest
+from cse.runtime.core.arrays import EPSILON, Array, as_vector, largest, read_only
 from cse.runtime.core.layout import Blocks
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution, Nonzeros
@@ -227,7 +227,7 @@ def solve(x: Array, model: Model, job: Job) -> BlockSolution:
     # Sign constraints need the penalty's own point, which only general splitting can make feasible.
     if not all(np.isfinite(bound).all() for bound in intervals.bounds) or not 0 < generator.total[1] < np.inf:
         return splitting.solve(x, model, job)
-    problem = Fantope(frozen(x), model, np.float32 if job.tol >= 1e-6 else np.float64)
+    problem = Fantope(read_only(x), model, np.float32 if job.tol >= 1e-6 else np.float64)
     size = largest(x) * min(generator.total[1], 1.0)
     next_certificate, record, record_at, due = 0, np.inf, 0, LOOK_EVERY
     last = np.zeros(2)

@@ -4,18 +4,18 @@ from functools import partial
 
 import numpy as np
 
-from cse.runtime.core.arrays import Array, as_bounds, frozen
+from cse.runtime.core.arrays import Array, as_bounds, read_only
 from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.solution import BlockSolution, Certificate
 from cse.runtime.generators.formula import Quadratic
 from cse.runtime.native.jit import kernel, vector_kernel
-from cse.runtime.parallel.threads import in_stretches
+from cse.runtime.parallel.threads import in_chunks
 from cse.runtime.sets.balls import EuclideanBalls
 from cse.runtime.sets.combined import MinkowskiSum
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solvers.certificate import Model
 
-_NO_BOUND, _NO_CELLS, _NO_FACTORS = np.zeros(1), frozen(np.empty(0, np.int64)), np.empty(0)
+_NO_BOUND, _NO_CELLS, _NO_FACTORS = np.zeros(1), read_only(np.empty(0, np.int64)), np.empty(0)
 
 
 def solve(x: Array, model: Model, formula: Quadratic) -> BlockSolution | None:
@@ -26,14 +26,14 @@ def solve(x: Array, model: Model, formula: Quadratic) -> BlockSolution | None:
     balls = parts.pop(0) if parts and isinstance(parts[0], EuclideanBalls) and not model.mirrored else None
     if parts or model.extras:
         return None
-    a, b, x = float(formula.a), float(formula.b), frozen(x)
+    a, b, x = float(formula.a), float(formula.b), read_only(x)
     bounds = as_bounds(*box.bounds) if isinstance(box, Intervals) else (_NO_BOUND, _NO_BOUND)
     cells, factors, on_balls = _NO_CELLS, _NO_FACTORS, 0.0
     if isinstance(balls, EuclideanBalls):
-        cells, factors = frozen(balls.cells), np.zeros(len(balls.radii))
+        cells, factors = read_only(balls.cells), np.zeros(len(balls.radii))
         on_balls = _shrink_cells(x, b, *bounds, cells, balls.radii, factors) / a
     theta = np.empty(len(x))
-    sums = in_stretches(partial(_shrink, x, a, b, *bounds, cells, factors, theta), len(x))
+    sums = in_chunks(partial(_shrink, x, a, b, *bounds, cells, factors, theta), len(x))
     squares, fit, on_box, of_x = map(sum, zip(*sums))
     at_zero = formula.value(np.zeros(()))
     constant = float(np.sum(at_zero)) * (1 if np.ndim(at_zero) else len(x))

@@ -10,7 +10,7 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
 import cse
-from cse.runtime.core.arrays import frozen
+from cse.runtime.core.arrays import read_only
 from cse.runtime.reductions import links
 
 
@@ -138,7 +138,7 @@ def test_one_variable():
 @pytest.mark.parametrize("weighted", [False, True])
 def test_makes_no_copy_of_x(weighted):
     x, glasso = correlation(800), cse.load("graphical_lasso")
-    params = {"weights": frozen(np.ones(x.shape))} if weighted else {}
+    params = {"weights": read_only(np.ones(x.shape))} if weighted else {}
     glasso.tree(x[:5, :5], **{name: value[:5, :5] for name, value in params.items()})
     tracemalloc.start()
     glasso.tree(x, **params)

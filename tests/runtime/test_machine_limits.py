@@ -105,8 +105,8 @@ def test_the_limit_on_blas_reaches_every_thread(kind, monkeypatch):
         seen = gathered(Workers(pool, 2), look, [(1,), (2,)])
         assert pool.submit(look).result() == (4, 4)
     seen += scheduling.run_all(look, [SimpleNamespace(size=9)] * 3, Job(1e-6))
-    with threads.single_threaded_blas(), threads.Team(2) as team:
-        seen += [team.submit(look).result(), threads.interruptibly(look)]
+    with threads.single_threaded_blas(), threads.ThreadPool(2) as pool:
+        seen += [pool.submit(look).result(), threads.interruptibly(look)]
     assert seen == [(1, 1)] * 7 and look() == (4, 4)
 
 

@@ -12,7 +12,7 @@ from cse.runtime.native.jit import kernel, vector_kernel
 @vector_kernel
 def sweep(
     u: Array,
-    lightness: Array,
+    inverse_masses: Array,
     ends: Array,
     radii: Array,
     flows: Array,
@@ -20,20 +20,20 @@ def sweep(
     order: float,
     relaxation: float,
 ) -> float:
-    """One over-relaxed step on each edge. Returns about how much the dual rose. `lightness` is 1 / mass."""
+    """One over-relaxed step on each edge. Returns about how much the dual rose."""
     width, real = u.shape[1], u.dtype.type
     trial = np.empty(width, u.dtype)
     gain = 0.0
     for edge in range(len(radii)):
         head, tail = ends[edge, 0], ends[edge, 1]
-        a, b = lightness[head], lightness[tail]
+        a, b = inverse_masses[head], inverse_masses[tail]
         step, squares = real(relaxation) / (a + b), real(0)
         for k in range(width):
             trial[k] = flows[edge, k] + step * (u[head, k] - u[tail, k])
             squares += trial[k] * trial[k]
         kept = real(1)
         if order == np.inf:
-            inside[edge] = _into_cross_polytope(trial, radii[edge])
+            inside[edge] = _project_on_l1_ball(trial, radii[edge])
         else:
             inside[edge] = squares < radii[edge] * radii[edge]
             kept = real(1) if inside[edge] or squares == 0 else real(radii[edge]) / np.sqrt(squares)
@@ -49,7 +49,7 @@ def sweep(
 
 
 @kernel
-def _into_cross_polytope(flow: Array, radius: float) -> bool:
+def _project_on_l1_ball(flow: Array, radius: float) -> bool:
     """Project in place. Returns whether the flow was strictly inside."""
     cap = 0.0
     while True:
@@ -222,7 +222,7 @@ def aggregates(size: int, ends: Array, strengths: Array) -> Array:
 @vector_kernel
 def share_out(
     u: Array,
-    lightness: Array,
+    inverse_masses: Array,
     ends: Array,
     labels: Array,
     owner: Array,
@@ -238,8 +238,8 @@ def share_out(
             for k in range(u.shape[1]):
                 move = share * carried[pair, k]
                 flows[edge, k] += move
-                u[head, k] -= lightness[head] * move
-                u[tail, k] += lightness[tail] * move
+                u[head, k] -= inverse_masses[head] * move
+                u[tail, k] += inverse_masses[tail] * move
 
 
 @vector_kernel

@@ -5,7 +5,7 @@ from itertools import count
 
 import numpy as np
 
-from cse.runtime.core.arrays import EPSILON, Array, frozen
+from cse.runtime.core.arrays import EPSILON, Array, read_only
 from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.layout import Blocks
 from cse.runtime.core.problem import Job
@@ -99,7 +99,7 @@ class JointBlock:
     def __init__(self, x: Array, cells: Array, weights: Array) -> None:
         size = round(len(cells) ** 0.5)
         self.x, self.cells = (
-            frozen(np.ascontiguousarray(x).reshape(-1, size, size)),
+            read_only(np.ascontiguousarray(x).reshape(-1, size, size)),
             cells.reshape(size, size, 4),
         )
         self.weights, self.tolerance = weights, 3e-3

@@ -4,42 +4,46 @@ W has a constant diagonal. Entry [j, k] lies between `s[j, k] - factors[j] * upp
 `lower`; a bound with one row serves all rows. All are padded with zeros to whole SIMD vectors. Column j is
 W b for a sparse b, its regression on the other columns. Regressions stand in a pool, oldest first.
 
-A sweep goes in rounds. In each, every share updates one panel of its own stretch of the columns, from the
+A sweep goes in rounds. In each, every worker updates one panel of its own stretch of the columns, from the
 W that the round began with. Distant panels of a sparse graph have few edges between them, so only the
-entries where they cross need a second look. With several shares, W has a spare panel of rows for each.
+entries where they cross need a second look. With several workers, W has a spare panel of rows for each.
 """
 
 import numpy as np
 
 from cse.runtime.core.arrays import Array
 from cse.runtime.native.jit import inlined, inner_kernel, kernel, vector_kernel
-from cse.runtime.native.simd import LANES, aligned, load, store, turn_tile, zeros
+from cse.runtime.native.simd import LANES, aligned, load, store, transpose_tile, zeros
 from cse.runtime.parallel import spin_workers
 from cse.runtime.solvers.logdet import rows
 from cse.runtime.solvers.logdet.panel import FAR, Regressions, update_panel
 from cse.runtime.solvers.logdet.rows import COLUMN, WORK_ROWS, Matrices
 
 UPDATE, COMMIT = range(2)
-# The column of the board that holds the first column of each share's panel.
+# The column of the mailboxes that holds the first column of each worker's panel.
 FIRST = 2
-# For each share: `work`, `lists`, and the members and weights of its new regressions. Then the board.
+# For each worker: `work`, `lists`, and the members and weights of its new regressions. Then the mailboxes.
 Scratch = tuple[Array, Array, Array, Array, Array]
 
 
 @kernel
-def workspace(s: Array, shares: int) -> Scratch:
+def workspace(s: Array, workers: int) -> Scratch:
     width = len(s) + LANES
-    work = aligned(np.zeros(shares * WORK_ROWS * width + LANES, s.dtype), shares * WORK_ROWS, width)
-    lists, board = (
-        np.zeros((shares * 3, width), np.int64),
-        np.zeros((shares, spin_workers.BOARD_WIDTH), np.int64),
+    work = aligned(np.zeros(workers * WORK_ROWS * width + LANES, s.dtype), workers * WORK_ROWS, width)
+    lists = np.zeros((workers * 3, width), np.int64)
+    mailboxes = np.zeros((workers, spin_workers.MAILBOX_WIDTH), np.int64)
+    return (
+        work,
+        lists,
+        np.empty((workers, LANES * width), np.int64),
+        np.empty((workers, LANES * width)),
+        mailboxes,
     )
-    return work, lists, np.empty((shares, LANES * width), np.int64), np.empty((shares, LANES * width)), board
 
 
 @kernel
-def round_count(size: int, shares: int) -> int:
-    return -(-size // (LANES * shares))
+def round_count(size: int, workers: int) -> int:
+    return -(-size // (LANES * workers))
 
 
 @vector_kernel
@@ -52,30 +56,30 @@ def sweep(
     begin: int,
     end: int,
     offset: int,
-    turn: int,
+    rotation: int,
 ) -> tuple[Array, Array]:
     """The rounds from `begin` to `end`. Returns their regressions, which belong in a pool at `offset`.
 
-    `turn` decides which panels meet. It must change from sweep to sweep: neighbours that were always
+    `rotation` decides which panels meet. It must change from sweep to sweep: neighbours that were always
     updated together would overshoot.
 
     A pivot is a diagonal entry of the inverse. A change is the column's squared change times its pivot, or
     NaN if W is no longer positive definite; the sweep ends there.
     """
     starts, counts, old_members, _, _, changes = regressions
-    work, _, found_members, found_weights, board = scratch
-    size, shares, filled, rounds = len(counts), len(board), 0, round_count(len(counts), len(board))
+    work, _, found_members, found_weights, mailboxes = scratch
+    size, workers, filled, rounds = len(counts), len(mailboxes), 0, round_count(len(counts), len(mailboxes))
     members, weights = np.empty(len(old_members) + size, np.int64), np.empty(len(old_members) + size)
     for number in range(begin, end):
-        for share in range(shares):
-            board[share, FIRST] = (share * rounds + (number + share * turn) % rounds) * LANES
+        for worker in range(workers):
+            mailboxes[worker, FIRST] = (worker * rounds + (number + worker * rotation) % rounds) * LANES
         for step in range(COMMIT + 1):
-            spin_workers.post(board, step)
-            for share in range(shares):
-                if spin_workers.is_left(board, share):
-                    take_step(matrices, regressions, scratch, tolerance, relaxation, step, share)
-        for share in range(shares):
-            first, base = board[share, FIRST], filled
+            spin_workers.post(mailboxes, step)
+            for worker in range(workers):
+                if spin_workers.must_do(mailboxes, worker):
+                    take_step(matrices, regressions, scratch, tolerance, relaxation, step, worker)
+        for worker in range(workers):
+            first, base = mailboxes[worker, FIRST], filled
             for j in range(first, min(first + LANES, size)):
                 if np.isnan(changes[j]):
                     return members[:0], weights[:0]
@@ -83,11 +87,11 @@ def sweep(
                     members, weights = _grown(members, size), _grown(weights, size)
                 starts[j] = offset + filled
                 for k in range(filled, filled + counts[j]):
-                    members[k], weights[k] = found_members[share, k - base], found_weights[share, k - base]
+                    members[k], weights[k] = found_members[worker, k - base], found_weights[worker, k - base]
                 filled += counts[j]
-            for earlier in range(share if first < size else 0):
-                found = found_members[share], found_weights[share]
-                _cross(matrices, counts, found, first, board[earlier, FIRST], work, relaxation)
+            for earlier in range(worker if first < size else 0):
+                found = found_members[worker], found_weights[worker]
+                _redo_crossing(matrices, counts, found, first, mailboxes[earlier, FIRST], work, relaxation)
     return members[:filled], weights[:filled]
 
 
@@ -98,13 +102,13 @@ def assist(
     scratch: Scratch,
     tolerance: float,
     relaxation: float,
-    share: int,
+    worker: int,
 ) -> None:
     while True:
-        step = spin_workers.next_step(scratch[-1], share)
+        step = spin_workers.next_step(scratch[-1], worker)
         if step < 0:
             return
-        take_step(matrices, regressions, scratch, tolerance, relaxation, step, share)
+        take_step(matrices, regressions, scratch, tolerance, relaxation, step, worker)
 
 
 @inlined
@@ -115,28 +119,28 @@ def take_step(
     tolerance: float,
     relaxation: float,
     step: int,
-    share: int,
+    worker: int,
 ) -> None:
-    work, lists, members, weights, board = scratch
-    w, width, first = matrices[0], len(matrices[1]), board[share, FIRST]
-    shift = width + share * LANES - first if len(board) > 1 else 0
+    work, lists, members, weights, mailboxes = scratch
+    w, width, first = matrices[0], len(matrices[1]), mailboxes[worker, FIRST]
+    shift = width + worker * LANES - first if len(mailboxes) > 1 else 0
     if first >= width:
         return
     if step == UPDATE:
-        own = work[share * WORK_ROWS :], lists[share * 3 :], members[share], weights[share]
+        own = work[worker * WORK_ROWS :], lists[worker * 3 :], members[worker], weights[worker]
         update_panel(matrices, regressions, first, shift, *own, tolerance, relaxation)
         return
     rows.copy_panel(w, width, first + shift, first)
     for left in range(0, width, LANES):
         is_crossing = False
-        for other in range(len(board)):
-            is_crossing |= left == board[other, FIRST]
+        for other in range(len(mailboxes)):
+            is_crossing |= left == mailboxes[other, FIRST]
         if not is_crossing:
-            turn_tile(w, first, left, w, left, first)
+            transpose_tile(w, first, left, w, left, first)
 
 
 @inner_kernel
-def _cross(
+def _redo_crossing(
     matrices: Matrices,
     counts: Array,
     found: tuple[Array, Array],
@@ -147,7 +151,7 @@ def _cross(
 ) -> None:
     """Form the panel at `first` again where it crosses that at `left`, as if that had been updated before."""
     w, (members, weights), start = matrices[0], found, 0
-    turn_tile(w, left, first, w, first, left)
+    transpose_tile(w, left, first, w, first, left)
     for j in range(first, min(first + LANES, len(counts))):
         fresh = zeros(w)
         for entry in range(start, start + counts[j]):
@@ -158,7 +162,7 @@ def _cross(
                 work[COLUMN, members[entry]] = -FAR if weights[entry] > 0 else FAR  # onto its bound
         rows.relax(matrices, j, j, left, left + LANES, work, relaxation)
         start += counts[j]
-    turn_tile(w, first, left, w, left, first)
+    transpose_tile(w, first, left, w, left, first)
 
 
 @vector_kernel

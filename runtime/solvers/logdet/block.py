@@ -67,14 +67,14 @@ def solve_block(block: Block, job: Job, tol: float, quick: bool) -> BlockResult:
     shares, state = min(shares, threads.allowed()) if shares > 1 else 1, None
     # After each call BLAS threads spin for a tenth of a second, on the cores that ours need.
     quiet = threads.single_threaded_blas if shares > 1 else nullcontext
-    with threads.Team(shares) as team, quiet() if size <= QUIET_SIZE else nullcontext():
+    with threads.ThreadPool(shares) as pool, quiet() if size <= QUIET_SIZE else nullcontext():
         for precision, relaxed in stages:
             # A large block that has come this far has a definite W, and a dense check would cost p^3.
             is_checked = precision is np.float64 and not (size > DENSE_SIZE and state and state.is_sound)
             copies = (0.55 if precision is np.float32 else 1.05) * (2 if block.has_constant_bounds else 4)
             require_room(copies + 2 * is_checked, size * size, f"a block of {size:,} variables")
             with quiet():
-                state = State(block, precision, state, team, shares if relaxed and not is_checked else 1)
+                state = State(block, precision, state, pool, shares if relaxed and not is_checked else 1)
             if is_checked:
                 _make_definite(state, job)
             if answer := _ascend(state, job, tol, relaxed):
@@ -93,7 +93,7 @@ def _ascend(state: State, job: Job, tol: float, relaxed: bool) -> BlockResult | 
         if (change := state.sweep(relaxed, job)) < 0.7 * record:
             record, record_sweep = change, state.sweeps
             patience += 0 if state.is_single else 15  # progress that goes on earns more time
-        expected = state.course[steps.NEXT_CHANGE] * (EXACT_FORECAST if _is_dense(state) else BOUND_FORECAST)
+        expected = state.control[steps.NEXT_CHANGE] * (EXACT_FORECAST if _is_dense(state) else BOUND_FORECAST)
         is_last = state.sweeps > record_sweep + patience
         if change < np.inf and (caution * expected <= tol * state.size or is_last):
             answer = _certify(state, tol)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cse.runtime.core.arrays import Array, as_bounds, as_vector, frozen
+from cse.runtime.core.arrays import Array, as_bounds, as_vector, read_only
 from cse.runtime.core.layout import Blocks, Layout, Subset
 from cse.runtime.generators.formula import Quadratic
 from cse.runtime.generators.spectral import Spectral
@@ -45,7 +45,9 @@ class StandardForm:
         """For -logdet(theta), x and z change sign."""
         assert isinstance(model.support, Intervals)
         lower, upper = as_bounds(*model.support.off_diagonal)
-        return Entries(frozen(-x), -upper, -lower) if self.side > 0 else Entries(frozen(x), lower, upper)
+        return (
+            Entries(read_only(-x), -upper, -lower) if self.side > 0 else Entries(read_only(x), lower, upper)
+        )
 
     def diagonal(self, model: Model) -> Array:
         """Where z must lie on the diagonal."""

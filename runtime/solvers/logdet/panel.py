@@ -8,10 +8,10 @@ import numpy as np
 
 from cse.runtime.core.arrays import Array
 from cse.runtime.native.jit import inner_kernel, vector_kernel
-from cse.runtime.native.simd import LANES, aligned, padded, store, turn_tile
+from cse.runtime.native.simd import LANES, aligned, padded, store, transpose_tile
 from cse.runtime.solvers.logdet import rows
 from cse.runtime.solvers.logdet.column import FITTED, HIGH, LOW, B, solve_column
-from cse.runtime.solvers.logdet.rows import ACTIVE, COLUMN, HOMES, TARGET, USED, WEIGHT, Matrices
+from cse.runtime.solvers.logdet.rows import ACTIVE, COLUMN, STORED_AT, TARGET, USED, WEIGHT, Matrices
 
 # A violator up to this many times the tolerance is clipped now, and joins the regression next sweep.
 TOLERATED = 12
@@ -36,11 +36,11 @@ def update_panel(
 ) -> None:
     w, s, lower, upper, factors = matrices
     starts, counts, members, weights, pivots, changes = regressions
-    active, homes, last, filled = lists[ACTIVE], lists[HOMES], min(first + LANES, len(counts)), 0
+    active, stored_at, last, filled = lists[ACTIVE], lists[STORED_AT], min(first + LANES, len(counts)), 0
     gram = aligned(np.empty(LANES * LANES + LANES, w.dtype), LANES, LANES)
     rows.copy_panel(w, len(s), first, first + shift)
     for j in range(first, last):
-        home, bounds, count, solved = j + shift, j if len(upper) > 1 else 0, counts[j], counts[j]
+        row, bounds, count, solved = j + shift, j if len(upper) > 1 else 0, counts[j], counts[j]
         for k in range(count):
             active[k], work[B, k] = members[starts[j] + k], weights[starts[j] + k]
         while True:
@@ -51,20 +51,20 @@ def update_panel(
                 work[B, k] = work[LOW, k] = work[HIGH, k] = 0
             for k in range(count):
                 m = active[k]
-                homes[k] = m + shift if first <= m < last else m
+                stored_at[k] = m + shift if first <= m < last else m
                 work[LOW, k] = max(s[j, m] - factors[j] * upper[bounds, m], -FAR)
                 work[HIGH, k] = min(s[j, m] - factors[j] * lower[bounds, m], FAR)
-            _gather(w, active, homes, count, first, j, gram)
+            _gather(w, active, stored_at, count, first, j, gram)
             solve_column(gram, count, work, tolerance)
-            explained = _form(w, len(s), work, lists, count, first, j, shift)
+            explained = _new_column(w, len(s), work, lists, count, first, j, shift)
             work[COLUMN, j], solved = s[j, j], count
             count, worst = rows.add_violators(matrices, j, work, active, count, tolerance)
             if worst <= TOLERATED * tolerance or count == solved:
                 break
-        diagonal = work[COLUMN, j] = w[home, j]
+        diagonal = work[COLUMN, j] = w[row, j]
         pivots[j] = 1 / (diagonal - explained)
-        change = rows.relax(matrices, j, home, first * 0, len(s), work, relaxation)
-        changes[j], w[home, j] = pivots[j] * change if 0 < pivots[j] < np.inf else np.nan, diagonal
+        change = rows.relax(matrices, j, row, first * 0, len(s), work, relaxation)
+        changes[j], w[row, j] = pivots[j] * change if 0 < pivots[j] < np.inf else np.nan, diagonal
         if np.isnan(changes[j]):
             return
         counts[j] = -filled
@@ -73,36 +73,38 @@ def update_panel(
                 new_members[filled], new_weights[filled] = active[k], work[B, k] if k < solved else 0.0
                 filled += 1
             if k < solved and work[B, k] != 0:
-                w[home, active[k]] = work[TARGET, k]
+                w[row, active[k]] = work[TARGET, k]
         counts[j] += filled
         for k in range(first, last):
-            w[k + shift, j] = w[home, k]
+            w[k + shift, j] = w[row, k]
 
 
 @inner_kernel
-def _gather(w: Array, active: Array, homes: Array, count: int, first: int, stop: int, gram: Array) -> None:
+def _gather(
+    w: Array, active: Array, stored_at: Array, count: int, first: int, stop: int, gram: Array
+) -> None:
     width = padded(count)
     for k in range(width):
         for start in range(0 if k >= count else width - LANES, width, LANES):
             store(gram, k, start, 0)
     for k in range(count):
-        row = np.uint64(homes[k])
+        row = np.uint64(stored_at[k])
         for m in range(k + 1):
             gram[k, m] = w[row, np.uint64(active[m])]
     for k in range(count):
         if first <= active[k] < stop:
             for m in range(k + 1, count):
-                gram[m, k] = w[homes[k], np.uint64(active[m])]
+                gram[m, k] = w[stored_at[k], np.uint64(active[m])]
     for top in range(0, width, LANES):
         for left in range(0, top, LANES):
-            turn_tile(gram, top, left, gram, left, top)
+            transpose_tile(gram, top, left, gram, left, top)
         for k in range(top, min(top + LANES, count)):
             for m in range(top, k):
                 gram[m, k] = gram[k, m]
 
 
 @inner_kernel
-def _form(
+def _new_column(
     w: Array, width: int, work: Array, lists: Array, count: int, first: int, stop: int, shift: int
 ) -> float:
     """The column W b, exactly on its bounds where b is not 0. Returns the variance that b explains."""
@@ -111,7 +113,7 @@ def _form(
         b, fitted, low, high = work[B, k], work[FITTED, k], work[LOW, k], work[HIGH, k]
         work[TARGET, k] = low if b > 0 else high if b < 0 else min(max(fitted, low), high)
         explained += b * (2 * work[TARGET, k] - fitted)
-        lists[USED, used], work[WEIGHT, used] = lists[HOMES, k], b
+        lists[USED, used], work[WEIGHT, used] = lists[STORED_AT, k], b
         used += b != 0
     rows.combine(w, width, work, lists, used)
     for i in range(first, stop):

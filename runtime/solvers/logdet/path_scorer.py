@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from cse.runtime.core.arrays import Array, frozen
+from cse.runtime.core.arrays import Array, read_only
 from cse.runtime.native.jit import kernel
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.logdet import small
@@ -36,7 +36,7 @@ class PathScorer:
     def measure(self, values: Sequence[float], tol: float) -> list[list[float]]:
         """A(theta) - <x, theta> and the edges at each value. NaN where the full solver is needed."""
         form, sizes, steps = self.form, np.array([math.isqrt(len(self.x))]), np.array(values, float)
-        bounds, found = frozen(self.base + np.outer(steps, self.slope)), np.full((len(steps), 2), np.nan)
+        bounds, found = read_only(self.base + np.outer(steps, self.slope)), np.full((len(steps), 2), np.nan)
         _walk(self.x, steps, bounds, self.count, sizes, tol / max(form.weight, 1.0), SMALL_SWEEPS, found)
         found[:, 0] = form.weight * found[:, 0] + sizes[0] * form.constant
         return found.tolist()

@@ -20,9 +20,9 @@ from cse.runtime.solvers.logdet import column
 # More rows of `work`. TARGET goes with ACTIVE and WEIGHT with USED, which are rows of `lists`.
 COLUMN, EXCESS, TARGET, WEIGHT = range(column.WORK_ROWS, column.WORK_ROWS + 4)
 WORK_ROWS = WEIGHT + 1
-ACTIVE, HOMES, USED = range(3)
+ACTIVE, STORED_AT, USED = range(3)
 # Entries of W decay with distance in the graph. Adding this and taking it off spares us slow subnormals.
-GRAIN = 1e-10
+FLUSH = 1e-10
 Matrices = tuple[Array, Array, Array, Array, Array]
 
 
@@ -78,20 +78,20 @@ def add_violators(
 
 @inner_kernel
 def relax(
-    matrices: Matrices, j: int, home: int, left: int, right: int, work: Array, relaxation: float
+    matrices: Matrices, j: int, row: int, left: int, right: int, work: Array, relaxation: float
 ) -> float:
-    """Move row j, which stands at `home`, past its best value, but not out of its intervals.
+    """Move row j, which stands at `row`, past its best value, but not out of its intervals.
 
     Returns its squared distance from that value.
     """
     w, s, lower, upper, factors = matrices
     bounds, factor, change = j if len(upper) > 1 else 0, factors[j], zeros(w)
     for i in range(left, right, LANES):
-        old, centre = load(w, home, i), load(s, j, i)
-        move = load(work, COLUMN, i) - old + GRAIN - GRAIN
+        old, centre = load(w, row, i), load(s, j, i)
+        move = load(work, COLUMN, i) - old + FLUSH - FLUSH
         change = change + move * move
         moved = larger(old + move * relaxation, centre - load(upper, bounds, i) * factor)
-        store(w, home, i, smaller(moved, centre - load(lower, bounds, i) * factor))
+        store(w, row, i, smaller(moved, centre - load(lower, bounds, i) * factor))
     return total(change)
 
 

@@ -101,15 +101,15 @@ def _solve(
                 filled, counts[j] = filled + (precision[j, k] != 0), counts[j] + (precision[j, k] != 0)
                 precision[j, k] = 0
     spare = workspace(s, origin + 1)
-    course, forecast = steps.new_course(closeness or steps.FIRST_TOLERANCE), 1.0
+    control, forecast = steps.new_control(closeness or steps.FIRST_TOLERANCE), 1.0
     for count in range(limit):
         regressions = starts, counts, members, weights, pivots, changes
-        tolerance, relaxation = course[steps.TOLERANCE], course[steps.RELAXATION]
+        tolerance, relaxation = control[steps.TOLERANCE], control[steps.RELAXATION]
         members, weights = sweep(
             matrices, regressions, spare, tolerance, relaxation, origin, height // LANES, origin, origin
         )
-        steps.steer(course, changes, pivots, 1e-15)
-        change = course[steps.NEXT_CHANGE] * (WARM_FORECAST if closeness and not count else 1.0)
+        steps.adapt(control, changes, pivots, 1e-15)
+        change = control[steps.NEXT_CHANGE] * (WARM_FORECAST if closeness and not count else 1.0)
         if np.isnan(change):
             return
         if forecast * change > tol * size:

@@ -12,7 +12,7 @@ from cse.runtime.core.arrays import Array
 from cse.runtime.core.problem import Job
 from cse.runtime.native.simd import LANES, aligned, mirror_rows
 from cse.runtime.parallel import spin_workers
-from cse.runtime.parallel.threads import Team
+from cse.runtime.parallel.threads import ThreadPool
 from cse.runtime.solvers.logdet import ascent, sparse, steps
 from cse.runtime.solvers.logdet.form import Block
 
@@ -28,18 +28,18 @@ class State:
     counts: Array
     members: Array
     weights: Array
-    course: Array
+    control: Array
     pivots: Array
     sweeps: int
     is_sound: bool
 
     def __init__(
-        self, block: Block, precision: type, earlier: "State | None", team: Team, shares: int
+        self, block: Block, precision: type, earlier: "State | None", pool: ThreadPool, workers: int
     ) -> None:
         self.block, self.size, self.is_single = block, block.size, precision is np.float32
-        self.team, self.shares, self.stride = team, shares, 16
+        self.pool, self.workers, self.stride = pool, workers, 16
         height = -(-self.size // LANES) * LANES
-        self.w, self.s = (_zeros(height + spare, height, precision) for spare in (shares * LANES, 0))
+        self.w, self.s = (_zeros(height + spare, height, precision) for spare in (workers * LANES, 0))
         self.low, self.high = (
             _zeros(1 if block.has_constant_bounds else height, height, precision) for _ in range(2)
         )
@@ -47,12 +47,12 @@ class State:
         for bound, own in zip((self.low, self.high), block.own[1:] if block.has_constant_bounds else ()):
             bound[0, : self.size] = own * block.roots[0] * block.roots
         excess = max(self.each_strip(self._scale))
-        self.scratch = ascent.workspace(self.s, shares)
+        self.scratch = ascent.workspace(self.s, workers)
         self.forget_regressions()
         self.sweeps = earlier.sweeps if earlier else 0
         if earlier is not None and earlier.is_sound:
             self.w[:height] = earlier.w[:height]
-            self.starts, self.pivots, self.course = earlier.starts, earlier.pivots, earlier.course
+            self.starts, self.pivots, self.control = earlier.starts, earlier.pivots, earlier.control
             self.counts, self.members, self.weights = earlier.counts, earlier.members, earlier.weights
         else:
             self.each_strip(partial(steps.start_rows, self._arrays, excess))
@@ -70,7 +70,7 @@ class State:
         height = (1 + max(STRIP_ENTRIES // self.size, self.size // 48) // sparse.STRIP) * sparse.STRIP
         tops = range(0, self.size, height)
         bottoms = [min(top + height, self.size) for top in tops]
-        return self.team.map(work, tops, bottoms)
+        return self.pool.map(work, tops, bottoms)
 
     def _scale(self, top: int, bottom: int) -> float:
         excess = steps.scale_strip(*self.block.strip(top, bottom), self.block.roots, top, self._arrays)
@@ -82,31 +82,31 @@ class State:
         self.starts, self.counts = np.zeros((2, self.size), np.int64)
         self.members, self.weights = np.empty(0, np.int64), np.empty(0)
         self.pivots, self.changes, self.is_sound = np.ones(self.size), np.zeros(self.size), True
-        self.course = steps.new_course(steps.FIRST_TOLERANCE)
+        self.control = steps.new_control(steps.FIRST_TOLERANCE)
 
     def tighten(self, tolerance: float) -> None:
-        self.course[steps.TOLERANCE] = min(self.course[steps.TOLERANCE], tolerance)
+        self.control[steps.TOLERANCE] = min(self.control[steps.TOLERANCE], tolerance)
 
     def sweep(self, relaxed: bool, job: Job) -> float:
         """The change. It is NaN if W broke down, and infinite if the time ran out part of the way."""
-        relaxation = self.course[steps.RELAXATION] if relaxed else 1.0
+        relaxation = self.control[steps.RELAXATION] if relaxed else 1.0
         scratch = *self.scratch[:-1], np.zeros_like(self.scratch[-1])
-        arguments = self._arrays, self._regressions, scratch, self.course[steps.TOLERANCE], relaxation
-        pools, filled = [(self.members, self.weights)], len(self.members)
-        begin, rounds = 0, ascent.round_count(self.size, self.shares)
-        with spin_workers.assisted(self.team, partial(ascent.assist, *arguments), scratch[-1]):
+        arguments = self._arrays, self._regressions, scratch, self.control[steps.TOLERANCE], relaxation
+        batches, filled = [(self.members, self.weights)], len(self.members)
+        begin, rounds = 0, ascent.round_count(self.size, self.workers)
+        with spin_workers.helpers_running(self.pool, partial(ascent.assist, *arguments), scratch[-1]):
             while begin < rounds and not np.isnan(self.changes).any() and not (begin and job.is_over):
                 end, started = min(begin + self.stride, rounds), time.perf_counter()
-                pools.append(ascent.sweep(*arguments, begin, end, filled, self.sweeps))
+                batches.append(ascent.sweep(*arguments, begin, end, filled, self.sweeps))
                 pace = min(SECONDS_AWAY / (time.perf_counter() - started + 1e-9), 16)
                 self.stride = 1 + int(pace * (end - begin))
-                begin, filled = end, filled + len(pools[-1][0])
+                begin, filled = end, filled + len(batches[-1][0])
         if begin == rounds:
-            self.starts -= len(pools.pop(0)[0])
-        self.members, self.weights = map(np.concatenate, zip(*pools))
+            self.starts -= len(batches.pop(0)[0])
+        self.members, self.weights = map(np.concatenate, zip(*batches))
         self.sweeps += 1
-        steps.steer(self.course, self.changes, self.pivots, 2e-7 if self.is_single else 1e-15)
-        change = self.course[steps.CHANGE]
+        steps.adapt(self.control, self.changes, self.pivots, 2e-7 if self.is_single else 1e-15)
+        change = self.control[steps.CHANGE]
         if np.isnan(change):
             self.forget_regressions()
             self.is_sound = False

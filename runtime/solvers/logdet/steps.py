@@ -15,10 +15,10 @@ from cse.runtime.solvers.logdet.rows import Matrices
 
 FIRST_TOLERANCE = 3e-3
 # Over-relaxation starts gently, and rises while each sweep's change is more than SLOW times the last.
-GENTLE, BOLD, RISE, SLOW = 1.2, 1.45, 0.125, 0.07
+FIRST_RELAXATION, USUAL_CAP, RISE, SLOW = 1.2, 1.45, 0.125, 0.07
 # So many sweeps mean a crawl, which takes much more.
-CRAWL, BOLDEST = 100, 1.85
-# Entries of the course: how to make the next sweep, and what the last one did.
+LATE_SWEEPS, LATE_CAP = 100, 1.85
+# Entries of the control: how to make the next sweep, and what the last one did.
 TOLERANCE, RELAXATION, CHANGE, NEXT_CHANGE, SWEEPS = range(5)
 
 
@@ -63,26 +63,26 @@ def start_rows(matrices: Matrices, excess: float, top: int, bottom: int) -> None
 
 
 @kernel
-def new_course(tolerance: float) -> Array:
-    course = np.zeros(5)
-    course[TOLERANCE], course[RELAXATION], course[CHANGE] = tolerance, 1.0, np.inf
-    return course
+def new_control(tolerance: float) -> Array:
+    control = np.zeros(5)
+    control[TOLERANCE], control[RELAXATION], control[CHANGE] = tolerance, 1.0, np.inf
+    return control
 
 
 @kernel
-def steer(course: Array, changes: Array, pivots: Array, floor: float) -> None:
+def adapt(control: Array, changes: Array, pivots: Array, floor: float) -> None:
     """After a sweep. The change that is expected of the next one is about the gap."""
     change = total = 0.0
     for j in range(len(pivots)):
         change, total = change + changes[j], total + pivots[j]
-    ratio = min(change / course[CHANGE], 1.0) if course[SWEEPS] and change else 1.0
+    ratio = min(change / control[CHANGE], 1.0) if control[SWEEPS] and change else 1.0
     # Columns are solved a little better than the last sweep moved them.
-    course[TOLERANCE] = max(min(course[TOLERANCE], 0.008 * np.sqrt(change / total)), floor)
-    rise = RISE if ratio > SLOW and course[SWEEPS] >= 2 else 0.0
-    ceiling = BOLDEST if course[SWEEPS] > CRAWL else BOLD
-    course[RELAXATION] = min(max(course[RELAXATION] + rise, GENTLE), ceiling)
-    course[CHANGE], course[NEXT_CHANGE] = change, change * max(ratio, 0.02)
-    course[SWEEPS] += 1
+    control[TOLERANCE] = max(min(control[TOLERANCE], 0.008 * np.sqrt(change / total)), floor)
+    rise = RISE if ratio > SLOW and control[SWEEPS] >= 2 else 0.0
+    ceiling = LATE_CAP if control[SWEEPS] > LATE_SWEEPS else USUAL_CAP
+    control[RELAXATION] = min(max(control[RELAXATION] + rise, FIRST_RELAXATION), ceiling)
+    control[CHANGE], control[NEXT_CHANGE] = change, change * max(ratio, 0.02)
+    control[SWEEPS] += 1
 
 
 @kernel
