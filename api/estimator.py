@@ -121,7 +121,7 @@ class Estimator:
 
         Takes the options of `fit`. `max_block`, `max_edges` and `time_limit` end the path early.
         """
-        from cse.tuning.paths import trace
+        from cse.tuning.tracing import trace
 
         return trace(self.program, x, steps, progress, executor, arguments)
 

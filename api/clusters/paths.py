@@ -13,7 +13,7 @@ import numpy as np
 
 from cse.backends import solve
 from cse.clusters import hierarchy
-from cse.clusters.grids import DEEPEST, HIGHEST, STRIDE, automatic_grid, first_guess, penalty
+from cse.clusters.grids import DEEPEST, HIGHEST, STRIDE, first_guess, penalty
 from cse.errors import InputError
 from cse.fit import Fit
 from cse.runtime.core.arrays import Array
@@ -23,8 +23,6 @@ from cse.tuning.paths import Path
 
 if TYPE_CHECKING:
     import pandas as pd
-
-__all__ = ["ClusterPath", "automatic_grid"]
 
 # Merges this close together, relatively, count as simultaneous.
 RESOLUTION = 1e-6
@@ -40,10 +38,6 @@ class PathPoint(NamedTuple):
 
 class ClusterPath(Path):
     """A path whose fits cluster the rows. The tree reads it by rising penalty, in whatever order it came."""
-
-    @classmethod
-    def of(cls, path: Path) -> ClusterPath:
-        return cls(path._sweep, path.values, list(path), path.stop_reason)
 
     @property
     def names(self) -> Sequence[Hashable]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cse.clusters import grids as cluster_grids
 from cse.errors import InputError
 from cse.runtime.core.arrays import Array, largest
 from cse.runtime.core.layout import Layout, whole
@@ -38,10 +39,8 @@ def automatic_grid(sweep: Sweep, steps: int | None = None) -> Grid:
     if over not in program.levels:
         raise InputError(f"{over} is not a level of the set, so it has no automatic grid: list its values")
     if program.result == "clusters":
-        from cse.clusters import paths
-
         problem = sweep.problem_at(min(sweep.levels.lowest + 1, sweep.levels.highest))
-        return Grid(np.unique(paths.automatic_grid(sweep.program, problem, over, steps)))
+        return Grid(np.unique(cluster_grids.automatic_grid(sweep.program, problem, over, steps)))
     if not program.support:
         raise InputError(f"no grid can be derived from the set of '{sweep.program.name}': list {over}")
     lowest, problem = sweep.levels.lowest, sweep.request.problem

@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from cse.errors import ConvergenceWarning
 from cse.fit import Fit
 from cse.runtime.core.arrays import Array
-from cse.runtime.core.program import CompiledProgram
-from cse.tuning.compact_solution import compacted
-from cse.tuning.grids import grid_of
-from cse.tuning.interruptible_loop import Stopped, Walk
+from cse.tuning.interruptible_loop import Stopped
 from cse.tuning.sweep import Sweep
-from cse.tuning.sweep_arguments import open_sweep
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,36 +57,6 @@ class Path(Sequence[Fit]):
         stopped = f", stopped by {self.stop_reason}" if self.stop_reason else ""
         span = f"{self.over} from {self.values[0]:.4g} to {self.values[-1]:.4g}"
         return f"<Path of {self.program.name}: {len(self)} fits, {span}{stopped}>"
-
-
-def trace(
-    program: CompiledProgram,
-    x: Any,
-    steps: int | None,
-    progress: bool,
-    executor: Any,
-    arguments: Mapping[str, Any],
-) -> Any:
-    sweep, given = open_sweep(program, x, arguments, ("steps",), executor)
-    values = grid_of(sweep, given, steps).values
-    sweep.expected = order = sweep.in_order(values).tolist()
-    walk = Walk(
-        lambda value: sweep.fit(value, compacted(sweep, value, sweep.solve(value))),
-        order,
-        f"{program.name} over {sweep.over}" if progress else None,
-    )
-    fits = dict(zip(order, walk.run()))
-    sweep.finish()
-    if walk.stop and walk.stop.reason in ("too_large", "no_solution"):
-        warnings.warn(f"the path ends after {len(fits)} fits: {walk.stop.error}", ConvergenceWarning, 3)
-    warn_of_inexact([fit.status for fit in fits.values()])
-    values = values[np.isin(values, list(fits))]
-    path = Path(sweep, values, [fits[value] for value in values.tolist()], walk.stop_reason)
-    if program.result == "clusters":
-        from cse.clusters.paths import ClusterPath
-
-        return ClusterPath.of(path)
-    return path
 
 
 def warn_of_inexact(statuses: Sequence[str]) -> None:

@@ -225,3 +225,11 @@ def checked_rows(name: str, positions: Any, size: int) -> Array:
             f"{name} must list positions of rows, from 0 to {size - 1}, but got {positions!r:.60}"
         )
     return rows
+
+
+def edge_codes(
+    coordinates: tuple[Array, ...], shape: tuple[int, ...], symmetric: bool
+) -> tuple[Array, Array]:
+    """The flat position of each entry that counts as an edge, and which entries those are."""
+    chosen = coordinates[-2] < coordinates[-1] if symmetric else np.ones(len(coordinates[0]), bool)
+    return np.ravel_multi_index(coordinates, shape)[chosen], chosen

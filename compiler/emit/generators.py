@@ -25,7 +25,7 @@ Y = sympy.Symbol("y", real=True)
 def generator_code(writer: Writer, problem: NormalProblem, prefix: str = "") -> list[str]:
     """The terms of the generator, the main one first. Their formulas become functions of the module."""
     context, form = problem.context, problem.generator
-    terms = [_coupling(writer, term, f"{prefix}fidelity_{k}") for k, term in enumerate(form.couplings)]
+    terms = [coupling_code(writer, term, f"{prefix}fidelity_{k}") for k, term in enumerate(form.couplings)]
     regions = [
         call("Inside", piece_code(context, region.piece), centre=everywhere(region.centre))
         if isinstance(region, Moved)
@@ -122,7 +122,7 @@ def _inverse(slope: Formula) -> Formula | None:
     return None if roots[0].has(sympy.I, sympy.re, sympy.im) else roots[0]
 
 
-def _coupling(writer: Writer, term: Coupling | OfLinearMap, name: str) -> str:
+def coupling_code(writer: Writer, term: Coupling | OfLinearMap, name: str) -> str:
     if isinstance(term, OfLinearMap):
         _write_formula(
             writer, name, "The formula for each entry of the product.", term.formula, -INFINITY, INFINITY

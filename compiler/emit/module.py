@@ -3,6 +3,7 @@
 import textwrap
 
 from cse.compiler.emit.interface import levels_code, names_code, outputs_code, signature_code, sources_code
+from cse.compiler.emit.likelihood import likelihood_code
 from cse.compiler.emit.reducers import reducer_code
 from cse.compiler.emit.sets import set_code
 from cse.compiler.emit.solvers import formulation_code
@@ -25,6 +26,7 @@ def emit(plan: Plan) -> str:
         tol=1e-5 if is_low_rank else 1e-6 if fuses else 1e-8,
         scale=f'"{scale}"',
         support=_write_support(writer, plan),
+        likelihood=likelihood_code(writer, problem),
         levels=levels_code(plan),
         reducer=reducer_code(writer, plan),
         original=formulation_code(writer, plan, problem),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from cse.errors import LimitError, NoSolutionError
 from cse.runtime import modules
@@ -17,6 +17,9 @@ from cse.runtime.parallel.interrupts import plain_interrupts
 from cse.runtime.parallel.scheduling import SolvePart, solve_reduced
 from cse.runtime.reductions.reduction import Reducer, Reduction, Support, no_reduction
 from cse.runtime.solvers.certificate import Model, Scale
+
+if TYPE_CHECKING:
+    from cse.runtime.core.likelihood import LogLikelihood
 
 ResultKind = Literal["plain", "components", "clusters"]
 
@@ -74,6 +77,7 @@ class CompiledProgram:
     reducer: Reducer = field(default_factory=Reducer)
     # C, unless the compiler knows no projection on it.
     support: Support | None = None
+    likelihood: "LogLikelihood | None" = None
     levels: Mapping[str, Level] = field(default_factory=dict)
     outputs: Mapping[str, Output] = field(default_factory=dict)
     result: ResultKind = "plain"

@@ -82,7 +82,8 @@ def bootstrap(
     output = next(name for name in names if fit._shape(name) == request.problem.x.shape)
     plan = BootstrapPlan(resampler, method, output, seed, shares)
     # Only the log-det kernels spend long enough without the GIL, and only small ones leave a core idle.
-    is_light = fit.solver == "log-det" and request.problem.x.shape[-1] <= THREADED_SIZE
+    has_kernel = program.likelihood and program.likelihood.path_scorer and resampler.backend == "native"
+    is_light = has_kernel and request.problem.x.shape[-1] <= THREADED_SIZE
     with ExitStack() as stack:
         if executor is None and is_light and resamples >= THREADED_RESAMPLES and cores() > 1:
             executor = as_executor(stack.enter_context(ThreadPoolExecutor(2)))

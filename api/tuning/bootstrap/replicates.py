@@ -17,8 +17,7 @@ from cse.runtime.core.arrays import Array
 from cse.runtime.parallel.interrupts import Terminated, terminable
 from cse.runtime.parallel.workers import task_count
 from cse.tuning.interruptible_loop import Stopped, Walk
-from cse.tuning.losses import edge_codes
-from cse.tuning.resampling import Resampler, generator, has_constant_column
+from cse.tuning.resampling import Resampler, edge_codes, generator, has_constant_column
 from cse.tuning.selection import Method, Search
 
 

@@ -10,19 +10,23 @@ from typing import Any
 
 import numpy as np
 
+from cse.data.statistics import keeps_rows
 from cse.errors import InputError
 from cse.labels import aligned
 from cse.runtime.core.arrays import Array
+from cse.runtime.core.layout import whole
+from cse.runtime.core.program import Level
 from cse.runtime.core.solution import Solution
 from cse.runtime.solvers.logdet.path_scorer import PathScorer
 from cse.tuning.criteria.base import Criterion, Score
-from cse.tuning.fusions import fused_count, fusing_parts
-from cse.tuning.losses import Deviance, path_scorer_for
+from cse.tuning.resampling import advice_for_rows
 from cse.tuning.sweep import Limits, Sweep
 
 # An edge that is about to enter may be missed at the usual tol. Scores that come within so many edges of the
 # least, and this share of their own, are taken again at a sharp tol.
 DOUBTFUL_EDGES, DOUBTFUL_SHARE, SHARP_TOL = 2, 0.005, 1e-13
+# With more variables, solving block by block beats scoring the whole in one kernel.
+SMALL_SIZE = 50
 
 
 class Ebic(Criterion):
@@ -35,10 +39,17 @@ class Ebic(Criterion):
         super().__init__(sweep, values)
         if not isinstance(ebic_gamma, Real) or not 0 <= float(ebic_gamma) < math.inf:
             raise InputError(f"ebic_gamma must be a number of at least 0, but it is {ebic_gamma!r:.60}")
-        Deviance.require_likelihood(sweep)
+        program = sweep.program
+        if not program.likelihood:
+            is_of_rows = keeps_rows(program.signature.input.statistic)
+            advice = advice_for_rows(program) if is_of_rows else 'Use by="cv" or by="stars".'
+            raise InputError(
+                f"EBIC needs a log-determinant or Ising likelihood, which '{program.name}' "
+                f"is not known to have. {advice}"
+            )
         self.sizes, self.p = _sample_sizes(sweep, n), sweep.request.problem.x.shape[-1]
-        self._deviance = Deviance(sweep, self.sizes)
-        self._per_edge = math.log(self.sizes.sum()) + 4 * float(ebic_gamma) * math.log(self.p)
+        self._likelihood, self._n = program.likelihood, float(self.sizes.sum())
+        self._per_edge = math.log(self._n) + 4 * float(ebic_gamma) * math.log(self.p)
         self._scored: dict[float, list[float]] = {}
         self._least: tuple[float, float, Solution | None] = math.inf, math.nan, None
 
@@ -54,13 +65,12 @@ class Ebic(Criterion):
         return self._from_solution(value, solution)
 
     def _from_scorer(self, loss: float, edges: float) -> Score | None:
-        return None if math.isnan(loss) else Score(self._per_loss * loss + edges * self._per_edge, int(edges))
+        return None if math.isnan(loss) else Score(self._n * loss + edges * self._per_edge, int(edges))
 
     def _from_solution(self, value: float, solution: Solution) -> Score:
-        free = edges = self.sweep.edge_count(solution)
-        if self._may_fuse:
-            free -= fused_count(self.sweep, value, solution)
-        score = self._deviance(value, solution) + free * self._per_edge
+        problem, edges = self.sweep.problem_at(value), self.sweep.edge_count(solution)
+        free = self._likelihood.degrees_of_freedom(problem, solution, edges)
+        score = self._likelihood.deviance(problem, solution, self.sizes) + free * self._per_edge
         if score < self._least[0]:
             self._least = score, value, solution
         return Score(score, edges)
@@ -91,20 +101,22 @@ class Ebic(Criterion):
         problem = replace(request.problem, job=replace(job, tol=min(job.tol, SHARP_TOL), parent=job))
         return replace(self.sweep, request=replace(request, problem=problem), limits=Limits(), memory={})
 
-    @cached_property
-    def _may_fuse(self) -> bool:
-        return bool(fusing_parts(self.sweep, self.values[0], self._deviance.one))
-
     def noise(self, score: Score) -> float:
-        return self.sweep.request.problem.job.tol * self.p * float(self.sizes.sum())
+        return self.sweep.request.problem.job.tol * self.p * self._n
 
     @cached_property
     def _scorer(self) -> PathScorer | None:
-        return path_scorer_for(self.sweep, self.values)
-
-    @cached_property
-    def _per_loss(self) -> float:
-        return self._deviance.per_loss(self.values[0])
+        """The quick route, for a small problem with no limit to watch, whose bounds move in a line."""
+        sweep, build = self.sweep, self._likelihood.path_scorer
+        program, x, job = sweep.program, sweep.request.problem.x, sweep.request.problem.job
+        is_limited = sweep.limits != Limits() or job.max_iter or job.deadline < np.inf
+        is_affine = program.levels.get(sweep.over) == Level("affine") and not sweep.varied.followers
+        if not build or self.p > SMALL_SIZE or sweep.backend != "native" or is_limited or not is_affine:
+            return None
+        layout = whole(x.shape)
+        return build(
+            x.take(layout), lambda at: program.model_on(layout, sweep.problem_at(at).params), self.values
+        )
 
     def solution_at(self, value: float) -> Solution | None:
         if value == self._least[1]:

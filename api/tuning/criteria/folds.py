@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from cse.errors import InputError
 from cse.runtime.core.arrays import Array
+from cse.runtime.core.likelihood import unpenalised
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import Solution
-from cse.runtime.inputs.stored import Dense
 from cse.tuning.criteria.base import Score
 from cse.tuning.criteria.draws import Resampled, Stretch, walked
-from cse.tuning.losses import inner, training_loss
 from cse.tuning.options import require_count
 from cse.tuning.resampling import Resampler, Rows, checked_rows
 from cse.tuning.sweep import Sweep
@@ -67,16 +67,15 @@ class CrossValidation(Resampled):
 
 def _test_losses(resampler: Resampler, fold: tuple[Rows, Rows], *stretch: Any) -> Stretch:
     def measure_on(sweep: Sweep) -> Callable[[float, Solution], tuple[float, int]]:
-        x, held_out = sweep.request.problem.x, resampler.held_out(sweep.request, fold[1])
-        difference = (
-            Dense(x.array - held_out.dense()) if isinstance(x, Dense) and not sweep.is_large else None
-        )
+        program, held_out = sweep.program, resampler.held_out(sweep.request, fold[1])
 
         def measure(value: float, solution: Solution) -> tuple[float, int]:
-            shift = (
-                inner(difference, solution) if difference else inner(x, solution) - inner(held_out, solution)
-            )
-            return training_loss(sweep, value, solution) + shift, sweep.edge_count(solution)
+            problem = sweep.problem_at(value)
+            if program.likelihood:
+                loss = program.likelihood.held_out_loss(problem, solution, replace(problem, x=held_out))
+            else:
+                loss = unpenalised(program.support, problem, solution, held_out)
+            return loss, sweep.edge_count(solution)
 
         return measure
 

@@ -14,9 +14,8 @@ from cse.runtime.core.arrays import Array
 from cse.runtime.core.solution import Solution
 from cse.tuning.criteria.base import Score
 from cse.tuning.criteria.draws import Resampled, Stretch, walked
-from cse.tuning.losses import edge_codes
 from cse.tuning.options import require_count, require_share
-from cse.tuning.resampling import Resampler, Rows, checked_rows, generator
+from cse.tuning.resampling import Resampler, Rows, checked_rows, edge_codes, generator
 from cse.tuning.sweep import Sweep
 
 

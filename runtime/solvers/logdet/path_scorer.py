@@ -25,8 +25,9 @@ class PathScorer:
         """For one block x, and a level that moves only the bounds, in a straight line."""
         first, last = values[0], values[-1]
         models = model_at(first), model_at(last)
-        if first == last or (form := StandardForm.of(models[0])).slope:
+        if first == last:
             return None
+        form = StandardForm.of(models[0])
         start, end = (np.concatenate([*form.entries(x, m)[1:], form.diagonal(m)]) for m in models)
         with np.errstate(invalid="ignore"):
             slope = np.where(start == end, 0, (start - end) / (first - last))
@@ -34,11 +35,10 @@ class PathScorer:
         return cls(x, form, len(lower), end - last * slope, slope)
 
     def measure(self, values: Sequence[float], tol: float) -> list[list[float]]:
-        """A(theta) - <x, theta> and the edges at each value. NaN where the full solver is needed."""
+        """tr(SK) - logdet K and the edges at each value. NaN where the full solver is needed."""
         form, sizes, steps = self.form, np.array([math.isqrt(len(self.x))]), np.array(values, float)
         bounds, found = read_only(self.base + np.outer(steps, self.slope)), np.full((len(steps), 2), np.nan)
         _walk(self.x, steps, bounds, self.count, sizes, tol / max(form.weight, 1.0), SMALL_SWEEPS, found)
-        found[:, 0] = form.weight * found[:, 0] + sizes[0] * form.constant
         return found.tolist()
 
 

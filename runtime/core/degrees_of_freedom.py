@@ -7,27 +7,26 @@ import scipy.sparse
 
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.convex import Function
-from cse.runtime.core.layout import Layout
+from cse.runtime.core.problem import Problem
 from cse.runtime.core.solution import Solution
+from cse.runtime.reductions.reduction import Support
 from cse.runtime.sets.balls import CrossPolytopes
 from cse.runtime.sets.combined import MinkowskiSum
 from cse.runtime.sets.differences import Chains, Cliques
 from cse.runtime.sets.stencils import Stencils
-from cse.tuning.sweep import Sweep
 
 
-def fusing_parts(sweep: Sweep, value: float, layout: Layout) -> list[Function]:
+def fusing_parts(support: Function) -> list[Function]:
     """The terms of the penalty that have a kink where entries meet."""
-    support = sweep.program.model_on(layout, sweep.problem_at(value).params).support
     parts = support.parts if isinstance(support, MinkowskiSum) else (support,)
     return [part for part in parts if isinstance(part, Chains | Cliques | CrossPolytopes | Stencils)]
 
 
-def fused_count(sweep: Sweep, value: float, solution: Solution) -> int:
+def fused_count(support: Support, problem: Problem, solution: Solution) -> int:
     """How many nonzero entries of a symmetric theta follow from the others, at the kinks that it lies on."""
     from scipy.sparse.csgraph import connected_components, structural_rank
 
-    count, closeness = 0, math.sqrt(sweep.request.problem.job.tol)
+    count, closeness = 0, math.sqrt(problem.job.tol)
     for part in solution.parts:
         theta, size = part.theta, part.layout.size
         *layers, rows, columns = part.layout.coordinates(np.arange(size))
@@ -35,7 +34,7 @@ def fused_count(sweep: Sweep, value: float, solution: Solution) -> int:
         folded = *layers, np.minimum(rows, columns), np.maximum(rows, columns)
         unknowns = np.unique(np.ravel_multi_index(folded, solution.x.shape), return_inverse=True)[1]
         pairs = [np.empty((2, 0), int)]
-        for term in fusing_parts(sweep, value, part.layout):
+        for term in fusing_parts(support(part.layout, problem.params)):
             if isinstance(term, Stencils):
                 is_flat = np.abs(term.matrix @ theta) <= closeness * (abs(term.matrix) @ np.abs(theta))
                 held = term.matrix[is_flat & (term.lower < term.upper)][:, (theta != 0) & (rows <= columns)]
