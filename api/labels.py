@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from cse.data.reading import AS_GIVEN
+from cse.data.tables import as_table, is_frame
 from cse.errors import InputError
 from cse.runtime.core.signature import Declaration
 
@@ -22,16 +24,14 @@ class Labelled:
 
 
 def is_pandas(value: Any) -> bool:
-    return hasattr(value, "iloc")
+    return is_frame(value) or is_frame(value, "Series")
 
 
 def names_of(index: Any) -> Names:
     """None for the positions that pandas gives by default."""
-    return (
-        None
-        if type(index).__name__ == "RangeIndex" and index.start == 0 and index.step == 1
-        else tuple(index)
-    )
+    import pandas as pd
+
+    return None if isinstance(index, pd.RangeIndex) and (index.start, index.step) == (0, 1) else tuple(index)
 
 
 def labelled_input(declared: Declaration, x: Any) -> Labelled:
@@ -39,14 +39,12 @@ def labelled_input(declared: Declaration, x: Any) -> Labelled:
         return x
     if declared.kind == "stack" and isinstance(x, list | tuple | dict) and len(x):
         layers = list(x.values()) if isinstance(x, dict) else list(x)
-        names = next((names_of(layer.columns) for layer in layers if hasattr(layer, "columns")), None)
+        names = next((names_of(layer.columns) for layer in layers if is_frame(layer)), None)
         values = [aligned(f"{declared.name}[{c}]", layer, (names, names)) for c, layer in enumerate(layers)]
         return Labelled(values, (tuple(x) if isinstance(x, dict) else None, names, names))
     if not is_pandas(x):
         return Labelled(x, (None,) * len(declared.shape))
     if declared.kind == "matrix" and x.ndim == 2:
-        from cse.data.tables import as_table
-
         table = as_table(x, AS_GIVEN, rows_are_input=True)
         return Labelled(table.values, (table.rows, table.columns))
     axes = tuple(map(names_of, x.axes))
@@ -65,7 +63,7 @@ def group_names(partition: Any) -> Names:
 
 def aligned(name: str, value: Any, axes: tuple[Names, ...]) -> Any:
     """The values of a pandas object or a dict, in the order of `axes` wherever both sides have names."""
-    if isinstance(value, Mapping) and not hasattr(value, "toarray"):
+    if isinstance(value, Mapping) and not issparse(value):
         import pandas as pd
 
         if axes[0] is None and set(value) != set(range(len(value))):

@@ -36,7 +36,7 @@ INPUT_STATISTICS: dict[str, tuple[Any, ...]] = {
     "mean": ("vector", "columns"),
     "rows": ("matrix", "rows", "columns"),
 }
-STATISTICS = INPUT_STATISTICS | {
+STATISTICS: dict[str, tuple[Any, ...]] = INPUT_STATISTICS | {
     "scale": ("vector", "columns"),
     "neighbours": ("graph", "rows", "rows"),
     "class_sizes": ("real",),

@@ -9,8 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
-from cse.data.cells import is_integer, is_missing, is_number, is_text, label, unit
-from cse.data.frames import ID_NAME, YES_NO
+from cse.data.cells import ID_NAME, YES_NO, is_integer, is_missing, is_number, is_text, label, unit
 from cse.errors import InputError
 
 Row = tuple[int, list[str]]  # The line number and the cells.
@@ -19,7 +18,7 @@ Row = tuple[int, list[str]]  # The line number and the cells.
 DELIMITERS = ("\t", ";", "|", ",", " ")
 SAMPLE_ROWS = 50
 SAMPLE_CELLS = 200
-# A longer number was written by a program.
+# A number with more characters than this was written by a program, not typed.
 TYPED_LENGTH = 10
 USUAL_HEADING = re.compile(
     r"(?i)(group|label|class|cluster|block|sector|type|variable|value|gene|index|row|name|sample|subject)(s|es)?"
@@ -119,11 +118,12 @@ def _find_delimiter(text: str, decimal: str | None) -> str:
             sample = list(islice((cells for _, cells in _rows(text, delimiter) if any(cells)), SAMPLE_ROWS))
         except InputError:
             continue  # A long line split by the wrong delimiter is one oversized cell.
-        if not sample or _usual_width(sample[len(sample) // 2 :]) < 2:
+        body = sample[len(sample) // 2 :]  # below any titles
+        if not body or _usual_width(body) < 2:
             continue
         if delimiter == decimal == "," and is_number(",".join(sample[-1])):
             continue
-        cells = [cell for row in sample[len(sample) // 2 :] for cell in row[:SAMPLE_CELLS]]
+        cells = [cell for row in body for cell in row[:SAMPLE_CELLS]]
         values = [is_number(cell) or cell.lower() in YES_NO for cell in cells if not is_missing(cell)]
         share = sum(values) / max(len(values), 1)
         # Spaces also occur inside labels, but not after a closing quotation mark.

@@ -1,4 +1,4 @@
-"""How numbers, missing values and labels are spelt in a file's cells."""
+"""How numbers, missing values and labels are spelt in cells."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -13,6 +13,9 @@ MISSING = frozenset(
     | {"#null!", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#spill!", "#calc!", "#error!"}
 )
 TRUTH = {"true": 1.0, "false": 0.0}
+YES_NO = TRUTH | dict.fromkeys(("yes", "y", "t", "yea"), 1.0) | dict.fromkeys(("no", "n", "f", "nay"), 0.0)
+# The heading of an identifier. By its values alone, one that repeats or is unsorted looks like a count.
+ID_NAME = re.compile(r"(?i:(.*[ _.-])?id|id[ _.-].*|row[ _.]?names?|#)|.*[a-z]I[Dd]")
 SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 UNITS = "%$€£¥₹"
 # A percentage or an amount of money: 2%, -$2.00, 2,00 €, or ($2.00) for a negative one.
@@ -38,6 +41,16 @@ AS_PYTHON = {
     decimal: str.maketrans(f"{decimal}\N{MINUS SIGN}", ".-", thousands + SPACES)
     for decimal, thousands in (".,", ",.")
 }
+
+
+def number(cell: object) -> float | None:
+    """The cell as Python reads it. Only a file's cells may have units or a decimal comma."""
+    if isinstance(cell, complex) or (isinstance(cell, str) and "_" in cell):
+        return None
+    try:
+        return float(cell)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        return None
 
 
 def is_missing(cell: str) -> bool:

@@ -1,6 +1,7 @@
 """Samples in several classes, as one table for each."""
 
 import re
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from cse.data.naming import listing, places, refuse_repeated_columns
-from cse.data.reading import USUAL, Reading, find_column, number
+from cse.data.cells import number
+from cse.data.naming import listing, places
+from cse.data.reading import USUAL, Reading, find_column
 from cse.data.tables import Table, as_table, is_frame
 from cse.errors import InputError, suggestion
 
@@ -76,12 +78,7 @@ def _split_table(
                 "Give a label for each row."
             )
         column = find_column(data.columns.tolist(), classes)
-        # The options may list the column of classes too.
-        columns, exclude = (
-            names and tuple(name for name in names if str(name) != str(classes))
-            for names in (reading.columns, reading.exclude)
-        )
-        reading = replace(reading, columns=columns, exclude=exclude or ())
+        reading = reading.without({str(classes)})
         data, classes = frames.without_column(data, column), data.iloc[:, column]
     table = as_table(data, reading, **form)
     classes = pd.Series(classes) if isinstance(classes, Mapping) else classes
@@ -95,7 +92,7 @@ def _split_table(
     if (codes < 0).any():
         raise InputError(f"The class is missing for {places('row', np.flatnonzero(codes < 0), table.rows)}.")
     names = found.tolist()
-    keys = found.codes.tolist() if getattr(found, "ordered", False) else _sort_keys(names)
+    keys = found.codes.tolist() if frames.is_ordered(found.dtype) else _sort_keys(names)
     if keys is None and ordered_from and len(names) >= ordered_from:
         raise InputError(
             f"The result depends on the order of the classes, but their labels have none: "
@@ -145,8 +142,10 @@ def _in_order_of(classes: Any, index: Any, table: Table) -> Any:
 def _aligned(table: Table, name: Hashable, model: Table, model_name: Hashable) -> Table:
     """`table` with the columns of `model`, matched by label, or by position where it has no labels."""
     if table.columns is not None and model.columns is not None and table.columns != model.columns:
-        refuse_repeated_columns(table.columns)
-        refuse_repeated_columns(model.columns)
+        for columns in (table.columns, model.columns):
+            if repeated := [column for column, count in Counter(columns).items() if count > 1]:
+                where = listing([str(j) for j, other in enumerate(columns) if other == repeated[0]])
+                raise InputError(f"Columns {where} share the name {repeated[0]!r}. Give each its own name.")
         positions = {column: j for j, column in enumerate(table.columns)}
         wanted = set(model.columns)
         spare = [column for column in table.columns if column not in wanted]

@@ -1,5 +1,7 @@
 """Centring, scaling and ranking of columns, safe in any units."""
 
+from typing import Literal
+
 import numpy as np
 
 # Between these, a sum of squares has lost nothing to underflow or overflow.
@@ -65,13 +67,11 @@ def standardise(values: np.ndarray, present: np.ndarray | None = None) -> tuple[
     return centred, lengths / np.sqrt(counts) * units
 
 
-def ranks(values: np.ndarray, method: str = "average") -> np.ndarray:
+def ranks(values: np.ndarray, method: Literal["average", "dense"] = "average") -> np.ndarray:
     """Each value's rank in its column, from 1. Missing values stay missing."""
-    from scipy.stats import rankdata
+    import pandas as pd
 
-    absent = np.isnan(values)
-    ranked = rankdata(np.where(absent, np.inf, values), method=method, axis=0)
-    return np.where(absent, np.nan, ranked)
+    return pd.DataFrame(values, copy=False).rank(method=method).to_numpy()
 
 
 def rank_codes(values: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ import scipy.sparse
 
 from cse.data import cell_grids, cells, frames, half_matrices
 from cse.data.naming import unique
-from cse.data.reading import find_column
+from cse.data.reading import find_column, find_columns
 from cse.errors import InputError, suggestion
 
 EXCEL = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -31,56 +31,43 @@ DELIMITER_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
 
 
 @dataclass(frozen=True)
-class _Options:
+class FileOptions:
+    """An option left at None is worked out from the file."""
+
+    # These two take a name, or a position from 0.
     index_col: str | int | None = None
+    sheet: str | int | None = None
     delimiter: str | None = None
     decimal: str | None = None
     header: bool | None = None
-    sheet: str | int | None = None
+    # These columns stay as they are written, and never become the row names.
     keep: Collection[str] = ()
+    # If false, a column under a heading stays a column, for `columns=` and `exclude=` to name.
     row_names: bool = True
+    # Samples are in columns, so a row may hold words. The table is not turned.
     transposed: bool = False
+    # A symmetric matrix may be given as one triangle, and without its diagonal if it may hold correlations.
     symmetric: bool = False
     correlations: bool = False
 
 
-def read_table(
-    path: str | PathLike[str],
-    *,
-    index_col: str | int | None = None,
-    delimiter: str | None = None,
-    decimal: str | None = None,
-    header: bool | None = None,
-    sheet: str | int | None = None,
-    keep: Collection[str] = (),
-    row_names: bool = True,
-    transposed: bool = False,
-) -> pd.DataFrame | np.ndarray:
-    """Read samples in rows: a DataFrame, or an array if the file has no labels.
-
-    An option left at None is worked out from the file. `index_col` and `sheet` take a name, or a position
-    from 0. The columns in `keep` stay as they are written and never become the row names. Without
-    `row_names`, a column under a heading stays a column, for `columns=` and `exclude=` to name.
-    `transposed` says that samples are in columns, so that a row may hold words; the table is not turned.
-    """
+def read_table(path: str | PathLike[str], **options: Any) -> pd.DataFrame | np.ndarray:
+    """Read samples in rows, with `FileOptions`: a DataFrame, or an array if the file has no labels."""
     with _reading(path):
-        data = _read(
-            Path(path), _Options(index_col, delimiter, decimal, header, sheet, keep, row_names, transposed)
-        )
+        data = _read(Path(path), FileOptions(**options))
         if scipy.sparse.issparse(data):
             raise InputError("The file holds a SciPy sparse matrix. Save samples as a dense array.")
         return data
 
 
 def read_array(path: str | PathLike[str], ndim: int, *, numeric: bool = False, **options: Any) -> Any:
-    """Read an input or a parameter with `ndim` axes, with the options of `read_table`.
+    """Read an input or a parameter with `ndim` axes, with `FileOptions`.
 
     The result is a DataFrame, a Series, an array or a SciPy sparse matrix. A vector may hold text,
-    as a partition does, unless it must be `numeric`. A matrix that is `symmetric` may be given as one
-    triangle, and without its diagonal if it may hold `correlations`.
+    as a partition does, unless it must be `numeric`.
     """
     with _reading(path):
-        data: Any = _read(Path(path), _Options(**options), vector=ndim == 1)
+        data: Any = _read(Path(path), FileOptions(**options), vector=ndim == 1)
         if ndim == 1 and scipy.sparse.issparse(data) and (data.ndim == 1 or 1 in data.shape):
             data = data.toarray()
         if ndim == 1 and data.ndim == 2 and 1 in data.shape:
@@ -118,7 +105,7 @@ def _decoding(kind: str) -> Iterator[None]:
         raise InputError(f"The file is damaged, or is not {kind}.") from error
 
 
-def _read(path: Path, options: _Options, vector: bool = False) -> pd.DataFrame | np.ndarray:
+def _read(path: Path, options: FileOptions, vector: bool = False) -> pd.DataFrame | np.ndarray:
     suffix = path.suffix.lower()
     if options.decimal not in (None, ".", ","):
         raise InputError(f"The decimal mark is '.' or ',', not {options.decimal!r}.")
@@ -151,7 +138,9 @@ def _read(path: Path, options: _Options, vector: bool = False) -> pd.DataFrame |
     grid = cell_grids.find_table(rows, header)
     if grid.names is not None and not options.transposed:
         cell_grids.refuse_second_header(grid)
-    if vector or options.symmetric or options.transposed:  # their rows are no samples
+    if (
+        vector or options.symmetric or options.transposed
+    ):  # These rows are not samples, so gaps are not counted.
         grid = replace(grid, numbers=list(range(len(grid.lines))))
     return _parse(grid, options, delimiter)
 
@@ -182,7 +171,7 @@ def _only_member(archive: ZipFile) -> bytes:
             raise InputError(f"Cannot unpack it: {error}.") from error
 
 
-def _read_numpy(path: Path, options: _Options) -> pd.DataFrame | np.ndarray:
+def _read_numpy(path: Path, options: FileOptions) -> pd.DataFrame | np.ndarray:
     with path.open("rb") as file, _decoding("a NumPy file of plain arrays (pickled objects are never read)"):
         if path.suffix.lower() == ".npy" and path.stat().st_size > READ_BYTES:
             return np.lib.format.open_memmap(path, mode="r")
@@ -211,7 +200,7 @@ def _read_numpy(path: Path, options: _Options) -> pd.DataFrame | np.ndarray:
 def _read_sparse(path: Path) -> Any:
     with _decoding("a SciPy sparse matrix"):
         matrix = scipy.sparse.load_npz(path)
-        if hasattr(matrix, "check_format"):  # SciPy trusts the indices of compressed formats
+        if matrix.format in ("csr", "csc", "bsr"):  # SciPy trusts the indices of compressed formats
             matrix.check_format(full_check=True)
     return matrix
 
@@ -226,9 +215,9 @@ def _sheet_rows(path: Path, sheet: str | int | None, decimal: str | None) -> lis
     with path.open("rb") as file, _decoding("an Excel file"), pd.ExcelFile(file) as book:
         names = [str(name) for name in book.sheet_names]
         if sheet is not None:
-            if str(sheet) not in names and not _is_position(sheet, len(names)):
-                raise InputError(f"There is no sheet {sheet!r}. {suggestion(str(sheet), names)}")
-            names = [str(sheet) if str(sheet) in names else names[int(sheet)]]
+            if (name := _by_name_or_position(names, str(sheet))) not in names:
+                raise InputError(f"There is no sheet {sheet!r}. {suggestion(name, names)}")
+            names = [name]
         sheets = pd.read_excel(book, names, header=None, dtype=object, na_filter=False)
     filled = {name: frame for name, frame in sheets.items() if not frame.empty}
     # A sheet without a single number is a cover or notes, if another has some.
@@ -247,17 +236,15 @@ def _as_typed(cell: object, decimal: str | None) -> str:
     return str(cell).replace(".", decimal or ".") if isinstance(cell, float) else str(cell).strip()
 
 
-def _is_position(choice: str | int, count: int) -> bool:
-    return cells.is_integer(str(choice)) and 0 <= int(choice) < count
+def _by_name_or_position(names: list[Any], choice: Any) -> Any:
+    """The name at the position `choice`, if that is no name itself; otherwise `choice`."""
+    is_position = choice not in names and cells.is_integer(str(choice)) and 0 <= int(choice) < len(names)
+    return names[int(choice)] if is_position else choice
 
 
-def _index_position(names: list[Any], index_col: str | int) -> int:
-    if index_col not in names and _is_position(index_col, len(names)):
-        return int(index_col)
-    return find_column(names, index_col)
-
-
-def _parse(grid: cell_grids.CellGrid, options: _Options, delimiter: str | None) -> pd.DataFrame | np.ndarray:
+def _parse(
+    grid: cell_grids.CellGrid, options: FileOptions, delimiter: str | None
+) -> pd.DataFrame | np.ndarray:
     names: list[Any] = list(range(len(grid.columns)))
     if grid.names is not None:
         names = unique([name or f"Unnamed: {j}" for j, name in enumerate(grid.names)])
@@ -266,7 +253,7 @@ def _parse(grid: cell_grids.CellGrid, options: _Options, delimiter: str | None) 
         written = zip(grid.columns[j], cells.parse_labels(grid.columns[j]))
         parsed[j] = [None if cell.upper() in ("", "NA", "NAN") else label for cell, label in written]
     if options.index_col is not None:
-        j = _index_position(names, options.index_col)
+        j = find_column(names, _by_name_or_position(names, options.index_col))
         parsed[j] = cells.parse_labels(grid.columns[j])
     elif grid.names is not None and len(names) > 1 and not grid.names[0] and all(grid.columns[0]):
         parsed[0] = cells.parse_labels(grid.columns[0])
@@ -286,7 +273,7 @@ def _parse(grid: cell_grids.CellGrid, options: _Options, delimiter: str | None) 
 
 
 def _refuse_total(frame: pd.DataFrame, grid: cell_grids.CellGrid) -> None:
-    """In a small table, values alone cannot tell a sum from chance, but its name can."""
+    """Refuse a last row of sums that is named as one. `suspicions` needs more rows to tell by values."""
     name = grid.columns[0][-1]
     if "total" in name.lower() and name not in frame:
         values = frame.select_dtypes(float).to_numpy()
@@ -294,12 +281,11 @@ def _refuse_total(frame: pd.DataFrame, grid: cell_grids.CellGrid) -> None:
             raise InputError(f"Line {grid.lines[-1]} holds the totals of the lines above it. Remove it.")
 
 
-def _indexed(frame: pd.DataFrame, options: _Options) -> pd.DataFrame:
+def _indexed(frame: pd.DataFrame, options: FileOptions) -> pd.DataFrame:
     names = frame.columns.tolist()
-    for name in options.keep:
-        find_column(names, name)
+    find_columns(names, list(options.keep))
     if options.index_col is not None:
-        frame = frame.set_index(names[_index_position(names, options.index_col)])
+        frame = frame.set_index(names[find_column(names, _by_name_or_position(names, options.index_col))])
     return frames.with_row_names(frame, options.keep) if options.row_names else frame
 
 

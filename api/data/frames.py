@@ -8,17 +8,13 @@ from datetime import timedelta
 import numpy as np
 import pandas as pd
 
+from cse.data.cells import ID_NAME, YES_NO, number
 from cse.data.naming import Labels, listing, place
-from cse.data.reading import USUAL, Reading, find_columns, number
-from cse.data.suspicions import IDENTIFIER_FIX, ROW_NAME_FIX
+from cse.data.reading import USUAL, Reading, find_columns
+from cse.data.suspicions import ROW_NAME_FIX, identifier_error
 from cse.errors import InputError
 
-YES_NO = {"no": 0.0, "n": 0.0, "false": 0.0, "f": 0.0, "nay": 0.0}
-YES_NO |= {"yes": 1.0, "y": 1.0, "true": 1.0, "t": 1.0, "yea": 1.0}
-
 UNNAMED = re.compile(r"\s*|Unnamed: \d+(\.\d+)?|\.\.\.\d+")
-# Values cannot tell an identifier that repeats, or is sparse and unsorted, from a count.
-ID_NAME = re.compile(r"(?i:(.*[ _.-])?id|id[ _.-].*|row[ _.]?names?|#)|.*[a-z]I[Dd]")
 # These could also name a variable, so they count only over a first column of distinct integers.
 SAMPLE_NAME = re.compile(
     r"(?i)(index|idx|row|name|obs|observation|sample|subject|participant|patient|respondent|case|record)"
@@ -34,6 +30,10 @@ def labels(index: pd.Index) -> Labels:
     if index.name is None and index.dtype.kind in "iu" and index.equals(pd.RangeIndex(len(index))):
         return None
     return tuple(index.tolist())
+
+
+def is_ordered(dtype: object) -> bool:
+    return isinstance(dtype, pd.CategoricalDtype) and bool(dtype.ordered)
 
 
 def without_column(frame: pd.DataFrame, position: int | list[int]) -> pd.DataFrame:
@@ -54,8 +54,7 @@ def chosen(frame: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     if reading.exclude:
         frame = without_column(frame, find_columns(frame.columns.tolist(), reading.exclude))
     if reading.columns is not None:
-        left_out = set(map(str, reading.exclude))
-        wanted = [name for name in reading.columns if str(name) not in left_out]
+        wanted = reading.without(set(map(str, reading.exclude))).columns or ()
         positions = find_columns(frame.columns.tolist(), wanted)
         if len(set(positions)) < len(positions):
             raise InputError("columns= (--columns) names a column twice.")
@@ -65,7 +64,7 @@ def chosen(frame: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     for j, name in enumerate(columns if len(columns) > 1 and len(frame) else ()):
         if _is_identifier(frame, j, name):
             problem = "has no name" if UNNAMED.fullmatch(str(name)) else "looks like an identifier"
-            raise InputError(f"The data's {place('column', j, columns)} {problem}. {IDENTIFIER_FIX}")
+            raise identifier_error(j, columns, problem)
     return frame
 
 
@@ -104,7 +103,7 @@ def numbers(
         column = frame.iloc[:, j]
         if codes:
             column = column.mask(np.array([_code(cell) in codes for cell in column], dtype=bool))
-        if (spins or ranked) and getattr(column.dtype, "ordered", False):
+        if (spins or ranked) and is_ordered(column.dtype):
             values[:, j] = column.cat.codes.where(column.notna())
         else:
             values[:, j] = _converted(column, place("column", j, names), spins, shared)
@@ -112,7 +111,7 @@ def numbers(
 
 
 def _shared_words(frame: pd.DataFrame, codes: Collection[float | str]) -> list[str]:
-    """The two words that fill the table, if it holds nothing else: their order then flips all spins alike."""
+    """The two words that fill the table, if it holds nothing else. Swapping them would change no edge."""
     cells = frame.to_numpy(dtype=object).ravel()
     found = set(map(str, cells[pd.notna(cells)]))
     words = sorted({_word(cell) for cell in found if _code(cell) not in codes})
@@ -187,7 +186,7 @@ def _converted(column: pd.Series, where: str, spins: bool, shared: Sequence[str]
             f"The data's {where} holds {listing([repr(level) for level in levels])}, and which of them is +1 "
             "decides the sign of its edges. Code it as 0 and 1, as no and yes, or as an ordered category."
         )
-    if getattr(column.dtype, "ordered", False):
+    if is_ordered(column.dtype):
         raise InputError(
             f"The data's {where} holds ordered categories, which have ranks but no values. Code it as "
             'numbers, or use statistic="spearman" (--statistic spearman).'

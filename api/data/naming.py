@@ -3,8 +3,6 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
-from cse.errors import InputError
-
 Labels = tuple[Hashable, ...] | None
 MOST_LISTED = 8
 
@@ -38,10 +36,3 @@ def unique(names: Sequence[Hashable]) -> list[Hashable]:
         taken.add(renamed)
         result.append(renamed)
     return result
-
-
-def refuse_repeated_columns(columns: Sequence[Hashable]) -> None:
-    if len(set(columns)) < len(columns):
-        name = next(name for name, count in Counter(columns).items() if count > 1)
-        positions = [str(j) for j, other in enumerate(columns) if other == name]
-        raise InputError(f"Columns {listing(positions)} share the name {name!r}. Give each its own name.")

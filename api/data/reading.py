@@ -1,12 +1,13 @@
 """The options that say which cells of a table are the samples."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 
+from cse.data.cells import number
 from cse.data.naming import listing
 from cse.errors import InputError
 
@@ -34,6 +35,14 @@ class Reading:
         chosen, left_out = _listed("columns", columns), _listed("exclude", exclude)
         return cls(chosen, left_out or (), bool(transpose), _listed("na_values", na_values))
 
+    def without(self, names: Collection[str]) -> "Reading":
+        """The options for a table that has lost these columns, which they may still list."""
+        columns, exclude = (
+            listed and tuple(name for name in listed if str(name) not in names)
+            for listed in (self.columns, self.exclude)
+        )
+        return replace(self, columns=columns, exclude=exclude or ())
+
     def masked(self, values: np.ndarray) -> np.ndarray:
         """`values`, or a copy with NaN for the codes in `na_values`."""
         codes = np.array([code for code in map(number, self.na_values or ()) if code is not None])
@@ -45,15 +54,6 @@ class Reading:
 
 
 USUAL, AS_GIVEN = Reading(), Reading(as_given=True)
-
-
-def number(cell: object) -> float | None:
-    if isinstance(cell, complex) or (isinstance(cell, str) and "_" in cell):
-        return None
-    try:
-        return float(cell)  # type: ignore[arg-type]
-    except (TypeError, ValueError, OverflowError):
-        return None
 
 
 def find_column(columns: Sequence[Hashable], name: Hashable) -> int:

@@ -14,32 +14,49 @@ from cse.data.naming import Labels, listing, place, places
 from cse.errors import InputError
 
 ROW_NAME_FIX = "If it names the rows, make it the index (set_index, or --index-col on the command line)"
-IDENTIFIER_FIX = (
-    f"{ROW_NAME_FIX}, or leave it out with exclude= (--exclude). "
-    "If it is a variable, name it in columns= (--columns)."
-)
 DECIMAL_NINES = [99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99]
 WHOLE_NINES = 10.0 ** np.arange(1, 16) - 1
 NINES = np.sort([*DECIMAL_NINES, *np.array(DECIMAL_NINES, np.float32), *WHOLE_NINES])
 FEWEST_ROWS = 10
-# How many rows or columns a first look takes.
-GLANCE = 50
+# Checks start with this many rows or columns, and read the rest only if those look suspect.
+FIRST_LOOK = 50
 FOOTER_ROWS = 4
-# No value is far from the rest on a scale this short.
+# A column whose range is at most this has no outlying code.
 SHORT_SCALE = 3
-# Spreads come with either divisor.
+# The standard deviation and the variance are tried with the divisors n - 1 and n.
 SUMMARIES = ("mean", "sum", *(["standard deviation", "variance"] * 2), "standard error")
 
 
-def refuse_matrix(values: np.ndarray) -> None:
-    """Refuse a triangle of a covariance or correlation matrix, or a whole one with slips."""
-    if values.shape[0] == values.shape[1] and (form := _matrix_form(values[:GLANCE, :GLANCE])):
+def refuse_matrix(values: np.ndarray, approximate: bool) -> None:
+    """Refuse a symmetric matrix. With `approximate`, also one triangle of it, or one with typing errors."""
+    fix = "Pass it as x, the first argument (--input on the command line)"
+    if is_symmetric(values):
         raise InputError(
-            f"The data is a {form} matrix, such as one of correlations, and not samples in rows. Pass it as "
-            "x, the first argument (--input on the command line), with the same numbers in both triangles."
+            f"The data is a square symmetric matrix, such as a covariance, and not samples in rows. {fix}."
+        )
+    if (
+        approximate
+        and values.shape[0] == values.shape[1]
+        and (form := _matrix_form(values[:FIRST_LOOK, :FIRST_LOOK]))
+    ):
+        raise InputError(
+            f"The data is a {form} matrix, such as one of correlations, and not samples in rows. {fix}, "
+            "with the same numbers in both triangles."
         )
 
 
+def is_symmetric(values: np.ndarray) -> bool:
+    n, p = values.shape
+    if n != p or p < 2:
+        return False
+    rounding = 1e-12 * np.fmin.reduce(np.abs(values.diagonal()), initial=np.finfo(float).max)
+    return all(
+        np.allclose(row, column, rtol=1e-6, atol=rounding, equal_nan=True)
+        for row, column in zip(values, values.T)
+    )
+
+
+@np.errstate(all="ignore")
 def _matrix_form(values: np.ndarray) -> str | None:
     if len(values) < 3:
         return None
@@ -57,29 +74,32 @@ def _matrix_form(values: np.ndarray) -> str | None:
     return "nearly symmetric" if are_correlations or (is_bounded and is_varied and mirrored > 0.5) else None
 
 
+def identifier_error(position: int, columns: Labels, sign: str) -> InputError:
+    return InputError(
+        f"The data's {place('column', position, columns)} {sign}. {ROW_NAME_FIX}, or leave it out with "
+        "exclude= (--exclude). If it is a variable, name it in columns= (--columns)."
+    )
+
+
 def refuse_identifiers(values: np.ndarray, columns: Labels) -> None:
     """Refuse distinct integers that rise in a labelled first column, or lie too close to have no ties."""
     n, p = values.shape
     if n < FEWEST_ROWS or p < 2:
         return
-    head = np.sort(values[:GLANCE], axis=0)
+    head = np.sort(values[:FIRST_LOOK], axis=0)
     is_whole = np.all(head == np.rint(head), axis=0)
     whole = np.flatnonzero(is_whole & np.all(head[1:] > head[:-1], axis=0))
     is_first = bool(columns) and 0 in whole[:1]
     if is_first and np.all(np.diff(values[:, 0]) > 0) and not np.any(values[:, 0] % 1):
-        raise InputError(
-            f"The data's {place('column', 0, columns)} holds increasing, distinct integers, as an "
-            f"identifier does. {IDENTIFIER_FIX}"
-        )
-    # Where many columns are like this, they are ranks or large counts.
+        raise identifier_error(0, columns, "holds increasing, distinct integers, as an identifier does")
+    # Many columns of distinct integers are ranks or large counts, not identifiers.
     for j in whole.tolist() if len(whole) <= min(3, p / 2) else ():
         column = np.sort(values[:, j])
         if np.all(column == np.rint(column)) and np.all(np.diff(column) > 0):
             chance_of_no_tie = np.exp(np.log1p(-np.arange(n) / (column[-1] - column[0] + 1)).sum())
             if chance_of_no_tie * is_whole.sum() < 1e-3:
-                raise InputError(
-                    f"The data's {place('column', j, columns)} gives each row an integer of its own, as an "
-                    f"identifier does. {IDENTIFIER_FIX}"
+                raise identifier_error(
+                    j, columns, "gives each row an integer of its own, as an identifier does"
                 )
 
 
@@ -91,7 +111,7 @@ def refuse_summary_row(values: np.ndarray, rows: Labels) -> None:
         return
     # For each row and summary that fit so far, the chance that a sample would.
     chances: dict[tuple[int, str], float] | None = None
-    for j in range(p - 1, -1, -max(p // GLANCE, 1)):
+    for j in range(p - 1, -1, -max(p // FIRST_LOOK, 1)):
         column = np.ascontiguousarray(values[:, j])
         found = {(n - count + k, name): chance for k, name, chance in _summaries(column, count)}
         blank = np.isnan(column[-count:])
@@ -144,7 +164,7 @@ def _summaries(column: np.ndarray, count: int) -> Iterator[tuple[int, str, float
 def refuse_missing_codes(values: np.ndarray, columns: Labels, low: np.ndarray, high: np.ndarray) -> None:
     """Refuse a repeated value far outside the rest, if it is all nines or recurs so in several columns."""
     found: dict[float, list[int]] = {}
-    span, head = high - low, values[:GLANCE]
+    span, head = high - low, values[:FIRST_LOOK]
     for edge in (low, high):
         is_nines = NINES.take(NINES.searchsorted(np.abs(edge)), mode="clip") == np.abs(edge)
         # A floor at or above 0 is a real zero, a pseudocount or a limit of detection.
@@ -195,9 +215,9 @@ def _gaps(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """How far each column's code is from the rest. Surveys use 77, 88, 97 and 98 together with 99."""
     distance = np.abs(values - codes)
     is_rest = distance > 0
-    if (has_kin := np.isin(np.abs(codes), WHOLE_NINES) & (codes != 9)).any():
+    if (has_neighbours := np.isin(np.abs(codes), WHOLE_NINES) & (codes != 9)).any():
         for step in (1, 2, np.abs(codes) / 9, 2 * np.abs(codes) / 9):
-            is_rest &= distance != step * has_kin
+            is_rest &= distance != step * has_neighbours
     return np.where(is_rest, distance, np.inf).min(axis=0)
 
 

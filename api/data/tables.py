@@ -1,17 +1,20 @@
 """Samples in any container, as one checked table of floats."""
 
 import sys
+from collections.abc import Sized
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from cse.data import suspicions
 from cse.data.columns import extremes
 from cse.data.naming import Labels, listing, place, places
 from cse.data.reading import USUAL, Reading
 from cse.errors import InputError
+from cse.runtime.inputs.routes import as_array
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -67,9 +70,7 @@ def as_table(
             # A resample of spins may hold a constant column, which recoding would refuse.
             return replace(data, spins=True)
         return _as_spins(data)
-    if rows_are_input and hasattr(data, "toarray"):
-        from cse.runtime.inputs.routes import as_array
-
+    if rows_are_input and issparse(data):
         data = as_array("the data", data)
     table = (_from_frame if is_frame(data) else _from_array)(data, reading, spins, ranked)
     values = table.values
@@ -82,15 +83,10 @@ def as_table(
             f"The data is infinite at {where}. Correct the value, or mark it as missing with "
             "na_values= (--na-values)."
         )
-    if not rows_are_input and is_symmetric(values):
-        raise InputError(
-            "The data is a square symmetric matrix, such as a covariance, and not samples in rows. "
-            "Pass it as x, the first argument (--input on the command line)."
-        )
+    if not rows_are_input:
+        suspicions.refuse_matrix(values, approximate=not reading.as_given)
     if not reading.as_given:
         with np.errstate(all="ignore"):
-            if not rows_are_input:
-                suspicions.refuse_matrix(values)
             if reading.columns is None and is_frame(data):
                 suspicions.refuse_identifiers(values, table.columns)
             suspicions.refuse_summary_row(values, table.rows)
@@ -105,10 +101,9 @@ def two_valued(values: np.ndarray) -> np.ndarray:
     return (low < high) & ~((low < values) & (values < high)).any(axis=0)
 
 
-def is_frame(data: Any) -> bool:
-    pandas = sys.modules.get("pandas")
-    # Another thread may be halfway through importing pandas.
-    return isinstance(data, getattr(pandas, "DataFrame", ()))
+def is_frame(data: object, kind: str = "DataFrame") -> bool:
+    # This must not import pandas, which is slow, and which another thread may be halfway through importing.
+    return isinstance(data, getattr(sys.modules.get("pandas"), kind, ()))
 
 
 def _from_frame(frame: Any, reading: Reading, spins: bool, ranked: bool) -> Table:
@@ -124,7 +119,7 @@ def _from_frame(frame: Any, reading: Reading, spins: bool, ranked: bool) -> Tabl
 def _from_array(data: Any, reading: Reading, spins: bool, ranked: bool) -> Table:
     if isinstance(data, str | PathLike):
         raise InputError("The data is a path, not a table. Read it first, with cse.data.files.read_table.")
-    if hasattr(data, "toarray"):
+    if issparse(data):
         raise InputError("The data is a sparse matrix. Pass data.toarray().")
     try:
         array = np.asarray(data)
@@ -152,22 +147,11 @@ def _from_array(data: Any, reading: Reading, spins: bool, ranked: bool) -> Table
 
 
 def _uneven_rows(rows: Any) -> str:
-    lengths = [len(row) if hasattr(row, "__len__") else 1 for row in rows]
+    lengths = [len(row) if isinstance(row, Sized) else 1 for row in rows]
     for position, length in enumerate(lengths):
         if length != lengths[0]:
             return f"Row {position} of the data has {length} values, but row 0 has {lengths[0]}."
     return "The data must be one table, with a single number in each cell."
-
-
-def is_symmetric(values: np.ndarray) -> bool:
-    n, p = values.shape
-    if n != p or p < 2:
-        return False
-    rounding = 1e-12 * np.fmin.reduce(np.abs(values.diagonal()), initial=np.finfo(float).max)
-    return all(
-        np.allclose(row, column, rtol=1e-6, atol=rounding, equal_nan=True)
-        for row, column in zip(values, values.T)
-    )
 
 
 def _as_spins(table: Table) -> Table:

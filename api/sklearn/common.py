@@ -15,7 +15,8 @@ from sklearn.utils.validation import validate_data
 
 from cse.data import advice
 from cse.data.reading import AS_GIVEN
-from cse.data.tables import Table, as_table, is_frame, is_symmetric
+from cse.data.suspicions import is_symmetric
+from cse.data.tables import Table, as_table, is_frame
 from cse.errors import ConvergenceWarning, DataWarning, InputError
 from cse.labels import Labelled
 from cse.loading import load
