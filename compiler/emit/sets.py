@@ -1,27 +1,15 @@
 """Code that builds a set on `layout`."""
 
-import sympy
-
-from cse.compiler.dense import dense_code
+from cse.compiler.dense import dense_code, number_code
 from cse.compiler.emit.formulas import NumpyPrinter
 from cse.compiler.emit.writer import call, sequence
-from cse.compiler.forms.pieces import (
-    Ball,
-    Box,
-    Chain,
-    Clique,
-    Intersection,
-    Piece,
-    RegisteredSet,
-    RowDifferences,
-    SpectralBox,
-    Stencil,
-    WeightedBall,
-)
+from cse.compiler.forms.construction import LAYOUT, CellLabels, Construct, ValuesOn
+from cse.compiler.forms.pieces import Piece
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces, composes
 from cse.compiler.forms.symbols import ByDiagonal
 from cse.compiler.forms.term_patterns import ALL, SINGLE, Cell
+from cse.dsl import program as ast
 
 everywhere, on_diagonal = NumpyPrinter("layout"), NumpyPrinter("layout.diagonal")
 
@@ -32,54 +20,30 @@ def set_code(context: ProgramContext, pieces: Pieces) -> str:
 
 
 def piece_code(context: ProgramContext, piece: Piece) -> str:
-    match piece:
-        case Box(lower=lower, upper=upper):
-            uniform = lower.is_uniform and upper.is_uniform
-            diagonal = None if uniform else sequence([on_diagonal(lower.on), on_diagonal(upper.on)])
-            return call(
-                _kernel(piece), "layout", everywhere(lower.off), everywhere(upper.off), diagonal=diagonal
-            )
-        case Ball(cell=cell, upper=radius):
-            return call(_kernel(piece), cells_code(context, cell), values_code(radius))
-        case WeightedBall(cell=cell, upper=radius, weights=weights, order=order):
-            cells = cells_code(context, cell)
-            return call(_kernel(piece), cells, values_code(radius), everywhere(weights), order=int(order))
-        case Chain(lower=lower, upper=upper, axis=axis):
-            return call(_kernel(piece), "layout", f'"{axis}"', values_code(lower), values_code(upper))
-        case Stencil(lower=lower, upper=upper, axis=axis, taps=taps):
-            window = sequence([everywhere(tap) for tap in taps])
-            return call(_kernel(piece), "layout", f'"{axis}"', window, values_code(lower), values_code(upper))
-        case Clique(upper=weight, axis=axis):
-            return call(_kernel(piece), "layout", f'"{axis}"', values_code(weight))
-        case SpectralBox(lower=lower, upper=upper):
-            bounds = map(NumpyPrinter("layout.spectrum"), (lower.off, upper.off))
-            return call(_kernel(piece), "layout", *bounds, singular=not context.mirrored)
-        case Intersection(parts=parts):
-            return call(_kernel(piece), *(piece_code(context, part) for part in parts))
-        case RowDifferences(weight=weight, order=order, graph=graph):
-            edges = call("edges_of", "layout", f"params.{graph}" if graph else "1.0")
-            return call(
-                "Flows",
-                "layout",
-                edges,
-                f"lambda edges: {NumpyPrinter('edges')(weight)}",
-                everywhere(sympy.S(order)),
-            )
-    assert isinstance(piece, RegisteredSet)
-    declaration = piece.declaration
-    kernels = {name: getattr(declaration, name) for name in ("support", "projection", "prox")}
-    return call(
-        "DeclaredSet",
-        "layout",
-        sequence([dense_code(argument) for argument in piece.arguments]) if piece.arguments else "()",
-        factor=None if piece.factor == 1 else everywhere(piece.factor),
-        **{name: address and repr(address) for name, address in kernels.items()},
-    )
+    def code(value: object) -> str:
+        match value:
+            case Construct(name=name, arguments=arguments, keywords=keywords):
+                given = {key: code(each) for key, each in keywords.items() if each is not None}
+                return call(name, *map(code, arguments), **given)
+            case tuple():
+                return sequence(list(map(code, value)))
+            case ByDiagonal():
+                return values_code(value)
+            case ValuesOn("edges", formula):
+                return f"lambda edges: {NumpyPrinter('edges')(formula)}"
+            case ValuesOn(where, formula):
+                return NumpyPrinter(f"layout.{where}")(formula)
+            case CellLabels(cell):
+                return cells_code(context, cell)
+            case ast.Expr():
+                return dense_code(value)
+            case float():
+                return number_code(value)
+            case str() | int():
+                return repr(value)
+        return "layout" if value is LAYOUT else everywhere(value)
 
-
-def _kernel(piece: Piece) -> str:
-    assert piece.declaration is not None and piece.declaration.kernel is not None
-    return piece.declaration.kernel.partition(":")[2]
+    return code(piece.construct(context))
 
 
 def values_code(values: ByDiagonal) -> str:

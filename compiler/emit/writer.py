@@ -1,37 +1,39 @@
 """Assembling the text of a module."""
 
 import ast
+import functools
+import re
 import textwrap
-
-from cse.compiler.extensions import registry
+from importlib import resources
+from pathlib import Path
 
 WIDTH = 110
 
-# Where each name that emitted code may use comes from.
-_HOMES = {
-    "cse.runtime": "functions",
-    "cse.runtime.core.arrays": "pick ratio times",
-    "cse.runtime.core.convex": "spread",
-    "cse.runtime.generators.composed": "Composed",
-    "cse.runtime.generators.constraints": "Inside Norm Rescaled",
-    "cse.runtime.generators.declared": "DeclaredAtom",
-    "cse.runtime.generators.entrywise": "Entrywise",
-    "cse.runtime.generators.formula": "Formula Quadratic indicator require_ordered",
-    "cse.runtime.generators.spectral": "Spectral",
-    "cse.runtime.core.layout": "whole",
-    "cse.runtime.core.program": "CompiledProgram Formulation Level Output",
-    "cse.runtime.reductions.diagonal": "Diagonaliser",
-    "cse.runtime.reductions.fusion": "Fuser",
-    "cse.runtime.reductions.linkage": "BipartiteLinkage SingleLinkage",
-    "cse.runtime.reductions.pooling": "Pooler",
-    "cse.runtime.reductions.reduction": "Thresholding left_out",
-    "cse.runtime.core.memory": "require_room_to_solve",
-    "cse.runtime.sets.combined": "MinkowskiSum",
-    "cse.runtime.sets.declared": "DeclaredSet",
-    "cse.runtime.sets.flows": "Flows edges_of",
-    "cse.runtime.core.signature": "Declaration Signature",
-    "cse.runtime.solvers.certificate": "Model",
+# The runtime functions that emitted code calls by a bare name. Classes need no list: see `_class_homes`.
+_FUNCTION_HOMES = {
+    "functions": "cse.runtime",
+    "pick": "cse.runtime.core.arrays",
+    "ratio": "cse.runtime.core.arrays",
+    "times": "cse.runtime.core.arrays",
+    "spread": "cse.runtime.core.convex",
+    "indicator": "cse.runtime.generators.formula",
+    "require_ordered": "cse.runtime.generators.formula",
+    "whole": "cse.runtime.core.layout",
+    "left_out": "cse.runtime.reductions.reduction",
+    "require_room_to_solve": "cse.runtime.core.memory",
+    "edges_of": "cse.runtime.sets.flows",
 }
+
+
+@functools.cache
+def _class_homes() -> dict[str, str]:
+    """The module of each runtime class; no two share a name. Importing the modules would load numba."""
+    root = Path(str(resources.files("cse.runtime")))
+    return {
+        name: ".".join(["cse.runtime", *path.relative_to(root).with_suffix("").parts])
+        for path in sorted(root.rglob("*.py"))
+        for name in re.findall(r"^class (\w+)", path.read_text(encoding="utf-8"), re.MULTILINE)
+    }
 
 
 def call(function: str, *arguments: str, **keywords: object) -> str:
@@ -84,10 +86,9 @@ class Writer:
     def text(self, about: str) -> str:
         body = "\n\n\n".join(self.blocks)
         mentioned = {node.id for node in ast.walk(ast.parse(body)) if isinstance(node, ast.Name)}
-        kernels = [declared.kernel.split(":") for declared in registry.SETS.values() if declared.kernel]
-        for module, names in [*_HOMES.items(), *kernels]:
-            if used := mentioned.intersection(names.split()):
-                self.imports.setdefault(module, set()).update(used)
+        homes = _class_homes() | _FUNCTION_HOMES
+        for name in mentioned & homes.keys():
+            self.imports.setdefault(homes[name], set()).add(name)
         lines = [
             f"from {module} import {', '.join(sorted(names))}"
             for module, names in sorted(self.imports.items())

@@ -75,9 +75,6 @@ class Set:
     invariant_under: tuple[str, ...] = ()
     contains_zero: bool = False
     cvxpy: Kernel | None = None
-    # In place of the functions: a runtime `Set` class. Programs reach it through the normal form, not by
-    # name, and their constraints give it its cells and bounds.
-    kernel: str | None = None
 
 
 GROUPS: dict[str, Group] = {}
@@ -156,10 +153,10 @@ def program_of(name: str, sources: Iterable[Source | tuple[Any, ...]]) -> Progra
 
 
 def vocabulary() -> Vocabulary:
-    """The names that programs may use. Declarations with a runtime class are part of the language itself."""
+    """The names that programs may use. Atoms with a runtime class are part of the language itself."""
     return Vocabulary(
         {name: tuple(group.masks) for name, group in GROUPS.items()},
-        {name: declared.arguments for name, declared in SETS.items() if not declared.kernel},
+        {name: declared.arguments for name, declared in SETS.items()},
         {name: atom.arguments + 1 for name, atom in ATOMS.items() if not atom.kernel},
     )
 
@@ -210,18 +207,6 @@ register(
         dict.fromkeys(("vector", "matrix"), ("orthogonal",)),
     )
 )
-for _name, _kernel, _groups in (
-    ("a box", "intervals:Intervals", ()),
-    ("a spectral box", "spectral:SpectralIntervals", ("orthogonal",)),
-    ("Euclidean balls", "balls:EuclideanBalls", ("signs",)),
-    ("1-norm balls", "balls:CrossPolytopes", ("signs",)),
-    ("weighted balls", "weighted:WeightedBalls", ("signs",)),
-    ("flows along chains", "differences:Chains", ()),
-    ("flows between all pairs", "differences:Cliques", ()),
-    ("flows through a stencil", "stencils:Stencils", ()),
-    ("an intersection", "combined:SetIntersection", ()),
-):
-    register(Set(_name, spaces=SPACES, invariant_under=_groups, kernel=f"cse.runtime.sets.{_kernel}"))
 register(
     Atom(
         "ising",

@@ -10,7 +10,7 @@ from cse.compiler.forms.degrees import degree
 from cse.compiler.forms.pieces import Bounded, Box, Piece, RowDifferences, SpectralBox
 from cse.compiler.forms.scalars import IndexValues, ProgramContext, leaves
 from cse.compiler.forms.sets import centred_piece, penalty_piece, polar_piece, printable
-from cse.compiler.forms.sublevels import Interval, natural_domain, solved
+from cse.compiler.forms.sublevels import natural_domain, solved
 from cse.compiler.forms.symbols import (
     COORDINATE,
     INFINITY,
@@ -18,6 +18,7 @@ from cse.compiler.forms.symbols import (
     ZERO,
     ByDiagonal,
     Formula,
+    Interval,
     T,
     Test,
     Unsupported,

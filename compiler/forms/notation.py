@@ -2,7 +2,7 @@
 
 import sympy
 
-from cse.compiler.forms.symbols import ArrayEntry, Formula, GroupSizeEntry, Test
+from cse.compiler.forms.symbols import INFINITY, ArrayEntry, Formula, GroupSizeEntry, Test
 from cse.dsl import program as ast
 
 # How tightly a piece of text binds.
@@ -81,6 +81,20 @@ class Printer:
 
 
 readable = Printer()
+
+
+def interval_text(subject: str, lower: Formula, upper: Formula) -> str:
+    if lower == upper:
+        return f"{subject} == {readable(upper)}"
+    if lower == -INFINITY:
+        return f"{subject} free" if upper == INFINITY else f"{subject} <= {readable(upper)}"
+    if lower == -upper:
+        return f"abs({subject}) <= {readable(upper)}"
+    return (
+        f"{subject} >= {readable(lower)}"
+        if upper == INFINITY
+        else f"{readable(lower)} <= {subject} <= {readable(upper)}"
+    )
 
 
 def spelled(node: ast.Node | ast.Subscript) -> str:

@@ -1,11 +1,26 @@
-"""The normal form of a set: a Minkowski sum of pieces, each a product over its cells."""
+"""The normal form of a set: a Minkowski sum of pieces, each a product over its cells.
+
+A kind of piece states here all that the proofs and the emitter know of it. `sets.py` finds it in a program.
+"""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from cse.compiler.extensions import registry
+from cse.compiler.forms.construction import LAYOUT, CellLabels, Construct, ValuesOn
+from cse.compiler.forms.notation import interval_text, readable
 from cse.compiler.forms.scalars import ProgramContext
-from cse.compiler.forms.symbols import ONE, ByDiagonal, Formula, scaled
-from cse.compiler.forms.term_patterns import ALL, Cell
+from cse.compiler.forms.symbols import (
+    INFINITY,
+    ONE,
+    ByDiagonal,
+    Formula,
+    Interval,
+    ScalarParameter,
+    negated,
+    scaled,
+)
+from cse.compiler.forms.term_patterns import ALL, Cell, cell_text, join
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Span
 
@@ -14,23 +29,45 @@ from cse.dsl.diagnostics import Span
 class Piece:
     cell: Cell
 
-    @property
-    def declaration(self) -> registry.Set | None:
-        """The registered set that gives this kind of piece its kernel and its invariances."""
-        return registry.SETS.get(_DECLARATIONS.get(type(self), ""))
+    # The proxes of a sum are applied in order of this number.
+    stage: ClassVar[int]
+    # Whether a reduction can test that one cell of x lies in the set.
+    has_cell_test: ClassVar[bool] = True
 
     def times(self, factor: Formula) -> "Piece":
+        raise NotImplementedError
+
+    def describe(self, context: ProgramContext) -> str:
+        raise NotImplementedError
+
+    def construct(self, context: ProgramContext) -> Construct:
         raise NotImplementedError
 
     def holds_zero(self, context: ProgramContext, diagonal: bool) -> bool:
         """Whether 0 is provably in every cell, leaving the diagonal aside unless asked."""
         return True
 
+    def is_closed_under_zeroing(self) -> bool:
+        """Whether zeroing any entries of a member gives a member."""
+        return False
+
+    def may_follow(self, earlier: "Piece") -> bool:
+        """Whether the prox of the sum of the two is that of `earlier` and then that of this piece."""
+        return False
+
+    def intervals(self, level: Formula) -> list[Interval] | None:
+        """Intervals with which the piece grows, if it depends on `level` through them alone."""
+        return None
+
 
 @dataclass(frozen=True)
 class Bounded(Piece):
     lower: ByDiagonal
     upper: ByDiagonal
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.lower.is_uniform and self.upper.is_uniform
 
     def times(self, factor: Formula) -> Piece:
         factors = ByDiagonal.constant(factor)
@@ -40,47 +77,16 @@ class Bounded(Piece):
         margins = [-self.lower.off, self.upper.off, *([-self.lower.on, self.upper.on] if diagonal else [])]
         return all(map(context.is_nonnegative, margins))
 
+    def intervals(self, level: Formula) -> list[Interval] | None:
+        return [(self.lower.off, self.upper.off), (self.lower.on, self.upper.on)]
 
-@dataclass(frozen=True)
-class Box(Bounded):
-    """An interval for each entry."""
+    def _bounds_text(self, subject: str) -> str:
+        text = self._interval_text(subject, self.lower.off, self.upper.off)
+        on_diagonal = self._interval_text(subject, self.lower.on, self.upper.on).replace("i,j", "i,i")
+        return text if self.is_uniform else f"{text} for i != j, {on_diagonal}"
 
-
-@dataclass(frozen=True)
-class SpectralBox(Bounded):
-    """An interval for each eigenvalue, or in a rectangular matrix each singular value."""
-
-
-@dataclass(frozen=True)
-class Chain(Bounded):
-    """The image of a box under differences of neighbours along `axis`."""
-
-    axis: str
-
-
-@dataclass(frozen=True)
-class Ball(Bounded):
-    """A ball of the 1-norm or the 2-norm on each cell, with radius `upper`."""
-
-    order: float
-
-    @property
-    def declaration(self) -> registry.Set:
-        return registry.SETS["Euclidean balls" if self.order == 2 else "1-norm balls"]
-
-    def holds_zero(self, context: ProgramContext, diagonal: bool) -> bool:
-        return True
-
-
-@dataclass(frozen=True)
-class WeightedBall(Bounded):
-    """A ball for `z / weights`."""
-
-    order: float
-    weights: Formula
-
-    def holds_zero(self, context: ProgramContext, diagonal: bool) -> bool:
-        return True
+    def _interval_text(self, subject: str, lower: Formula, upper: Formula) -> str:
+        return interval_text(subject, lower, upper)
 
 
 @dataclass(frozen=True)
@@ -89,6 +95,29 @@ class Stencil(Bounded):
 
     axis: str
     taps: tuple[Formula, ...]
+    stage = 0
+
+    def describe(self, context: ProgramContext) -> str:
+        return (
+            f"the flows u through the differences {self.taps} along {self.axis} with {self._bounds_text('u')}"
+        )
+
+    def construct(self, context: ProgramContext) -> Construct:
+        return Construct("Stencils", LAYOUT, self.axis, self.taps, self.lower, self.upper)
+
+
+@dataclass(frozen=True)
+class Chain(Bounded):
+    """The image of a box under differences of neighbours along `axis`."""
+
+    axis: str
+    stage = 10
+
+    def describe(self, context: ProgramContext) -> str:
+        return f"the flows u between neighbours along {self.axis} with {self._bounds_text('u')}"
+
+    def construct(self, context: ProgramContext) -> Construct:
+        return Construct("Chains", LAYOUT, self.axis, self.lower, self.upper)
 
 
 @dataclass(frozen=True)
@@ -96,6 +125,13 @@ class Clique(Bounded):
     """Every pair along `axis` costs `upper` times their distance."""
 
     axis: str
+    stage = 20
+
+    def describe(self, context: ProgramContext) -> str:
+        return f"the flows u between all pairs along {self.axis} with {self._bounds_text('u')}"
+
+    def construct(self, context: ProgramContext) -> Construct:
+        return Construct("Cliques", LAYOUT, self.axis, self.upper)
 
 
 @dataclass(frozen=True)
@@ -105,43 +141,168 @@ class RowDifferences(Piece):
     weight: Formula
     order: float
     graph: str | None
+    stage, has_cell_test = 30, False
 
     def times(self, factor: Formula) -> Piece:
         return replace(self, weight=factor * self.weight)
 
+    def describe(self, context: ProgramContext) -> str:
+        return f"the flows between rows i < j of dual norm at most {readable(self.weight)}"
 
-@dataclass(frozen=True)
-class Intersection(Piece):
-    """An intersection."""
+    def construct(self, context: ProgramContext) -> Construct:
+        edges = Construct("edges_of", LAYOUT, ScalarParameter(self.graph) if self.graph else 1.0)
+        return Construct("Flows", LAYOUT, edges, ValuesOn("edges", self.weight), self.order)
 
-    parts: tuple[Piece, ...]
-
-    def times(self, factor: Formula) -> Piece:
-        return replace(self, parts=tuple(part.times(factor) for part in self.parts))
-
-    def holds_zero(self, context: ProgramContext, diagonal: bool) -> bool:
-        return all(part.holds_zero(context, diagonal) for part in self.parts)
+    def intervals(self, level: Formula) -> list[Interval] | None:
+        return [(negated(self.weight), self.weight)]
 
 
 @dataclass(frozen=True)
 class RegisteredSet(Piece):
-    """A registered set, whose traits are taken on trust."""
+    """A set declared from Python, whose claims are taken on trust."""
 
     name: str
     arguments: tuple[ast.Expr, ...]
     contains_zero: bool
-    closed_under_zeroing: bool
+    ignores_signs: bool
     factor: Formula = ONE
-
-    @property
-    def declaration(self) -> registry.Set:
-        return registry.SETS[self.name]
+    stage = 40
 
     def times(self, factor: Formula) -> Piece:
         return replace(self, factor=factor * self.factor)
 
+    def describe(self, context: ProgramContext) -> str:
+        return f"{self.name} (its cells and invariances are declared, not proved)"
+
+    def construct(self, context: ProgramContext) -> Construct:
+        declared = registry.SETS[self.name]
+        kernels = {"support": declared.support, "projection": declared.projection, "prox": declared.prox}
+        factor = None if self.factor == 1 else self.factor
+        return Construct("DeclaredSet", LAYOUT, self.arguments, factor=factor, **kernels)
+
     def holds_zero(self, context: ProgramContext, diagonal: bool) -> bool:
         return self.contains_zero
+
+    def is_closed_under_zeroing(self) -> bool:
+        return self.ignores_signs
+
+
+@dataclass(frozen=True)
+class Box(Bounded):
+    """An interval for each entry."""
+
+    stage = 50
+
+    def describe(self, context: ProgramContext) -> str:
+        return f"{{ {self._bounds_text(cell_text(context, 'z'))} }}"
+
+    def construct(self, context: ProgramContext) -> Construct:
+        on = ValuesOn("diagonal", self.lower.on), ValuesOn("diagonal", self.upper.on)
+        return Construct(
+            "Intervals", LAYOUT, self.lower.off, self.upper.off, diagonal=None if self.is_uniform else on
+        )
+
+    def may_follow(self, earlier: Piece) -> bool:
+        """One interval for a whole line keeps the order of its entries."""
+        return isinstance(earlier, Chain | Clique) and not (
+            self.lower.depends_on(earlier.axis) or self.upper.depends_on(earlier.axis)
+        )
+
+
+@dataclass(frozen=True)
+class NormBall(Bounded):
+    """A ball of the 1-norm or the 2-norm on each cell, with radius `upper`."""
+
+    order: float
+
+    def holds_zero(self, context: ProgramContext, diagonal: bool) -> bool:
+        return True
+
+    def is_closed_under_zeroing(self) -> bool:
+        return True
+
+    def may_follow(self, earlier: Piece) -> bool:
+        """Shrinking keeps signs, which is all that a box needs."""
+        return isinstance(earlier, Box)
+
+    def _ball_text(self, entries: str) -> str:
+        norm = f"norm({entries}{', 1' if self.order == 1 else ''})"
+        return f"{{ {self._bounds_text(norm)} }}"
+
+    def _interval_text(self, subject: str, lower: Formula, upper: Formula) -> str:
+        return f"{subject} <= {readable(upper)}"
+
+
+@dataclass(frozen=True)
+class WeightedBall(NormBall):
+    """A ball for `z / weights`."""
+
+    weights: Formula
+    stage = 60
+
+    def describe(self, context: ProgramContext) -> str:
+        return self._ball_text(f"{cell_text(context, 'z', self.cell)} / ({readable(self.weights)})")
+
+    def construct(self, context: ProgramContext) -> Construct:
+        return Construct(
+            "WeightedBalls", CellLabels(self.cell), self.upper, self.weights, order=int(self.order)
+        )
+
+    def intervals(self, level: Formula) -> list[Interval] | None:
+        return None if self.weights.has(level) else super().intervals(level)
+
+
+@dataclass(frozen=True)
+class Ball(NormBall):
+    stage = 70
+
+    def describe(self, context: ProgramContext) -> str:
+        return self._ball_text(cell_text(context, "z", self.cell))
+
+    def construct(self, context: ProgramContext) -> Construct:
+        name = "EuclideanBalls" if self.order == 2 else "CrossPolytopes"
+        return Construct(name, CellLabels(self.cell), self.upper)
+
+    def may_follow(self, earlier: Piece) -> bool:
+        """A Euclidean ball keeps the direction of each cell, and so of all cells within it."""
+        is_nested = join(earlier.cell, self.cell) == self.cell
+        keeps_direction = (
+            self.order == 2 and is_nested and not isinstance(earlier, Intersection | RowDifferences)
+        )
+        return keeps_direction or super().may_follow(earlier)
+
+
+@dataclass(frozen=True)
+class SpectralBox(Bounded):
+    """An interval for each eigenvalue, or in a rectangular matrix each singular value."""
+
+    stage, has_cell_test = 80, False
+
+    def describe(self, context: ProgramContext) -> str:
+        subject, lower = ("eig(z)", self.lower.off) if context.mirrored else ("sv(z)", -INFINITY)
+        return f"{{ {interval_text(subject, lower, self.upper.off)} }}"
+
+    def construct(self, context: ProgramContext) -> Construct:
+        bounds = ValuesOn("spectrum", self.lower.off), ValuesOn("spectrum", self.upper.off)
+        return Construct("SpectralIntervals", LAYOUT, *bounds, singular=not context.mirrored)
+
+
+@dataclass(frozen=True)
+class Intersection(Piece):
+    parts: tuple[Piece, ...]
+    stage = 90
+
+    def times(self, factor: Formula) -> Piece:
+        return replace(self, parts=tuple(part.times(factor) for part in self.parts))
+
+    def describe(self, context: ProgramContext) -> str:
+        return f"the intersection of {' and '.join(part.describe(context) for part in self.parts)}"
+
+    def construct(self, context: ProgramContext) -> Construct:
+        return Construct("SetIntersection", *(part.construct(context) for part in self.parts))
+
+    def holds_zero(self, context: ProgramContext, diagonal: bool) -> bool:
+        return all(part.holds_zero(context, diagonal) for part in self.parts)
 
 
 @dataclass(frozen=True)
@@ -149,6 +310,7 @@ class Opaque(Piece):
     """Convex, but with no projection that the compiler knows."""
 
     span: Span
+    stage, has_cell_test = 100, False
 
     @classmethod
     def at(cls, span: Span, context: ProgramContext) -> "Opaque":
@@ -157,23 +319,8 @@ class Opaque(Piece):
     def times(self, factor: Formula) -> Piece:
         return self
 
+    def describe(self, context: ProgramContext) -> str:
+        return "a convex set with no known projection"
+
     def holds_zero(self, context: ProgramContext, diagonal: bool) -> bool:
         return False
-
-
-_DECLARATIONS: dict[type, str] = {
-    Box: "a box",
-    SpectralBox: "a spectral box",
-    WeightedBall: "weighted balls",
-    Chain: "flows along chains",
-    Clique: "flows between all pairs",
-    Stencil: "flows through a stencil",
-    Intersection: "an intersection",
-}
-
-
-def is_zeroable(piece: Piece) -> bool:
-    """Whether zeroing any entries of a member gives a member."""
-    if isinstance(piece, RegisteredSet):
-        return piece.closed_under_zeroing
-    return piece.declaration is not None and "signs" in piece.declaration.invariant_under

@@ -16,6 +16,7 @@ from cse.compiler.forms.pieces import (
     Chain,
     Clique,
     Intersection,
+    NormBall,
     Opaque,
     Piece,
     RegisteredSet,
@@ -25,7 +26,7 @@ from cse.compiler.forms.pieces import (
     WeightedBall,
 )
 from cse.compiler.forms.scalars import ProgramContext
-from cse.compiler.forms.sublevels import Interval, solved
+from cse.compiler.forms.sublevels import solved
 from cse.compiler.forms.symbols import (
     COORDINATE,
     INFINITY,
@@ -34,6 +35,7 @@ from cse.compiler.forms.symbols import (
     ByDiagonal,
     Formula,
     IndexedConstant,
+    Interval,
     T,
     Unsupported,
     When,
@@ -47,20 +49,6 @@ from cse.dsl import program as ast
 from cse.dsl.diagnostics import refusal
 
 Pieces = tuple[Piece, ...]
-# Proxes compose in this order.
-_ORDER = (
-    Stencil,
-    Chain,
-    Clique,
-    RowDifferences,
-    RegisteredSet,
-    Box,
-    WeightedBall,
-    Ball,
-    SpectralBox,
-    Intersection,
-    Opaque,
-)
 
 
 def normal_set(context: ProgramContext, node: ast.Set) -> Pieces:
@@ -286,7 +274,7 @@ def _merged(
 
     def rank(piece: Piece) -> tuple[float, ...]:
         coarseness = sum(0 if tag == SINGLE else 2 if tag == ALL else 1 for tag in piece.cell)
-        return _ORDER.index(type(piece)), getattr(piece, "order", 0), coarseness
+        return piece.stage, piece.order if isinstance(piece, NormBall | RowDifferences) else 0, coarseness
 
     return sorted(families.values(), key=rank)
 
@@ -348,19 +336,4 @@ def _owned(piece: Piece, others: list[Piece]) -> Piece | None:
 
 def composes(pieces: Pieces) -> bool:
     """Whether the prox of the sum is each piece's prox in turn."""
-
-    def may_follow(earlier: Piece, later: Piece) -> bool:
-        if isinstance(later, Box):  # a common interval keeps the order along a line
-            return isinstance(earlier, Chain | Clique) and not (
-                later.lower.depends_on(earlier.axis) or later.upper.depends_on(earlier.axis)
-            )
-        if isinstance(later, WeightedBall):
-            return isinstance(earlier, Box)
-        if isinstance(later, Ball):  # shrinking keeps signs, and a Euclidean ball keeps the direction too
-            nested = join(earlier.cell, later.cell) == later.cell
-            return isinstance(earlier, Box) or (
-                later.order == 2 and nested and not isinstance(earlier, Intersection | RowDifferences)
-            )
-        return False
-
-    return all(may_follow(earlier, later) for k, later in enumerate(pieces) for earlier in pieces[:k])
+    return all(later.may_follow(earlier) for k, later in enumerate(pieces) for earlier in pieces[:k])

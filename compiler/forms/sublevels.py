@@ -7,6 +7,7 @@ from cse.compiler.forms.symbols import (
     INFINITY,
     ZERO,
     Formula,
+    Interval,
     T,
     Unsupported,
     When,
@@ -15,8 +16,6 @@ from cse.compiler.forms.symbols import (
     restricted_parts,
     scaled,
 )
-
-Interval = tuple[Formula, Formula]
 
 
 def solved(context: ProgramContext, formula: Formula, operator: str) -> Interval:

@@ -11,6 +11,7 @@ from cse.dsl import program as ast
 from cse.dsl.scalar_functions import SCALAR_FUNCTIONS
 
 Formula = Any
+Interval = tuple[Formula, Formula]
 T = sympy.Symbol("t", real=True)
 COORDINATE = {axis: sympy.Symbol(axis, integer=True, nonnegative=True) for axis in "cij"}
 AXES = {1: "i", 2: "ij", 3: "cij"}

@@ -5,12 +5,9 @@ from typing import Literal
 import sympy
 
 from cse.compiler.forms.pieces import (
-    Bounded,
     Intersection,
     Piece,
     RegisteredSet,
-    RowDifferences,
-    WeightedBall,
 )
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces
@@ -46,15 +43,8 @@ def _of_piece(context: ProgramContext, piece: Piece, name: str, level: Formula) 
         case RegisteredSet(factor=factor):
             is_nested = piece.contains_zero or not factor.has(level)
             return "monotone" if is_nested and _rises(context, factor, level) else "declared"
-        case RowDifferences(weight=weight):
-            ends = [(negated(weight), weight)]
-        case WeightedBall(weights=weights) if weights.has(level):
-            return "unknown"
-        case Bounded(lower=lower, upper=upper):
-            ends = [(lower.off, upper.off), (lower.on, upper.on)]
-        case _:
-            return "unknown"
-    if not all(_widens(context, lower, upper, level) for lower, upper in ends):
+    ends = piece.intervals(level)
+    if ends is None or not all(_widens(context, lower, upper, level) for lower, upper in ends):
         return "unknown"
     return "affine" if all(_is_affine(end, level) for pair in ends for end in pair) else "monotone"
 

@@ -11,12 +11,12 @@ from cse.compiler.forms.pieces import (
     Ball,
     Box,
     Chain,
+    Intersection,
     Opaque,
     Piece,
     RegisteredSet,
     RowDifferences,
     SpectralBox,
-    is_zeroable,
 )
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces
@@ -79,7 +79,7 @@ def _mask(
     cell = join(*(piece.cell for piece in pieces))
     box = next((piece for piece in pieces if isinstance(piece, Box)), None)
     others = [piece for piece in pieces if piece is not box]
-    exception = box if others and all(map(is_zeroable, others)) else None
+    exception = box if others and all(piece.is_closed_under_zeroing() for piece in others) else None
     tests_cells = can_drop_cells(masks, cell, pieces)
     if not tests_cells and exception is None:
         return _no_reduction(averaging, _obstacle(context, masks, pieces))
@@ -121,10 +121,11 @@ def _mask(
 
 def can_drop_cells(masks: Method, cell: Cell, pieces: Pieces) -> bool:
     """Whether the group has a mask that zeroes some cell whole, and the cell has a test."""
-    if any(isinstance(piece, Opaque | RowDifferences) for piece in pieces):
+    parts = [
+        part for piece in pieces for part in (piece.parts if isinstance(piece, Intersection) else (piece,))
+    ]
+    if not all(part.has_cell_test for part in parts):
         return False
-    if any(isinstance(part, SpectralBox) for piece in pieces for part in getattr(piece, "parts", (piece,))):
-        return False  # a spectrum needs whole matrices
     if masks == "blocks":
         return cell[-1] == cell[-2] != ALL
     return set(cell) != {ALL} or (

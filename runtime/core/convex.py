@@ -49,6 +49,13 @@ class Function:
 class ConvexSet(Function):
     """A closed convex set C. As a function it is the penalty h_C."""
 
+    # Whether it may be built with a level for each cell in place of one for all.
+    takes_level_arrays = False
+
+    def basic_sets(self) -> Iterator["ConvexSet"]:
+        """The sets of which this one is a sum or an intersection."""
+        yield self
+
     def project(self, v: Array) -> Array:
         return v - self.prox(v, 1.0)
 

@@ -15,13 +15,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from cse.runtime.core.arrays import Array, Values
+from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.layout import Layout, Subset, nowhere
 from cse.runtime.core.signature import Params
 from cse.runtime.inputs.stored import Input
 from cse.runtime.reductions.linkage import SingleLinkage
-from cse.runtime.sets.balls import Balls
-from cse.runtime.sets.combined import MinkowskiSum, SetIntersection
-from cse.runtime.sets.differences import Chains, Cliques
 from cse.runtime.sets.intervals import Intervals
 
 if TYPE_CHECKING:
@@ -205,10 +203,8 @@ class Links:
         return [root * (1 - ROUNDING), root * (1 + ROUNDING), *rising, HIGHEST]
 
 
-def _takes_arrays(region: object) -> bool:
-    if isinstance(region, MinkowskiSum | SetIntersection):
-        return all(map(_takes_arrays, region.parts))
-    return isinstance(region, Intervals | Balls | Chains | Cliques)
+def _takes_arrays(region: ConvexSet) -> bool:
+    return all(part.takes_level_arrays for part in region.basic_sets())
 
 
 def _two_levels(levels: LevelRange) -> list[float]:

@@ -11,6 +11,8 @@ from cse.runtime.sets.intervals import require_nonempty
 class Balls(ConvexSet):
     """A ball on each cell. `radius` is given entry by entry and is constant on a cell."""
 
+    takes_level_arrays = True
+
     def __init__(self, cells: Array, radius: Values) -> None:
         self.cells = cells
         self.radii = np.zeros(cells.max(initial=-1) + 1)

@@ -1,6 +1,6 @@
 """Sums and intersections, by block coordinate ascent over their parts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -13,6 +13,9 @@ PASSES = 30
 
 class Combined(ConvexSet):
     parts: tuple[Function, ...]
+
+    def basic_sets(self) -> Iterator[ConvexSet]:
+        return (piece for part in self.parts if isinstance(part, ConvexSet) for piece in part.basic_sets())
 
     def stop_when(self, is_over: Callable[[], bool]) -> None:
         super().stop_when(is_over)

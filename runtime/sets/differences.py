@@ -15,6 +15,8 @@ class Chains(ConvexSet):
     The bounds are given at the first entry of the step. An infinite one forbids that direction.
     """
 
+    takes_level_arrays = True
+
     def __init__(self, layout: Layout, axis: str, lower: Values, upper: Values) -> None:
         self.lines = layout.lines(axis)
         first = self.lines[:, :-1]
@@ -40,6 +42,8 @@ class Chains(ConvexSet):
 
 class Cliques(ConvexSet):
     """Every pair of entries on a line along `axis` costs `weight` times their distance."""
+
+    takes_level_arrays = True
 
     def __init__(self, layout: Layout, axis: str, weight: Values) -> None:
         self.lines = layout.lines(axis)

@@ -14,6 +14,8 @@ from cse.runtime.native.jit import vector_kernel
 class Intervals(ConvexSet):
     """`lower <= z <= upper`. Bounds in `diagonal` replace them on the diagonal."""
 
+    takes_level_arrays = True
+
     def __init__(
         self, layout: Layout, lower: Values, upper: Values, diagonal: tuple[Values, Values] | None = None
     ) -> None:

@@ -3,10 +3,6 @@
 import pytest
 from random_programs import case_of, check_case
 
-from cse.compiler.extensions import registry
-from cse.runtime.core.convex import ConvexSet
-from cse.runtime.functions import resolve
-
 SQUARES, BOX = "sum_squares(theta) / 2", "{ abs(z[i]) <= lam }"
 TREND = "dual(lam * sum(abs(theta[i+2] - 2 * theta[i+1] + theta[i])))"
 GROUPS = "dual(mu * sum(norm(w[g] * theta[g]) for g in groups))"
@@ -48,8 +44,3 @@ GROUPS = "dual(mu * sum(norm(w[g] * theta[g]) for g in groups))"
 def test_it_is_native_and_agrees_with_cvxpy(kind, generator, group, support):
     reduced, _ = check_case(case_of(kind, generator, group, support, lam=0.2, mu=0.6))
     assert reduced.solver != "cvxpy"
-
-
-def test_built_in_sets_are_declarations_with_a_runtime_class():
-    kernels = [declared.kernel for declared in registry.SETS.values() if declared.kernel]
-    assert kernels and all(issubclass(resolve(kernel), ConvexSet) for kernel in kernels)
