@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
+from cse.data.naming import Names, only_count
 from cse.data.reading import AS_GIVEN
 from cse.data.tables import as_table, is_frame
 from cse.errors import InputError
 from cse.runtime.core.signature import Declaration
-
-Names = tuple[Hashable, ...] | None
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ def aligned(name: str, value: Any, axes: tuple[Names, ...]) -> Any:
             continue
         places = {_text(label): position for position, label in enumerate(have)}
         wanted_text = list(map(_text, wanted))
-        if _only_count(list(places)) and places.keys().isdisjoint(wanted_text):
+        if only_count(list(places)) and places.keys().isdisjoint(wanted_text):
             continue
         strangers = [label for label in wanted_text if label not in places]
         if strangers := strangers or sorted(places.keys() - wanted_text):
@@ -99,11 +98,3 @@ def aligned(name: str, value: Any, axes: tuple[Names, ...]) -> Any:
 def _text(label: Hashable) -> str:
     """Labels match as text, since a file's header has no types."""
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
-
-
-def _only_count(labels: list[str]) -> bool:
-    """Whether these are the labels that pandas and R write for an array that has none."""
-    return any(
-        all(label == f"{prefix}{count}" for count, label in enumerate(labels, start))
-        for prefix, start in (("", 0), ("", 1), ("V", 1))
-    )

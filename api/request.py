@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from cse.data.naming import Names
 from cse.data.reading import READING_OPTIONS, USUAL, Reading
 from cse.data.statistics import STATISTICS
 from cse.errors import InputError
-from cse.labels import Labelled, Names, aligned, group_names, is_pandas, labelled_input
+from cse.labels import Labelled, aligned, group_names, is_pandas, labelled_input
 from cse.runtime.core.layout import whole
 from cse.runtime.core.problem import OPTIONS, Job, Problem, deadline_of, pose
 from cse.runtime.core.program import CompiledProgram

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from cse.data.classes import in_class, split_classes
+from cse.data.naming import Names
 from cse.data.reading import USUAL, Reading
 from cse.data.statistics import DERIVED, SampleStatistic, statistic_named
 from cse.data.summaries import Summary, factored, summarise
 from cse.data.suspicions import refuse_thin_pairs
 from cse.data.tables import Table, as_table
 from cse.errors import DataWarning, InputError
-from cse.labels import Labelled, Names, is_pandas
+from cse.labels import Labelled, is_pandas
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.memory import require_room
 from cse.runtime.core.problem import Job

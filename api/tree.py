@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cse.data.naming import Names
 from cse.errors import InputError, suggestion
 from cse.executors.adapters import with_executor
-from cse.labels import Names
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.program import CompiledProgram
 from cse.runtime.native.union_find import connected, kruskal

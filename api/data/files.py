@@ -17,7 +17,7 @@ import pandas as pd
 import scipy.sparse
 
 from cse.data import cell_grids, cells, frames, half_matrices
-from cse.data.naming import unique
+from cse.data.naming import only_count, unique
 from cse.data.reading import find_column, find_columns
 from cse.errors import InputError, suggestion
 
@@ -310,5 +310,4 @@ def _matrix(frame: pd.DataFrame, symmetric: bool) -> pd.DataFrame:
         return frame if has_gaps else frame.set_axis(frame.index, axis=1)
     if set(rows) == set(columns):
         return frame.iloc[rows.get_indexer(columns)].set_axis(frame.columns)
-    numbered = rows.tolist() in ([str(start + i) for i in range(len(rows))] for start in (0, 1))
-    return frame.set_axis(frame.columns) if numbered else frame
+    return frame.set_axis(frame.columns) if only_count(rows.tolist()) else frame

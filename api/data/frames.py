@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cse.data.cells import ID_NAME, YES_NO, number
-from cse.data.naming import Labels, listing, place
+from cse.data.naming import Names, listing, place
 from cse.data.reading import USUAL, Reading, find_columns
 from cse.data.suspicions import ROW_NAME_FIX, identifier_error
 from cse.errors import InputError
@@ -25,7 +25,7 @@ DURATION = re.compile(
 )
 
 
-def labels(index: pd.Index) -> Labels:
+def labels(index: pd.Index) -> Names:
     """The labels of an axis, or None for pandas' default numbering."""
     if index.name is None and index.dtype.kind in "iu" and index.equals(pd.RangeIndex(len(index))):
         return None

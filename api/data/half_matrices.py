@@ -7,7 +7,7 @@ import pandas as pd
 
 from cse.data import cells
 from cse.data.cell_grids import Row
-from cse.data.naming import unique
+from cse.data.naming import only_count, unique
 from cse.errors import InputError
 
 # Rounding can lift a covariance a little above the product of its standard deviations.
@@ -36,7 +36,7 @@ def mirrored(
             continue
         if not _is_aligned([row[labelled:] for row in table[start:]], steps, lower):
             continue
-        if not header and size > 2 and steps[0] in ([str(k + j) for j in range(size)] for k in (0, 1)):
+        if not header and size > 2 and len(steps[0]) == size and only_count(steps[0]):
             raise InputError(f"Line {rows[start][0]} could be a header or data. Name the variables in words.")
         if any(cells.is_number(cell) for row in table[: start - bool(header)] for cell in row[1:]):
             return None
@@ -62,7 +62,7 @@ def mirrored(
 
 
 def _steps(table: list[list[str]], labelled: bool) -> tuple[int, list[list[str]]] | None:
-    """Where the last rows start to grow or shrink by one number each, from or to at most one; and those."""
+    """Where the last rows start to have one number more, or fewer, than the row above; and their numbers."""
     steps: list[list[str]] = []
     for row in reversed(table):
         step = [cell for cell in row[labelled:] if not cells.is_missing(cell)]
@@ -103,7 +103,7 @@ def _symmetric(values: np.ndarray, size: int, lower: bool, diagonal: bool) -> np
 
 
 def _lacks_diagonal(matrix: np.ndarray) -> bool:
-    """Whether the long edge of a triangle holds correlations and not variances."""
+    """Whether the longest diagonal of the triangle holds correlations and not variances."""
     edge = matrix.diagonal()
     if np.abs(matrix).max() > 1 or (edge == 1).all():
         return False

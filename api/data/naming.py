@@ -1,20 +1,20 @@
-"""How messages refer to rows and columns: the position, counted from 0, and the label if there is one."""
+"""The names of rows and columns. Messages give the position, counted from 0, and the name if there is one."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
-Labels = tuple[Hashable, ...] | None
+Names = tuple[Hashable, ...] | None
 MOST_LISTED = 8
 
 
-def place(axis: str, position: int, labels: Labels) -> str:
+def place(axis: str, position: int, labels: Names) -> str:
     """For example "column 3 ('height')"."""
     if labels is None or labels[position] == position:
         return f"{axis} {position}"
     return f"{axis} {position} ({labels[position]!r})"
 
 
-def places(axis: str, positions: Iterable[int], labels: Labels) -> str:
+def places(axis: str, positions: Iterable[int], labels: Names) -> str:
     return listing([place(axis, int(position), labels) for position in positions])
 
 
@@ -36,3 +36,11 @@ def unique(names: Sequence[Hashable]) -> list[Hashable]:
         taken.add(renamed)
         result.append(renamed)
     return result
+
+
+def only_count(labels: list[str]) -> bool:
+    """Whether these are the labels that pandas and R write for an array that has none."""
+    return any(
+        all(label == f"{prefix}{count}" for count, label in enumerate(labels, start))
+        for prefix, start in (("", 0), ("", 1), ("V", 1))
+    )

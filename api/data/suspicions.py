@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from cse.data.columns import strips
-from cse.data.naming import Labels, listing, place, places
+from cse.data.naming import Names, listing, place, places
 from cse.errors import InputError
 
 ROW_NAME_FIX = "If it names the rows, make it the index (set_index, or --index-col on the command line)"
@@ -74,14 +74,14 @@ def _matrix_form(values: np.ndarray) -> str | None:
     return "nearly symmetric" if are_correlations or (is_bounded and is_varied and mirrored > 0.5) else None
 
 
-def identifier_error(position: int, columns: Labels, sign: str) -> InputError:
+def identifier_error(position: int, columns: Names, sign: str) -> InputError:
     return InputError(
         f"The data's {place('column', position, columns)} {sign}. {ROW_NAME_FIX}, or leave it out with "
         "exclude= (--exclude). If it is a variable, name it in columns= (--columns)."
     )
 
 
-def refuse_identifiers(values: np.ndarray, columns: Labels) -> None:
+def refuse_identifiers(values: np.ndarray, columns: Names) -> None:
     """Refuse distinct integers that rise in a labelled first column, or lie too close to have no ties."""
     n, p = values.shape
     if n < FEWEST_ROWS or p < 2:
@@ -103,7 +103,7 @@ def refuse_identifiers(values: np.ndarray, columns: Labels) -> None:
                 )
 
 
-def refuse_summary_row(values: np.ndarray, rows: Labels) -> None:
+def refuse_summary_row(values: np.ndarray, rows: Names) -> None:
     """Refuse one of the last few rows that is the mean, sum or spread of those above, to its last digit."""
     n, p = values.shape
     count = min(FOOTER_ROWS, n - 5)
@@ -161,7 +161,7 @@ def _summaries(column: np.ndarray, count: int) -> Iterator[tuple[int, str, float
         squares += step * (cell - mean)
 
 
-def refuse_missing_codes(values: np.ndarray, columns: Labels, low: np.ndarray, high: np.ndarray) -> None:
+def refuse_missing_codes(values: np.ndarray, columns: Names, low: np.ndarray, high: np.ndarray) -> None:
     """Refuse a repeated value far outside the rest, if it is all nines or recurs so in several columns."""
     found: dict[float, list[int]] = {}
     span, head = high - low, values[:FIRST_LOOK]
@@ -229,7 +229,7 @@ def _columns_with(values: np.ndarray, code: float, low: np.ndarray, high: np.nda
     )
 
 
-def refuse_thin_pairs(values: np.ndarray, columns: Labels) -> None:
+def refuse_thin_pairs(values: np.ndarray, columns: Names) -> None:
     """For pairwise deletion: refuse two columns that share a handful of many rows, yet count as the rest."""
     n, present = len(values), ~np.isnan(values)
     least, counts = min(FEWEST_ROWS, n / 4), present.sum(axis=0)

@@ -11,7 +11,7 @@ from scipy.sparse import issparse
 
 from cse.data import suspicions
 from cse.data.columns import extremes
-from cse.data.naming import Labels, listing, place, places
+from cse.data.naming import Names, listing, place, places
 from cse.data.reading import USUAL, Reading
 from cse.errors import InputError
 from cse.runtime.inputs.routes import as_array
@@ -22,8 +22,8 @@ class Table:
     """Samples in rows, with NaN for a missing value. `values` may be the caller's array: never write it."""
 
     values: np.ndarray
-    columns: Labels = None
-    rows: Labels = None
+    columns: Names = None
+    rows: Names = None
     spins: bool = False
 
     def take(self, positions: np.ndarray) -> "Table":

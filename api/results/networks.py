@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse
 
+from cse.data.naming import Names
 from cse.errors import Error, InputError, LimitError, suggestion
-from cse.labels import Names
 from cse.runtime.core.arrays import Array
 
 if TYPE_CHECKING:

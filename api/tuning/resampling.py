@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from cse.data.naming import places
+from cse.data.naming import Names, places
 from cse.data.statistics import STATISTICS, SampleStatistic
 from cse.data.summaries import Summary, summarise
 from cse.data.tables import Table
 from cse.errors import ConvergenceWarning, DataWarning, InputError
-from cse.labels import Names
 from cse.request import Request, parameter_values
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.layout import Layout

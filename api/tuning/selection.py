@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from cse.data.naming import Names
 from cse.errors import ConvergenceWarning, DataWarning, InputError, LimitError, suggestion
 from cse.executors.adapters import as_executor, with_executor
 from cse.fit import Fit
-from cse.labels import Names
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.program import CompiledProgram
 from cse.runtime.core.solution import Solution
