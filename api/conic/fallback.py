@@ -23,8 +23,10 @@ from cse.runtime.core.problem import Job
 from cse.runtime.core.signature import Params
 from cse.runtime.core.solution import BlockSolution
 from cse.runtime.functions import resolve
+from cse.runtime.inputs.stored import EntrySource
 from cse.runtime.parallel.threads import in_background
 from cse.runtime.solvers.certificate import uncertified
+from cse.runtime.solvers.protocols import Subproblem
 
 TIDYING_STEPS = (1e-2, 1e-4, 1e-6)
 # Tidying may move theta by this share, and raise the objective by that one: a conic solver's accuracy.
@@ -56,7 +58,8 @@ class ConicSolver:
     def program(self) -> Program:
         return registry.program_of(self.name, self.sources)
 
-    def __call__(self, x: Any, layout: Layout, params: Params, job: Job) -> BlockSolution:
+    def __call__(self, problem: Subproblem, job: Job) -> BlockSolution:
+        x, layout, params = problem.source, problem.layout, problem.params
         if self.is_separable and isinstance(layout, Blocks):
             pieces = list(self._block_by_block(x, layout, params, job))
         else:
@@ -83,7 +86,9 @@ class ConicSolver:
                     break
         return uncertified(layout, theta, z, objective, max(answer.iterations for answer in answers), stop)
 
-    def _block_by_block(self, x: Any, layout: Blocks, params: Params, job: Job) -> Iterator[ConicCall]:
+    def _block_by_block(
+        self, x: EntrySource, layout: Blocks, params: Params, job: Job
+    ) -> Iterator[ConicCall]:
         values, everywhere = x.take(layout), np.arange(layout.size)
         for run in layout.runs:
             for number, members in enumerate(run.rows):
@@ -99,7 +104,7 @@ class ConicSolver:
                     answer = solve_conic(self.program, block, params, job, members=members)
                 yield ConicCall(answer, block, positions, members)
 
-    def _together(self, x: Any, layout: Layout, params: Params, job: Job) -> ConicCall:
+    def _together(self, x: EntrySource, layout: Layout, params: Params, job: Job) -> ConicCall:
         with limits.within(memory.available()):
             limits.reserve_entries(math.prod(layout.space), 0)
         dense, positions = np.zeros(layout.space), np.full(layout.space, -1)

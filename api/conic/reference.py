@@ -1,6 +1,7 @@
 """The cvxpy backend: the unreduced program, lowered straight from its text."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,14 @@ import numpy as np
 from cse.compiler.extensions import registry
 from cse.conic.fallback import solve_conic
 from cse.runtime.core.arrays import largest
-from cse.runtime.core.problem import Problem
+from cse.runtime.core.problem import Job, Problem
 from cse.runtime.core.program import CompiledProgram
-from cse.runtime.core.solution import Solution
+from cse.runtime.core.solution import BlockSolution, Solution
 from cse.runtime.reductions.reduction import no_reduction
-from cse.runtime.solvers import splitting
 from cse.runtime.solvers.certificate import uncertified
+from cse.runtime.solvers.drive import conclude, converge, drive
+from cse.runtime.solvers.protocols import Restart, Solver, Subproblem
+from cse.runtime.solvers.splitting import Splitting
 
 POLISHING_STEPS = 100
 # With no dual bound by then there may be no solution, and showing that takes longer.
@@ -26,29 +29,39 @@ def conic_answer(program: CompiledProgram, problem: Problem) -> Any:
 
 
 def solve_reference(program: CompiledProgram, problem: Problem) -> Solution:
+    reduction = no_reduction(problem.x)
+    constant = program.original.constant
+    offset = constant(problem, reduction) if constant and program.original.model else 0.0
+    solvers = [Solver("cvxpy", partial(_polished_answer, program, problem, offset))]
+    solve = partial(drive, solvers, program.original.model, problem.x, reduction.layout, problem.params)
+    return conclude(solvers, lambda job: [solve(job)], problem, reduction)
+
+
+def _polished_answer(
+    program: CompiledProgram, problem: Problem, constant: float, whole: Subproblem, job: Job
+) -> BlockSolution:
     """cvxpy's answer. A few splitting steps give it exact zeros and a gap, if they confirm its objective."""
-    answer, reduction, program = conic_answer(program, problem), no_reduction(problem.x), program
-    layout, theta, z = reduction.layout, answer.theta.ravel(), answer.z.ravel()
+    answer, layout = conic_answer(program, problem), whole.layout
+    theta, z = answer.theta.ravel(), answer.z.ravel()
     part = uncertified(layout, theta, z, answer.objective, answer.iterations, answer.stop)
     if program.original.model and not answer.stop:
         x = problem.x.take(layout)
         step = (largest(theta) or 1.0) / (largest(x) or 1.0)
-        constant = program.original.constant(problem, reduction) if program.original.constant else 0.0
         for steps in (POLISHING_STEPS, DOUBTING_STEPS):
-            job = replace(problem.job, max_iter=steps)
-            polished = splitting.solve(
-                x, program.model_on(layout, problem.params), job, (theta + step * z, step)
-            )
-            if polished.certificate.gap < np.inf or job.is_over:
+            brief = replace(job, max_iter=steps)
+            splitting = Splitting(x, whole.model_on(layout), brief, Restart(theta + step * z, step))
+            polished, stop = converge(splitting, job.tol, brief.exhausted)
+            if job.is_over or (polished and polished.certificate.gap < np.inf):
                 break
+        assert polished is not None
         certificate = polished.certificate.shifted(constant)
         allowance = 1e-6 * (certificate.terms + abs(certificate.scale))
         if abs(certificate.objective - answer.objective) <= allowance < np.inf or (
             not answer.converged and certificate.objective < answer.objective
         ):
-            part = replace(polished, certificate=certificate)
+            part = replace(polished, certificate=certificate, stop=stop)
     if program.result == "clusters":
         from cse.runtime.solvers.clustering.solver import clustered
 
         part = clustered(part, program.support_on(layout, problem.params))
-    return Solution(problem.x, reduction, [part], part.certificate, part.stop or "optimal", "cvxpy")
+    return part

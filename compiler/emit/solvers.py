@@ -10,26 +10,22 @@ from cse.compiler.planning.solvers import CONIC, NormalProblem, choose
 
 def formulation_code(writer: Writer, plan: Plan, problem: NormalProblem, prefix: str = "") -> str:
     solver, model, constant = choose(problem), None, None
-    kernel = writer.kernel(solver.kernel)
+    starts = [writer.kernel(each.kernel) for each in solver.chain]
     if solver is CONIC:
         support = "support" if problem.has_projection else None
-        solve = call(
-            kernel, repr(plan.program.name), "SOURCES", support=support, is_separable=_is_apart(plan)
-        )
+        source = repr(plan.program.name), "SOURCES"
+        starts = [call(starts[0], *source, support=support, is_separable=_is_apart(plan))]
     else:
-        model, solve = _write_model(writer, plan, problem, prefix), f"{prefix}solve_part"
-        about = f"{solver.method[0].upper()}{solver.method[1:]}."
-        posed = f"x, layout, {model}, params" if solver.reads else f"x.take(layout), {model}(layout, params)"
-        guard = [f"require_room_to_solve({solver.copies}, layout)"] if solver.copies else []
-        writer.function(f"{solve}(x, layout, params, job)", about, *guard, f"return {kernel}({posed}, job)")
+        model = _write_model(writer, plan, problem, prefix)
+    solvers = [
+        call("Solver", f'"{each.name}"', start, **each.facts) for each, start in zip(solver.chain, starts)
+    ]
     if parts := omitted_by_cvxpy(plan) if solver is CONIC else omitted_values(problem):
         constant, about = f"{prefix}constant", "The part of A that no solver sees."
         body = "params = problem.params", f"return float({' + '.join(parts)})"
         writer.function(f"{constant}(problem, reduction)", about, *body)
     is_separable = _is_apart(plan) or None
-    return call(
-        "Formulation", f'"{solver.name}"', solve, model=model, is_separable=is_separable, constant=constant
-    )
+    return call("Formulation", sequence(solvers), model=model, is_separable=is_separable, constant=constant)
 
 
 def _write_model(writer: Writer, plan: Plan, problem: NormalProblem, prefix: str) -> str:

@@ -222,7 +222,7 @@ register(
         solver=(
             "enumeration",
             "proximal Newton on the exact moments of each block",
-            "cse.runtime.solvers.ising.newton:solve",
+            "cse.runtime.solvers.ising.newton:start",
         ),
     )
 )

@@ -40,7 +40,7 @@ class Plan:
         outcome = [
             ProofStep("Reduction", None, (f"{rule.kind}: {rule.statement}",)),
             ProofStep("Minimal", None, (rule.minimal,)),
-            ProofStep("SolverSpec", None, (f"{self.solver.name}: {self.solver.method}",)),
+            ProofStep("Solver", None, (f"{self.solver.name}: {self.solver.method}",)),
         ]
         return wording.layout(title, [list(self.claims), list(rule.steps), outcome])
 

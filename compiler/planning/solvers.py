@@ -1,8 +1,8 @@
 """Each solver declares what it needs; the first whose needs are met is chosen."""
 
 import operator
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from cse.compiler.extensions import registry
 from cse.compiler.forms.generators import Coupling, GeneratorForm, SeparableTerm, quadratic_slope
@@ -50,19 +50,22 @@ class NormalProblem:
 
 @dataclass(frozen=True)
 class SolverSpec:
-    """`kernel` is "module:function", called with x, the model and the job.
+    """`kernel` is the "module:function" of a runtime `Solver`'s `start`, and `facts` are its other fields.
 
-    A kernel that `reads` x itself, a part at a time, gets its source, the layout, the function that
-    builds models, the parameters and the job. `copies` is its peak memory, in arrays like its x.
+    If the solver may decline or stall, `then` takes over.
     """
 
     name: str
     method: str
     kernel: str
     needs: Callable[[NormalProblem], bool]
-    reads: bool = False
-    copies: int = 0
+    facts: Mapping[str, int] = field(default_factory=dict)
+    then: "SolverSpec | None" = None
     is_one_pass: bool = False
+
+    @property
+    def chain(self) -> list["SolverSpec"]:
+        return [self, *(self.then.chain if self.then else ())]
 
 
 def _is_least_squares(problem: NormalProblem) -> bool:
@@ -147,6 +150,13 @@ CONIC = SolverSpec(
     "cse.conic.fallback:ConicSolver",
     lambda problem: True,
 )
+SPLITTING = SolverSpec(
+    "splitting",
+    "accelerated Douglas-Rachford between the prox of the generator and that of the penalty",
+    "cse.runtime.solvers.splitting:start",
+    _is_native,
+    {"copies": 26},
+)
 SOLVERS = [
     SolverSpec(
         "flows",
@@ -174,6 +184,7 @@ SOLVERS = [
             and _is_least_squares(problem)
             and not isinstance(problem.pieces[0], Intersection)
         ),
+        then=SPLITTING,
         is_one_pass=True,
     ),
     SolverSpec(
@@ -185,40 +196,37 @@ SOLVERS = [
     SolverSpec(
         "log-det",
         "block coordinate ascent on x - z, each entry in its own interval",
-        "cse.runtime.solvers.logdet.solver:solve",
+        "cse.runtime.solvers.logdet.solver:start",
         lambda problem: _is_log_det(problem) and problem.is_box,
-        reads=True,
+        {"releases_gil": True, "is_interval_log_det": True},
     ),
     SolverSpec(
         "joint log-det",
         "block coordinate ascent on x - z, one column of all classes at a time",
-        "cse.runtime.solvers.joint_logdet.solver:solve",
+        "cse.runtime.solvers.joint_logdet.solver:start",
         _is_joint_log_det,
-        copies=15,
+        {"copies": 15},
+        then=SPLITTING,
     ),
     SolverSpec(
         "low-rank splitting",
         "Douglas-Rachford that follows a few vectors in each block, with one water level for all blocks",
-        "cse.runtime.solvers.low_rank:solve",
+        "cse.runtime.solvers.low_rank:start",
         lambda problem: _is_fantope(problem) and problem.is_box,
-        copies=13,
+        {"copies": 13},
+        then=SPLITTING,
     ),
     SolverSpec(
         "eigenvalue floor",
         "the penalty's prox if that is feasible, else gradient steps on the floor's low-rank multiplier",
-        "cse.runtime.solvers.eigenvalue_floor:solve",
+        "cse.runtime.solvers.eigenvalue_floor:start",
         lambda problem: (
             _is_native(problem) and _is_floored(problem) and not isinstance(problem.pieces[0], Intersection)
         ),
-        copies=19,
+        {"copies": 19},
+        then=SPLITTING,
     ),
-    SolverSpec(
-        "splitting",
-        "accelerated Douglas-Rachford between the prox of the generator and that of the penalty",
-        "cse.runtime.solvers.splitting:solve",
-        _is_native,
-        copies=26,
-    ),
+    SPLITTING,
     CONIC,
 ]
 

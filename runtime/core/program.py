@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from cse.errors import LimitError, NoSolutionError
@@ -14,9 +15,11 @@ from cse.runtime.core.problem import Problem, pose
 from cse.runtime.core.signature import Params, Signature
 from cse.runtime.core.solution import Solution
 from cse.runtime.parallel.interrupts import plain_interrupts
-from cse.runtime.parallel.scheduling import SolvePart, solve_reduced
+from cse.runtime.parallel.scheduling import solve_parts
 from cse.runtime.reductions.reduction import Reducer, Reduction, Support, no_reduction
 from cse.runtime.solvers.certificate import Model, Scale
+from cse.runtime.solvers.drive import conclude, drive
+from cse.runtime.solvers.protocols import Solver
 
 if TYPE_CHECKING:
     from cse.runtime.core.likelihood import LogLikelihood
@@ -53,8 +56,8 @@ class Output:
 class Formulation:
     """A problem as solvers see it. It has no `model` if only cvxpy covers it."""
 
-    solver: str
-    solve_part: SolvePart
+    # In the order of hand-overs.
+    solvers: tuple[Solver, ...]
     model: Callable[[Layout, Params], Model] | None = None
     is_separable: bool = False
     # The part of A that no solver sees.
@@ -106,7 +109,9 @@ class CompiledProgram:
         """Solve on the range of Q, and certify the original problem."""
         form = (problem.reduce and self.reduced) or self.original
         constant = form.constant(problem, reduction) if form.constant else 0.0
-        return solve_reduced(form.solve_part, problem, reduction, form.solver, form.is_separable, constant)
+        solve_part = partial(drive, form.solvers, form.model)
+        solve_all = partial(solve_parts, solve_part, reduction, form.is_separable, problem.params)
+        return conclude(form.solvers, solve_all, problem, reduction, constant)
 
     @plain_interrupts()
     def solve(self, problem: Problem, reduction: Reduction | None = None) -> Solution:

@@ -86,6 +86,8 @@ class BlockSolution:
     stop: str | None = None
     # For fused rows, the cluster of each; `primal` then holds one row for each cluster.
     clusters: Array | None = None
+    # Which solver answered, by its place in the order of hand-overs.
+    solver: int = 0
 
     @property
     def theta(self) -> Array:

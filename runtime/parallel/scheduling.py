@@ -1,4 +1,4 @@
-"""Solve the parts of a reduced problem, largest first, and add up their certificates."""
+"""Solve the parts of a reduced problem, largest first, here or on workers."""
 
 import copy
 import functools
@@ -11,9 +11,9 @@ import numpy as np
 
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.layout import Blocks, Layout
-from cse.runtime.core.problem import Job, Problem
+from cse.runtime.core.problem import Job
 from cse.runtime.core.signature import Params
-from cse.runtime.core.solution import BlockSolution, Certificate, Solution
+from cse.runtime.core.solution import BlockSolution
 from cse.runtime.inputs.gram import Gram
 from cse.runtime.inputs.sparsity import Sparse
 from cse.runtime.inputs.stored import EntrySource, Excerpt
@@ -27,43 +27,17 @@ SolvePart = Callable[[EntrySource, Layout, Params, Job], BlockSolution]
 BATCH_ENTRIES = 1 << 14
 
 
-def solve_reduced(
-    solve_part: SolvePart,
-    problem: Problem,
-    reduction: Reduction,
-    solver: str,
-    is_separable: bool,
-    constant: float = 0.0,
-) -> Solution:
-    """Solve on the range of Q, block by block if it separates. Solvers leave `constant` out of A."""
-    layouts = [
-        layout
-        for layout in (batches(reduction.layout) if is_separable else [reduction.layout])
-        if layout.size
-    ]
-    job = problem.job
-
-    def solve(layout: Layout, job: Job) -> BlockSolution:
-        return reduction.lift(solve_part(reduction, layout, problem.params, job))
-
-    def solve_all(job: Job) -> list[BlockSolution]:
-        if job.executor is None:
-            return run_all(solve, layouts, job)
-        return [*map(reduction.lift, _solved_by_workers(solve_part, reduction, layouts, problem.params, job))]
-
-    offset = Certificate(constant, 0.0, 0.0, abs(constant))
-    parts = solve_all(job)
-    total = sum((part.certificate for part in parts), offset)
-    if total.meets(job.tol):
-        return Solution(problem.x, reduction, parts, total, "optimal", solver)
-    sizes = sum(abs(part.certificate.scale) for part in parts)
-    if sizes and not any(part.stop for part in parts):
-        # The parts' objectives cancel, so each must do better than its own size asks.
-        parts = solve_all(replace(job, tol=job.tol * abs(total.scale) / (2 * sizes)))
-        total = sum((part.certificate for part in parts), offset)
-    stops = sorted((part.stop for part in parts if part.stop), key=lambda stop: stop == "uncertified")
-    status = "optimal" if total.meets(job.tol) else next(iter(stops), "stalled")
-    return Solution(problem.x, reduction, parts, total, status, solver)
+def solve_parts(
+    solve_part: SolvePart, reduction: Reduction, is_separable: bool, params: Params, job: Job
+) -> list[BlockSolution]:
+    """Solve on the range of Q, block by block if it separates."""
+    layouts = batches(reduction.layout) if is_separable else [reduction.layout]
+    layouts = [layout for layout in layouts if layout.size]
+    if job.executor is not None:
+        return [*map(reduction.lift, _solved_by_workers(solve_part, reduction, layouts, params, job))]
+    return run_all(
+        lambda layout, job: reduction.lift(solve_part(reduction, layout, params, job)), layouts, job
+    )
 
 
 def _solved_by_workers(

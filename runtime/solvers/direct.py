@@ -9,12 +9,14 @@ from cse.runtime.core.solution import BlockSolution
 from cse.runtime.generators.entrywise import Entrywise
 from cse.runtime.generators.formula import Formula, Quadratic
 from cse.runtime.sets.intervals import Intervals
-from cse.runtime.solvers import shrinkage, splitting
+from cse.runtime.solvers import shrinkage
 from cse.runtime.solvers.certificate import Model
+from cse.runtime.solvers.protocols import Subproblem
 
 
-def least_squares(x: Array, model: Model, job: Job) -> BlockSolution:
+def least_squares(problem: Subproblem, job: Job) -> BlockSolution | None:
     """For `a * theta^2 / 2 + b * theta` the solution is one prox of the penalty."""
+    x, model = problem.read()
     generator = model.generator
     assert isinstance(generator, Entrywise) and isinstance(generator.formula, Quadratic)
     if (part := shrinkage.solve(x, model, generator.formula)) and part.certificate.meets(job.tol):
@@ -24,18 +26,16 @@ def least_squares(x: Array, model: Model, job: Job) -> BlockSolution:
     centred = x - b if np.any(b) else x
     penalty.prox(centred / a if a != 1 else centred, 1 / a)
     theta, z = penalty.sparsest(), penalty.feasible_dual(x)
-    if z is not None:
-        terms = generator.value(theta), penalty.value(theta)
-        certificate = model.certificate(x, theta, terms, -generator.conjugate(x - z))
-        if certificate.meets(job.tol):
-            return BlockSolution(model.layout, theta, z, certificate)
-        if job.is_over and np.isfinite(certificate.objective):
-            return BlockSolution(model.layout, theta, z, certificate, stop="time_limit")
-    return splitting.solve(x, model, job)
+    if z is None:
+        return None
+    terms = generator.value(theta), penalty.value(theta)
+    certificate = model.certificate(x, theta, terms, -generator.conjugate(x - z))
+    return BlockSolution(model.layout, theta, z, certificate)
 
 
-def entry_by_entry(x: Array, model: Model, job: Job) -> BlockSolution:
+def entry_by_entry(problem: Subproblem, job: Job) -> BlockSolution:
     """A scalar formula with an interval: z is the point of the interval that best lets theta be 0."""
+    x, model = problem.read()
     generator, intervals = model.generator, model.support
     assert isinstance(generator, Entrywise) and isinstance(intervals, Intervals)
 
@@ -53,10 +53,7 @@ def entry_by_entry(x: Array, model: Model, job: Job) -> BlockSolution:
         bound = generator.value(minimiser) - float((x - z) @ minimiser)
     terms = generator.value(theta), intervals.value(theta)
     _refuse_where(np.full(len(x), not np.isfinite(terms[0])), model, "infeasible: the generator is infinite")
-    certificate = model.certificate(x, theta, terms, bound)
-    return BlockSolution(
-        model.layout, theta, z, certificate, stop=None if certificate.meets(job.tol) else "stalled"
-    )
+    return BlockSolution(model.layout, theta, z, model.certificate(x, theta, terms, bound))
 
 
 def _refuse_where(failed: Array, model: Model, reason: str) -> None:

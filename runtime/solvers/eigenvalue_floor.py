@@ -19,12 +19,13 @@ from cse.runtime.generators.spectral import Spectral
 from cse.runtime.inputs.stored import require_squares
 from cse.runtime.linear import factors
 from cse.runtime.linear.subspaces import Subspace
-from cse.runtime.sets.combined import MinkowskiSum
-from cse.runtime.solvers import splitting
 from cse.runtime.solvers.certificate import Model, dual_point, primal_point
+from cse.runtime.solvers.protocols import Iterate, Restart, Subproblem
 
+# Up to this size, full decompositions cost so little that splitting is faster.
 SMALL_SIZE = 64
-STEPS = 200
+# A problem that needs more steps is left to splitting.
+STEPS = 199
 
 
 class Priced(GeneratorTerm):
@@ -48,56 +49,73 @@ class Priced(GeneratorTerm):
         return float(shifted @ shifted) / (2 * self.formula.a) - self.formula.lower * self.trace - self.offset
 
 
-def solve(x: Array, model: Model, job: Job) -> BlockSolution:
-    layout, generator, penalty = model.layout, model.generator, model.penalty(job)
-    assert (
-        isinstance(layout, Blocks)
-        and isinstance(generator, Spectral)
-        and isinstance(generator.formula, Quadratic)
-    )
+def start(problem: Subproblem, job: Job) -> "FloorAscent | BlockSolution | None":
+    """If the floor binds, it declines all but one large block."""
+    x, model = problem.read()
+    layout = model.layout
+    assert isinstance(layout, Blocks)
     require_squares(max(largest(x), 1.0))
-    a, floor = generator.formula.a, generator.formula.lower
-    theta = penalty.prox(x / a, 1 / a)
-    if _is_above(layout, theta, floor) and (
-        part := _certified(x, model, penalty, np.zeros(len(x)), 0.0, 1)
-    ).certificate.meets(job.tol):
-        return part
-    size = len(layout.rows)
-    if job.is_over:
-        return replace(_certified(x, model, penalty, np.zeros(len(x)), 0.0, 0), stop="time_limit")
-    if len(layout.heights) * layout.classes > 1 or size <= SMALL_SIZE:
-        return splitting.solve(x, model, job)
+    ascent = FloorAscent(x, model, job)
+    is_above = _is_above(layout, ascent.theta, ascent.floor)
+    if is_above and (part := ascent.certify(None)).certificate.meets(job.tol):
+        return replace(part, iterations=1)
+    is_one_large = len(layout.heights) * layout.classes == 1 and len(layout.rows) > SMALL_SIZE
+    return ascent if is_one_large or job.is_over else None
 
-    subspace, preconditioner, used = _lowest_vectors(theta.reshape(size, size), floor)
-    multiplier, step, next_certificate = np.zeros(len(x)), a, 0
-    for iteration in range(1, STEPS):
-        target = (multiplier - step * theta).reshape(size, size)
-        subspace.refresh(target, used, preconditioner)
+
+class FloorAscent(Iterate[BlockSolution]):
+    """Projected gradient steps on the multiplier, with the step lengths of Barzilai and Borwein (1988)."""
+
+    starts_feasible = True
+
+    def __init__(self, x: Array, model: Model, job: Job) -> None:
+        assert isinstance(model.generator, Spectral) and isinstance(model.generator.formula, Quadratic)
+        self.x, self.model, self.spectral, self.penalty = x, model, model.generator, model.penalty(job)
+        self.a, self.floor = model.generator.formula.a, model.generator.formula.lower
+        self.theta = self.penalty.prox(x / self.a, 1 / self.a)
+        self.multiplier, self.trace, self.step = np.zeros(len(x)), 0.0, self.a
+
+    def advance(self) -> float:
+        x, a, floor, step, size = self.x, self.a, self.floor, self.step, self.model.layout.variables
+        if not self.iterations:
+            lowest = _lowest_vectors(self.theta.reshape(size, size), floor)
+            self.subspace, self.preconditioner, self.used = lowest
+        self.iterations += 1
+        target, subspace = (self.multiplier - step * self.theta).reshape(size, size), self.subspace
+        subspace.refresh(target, self.used, self.preconditioner)
         weights = subspace.values + step * floor
-        used = int(np.sum(weights > 0))
-        root = subspace.right[:, :used] * np.sqrt(weights[:used])
-        before, multiplier = (theta, multiplier), (root @ root.T).reshape(-1)
-        theta = penalty.prox((x + multiplier) / a, 1 / a)
+        self.used = int(np.sum(weights > 0))
+        root = subspace.right[:, : self.used] * np.sqrt(weights[: self.used])
+        multiplier, trace = (root @ root.T).reshape(-1), float(np.vdot(root, root))
+        theta = self.penalty.prox((x + multiplier) / a, 1 / a)
+        moved = multiplier - self.multiplier
+        curvature = float(moved @ (theta - self.theta))
+        self.step = float(np.clip(moved @ moved / curvature, a, 1e3 * a)) if curvature > 0 else 2 * step
+        self.theta, self.multiplier, self.trace = theta, multiplier, trace
 
         # The gap is about the multiplier's trace times the violation, plus the slack that it pays for.
-        trace, stop = float(np.vdot(root, root)), job.exhausted(iteration, STEPS)
         within = subspace.right.T @ (theta.reshape(size, size) @ subspace.right)
         violation = floor - factors.factored(np.linalg.eigvalsh, within)[0]
         slack = abs(float(multiplier @ theta) - floor * trace)
         scale = float(x @ x - a * a * theta @ theta) / (2 * a) + floor * trace
-        if stop or (
-            max(violation, 0) * trace + slack <= job.tol * abs(scale) / 2 and iteration >= next_certificate
-        ):
-            part = _certified(x, model, penalty, multiplier, trace, iteration)
-            if part.certificate.meets(job.tol):
-                return part
-            if stop:
-                return replace(part, stop=stop)
-            next_certificate = iteration + 2 + iteration // 4
-        moved = multiplier - before[1]
-        curvature = float(moved @ (theta - before[0]))
-        step = float(np.clip(moved @ moved / curvature, a, 1e3 * a)) if curvature > 0 else 2 * step
-    return splitting.solve(x, model, job, ((x + multiplier) / a, 1 / a))
+        return 2 * float(max(violation, 0) * trace + slack) / (abs(scale) or 1.0)
+
+    def certify(self, stop: str | None) -> BlockSolution:
+        x, penalty, own = self.x, self.penalty, self.penalty.points[-1]
+        priced = replace(self.model, generator=Priced(self.spectral, self.multiplier, self.trace))
+        theta, terms = primal_point(priced, penalty, own)
+        z, bound = dual_point(x, priced, penalty, own, x - sum(penalty.multipliers))
+        certificate = self.model.certificate(x, theta, terms, bound)
+        return BlockSolution(self.model.layout, theta, z, certificate, self.iterations)
+
+    def patience(self, record_at: int, records: int) -> float:
+        return STEPS - record_at
+
+    def wait(self) -> int:
+        return 2 + self.iterations // 4
+
+    def restart(self, last: BlockSolution) -> Restart:
+        return Restart((self.x + self.multiplier) / self.a, 1 / self.a)
 
 
 def _is_above(layout: Blocks, theta: Array, floor: float) -> bool:
@@ -110,14 +128,3 @@ def _lowest_vectors(theta: Array, floor: float) -> tuple[Subspace, Array, int]:
     heights = np.maximum(values - floor, 0)
     root = vectors / np.sqrt(heights + 0.05 * np.abs(values - floor).mean())
     return Subspace(vectors, vectors, symmetric=True), root @ root.T, int(np.sum(values < floor))
-
-
-def _certified(
-    x: Array, model: Model, penalty: MinkowskiSum, multiplier: Array, trace: float, iteration: int
-) -> BlockSolution:
-    assert isinstance(model.generator, Spectral)
-    priced = replace(model, generator=Priced(model.generator, multiplier, trace))
-    own = penalty.points[-1]
-    theta, terms = primal_point(priced, penalty, own)
-    z, bound = dual_point(x, priced, penalty, own, x - sum(penalty.multipliers))
-    return BlockSolution(model.layout, theta, z, model.certificate(x, theta, terms, bound), iteration)

@@ -5,8 +5,6 @@ values only say when to look: the certificate comes from dense factorisations in
 """
 
 import copy
-from dataclasses import replace
-from itertools import count
 
 import numpy as np
 
@@ -19,13 +17,12 @@ from cse.runtime.linear import factors
 from cse.runtime.linear.subspaces import DENSE_SIZE, Subspace, connected
 from cse.runtime.native.jit import kernel, vector_kernel
 from cse.runtime.sets.intervals import Intervals
-from cse.runtime.solvers import splitting
 from cse.runtime.solvers.certificate import Model
+from cse.runtime.solvers.protocols import Iterate, Restart, Subproblem
 
 RELAXATION = 1.7
 # Up to this many entries, a slow problem does better with dense steps and Anderson acceleration.
 SMALL_ENTRIES = 1 << 15
-USUAL_LIMIT = 20_000
 LOOK_EVERY = 10
 # Easy problems finish within so many steps, and changing the step would only disturb them.
 STEADY_STEPS = 60
@@ -97,8 +94,8 @@ class LowRankBlock:
         return np.linalg.eigvalsh(inner) if self.subspace.symmetric else np.linalg.svdvals(inner)
 
 
-class Fantope:
-    def __init__(self, x: Array, model: Model, precision: type) -> None:
+class Fantope(Iterate[BlockSolution]):
+    def __init__(self, x: Array, model: Model, tol: float) -> None:
         generator, intervals, layout = model.generator, model.support, model.layout
         assert (
             isinstance(generator, Spectral)
@@ -106,14 +103,9 @@ class Fantope:
             and isinstance(layout, Blocks)
         )
         assert generator.total is not None
-        self.x, self.model, self.layout, self.generator, self.intervals = (
-            x,
-            model,
-            layout,
-            generator,
-            intervals,
-        )
-        self.precision, self.symmetric = precision, not generator.spectra.singular
+        self.x, self.model, self.layout, self.tol = x, model, layout, tol
+        self.generator, self.intervals, self.symmetric = generator, intervals, not generator.spectra.singular
+        self.precision: type = np.float32 if tol >= 1e-6 else np.float64
         self.cap, self.total = float(generator.formula.upper), tuple(map(float, generator.scalar.total or ()))
         self.wanted = int(np.ceil(self.total[1] / min(self.cap, self.total[1])))
         self.resting_z = intervals.project(x)
@@ -131,6 +123,9 @@ class Fantope:
         self.tops = np.concatenate(tops)
         self.pieces: list[LowRankBlock] = []
         self.step, self.level = 1.0, 0.0
+        self.least_scale = largest(x) * min(generator.total[1], 1.0)
+        # The objective and the dual estimate at the last look, when that was, and the factor for the step.
+        self.bounds, self.looked_at, self.factor = np.zeros(2), 0, 1.0
         self.wake(np.sort(self.tops)[-min(self.wanted, len(self.tops))])
         top = float(max(piece.subspace.values[0] for piece in self.pieces))
         self.step = 0.5 * min(self.cap, self.total[1]) / max(top, 1.0)
@@ -151,7 +146,12 @@ class Fantope:
                 self.pieces.append(LowRankBlock(place, x, z, (lower, upper), self.symmetric, self.wanted))
                 self.pieces[-1].restart(self.step)
 
-    def iterate(self) -> None:
+    def advance(self) -> float:
+        if not 0.8 < self.factor < 1.25 and self.iterations > STEADY_STEPS:
+            self.step *= self.factor
+            for piece in self.pieces:
+                piece.restart(self.step)
+        self.iterations, self.factor = self.iterations + 1, 1.0
         for piece in self.pieces:
             piece.subspace.refresh(piece.target, max(len(piece.weights), 1))
         weights = np.concatenate([piece.subspace.values for piece in self.pieces], dtype=float)
@@ -161,6 +161,34 @@ class Fantope:
             stop = start + len(piece.subspace.values)
             piece.advance(weights[start:stop], self.step)
             start = stop
+        return (
+            self.look() if self.iterations >= self.looked_at + LOOK_EVERY + self.looked_at // 20 else np.inf
+        )
+
+    def look(self) -> float:
+        """Estimate the gap, and choose the next step."""
+        for piece in self.pieces:
+            piece.split(self.step)
+        self.point, objective = self.primal()
+        bounds = np.array([objective, self.dual_estimate()])
+        self.residual, self.scale = objective - bounds[1], max(abs(objective), self.least_scale)
+        # A long step helps the dual bound and a short one the objective; serve the side that is still moving.
+        progress = np.abs(bounds - self.bounds) + 1e-2 * abs(self.residual) + 1e-300
+        self.factor = float(np.clip(progress[1] / progress[0], 1 / 9, 9) ** 0.3)
+        self.bounds, self.looked_at = bounds, self.iterations
+        return self.residual / (self.scale or 1.0)
+
+    def patience(self, record_at: int, records: int) -> float:
+        if self.looked_at < self.iterations:
+            return np.inf
+        return 200 - record_at if len(self.x) <= SMALL_ENTRIES else record_at + 1000
+
+    def wait(self) -> int:
+        return max(self.iterations // 8, 1)
+
+    def restart(self, last: BlockSolution) -> Restart:
+        step = self.step / self.size
+        return Restart(last.theta + step * last.z, step)
 
     def primal(self) -> tuple[Nonzeros, float]:
         points = [piece.feasible(sparse=True) for piece in self.pieces]
@@ -199,7 +227,10 @@ class Fantope:
                 trace += own
         return self.size * (self.total[1] * (self.level + lift) + min(self.cap, self.total[1]) * trace)
 
-    def certified(self, point: Nonzeros, iteration: int, slack: float) -> BlockSolution:
+    def certify(self, stop: str | None) -> BlockSolution:
+        if self.looked_at < self.iterations:
+            self.look()
+        point, slack = self.point, (self.tol * self.scale - self.residual) / 2
         theta, z = np.zeros(len(self.x)), self.resting_z.copy()
         theta[point.positions] = point.values
         for piece in self.pieces:
@@ -214,56 +245,20 @@ class Fantope:
         terms = 0.0 if fills else np.inf, self.intervals.value(theta)
         dual = self.x - z
         bound = -(self.covered(dual, slack) or self.generator.conjugate(dual))
-        return BlockSolution(
-            self.layout, theta, z, self.model.certificate(self.x, theta, terms, bound), iteration
-        )
+        certificate = self.model.certificate(self.x, theta, terms, bound)
+        return BlockSolution(self.layout, theta, z, certificate, self.iterations)
 
 
-def solve(x: Array, model: Model, job: Job) -> BlockSolution:
+def start(problem: Subproblem, job: Job) -> Fantope | None:
+    x, model = problem.read()
     generator, intervals = model.generator, model.support
     assert (
         isinstance(generator, Spectral) and isinstance(intervals, Intervals) and generator.total is not None
     )
     # Sign constraints need the penalty's own point, which only general splitting can make feasible.
     if not all(np.isfinite(bound).all() for bound in intervals.bounds) or not 0 < generator.total[1] < np.inf:
-        return splitting.solve(x, model, job)
-    problem = Fantope(read_only(x), model, np.float32 if job.tol >= 1e-6 else np.float64)
-    size = largest(x) * min(generator.total[1], 1.0)
-    next_certificate, record, record_at, due = 0, np.inf, 0, LOOK_EVERY
-    last = np.zeros(2)
-    for iteration in count(1):
-        problem.iterate()
-        stop = job.exhausted(iteration, USUAL_LIMIT)
-        if iteration < due and not stop:
-            continue
-        due = iteration + LOOK_EVERY + iteration // 20
-        for piece in problem.pieces:
-            piece.split(problem.step)
-        theta, objective = problem.primal()
-        estimate = objective - problem.dual_estimate()
-        if estimate < 0.7 * record:
-            record, record_at = estimate, iteration
-        stalled = iteration > (200 if len(x) <= SMALL_ENTRIES else 2 * record_at + 1000)
-        slack = job.tol * max(abs(objective), size) - estimate
-        if stop or stalled or (slack >= 0 and iteration >= next_certificate):
-            part = problem.certified(theta, iteration, slack / 2)
-            if part.certificate.meets(job.tol):
-                return part
-            if stop:
-                return replace(part, stop=stop)
-            if stalled:
-                step = problem.step / problem.size
-                return splitting.solve(x, model, job, (part.theta + step * part.z, step))
-            next_certificate = iteration + iteration // 8
-        # A long step helps the dual bound and a short one the objective; serve the side that is still moving.
-        progress = np.abs(np.array([objective, objective - estimate]) - last) + 1e-2 * abs(estimate) + 1e-300
-        last = np.array([objective, objective - estimate])
-        factor = np.clip(progress[1] / progress[0], 1 / 9, 9) ** 0.3
-        if not 0.8 < factor < 1.25 and iteration > STEADY_STEPS:
-            problem.step *= float(factor)
-            for piece in problem.pieces:
-                piece.restart(problem.step)
-    raise AssertionError("unreachable")
+        return None
+    return Fantope(read_only(x), model, job.tol)
 
 
 @vector_kernel

@@ -1,6 +1,9 @@
-"""Accelerated Douglas-Rachford splitting: any generator with a prox, any set with a projection."""
+"""Accelerated Douglas-Rachford splitting: any generator with a prox, any set with a projection.
 
-from itertools import count
+Lions and Mercier (1979), with Anderson acceleration.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,8 +16,8 @@ from cse.runtime.inputs.stored import require_squares
 from cse.runtime.solvers.anderson import Anderson
 from cse.runtime.solvers.certificate import Model, Unattained, dual_point, primal_point
 from cse.runtime.solvers.divergence import falls_without_end, require_attained, unbounded
+from cse.runtime.solvers.protocols import Iterate, Restart, Subproblem
 
-USUAL_LIMIT = 20_000
 RELAXATION = 1.6
 # Iterates that grow by this factor with no certificate in sight are running away.
 RUNAWAY = 1e13
@@ -26,63 +29,84 @@ FALLS = "the problem is unbounded: the objective keeps falling as theta grows"
 INFEASIBLE = "the problem is infeasible: no theta meets both the generator and the penalty."
 
 
-def solve(x: Array, model: Model, job: Job, start: tuple[Array, float] | None = None) -> BlockSolution:
-    """`start` is the first state, theta + step * z, and the first step."""
-    require_squares(max(largest(x), 1.0))
-    generator, penalty = model.generator, model.penalty(job)
-    kept = job.recalled("splitting", model.layout)
-    state, step = start or kept.pop("start", None) or generator.start(x)
-    accelerator = Anderson(len(x), int(np.clip(HISTORY_ENTRIES // len(x), 2, 12)))
-    tuner = StepTuner(x, step)
-    best: BlockSolution | None = None
-    next_check = 1
-    for iteration in count(1):
-        theta = penalty.prox(state, step)
-        multiplier = (state - theta) / step
-        reflected = theta + step * (x - multiplier)
-        own = generator.prox(reflected, step)
-        stop = job.exhausted(iteration, USUAL_LIMIT)
-        if iteration >= next_check or stop:
-            next_check = iteration + min(4 + iteration // 8, 25)
-            point, terms = primal_point(model, penalty, own)
-            try:
-                z, bound = dual_point(x, model, penalty, own, (reflected - own) / step)
-            except Unattained as error:
-                raise unbounded(x, model, job, theta, str(error)) from None
-            # The multiplier is a difference of iterates, and can drown in their rounding.
-            if EPSILON * largest(state) > MISSED * step * (tuner.data_size + largest(multiplier)):
-                bound = -np.inf
-            # At theta = 0 the objective may have no size. Rounding in x - z is still that of the data.
-            is_zero = largest(point) <= NEGLIGIBLE * tuner.theta_size
-            hidden = tuner.theta_size * tuner.data_size if is_zero else 0.0
-            part = BlockSolution(
-                model.layout, point, z, model.certificate(x, point, terms, bound, hidden), iteration
-            )
-            is_large = largest(point) > SUSPECT * tuner.theta_size and np.isfinite(part.certificate.objective)
-            if is_large and falls_without_end(x, model, point):
-                raise unbounded(x, model, job, point, FALLS)
-            if stop or part.certificate.meets(job.tol):
-                require_attained(x, model, job, point)
-            if part.certificate.meets(job.tol):
-                if job.memory is not None and theta.any():
-                    kept["start"] = state, step
-                return part
-            if best is None or not best.certificate.gap < part.certificate.gap:
-                best = part
-            if stop:
-                return BlockSolution(model.layout, best.primal, best.dual, best.certificate, iteration, stop)
-            if not np.isfinite(best.certificate.gap):
-                if not largest(theta) < RUNAWAY * max(tuner.theta_size, 1.0):
-                    raise unbounded(x, model, job, theta, FALLS)
-                if not largest(multiplier) < RUNAWAY * max(tuner.data_size, 1.0):
-                    raise NoSolutionError(INFEASIBLE)
-        if (tuned := tuner.update(iteration, theta, multiplier, step)) != step:
-            state, step = theta + tuned * multiplier, tuned
-            accelerator.reset()
+def start(problem: Subproblem, job: Job) -> "Splitting":
+    return Splitting(*problem.read(), job, problem.restart)
+
+
+class Splitting(Iterate[BlockSolution]):
+    """Its state is theta + step * z. It has no estimate of the gap, so it certifies at growing intervals."""
+
+    state: Array
+    step: float
+
+    def __init__(self, x: Array, model: Model, job: Job, restart: Restart | None) -> None:
+        require_squares(max(largest(x), 1.0))
+        self.x, self.model, self.job, self.penalty = x, model, job, model.penalty(job)
+        self.kept = job.recalled("splitting", model.layout)
+        self.state, self.step = restart or self.kept.pop("start", None) or model.generator.start(x)
+        self.accelerator = Anderson(len(x), int(np.clip(HISTORY_ENTRIES // len(x), 2, 12)))
+        self.tuner = StepTuner(x, self.step)
+        self.best: BlockSolution | None = None
+
+    def advance(self) -> float:
+        if self.iterations:
+            self._move_state()
+        self.iterations += 1
+        self.theta: Array = self.penalty.prox(self.state, self.step)
+        self.multiplier: Array = (self.state - self.theta) / self.step
+        self.reflected = self.theta + self.step * (self.x - self.multiplier)
+        self.own: Array = self.model.generator.prox(self.reflected, self.step)
+        return 0.0
+
+    def _move_state(self) -> None:
+        if (tuned := self.tuner.update(self.iterations, self.theta, self.multiplier, self.step)) != self.step:
+            self.state, self.step = self.theta + tuned * self.multiplier, tuned
+            self.accelerator.reset()
         else:
-            residual = RELAXATION * (own - theta)
-            state = accelerator.next(state + residual, residual)
-    raise AssertionError("unreachable")
+            residual = RELAXATION * (self.own - self.theta)
+            self.state = self.accelerator.next(self.state + residual, residual)
+
+    def wait(self) -> int:
+        return min(4 + self.iterations // 8, 25)
+
+    def certify(self, stop: str | None) -> BlockSolution:
+        """The best answer so far. Refuses a problem that the iterates show to have no solution."""
+        x, model, job, tuner = self.x, self.model, self.job, self.tuner
+        part = self._current()
+        is_large = largest(part.theta) > SUSPECT * tuner.theta_size
+        if is_large and np.isfinite(part.certificate.objective) and falls_without_end(x, model, part.theta):
+            raise unbounded(x, model, job, part.theta, FALLS)
+        is_close = part.certificate.meets(job.tol)
+        if stop or is_close:
+            require_attained(x, model, job, part.theta)
+        if is_close:
+            if job.memory is not None and self.theta.any():
+                self.kept["start"] = self.state, self.step
+            return part
+        if self.best is None or not self.best.certificate.gap < part.certificate.gap:
+            self.best = part
+        if not stop and not np.isfinite(self.best.certificate.gap):
+            if not largest(self.theta) < RUNAWAY * max(tuner.theta_size, 1.0):
+                raise unbounded(x, model, job, self.theta, FALLS)
+            if not largest(self.multiplier) < RUNAWAY * max(tuner.data_size, 1.0):
+                raise NoSolutionError(INFEASIBLE)
+        return replace(self.best, iterations=self.iterations)
+
+    def _current(self) -> BlockSolution:
+        x, model, tuner = self.x, self.model, self.tuner
+        point, terms = primal_point(model, self.penalty, self.own)
+        try:
+            z, bound = dual_point(x, model, self.penalty, self.own, (self.reflected - self.own) / self.step)
+        except Unattained as error:
+            raise unbounded(x, model, self.job, self.theta, str(error)) from None
+        # The multiplier is a difference of iterates, and can drown in their rounding.
+        if EPSILON * largest(self.state) > MISSED * self.step * (tuner.data_size + largest(self.multiplier)):
+            bound = -np.inf
+        # At theta = 0 the objective may have no size. Rounding in x - z is still that of the data.
+        is_zero = largest(point) <= NEGLIGIBLE * tuner.theta_size
+        hidden = tuner.theta_size * tuner.data_size if is_zero else 0.0
+        certificate = model.certificate(x, point, terms, bound, hidden)
+        return BlockSolution(model.layout, point, z, certificate, self.iterations)
 
 
 class StepTuner:

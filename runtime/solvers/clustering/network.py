@@ -10,8 +10,10 @@ from operator import attrgetter
 import numpy as np
 
 from cse.runtime.core.arrays import Array
-from cse.runtime.core.solution import ROUNDINGS
+from cse.runtime.core.solution import ROUNDINGS, Certificate
 from cse.runtime.solvers.clustering import kernels
+from cse.runtime.solvers.drive import converge
+from cse.runtime.solvers.protocols import Iterate
 
 RELAXATION = 1.4
 # Momentum starts after so many sweeps, and contraction after so many.
@@ -74,31 +76,10 @@ class FlowNetwork:
 
     def solve(self, tol: float, give_up: GiveUp, deep: bool = True) -> Clustering:
         """Ascend until the gap meets `tol`, or `give_up(sweeps)`. If `deep`, contraction may help."""
-        due, deep_due, is_slow, scale, momentum = 2, DEEP_SWEEPS, False, None, Momentum()
-        best: Clustering | None = None
-        while True:
-            is_early = self.sweeps < EARLY_SWEEPS
-            if not is_early:
-                momentum.push(self)
-            if is_slow:
-                self.correct()
-            gain = self.sweep(
-                4 if is_slow else 1 if is_early else 2, RELAXATION if is_early or is_slow else 1.0
-            )
-            stopping, scale = give_up(self.sweeps), scale or abs(self.dual())
-            # The gap cannot be less than what the dual has just gained.
-            if not stopping and (self.sweeps < due or (gain > 2 * tol * scale and self.sweeps < 2 * due + 4)):
-                continue
-            found, unevenness = self.clustering()
-            gap = found.objective - found.bound
-            best = replace(min(best or found, found, key=objective_of), bound=found.bound)
-            if deep and self.sweeps >= deep_due and not stopping and unevenness < 0.2 * gap:
-                best = min(best, self.deepen(tol, unevenness, give_up), key=objective_of)
-                best, deep_due, momentum = replace(best, bound=self.dual()), 2 * self.sweeps, Momentum()
-            if stopping or best.meets(tol, self.magnitude):
-                return best
-            due, scale = self.sweeps + 2 + self.sweeps // 4, best.objective
-            is_slow = gain < SLOW_SHARE * unevenness and unevenness > 0.2 * gap
+        ascent = FlowAscent(self, tol, give_up, deep)
+        converge(ascent, tol, lambda sweeps, _: "max_iter" if give_up(sweeps) else None)
+        assert ascent.best
+        return ascent.best
 
     def deepen(self, tol: float, unevenness: float, give_up: GiveUp) -> Clustering:
         """Merge only what is surely fused, and solve that problem: its steps are longer and far cheaper.
@@ -229,3 +210,49 @@ class Momentum:
 
 def weighted(radii: Array, lengths: Array) -> float:
     return float(np.einsum("i,i->", radii, lengths))
+
+
+class FlowAscent(Iterate["FlowAscent"]):
+    """Sweeps over one network. It is its own answer: `best` is the clustering with the least objective."""
+
+    def __init__(self, network: FlowNetwork, tol: float, give_up: GiveUp, deep: bool) -> None:
+        self.network, self.tol, self.give_up, self.momentum = network, tol, give_up, Momentum()
+        self.deep_due = DEEP_SWEEPS if deep else np.inf
+        # By this sweep a certificate is tried, whatever the estimate.
+        self.overdue, self.is_slow, self.scale = 8, False, 0.0
+        self.best: Clustering | None = None
+
+    def advance(self) -> float:
+        network, is_slow = self.network, self.is_slow
+        is_early = network.sweeps < EARLY_SWEEPS
+        if not is_early:
+            self.momentum.push(network)
+        if is_slow:
+            network.correct()
+        count = 4 if is_slow else 1 if is_early else 2
+        self.gain = network.sweep(count, RELAXATION if is_early or is_slow else 1.0)
+        self.iterations, self.scale = network.sweeps, self.scale or abs(network.dual())
+        if network.sweeps < 2:
+            return np.inf
+        # The gap cannot be less than what the dual has just gained.
+        return self.gain / (2 * self.scale + TINY) if network.sweeps < self.overdue else 0.0
+
+    def certify(self, stop: str | None) -> FlowAscent:
+        network = self.network
+        found, unevenness = network.clustering()
+        gap = found.objective - found.bound
+        best = replace(min(self.best or found, found, key=objective_of), bound=found.bound)
+        if network.sweeps >= self.deep_due and not stop and unevenness < 0.2 * gap:
+            best = min(best, network.deepen(self.tol, unevenness, self.give_up), key=objective_of)
+            best = replace(best, bound=network.dual())
+            self.deep_due, self.momentum = 2 * network.sweeps, Momentum()
+        self.best, self.scale = best, best.objective
+        self.overdue = 2 * (self.iterations + self.wait()) + 4
+        self.is_slow = self.gain < SLOW_SHARE * unevenness and unevenness > 0.2 * gap
+        gap = max(best.objective - best.bound, 0.0)
+        self.certificate = Certificate(best.objective, gap, best.objective, network.magnitude)
+        return self
+
+    def wait(self) -> int:
+        """Counted from the last `advance`: `deepen` may have added sweeps since."""
+        return self.network.sweeps - self.iterations + 2 + self.network.sweeps // 4

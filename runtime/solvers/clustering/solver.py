@@ -12,17 +12,18 @@ from cse.runtime.native.partitions import renumber, representatives
 from cse.runtime.parallel.scheduling import run_all
 from cse.runtime.sets.combined import MinkowskiSum
 from cse.runtime.sets.flows import Flows
-from cse.runtime.solvers import splitting
-from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.clustering import kernels
 from cse.runtime.solvers.clustering.network import Clustering, FlowNetwork
+from cse.runtime.solvers.protocols import Subproblem
+from cse.runtime.solvers.splitting import Splitting
 
 USUAL_LIMIT = 200_000
 # Below this tolerance the clusters themselves are worth getting right, not only the objective.
 SHARP_TOL = 1e-5
 
 
-def least_squares(x: Array, model: Model, job: Job) -> BlockSolution:
+def least_squares(problem: Subproblem, job: Job) -> BlockSolution:
+    x, model = problem.read()
     support, fused = model.support, model.layout.fused
     assert isinstance(support, Flows)
     edges, rows = support.edges, support.rows(x)
@@ -52,7 +53,7 @@ def least_squares(x: Array, model: Model, job: Job) -> BlockSolution:
     certificate = Certificate(
         objective - float(np.einsum("i,i->", x, x)) / 2, objective - bound, objective, size
     )
-    stop = None if certificate.meets(job.tol) else job.exhausted(sweeps, USUAL_LIMIT) or "stalled"
+    stop = None if certificate.meets(job.tol) else job.exhausted(sweeps, USUAL_LIMIT)
     return BlockSolution(model.layout, centres, z, certificate, sweeps, stop, clusters)
 
 
@@ -78,9 +79,16 @@ def _guess(support: Flows, job: Job) -> list[Array]:
     return [kernels.extrapolated(old, new, reach) for old, new in zip(earlier, latest)]
 
 
-def any_generator(x: Array, model: Model, job: Job) -> BlockSolution:
+def any_generator(problem: Subproblem, job: Job) -> Splitting:
+    return ClusteredSplitting(*problem.read(), job, problem.restart)
+
+
+class ClusteredSplitting(Splitting):
     """General splitting, whose prox of the penalty already makes fused rows equal."""
-    return clustered(splitting.solve(x, model, job), model.support)
+
+    def certify(self, stop: str | None) -> BlockSolution:
+        part = super().certify(stop)
+        return clustered(part, self.model.support) if stop or part.certificate.meets(self.job.tol) else part
 
 
 def clustered(part: BlockSolution, support: ConvexSet) -> BlockSolution:

@@ -1,7 +1,6 @@
 """The solver for ising(theta, m) with a product of intervals: proximal Newton on exact moments."""
 
 from dataclasses import dataclass, replace
-from itertools import count
 
 import numpy as np
 
@@ -10,12 +9,12 @@ from cse.runtime.core.arrays import SLACK, Array, Values, ratio
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import ROUNDINGS, BlockSolution, Certificate
 from cse.runtime.sets.intervals import Intervals
-from cse.runtime.solvers.certificate import Model
+from cse.runtime.solvers.drive import converge
 from cse.runtime.solvers.ising.groups import BlockGroup
-from cse.runtime.solvers.ising.likelihood import Likelihood
+from cse.runtime.solvers.ising.likelihood import Likelihood, NewtonStep
 from cse.runtime.solvers.ising.model import VARIANCE_SLACK, Ising
+from cse.runtime.solvers.protocols import Iterate, Subproblem
 
-USUAL_LIMIT = 200
 # Steps that gain less than this for each variable are worth trying as certificates.
 NEAR = 1e-3
 # This many steps along which the model has no curvature, to rounding, are running away.
@@ -24,20 +23,22 @@ FLAT_STEPS = 10
 LEAST_SHRINKAGE = 0.01
 
 
-def solve(x: Array, model: Model, job: Job) -> BlockSolution:
+def start(problem: Subproblem, job: Job) -> BlockSolution:
+    x, model = problem.read()
     ising, intervals = model.generator, model.support
     assert isinstance(ising, Ising) and isinstance(intervals, Intervals)
     ising.require_varying(job.name)
     batch = IsingBatch(x, ising, intervals.bounds, job, np.zeros(len(x)), intervals.project(x))
     batch.fill_diagonal()
-    likelihoods = [batch.likelihood(group) for group in ising.groups]
-    certificates, iterations, stops = zip(*map(batch.fit, ising.groups, likelihoods))
-    certificate = sum(certificates[1:], certificates[0])
+    newtons = [Newton(batch, group) for group in ising.groups]
+    stops = [converge(newton, job.tol, job.exhausted)[1] for newton in newtons]
+    certificate = sum((newton.certificate for newton in newtons[1:]), newtons[0].certificate)
     if stop := next(filter(None, stops), None):  # the fields are not yet the best for these couplings
         objective = ising.value(batch.theta) - float(x @ batch.theta) + intervals.value(batch.theta)
         gain = certificate.objective - objective
         certificate = replace(certificate, objective=objective, gap=certificate.gap - gain)
-    return BlockSolution(model.layout, batch.theta, batch.z, certificate, max(iterations), stop)
+    iterations = max(newton.iterations for newton in newtons)
+    return BlockSolution(model.layout, batch.theta, batch.z, certificate, iterations, stop)
 
 
 @dataclass(frozen=True)
@@ -80,40 +81,7 @@ class IsingBatch:
             )
         return Likelihood(group.states, target, lower, upper)
 
-    def fit(self, group: BlockGroup, likelihood: Likelihood) -> tuple[Certificate, int, str | None]:
-        """No gap is finite until a positive tilt, or room in the intervals, shows that a fit exists."""
-        blocks, size = group.means.shape
-        point, bound = group.independent(), np.full(blocks, -np.inf)
-        z = group.rows(self.z[group.below])
-        flat_steps, exists, stop = np.zeros(blocks, int), np.zeros(blocks, bool), None
-        for iteration in count(1):
-            step = likelihood.step(point)
-            if step.decrease.min() <= NEAR * size:
-                found = likelihood.entropy_bound(point, step, exists)
-                z[found > bound] = step.z[found > bound]
-                bound = np.maximum(bound, found)
-            flat_steps += step.variance < SLACK * np.vecdot(step.change, step.change)
-            point = likelihood.advance(point, step)
-            terms = likelihood.terms(point)
-            objective, sizes = terms.sum(axis=0), np.abs(terms).sum(axis=0)
-            if (objective - bound <= np.maximum(self.job.tol * size, ROUNDINGS * sizes)).all():
-                break
-            # No entropy is negative. And a step that gains nothing, yet empties a state, runs along a face.
-            is_negative = objective + group.constant < 0
-            is_lost = (is_negative | (step.decrease < SLACK) | (flat_steps >= FLAT_STEPS)) & np.isinf(bound)
-            if (is_lost & ~exists & ~is_negative).any():
-                exists |= likelihood.has_room(point, group.pairs, lambda: self.job.is_over)
-            for block in np.flatnonzero(is_lost & ~exists & (is_negative | (not self.job.is_over)))[:1]:
-                raise self._diverged(group, block, step.change[block])
-            if stop := self.job.exhausted(iteration, USUAL_LIMIT):
-                break
-        group.write(self.theta, point.weights / 2)
-        group.write(self.z, z)
-        gap = float(np.maximum(objective - bound, 0.0).sum())
-        certificate = Certificate(float(objective.sum()), gap, blocks * size, float(sizes.sum()))
-        return certificate.shifted(blocks * group.constant), iteration, stop
-
-    def _diverged(self, group: BlockGroup, block: int, direction: Array) -> Unbounded:
+    def diverged(self, group: BlockGroup, block: int, direction: Array) -> Unbounded:
         speeds = np.abs(direction[: group.pairs])
         growing = speeds >= 0.3 * speeds.max(initial=0.0)
         names = self._names(group.members[block, np.union1d(group.first[growing], group.second[growing])])
@@ -137,3 +105,55 @@ class IsingBatch:
 
     def _names(self, variables: Array) -> str:
         return ", ".join(map(self.job.name, variables))
+
+
+class Newton(Iterate["Newton"]):
+    """On the blocks of one size. It is its own answer, and writes theta and z to the batch.
+
+    No gap is finite until a positive tilt, or room in the intervals, shows that a fit exists.
+    """
+
+    usual_limit = 200
+
+    def __init__(self, batch: IsingBatch, group: BlockGroup) -> None:
+        self.batch, self.group, self.likelihood = batch, group, batch.likelihood(group)
+        self.blocks, self.size = group.means.shape
+        self.point, self.bound = group.independent(), np.full(self.blocks, -np.inf)
+        self.z = group.rows(batch.z[group.below])
+        self.flat_steps, self.exists = np.zeros(self.blocks, int), np.zeros(self.blocks, bool)
+
+    def advance(self) -> float:
+        """The largest gap of a block, beyond rounding."""
+        self.iterations += 1
+        step = self.likelihood.step(self.point)
+        if step.decrease.min() <= NEAR * self.size:
+            found = self.likelihood.entropy_bound(self.point, step, self.exists)
+            self.z[found > self.bound] = step.z[found > self.bound]
+            self.bound = np.maximum(self.bound, found)
+        self.flat_steps += step.variance < SLACK * np.vecdot(step.change, step.change)
+        self.point = self.likelihood.advance(self.point, step)
+        terms = self.likelihood.terms(self.point)
+        self.objective, self.sizes = terms.sum(axis=0), np.abs(terms).sum(axis=0)
+        gaps = self.objective - self.bound
+        if not np.isfinite(gaps).all():
+            self._require_fit(step)
+            return np.inf
+        return float(gaps.max(where=gaps > ROUNDINGS * self.sizes, initial=0.0)) / self.size
+
+    def _require_fit(self, step: NewtonStep) -> None:
+        """A fit cannot exist if the entropy is negative, and may not if steps gain nothing or are flat."""
+        job, is_negative = self.batch.job, self.objective + self.group.constant < 0
+        is_idle = (step.decrease < SLACK) | (self.flat_steps >= FLAT_STEPS)
+        is_lost = (is_negative | is_idle) & np.isinf(self.bound)
+        if (is_lost & ~self.exists & ~is_negative).any():
+            self.exists |= self.likelihood.has_room(self.point, self.group.pairs, lambda: job.is_over)
+        for block in np.flatnonzero(is_lost & ~self.exists & (is_negative | (not job.is_over)))[:1]:
+            raise self.batch.diverged(self.group, block, step.change[block])
+
+    def certify(self, stop: str | None) -> "Newton":
+        self.group.write(self.batch.theta, self.point.weights / 2)
+        self.group.write(self.batch.z, self.z)
+        gap, variables = float(np.maximum(self.objective - self.bound, 0.0).sum()), self.blocks * self.size
+        certificate = Certificate(float(self.objective.sum()), gap, variables, float(self.sizes.sum()))
+        self.certificate = certificate.shifted(self.blocks * self.group.constant)
+        return self

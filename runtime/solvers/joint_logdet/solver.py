@@ -1,7 +1,6 @@
 """The solver for a sum of log-determinants whose cells run across the stack."""
 
 from collections.abc import Iterator
-from itertools import count
 
 import numpy as np
 
@@ -18,65 +17,65 @@ from cse.runtime.sets.balls import EuclideanBalls
 from cse.runtime.sets.combined import MinkowskiSum
 from cse.runtime.sets.differences import Chains
 from cse.runtime.sets.intervals import Intervals
-from cse.runtime.solvers import splitting
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.divergence import no_variance, not_definite
 from cse.runtime.solvers.joint_logdet import ascent
+from cse.runtime.solvers.protocols import Iterate, Subproblem
 
-USUAL_LIMIT = 300
 # A column reads at most all of its block in a pass. A kernel returns once it may have read this much.
 STRETCH_ENTRIES = 1 << 24
 
 
-def solve(x: Array, model: Model, job: Job) -> BlockSolution:
-    """Whatever gives the ascent trouble, such as having no definite start, goes to general splitting."""
-    layout, generator = model.layout, model.generator
-    assert (
-        isinstance(layout, Blocks)
-        and isinstance(generator, Spectral)
-        and isinstance(generator.formula, Quadratic)
-    )
-    cells = _cell_table(layout, model.support)
-    layers = layout.spectrum.axis("c")
-    weights = (
-        np.broadcast_to(-generator.formula.c, layers.shape)[np.unique(layers, return_index=True)[1]] + 0.0
-    )
-    offset = float(generator.formula.values(-np.ones(len(layers))).sum())
-    blocks = [
-        JointBlock(x.reshape(layout.classes, -1)[:, start:stop], cells[start:stop], weights)
-        for start, stop in zip(layout.starts[0], layout.starts[0][1:])
-    ]
-    for number, block in enumerate(blocks):
-        for layer, k in np.argwhere(block.variances <= 0)[:1]:
-            raise no_variance(
-                job.name(layout.rows[layout.starts[1][number] + k]), block.variances[layer, k], layer
-            )
-        for singular in block.singular_classes():
-            raise not_definite(x, model, job, number, singular)
-    forecast, record, record_sweep = 0.5, np.inf, 0
-    for sweeps in count(1):
-        change = sum(block.sweep(job) for block in blocks)
-        stop = job.exhausted(sweeps, USUAL_LIMIT)
-        if change < 0.7 * record:
-            record, record_sweep = change, sweeps
-        is_late = stop == "time_limit" and all(block.is_sound for block in blocks)
-        if (np.isnan(change) or sweeps > record_sweep + 25) and not is_late:
-            return splitting.solve(x, model, job)
-        if stop or forecast * change <= job.tol * layout.variables:
-            thetas, duals, primal_logdets, dual_logdets = zip(*(block.answer(is_late) for block in blocks))
-            theta, z = np.hstack(thetas).ravel(), np.hstack(duals).ravel()
-            terms = offset - weights @ sum(primal_logdets), model.support.value(theta)
-            bound = offset + weights @ (sum(dual_logdets) + len(layout.rows) * (1 - np.log(weights)))
-            if np.isfinite(terms[0] + bound) or is_late:
-                certificate = model.certificate(x, theta, terms, bound if np.isfinite(bound) else -np.inf)
-                if certificate.meets(job.tol) or stop:
-                    return BlockSolution(
-                        layout, theta, z, certificate, sweeps, None if certificate.meets(job.tol) else stop
-                    )
-                forecast = certificate.gap / max(change, 1e-200)
-            elif stop:
-                return splitting.solve(x, model, job)
-    raise AssertionError("unreachable")
+def start(problem: Subproblem, job: Job) -> "JointAscent":
+    return JointAscent(*problem.read(), job)
+
+
+class JointAscent(Iterate[BlockSolution]):
+    """It breaks down if it has no definite start, and then leaves the problem to the next solver."""
+
+    usual_limit = 300
+
+    def __init__(self, x: Array, model: Model, job: Job) -> None:
+        layout, generator = model.layout, model.generator
+        assert isinstance(layout, Blocks) and isinstance(generator, Spectral)
+        assert isinstance(generator.formula, Quadratic)
+        self.x, self.model, self.layout, self.job = x, model, layout, job
+        cells, layers = _cell_table(layout, model.support), layout.spectrum.axis("c")
+        firsts = np.unique(layers, return_index=True)[1]
+        self.weights = np.broadcast_to(-generator.formula.c, layers.shape)[firsts] + 0.0
+        self.offset = float(generator.formula.values(-np.ones(len(layers))).sum())
+        self.blocks = [
+            JointBlock(x.reshape(layout.classes, -1)[:, start:stop], cells[start:stop], self.weights)
+            for start, stop in zip(layout.starts[0], layout.starts[0][1:])
+        ]
+        for number, block in enumerate(self.blocks):
+            for layer, k in np.argwhere(block.variances <= 0)[:1]:
+                name = job.name(layout.rows[layout.starts[1][number] + k])
+                raise no_variance(name, block.variances[layer, k], layer)
+            for singular in block.singular_classes():
+                raise not_definite(x, model, job, number, singular)
+
+    def advance(self) -> float:
+        self.iterations += 1
+        self.residual = sum(block.sweep(self.job) for block in self.blocks)
+        return self.residual / 2 / self.layout.variables
+
+    def patience(self, record_at: int, records: int) -> float:
+        return 25
+
+    def certify(self, stop: str | None) -> BlockSolution | None:
+        # With no time left for another solver, any feasible point is the answer.
+        is_late = stop == "time_limit" and all(block.is_sound for block in self.blocks)
+        if np.isnan(self.residual) and not is_late:
+            return None
+        thetas, duals, primal_logdets, dual_logdets = zip(*(block.answer(is_late) for block in self.blocks))
+        theta, z, weights = np.hstack(thetas).ravel(), np.hstack(duals).ravel(), self.weights
+        terms = self.offset - weights @ sum(primal_logdets), self.model.support.value(theta)
+        bound = self.offset + weights @ (sum(dual_logdets) + len(self.layout.rows) * (1 - np.log(weights)))
+        if not (np.isfinite(terms[0] + bound) or is_late):
+            return None
+        certificate = self.model.certificate(self.x, theta, terms, bound if np.isfinite(bound) else -np.inf)
+        return BlockSolution(self.layout, theta, z, certificate, self.iterations)
 
 
 def _cell_table(layout: Blocks, support: ConvexSet) -> Array:

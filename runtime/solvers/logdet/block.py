@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -15,10 +15,12 @@ from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import Certificate
 from cse.runtime.linear import factors, sparse_cholesky
 from cse.runtime.parallel import threads
+from cse.runtime.solvers.drive import STALLED, converge
 from cse.runtime.solvers.logdet import steps
 from cse.runtime.solvers.logdet.form import Block
 from cse.runtime.solvers.logdet.polish import polished
 from cse.runtime.solvers.logdet.state import State
+from cse.runtime.solvers.protocols import Iterate
 
 USUAL_LIMIT = 3000
 # Scaled to a unit diagonal, a best W with a smaller eigenvalue than this counts as singular.
@@ -77,33 +79,44 @@ def solve_block(block: Block, job: Job, tol: float, quick: bool) -> BlockResult:
                 state = State(block, precision, state, pool, shares if relaxed and not is_checked else 1)
             if is_checked:
                 _make_definite(state, job)
-            if answer := _ascend(state, job, tol, relaxed):
-                return answer
+            answer, stop = converge(BlockAscent(state, job, tol, relaxed), tol, job.exhausted)
+            if answer and stop != STALLED:
+                return replace(answer, stop=stop) if stop else answer
         assert state is not None
-        return _best_effort(state, "stalled")
+        return replace(_best_effort(state, STALLED), stop=STALLED)
 
 
-def _ascend(state: State, job: Job, tol: float, relaxed: bool) -> BlockResult | None:
-    """None if W broke down, or if progress ceased."""
-    caution, record, record_sweep = 1.0, np.inf, state.sweeps
-    patience = 4 if state.is_single else 60
-    while state.is_sound and state.sweeps <= record_sweep + patience:
-        if stop := job.exhausted(state.sweeps, USUAL_LIMIT):
-            return _best_effort(state, stop)
-        if (change := state.sweep(relaxed, job)) < 0.7 * record:
-            record, record_sweep = change, state.sweeps
-            patience += 0 if state.is_single else 15  # progress that goes on earns more time
-        expected = state.control[steps.NEXT_CHANGE] * (EXACT_FORECAST if _is_dense(state) else BOUND_FORECAST)
-        is_last = state.sweeps > record_sweep + patience
-        if change < np.inf and (caution * expected <= tol * state.size or is_last):
-            answer = _certify(state, tol)
-            if _is_rounded(state, change) and not answer.certificate.meets(tol):
-                answer = _certify(state, tol, polishes=True)
-            if answer.certificate.meets(tol):
-                return answer
-            gap = answer.certificate.gap
-            caution = gap / expected if gap < 1e6 * expected else 10 * caution
-    return None
+class BlockAscent(Iterate[BlockResult]):
+    """Sweeps in one precision, as in the graphical lasso of Friedman, Hastie and Tibshirani (2008)."""
+
+    usual_limit, starts_feasible = USUAL_LIMIT, True
+
+    def __init__(self, state: State, job: Job, tol: float, relaxed: bool) -> None:
+        self.state, self.job, self.tol, self.relaxed = state, job, tol, relaxed
+        self.iterations = state.sweeps
+
+    def advance(self) -> float:
+        state = self.state
+        self.residual = state.sweep(self.relaxed, self.job) if state.is_sound else np.nan
+        self.iterations = state.sweeps
+        if not self.residual < np.inf:
+            return np.inf if state.is_sound else np.nan
+        forecast = EXACT_FORECAST if _is_dense(state) else BOUND_FORECAST
+        return float(forecast * state.control[steps.NEXT_CHANGE] / state.size)
+
+    def patience(self, record_at: int, records: int) -> float:
+        return 4 if self.state.is_single else 60 + 15 * records
+
+    def certify(self, stop: str | None) -> BlockResult | None:
+        state = self.state
+        if stop and stop != STALLED:
+            return _best_effort(state, stop) if state.is_sound else None
+        if not self.residual < np.inf:
+            return None
+        answer = _certify(state, self.tol)
+        if _is_rounded(state, self.residual) and not answer.certificate.meets(self.tol):
+            return _certify(state, self.tol, polishes=True)
+        return answer
 
 
 def _certify(
@@ -128,7 +141,7 @@ def _certify(
         is_final = stop or Certificate(0.0, gap, size, sizes).meets(tol)
         logdet = sparse_cholesky.logdet(precision) if is_final else 0.0
     certificate = Certificate(linear - logdet, np.inf if np.isnan(gap + logdet) else gap, size, sizes)
-    return BlockResult(pivots, places, values, dual, certificate, state.sweeps, stop)
+    return BlockResult(pivots, places, values, dual, certificate, state.sweeps)
 
 
 def _is_rounded(state: State, change: float) -> bool:
@@ -145,7 +158,7 @@ def _is_dense(state: State) -> bool:
 
 def _best_effort(state: State, stop: str) -> BlockResult:
     """A feasible point and a true gap, however early."""
-    answer = _certify(state, 0.0, stop, polishes=_is_rounded(state, 0.0) and stop == "stalled")
+    answer = _certify(state, 0.0, stop, polishes=_is_rounded(state, 0.0) and stop == STALLED)
     if np.isnan(answer.certificate.objective):  # not positive definite yet, but its diagonal is
         state.forget_regressions()
         answer = _certify(state, 0.0, stop)

@@ -11,7 +11,6 @@ from cse.runtime.core.advice import Unbounded, most_involved, shrinkage_to_defin
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.layout import Blocks, Layout, nowhere
 from cse.runtime.core.problem import Job
-from cse.runtime.core.signature import Params
 from cse.runtime.core.solution import BlockSolution, Certificate, Nonzeros
 from cse.runtime.inputs.stored import EntrySource
 from cse.runtime.solvers.certificate import Model
@@ -19,6 +18,7 @@ from cse.runtime.solvers.logdet import small
 from cse.runtime.solvers.logdet.block import SINGULAR, BlockResult, Singular, solve_block
 from cse.runtime.solvers.logdet.form import Block, StandardForm
 from cse.runtime.solvers.logdet.warm_start import WarmStart
+from cse.runtime.solvers.protocols import Subproblem
 
 SMALL_SIZE = 128
 SMALL_SWEEPS = 40
@@ -42,13 +42,14 @@ class Batch:
         return slice(*(layer * self.layout.area + self.layout.starts[0][number : number + 2]))
 
 
-def solve(
-    x: EntrySource, layout: Blocks, build: Callable[..., Model], params: Params, job: Job
-) -> BlockSolution:
-    model_on, is_small = partial(build, params=params), layout.heights[0] <= SMALL_SIZE
+def start(problem: Subproblem, job: Job) -> BlockSolution:
+    """Small blocks go to one kernel together. Large ones, and any that it fails on, go one by one."""
+    layout, model_on = problem.layout, problem.model_on
+    assert isinstance(layout, Blocks)
+    is_small = layout.heights[0] <= SMALL_SIZE
     model = model_on(layout if is_small else nowhere(layout.space))
     form = StandardForm.of(model)
-    batch = Batch(x, layout, model_on, form, job)
+    batch = Batch(problem.source, layout, model_on, form, job)
     part = _solve_small(batch, model) if is_small else _solve_large(batch)
     count, found, weight = layout.variables, part.certificate, form.weight
     certificate = Certificate(

@@ -9,7 +9,7 @@ import pytest
 from scipy.sparse.csgraph import connected_components
 
 import cse
-from cse.runtime.solvers import eigenvalue_floor, low_rank, splitting
+from cse.runtime.solvers import eigenvalue_floor, low_rank
 
 
 def factor_data(seed, n, p, factors=3):
@@ -88,7 +88,7 @@ def test_sparse_svd_finds_planted_biclusters(monkeypatch):
     found = [(rows.tolist(), columns.tolist()) for rows, columns in fit.biclusters]
     assert found == [(list(range(10)), list(range(12))), (list(range(30, 38)), list(range(50, 60)))]
     assert np.diag(fit.left_vectors.T @ x @ fit.right_vectors) == pytest.approx(fit.singular_values)
-    monkeypatch.setattr(low_rank, "solve", splitting.solve)
+    monkeypatch.setattr(low_rank, "Fantope", lambda *_: None)
     assert svd.fit(x, lam=0.6, k=2).objective == pytest.approx(fit.objective, rel=2e-5)
 
 
@@ -107,7 +107,7 @@ def test_the_floor_solver_agrees_with_splitting(name, lam, eps, monkeypatch):
     x, estimator = correlation(7, 40, 100), cse.load(name)
     fit = estimator.fit(x, lam=lam, eps=eps)
     assert fit.solver == "eigenvalue floor" and np.linalg.eigvalsh(fit.theta)[0] >= eps - 1e-12
-    monkeypatch.setattr(eigenvalue_floor, "solve", splitting.solve)
+    monkeypatch.setattr(eigenvalue_floor, "SMALL_SIZE", np.inf)
     other = estimator.fit(x, lam=lam, eps=eps, tol=1e-11)
     assert (
         fit.objective - other.objective + other.gap >= -1e-9
@@ -236,6 +236,6 @@ def test_all_components_give_the_identity():
 
 def test_splitting_keeps_components_apart(monkeypatch):
     x = 0.05 * correlation(1, 40, 8) + np.kron(np.eye(2), np.ones((4, 4)))
-    monkeypatch.setattr(low_rank, "solve", splitting.solve)
+    monkeypatch.setattr(low_rank, "Fantope", lambda *_: None)
     theta = cse.load("sparse_pca").fit(x, lam=0.1, k=2, reduce=False).theta
     assert theta[:4, :4].all() and theta[4:, 4:].all() and not theta[:4, 4:].any()

@@ -1,0 +1,113 @@
+"""The driver: limits, stalls, hand-overs from solver to solver, and the status."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from cse.runtime.core.layout import Layout
+from cse.runtime.core.memory import require_room_to_solve
+from cse.runtime.core.problem import Job, Problem
+from cse.runtime.core.signature import Params
+from cse.runtime.core.solution import BlockSolution, Certificate, Solution
+from cse.runtime.inputs.stored import EntrySource
+from cse.runtime.reductions.reduction import Reduction
+from cse.runtime.solvers.protocols import Answer, Iterate, ModelBuilder, Solver, Subproblem
+
+STALLED = "stalled"
+# A residual is a record low if it is below this share of the last one.
+PROGRESS = 0.7
+# A gap this many times its estimate says nothing about later estimates.
+WILD_MISS = 1e6
+
+
+def converge(
+    iterate: Iterate[Answer], tol: float, exhausted: Callable[[int, int], str | None]
+) -> tuple[Answer | None, str | None]:
+    """Advance until a certificate meets `tol`. Returns the last answer, and why it falls short if it does.
+
+    `exhausted` is `Job.exhausted`, or the budget of an inner problem.
+    """
+    record, record_at, records = math.inf, iterate.iterations, 0
+    calibration, due = 1.0, 0
+    stop = exhausted(iterate.iterations, iterate.usual_limit) if iterate.starts_feasible else None
+    while True:
+        estimate = math.inf if stop else iterate.advance()
+        done = iterate.iterations
+        stop = stop or exhausted(done, iterate.usual_limit)
+        if iterate.residual < PROGRESS * record:
+            record, record_at, records = iterate.residual, done, records + 1
+        if not stop and (math.isnan(estimate) or done > record_at + iterate.patience(record_at, records)):
+            stop = STALLED
+        if not stop and (done < due or calibration * estimate > tol):
+            continue
+        answer = iterate.certify(stop)
+        if answer and answer.certificate.meets(tol):
+            return answer, None
+        if stop:
+            return answer, stop
+        if wait := iterate.wait():
+            due = done + wait
+        elif answer:
+            gap, expected = answer.certificate.gap, estimate * abs(answer.certificate.scale)
+            calibration = gap / expected if gap < WILD_MISS * expected else min(10 * calibration, 1e100)
+
+
+def drive(
+    solvers: Sequence[Solver],
+    model: ModelBuilder | None,
+    source: EntrySource,
+    layout: Layout,
+    params: Params,
+    job: Job,
+) -> BlockSolution:
+    """Solve on one layout. A solver that declines, stalls or has no answer hands over to the next."""
+    problem = Subproblem(source, layout, model, params)
+    for position, solver in enumerate(solvers):
+        part = _attempt(solver, problem, job)
+        if part and (part.stop != STALLED or solver is solvers[-1]):
+            return replace(part, solver=position) if position else part
+    raise AssertionError("the last solver always answers")
+
+
+def _attempt(solver: Solver, problem: Subproblem, job: Job) -> BlockSolution | None:
+    """One solver's answer, with a `stop` if it falls short. After a stall, `problem` has the restart."""
+    if solver.copies:
+        require_room_to_solve(solver.copies, problem.layout)
+    started = solver.start(problem, job)
+    if isinstance(started, Iterate):
+        part, stop = converge(started, job.tol, job.exhausted)
+        if part and stop == STALLED:
+            problem.restart = started.restart(part)
+        return replace(part, stop=stop) if part and stop else part
+    if started is None or started.stop or started.certificate.meets(job.tol):
+        return started
+    is_late = job.is_over and math.isfinite(started.certificate.objective)
+    return replace(started, stop="time_limit" if is_late else STALLED)
+
+
+def conclude(
+    solvers: Sequence[Solver],
+    solve_all: Callable[[Job], list[BlockSolution]],
+    problem: Problem,
+    reduction: Reduction,
+    constant: float = 0.0,
+) -> Solution:
+    """Add up the parts' certificates and the `constant` that solvers leave out of A, and judge the sum."""
+    job, offset = problem.job, Certificate(constant, 0.0, 0.0, abs(constant))
+    parts = solve_all(job)
+    total = sum((part.certificate for part in parts), offset)
+    is_optimal = total.meets(job.tol)
+    sizes = 0.0 if is_optimal else sum(abs(part.certificate.scale) for part in parts)
+    if sizes and not any(part.stop for part in parts):
+        # The parts' objectives cancel, so each must do better than its own size asks.
+        parts = solve_all(replace(job, tol=job.tol * abs(total.scale) / (2 * sizes)))
+        total = sum((part.certificate for part in parts), offset)
+        is_optimal = total.meets(job.tol)
+    status = "optimal" if is_optimal else _worst_stop(parts)
+    name = " and ".join([solvers[k].name for k in sorted({part.solver for part in parts}) or [0]])
+    return Solution(problem.x, reduction, parts, total, status, name)
+
+
+def _worst_stop(parts: list[BlockSolution]) -> str:
+    stops = (part.stop for part in parts if part.stop)
+    return min(stops, key=lambda stop: stop == "uncertified", default=STALLED)

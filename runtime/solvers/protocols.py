@@ -1,0 +1,102 @@
+"""What a solver gets, and what it offers the driver."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.layout import Layout
+from cse.runtime.core.problem import Job
+from cse.runtime.core.signature import Params
+from cse.runtime.core.solution import BlockSolution, Certificate
+from cse.runtime.inputs.stored import EntrySource
+from cse.runtime.solvers.certificate import Model
+
+ModelBuilder = Callable[[Layout, Params], Model]
+
+
+class Restart(NamedTuple):
+    """Where one solver leaves off for the next: `point` is theta + step * z."""
+
+    point: Array
+    step: float
+
+
+@dataclass(slots=True)
+class Subproblem:
+    """The problem on one layout. A solver reads it whole with `read`, or a piece at a time."""
+
+    source: EntrySource
+    layout: Layout
+    build: ModelBuilder | None
+    params: Params
+    restart: Restart | None = None
+
+    def model_on(self, layout: Layout) -> Model:
+        assert self.build, "only cvxpy solves a problem that has no model"
+        return self.build(layout, self.params)
+
+    def read(self) -> tuple[Array, Model]:
+        return self.source.take(self.layout), self.model_on(self.layout)
+
+
+class Certified(Protocol):
+    @property
+    def certificate(self) -> Certificate: ...
+
+
+Answer = TypeVar("Answer", bound=Certified)
+
+
+class Iterate(Generic[Answer]):
+    """An iterative method under way. It takes steps and proves bounds; the driver decides when."""
+
+    # `max_iter`, unless the user gives one.
+    usual_limit = 20_000
+    # Whether `certify` works before the first step.
+    starts_feasible = False
+    iterations = 0
+    # What must keep falling, or the method has stalled. Infinite when a step did not measure it.
+    residual = math.inf
+
+    def advance(self) -> float:
+        """Take a step and count it. Returns an estimate of the gap, to compare with `tol`.
+
+        That is 0 if only a certificate can tell, infinite if none is worth trying, and NaN on a breakdown.
+        """
+        raise NotImplementedError
+
+    def certify(self, stop: str | None) -> Answer | None:
+        """The current point with a true gap, if it has one. With a `stop` this is the last call."""
+        raise NotImplementedError
+
+    def patience(self, record_at: int, records: int) -> float:
+        """How many iterations may follow the last of so many record lows of `residual`."""
+        return math.inf
+
+    def wait(self) -> int:
+        """Iterations from a certificate that fails to the next. With 0, its gap calibrates the estimates."""
+        return 0
+
+    def restart(self, last: Answer) -> Restart | None:
+        """After a stall, a start for the next solver."""
+        return None
+
+
+@dataclass(frozen=True)
+class Solver:
+    """`start` returns an iterate, or None to decline.
+
+    It returns the answer itself if it needs no iteration, or if the problem falls into independent
+    pieces, each of which it has had the driver `converge`.
+    """
+
+    name: str
+    start: Callable[[Subproblem, Job], Iterate[BlockSolution] | BlockSolution | None]
+    # Its peak memory, in arrays like its x; 0 if that is small, or if it checks for itself.
+    copies: int = 0
+    # Whether it spends nearly all its time in kernels without the GIL, so that fits can share threads.
+    releases_gil: bool = False
+    # Whether it solves a log-determinant on a product of intervals, in `logdet.form.StandardForm`.
+    is_interval_log_det: bool = False
