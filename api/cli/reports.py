@@ -67,7 +67,7 @@ def _output_file(fit: "Fit", name: str) -> tuple[str, Any]:
     if fit._is_blockwise(name) and (size := math.prod(shape := fit._shape(name))) > DENSE_ENTRIES:
         import numpy as np
 
-        from cse.tuning.selection import edge_table
+        from cse.tuning.edges import edge_table
 
         coordinates, values = fit._triplets(name)
         if 10 * len(values) < size:

@@ -17,7 +17,6 @@ from cse.cli.reports import aligned_lines, fit_files, path_summary, path_text
 from cse.cli.terminal import announcing_compilation
 from cse.display import summary_text
 
-CRITERIA = click.Choice(["ebic", "cv", "stars"])
 SHOWN_EDGES = 20
 
 
@@ -38,19 +37,25 @@ path_options = [
         "--progress/--no-progress", default=None, callback=_progress, help="[default: on a terminal]"
     ),
 ]
-selection_options = [
-    click.option(
-        "--n", callback=_numbers, help="EBIC: the number of samples behind --input, for each class."
-    ),
-    click.option("--ebic-gamma", type=float, help="[default: 0.5]"),
-    click.option("--cv", type=int, metavar="FOLDS", help="[default: 5]"),
-    click.option("--one-se", is_flag=True, default=None, help="The sparsest fit within one standard error."),
-    click.option("--subsamples", type=int, help="StARS: how many.  [default: 20]"),
-    click.option("--subsample-size", type=int, metavar="ROWS"),
-    click.option("--stars-threshold", type=float, help="[default: 0.1]"),
-    click.option("--stars-scale", type=click.Choice(["pairs", "edges"]), help="[default: pairs]"),
-    click.option("--seed", type=int, help="[default: 0]"),
-]
+
+
+class SelectingCommand(click.Command):
+    """Adds --by and the options that the criteria declare, but only when run: importing them loads numba."""
+
+    def get_params(self, context: click.Context) -> list[click.Parameter]:
+        from cse.tuning.criteria import CRITERIA, OPTIONS
+
+        if all(known.name != "by" for known in self.params):
+            about = "The criterion that chooses the parameter.  [default for select: ebic]"
+            self.params.append(click.Option(["--by"], type=click.Choice(list(CRITERIA)), help=about))
+            for name, default, kind, about in OPTIONS.values():
+                reading: dict[Any, Any] = {bool: {"is_flag": True}, list: {"callback": _numbers}}
+                how = reading.get(kind) or {"type": click.Choice(kind) if isinstance(kind, tuple) else kind}
+                about += "" if default is None or kind is bool else f"  [default: {default}]"
+                self.params.append(
+                    click.Option([f"--{name.replace('_', '-')}"], default=None, help=about, **how)
+                )
+        return super().get_params(context)
 
 
 @click.command()
@@ -91,9 +96,8 @@ def _weights_along(fits: Any) -> dict[str, Any]:
     return {"theta.csv" if is_vector else "edges.csv": pd.concat(tables, ignore_index=True)}
 
 
-@click.command()
-@with_options(spec_options, problem_options, path_options, selection_options, report_options)
-@click.option("--by", type=CRITERIA, default="ebic", show_default=True)
+@click.command(cls=SelectingCommand)
+@with_options(spec_options, problem_options, path_options, report_options)
 def select(**options: Any) -> None:
     """Choose a parameter, and print a summary of that fit."""
     estimator, arguments, report = prepare(options, takes_lists=True)
@@ -112,9 +116,8 @@ def select(**options: Any) -> None:
         )
 
 
-@click.command()
-@with_options(spec_options, problem_options, path_options, selection_options, report_options)
-@click.option("--by", type=CRITERIA, help="Choose the parameter by this criterion.")
+@click.command(cls=SelectingCommand)
+@with_options(spec_options, problem_options, path_options, report_options)
 @click.option(
     "--reselect/--no-reselect", default=None, help="Choose again in each resample.  [default: with --by]"
 )

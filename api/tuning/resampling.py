@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -203,13 +202,15 @@ def commonest(failures: Mapping[int, str]) -> str:
     return f"The commonest reason: {Counter(failures.values()).most_common(1)[0][0]}"
 
 
-def warn_of_draws(failures: Mapping[int, str], isolated: int, draws: str) -> None:
+def draw_warnings(failures: Mapping[int, str], isolated: int, draws: str) -> list[Warning]:
     """`draws` says how many there were, and of what."""
+    found: list[Warning] = []
     if failures:
         message = f"{len(failures)} of {draws} failed and are left out; see .failures. {commonest(failures)}"
-        warnings.warn(message, ConvergenceWarning, 5)
+        found.append(ConvergenceWarning(message))
     if isolated:
-        warnings.warn(f"a constant column was isolated in {isolated} of {draws}", DataWarning, 5)
+        found.append(DataWarning(f"a constant column was isolated in {isolated} of {draws}"))
+    return found
 
 
 def generator(seed: int, *key: int) -> np.random.Generator:
@@ -224,11 +225,3 @@ def checked_rows(name: str, positions: Any, size: int) -> Array:
             f"{name} must list positions of rows, from 0 to {size - 1}, but got {positions!r:.60}"
         )
     return rows
-
-
-def edge_codes(
-    coordinates: tuple[Array, ...], shape: tuple[int, ...], symmetric: bool
-) -> tuple[Array, Array]:
-    """The flat position of each entry that counts as an edge, and which entries those are."""
-    chosen = coordinates[-2] < coordinates[-1] if symmetric else np.ones(len(coordinates[0]), bool)
-    return np.ravel_multi_index(coordinates, shape)[chosen], chosen

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,24 +17,20 @@ from cse.fit import Fit
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.program import CompiledProgram
 from cse.runtime.core.solution import Solution
-from cse.tuning.criteria import CRITERIA, criterion_for
-from cse.tuning.criteria.base import Score
-from cse.tuning.criteria.draws import Resampled
-from cse.tuning.criteria.ebic import Ebic
-from cse.tuning.criteria.folds import CrossValidation, standard_error
-from cse.tuning.criteria.stars import Stars
+from cse.tuning import criteria
+from cse.tuning.criteria import CRITERIA
+from cse.tuning.criteria.base import Score, Verdict
 from cse.tuning.grids import grid_of
 from cse.tuning.interruptible_loop import Stopped, Walk
 from cse.tuning.options import take_options
 from cse.tuning.paths import warn_of_inexact
-from cse.tuning.resampling import warn_of_draws
 from cse.tuning.sweep import Sweep
 from cse.tuning.sweep_arguments import open_sweep
 
 if TYPE_CHECKING:
     import pandas as pd
 
-OPTIONS = ("steps", *{name: None for criterion in CRITERIA.values() for name in criterion.options})
+OPTIONS = ("steps", *criteria.OPTIONS)
 # A search goes on from the short grid of a large x, so many values at a time, up to this default max_edges.
 FURTHER_STEPS, MOST_EDGES = 3, 50_000
 
@@ -66,7 +62,7 @@ class Selection:
     settled: bool
     n: float
     p: int
-    isolated: int
+    isolated: int = 0
     errors: Array | None = None
     fold_scores: Array | None = None
     threshold: float | None = None
@@ -102,26 +98,19 @@ class Selection:
         return f"<Selection by {self.by}: {self.over}={self.best:.6g}, n={self.n:g}, p={self.p}{doubt}>"
 
 
-class Verdict(NamedTuple):
-    """`doubt` says why the choice is not settled."""
-
-    stop_reason: str | None
-    doubt: str | None = None
-
-
 class Search:
-    """A walk along the whole grid. Only StARS, whose rule reads no further than its crossing, ends early."""
+    """A walk along the whole grid. It ends early only if the criterion has seen enough."""
 
     def __init__(self, sweep: Sweep, method: Method, executor: Any = None, progress: bool = False) -> None:
         self.sweep, self.method = sweep, method
         self.values: list[float] = []
         sweep.expected = self.values
-        self.criterion = criterion_for(method.by, sweep, self.values, executor, **method.options)
+        self.criterion = CRITERIA[method.by](sweep, self.values, executor, **method.options)
         grid = grid_of(sweep, method.values, method.steps)
         self.values += sweep.in_order(grid.values).tolist()
         self._rest = list(grid.rest)
         self.stop: Stopped | None = None
-        may_extend = method.values is None and not sweep.ascends and not isinstance(self.criterion, Stars)
+        may_extend = method.values is None and not sweep.ascends and self.criterion.extends_grid
         self._spare, self._batch = may_extend * len(self.values), max(len(self.values) // 10, 1)
         title = f"{sweep.program.name} by {method.by}" if progress else None
         walk = Walk(self.criterion.score, self.values, title)
@@ -136,7 +125,7 @@ class Search:
         self.best = self.values[self.place]
 
     def _is_enough(self, scores: Sequence[Score]) -> bool:
-        if isinstance(self.criterion, Stars) and self.criterion.has_seen_enough(scores):
+        if self.criterion.has_seen_enough(scores):
             return True
         if len(scores) < len(self.values):
             return False
@@ -163,35 +152,23 @@ class Search:
     @cached_property
     def verdict(self) -> Verdict:
         criterion, scores, sweep, by = self.criterion, self.scores, self.sweep, self.method.by
-        chosen, stars = f"{sweep.over}={self.best:.6g}", criterion if isinstance(criterion, Stars) else None
-        has_crossed = stars and stars.crossing(scores) is not None
+        chosen, own = f"{sweep.over}={self.best:.6g}", criterion.verdict(scores)
+        if self.stop and not (own and own.stop_reason == "crossed"):
+            cause = (str(self.stop.error) or "interrupted") + criterion.advice_if_unsettled
+            return Verdict(
+                self.stop.reason, f"{chosen} is only the best so far, and not a choice by {by}: {cause}"
+            )
+        if own and own.doubt:
+            return own
         at_end = Verdict(
             "end_of_grid",
             f"the score by {by} is best at the end of the grid; a better value than {chosen} may lie beyond",
         )
-        hint = '. With many variables, use stars_scale="edges"' * bool(stars and stars.scale == "pairs")
-        if self.stop and not has_crossed:
-            cause = str(self.stop.error) or "interrupted"
-            doubt = f"{chosen} is only the best so far, and not a choice by {by}: {cause}{hint}"
-            return Verdict(self.stop.reason, doubt)
-        if stars and not has_crossed:
-            return Verdict(
-                "end_of_grid",
-                f"the instability never reaches {stars.threshold:g}, so {chosen} is the end of the grid and "
-                f"not a choice{hint}",
-            )
-        if stars and (stretch := stars.stable_stretch(scores)):
-            return Verdict(
-                "crossed",
-                f"StARS stops at {chosen}, before the instability reaches {stars.threshold:g}, but that is a "
-                f"spike: the fits are stable again from {sweep.over}={self.values[stretch[0]]:.3g} to "
-                f"{self.values[stretch[-1]]:.3g}, with about {scores[stretch[-1]].edges:.0f} edges",
-            )
         may_start_late = self.method.values is not None and scores[0].edges
-        if may_start_late and (self.place == 0 or (not stars and criterion.is_lowest(scores, 0))):
+        if may_start_late and (self.place == 0 or (not own and criterion.is_lowest(scores, 0))):
             return at_end
-        if stars:
-            return Verdict("crossed")
+        if own:
+            return own
         is_at_bound = self.values[-1] == (sweep.levels.highest if sweep.ascends else sweep.levels.lowest)
         return Verdict(None) if is_at_bound or not self._ends_lowest(scores) else at_end
 
@@ -204,8 +181,11 @@ class Search:
             raise stop.error from None
 
     def selection(self) -> Selection:
-        request, criterion, scores = self.sweep.request, self.criterion, self.scores
-        selection = Selection(
+        request, scores = self.sweep.request, self.scores
+        details: dict[str, Any] = {"n": request.samples and request.samples.n} | self.criterion.details(
+            scores
+        )
+        return Selection(
             by=self.method.by,
             over=self.sweep.over,
             values=np.array(self.values[: len(scores)]),
@@ -214,36 +194,17 @@ class Search:
             best=self.best,
             stop_reason=self.verdict.stop_reason,
             settled=not self.verdict.doubt,
-            n=float(criterion.sizes.sum()) if isinstance(criterion, Ebic) else request.samples.n,  # type: ignore[union-attr]
             p=request.problem.x.shape[-1],
-            isolated=criterion.isolated,
-            failures=criterion.failures,
+            **details,
         )
-        if isinstance(criterion, CrossValidation):
-            selection.fold_scores = np.array([each.detail for each in scores])
-            selection.errors = np.array([standard_error(each.detail) for each in scores])
-        if isinstance(criterion, Stars):
-            codes, frequencies = scores[self.place].detail
-            selection.threshold = criterion.threshold
-            selection.frequencies = edge_table(
-                codes, request.problem.x.shape, request.axes, frequency=frequencies
-            )
-        return selection
 
     def fit(self) -> Fit:
         """The chosen fit, with warnings about the choice."""
         fit, selection = self.sweep.fit(self.best, self.solution()), self.selection()
         setattr(fit, "selection", selection)  # noqa: B010
         warn_of_inexact(self.criterion.statuses)
-        if isinstance(self.criterion, Ebic) and self.sweep.request.samples is None:
-            if (self.criterion.sizes == (p := selection.p)).all():
-                warnings.warn(
-                    f"n = {p} equals p = {p}; n is the number of samples, not of variables", DataWarning, 4
-                )
-        elif isinstance(self.criterion, Resampled):
-            warn_of_draws(
-                selection.failures, selection.isolated, f"{len(self.criterion.draws)} draws of rows"
-            )
+        for warning in self.criterion.warnings():
+            warnings.warn(warning, stacklevel=4)
         if self.verdict.doubt:
             warnings.warn(self.verdict.doubt, ConvergenceWarning if self.stop else DataWarning, 4)
         if not self.sweep.edge_count(fit._solution) and selection.p > 1:
@@ -264,10 +225,11 @@ def open_search(
     arguments = dict(arguments)
     options = take_options(program, arguments, OPTIONS)
     steps = options.pop("steps", None)
-    for name in sorted(options.keys() - {*CRITERIA[by].options, "seed"}):
-        owner = next(other for other, criterion in CRITERIA.items() if name in criterion.options)
+    defaults = {option.name: option.default for option in CRITERIA[by].options}
+    for name in sorted(options.keys() - {*defaults, "seed"}):
+        owner = next(other for other, each in CRITERIA.items() if criteria.OPTIONS[name] in each.options)
         raise InputError(f'{name} is an option of by="{owner}", and not of by="{by}"')
-    options = {name: value for name, value in options.items() if name in CRITERIA[by].options}
+    options = {name: options.get(name, default) for name, default in defaults.items()}
     sweep, values = open_sweep(program, x, arguments, (*OPTIONS, *more, "by"), None)
     return sweep, Method(by, options, values, steps)
 
@@ -280,15 +242,3 @@ def select(
     if sweep.is_large:  # the blocks of a small x would lose their warm starts for nothing
         sweep.request = replace(sweep.request, problem=with_executor(sweep.request.problem, executor))
     return Search(sweep, method, executor, progress).fit()
-
-
-def edge_table(codes: Array, shape: tuple[int, ...], axes: Sequence[Names], **columns: Array) -> pd.DataFrame:
-    """A row for each flat position in x, by name where there are names."""
-    import pandas as pd
-
-    titles = ("class", "source", "target")[-len(shape) :] if len(shape) > 1 else ("variable",)
-    ends = {
-        title: places if names is None else pd.Index(names, tupleize_cols=False)[places]
-        for title, places, names in zip(titles, np.unravel_index(codes, shape), axes)
-    }
-    return pd.DataFrame(ends | columns)

@@ -23,7 +23,7 @@ from cse.shared_reduction import taken_by
 from cse.tuning.bootstrap.replicates import BootstrapPlan, replicated
 from cse.tuning.bootstrap.result import Bootstrap
 from cse.tuning.options import require_count, require_share, take_options
-from cse.tuning.resampling import Resampler, commonest, warn_of_draws
+from cse.tuning.resampling import Resampler, commonest, draw_warnings
 from cse.tuning.selection import OPTIONS as SELECTION_OPTIONS
 from cse.tuning.selection import Search, open_search
 
@@ -44,11 +44,8 @@ def bootstrap(
 ) -> Bootstrap:
     arguments, executor = dict(arguments), as_executor(executor)
     options = DEFAULTS | take_options(program, arguments, OPTIONS)
-    resamples, seed, reselects = (
-        options["resamples"],
-        options["seed"],
-        options.get("reselect", by is not None),
-    )
+    resamples, seed = options["resamples"], options["seed"]
+    reselects = options.get("reselect", by is not None)
     require_count("resamples", resamples, 1)
     require_count("seed", seed, 0)
     require_share("confidence", options["confidence"])
@@ -69,7 +66,9 @@ def bootstrap(
         fit = Fit(program, request, solve(program, problem, None, backend))._warned()
     else:
         sweep, method = open_search(program, x, by, arguments, OPTIONS)
-        method = replace(method, options=method.options | ({"seed": seed} if by == "stars" else {}))
+        method = replace(
+            method, options=method.options | ({"seed": seed} if "seed" in method.options else {})
+        )
         request, resampler = sweep.request, Resampler.along(sweep, "the bootstrap")
         search = Search(sweep, method, executor)
         if search.stop and search.stop.reason == "interrupted":
@@ -112,7 +111,8 @@ def _dropped_shares(drop: Any, resamples: int) -> Array:
 def _warn(result: Bootstrap, total: int) -> None:
     if not result.resamples:
         raise NoSolutionError(f"every resample failed. {commonest(result.failures)}")
-    warn_of_draws(result.failures, result.isolated, f"{total} resamples")
+    for warning in draw_warnings(result.failures, result.isolated, f"{total} resamples"):
+        warnings.warn(warning, stacklevel=4)
     if result.unsettled:
         message = (
             f"the choice is not settled in {result.unsettled} of {total} resamples: a limit or the end "

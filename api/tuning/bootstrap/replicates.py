@@ -16,8 +16,9 @@ from cse.fit import Fit
 from cse.runtime.core.arrays import Array
 from cse.runtime.parallel.interrupts import Terminated, terminable
 from cse.runtime.parallel.workers import task_count
+from cse.tuning.edges import edge_codes
 from cse.tuning.interruptible_loop import Stopped, Walk
-from cse.tuning.resampling import Resampler, edge_codes, generator, has_constant_column
+from cse.tuning.resampling import Resampler, generator, has_constant_column
 from cse.tuning.selection import Method, Search
 
 

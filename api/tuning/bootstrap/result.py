@@ -14,7 +14,7 @@ from cse.request import Request
 from cse.runtime.core.arrays import Array
 from cse.tuning.bootstrap import stability
 from cse.tuning.bootstrap.replicates import BootstrapPlan, Replicate
-from cse.tuning.selection import edge_table
+from cse.tuning.edges import edge_table
 
 if TYPE_CHECKING:
     import pandas as pd

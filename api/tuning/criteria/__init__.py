@@ -1,20 +1,12 @@
-"""The criteria that choose a parameter."""
+"""The criteria that choose a parameter. A new one needs its own file, and its name here."""
 
-from typing import Any
+from importlib import import_module
 
 from cse.tuning.criteria.base import Criterion
-from cse.tuning.criteria.ebic import Ebic
-from cse.tuning.criteria.entries import HeldOutEntries
-from cse.tuning.criteria.folds import HeldOutRows
-from cse.tuning.criteria.stars import Stars
-from cse.tuning.resampling import can_hold_out_entries
-from cse.tuning.sweep import Sweep
 
-CRITERIA: dict[str, Any] = {"ebic": Ebic, "cv": HeldOutRows, "stars": Stars}
+# Each is a module of this package that exports CRITERION.
+_MODULES = ("ebic", "cross_validation", "stars")
 
-
-def criterion_for(by: str, sweep: Sweep, values: list[float], executor: Any, **options: Any) -> Criterion:
-    samples = sweep.request.samples
-    if by == "cv" and samples and samples.statistic.keeps_rows and can_hold_out_entries(sweep.program):
-        return HeldOutEntries(sweep, values, executor, **options)
-    return CRITERIA[by](sweep, values, executor, **options)
+_CLASSES: list[type[Criterion]] = [import_module(f"{__name__}.{name}").CRITERION for name in _MODULES]
+CRITERIA = {criterion.name: criterion for criterion in _CLASSES}
+OPTIONS = {option.name: option for criterion in _CLASSES for option in criterion.options}

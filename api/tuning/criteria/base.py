@@ -17,28 +17,66 @@ class Score(NamedTuple):
     detail: Any = None
 
 
+class Option(NamedTuple):
+    """A keyword of `select` and `bootstrap`, and an option of their commands.
+
+    `kind` is what the command line reads: int, float, bool, list (of numbers), or a tuple of words.
+    """
+
+    name: str
+    default: Any
+    kind: type | tuple[str, ...]
+    help: str
+
+
+class Verdict(NamedTuple):
+    """`doubt` says why the choice is not settled."""
+
+    stop_reason: str | None
+    doubt: str | None = None
+
+
+SEED = Option("seed", 0, int, "Seeds folds of entries, subsamples and resamples.")
+
+
 def lowest(scores: Sequence[Score]) -> int:
     numbers = [each.score for each in scores]
     return numbers.index(min(numbers))
 
 
 class Criterion:
-    """Scores the `values` in turn. The caller may add more."""
+    """Scores the `values` in turn; the search may add more. A subclass also takes its `options` by name."""
 
-    options: ClassVar[tuple[str, ...]]
-    advice_if_empty: ClassVar[str] = ""
+    name: ClassVar[str]
+    options: ClassVar[tuple[Option, ...]] = ()
+    # Whether an automatic grid goes on while its last score is the lowest.
+    extends_grid: ClassVar[bool] = True
+    advice_if_empty = advice_if_unsettled = ""
 
-    def __init__(self, sweep: Sweep, values: list[float]) -> None:
-        self.sweep, self.values = sweep, values
+    def __init__(self, sweep: Sweep, values: list[float], executor: Any) -> None:
+        self.sweep, self.values, self.executor = sweep, values, executor
         self.statuses: list[str] = []
-        self.isolated = 0
-        self.failures: dict[int, str] = {}
 
     def score(self, value: float) -> Score:
         raise NotImplementedError
 
     def best(self, scores: Sequence[Score]) -> int:
         return lowest(scores)
+
+    def has_seen_enough(self, scores: Sequence[Score]) -> bool:
+        """Whether the rest of the grid can be skipped."""
+        return False
+
+    def verdict(self, scores: Sequence[Score]) -> Verdict | None:
+        """For a rule other than the lowest score: "crossed" if no later score can change its choice."""
+        return None
+
+    def details(self, scores: Sequence[Score]) -> dict[str, Any]:
+        """Its own fields of `Selection`."""
+        return {}
+
+    def warnings(self) -> list[Warning]:
+        return []
 
     def is_lowest(self, scores: Sequence[Score], place: int) -> bool:
         """Whether no score is below this one by more than the solver's tolerance explains."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from numbers import Real
@@ -11,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from cse.data.statistics import keeps_rows
-from cse.errors import InputError
+from cse.errors import DataWarning, InputError
 from cse.labels import aligned
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.layout import whole
 from cse.runtime.core.program import Level
 from cse.runtime.core.solution import Solution
 from cse.runtime.solvers.logdet.path_scorer import PathScorer
-from cse.tuning.criteria.base import Criterion, Score
+from cse.tuning.criteria.base import Criterion, Option, Score
 from cse.tuning.resampling import advice_for_rows
 from cse.tuning.sweep import Limits, Sweep
 
@@ -30,13 +31,15 @@ SMALL_SIZE = 50
 
 
 class Ebic(Criterion):
-    options = ("n", "ebic_gamma")
+    name = "ebic"
+    options = (
+        Option("n", None, list, "EBIC: the number of samples behind --input, for each class."),
+        Option("ebic_gamma", 0.5, float, "EBIC: how much more an edge costs with many variables."),
+    )
     advice_if_empty = '. EBIC is strict with few samples: a lower ebic_gamma or by="cv" asks less of an edge'
 
-    def __init__(
-        self, sweep: Sweep, values: list[float], _: Any, n: Any = None, ebic_gamma: Any = 0.5
-    ) -> None:
-        super().__init__(sweep, values)
+    def __init__(self, sweep: Sweep, values: list[float], executor: Any, n: Any, ebic_gamma: Any) -> None:
+        super().__init__(sweep, values, executor)
         if not isinstance(ebic_gamma, Real) or not 0 <= float(ebic_gamma) < math.inf:
             raise InputError(f"ebic_gamma must be a number of at least 0, but it is {ebic_gamma!r:.60}")
         program = sweep.program
@@ -118,6 +121,14 @@ class Ebic(Criterion):
             x.take(layout), lambda at: program.model_on(layout, sweep.problem_at(at).params), self.values
         )
 
+    def details(self, scores: Sequence[Score]) -> dict[str, Any]:
+        return {"n": self._n}
+
+    def warnings(self) -> list[Warning]:
+        if self.sweep.request.samples is None and (self.sizes == (p := self.p)).all():
+            return [DataWarning(f"n = {p} equals p = {p}; n is the number of samples, not of variables")]
+        return []
+
     def solution_at(self, value: float) -> Solution | None:
         if value == self._least[1]:
             return self._least[2]
@@ -144,3 +155,6 @@ def _sample_sizes(sweep: Sweep, n: Any) -> Array:
         wanted = "a number" if classes == 1 else f"a list of {classes} numbers, one for each class,"
         raise InputError(f"n must be {wanted} of at least 1, but it is {n!r:.60}")
     return sizes.astype(float)
+
+
+CRITERION = Ebic

@@ -11,12 +11,9 @@ import numpy as np
 
 from cse.errors import InputError
 from cse.runtime.core.arrays import Array
-from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import Solution
 from cse.runtime.inputs.stored import Dense
-from cse.tuning.criteria.draws import Stretch
-from cse.tuning.criteria.folds import CrossValidation
-from cse.tuning.interruptible_loop import Stopped
+from cse.tuning.criteria.draws import Draws, Stretch, stretch_of
 from cse.tuning.options import require_count
 from cse.tuning.resampling import generator
 from cse.tuning.sweep import Limits, Sweep
@@ -83,27 +80,22 @@ def _by_components(sweep: Sweep, value: float, held: Array, start: Array | None)
 def _test_errors(sweep: Sweep, held: Array, values: Sequence[float], _: Any, start: Array | None) -> Stretch:
     predict = _by_components if sweep.program.result == "components" else _by_completion
     truth = sweep.request.problem.x.dense().flat[held]
-    results, statuses, stop = [], [], None
-    try:
-        for value in values:
-            entries, solution, status, start = predict(sweep, value, held, start)
-            results.append((float(np.mean((truth - entries) ** 2)), sweep.edge_count(solution)))
-            statuses.append(status)
-    except Stopped as stopped:
-        stop = stopped
-    return Stretch(results, statuses, stop, kept=start)
+
+    def step(value: float) -> tuple[tuple[float, int], str]:
+        nonlocal start
+        entries, solution, status, start = predict(sweep, value, held, start)
+        return (float(np.mean((truth - entries) ** 2)), sweep.edge_count(solution)), status
+
+    return replace(stretch_of(step, values), kept=start)
 
 
-class HeldOutEntries(CrossValidation):
-    """The entries are dealt into folds at random. A fold's loss is the mean squared error on its own."""
-
-    work = staticmethod(_test_errors)
-
-    def dealt(self, sweep: Sweep, cv: Any, seed: int) -> tuple[Any, Job, list[Any]]:
-        problem = sweep.request.problem
-        require_count("for folds of entries, cv", cv, 2)
-        if cv > (size := int(np.prod(problem.x.shape))):
-            raise InputError(f"{size} entries are too few for {cv} folds")
-        job = replace(problem.job, executor=None)
-        request = replace(sweep.request, problem=replace(problem, job=replace(job, parent=job)), samples=None)
-        return replace(sweep, request=request), job, np.array_split(generator(seed).permutation(size), cv)
+def folds_of_entries(sweep: Sweep, cv: Any, seed: int) -> Draws:
+    """The entries are dealt at random. A fold's loss is the mean squared error on its own."""
+    problem = sweep.request.problem
+    require_count("for folds of entries, cv", cv, 2)
+    if cv > (size := int(np.prod(problem.x.shape))):
+        raise InputError(f"{size} entries are too few for {cv} folds")
+    job = replace(problem.job, executor=None)
+    request = replace(sweep.request, problem=replace(problem, job=replace(job, parent=job)), samples=None)
+    folds = np.array_split(generator(seed).permutation(size), cv)
+    return Draws(_test_errors, replace(sweep, request=request), job, folds)

@@ -12,11 +12,14 @@ import numpy as np
 from cse.errors import InputError, suggestion
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.solution import Solution
-from cse.tuning.criteria.base import Score
-from cse.tuning.criteria.draws import Resampled, Stretch, walked
+from cse.tuning.criteria.base import SEED, Option, Score, Verdict
+from cse.tuning.criteria.draws import Draws, Resampled, Stretch, walked
+from cse.tuning.edges import edge_codes, edge_table
 from cse.tuning.options import require_count, require_share
-from cse.tuning.resampling import Resampler, Rows, checked_rows, edge_codes, generator
+from cse.tuning.resampling import Resampler, Rows, checked_rows, generator
 from cse.tuning.sweep import Sweep
+
+SCALES = ("pairs", "edges")
 
 
 def _edge_sets(resampler: Resampler, rows: Rows, *stretch: Any) -> Stretch:
@@ -31,52 +34,63 @@ def _edge_sets(resampler: Resampler, rows: Rows, *stretch: Any) -> Stretch:
     return walked(lambda _: measure, resampler, rows, *stretch)
 
 
+def _subsamples(sizes: list[int], subsamples: Any, subsample_size: int | None, seed: int) -> list[Rows]:
+    require_count("seed", seed, 0)
+    if isinstance(subsamples, Iterable) and not isinstance(subsamples, str):
+        given: list[Rows] = [
+            [checked_rows("subsamples", rows, size) for size in sizes] for rows in subsamples
+        ]
+        require_count("the number of subsamples", len(given), 2)
+        return given
+    require_count("subsamples", subsamples, 2)
+    if subsample_size is not None:
+        require_count("subsample_size", subsample_size, 2)
+        if subsample_size >= min(sizes):
+            raise InputError(
+                f"subsample_size must be below the {min(sizes)} rows, but it is {subsample_size}"
+            )
+    counts = [subsample_size or int(10 * math.sqrt(n) if n > 144 else 0.8 * n) for n in sizes]
+    if min(counts) < 2:
+        raise InputError(f"{min(sizes)} rows are too few to subsample")
+    return [
+        [random.choice(size, count, replace=False) for size, count in zip(sizes, counts)]
+        for random in (generator(seed, draw) for draw in range(subsamples))
+    ]
+
+
 class Stars(Resampled):
     """A score's detail is the flat position and the frequency of each edge seen."""
 
-    options = ("subsamples", "subsample_size", "stars_threshold", "stars_scale", "seed")
-    work = staticmethod(_edge_sets)
-    may_lose_draws = True
-    SCALES = ("pairs", "edges")
+    name = "stars"
+    options = (
+        Option("subsamples", 20, int, "StARS: the number of subsamples."),
+        Option("subsample_size", None, int, "StARS: the rows in each."),
+        Option("stars_threshold", 0.1, float, "StARS: the instability at which to stop."),
+        Option("stars_scale", "pairs", SCALES, "StARS: what the instability is relative to."),
+        SEED,
+    )
+    may_lose_draws, extends_grid = True, False
 
     def __init__(
         self,
         sweep: Sweep,
         values: list[float],
         executor: Any,
-        subsamples: Any = 20,
-        subsample_size: int | None = None,
-        stars_threshold: float = 0.1,
-        stars_scale: str = "pairs",
-        seed: int = 0,
+        stars_threshold: float,
+        stars_scale: str,
+        **drawing: Any,
     ) -> None:
         resampler = Resampler.along(sweep, "StARS")
-        super().__init__(sweep, values, executor, resampler, resampler.job)
         require_share("stars_threshold", stars_threshold)
-        require_count("seed", seed, 0)
-        if stars_scale not in self.SCALES:
+        if stars_scale not in SCALES:
             raise InputError(
-                f"there is no stars_scale {stars_scale!r}. {suggestion(str(stars_scale), self.SCALES)}"
+                f"there is no stars_scale {stars_scale!r}. {suggestion(str(stars_scale), SCALES)}"
             )
-        self.threshold, self.scale, sizes = stars_threshold, stars_scale, resampler.sizes
-        if isinstance(subsamples, Iterable) and not isinstance(subsamples, str):
-            self.draws = [[checked_rows("subsamples", rows, size) for size in sizes] for rows in subsamples]
-            require_count("the number of subsamples", len(self.draws), 2)
-            return
-        require_count("subsamples", subsamples, 2)
-        if subsample_size is not None:
-            require_count("subsample_size", subsample_size, 2)
-            if subsample_size >= min(sizes):
-                raise InputError(
-                    f"subsample_size must be below the {min(sizes)} rows, but it is {subsample_size}"
-                )
-        counts = [subsample_size or int(10 * math.sqrt(n) if n > 144 else 0.8 * n) for n in sizes]
-        if min(counts) < 2:
-            raise InputError(f"{min(sizes)} rows are too few to subsample")
-        self.draws = [
-            [random.choice(size, count, replace=False) for size, count in zip(sizes, counts)]
-            for random in (generator(seed, draw) for draw in range(subsamples))
-        ]
+        draws = Draws(_edge_sets, resampler, resampler.job, _subsamples(resampler.sizes, **drawing))
+        super().__init__(sweep, values, executor, draws)
+        self.threshold, self.scale = stars_threshold, stars_scale
+        if stars_scale == "pairs":
+            self.advice_if_unsettled = '. With many variables, use stars_scale="edges"'
 
     def score(self, value: float) -> Score:
         edge_sets = self.next_results()
@@ -103,6 +117,29 @@ class Stars(Resampled):
         crossing = self.crossing(scores)
         return len(scores) - 1 if crossing is None else max(crossing - 1, 0)
 
+    def verdict(self, scores: Sequence[Score]) -> Verdict:
+        over = self.sweep.over
+        chosen = f"{over}={self.values[self.best(scores)]:.6g}"
+        if self.crossing(scores) is None:
+            return Verdict(
+                "end_of_grid",
+                f"the instability never reaches {self.threshold:g}, so {chosen} is the end of the grid and "
+                f"not a choice{self.advice_if_unsettled}",
+            )
+        if stretch := self.stable_stretch(scores):
+            return Verdict(
+                "crossed",
+                f"StARS stops at {chosen}, before the instability reaches {self.threshold:g}, but that is a "
+                f"spike: the fits are stable again from {over}={self.values[stretch[0]]:.3g} to "
+                f"{self.values[stretch[-1]]:.3g}, with about {scores[stretch[-1]].edges:.0f} edges",
+            )
+        return Verdict("crossed")
+
+    def details(self, scores: Sequence[Score]) -> dict[str, Any]:
+        request, (codes, frequencies) = self.sweep.request, scores[self.best(scores)].detail
+        table = edge_table(codes, request.problem.x.shape, request.axes, frequency=frequencies)
+        return super().details(scores) | {"threshold": self.threshold, "frequencies": table}
+
     def stable_stretch(self, scores: Sequence[Score]) -> list[int]:
         """The first run of stable fits past the crossing. A graph is not stable for being nearly full."""
 
@@ -120,3 +157,6 @@ class Stars(Resampled):
             return stretch[-1] < len(scores) - 1
         is_far = not self.sweep.ascends and 2 * self.values[: len(scores) + 1][-1] < self.values[crossing]
         return is_far or 2 * scores[-1].edges > self._counts[1]
+
+
+CRITERION = Stars

@@ -12,6 +12,7 @@ from sklearn.model_selection import KFold
 
 import cse
 from cse.cli import main
+from cse.tuning.criteria import CRITERIA, OPTIONS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no edges")
 
@@ -210,3 +211,9 @@ def test_the_command(glasso, tmp_path):
         and json.loads(result.stdout)["params"]["lam"] == glasso.select(S, n=120).params["lam"]
     )
     assert pd.read_csv(tmp_path / "out" / "selection.csv")["best"].sum() == 1
+
+
+@pytest.mark.parametrize("command", ["select", "bootstrap"])
+def test_the_commands_offer_every_declared_option(command):
+    shown = CliRunner().invoke(main, [command, "--help"]).stdout
+    assert "|".join(CRITERIA) in shown and all(f"--{name.replace('_', '-')} " in shown for name in OPTIONS)

@@ -12,45 +12,48 @@ import numpy as np
 from cse.errors import InputError
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.likelihood import unpenalised
-from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import Solution
-from cse.tuning.criteria.base import Score
-from cse.tuning.criteria.draws import Resampled, Stretch, walked
+from cse.tuning.criteria.base import SEED, Option, Score
+from cse.tuning.criteria.draws import Draws, Resampled, Stretch, walked
+from cse.tuning.criteria.entries import folds_of_entries
 from cse.tuning.options import require_count
-from cse.tuning.resampling import Resampler, Rows, checked_rows
+from cse.tuning.resampling import Resampler, Rows, can_hold_out_entries, checked_rows
 from cse.tuning.sweep import Sweep
 
 
 class CrossValidation(Resampled):
     """A score's detail is the loss of each fold."""
 
-    options = ("cv", "one_se", "seed")
+    name = "cv"
+    options = (
+        Option("cv", 5, int, "Cross-validation: the number of folds."),
+        Option("one_se", False, bool, "Cross-validation: the sparsest fit within one standard error."),
+        SEED,
+    )
 
     def __init__(
-        self,
-        sweep: Sweep,
-        values: list[float],
-        executor: Any,
-        cv: Any = 5,
-        one_se: Any = False,
-        seed: Any = 0,
+        self, sweep: Sweep, values: list[float], executor: Any, cv: Any, one_se: Any, seed: Any
     ) -> None:
         if not isinstance(one_se, bool | np.bool_):
             raise InputError(f"one_se must be True or False, but it is {one_se!r:.60}")
         require_count("seed", seed, 0)
-        source, job, self.draws = self.dealt(sweep, cv, seed)
-        if len(self.draws) < 1 + one_se:
-            raise InputError(f"cv gives {len(self.draws)} folds, which is too few")
-        super().__init__(sweep, values, executor, source, job)
+        samples = sweep.request.samples
+        by_entries = samples and samples.statistic.keeps_rows and can_hold_out_entries(sweep.program)
+        draws = folds_of_entries(sweep, cv, seed) if by_entries else _folds_of_rows(sweep, cv)
+        if len(draws.items) < 1 + one_se:
+            raise InputError(f"cv gives {len(draws.items)} folds, which is too few")
+        super().__init__(sweep, values, executor, draws)
         self._one_se = one_se
 
-    def dealt(self, sweep: Sweep, cv: Any, seed: int) -> tuple[Any, Job, list[Any]]:
-        """The source of `work`, its job, and the folds."""
-        raise NotImplementedError
+    def details(self, scores: Sequence[Score]) -> dict[str, Any]:
+        losses = np.array([each.detail for each in scores])
+        errors = np.array([standard_error(row) for row in losses])
+        return super().details(scores) | {"fold_scores": losses, "errors": errors}
 
     def noise(self, score: Score) -> float:
         """Theta is right to about the root of tol, and its error meets what differs between folds."""
-        return math.sqrt(self._job.tol) * float(score.detail.std()) + self._job.tol * abs(score.score)
+        tol = self.draws.job.tol
+        return math.sqrt(tol) * float(score.detail.std()) + tol * abs(score.score)
 
     def score(self, value: float) -> Score:
         losses, edges = np.array(self.next_results()).T
@@ -82,14 +85,11 @@ def _test_losses(resampler: Resampler, fold: tuple[Rows, Rows], *stretch: Any) -
     return walked(measure_on, resampler, fold[0], *stretch)
 
 
-class HeldOutRows(CrossValidation):
-    work = staticmethod(_test_losses)
-
-    def dealt(self, sweep: Sweep, cv: Any, seed: int) -> tuple[Any, Job, list[Any]]:
-        resampler = Resampler.along(sweep, "cross-validation")
-        cv = list(cv) if isinstance(cv, Iterable) and not isinstance(cv, str) else cv
-        by_class = [_folds(cv, table.values) for table in resampler.tables]
-        return resampler, resampler.job, [tuple(zip(*fold)) for fold in zip(*by_class)]
+def _folds_of_rows(sweep: Sweep, cv: Any) -> Draws:
+    resampler = Resampler.along(sweep, "cross-validation")
+    cv = list(cv) if isinstance(cv, Iterable) and not isinstance(cv, str) else cv
+    by_class = [_folds(cv, table.values) for table in resampler.tables]
+    return Draws(_test_losses, resampler, resampler.job, [tuple(zip(*fold)) for fold in zip(*by_class)])
 
 
 def standard_error(losses: Array) -> float:
@@ -109,3 +109,6 @@ def _folds(cv: Any, values: Array) -> list[tuple[Array, Array]]:
         raise InputError(f"{size} rows are too few for {cv} folds")
     rows = np.arange(size)
     return [(np.delete(rows, test), test) for test in np.array_split(rows, cv)]
+
+
+CRITERION = CrossValidation
