@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from cse.data.statistics import keeps_rows
 from cse.errors import InputError, suggestion
 from cse.executors.adapters import as_executor, with_executor
-from cse.request import DATA_OPTIONS, Request, data_options, parameter_values, read_request
+from cse.partial_request import available, partial_request, taken_by
+from cse.request import Request, data_options, parameter_values
 from cse.runtime.core.arrays import Array
-from cse.runtime.core.problem import OPTIONS, Problem, pose
+from cse.runtime.core.problem import Problem, pose
 from cse.runtime.core.program import CompiledProgram
 from cse.runtime.core.signature import Signature
 from cse.runtime.parallel.interrupts import plain_interrupts
@@ -85,24 +85,26 @@ class SharedReduction:
             )
         return request, own
 
-    def _include(
-        self, others: Sequence[CompiledProgram], arguments: Mapping[str, Any], executor: Any
-    ) -> None:
+    def include(self, others: Sequence[CompiledProgram], arguments: Mapping[str, Any], executor: Any) -> None:
+        """Become a reduction that serves these too: a member's own if one does, or else the join of all."""
         members = [(self._first.reducer, self._request.problem, self._reduction)]
         for program in others:
             self._require_alike(program)
             self.params |= taken_by(program, arguments)
-            signature = _available(program, self.params, self._request.samples is not None)
+            signature = available(program, self.params, self._request.samples is not None)
             problem = self._request_for(program, signature, {}).problem
-            members.append(
-                (program.reducer, problem, program.reducer.reduce(with_executor(problem, executor)))
-            )
+            own = program.reducer.reduce(with_executor(problem, executor))
+            members.append((program.reducer, problem, own))
         for program in (self._first, *others):
             if not program.reducer.reduces_input:
                 raise InputError(
                     f"'{program.name}' fails dual invariance, so it needs all of x; see explain()"
                 )
-        self._reduction = _join(members)
+        reductions = sorted((own for _, _, own in members), key=lambda own: own.kind)
+        serving = (each for each in reductions if all(_serves(each, member) for member in members))
+        kinds = list(dict.fromkeys(own.kind for own in reductions))
+        kind = kinds[0] if len(kinds) == 1 else f"join of {' and '.join(kinds)}"
+        self._reduction = next(serving, None) or self._first.reducer.join(kind, members)
 
     def _require_alike(self, other: CompiledProgram) -> None:
         first = self._first
@@ -130,10 +132,10 @@ class SharedReduction:
     ) -> Request:
         """The statistic is not computed again. The stored x carries its class weights already."""
         base, declared = self._request, signature.input
-        values = taken_by(program, self.params) | {k: v for k, v in arguments.items() if v is not None}
+        values = {p.name: self.params[p.name] for p in signature.parameters if p.name in self.params}
+        values |= {name: value for name, value in arguments.items() if value is not None}
         values = parameter_values(signature, values, base.axes, base.samples)
         unweighted = replace(signature, input=replace(declared, weighted_by=None))
-        values = {name: value for name, value in values.items() if name not in _left_out(program, signature)}
         problem = pose(unweighted, base.problem.x, values, program.tol, base.axes[-1])
         if np.any(_class_weights(program, problem) != _class_weights(self._first, base.problem)):
             raise InputError(f"'{program.name}' weights the classes of x otherwise than this reduction does")
@@ -155,59 +157,8 @@ def reduce_for_all(
     own = taken_by(first, arguments) | {name: arguments[name] for name in about_input if name in arguments}
     executor = as_executor(executor)
     shared = SharedReduction(first, x, own, executor)
-    shared._include(members[1:], arguments, executor)
+    shared.include(members[1:], arguments, executor)
     return shared
-
-
-def partial_request(
-    program: CompiledProgram, x: Any, arguments: Mapping[str, Any], varied: str = ""
-) -> Request:
-    """A request with enough parameters to reduce. It leaves out `varied`, and those that have no value."""
-    declared = program.signature.input
-    program.signature.require_known(arguments, (declared.name, *OPTIONS, *DATA_OPTIONS, "executor"))
-    sampled = arguments.get("data") is not None or keeps_rows(declared.statistic)
-    signature = _available(program, arguments, sampled, varied)
-    present = {name: value for name, value in arguments.items() if name not in _left_out(program, signature)}
-    request = read_request(program, x, present, signature=signature, stream=True)
-    request.warn(stacklevel=4)
-    return request
-
-
-def _available(
-    program: CompiledProgram, values: Mapping[str, Any], sampled: bool, varied: str = ""
-) -> Signature:
-    signature = program.signature
-    passed = {
-        p.name for p in signature.parameters if values.get(p.name) is not None or (sampled and p.statistic)
-    }
-    known = {*passed, signature.input.weighted_by, *(p.name for p in signature.parameters if p.default)} - {
-        varied
-    }
-    sizes = {
-        s for p in (signature.input, *signature.parameters) if p.name in known for s in (*p.shape, p.groups)
-    }
-    # Each name that has no value, and the parameter that would give it one.
-    lacking: dict[Any, str] = {}
-    for p in (p for p in signature.parameters if p.name not in known):
-        lacking |= dict.fromkeys({p.name, *p.shape, p.groups} - sizes - {*signature.input.shape}, p.name)
-    for p in signature.parameters:
-        for name in lacking.keys() & {*p.bounds_read, *(() if p.name in passed else p.default_reads)}:
-            lacking.setdefault(p.name, lacking[name])
-    for name in (name for name in program.reducer.reads if name in lacking and name != varied):
-        if lacking[name] == varied:
-            raise InputError(f"a default or a bound depends on {varied}, so a tree cannot vary it alone")
-        raise InputError(f"the parameter {lacking[name]} of '{program.name}' needs a value")
-    parameters = tuple(p for p in signature.parameters if p.name not in lacking)
-    return replace(signature, parameters=parameters, coverage=None) if lacking else signature
-
-
-def _left_out(program: CompiledProgram, signature: Signature) -> set[str]:
-    return {p.name for p in program.signature.parameters} - {p.name for p in signature.parameters}
-
-
-def taken_by(program: CompiledProgram, values: Mapping[str, Any]) -> dict[str, Any]:
-    names = [parameter.name for parameter in program.signature.parameters]
-    return {name: values[name] for name in names if values.get(name) is not None}
 
 
 def _class_weights(program: CompiledProgram, problem: Problem) -> Any:
@@ -218,16 +169,6 @@ def _class_weights(program: CompiledProgram, problem: Problem) -> Any:
 def _require_reduction(program: CompiledProgram) -> None:
     if type(program.reducer) is Reducer:
         raise InputError(f"'{program.name}' has no reduction, so it needs all of x; explain() says why")
-
-
-def _join(members: Sequence[Member]) -> Reduction:
-    """A member's own reduction if that serves all, and otherwise the join of their masks."""
-    reductions = sorted((own for _, _, own in members), key=lambda own: own.kind)
-    for candidate in reductions:
-        if all(_serves(candidate, member) for member in members):
-            return candidate
-    kinds = list(dict.fromkeys(own.kind for own in reductions))
-    return members[0][0].join(kinds[0] if len(kinds) == 1 else f"join of {' and '.join(kinds)}", members)
 
 
 def _serves(shared: Reduction, member: Member) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from cse.data.naming import Names
 from cse.errors import InputError, suggestion
 from cse.executors.adapters import with_executor
+from cse.partial_request import partial_request
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.program import CompiledProgram
 from cse.runtime.native.union_find import connected, kruskal
@@ -19,7 +20,6 @@ from cse.runtime.parallel.interrupts import plain_interrupts
 from cse.runtime.reductions.linkage import SingleLinkage
 from cse.runtime.reductions.links import LevelRange, LinkGraph
 from cse.runtime.reductions.tree import spanning_tree
-from cse.shared_reduction import partial_request
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -116,11 +116,8 @@ class Resampler:
         assert training.samples is not None
         tables, statistic = [table.take(own) for table, own in zip(self.tables, rows)], self.recipe.statistic
         if statistic.held_out:
-            tables, statistic = (
-                list(map(_in_units_of, training.samples.summaries, tables)),
-                statistic.held_out,
-            )
-        samples = self._samples(tables, statistic)
+            tables = list(map(_in_units_of, training.samples.summaries, tables))
+        samples = self._samples(tables, statistic.held_out or statistic)
         x = samples.gram or Dense(samples.input().values)
         name = self.program.signature.input.weighted_by
         return x.weighted(getattr(training.problem.params, name)) if name else x

@@ -11,11 +11,11 @@ import numpy as np
 from cse.backends import warn_before
 from cse.errors import InputError, suggestion
 from cse.executors.adapters import with_executor
+from cse.partial_request import taken_by
 from cse.request import DATA_OPTIONS, read_request
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.problem import OPTIONS, Varied
 from cse.runtime.core.program import CompiledProgram
-from cse.shared_reduction import taken_by
 from cse.tuning.sweep import Limits, Sweep
 
 

@@ -15,11 +15,11 @@ from cse.backends import solve, warn_before
 from cse.errors import ConvergenceWarning, DataWarning, InputError, NoSolutionError
 from cse.executors.adapters import as_executor, with_executor
 from cse.fit import Fit
+from cse.partial_request import taken_by
 from cse.request import read_request
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.program import CompiledProgram
 from cse.runtime.parallel.threads import cores, single_threaded_blas
-from cse.shared_reduction import taken_by
 from cse.tuning.bootstrap.replicates import BootstrapPlan, replicated
 from cse.tuning.bootstrap.result import Bootstrap
 from cse.tuning.options import require_count, require_share, take_options
