@@ -17,7 +17,7 @@ import numpy as np
 
 from cse import store
 from cse.errors import InputError, WorkerError
-from cse.executors import task_pickling
+from cse.executors.task_pickling import LARGE_BYTES, packed, run
 from cse.runtime.core.arrays import Array
 from cse.runtime.parallel.workers import Task, Workers, on_one_thread
 
@@ -39,12 +39,12 @@ def as_executor(executor: Any) -> Workers | None:
             f"executor must be a concurrent.futures.Executor or a Dask client, but it is {executor!r:.60}"
         )
     if hasattr(executor, "scatter"):
-        return Cluster(executor)
+        return DaskWorkers(executor)
     if hasattr(executor, "get_executor"):
         return as_executor(executor.get_executor())
     if isinstance(executor, ThreadPoolExecutor):
         return Workers(executor)
-    return Pool(executor) if isinstance(executor, ProcessPoolExecutor) else Remote(executor)
+    return ProcessWorkers(executor) if isinstance(executor, ProcessPoolExecutor) else RemoteWorkers(executor)
 
 
 def with_executor(problem: Problem, executor: Any) -> Problem:
@@ -53,22 +53,16 @@ def with_executor(problem: Problem, executor: Any) -> Problem:
     return replace(problem, job=replace(problem.job, executor=as_executor(executor)))
 
 
-class Remote(Workers):
-    """Other processes. With no place to leave an array, each task carries all that it needs."""
+class RemoteWorkers(Workers):
+    """Other processes. Unless a subclass can store arrays there, each task carries all that it needs."""
 
     are_threads = False
 
     def start(self, function: Callable[..., Any], tasks: Sequence[Task], shared: Task = ()) -> list[Any]:
-        common, runtime = (
-            [*map(self.placed, task_pickling.packed((function, shared)))],
-            store.runtime_digest(),
-        )
+        common, runtime = [*map(self.placed, packed((function, shared)))], store.runtime_digest()
         with _reporting_deaths():
             return [
-                _Guarded(
-                    self.executor.submit(task_pickling.run, runtime, task_pickling.packed(task), *common)
-                )
-                for task in tasks
+                _ProcessFuture(self.executor.submit(run, runtime, packed(task), *common)) for task in tasks
             ]
 
     def placed(self, piece: Array) -> Any:
@@ -87,7 +81,7 @@ def _reporting_deaths() -> Iterator[None]:
         ) from error
 
 
-class _Guarded:
+class _ProcessFuture:
     """A future whose worker may die."""
 
     def __init__(self, future: Any) -> None:
@@ -95,7 +89,7 @@ class _Guarded:
         self.result = _reporting_deaths()(future.result)
 
 
-class Pool(Remote):
+class ProcessWorkers(RemoteWorkers):
     """Processes of this machine, which map each large array from one temporary file."""
 
     def __init__(self, executor: Any) -> None:
@@ -109,7 +103,7 @@ class Pool(Remote):
         return super().start(function, tasks, shared)
 
     def placed(self, piece: Array) -> Any:
-        if piece.nbytes <= task_pickling.LARGE_BYTES:
+        if piece.nbytes <= LARGE_BYTES:
             return piece
         path = os.path.join(self._folder, f"{_name(piece)}.npy")
         if not os.path.exists(path):
@@ -117,7 +111,7 @@ class Pool(Remote):
         return path
 
 
-class Cluster(Remote):
+class DaskWorkers(RemoteWorkers):
     """A Dask client. Each large array is scattered to every worker once."""
 
     def __init__(self, client: Any) -> None:
@@ -142,16 +136,12 @@ class Cluster(Remote):
         return count
 
     def start(self, function: Callable[..., Any], tasks: Sequence[Task], shared: Task = ()) -> list[Any]:
-        run = _Run(
-            self,
-            getattr(function, "__name__", "task").strip("_"),
-            task_pickling.packed((function, shared)),
-            tasks,
-        )
-        return [_Outcome(run, place) for place in range(len(tasks))]
+        name = getattr(function, "__name__", "task").strip("_")
+        batch = _DaskBatch(self, name, packed((function, shared)), tasks)
+        return [_DaskFuture(batch, place) for place in range(len(tasks))]
 
     def placed(self, piece: Array) -> Any:
-        if piece.nbytes <= task_pickling.LARGE_BYTES:
+        if piece.nbytes <= LARGE_BYTES:
             return piece
         name = _name(piece)
         if name not in self._scattered or self._scattered[name].status != "finished":
@@ -170,15 +160,15 @@ class Cluster(Remote):
         raise WorkerError(f"the data could not be sent to the Dask workers: {cause}")
 
     def forget_lost(self) -> None:
-        """The scheduler knows before the futures do."""
+        """Forget arrays that no worker holds. The scheduler knows of a loss before the futures do."""
         held = {key for keys in self.executor.has_what().values() for key in keys}
         self._scattered = {name: each for name, each in self._scattered.items() if each.key in held}
 
 
-class _Run:
+class _DaskBatch:
     """Dask runs the tasks of a lost worker again, but cancels those whose scattered data went with it."""
 
-    def __init__(self, cluster: Cluster, name: str, pieces: list[Array], tasks: Sequence[Task]) -> None:
+    def __init__(self, cluster: DaskWorkers, name: str, pieces: list[Array], tasks: Sequence[Task]) -> None:
         self.cluster, self.name, self.pieces, self.tasks = cluster, name, pieces, tasks
         self.futures: dict[int, Any] = {}
         self.resends = 0
@@ -190,15 +180,10 @@ class _Run:
 
     def _submit(self, places: Sequence[int]) -> None:
         common, runtime = [*map(self.cluster.placed, self.pieces)], store.runtime_digest()
+        client = self.cluster.executor
         for place in places:
-            self.futures[place] = self.cluster.executor.submit(
-                task_pickling.run,
-                runtime,
-                task_pickling.packed(self.tasks[place]),
-                *common,
-                key=f"cse-{self.name}-{os.urandom(16).hex()}",
-                priority=-place,
-            )
+            key, task = f"cse-{self.name}-{os.urandom(16).hex()}", packed(self.tasks[place])
+            self.futures[place] = client.submit(run, runtime, task, *common, key=key, priority=-place)
 
     def result(self, place: int) -> Any:
         from distributed import KilledWorker
@@ -218,18 +203,18 @@ class _Run:
             self._submit([k for k, each in self.futures.items() if k == place or each.status != "finished"])
 
 
-class _Outcome:
+class _DaskFuture:
     """The future of one task. The cluster holds its result only while this lives."""
 
-    def __init__(self, run: _Run, place: int) -> None:
-        self._run, self._place = run, place
-        self.cancel = weakref.finalize(self, run.futures.pop, place)
+    def __init__(self, batch: _DaskBatch, place: int) -> None:
+        self._batch, self._place = batch, place
+        self.cancel = weakref.finalize(self, batch.futures.pop, place)
 
     def done(self) -> bool:
-        return self._run.futures[self._place].status == "finished"
+        return self._batch.futures[self._place].status == "finished"
 
     def result(self) -> Any:
-        return self._run.result(self._place)
+        return self._batch.result(self._place)
 
 
 def _name(piece: Array) -> str:

@@ -164,9 +164,8 @@ def _number(declared: Declaration, value: Any, params: Params) -> Values:
         if isinstance(size, str) and not hasattr(params, size):
             raise InputError(f"{declared.name} must be an array, since nothing else gives its size {size}")
     if declared.kind == "partition":
-        return _partition(
-            declared, np.zeros(vars(params).get(str(declared.shape[0]), declared.shape[0])), params
-        )
+        count = vars(params).get(str(declared.shape[0]), declared.shape[0])
+        return _partition(declared, np.zeros(count), params)
     if declared.kind == "graph" and number < 0:
         raise InputError(f"{declared.name} is {number:g}, but affinities must not be negative")
     if declared.kind != "int":
@@ -199,13 +198,8 @@ def _graph(declared: Declaration, value: Any, params: Params, labels: Labels) ->
     name = declared.name
     matrix = value if scipy.sparse.issparse(value) else numeric(name, value)
     _bind_shape(declared, matrix.shape, params)
-    graph = scipy.sparse.csr_array(matrix, dtype=np.float64, copy=True)
-    graph.sum_duplicates()
-    graph.eliminate_zeros()
-    entries = graph.tocoo()
-    for k in np.flatnonzero(~(np.isfinite(entries.data) & (entries.data > 0)))[:1]:
-        where = place(name, (entries.row[k], entries.col[k]), labels)
-        raise InputError(f"{where} is {entries.data[k]:g}, but affinities must be finite and not negative")
+    graph, rule = compressed(name, matrix), "affinities must be finite and not negative"
+    require_entries(Subject(name, labels), graph, lambda values: np.isfinite(values) & (values >= 0), rule)
     uneven = (abs(graph - graph.T) - 1e-8 * graph.maximum(graph.T) > 0).tocoo()
     for i, j in zip(uneven.row[:1], uneven.col[:1]):
         raise InputError(

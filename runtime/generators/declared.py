@@ -14,7 +14,7 @@ GRADIENT_STEPS = 20_000
 
 
 class DeclaredAtom(GeneratorTerm):
-    """The functions are given by address."""
+    """Each function is given by its address, which `functions.resolve` imports."""
 
     def __init__(
         self,
@@ -27,32 +27,30 @@ class DeclaredAtom(GeneratorTerm):
         conjugate: str | None = None,
     ) -> None:
         self.embedding = Embedding(layout, arguments, separable)
-        self.addresses = {"value": value, "prox": prox, "gradient": gradient, "conjugate": conjugate}
+        self._value, self._prox, self._gradient, self._conjugate = value, prox, str(gradient), conjugate
         self.theta = np.zeros(layout.size)
 
     def value(self, theta: Array) -> float:
-        return self.embedding.number(str(self.addresses["value"]), theta)
+        return self.embedding.number(self._value, theta)
 
     def conjugate(self, y: Array) -> float | None:
-        address = self.addresses["conjugate"]
-        return self.embedding.number(address, y) if address else None
+        return self.embedding.number(self._conjugate, y) if self._conjugate else None
 
     def has_slope(self, theta: Array, slope: Array, size: float) -> bool:
-        if self.addresses["prox"]:
+        if self._prox:
             return True
-        gradient = self.embedding.array(str(self.addresses["gradient"]), theta)
+        gradient = self.embedding.array(self._gradient, theta)
         return largest(gradient - slope) <= MISSED * size
 
     def prox(self, v: Array, step: float) -> Array:
-        address = self.addresses["prox"]
-        return self.embedding.array(address, v, step) if address else self._descend(v, step)
+        return self.embedding.array(self._prox, v, step) if self._prox else self._descend(v, step)
 
     def _descend(self, v: Array, step: float) -> Array:
         """Barzilai-Borwein steps from the last answer, down to rounding: the certificate needs its slope."""
 
         def residual(theta: Array) -> Array:
             with np.errstate(all="ignore"):
-                return step * self.embedding.array(str(self.addresses["gradient"]), theta) + theta - v
+                return step * self.embedding.array(self._gradient, theta) + theta - v
 
         theta, length, waited = self.theta, 1.0, 0
         current = residual(theta)

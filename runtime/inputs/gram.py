@@ -51,9 +51,8 @@ class Gram(Input):
 
     def weighted(self, weights: Array) -> Input:
         each = np.broadcast_to(weights, len(self.factors))
-        return Gram(
-            [replace(f, weight=f.weight * float(w)) for f, w in zip(self.factors, each)], stacked=True
-        )
+        factors = [replace(f, weight=f.weight * float(w)) for f, w in zip(self.factors, each)]
+        return Gram(factors, stacked=True)
 
     def dense(self) -> Array:
         return self.take(whole(self.shape)).reshape(self.shape)
@@ -70,9 +69,8 @@ class Gram(Input):
                 values[own] = factor.pairs(layout.axis("i")[own], layout.axis("j")[own])
         if self.factors[0].is_correlation:
             weights = np.array([factor.weight for factor in self.factors])
-            values[layout.diagonal.positions] = weights[
-                layout.diagonal.axis("c") if len(self.shape) == 3 else 0
-            ]
+            diagonal = layout.diagonal
+            values[diagonal.positions] = weights[diagonal.axis("c") if len(self.shape) == 3 else 0]
         return values
 
     def _fill_blocks(self, layout: Blocks, values: Array) -> None:

@@ -20,7 +20,7 @@ from cse.runtime.parallel.threads import in_chunks
 COPIED_ENTRIES = 1 << 18
 # Sums of squares of numbers beyond this, or all below its reciprocal, leave the range of doubles.
 LARGEST = 1e140
-# Words that a checksum adds up before it stirs them.
+# Words that a checksum adds up before it hashes their sum.
 RUN = 512
 
 
@@ -46,10 +46,8 @@ class Excerpt:
         layers = self.values.reshape(own.classes, -1)
         if isinstance(layout, Blocks):
             return layers[:, row_starts[layout.rows, None] + places[layout.columns]].ravel()
-        return layers[
-            layout.axis("c") if own.classes > 1 else 0,
-            row_starts[layout.axis("i")] + places[layout.axis("j")],
-        ]
+        layer = layout.axis("c") if own.classes > 1 else 0
+        return layers[layer, row_starts[layout.axis("i")] + places[layout.axis("j")]]
 
 
 class Input:
@@ -77,7 +75,7 @@ class Input:
         return Dense(self.dense() * np.reshape(weights, (-1, 1, 1)))
 
     def require_unchanged(self) -> None:
-        """Results that are built late may read x."""
+        """Refuse an x that the caller has changed, since results that are built lazily read it again."""
 
     def require_room(self, copies: float = 1.0, what: str = "x") -> None:
         """Room for dense arrays in the shape of x."""
@@ -183,7 +181,7 @@ def place(name: str, position: Sequence[int], labels: Sequence[Any] | None) -> s
 
 @dataclass(frozen=True)
 class Subject:
-    """An array under check. Rounding is coarser in `single` precision. `layer` is its place in a stack."""
+    """Names an array in errors. `single` precision allows more rounding. `layer` is its place in a stack."""
 
     name: str
     labels: Sequence[Any] | None
@@ -232,7 +230,7 @@ def checked_in_place(subject: Subject, matrix: Array, symmetric: bool) -> Stored
 def _inspected(
     subject: Subject, array: Array, by_rows: Array, symmetric: bool
 ) -> tuple[bool, bool, tuple[bool, int]]:
-    """As `survey`, with a fingerprint. `by_rows` is the array or its transpose."""
+    """Refuse bad entries. Returns as `survey` does, with a fingerprint. `by_rows` may be the transpose."""
     asymmetric, suspect, total = survey(by_rows) if symmetric else (False, *_scanned(array))
     if suspect and symmetric:
         _require_finite(subject, array)
@@ -274,7 +272,7 @@ def checksum(array: Array, symmetric: bool) -> int:
 
 
 def _scanned(array: Array) -> tuple[bool, int]:
-    """Whether anything needs a closer look, and a checksum. A small array is copied, and needs none."""
+    """Whether an entry may be non-finite or extreme, and a checksum. A small array is not scanned."""
     if array.size <= COPIED_ENTRIES:
         return True, 0
     by_rows = array.T if array.flags.f_contiguous else array

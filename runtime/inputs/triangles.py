@@ -22,7 +22,7 @@ def hashed(total: int, first: int, position: int) -> np.uint64:
 
 
 def survey(array: Array) -> tuple[bool, bool, int]:
-    """In one pass: whether the triangles differ, whether anything needs a closer look, and a checksum."""
+    """In one pass: whether the triangles differ; whether by more than rounding, or with NaN; a checksum."""
     layers = read_only(array.reshape(-1, *array.shape[-2:]))
     bits = layers.view(f"i{array.itemsize}")
     if array.size < THREADED_ENTRIES:

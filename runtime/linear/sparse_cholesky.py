@@ -38,11 +38,8 @@ def _order(starts: Array, members: Array) -> tuple[Array, Array, Array]:
         degrees[j] = starts[j + 1] - starts[j]
         for k in members[starts[j] : starts[j + 1]]:
             graph[j, k >> 6] |= 1 << (k & 63)
-    order, ends, patterns = (
-        np.empty(size, np.int64),
-        np.zeros(size + 1, np.int64),
-        np.empty(size * (size // 16 + 8), np.int32),
-    )
+    order, ends = np.empty(size, np.int64), np.zeros(size + 1, np.int64)
+    patterns = np.empty(size * (size // 16 + 8), np.int32)
     count = ceiling = 0
     while count < size and ceiling <= 4 + (size - count) // 12:
         ceiling += 1 + ceiling // 8
@@ -82,11 +79,8 @@ def _factor(
         position += rank[j] == 0
         rank[j] = (rank[j] or position) - 1
     # For each variable, a linked list of the entries that earlier columns have in its row.
-    heads, following, owners = (
-        np.zeros(size, np.int64),
-        np.empty(len(patterns), np.int64),
-        np.empty(len(patterns), np.int32),
-    )
+    heads, following = np.zeros(size, np.int64), np.empty(len(patterns), np.int64)
+    owners = np.empty(len(patterns), np.int32)
     factor, column = np.empty(len(patterns)), np.zeros(size)
     logdet = 0.0
     variables = np.empty(size, np.int64)
@@ -109,12 +103,8 @@ def _factor(
             logdet += np.log(column[j])
             for entry in range(ends[step], ends[step + 1]):
                 k = patterns[entry]
-                factor[entry], owners[entry], following[entry], heads[k] = (
-                    column[k] / np.sqrt(column[j]),
-                    step,
-                    heads[k],
-                    entry + 1,
-                )
+                factor[entry], owners[entry] = column[k] / np.sqrt(column[j]), step
+                following[entry], heads[k] = heads[k], entry + 1
         for other in range(count, step + 1):
             core[step - count, other - count] = column[variables[other]]
         for k in range(size):

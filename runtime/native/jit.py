@@ -26,12 +26,12 @@ def vector_kernel(function: Callable[..., Any]) -> Any:
 
 
 def inner_kernel(function: Callable[..., Any]) -> Any:
-    """As `vector_kernel`, for one that only kernels call and that makes no array. It counts no references."""
+    """As `vector_kernel`, without reference counts. Only kernels may call it, and it must not allocate."""
     return _compile(function, fastmath=_REORDERED, _nrt=False, no_cpython_wrapper=True)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """Part of its callers. Each level of calls costs seconds, since all below it is optimised once more."""
+    """Inlined into its callers. This saves compile time: each level of calls is optimised once more."""
     return _compile(function, inline="always")
 
 

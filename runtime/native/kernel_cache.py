@@ -1,7 +1,8 @@
 """Compiled kernels on disk: one checked file for each signature.
 
 numba's own cache numbers its files through a shared index. Two processes can give one number to different
-signatures, and a damaged file or a full disk stops every later call.
+signatures, and a damaged file or a full disk stops every later call. This subclass uses private parts of
+numba, so pyproject.toml bounds its version.
 """
 
 import functools
@@ -51,10 +52,6 @@ class KernelCache(FunctionCache):
 
     def _entry(self, signature: Any, codegen: Any) -> Path:
         function, versions = self._py_func, (numba.__version__, sys.implementation.cache_tag)
-        key = (
-            function.__module__,
-            function.__code__.co_firstlineno,
-            self._index_key(signature, codegen),
-            versions,
-        )
+        place = function.__module__, function.__code__.co_firstlineno
+        key = *place, self._index_key(signature, codegen), versions
         return self._cache_path / f"{function.__name__}-{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}"

@@ -1,8 +1,8 @@
-"""Threads that worker steps of some microseconds inside one kernel.
+"""Threads that split steps of a few microseconds inside one kernel.
 
-A lock would cost more than such a step, so helpers watch a mailboxes. It has a row for each worker of the
-step, and the leader takes worker 0. The leader also takes back any worker that no helper has begun, so a
-helper that is late, or absent, only costs its help.
+A lock would cost more than such a step, so each worker spins on its mailbox, a row of one integer array.
+Worker 0 is the leader, which posts the steps. It takes back any part that its helper has not begun, so
+a late or absent helper never blocks it.
 """
 
 import ctypes
@@ -22,10 +22,10 @@ from cse.runtime.core.arrays import Array
 from cse.runtime.native.jit import inner_kernel
 from cse.runtime.parallel.threads import ThreadPool
 
-# Column 0 of the mailboxes. The other columns are the kernel's own; two cache lines keep the rows apart.
+# A mailbox holds one of these states, then the step's number, then whatever the kernel needs.
 IDLE, POSTED, TAKEN, DISMISSED = range(4)
-MAILBOX_WIDTH = 16
-SPINS = 2000
+MAILBOX_WIDTH = 16  # two cache lines, so that workers share none
+SPINS = 2000  # before a waiting thread starts to yield its core
 
 if sys.platform == "win32":
     _yield_function = ctypes.windll.kernel32.SwitchToThread
@@ -36,7 +36,7 @@ llvmlite.binding.add_symbol("cse_yield", ctypes.cast(_yield_function, ctypes.c_v
 
 @contextmanager
 def helpers_running(pool: ThreadPool, assist: Callable[[int], None], mailboxes: Array) -> Iterator[None]:
-    """Meanwhile, `assist(worker)` runs for each worker but the first. A mailboxes serves once."""
+    """Meanwhile, `assist(worker)` runs for each worker but the first. Mailboxes serve only once."""
 
     def serve(worker: int) -> None:
         try:
@@ -67,8 +67,6 @@ def _state(_: Any, mailboxes: Any, worker: Any) -> Any:
 
 @intrinsic
 def _compare_and_swap(_: Any, mailboxes: Any, worker: Any, old: Any, new: Any) -> Any:
-    """Compare and swap."""
-
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pointer = _state_pointer(context, builder, mailboxes, values)
         return builder.extract_value(builder.cmpxchg(pointer, *values[2:], "acq_rel", "acquire"), 1)
@@ -99,7 +97,7 @@ def _next_state(mailboxes: Array, worker: int, current: int) -> int:
 
 @inner_kernel
 def post(mailboxes: Array, step: int) -> None:
-    """The leader offers a step, whose number goes in column 1."""
+    """The leader offers a step to every helper."""
     for worker in range(1, len(mailboxes)):
         mailboxes[worker, 1] = step
         _compare_and_swap(mailboxes, worker, IDLE, POSTED)
@@ -107,7 +105,7 @@ def post(mailboxes: Array, step: int) -> None:
 
 @inner_kernel
 def must_do(mailboxes: Array, worker: int) -> bool:
-    """Whether the leader must do this worker. If not, it has been done by the time this returns."""
+    """Whether the leader must do this worker's part itself. If not, wait until it is done."""
     if worker == 0 or _compare_and_swap(mailboxes, worker, POSTED, IDLE):
         return True
     if _next_state(mailboxes, worker, np.int64(TAKEN)) == DISMISSED:
@@ -117,7 +115,7 @@ def must_do(mailboxes: Array, worker: int) -> bool:
 
 @inner_kernel
 def next_step(mailboxes: Array, worker: int) -> int:
-    """A helper hands in its last step and waits for another; -1 when it is dismissed."""
+    """A helper marks its last step as done and waits for the next. Returns -1 when it is dismissed."""
     _compare_and_swap(mailboxes, worker, TAKEN, IDLE)
     while _next_state(mailboxes, worker, np.int64(IDLE)) != DISMISSED:
         if _compare_and_swap(mailboxes, worker, POSTED, TAKEN):

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-# More threads than this do not help a pass that memory limits.
+# More threads than this do not help a pass that is limited by memory bandwidth.
 MEMORY_THREADS = 4
 CHUNK_ENTRIES = 1 << 19
-# The name of threads that Ctrl-C does not wait for.
+# The name of threads that run on after Ctrl-C.
 BACKGROUND = "cse-native"
 _lock = threading.Lock()
 _limit = contextvars.ContextVar("threads", default=sys.maxsize)
@@ -52,7 +52,7 @@ class ThreadPool(ThreadPoolExecutor):
 
 
 def in_chunks(work: Callable[[int, int], Any], size: int, length: int = CHUNK_ENTRIES) -> list[Any]:
-    """`work(start, stop)` for ranges of that length which cover `size` items; on threads if several."""
+    """`work(start, stop)` for chunks that cover `size` items, on threads if there are several."""
     if size <= length:
         return [work(0, size)]
     starts = range(0, size, length)

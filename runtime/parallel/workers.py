@@ -33,9 +33,8 @@ def gathered(
 ) -> list[Any]:
     """`function(*shared, *task)` for each task, in order. An error or Ctrl-C cancels those not yet started.
 
-    Put samples in `shared`, which leading arguments common to all tasks join: a large array anywhere inside
-    it goes to each worker once, however many tasks and calls use it. Arguments may hold the functions of
-    emitted modules, but no executor.
+    A large array anywhere in `shared`, or in leading arguments that all tasks have in common, goes to each
+    worker only once. Arguments may hold the functions of emitted modules, but no executor.
     """
     return list(in_turn(executor, function, tasks, shared))
 

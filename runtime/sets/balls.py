@@ -60,20 +60,28 @@ class CrossPolytopes(Balls):
         return norms
 
     def prox(self, v: Array, step: float) -> Array:
-        # Newton's method on sum(max(|v| - cap, 0)) = radius rises to the root in a few exact steps.
-        sizes, count = np.abs(v), len(self.radii)
-        caps = np.zeros(count)
-        while True:
-            above = sizes > caps[self.cells]
-            cells = self.cells[above]
-            members = np.bincount(cells, minlength=count)
-            raised = (np.bincount(cells, sizes[above], count) - step * self.radii) / np.maximum(members, 1)
-            if not (raised > caps).any():
-                return np.clip(v, -caps[self.cells], caps[self.cells])
-            caps = np.maximum(caps, raised)
+        return max_norm_prox(v, 1.0, self.cells, step * self.radii)
 
     def outside(self, x: Array) -> Array:
         return (np.bincount(self.cells, np.abs(x), len(self.radii)) > self.radii)[self.cells]
+
+
+def max_norm_prox(v: Array, weights: Values, cells: Array, reach: Array) -> Array:
+    """The prox of `reach * max(weights * abs(v))` on each cell, which clips the weighted entries at a cap.
+
+    The equation for the cap is piecewise linear, so Newton's method from 0 ends in a few exact steps.
+    """
+    sizes, caps = np.abs(v), np.zeros(len(reach))
+    weighted, divided = sizes * weights, sizes / weights
+    while True:
+        above = weighted > caps[cells]
+        excess = np.bincount(cells, above * divided, len(reach)) - reach
+        slopes = np.bincount(cells, above / weights**2, len(reach))
+        raised = np.divide(excess, slopes, out=np.zeros(len(reach)), where=slopes > 0)
+        if not (raised > caps).any():
+            limits = caps[cells] / weights
+            return np.clip(v, -limits, limits)
+        caps = np.maximum(caps, raised)
 
 
 @kernel

@@ -147,7 +147,7 @@ class SetIntersection(Combined):
         return z
 
     def _require_nonempty(self) -> None:
-        """Shares that add up to 0 at a negative cost separate the parts. An empty set breeds them."""
+        """Shares that add up to 0 at a negative cost prove the parts disjoint."""
         costs = [part.value(share) for part, share in zip(self.parts, self.shares)]
         total = np.sum(self.shares, axis=0)
         for k, (part, share) in enumerate(zip(self.parts, self.shares)):

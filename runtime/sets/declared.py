@@ -26,17 +26,17 @@ class DeclaredSet(ConvexSet):
         factor: float = 1.0,
     ) -> None:
         self.embedding, self.factor = Embedding(layout, arguments), max(factor, SMALLEST_STEP)
-        self.addresses = {"support": support, "projection": projection, "prox": prox}
+        self._support, self._projection, self._prox = support, str(projection), prox
 
     def value(self, theta: Array) -> float:
-        return self.factor * self.embedding.number(str(self.addresses["support"]), theta)
+        return self.factor * self.embedding.number(self._support, theta)
 
     def prox(self, v: Array, step: float) -> Array:
         step = max(step * self.factor, SMALLEST_STEP)
-        if address := self.addresses["prox"]:
-            return self.embedding.array(address, v, step)
+        if self._prox:
+            return self.embedding.array(self._prox, v, step)
         scaled = v / step
-        rest = scaled - self.embedding.array(str(self.addresses["projection"]), scaled)
+        rest = scaled - self.embedding.array(self._projection, scaled)
         return step * np.where(np.abs(rest) <= 4 * EPSILON * np.abs(scaled), 0.0, rest)
 
     def to_domain(self, theta: Array) -> Array:

@@ -67,7 +67,7 @@ class Cliques(ConvexSet):
 
 @kernel
 def fuse_lines(v: Array, lines: Array, lower: Array, upper: Array, theta: Array) -> None:
-    """The exact prox in linear time, by dynamic programming.
+    """The exact prox in linear time, by dynamic programming (Johnson, 2013).
 
     The derivative of the best cost of the entries so far, as a function of the last one, is piecewise
     linear. Its knots stand in a deque, each with the change of slope there. A step clips it.

@@ -4,7 +4,7 @@ import numpy as np
 
 from cse.runtime.core.arrays import EPSILON, Array, Values
 from cse.runtime.core.convex import ConvexSet
-from cse.runtime.sets.balls import CrossPolytopes, EuclideanBalls
+from cse.runtime.sets.balls import CrossPolytopes, EuclideanBalls, max_norm_prox
 
 NEWTON_STEPS = 200
 
@@ -27,13 +27,13 @@ class WeightedBalls(ConvexSet):
 
     def prox(self, v: Array, step: float) -> Array:
         theta, cells = self.to_domain(v), self.balls.cells[self.active]
-        shrink = _ellipsoid_prox if self.order == 2 else _cross_polytope_prox
+        shrink = _ellipsoid_prox if self.order == 2 else max_norm_prox
         theta[self.active] = shrink(v[self.active], self.weights[self.active], cells, step * self.balls.radii)
         return theta
 
 
 def _ellipsoid_prox(v: Array, weights: Array, cells: Array, reach: Array) -> Array:
-    """Newton's method rises to the weighted norm of the answer, as in a trust-region step."""
+    """Finds the weighted norm of the answer by Newton's method, as a trust-region step does."""
     norms, stiffness = np.zeros(len(reach)), reach[cells] * weights**2
     for _ in range(NEWTON_STEPS):
         squares = (weights * v / (norms[cells] + stiffness)) ** 2
@@ -44,16 +44,3 @@ def _ellipsoid_prox(v: Array, weights: Array, cells: Array, reach: Array) -> Arr
         if (moves <= 4 * EPSILON * (norms + totals / np.where(slopes > 0, slopes, np.inf))).all():
             break
     return v * (norms[cells] / (norms[cells] + stiffness))
-
-
-def _cross_polytope_prox(v: Array, weights: Array, cells: Array, reach: Array) -> Array:
-    """Newton's method rises to the cap on the weighted entries in a few exact steps."""
-    sizes, caps = np.abs(v), np.zeros(len(reach))
-    while True:
-        above = weights * sizes > caps[cells]
-        excess = np.bincount(cells, above * sizes / weights, len(reach)) - reach
-        slopes = np.bincount(cells, above / weights**2, len(reach))
-        raised = np.divide(excess, slopes, out=np.zeros(len(reach)), where=slopes > 0)
-        if not (raised > caps).any():
-            return np.clip(v, -caps[cells] / weights, caps[cells] / weights)
-        caps = np.maximum(caps, raised)

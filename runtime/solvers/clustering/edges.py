@@ -20,7 +20,7 @@ _cache: dict[int, "Edges"] = {}
 class Edges(Layout):
     """The pairs i < j of a graph. Solvers see the rows in `order`, and each edge as `ends` there.
 
-    `parts` gives ranges of rows and of edges that no edge joins.
+    `parts` cuts the rows and the edges into ranges that are not connected to each other.
     """
 
     # The sets that fusion tries. It finds them once for a whole path.
@@ -56,7 +56,7 @@ class Edges(Layout):
 
 
 def _cuts(size: int, heads: Array, tails: Array) -> list[int]:
-    """Places that no edge crosses, some way apart, with both ends."""
+    """Positions that no edge crosses, at least PART_ROWS apart, from 0 to `size`."""
     crossing = np.cumsum(np.bincount(heads, minlength=size) - np.bincount(tails, minlength=size))
     free, cuts = np.flatnonzero(crossing == 0) + 1, [0]
     while cuts[-1] < size:

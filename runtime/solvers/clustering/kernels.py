@@ -20,7 +20,7 @@ def sweep(
     order: float,
     relaxation: float,
 ) -> float:
-    """One over-relaxed step on each edge. Returns about how much the dual rose."""
+    """One over-relaxed step on each edge. Returns about how much the dual objective rose."""
     width, real = u.shape[1], u.dtype.type
     trial = np.empty(width, u.dtype)
     gain = 0.0
@@ -50,7 +50,7 @@ def sweep(
 
 @kernel
 def _project_on_l1_ball(flow: Array, radius: float) -> bool:
-    """Project in place. Returns whether the flow was strictly inside."""
+    """Project in place, by Michelot's algorithm. Returns whether the flow was strictly inside."""
     cap = 0.0
     while True:
         total, count = 0.0, 0
@@ -66,7 +66,7 @@ def _project_on_l1_ball(flow: Array, radius: float) -> bool:
 
 @vector_kernel
 def distances(points: Array, labels: Array, ends: Array, order: float) -> Array:
-    """For each edge, between the points that the labels of its ends name. `order` is 1, 2 or inf."""
+    """The length of each edge, between the `points` of its ends' clusters. `order` is 1, 2 or inf."""
     lengths = np.zeros(len(ends))
     for edge in range(len(ends)):
         head, tail = labels[ends[edge, 0]], labels[ends[edge, 1]]
@@ -136,7 +136,7 @@ def means(points: Array, masses: Array, labels: Array) -> tuple[Array, Array]:
 
 @vector_kernel
 def halved_squares(x: Array, masses: Array, u: Array, centres: Array, labels: Array) -> tuple[float, float]:
-    """The fidelity at the centres, and the dual objective at u."""
+    """Half the weighted squared distance from x to the centres, and the dual objective at u."""
     fidelity = dual = 0.0
     for row in range(len(x)):
         label, away, left = np.uint64(labels[row]), 0.0, 0.0
@@ -151,12 +151,13 @@ def halved_squares(x: Array, masses: Array, u: Array, centres: Array, labels: Ar
 def bundle(
     labels: Array, count: int, ends: Array, radii: Array, flows: Array
 ) -> tuple[Array, Array, Array, Array]:
-    """The pairs of clusters, their total radii and flows, and the pair of each edge (-1 inside a cluster)."""
-    heads, following, owner = (
-        np.zeros(count, np.int64),
-        np.empty(len(ends), np.int64),
-        np.empty(len(ends), np.int64),
-    )
+    """Contract each cluster to a node, and merge parallel edges.
+
+    Returns the new ends, radii and flows, and the new edge of each old one (-1 inside a cluster).
+    """
+    # For each cluster, a linked list of its edges to higher ones. Links count from 1, and 0 ends a list.
+    heads, following = np.zeros(count, np.int64), np.empty(len(ends), np.int64)
+    owner = np.empty(len(ends), np.int64)
     for edge in range(len(ends)):
         head, tail = labels[ends[edge, 0]], labels[ends[edge, 1]]
         owner[edge] = -1
@@ -195,7 +196,7 @@ def spare_capacity(radii: Array, flows: Array, order: float) -> Array:
 
 @kernel
 def aggregates(size: int, ends: Array, strengths: Array) -> Array:
-    """Label small clumps of rows that are tied by their stronger edges."""
+    """Group up to 8 rows along their stronger edges, as aggregation multigrid does. Returns the labels."""
     best, seed = np.zeros(size), np.empty(size, np.int64)
     for row in range(size):
         seed[row] = -1
@@ -230,7 +231,7 @@ def share_out(
     carried: Array,
     flows: Array,
 ) -> None:
-    """Add to each edge its share of its bundle's flow."""
+    """Undo `bundle`: add to each edge its share of the merged edge's flow."""
     for edge in range(len(ends)):
         if owner[edge] >= 0:
             head, tail, pair = ends[edge, 0], ends[edge, 1], np.uint64(owner[edge])

@@ -1,12 +1,14 @@
 """Block coordinate ascent of logdet(W), with each entry of W in its own interval.
 
-W has a constant diagonal. Entry [j, k] lies between `s[j, k] - factors[j] * upper[j, k]` and the same with
-`lower`; a bound with one row serves all rows. All are padded with zeros to whole SIMD vectors. Column j is
-W b for a sparse b, its regression on the other columns. Regressions stand in a pool, oldest first.
+This is the graphical lasso algorithm (Friedman, Hastie and Tibshirani, 2008) with over-relaxation. Column j
+of W becomes W b, where b is its lasso regression on the other columns; b is stored sparse.
 
-A sweep goes in rounds. In each, every worker updates one panel of its own stretch of the columns, from the
-W that the round began with. Distant panels of a sparse graph have few edges between them, so only the
-entries where they cross need a second look. With several workers, W has a spare panel of rows for each.
+W has a constant diagonal. Entry [j, k] lies between `s[j, k] - factors[j] * upper[j, k]` and the same with
+`lower`; a bound with one row serves all rows. All are padded with zeros to whole SIMD vectors.
+
+A sweep goes in rounds. In each, every worker updates one panel (LANES columns) from the W that the round
+began with, in spare rows of its own, and then all commit. Distant panels of a sparse graph have few edges
+between them, so only the entries where two of them cross are computed again.
 """
 
 import numpy as np
@@ -20,7 +22,7 @@ from cse.runtime.solvers.logdet.panel import FAR, Regressions, update_panel
 from cse.runtime.solvers.logdet.rows import COLUMN, WORK_ROWS, Matrices
 
 UPDATE, COMMIT = range(2)
-# The column of the mailboxes that holds the first column of each worker's panel.
+# Where a worker's mailbox holds the first column of its panel.
 FIRST = 2
 # For each worker: `work`, `lists`, and the members and weights of its new regressions. Then the mailboxes.
 Scratch = tuple[Array, Array, Array, Array, Array]
@@ -32,13 +34,8 @@ def workspace(s: Array, workers: int) -> Scratch:
     work = aligned(np.zeros(workers * WORK_ROWS * width + LANES, s.dtype), workers * WORK_ROWS, width)
     lists = np.zeros((workers * 3, width), np.int64)
     mailboxes = np.zeros((workers, spin_workers.MAILBOX_WIDTH), np.int64)
-    return (
-        work,
-        lists,
-        np.empty((workers, LANES * width), np.int64),
-        np.empty((workers, LANES * width)),
-        mailboxes,
-    )
+    found = workers, LANES * width
+    return work, lists, np.empty(found, np.int64), np.empty(found), mailboxes
 
 
 @kernel
@@ -58,13 +55,10 @@ def sweep(
     offset: int,
     rotation: int,
 ) -> tuple[Array, Array]:
-    """The rounds from `begin` to `end`. Returns their regressions, which belong in a pool at `offset`.
+    """Run the rounds from `begin` to `end`. Returns their regressions, to be stored from `offset` on.
 
-    `rotation` decides which panels meet. It must change from sweep to sweep: neighbours that were always
-    updated together would overshoot.
-
-    A pivot is a diagonal entry of the inverse. A change is the column's squared change times its pivot, or
-    NaN if W is no longer positive definite; the sweep ends there.
+    `rotation` decides which panels share a round. It must change from sweep to sweep: neighbours that were
+    always updated together would overshoot. The sweep ends early if W stops being positive definite.
     """
     starts, counts, old_members, _, _, changes = regressions
     work, _, found_members, found_weights, mailboxes = scratch
@@ -149,7 +143,7 @@ def _redo_crossing(
     work: Array,
     relaxation: float,
 ) -> None:
-    """Form the panel at `first` again where it crosses that at `left`, as if that had been updated before."""
+    """Recompute the panel at `first` where it crosses that at `left`, as if that had been updated first."""
     w, (members, weights), start = matrices[0], found, 0
     transpose_tile(w, left, first, w, first, left)
     for j in range(first, min(first + LANES, len(counts))):

@@ -21,7 +21,7 @@ GRADIENT_STEPS = 12
 def solve_column(gram: Array, size: int, work: Array, tolerance: float) -> None:
     """Conjugate gradients for the present signs, and coordinate descent when the signs are wrong.
 
-    If that is slow, G is ill-conditioned, and Newton steps take the place of the gradients.
+    If that is slow, G is ill-conditioned, and exact solves take the place of conjugate gradients.
     """
     _multiply(gram, size, work, B, FITTED)
     for attempt in range(MAX_ROUNDS):
@@ -49,7 +49,7 @@ def _multiply(gram: Array, size: int, work: Array, source: int, target: int) -> 
 
 @inner_kernel
 def _residual(size: int, work: Array, tolerance: float) -> bool:
-    """Note the sign each entry has or wants, and its distance from that bound. True if any is too far."""
+    """Store each entry's sign, and its distance from the bound for that sign. True if any is too far."""
     too_far = 0
     for start in range(0, size, LANES):
         b, fitted = load(work, B, start), load(work, FITTED, start)
@@ -97,12 +97,8 @@ def _conjugate_gradients(gram: Array, size: int, work: Array, tolerance: float) 
             return not crossed
         previous, norm = norm, total(squares)
         for start in range(0, size, LANES):
-            store(
-                work,
-                DIRECTION,
-                start,
-                load(work, RESIDUAL, start) + load(work, DIRECTION, start) * (norm / previous),
-            )
+            kept = load(work, DIRECTION, start) * (norm / previous)
+            store(work, DIRECTION, start, load(work, RESIDUAL, start) + kept)
     return True
 
 
@@ -164,7 +160,5 @@ def _newton(gram: Array, count: int, low: Array, high: Array, b: Array, fitted: 
             cosine, sine = factor[k, k] / radius, factor[k, k + 1] / radius
             for m in range(k, size):
                 first, second = factor[m, k], factor[m, k + 1]
-                factor[m, k], factor[m, k + 1] = (
-                    cosine * first + sine * second,
-                    cosine * second - sine * first,
-                )
+                factor[m, k] = cosine * first + sine * second
+                factor[m, k + 1] = cosine * second - sine * first

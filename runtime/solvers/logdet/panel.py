@@ -1,7 +1,7 @@
 """Updating the columns of one panel, which is as wide as a SIMD vector.
 
-Meanwhile only the panel's rows change, and they may stand `shift` rows away, out of other threads' sight.
-Its columns are out of date in all other rows.
+W is symmetric, so a column is written as a row. With several threads, the panel's rows are copies that lie
+`shift` rows further down, where no other thread reads. The caller transposes them into the columns later.
 """
 
 import numpy as np
@@ -13,11 +13,12 @@ from cse.runtime.solvers.logdet import rows
 from cse.runtime.solvers.logdet.column import FITTED, HIGH, LOW, B, solve_column
 from cse.runtime.solvers.logdet.rows import ACTIVE, COLUMN, STORED_AT, TARGET, USED, WEIGHT, Matrices
 
-# A violator up to this many times the tolerance is clipped now, and joins the regression next sweep.
+# An entry outside its bounds by at most this many tolerances is clipped, and joins the active set next sweep.
 TOLERATED = 12
 # Beyond any entry of W. It stands in for infinite bounds, which a column's solver would multiply by 0.
 FAR = 1e15
-# For each column: where its regression starts and how long it is; the pool; its pivot and its change.
+# `starts` and `counts` locate each column's regression in `members` and `weights`. Its pivot is its diagonal
+# entry of the inverse of W. Its change is the squared move times the pivot, or NaN if W became indefinite.
 Regressions = tuple[Array, Array, Array, Array, Array, Array]
 
 
@@ -34,6 +35,7 @@ def update_panel(
     tolerance: float,
     relaxation: float,
 ) -> None:
+    """For each column: solve its lasso on the active set, add the violators, and repeat."""
     w, s, lower, upper, factors = matrices
     starts, counts, members, weights, pivots, changes = regressions
     active, stored_at, last, filled = lists[ACTIVE], lists[STORED_AT], min(first + LANES, len(counts)), 0
@@ -63,7 +65,7 @@ def update_panel(
                 break
         diagonal = work[COLUMN, j] = w[row, j]
         pivots[j] = 1 / (diagonal - explained)
-        change = rows.relax(matrices, j, row, first * 0, len(s), work, relaxation)
+        change = rows.relax(matrices, j, row, np.int64(0), len(s), work, relaxation)
         changes[j], w[row, j] = pivots[j] * change if 0 < pivots[j] < np.inf else np.nan, diagonal
         if np.isnan(changes[j]):
             return
@@ -83,6 +85,7 @@ def update_panel(
 def _gather(
     w: Array, active: Array, stored_at: Array, count: int, first: int, stop: int, gram: Array
 ) -> None:
+    """Copy W on the active set into `gram`. Rows from `first` to `stop` are newer than their columns."""
     width = padded(count)
     for k in range(width):
         for start in range(0 if k >= count else width - LANES, width, LANES):

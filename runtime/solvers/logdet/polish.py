@@ -9,7 +9,7 @@ import numpy as np
 from cse.runtime.core.arrays import Array
 
 STEPS = 300
-# Enough, for the squared gradient of the gap.
+# Stop when the squared gradient of the gap is this small.
 SMALL = 1e-16
 
 
@@ -25,11 +25,11 @@ def polished(w: Array, places: Array, values: Array, pivots: Array) -> tuple[Arr
 
     residual = w * pattern - sandwiched(precision)
     direction, norm, correction = residual.copy(), np.vdot(residual, residual), np.zeros_like(w)
-    # The residual itself is no more exact than this.
-    floor = max(SMALL, (1e-16 * pivots.sum()) ** 2 * np.count_nonzero(pattern))
+    # Below this, the residual is only rounding.
+    noise = max(SMALL, (1e-16 * pivots.sum()) ** 2 * np.count_nonzero(pattern))
     for _ in range(STEPS):
         image = sandwiched(direction)
-        if not (norm > floor and (curvature := np.vdot(direction, image)) > 0):
+        if not (norm > noise and (curvature := np.vdot(direction, image)) > 0):
             break
         correction += norm / curvature * direction
         residual -= norm / curvature * image

@@ -17,11 +17,13 @@ from cse.runtime.native.simd import (
 )
 from cse.runtime.solvers.logdet import column
 
-# More rows of `work`. TARGET goes with ACTIVE and WEIGHT with USED, which are rows of `lists`.
+# More rows of `work`: the new column, each violator's distance from its bounds, the new column on the
+# active set, and the nonzero weights of the regression.
 COLUMN, EXCESS, TARGET, WEIGHT = range(column.WORK_ROWS, column.WORK_ROWS + 4)
 WORK_ROWS = WEIGHT + 1
+# Rows of `lists`: the active set, the row of W that holds each member, and the rows with nonzero weights.
 ACTIVE, STORED_AT, USED = range(3)
-# Entries of W decay with distance in the graph. Adding this and taking it off spares us slow subnormals.
+# Entries of W decay with distance in the graph. Adding and subtracting this flushes slow subnormals to 0.
 FLUSH = 1e-10
 Matrices = tuple[Array, Array, Array, Array, Array]
 
@@ -63,16 +65,16 @@ def add_violators(
     room = max(count, 12)
     if end - count <= room:
         return end, worst
-    floor, ceiling = 0.0, worst
+    cutoff, too_high = 0.0, worst  # bisect for a cut-off that admits about `room` of them
     for _ in range(8):
-        middle, above = work.dtype.type((floor + ceiling) / 2), 0
+        middle, above = work.dtype.type((cutoff + too_high) / 2), 0
         for k in range(count, end):
             above += work[EXCESS, np.uint64(k)] >= middle
-        floor, ceiling = (middle, ceiling) if above >= room else (floor, middle)
+        cutoff, too_high = (middle, too_high) if above >= room else (cutoff, middle)
     kept = count
     for k in range(count, end):
         active[kept] = active[k]
-        kept += work[EXCESS, k] >= floor and kept < count + 2 * room
+        kept += work[EXCESS, k] >= cutoff and kept < count + 2 * room
     return kept, worst
 
 
@@ -80,7 +82,7 @@ def add_violators(
 def relax(
     matrices: Matrices, j: int, row: int, left: int, right: int, work: Array, relaxation: float
 ) -> float:
-    """Move row j, which stands at `row`, past its best value, but not out of its intervals.
+    """Move row j, which is stored at `row`, past its best value, but not out of its intervals.
 
     Returns its squared distance from that value.
     """

@@ -22,7 +22,7 @@ SECONDS_AWAY = 0.1
 
 
 class State:
-    """The arrays are those of `ascent`."""
+    """`ascent` describes the arrays. `is_sound` is false once W has stopped being positive definite."""
 
     starts: Array
     counts: Array
@@ -37,7 +37,7 @@ class State:
         self, block: Block, precision: type, earlier: "State | None", pool: ThreadPool, workers: int
     ) -> None:
         self.block, self.size, self.is_single = block, block.size, precision is np.float32
-        self.pool, self.workers, self.stride = pool, workers, 16
+        self.pool, self.workers, self.rounds_per_call = pool, workers, 16
         height = -(-self.size // LANES) * LANES
         self.w, self.s = (_zeros(height + spare, height, precision) for spare in (workers * LANES, 0))
         self.low, self.high = (
@@ -88,7 +88,7 @@ class State:
         self.control[steps.TOLERANCE] = min(self.control[steps.TOLERANCE], tolerance)
 
     def sweep(self, relaxed: bool, job: Job) -> float:
-        """The change. It is NaN if W broke down, and infinite if the time ran out part of the way."""
+        """Returns the total change: NaN if W became indefinite, and infinite if the time ran out midway."""
         relaxation = self.control[steps.RELAXATION] if relaxed else 1.0
         scratch = *self.scratch[:-1], np.zeros_like(self.scratch[-1])
         arguments = self._arrays, self._regressions, scratch, self.control[steps.TOLERANCE], relaxation
@@ -96,10 +96,10 @@ class State:
         begin, rounds = 0, ascent.round_count(self.size, self.workers)
         with spin_workers.helpers_running(self.pool, partial(ascent.assist, *arguments), scratch[-1]):
             while begin < rounds and not np.isnan(self.changes).any() and not (begin and job.is_over):
-                end, started = min(begin + self.stride, rounds), time.perf_counter()
+                end, started = min(begin + self.rounds_per_call, rounds), time.perf_counter()
                 batches.append(ascent.sweep(*arguments, begin, end, filled, self.sweeps))
                 pace = min(SECONDS_AWAY / (time.perf_counter() - started + 1e-9), 16)
-                self.stride = 1 + int(pace * (end - begin))
+                self.rounds_per_call = 1 + int(pace * (end - begin))
                 begin, filled = end, filled + len(batches[-1][0])
         if begin == rounds:
             self.starts -= len(batches.pop(0)[0])
@@ -119,7 +119,7 @@ class State:
         return places, values, x - np.where(values < 0, upper, lower)
 
     def residual(self, precision: scipy.sparse.csr_array, places: Array, bounds: Array) -> float:
-        """At least the norm of K W - I, for W moved to `bounds` at `places` and into its bounds elsewhere."""
+        """A bound on the norm of K W - I, once W is set to `bounds` at `places` and clipped elsewhere."""
         by_rows = precision.indptr, precision.indices, precision.data
         squares = sum(self.each_strip(partial(sparse.residual_squares, self.w, *by_rows)))
         near = np.concatenate(
@@ -132,5 +132,5 @@ class State:
 
 
 def _zeros(height: int, size: int, precision: type) -> Array:
-    """Rows start on cache lines, an odd number of them apart."""
+    """Rows start an odd number of cache lines apart, so that a column's entries use different cache sets."""
     return aligned(np.zeros(height * (size | LANES) + LANES, precision), height, size | LANES)

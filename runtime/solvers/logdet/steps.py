@@ -1,4 +1,4 @@
-"""The steps around the ascent: scaling a block, steering the sweeps, and reading off the precision.
+"""The steps around the ascent: scaling a block, tuning the sweeps, and reading off the precision.
 
 A block is `x`, with bounds on z off the diagonal that are 1 x 1 when constant. `roots` scales W = x - z
 to a unit diagonal, and the precision K is that of the scaled problem. Constant bounds are scaled by
@@ -14,17 +14,17 @@ from cse.runtime.solvers.logdet.panel import Regressions
 from cse.runtime.solvers.logdet.rows import Matrices
 
 FIRST_TOLERANCE = 3e-3
-# Over-relaxation starts gently, and rises while each sweep's change is more than SLOW times the last.
+# Over-relaxation rises by RISE, up to a cap, whenever a sweep's change is more than SLOW times the last.
 FIRST_RELAXATION, USUAL_CAP, RISE, SLOW = 1.2, 1.45, 0.125, 0.07
-# So many sweeps mean a crawl, which takes much more.
+# A problem that needs this many sweeps is ill-conditioned, and gains from a higher cap.
 LATE_SWEEPS, LATE_CAP = 100, 1.85
-# Entries of the control: how to make the next sweep, and what the last one did.
+# Entries of `control`: the settings of the next sweep, the last change, the forecast one, and the count.
 TOLERANCE, RELAXATION, CHANGE, NEXT_CHANGE, SWEEPS = range(5)
 
 
 @vector_kernel
 def scale_strip(x: Array, lower: Array, upper: Array, roots: Array, top: int, matrices: Matrices) -> float:
-    """Scale the part of the block whose corner is [top, top]. Returns how many times x exceeds its bounds.
+    """Scale the part of the block whose corner is [top, top]. Returns the largest ratio of x to its bound.
 
     Constant bounds must be in place already.
     """
@@ -70,14 +70,14 @@ def new_control(tolerance: float) -> Array:
 
 
 @kernel
-def adapt(control: Array, changes: Array, pivots: Array, floor: float) -> None:
-    """After a sweep. The change that is expected of the next one is about the gap."""
+def adapt(control: Array, changes: Array, pivots: Array, least_tolerance: float) -> None:
+    """Update `control` after a sweep. The forecast of the next change estimates the duality gap."""
     change = total = 0.0
     for j in range(len(pivots)):
         change, total = change + changes[j], total + pivots[j]
     ratio = min(change / control[CHANGE], 1.0) if control[SWEEPS] and change else 1.0
     # Columns are solved a little better than the last sweep moved them.
-    control[TOLERANCE] = max(min(control[TOLERANCE], 0.008 * np.sqrt(change / total)), floor)
+    control[TOLERANCE] = max(min(control[TOLERANCE], 0.008 * np.sqrt(change / total)), least_tolerance)
     rise = RISE if ratio > SLOW and control[SWEEPS] >= 2 else 0.0
     ceiling = LATE_CAP if control[SWEEPS] > LATE_SWEEPS else USUAL_CAP
     control[RELAXATION] = min(max(control[RELAXATION] + rise, FIRST_RELAXATION), ceiling)
@@ -93,11 +93,8 @@ def read_precision(regressions: Regressions) -> tuple[Array, Array]:
     for j in range(len(counts)):
         for entry in range(starts[j], starts[j] + counts[j]):
             k = members[entry]
-            places[0, count], places[1, count], values[count] = (
-                max(j, k),
-                min(j, k),
-                -weights[entry] * pivots[j],
-            )
+            places[0, count], places[1, count] = max(j, k), min(j, k)
+            values[count] = -weights[entry] * pivots[j]
             count += starts[k] <= starts[j] and weights[entry] != 0
     return places[:, :count], values[:count]
 
@@ -115,7 +112,7 @@ def is_settled(weights: Array, edges: int) -> bool:
 def dense_logdets(
     x: Array, z: Array, roots: Array, places: Array, values: Array, pivots: Array, scratch: Array
 ) -> tuple[float, float]:
-    """Of K, and of the W that z gives; NaN for one that is not positive definite."""
+    """The log-determinants of K and of the W that z gives; NaN for one that is not positive definite."""
     for j in range(len(scratch)):
         for k in range(j):
             scratch[j, k] = 0

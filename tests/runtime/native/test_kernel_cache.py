@@ -48,3 +48,24 @@ def test_a_full_disk_only_costs_a_compilation(start, tmp_path):
     resource = pytest.importorskip("resource")
     process = start("int", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)))
     assert printed(process) == ["6", "0"] and not list(tmp_path.glob("compiled/kernels/*/*"))
+
+
+CALLER = """
+import sys
+import numba
+from cse.runtime.native.jit import kernel
+
+@kernel
+def twice(function, value):
+    return function(function(value))
+
+if __name__ == "__main__":
+    function = numba.cfunc("f8(f8)")({"next": lambda t: t + 1, "square": lambda t: t * t}[sys.argv[1]])
+    print(twice(function, 3.0), sum(twice.stats.cache_hits.values()))
+"""
+
+
+def test_one_cached_kernel_serves_every_cfunc_of_a_signature(start, tmp_path):
+    (tmp_path / "doubling.py").write_text(CALLER)
+    assert printed(start("next")) == ["5.0", "0"]
+    assert printed(start("square")) == ["81.0", "1"]
