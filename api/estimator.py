@@ -81,8 +81,9 @@ class Estimator:
         """
         from cse.backends import solve, warn_before
         from cse.executors.adapters import as_executor, with_executor
-        from cse.fit import Fit
+        from cse.fit import warned
         from cse.request import read_request
+        from cse.results.kinds import make_fit
         from cse.shared_reduction import SharedReduction
 
         started, reduction, executor = time.perf_counter(), None, as_executor(executor)
@@ -106,7 +107,7 @@ class Estimator:
         solution = solve(self.program, problem, reduction if problem.reduce else None, backend)
         if progress:
             announce(f"{solution.status} after {solution.iterations} iterations, gap {solution.gap:.2g}")
-        return Fit(self.program, request, solution)._warned()
+        return warned(make_fit(self.program, request, solution))
 
     def path(
         self,

@@ -1,174 +1,135 @@
-"""The result of a fit."""
+"""What every kind of fit offers. The kinds are in `cse.results`."""
 
 from __future__ import annotations
 
+import math
 import warnings
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 import scipy.sparse
 
 from cse import store
-from cse.display import summary_html
-from cse.display import summary_text as summary_text
+from cse.data.naming import Names
+from cse.display import summary_html, summary_text
 from cse.errors import ConvergenceWarning, DataWarning, InputError, suggestion
-from cse.request import Request
-from cse.results import outputs
-from cse.results.low_rank_components import Findings
-from cse.results.networks import Network
+from cse.results.networks import entry_table
+from cse.results.outputs import FitOutput, triplets_of
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.layout import Blocks
-from cse.runtime.core.program import CompiledProgram
-from cse.runtime.core.solution import Solution
 
 if TYPE_CHECKING:
+    import networkx
     import pandas as pd
+    from matplotlib.axes import Axes
 
+    from cse.request import Request
+    from cse.runtime.core.program import CompiledProgram
+    from cse.runtime.core.solution import Solution
+    from cse.tuning.selection import Selection
 
 # An output with a dense block of more entries than this is left out of a fit's files.
 WRITTEN_ENTRIES = 10_000**2
+# An output with more entries than this, under a tenth of them nonzero, is written as a list.
+DENSE_ENTRIES = 5000**2
 SHOWN_NAMES = 5
+
+SomeFit = TypeVar("SomeFit", bound="Fit")
+# Draws one picture when called with `ax=`.
+Panel = Callable[..., "Axes"]
 
 
 class Fit:
     """`theta`, `z` and each output by name are NumPy arrays, built on first use."""
 
+    # The properties that `frame` and `sparse` take besides the outputs, and those of them that get a file.
+    ARRAYS: ClassVar[tuple[str, ...]] = ()
+    WRITTEN: ClassVar[tuple[str, ...]] = ()
+    # Only on a fit that `select` chose.
+    selection: Selection
+
     def __init__(self, program: CompiledProgram, request: Request, solution: Solution) -> None:
-        self._program, self._solution, self._params = program, solution, request.problem.params
-        self._axes, self._tol = request.axes, request.problem.job.tol
+        # `output` is a word of the language, so no output of a program can hide it.
+        self.output = FitOutput(program, solution, request.problem.params, request.axes)
         samples = request.samples
-        self._sampled = {"statistic": samples.statistic.name, "n": samples.n} if samples else {}
-        self._notes = request.notes
-        self._findings = Findings(program, solution, self._params)
+        self._sampled = {"statistic": samples.statistic, "n": samples.n} if samples else {}
+        self._notes, self._tol = request.notes, request.problem.job.tol
         self.objective, self.gap = float(solution.objective), float(solution.gap)
         self.status, self.solver, self.reduction = solution.status, solution.solver, solution.reduction
 
-    def _warned(self) -> Fit:
-        for note in self._findings.notes():
-            warnings.warn(note, DataWarning, 3)
-        if self.status == "uncertified" or (self.status != "optimal" and self.gap == np.inf):
-            warnings.warn(
-                f"no dual bound was found, so the gap is infinite ({self.status})", ConvergenceWarning, 3
-            )
-        elif self.status != "optimal":
-            message = (
-                f"stopped ({self.status}) with a gap of {self.gap:.2g}, which does not meet tol={self._tol:g}"
-            )
-            warnings.warn(message, ConvergenceWarning, 3)
-        return self
-
     @property
     def theta(self) -> Array:
-        return self._solution.theta
+        return self.output.solution.theta
 
     @property
     def z(self) -> Array:
         """The dual point behind the gap."""
-        return self._solution.z
+        return self.output.solution.z
 
     @property
     def labels(self) -> Array:
         """The block of each variable, or the cluster of each row."""
-        return self._solution.labels
+        return self.output.solution.labels
+
+    @property
+    def iterations(self) -> int:
+        return self.output.solution.iterations
 
     @property
     def params(self) -> dict[str, Any]:
-        return {p.name: getattr(self._params, p.name) for p in self._program.signature.parameters}
+        values = vars(self.output.params)
+        return {each.name: values[each.name] for each in self.output.program.signature.parameters}
+
+    @property
+    def names(self) -> Names:
+        """The names of the variables, if the input had any."""
+        return self.output.axes[-1]
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The names of the program's outputs. Each is an attribute."""
+        return tuple(self.output.program.outputs)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return (*self._notes, *self.caveats())
 
     def __getattr__(self, name: str) -> Any:
-        """Outputs come first, so a program may use the name of any extra for one of its own."""
-        if name.startswith("_"):
+        if name.startswith("_") or name == "output":
             raise AttributeError(name)
-        program = self._program
-        if name in program.outputs:
-            value = self._dense(name)
-        elif name in (extras := self._extras()):
-            value = extras[name]()
-            if callable(value):  # keeping a method would tie the fit's arrays in a cycle
-                return value
-        else:
-            raise AttributeError(
-                f"a fit of '{self._program.name}' has no '{name}'. {suggestion(name, dir(self))}"
-            )
-        setattr(self, name, value)
-        return value
-
-    def _extras(self) -> dict[str, Any]:
-        return {
-            "iterations": lambda: self._solution.iterations,
-            "notes": lambda: (*self._notes, *self._findings.notes()),
-            "names": lambda: self._axes[-1],
-            "outputs": lambda: tuple(self._program.outputs),
-            "to_networkx": lambda: self._to_networkx,
-            "centrality": lambda: self._centrality,
-            "graphml": lambda: self._graphml,
-            "plot": lambda: self._plot,
-            **self._findings.offered(),
-        }
-
-    def _tables(self) -> list[str]:
-        """What is worth a file."""
-        program, largest = self._program, outputs.largest_part(self._solution)
-        names = []
-        for name in program.outputs or ["theta"]:
-            if (
-                largest > WRITTEN_ENTRIES
-                and self._is_blockwise(name)
-                and not outputs.keeps_pattern(program, name)
-            ):
-                cause = f"{name} fills in a block of {largest:,} entries"
-                warnings.warn(
-                    f"{cause}, so it gets no file. In Python, fit.{name} builds it.", DataWarning, 2
-                )
-            else:
-                names.append(name)
-        return [*names, *self._findings.tables()]
+        program = self.output.program
+        if name not in program.outputs:
+            raise AttributeError(f"a fit of '{program.name}' has no '{name}'. {suggestion(name, dir(self))}")
+        return self.output.dense(name)
 
     def __dir__(self) -> list[str]:
-        own = [name for name in super().__dir__() if not name.startswith("_")]
-        return sorted({*own, *self._program.outputs, *self._extras()})
-
-    def _dense(self, name: str) -> Any:
-        return outputs.dense_output(self._program, name, self._solution, self._params)
+        return sorted({*(name for name in super().__dir__() if not name.startswith("_")), *self.outputs})
 
     def _known(self, name: str | None) -> str:
-        names = [*self._program.outputs, "theta"]
-        if name is not None and name not in [*names, "z", *self._findings.offered()]:
+        names = self.output.names
+        if name is not None and name not in [*names, "z", *self.ARRAYS]:
             raise InputError(f"there is no output '{name}'. {suggestion(name, names)}")
         return name or names[0]
 
-    def _is_blockwise(self, name: str) -> bool:
-        program = self._program
-        return name in ("theta", *program.outputs) and outputs.is_blockwise(program, name, self._solution)
-
-    def _shape(self, name: str) -> tuple[int, ...]:
-        return self._solution.x.shape if self._is_blockwise(name) else np.shape(getattr(self, name))
-
-    def _triplets(self, name: str) -> outputs.Triplets:
-        if self._is_blockwise(name):
-            return outputs.sparse_output(self._program, name, self._solution, self._params)
-        array = np.atleast_1d(getattr(self, name))
-        return np.nonzero(array), array[np.nonzero(array)]
-
-    def sparse(self, name: str | None = None) -> Any:
+    def sparse(self, name: str | None = None) -> scipy.sparse.csr_array | scipy.sparse.coo_array:
         """An output, by default the first, as a SciPy sparse array."""
-        name = self._known(name)
-        coordinates, values = self._triplets(name)
-        array = scipy.sparse.coo_array((values, coordinates), self._shape(name) or (1,))
+        if (name := self._known(name)) in self.output.names:
+            (coordinates, values), shape = self.output.triplets(name), self.output.shape(name)
+        else:
+            (coordinates, values), shape = triplets_of(dense := getattr(self, name)), np.shape(dense)
+        array = scipy.sparse.coo_array((values, coordinates), shape or (1,))
         return array.tocsr() if array.ndim == 2 else array
 
     def frame(self, name: str | None = None) -> pd.DataFrame:
         """An output with the data's names. The classes of a stack come one under another."""
         import pandas as pd
 
-        name = self._known(name)
-        values = np.atleast_1d(getattr(self, name))
-        named = dict(zip(self._solution.x.shape[::-1], self._axes[::-1]))
-        axes = (
-            self._axes
-            if values.shape == self._solution.x.shape
-            else [named.get(size) for size in values.shape]
-        )
+        name, shape = self._known(name), self.output.solution.x.shape
+        values = np.atleast_1d(self.output.dense(name) if name in self.outputs else getattr(self, name))
+        named = dict(zip(shape[::-1], self.output.axes[::-1]))
+        axes = self.output.axes if values.shape == shape else [named.get(size) for size in values.shape]
         if values.ndim == 1:
             return pd.DataFrame({name: values}, index=axes[0])
         if values.ndim == 2:
@@ -180,82 +141,144 @@ class Fit:
 
     def edges(self) -> pd.DataFrame:
         """A row of source, target and weight for each nonzero pair in the first output shaped like x."""
-        return self._network().edges()
+        return self.output.network().edges()
 
-    def _network(self) -> Network:
-        shape = self._solution.x.shape
-        if len(shape) == 1:
-            raise InputError("a vector has no edges; use frame() or sparse()")
-        name = next(name for name in [*self._program.outputs, "theta"] if self._shape(name) == shape)
-        coordinates, values = self._triplets(name)
-        chosen = np.lexsort(coordinates[::-1])
-        if symmetric := self._program.signature.input.is_symmetric:
-            chosen = chosen[coordinates[-2][chosen] < coordinates[-1][chosen]]
-        places = tuple(axis[chosen] for axis in coordinates)
-        return Network(name, shape, self._axes, symmetric, places, values[chosen])
-
-    def _to_networkx(self) -> Any:
+    def to_networkx(self) -> networkx.Graph:
         """A networkx graph of all variables, isolated ones too. A stack gives a multigraph keyed by class."""
-        return self._network().to_networkx()
+        return self.output.network().to_networkx()
 
-    def _centrality(self, paths: bool = True) -> pd.DataFrame:
+    def centrality(self, paths: bool = True) -> pd.DataFrame:
         """Degree, strength and expected influence of each node; with `paths`, closeness and betweenness."""
-        return self._network().centrality(paths)
+        return self.output.network().centrality(paths)
 
-    def _graphml(self) -> str:
+    def graphml(self) -> str:
         """The network as GraphML text."""
-        return self._network().graphml()
+        return self.output.network().graphml()
 
-    def _plot(self, ax: Any = None, **options: Any) -> Any:
-        """Draw `cse.plots.network`, or `matrix` or `vector` if x is not symmetric. Returns the axes."""
-        from cse import plots
+    def plot(self, ax: Axes | None = None, **options: Any) -> Axes:
+        """Draw the fit, and return the axes."""
+        raise NotImplementedError
 
-        if self._program.signature.input.is_symmetric:
-            return plots.network(self, ax, **options)
-        return (plots.vector if len(self._solution.x.shape) == 1 else plots.matrix)(self, ax, **options)
+    def panels(self, picture: str, order: Callable[[], Array | None]) -> list[Panel]:
+        """What `--plot` draws. `picture` is "network" or "matrix", and `order` sorts a matrix's variables."""
+        return [self.plot]
+
+    def caveats(self) -> tuple[str, ...]:
+        """The notes that are about the solution, and not about the data."""
+        return ()
+
+    def counts(self) -> dict[str, int]:
+        """The lines of the summary that depend on the kind of fit."""
+        return {"nonzeros": len(self.output.triplets("theta")[1])}
 
     def summary(self) -> dict[str, Any]:
         """What the command line prints."""
-        layout, shape = self.reduction.layout, self._solution.x.shape
-        summary: dict[str, Any] = {"estimator": self._program.name, **self._sampled}
-        coordinates, values = self._triplets("theta")
-        symmetric = self._program.signature.input.is_symmetric
+        program, layout, shape = self.output.program, self.reduction.layout, self.output.solution.x.shape
+        symmetric = program.signature.input.is_symmetric
+        summary: dict[str, Any] = {"estimator": program.name, **self._sampled}
         summary |= {"p": shape[-1]} if symmetric else {"shape": list(shape)}
-        if self._axes[-1] is not None:
-            summary["variables"] = list(map(str, self._axes[-1][:SHOWN_NAMES]))
+        if self.names is not None:
+            summary["variables"] = list(map(str, self.names[:SHOWN_NAMES]))
         summary["params"] = {name: value for name, value in self.params.items() if np.ndim(value) == 0}
         summary["reduction"] = self.reduction.kind
         if isinstance(layout, Blocks) and self.reduction.kind != "none":
             sizes = layout.heights if symmetric else layout.heights + layout.widths
-            summary |= {
-                "blocks": sizes[sizes > 1].tolist(),
-                "singletons": len(self.reduction.labels) - int(sizes[sizes > 1].sum()),
-            }
-        summary |= (
-            {"edges": int(np.sum(coordinates[-2] < coordinates[-1]))}
-            if symmetric
-            else {"nonzeros": len(values)}
-        )
-        summary |= self._findings.summary()
-        summary |= {name: getattr(self, name) for name in ("solver", "status", "objective", "gap")}
-        return summary | {"notes": list(self._extras()["notes"]())}
+            summary["blocks"] = sizes[sizes > 1].tolist()
+            summary["singletons"] = len(self.reduction.labels) - int(sizes[sizes > 1].sum())
+        outcome = {"solver": self.solver, "status": self.status, "objective": self.objective, "gap": self.gap}
+        return summary | self.counts() | outcome | {"notes": list(self.notes)}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (store.runtime_digest(),), {"_program": self._program, **vars(self)}
+    def files(self) -> dict[str, pd.DataFrame | str]:
+        """What `--out` writes, by the name of each file."""
+        output = self.output
+        files: dict[str, pd.DataFrame | str] = {}
+        for name in self.outputs or ["theta"]:
+            blockwise, shape = output.is_blockwise(name), output.shape(name)
+            if blockwise and output.largest_part > WRITTEN_ENTRIES and not output.keeps_pattern(name):
+                cause = f"{name} fills in a block of {output.largest_part:,} entries"
+                warnings.warn(
+                    f"{cause}, so it gets no file. In Python, fit.{name} builds it.", DataWarning, 2
+                )
+                continue
+            if blockwise and math.prod(shape) > DENSE_ENTRIES:
+                coordinates, values = output.triplets(name)
+                if 10 * len(values) < math.prod(shape):
+                    order = np.lexsort(coordinates[::-1])
+                    places = [axis[order] for axis in coordinates]
+                    files[f"{name}_nonzeros.csv"] = entry_table(places, output.axes, value=values[order])
+                    continue
+            files[f"{name}.csv"] = self.frame(name)
+        return files | {f"{name}.csv": self.frame(name) for name in self.WRITTEN}
+
+    def path_files(self) -> dict[str, pd.DataFrame]:
+        """This fit's rows in each file that `--out` writes for a path."""
+        return {"edges.csv": self.edges()}
 
     def __repr__(self) -> str:
         return summary_text(self.summary())
 
     def _repr_html_(self) -> str:
         summary = self.summary()
-        return summary_html(summary, self._network().strongest(10) if "edges" in summary else ())
+        return summary_html(summary, self.output.network().strongest(10) if "edges" in summary else ())
 
 
-def _unpickled(runtime: object) -> Fit:
-    """Pickles of every version name this function, and call it before they read anything else."""
-    if runtime != store.runtime_digest():
-        raise InputError(
-            "this fit was pickled by another version of cse. Fit again, or open it with that version and "
-            "save its results with edges() or frame()."
+def warned(fit: SomeFit) -> SomeFit:
+    """The fit, once its caveats and any failure to converge have been issued as warnings."""
+    own = unshadowed(fit)
+    for note in own.caveats():
+        warnings.warn(note, DataWarning, 3)
+    if fit.status == "uncertified" or (fit.status != "optimal" and fit.gap == np.inf):
+        warnings.warn(
+            f"no dual bound was found, so the gap is infinite ({fit.status})", ConvergenceWarning, 3
         )
-    return Fit.__new__(Fit)
+    elif fit.status != "optimal":
+        message = f"stopped ({fit.status}) with a gap of {fit.gap:.2g}, which does not meet tol={own._tol:g}"
+        warnings.warn(message, ConvergenceWarning, 3)
+    return fit
+
+
+class _Shadowed(Fit):
+    """A view of a fit in which the program's outputs hide members of the same name.
+
+    The members run on the fit itself, so a kind of fit can use its own names freely.
+    """
+
+    def __getattribute__(self, name: str) -> Any:
+        fit = unshadowed(self)
+        if name == "__reduce_ex__":
+            return lambda protocol: (outputs_first, (fit,))
+        return fit.output.dense(name) if name in fit.outputs else getattr(fit, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(unshadowed(self), name, value)
+
+    def __repr__(self) -> str:
+        return repr(unshadowed(self))
+
+    def __dir__(self) -> list[str]:
+        return dir(unshadowed(self))
+
+
+def outputs_first(fit: SomeFit) -> SomeFit:
+    """The fit as users get it: a program's own output wins over any member's name."""
+    members, view_class = _view_of(type(fit))
+    if members.isdisjoint(fit.output.program.outputs):
+        return fit
+    view: SomeFit = object.__new__(view_class)
+    object.__setattr__(view, "_fit", fit)
+    return view
+
+
+def unshadowed(fit: SomeFit) -> SomeFit:
+    """The fit with all the members of its class, whatever the program calls its outputs."""
+    return object.__getattribute__(fit, "_fit") if isinstance(fit, _Shadowed) else fit
+
+
+@cache
+def _view_of(kind: type) -> tuple[frozenset[str], type]:
+    return frozenset(dir(kind)), type(kind.__name__, (_Shadowed, kind), {"__module__": kind.__module__})
+
+
+def _unpickled(estimator: object) -> None:
+    """Fits that earlier versions pickled call this before they read anything else."""
+    store.require_version(None)

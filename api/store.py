@@ -7,10 +7,11 @@ import importlib.util
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from cse.dsl.diagnostics import Source
 from cse.dsl.sources import read_source
-from cse.errors import SpecError
+from cse.errors import InputError, SpecError
 from cse.runtime.cache import cache_folder, read_entry, write_entry
 from cse.runtime.modules import digest
 
@@ -66,6 +67,32 @@ def runtime_digest() -> str:
     paths = [path for path in sorted(front.rglob("*.py")) if path.relative_to(front).parts[0] not in apart]
     paths += sorted(_origin("cse.runtime").parent.rglob("*.py"))
     return digest(*(path.read_text(encoding="utf-8") for path in paths))
+
+
+class Versioned:
+    """A result whose pickle opens only in the version of cse that wrote it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The stamp comes first, so it is checked before any class or function is looked up.
+        return _blank, (_Stamp(), type(self)), vars(self)
+
+
+class _Stamp:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return require_version, (runtime_digest(),)
+
+
+def _blank(stamp: None, kind: type) -> object:
+    return object.__new__(kind)
+
+
+def require_version(runtime: str | None) -> None:
+    """Pickles name this function and `_blank`, so both must stay here."""
+    if runtime != runtime_digest():
+        raise InputError(
+            "this result was pickled by another version of cse. Fit again, or open it with that version and "
+            "save its results with edges() or frame()."
+        )
 
 
 def _origin(package: str) -> Path:

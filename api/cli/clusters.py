@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cse.cli.reports import Report, fit_files, path_summary, path_text
-from cse.clusters.paths import ClusterPath, count_of
-from cse.fit import Fit
+from cse.cli.reports import Report, path_summary, path_text
+from cse.clusters.paths import ClusterPath
+from cse.results.clusters import ClusterFit, clustering
 
 SHOWN_LINES, SHOWN_NAMES = 10, 20
 
 
 def report_path(path: ClusterPath, clusters: int | None, report: Report) -> None:
     """`clusters` asks for a cut."""
-    cut = None if clusters is None else path.cut(clusters)
+    cut = None if clusters is None else clustering(path.cut(clusters))
     summary, labels = _summary(path, cut), None if cut is None else cut.labels
     report.deliver(
         summary,
@@ -26,25 +26,25 @@ def report_path(path: ClusterPath, clusters: int | None, report: Report) -> None
     )
 
 
-def _summary(path: ClusterPath, cut: Fit | None) -> dict[str, Any]:
+def _summary(path: ClusterPath, cut: ClusterFit | None) -> dict[str, Any]:
     summary = path_summary(path) | {"is_tree": path.is_tree, "splits": [vars(split) for split in path.splits]}
     if cut is not None:
         if summary["status"] == "optimal":
             summary["status"] = cut.status
-        members: list[list[Any]] = [[] for _ in range(count_of(cut))]
+        members: list[list[Any]] = [[] for _ in range(cut.n_clusters)]
         for name, label in zip(path.names, cut.labels):
             members[label].append(name)
-        reported = {name: getattr(cut, name) for name in ("objective", "gap")}
         summary["cut"] = {
             "value": cut.params[path.over],
             "clusters": len(members),
-            **reported,
+            "objective": cut.objective,
+            "gap": cut.gap,
             "members": members,
         }
     return summary
 
 
-def _tables(path: ClusterPath, cut: Fit | None) -> dict[str, pd.DataFrame]:
+def _tables(path: ClusterPath, cut: ClusterFit | None) -> dict[str, pd.DataFrame | str]:
     columns = [f"{path.over}={value!r}" for value in path.values.tolist()]
     steps = pd.DataFrame(path.labels.T, columns=columns)
     steps.insert(0, "name", list(path.names))
@@ -55,7 +55,7 @@ def _tables(path: ClusterPath, cut: Fit | None) -> dict[str, pd.DataFrame]:
         "linkage.csv": merges.astype(dict.fromkeys(["left", "right", "size"], np.int64)),
     }
     if cut is not None:
-        tables |= fit_files(cut)
+        tables |= cut.files()
     return tables
 
 

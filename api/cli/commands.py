@@ -15,7 +15,6 @@ from cse.cli.arguments import (
     spec_options,
     with_options,
 )
-from cse.cli.reports import fit_files
 from cse.cli.terminal import announcing_compilation, echo, tell
 from cse.display import summary_text
 from cse.dsl.sources import library_names
@@ -82,21 +81,21 @@ def emit(spec: str, name: str | None, output: str | None) -> None:
 @click.option("--picture", type=click.Choice(PICTURES), help="What --plot draws.")
 def fit(picture: str | None, **options: Any) -> None:
     """Fit an estimator, and print a summary."""
+    from cse.fit import Panel, unshadowed
+
     if picture is not None and options["plot"] is None:
         raise click.UsageError("--picture needs --plot FILE")
     estimator, arguments, report = prepare(options)
 
-    def panels() -> list[Any]:
+    def panels() -> list[Panel]:
         from cse.cli.pictures import fit_panels
 
         return fit_panels(estimator, arguments, result, picture or PICTURES[0])
 
     with announcing_compilation():
-        result = estimator.fit(**arguments)
+        result = unshadowed(estimator.fit(**arguments))
         summary = result.summary()
-        report.deliver(
-            summary, summary_text(summary), lambda: fit_files(result), panels, result.status == "optimal"
-        )
+        report.deliver(summary, summary_text(summary), result.files, panels, result.status == "optimal")
 
 
 for command in (tuning.path, tuning.select, tuning.bootstrap):

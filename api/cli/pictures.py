@@ -2,12 +2,11 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cse import plots
 from cse.data.writing import replacing
 from cse.errors import DataWarning, InputError
 from cse.plots.canvas import matplotlib
@@ -16,7 +15,7 @@ from cse.runtime.reductions.linkage import SingleLinkage
 
 if TYPE_CHECKING:
     from cse.estimator import Estimator
-    from cse.fit import Fit
+    from cse.fit import Fit, Panel
     from cse.tree import Tree
 
 FORMATS = ("png", "svg", "pdf")
@@ -35,21 +34,16 @@ def check(file: str | os.PathLike[str], coming_folder: str | None = None) -> Non
 
 def fit_panels(
     estimator: "Estimator", arguments: Mapping[str, Any], fit: "Fit", picture: str
-) -> list[Callable[..., Any]]:
+) -> list["Panel"]:
     """What draws "network", "matrix" or "dendrogram", for each class. `arguments` gave the fit."""
     if picture == "dendrogram":
         tree = _tree(estimator, arguments, fit)
         return [partial(tree.plot, lam=fit.params[tree.over])]
-    if estimator.program.signature.input.kind == "vector":
-        return [partial(plots.vector, fit)]
-    draw = partial(plots.network, fit)
-    if picture == "matrix":
-        levels = list(estimator.program.levels.values())
-        has_tree = (
-            isinstance(estimator.program.reducer, SingleLinkage) and levels and levels[0].growth != "unknown"
-        )
-        draw = partial(plots.matrix, fit, order=_tree(estimator, arguments, fit).order if has_tree else None)
-    return [partial(draw, of_class=name) for name in fit._network().classes] or [draw]
+    levels = list(estimator.program.levels.values())
+    has_tree = (
+        isinstance(estimator.program.reducer, SingleLinkage) and levels and levels[0].growth != "unknown"
+    )
+    return fit.panels(picture, lambda: _tree(estimator, arguments, fit).order if has_tree else None)
 
 
 def _tree(estimator: "Estimator", arguments: Mapping[str, Any], fit: "Fit") -> "Tree":
@@ -63,7 +57,7 @@ def _tree(estimator: "Estimator", arguments: Mapping[str, Any], fit: "Fit") -> "
         )
 
 
-def save(panels: list[Callable[..., Any]], file: str | os.PathLike[str]) -> None:
+def save(panels: list["Panel"], file: str | os.PathLike[str]) -> None:
     """Write what each of `panels` draws when called with `ax=`."""
     check(file)
     across, down = min(len(panels), PANELS_ACROSS), -(-len(panels) // PANELS_ACROSS)

@@ -1,7 +1,5 @@
 """What the commands that fit print and write."""
 
-import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -9,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cse.cli.terminal import echo
-from cse.errors import DataWarning, InputError
 
 if TYPE_CHECKING:
-    from cse.fit import Fit
+    import pandas as pd
+
+    from cse.fit import Panel
+    from cse.tuning.paths import Path
 
 STOPPED_EARLY = 3
-# An output with more entries than this, under a tenth of them nonzero, is written as a list.
-DENSE_ENTRIES = 5000**2
 
 
 @dataclass(frozen=True)
@@ -43,8 +41,8 @@ class Report:
         self,
         summary: dict[str, Any],
         text: str,
-        files: Callable[[], dict[str, Any]],
-        panels: Callable[[], list[Callable[..., Any]]],
+        files: Callable[[], dict[str, "pd.DataFrame | str"]],
+        panels: Callable[[], list["Panel"]],
         is_complete: bool,
     ) -> None:
         """Write, draw, print and set the exit code. Printing is last, since the reader may have left."""
@@ -63,39 +61,7 @@ class Report:
             raise click.exceptions.Exit(STOPPED_EARLY)
 
 
-def _output_file(fit: "Fit", name: str) -> tuple[str, Any]:
-    if fit._is_blockwise(name) and (size := math.prod(shape := fit._shape(name))) > DENSE_ENTRIES:
-        import numpy as np
-
-        from cse.tuning.edges import edge_table
-
-        coordinates, values = fit._triplets(name)
-        if 10 * len(values) < size:
-            codes = np.ravel_multi_index(coordinates, shape)
-            order = np.argsort(codes)
-            return f"{name}_nonzeros.csv", edge_table(codes[order], shape, fit._axes, value=values[order])
-    return f"{name}.csv", fit.frame(name)
-
-
-def fit_files(fit: "Fit") -> dict[str, Any]:
-    summary = fit.summary()
-    files: dict[str, Any] = dict(_output_file(fit, name) for name in fit._tables())
-    if "edges" in summary or "blocks" in summary:
-        files["edges.csv"] = fit.edges()
-        try:
-            files["network.graphml"] = fit.graphml()
-        except InputError as error:
-            warnings.warn(f"network.graphml is not written: {error}", DataWarning, 2)
-    if fit._program.result == "clusters":
-        import pandas as pd
-
-        from cse.clusters.paths import row_names
-
-        files["labels.csv"] = pd.DataFrame({"name": list(row_names(fit)), "cluster": fit.labels})
-    return files
-
-
-def path_summary(path: Any) -> dict[str, Any]:
+def path_summary(path: "Path") -> dict[str, Any]:
     return {
         "estimator": path.program.name,
         "over": path.over,
@@ -105,7 +71,7 @@ def path_summary(path: Any) -> dict[str, Any]:
     }
 
 
-def path_text(path: Any) -> str:
+def path_text(path: "Path") -> str:
     """A line for each fit."""
     formats = {path.over: "{:.6g}".format, "objective": "{:.11g}".format, "gap": "{:.2g}".format}
     text = path.frame().to_string(index=False, formatters=formats)

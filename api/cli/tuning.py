@@ -1,7 +1,7 @@
 """The commands path, select and bootstrap."""
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,9 +13,14 @@ from cse.cli.arguments import (
     spec_options,
     with_options,
 )
-from cse.cli.reports import aligned_lines, fit_files, path_summary, path_text
+from cse.cli.reports import aligned_lines, path_summary, path_text
 from cse.cli.terminal import announcing_compilation
 from cse.display import summary_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from cse.tuning.paths import Path
 
 SHOWN_EDGES = 20
 
@@ -63,15 +68,16 @@ class SelectingCommand(click.Command):
 @click.option("--clusters", type=int, metavar="N", help="Also cut a clustering path into so many clusters.")
 def path(clusters: int | None, **options: Any) -> None:
     """Fit along one parameter, and print a line for each fit."""
+    from cse.clusters.paths import ClusterPath
+
     estimator, arguments, report = prepare(options, takes_lists=True)
-    is_fusion = estimator.program.result == "clusters"
-    if clusters is not None and not is_fusion:
+    if clusters is not None and estimator.program.result != "clusters":
         raise click.UsageError(
             f"--clusters is for programs that fuse rows, which '{estimator.name}' does not"
         )
     with announcing_compilation():
-        fits: Any = estimator.path(**arguments)
-        if is_fusion:
+        fits = estimator.path(**arguments)
+        if isinstance(fits, ClusterPath):
             from cse.cli.clusters import report_path
 
             return report_path(fits, clusters, report)
@@ -79,30 +85,34 @@ def path(clusters: int | None, **options: Any) -> None:
         report.deliver(
             summary,
             path_text(fits),
-            lambda: {"path.csv": fits.frame(), **_weights_along(fits)},
+            lambda: {"path.csv": fits.frame(), **_files_along(fits)},
             lambda: [fits.plot],
             summary["status"] == "optimal" and not fits.stop_reason,
         )
 
 
-def _weights_along(fits: Any) -> dict[str, Any]:
-    """The edges of every fit, or the entries of a vector, under the value of the parameter."""
+def _files_along(fits: "Path") -> dict[str, "pd.DataFrame"]:
+    """The rows of every fit, under the value of the parameter."""
     import pandas as pd
 
-    is_vector = fits.program.signature.input.kind == "vector"
-    tables = [fit.frame("theta").reset_index(names="variable") if is_vector else fit.edges() for fit in fits]
-    for table, value in zip(tables, fits.values):
-        table.insert(0, fits.over, value, allow_duplicates=True)
-    return {"theta.csv" if is_vector else "edges.csv": pd.concat(tables, ignore_index=True)}
+    from cse.fit import unshadowed
+
+    files = [unshadowed(fit).path_files() for fit in fits]
+    for tables, value in zip(files, fits.values):
+        for table in tables.values():
+            table.insert(0, fits.over, value, allow_duplicates=True)
+    return {name: pd.concat([tables[name] for tables in files], ignore_index=True) for name in files[0]}
 
 
 @click.command(cls=SelectingCommand)
 @with_options(spec_options, problem_options, path_options, report_options)
 def select(**options: Any) -> None:
     """Choose a parameter, and print a summary of that fit."""
+    from cse.fit import unshadowed
+
     estimator, arguments, report = prepare(options, takes_lists=True)
     with announcing_compilation():
-        fit = estimator.select(**arguments)
+        fit = unshadowed(estimator.select(**arguments))
         summary, selection = fit.summary(), fit.selection
         tables = {"selection.csv": selection.frame()}
         if selection.frequencies is not None:
@@ -110,7 +120,7 @@ def select(**options: Any) -> None:
         report.deliver(
             summary | {"selection": selection.summary()},
             f"{summary_text(summary)}\n\n{aligned_lines(selection.summary())}",
-            lambda: fit_files(fit) | tables,
+            lambda: fit.files() | tables,
             lambda: [selection.plot],
             fit.status == "optimal" and selection.settled,
         )
@@ -128,10 +138,13 @@ def select(**options: Any) -> None:
 )
 def bootstrap(**options: Any) -> None:
     """Resample the rows, and print intervals for the strongest edges."""
+    from cse.fit import unshadowed
+
     estimator, arguments, report = prepare(options, takes_lists=True)
     with announcing_compilation():
         result = estimator.bootstrap(**arguments)
-        summary, edges = result.fit.summary(), result.edges()
+        fit = unshadowed(result.fit)
+        summary, edges = fit.summary(), result.edges()
         strongest = edges.loc[edges["weight"].abs().nlargest(SHOWN_EDGES).index]
         texts = [summary_text(summary), aligned_lines(result.summary())]
         texts += [strongest.to_string(index=False, float_format="{:.3g}".format)] * bool(len(edges))
@@ -142,7 +155,7 @@ def bootstrap(**options: Any) -> None:
         report.deliver(
             summary | {"bootstrap": result.summary() | {"failed": failed}},
             "\n\n".join(texts),
-            lambda: fit_files(result.fit) | tables,
+            lambda: fit.files() | tables,
             lambda: [result.plot],
-            result.fit.status == "optimal" and not result.stop_reason,
+            fit.status == "optimal" and not result.stop_reason,
         )

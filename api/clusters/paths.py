@@ -16,8 +16,8 @@ from cse.clusters import hierarchy
 from cse.clusters.grids import DEEPEST, HIGHEST, STRIDE, first_guess, penalty
 from cse.errors import InputError
 from cse.fit import Fit
+from cse.results.clusters import clustering
 from cse.runtime.core.arrays import Array
-from cse.runtime.native.partitions import renumber
 from cse.tuning.options import require_count
 from cse.tuning.paths import Path
 
@@ -35,6 +35,10 @@ class PathPoint(NamedTuple):
     clusters: int
     fit: Fit
 
+    @classmethod
+    def of(cls, value: float, fit: Fit) -> PathPoint:
+        return cls(value, clustering(fit).n_clusters, fit)
+
 
 class ClusterPath(Path):
     """A path whose fits cluster the rows. The tree reads it by rising penalty, in whatever order it came."""
@@ -42,7 +46,7 @@ class ClusterPath(Path):
     @property
     def names(self) -> Sequence[Hashable]:
         """The rows' names, or else their numbers."""
-        return row_names(self[0])
+        return clustering(self[0]).row_names
 
     @property
     def labels(self) -> Array:
@@ -51,12 +55,13 @@ class ClusterPath(Path):
 
     @property
     def n_clusters(self) -> Array:
-        return np.array([count_of(fit) for fit in self])
+        return np.array([clustering(fit).n_clusters for fit in self])
 
     @cached_property
-    def _steps(self) -> list[PathPoint]:
+    def points(self) -> list[PathPoint]:
+        """The fits by rising value, each value once."""
         fits = dict(zip(self.values.tolist(), self))
-        return [PathPoint(value, count_of(fits[value]), fits[value]) for value in sorted(fits)]
+        return [PathPoint.of(value, fits[value]) for value in sorted(fits)]
 
     @cached_property
     def linkage(self) -> Array:
@@ -65,7 +70,7 @@ class ClusterPath(Path):
         Clusters that are still apart at the end join at twice the last value.
         """
         self._require_level()
-        steps = self._steps
+        steps = self.points
         return hierarchy.linkage([step.value for step in steps], [step.fit.labels for step in steps])
 
     @cached_property
@@ -78,13 +83,13 @@ class ClusterPath(Path):
         names, closer = self.names, cache(self._closer_labels)
         return tuple(
             hierarchy.Split(low.value, high.value, tuple(tuple(names[row] for row in part) for part in parts))
-            for low, high in pairwise(self._steps)
+            for low, high in pairwise(self.points)
             if hierarchy.broken_clusters(low.fit.labels, high.fit.labels)
             for parts in hierarchy.broken_clusters(closer(low), closer(high))
         )
 
     def _closer_labels(self, step: PathPoint) -> Array:
-        problem, first = self._sweep.problem_at(step.value), step.fit._solution
+        problem, first = self._sweep.problem_at(step.value), step.fit.output.solution
         effort = max(CLOSER_ITERATIONS, 2 * first.iterations)
         job = replace(problem.job, tol=problem.job.tol * CLOSER, max_iter=effort, memory=None)
         second = solve(self.program, replace(problem, job=job), None, self._sweep.backend)
@@ -133,7 +138,7 @@ class ClusterPath(Path):
 
     def _reaching(self, wanted: int) -> list[PathPoint]:
         """The steps, and more at either end until the count has been on both sides of `wanted`."""
-        steps, levels = list(self._steps), self._sweep.levels
+        steps, levels = list(self.points), self._sweep.levels
         scale = first_guess(self.program, self._sweep.problem_at(steps[-1].value), self.over)
         stride = STRIDE
         while max(step.clusters for step in steps) < wanted and steps[0].value > max(levels.lowest, 0):
@@ -149,11 +154,10 @@ class ClusterPath(Path):
         return steps
 
     def _step(self, value: float) -> PathPoint:
-        fit = self.at(value)
-        return PathPoint(value, count_of(fit), fit)
+        return PathPoint.of(value, self.at(value))
 
     def _is_fully_fused(self, step: PathPoint) -> bool:
-        theta = centroids_of(step.fit)[step.fit.labels]
+        theta = clustering(step.fit).cluster_centers[step.fit.labels]
         return step.value > 0 and penalty(self.program, self._sweep.problem_at(step.value), theta) == 0
 
     def _require_level(self) -> None:
@@ -177,18 +181,3 @@ class ClusterPath(Path):
         from cse.plots.clusters import centroid_paths
 
         return centroid_paths(self, ax, labels)
-
-
-def count_of(fit: Fit) -> int:
-    return int(fit.labels.max()) + 1
-
-
-def row_names(fit: Fit) -> Sequence[Hashable]:
-    return fit._axes[0] or range(len(fit.labels))
-
-
-def centroids_of(fit: Fit) -> Array:
-    """A row of theta for each cluster, without leaving all of theta on the fit."""
-    part = fit._solution.parts[0]
-    rows: Any = fit.theta[renumber(fit.labels)[1]] if part.clusters is None else part.primal
-    return rows.reshape(count_of(fit), -1)

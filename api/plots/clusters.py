@@ -6,10 +6,10 @@ import numpy as np
 from scipy.cluster.hierarchy import leaves_list
 
 from cse.clusters.hierarchy import common_refinement
-from cse.clusters.paths import centroids_of
 from cse.errors import InputError
 from cse.plots.canvas import axes, matplotlib, name_ticks
 from cse.plots.captions import name_points
+from cse.results.clusters import clustering
 from cse.runtime.core.arrays import Array
 from cse.runtime.native.partitions import renumber
 
@@ -63,11 +63,12 @@ def centroid_paths(path: "ClusterPath", ax: Any = None, labels: Any = None) -> A
     size, program = len(path.names), path.program
     groups = _groups(labels, size)
     ax = axes(ax)
-    stages = [(step.value, step.fit.labels, centroids_of(step.fit)) for step in path._steps]
+    stages = [(step.value, step.fit.labels, clustering(step.fit).cluster_centers) for step in path.points]
     if program.scale == "least squares":  # theta then starts at x itself
-        stages.insert(0, (0.0, np.arange(size), path[0]._solution.x.dense().reshape(size, -1)))
+        stages.insert(0, (0.0, np.arange(size), path[0].output.solution.x.dense().reshape(size, -1)))
     first = stages[0][2][stages[0][1]]
-    columns = (path[0]._axes[1:] and path[0].names) or [f"column {k}" for k in range(first.shape[1])]
+    named = path[0].output.axes
+    columns = (named[1:] and named[-1]) or [f"column {k}" for k in range(first.shape[1])]
     centre, directions, titles = np.zeros(first.shape[1]), np.eye(2), [*columns, path.over][:2]
     if first.shape[1] > 2:
         centre, titles = first.mean(axis=0), ["first principal component", "second principal component"]

@@ -47,12 +47,12 @@ def path(path: "Path", ax: Any = None) -> Any:
 
 def _entries(fit: "Fit") -> tuple[str, list[Any], Array, Array]:
     """The output's name, the names along its axes, and the flat positions and values of its nonzeros."""
-    shape = fit._solution.x.shape
-    names: list[Any] = [axis or range(size) for axis, size in zip(fit._axes, shape)]
+    shape = fit.output.solution.x.shape
+    names: list[Any] = [axis or range(size) for axis, size in zip(fit.output.axes, shape)]
     if len(shape) == 1:
-        (positions,), values = fit._triplets("theta")
+        (positions,), values = fit.output.triplets("theta")
         return "theta", names, positions, values
-    network = fit._network()
+    network = fit.output.network()
     positions = np.ravel_multi_index(network.coordinates, shape)
     return network.output.replace("_", " "), names, positions, network.weights
 

@@ -30,7 +30,7 @@ def layout(*fits: Fit) -> pd.DataFrame:
 
     from cse.plots.placement import place
 
-    networks = [layer for fit in fits for layer in fit._network().layers()]
+    networks = [layer for fit in fits for layer in fit.output.network().layers()]
     if not networks or any(other.nodes != networks[0].nodes for other in networks):
         raise InputError("a layout needs one or more fits with the same variables in the same order")
     places = place(sum(abs(layer.adjacency()) for layer in networks))
@@ -54,7 +54,7 @@ def network(
     """
     from cse.plots.placement import place
 
-    whole = fit._network()
+    whole = fit.output.network()
     chosen = whole if of_class is None else whole.of_class(of_class)
     nodes, weights = chosen.nodes, chosen.adjacency()
     sizes: Any = sum(abs(layer.adjacency()) for layer in whole.layers())

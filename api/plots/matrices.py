@@ -43,12 +43,12 @@ def matrix(fit: "Fit", ax: Any = None, *, order: Any = None, of_class: Any = Non
     Without it, variables come in the single-linkage order of the weights themselves, and fused rows
     cluster by cluster.
     """
-    whole = fit._network()
+    whole = fit.output.network()
     network = whole if of_class is None else whole.of_class(of_class)
     if (cells := network.shape[-2] * network.shape[-1]) > MOST_CELLS:
         raise LimitError(f"a matrix of {cells:,} entries is too large to draw; plot the network instead")
     weights = network.adjacency()
-    if order is None and fit._program.result == "clusters":
+    if order is None and fit.output.program.result == "clusters":
         order = np.append(np.argsort(fit.labels, kind="stable"), np.arange(len(fit.labels), weights.shape[0]))
     order = _linkage_order(abs(weights)) if order is None else np.asarray(order)
     if order.dtype.kind not in "iu" or not np.array_equal(np.sort(order), np.arange(weights.shape[0])):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -78,14 +78,7 @@ class Network:
         return upper + upper.T
 
     def edges(self) -> pd.DataFrame:
-        import pandas as pd
-
-        titles = ("class", "source", "target")[-len(self.shape) :]
-        columns = {
-            title: places if names is None else pd.Index(names, tupleize_cols=False)[places]
-            for title, places, names in zip(titles, self.coordinates, self.axes)
-        }
-        return pd.DataFrame({**columns, "weight": self.weights})
+        return entry_table(self.coordinates, self.axes, weight=self.weights)
 
     def strongest(self, count: int) -> Iterator[tuple[str, float]]:
         """A description and the weight of the edges that are largest in size."""
@@ -154,6 +147,18 @@ class Network:
                     SubElement(edge, "data", key="class").text = classes[k]
         indent(root)
         return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def entry_table(coordinates: Sequence[Array], axes: Sequence[Names], **columns: Array) -> pd.DataFrame:
+    """A row for each of these entries of x, by name where there are names."""
+    import pandas as pd
+
+    titles = ("class", "source", "target")[-len(axes) :] if len(axes) > 1 else ("variable",)
+    ends = {
+        title: places if names is None else pd.Index(names, tupleize_cols=False)[places]
+        for title, places, names in zip(titles, coordinates, axes)
+    }
+    return pd.DataFrame(ends | columns)
 
 
 def edge_name(*names: Hashable) -> str:

@@ -2,11 +2,15 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
+from cse.data.naming import Names
+from cse.errors import InputError
+from cse.results.networks import Network
 from cse.runtime import functions
 from cse.runtime.core.arrays import Array, pick
 from cse.runtime.core.layout import Blocks, Run
@@ -22,37 +26,106 @@ WORKING_COPIES = 5
 LISTED_COPIES = 10
 
 
-def keeps_pattern(program: CompiledProgram, name: str) -> bool:
-    return name == "theta" or program.outputs[name].on_pattern is not None
+@dataclass(eq=False)
+class FitOutput:
+    """A solution with its program, parameters and names. Methods take "theta" or the name of an output."""
+
+    program: CompiledProgram
+    solution: Solution
+    params: Params
+    axes: tuple[Names, ...]
+    _built: dict[str, Array | float] = field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.program.outputs, "theta"]
+
+    @property
+    def main(self) -> str:
+        """The first output that is shaped like x."""
+        return next(name for name in self.names if self.shape(name) == self.solution.x.shape)
+
+    @property
+    def largest_part(self) -> int:
+        return max((part.layout.size for part in self.solution.parts), default=0)
+
+    def keeps_pattern(self, name: str) -> bool:
+        """Whether it is 0 wherever theta is."""
+        return name == "theta" or self.program.outputs[name].on_pattern is not None
+
+    def is_blockwise(self, name: str) -> bool:
+        return self.keeps_pattern(name) or (
+            self.program.outputs[name].is_blockwise
+            and all(isinstance(part.layout, Blocks) for part in self.solution.parts)
+        )
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self.solution.x.shape if self.is_blockwise(name) else np.shape(self.dense(name))
+
+    def dense(self, name: str) -> Array | float:
+        if name not in self._built:
+            self._built[name] = self.solution.theta if name == "theta" else self._evaluate(name)
+        return self._built[name]
+
+    def _evaluate(self, name: str) -> Array | float:
+        solution, signature, formula = self.solution, self.program.signature, self.program.outputs[name].value
+        if not self.is_blockwise(name):
+            solution.x.require_room(WORKING_COPIES, f"working out {name} from theta")
+            with np.errstate(all="ignore"):
+                value = formula(solution.theta, _Whole(signature, solution, self.params))
+            return np.array(value) if np.ndim(value) else float(value)
+        on_pattern = self.keeps_pattern(name)
+        working = 0 if on_pattern else WORKING_COPIES * self.largest_part / math.prod(solution.x.shape)
+        solution.x.require_room(1 + working, name)
+        array = np.zeros(solution.x.shape)
+        if on_pattern:
+            coordinates, values = self.triplets(name)
+            array[coordinates] = values
+        else:
+            for part in solution.parts:
+                part.layout.put(array, _on_blocks(formula, part, signature, self.params))
+        return array
+
+    def triplets(self, name: str) -> Triplets:
+        program, parts = self.program, self.solution.parts
+        if not self.is_blockwise(name):
+            return triplets_of(self.dense(name))
+        if not self.keeps_pattern(name):
+            entries = sum(part.layout.size for part in parts)
+            require_room(
+                LISTED_COPIES, entries, f"{name} is dense in its blocks: listing {entries:,} entries"
+            )
+        nothing = np.empty(0, int)
+        pieces = [((nothing,) * len(self.solution.x.shape), np.empty(0))]
+        for part in parts:
+            if name == "theta":
+                nonzeros = part.nonzeros
+            elif on_pattern := program.outputs[name].on_pattern:
+                nonzeros = _on_pattern(on_pattern, part, self.params)
+            else:
+                nonzeros = Nonzeros.of(
+                    _on_blocks(program.outputs[name].value, part, program.signature, self.params)
+                )
+            pieces.append((part.layout.coordinates(nonzeros.positions), nonzeros.values))
+        coordinates, values = zip(*pieces)
+        return tuple(map(np.concatenate, zip(*coordinates))), np.concatenate(values)
+
+    def network(self) -> Network:
+        """The nonzeros of the main output."""
+        name, shape = self.main, self.solution.x.shape
+        if len(shape) == 1:
+            raise InputError("a vector has no edges; use frame() or sparse()")
+        coordinates, values = self.triplets(name)
+        chosen = np.lexsort(coordinates[::-1])
+        if symmetric := self.program.signature.input.is_symmetric:
+            chosen = chosen[coordinates[-2][chosen] < coordinates[-1][chosen]]
+        places = tuple(axis[chosen] for axis in coordinates)
+        return Network(name, shape, self.axes, symmetric, places, values[chosen])
 
 
-def is_blockwise(program: CompiledProgram, name: str, solution: Solution) -> bool:
-    return keeps_pattern(program, name) or (
-        program.outputs[name].is_blockwise and all(isinstance(part.layout, Blocks) for part in solution.parts)
-    )
-
-
-def largest_part(solution: Solution) -> int:
-    return max((part.layout.size for part in solution.parts), default=0)
-
-
-def dense_output(program: CompiledProgram, name: str, solution: Solution, params: Params) -> Any:
-    if not is_blockwise(program, name, solution):
-        solution.x.require_room(WORKING_COPIES, f"working out {name} from theta")
-        with np.errstate(all="ignore"):
-            value = program.outputs[name].value(solution.theta, _Whole(program.signature, solution, params))
-        return np.array(value) if np.ndim(value) else float(value)
-    on_pattern = keeps_pattern(program, name)
-    working = 0 if on_pattern else WORKING_COPIES * largest_part(solution) / math.prod(solution.x.shape)
-    solution.x.require_room(1 + working, name)
-    array = np.zeros(solution.x.shape)
-    if on_pattern:
-        coordinates, values = sparse_output(program, name, solution, params)
-        array[coordinates] = values
-    else:
-        for part in solution.parts:
-            part.layout.put(array, _on_blocks(program.outputs[name].value, part, program.signature, params))
-    return array
+def triplets_of(values: Array | float) -> Triplets:
+    array = np.atleast_1d(values)
+    return np.nonzero(array), array[np.nonzero(array)]
 
 
 class _Whole:
@@ -66,24 +139,6 @@ class _Whole:
         value = x.dense() if name == input_name else getattr(params, name)
         setattr(self, name, functions.full(value, value.shape) if scipy.sparse.issparse(value) else value)
         return getattr(self, name)
-
-
-def sparse_output(program: CompiledProgram, name: str, solution: Solution, params: Params) -> Triplets:
-    if not keeps_pattern(program, name):
-        entries = sum(part.layout.size for part in solution.parts)
-        require_room(LISTED_COPIES, entries, f"{name} is dense in its blocks: listing {entries:,} entries")
-    nothing = np.empty(0, int)
-    pieces = [((nothing,) * len(solution.x.shape), np.empty(0))]
-    for part in solution.parts:
-        if name == "theta":
-            nonzeros = part.nonzeros
-        elif on_pattern := program.outputs[name].on_pattern:
-            nonzeros = _on_pattern(on_pattern, part, params)
-        else:
-            nonzeros = Nonzeros.of(_on_blocks(program.outputs[name].value, part, program.signature, params))
-        pieces.append((part.layout.coordinates(nonzeros.positions), nonzeros.values))
-    coordinates, values = zip(*pieces)
-    return tuple(map(np.concatenate, zip(*coordinates))), np.concatenate(values)
 
 
 def _on_pattern(output: Callable[..., Array], part: BlockSolution, params: Params) -> Nonzeros:

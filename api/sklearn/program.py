@@ -81,7 +81,7 @@ class Program(BaseEstimator):
     def score(self, X: Any, y: Any = None) -> float:
         """<x, theta> - A(theta) for the x of these rows, centred and scaled as the training rows were."""
         check_is_fitted(self)
-        fit, program = self._fit, self._fit._program
+        fit, program = self._fit, self._fit.output.program
         training = read_request(program, None, self._samples | fit.params)
         resampler = Resampler.of(program, training, {}, "native", "a score")
         classes = _classes(y) if "classes" in self._samples else None

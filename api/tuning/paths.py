@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from cse.errors import ConvergenceWarning
-from cse.fit import Fit
+from cse.fit import Fit, warned
 from cse.runtime.core.arrays import Array
 from cse.tuning.interruptible_loop import Stopped
 from cse.tuning.sweep import Sweep
@@ -34,7 +34,7 @@ class Path(Sequence[Fit]):
         """Fit one more value on the same problem. The path does not change."""
         (value,) = self._sweep.checked([value]).tolist()
         try:
-            return self._sweep.fit(value, self._sweep.solve(value))._warned()
+            return warned(self._sweep.fit(value, self._sweep.solve(value)))
         except Stopped as stop:
             raise stop.error from None
 
@@ -43,7 +43,10 @@ class Path(Sequence[Fit]):
         import pandas as pd
 
         counted = "edges" if self.program.signature.input.is_symmetric else "nonzeros"
-        columns = {self.over: self.values, counted: [self._sweep.edge_count(fit._solution) for fit in self]}
+        columns = {
+            self.over: self.values,
+            counted: [self._sweep.edge_count(fit.output.solution) for fit in self],
+        }
         reported = {name: [getattr(fit, name) for fit in self] for name in ("objective", "gap", "status")}
         return pd.DataFrame(columns | reported)
 

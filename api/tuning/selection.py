@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cse.data.naming import Names
 from cse.errors import ConvergenceWarning, DataWarning, InputError, LimitError, suggestion
 from cse.executors.adapters import as_executor, with_executor
-from cse.fit import Fit
+from cse.fit import Fit, warned
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.program import CompiledProgram
 from cse.runtime.core.solution import Solution
@@ -201,19 +200,19 @@ class Search:
     def fit(self) -> Fit:
         """The chosen fit, with warnings about the choice."""
         fit, selection = self.sweep.fit(self.best, self.solution()), self.selection()
-        setattr(fit, "selection", selection)  # noqa: B010
+        fit.selection = selection
         warn_of_inexact(self.criterion.statuses)
         for warning in self.criterion.warnings():
             warnings.warn(warning, stacklevel=4)
         if self.verdict.doubt:
             warnings.warn(self.verdict.doubt, ConvergenceWarning if self.stop else DataWarning, 4)
-        if not self.sweep.edge_count(fit._solution) and selection.p > 1:
+        if not self.sweep.edge_count(fit.output.solution) and selection.p > 1:
             counted = "edges" if self.sweep.program.signature.input.is_symmetric else "nonzeros"
             message = (
                 f"the fit chosen by {selection.by}, at {selection.over}={self.best:.6g}, has no {counted}"
             )
             warnings.warn(message + self.criterion.advice_if_empty, DataWarning, 4)
-        return fit._warned()
+        return warned(fit)
 
 
 def open_search(

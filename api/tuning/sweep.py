@@ -13,6 +13,7 @@ from cse.backends import solve
 from cse.errors import InputError, LimitError, NoSolutionError
 from cse.fit import Fit
 from cse.request import Request
+from cse.results.kinds import make_fit
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.layout import Blocks
 from cse.runtime.core.problem import Job, OutOfTime, Problem, Varied
@@ -195,7 +196,7 @@ class Sweep:
     def fit(self, value: float, solution: Solution) -> Fit:
         problem = self.request.problem
         problem = replace(problem, params=self.varied.params_at(problem.params, value))
-        return Fit(self.program, replace(self.request, problem=problem), solution)
+        return make_fit(self.program, replace(self.request, problem=problem), solution)
 
     def finish(self) -> None:
         """Drop the deadline and the executor, which serve one call."""

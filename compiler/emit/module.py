@@ -2,14 +2,15 @@
 
 import textwrap
 
-from cse.compiler.emit.interface import levels_code, names_code, outputs_code, signature_code, sources_code
+from cse.compiler.emit.interface import levels_code, outputs_code, signature_code, sources_code
 from cse.compiler.emit.likelihood import likelihood_code
 from cse.compiler.emit.reducers import reducer_code
-from cse.compiler.emit.sets import set_code
+from cse.compiler.emit.sets import everywhere, set_code
 from cse.compiler.emit.solvers import formulation_code
 from cse.compiler.emit.writer import Writer, call
 from cse.compiler.forms.pieces import RowDifferences
 from cse.compiler.planning.plan import Plan, atoms_of, scale_of
+from cse.compiler.planning.solvers import CONIC, choose
 
 
 def emit(plan: Plan) -> str:
@@ -18,7 +19,6 @@ def emit(plan: Plan) -> str:
     scale = scale_of(problem)
     is_low_rank = scale == "linear" and bool(problem.generator.spectral.spans)
     fuses = any(isinstance(piece, RowDifferences) for piece in problem.pieces)
-    result = '"clusters"' if plan.rule.method == "fusion" else '"components"' if is_low_rank else None
     built = call(
         "CompiledProgram",
         name=f'"{program.name}"',
@@ -32,9 +32,8 @@ def emit(plan: Plan) -> str:
         original=formulation_code(writer, plan, problem),
         reduced=None if plan.reduced is problem else formulation_code(writer, plan, plan.reduced, "reduced_"),
         outputs=outputs_code(program),
-        result=result,
-        bounds_total=problem.main.total is not None or None,
-        reports=names_code([name for atom in atoms_of(problem) for name in atom.reports]),
+        result=f'"{_result_kind(plan, is_low_rank)}"',
+        spectrum_bounds=_bounds_code(plan) if is_low_rank else None,
         module="__name__",
         sources="SOURCES",
     )
@@ -46,6 +45,24 @@ def emit(plan: Plan) -> str:
         "return PROGRAM.solve(PROGRAM.pose(x, arguments))",
     )
     return writer.text(_header(plan))
+
+
+def _result_kind(plan: Plan, is_low_rank: bool) -> str:
+    problem, space = plan.unreduced, plan.program.input.space.kind
+    if plan.rule.method == "fusion":
+        return "clusters"
+    if is_low_rank and space != "stack":
+        return "components" if space == "symmetric" else "singular vectors"
+    if choose(problem) is not CONIC and (kinds := [atom.result for atom in atoms_of(problem) if atom.result]):
+        return kinds[0]
+    return space if space in ("vector", "matrix") else "network"
+
+
+def _bounds_code(plan: Plan) -> str | None:
+    spectral = plan.unreduced.generator.spectral
+    if spectral.total is None or plan.program.input.space.kind == "stack":
+        return None
+    return f"lambda params: ({everywhere(spectral.total[1])}, {everywhere(spectral.upper.off)})"
 
 
 def _header(plan: Plan) -> str:

@@ -55,8 +55,8 @@ class Atom:
     # Why the group's projections never raise the atom, where it has arguments that break invariance.
     monotone_because: str | None = None
     is_likelihood: bool = False
-    # Methods of that class which turn theta into a value for each variable, for a fit to offer.
-    reports: tuple[str, ...] = ()
+    # The kind of fit that a program with this atom gives, if it has one of its own.
+    result: str | None = None
     # A solver for the atom alone with a product of intervals: its name, its method and its kernel.
     solver: tuple[str, str, str] | None = None
 
@@ -218,7 +218,7 @@ register(
         monotone_because="for fixed means it is not invariant, but zeroing entries between blocks "
         "never raises it, since the best distribution for a block-diagonal theta is a product",
         is_likelihood=True,
-        reports=("fields",),
+        result="ising",
         solver=(
             "enumeration",
             "proximal Newton on the exact moments of each block",

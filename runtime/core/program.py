@@ -24,7 +24,7 @@ from cse.runtime.solvers.protocols import Solver
 if TYPE_CHECKING:
     from cse.runtime.core.likelihood import LogLikelihood
 
-ResultKind = Literal["plain", "components", "clusters"]
+ResultKind = Literal["vector", "matrix", "network", "ising", "components", "singular vectors", "clusters"]
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,7 @@ class CompiledProgram:
     # The default `tol`, and what it is relative to.
     tol: float
     scale: Scale
+    result: ResultKind
     original: Formulation
     # The module that holds this object, and the name, text and imports of each file that it came from.
     module: str
@@ -83,9 +84,8 @@ class CompiledProgram:
     likelihood: "LogLikelihood | None" = None
     levels: Mapping[str, Level] = field(default_factory=dict)
     outputs: Mapping[str, Output] = field(default_factory=dict)
-    result: ResultKind = "plain"
-    bounds_total: bool = False
-    reports: tuple[str, ...] = ()
+    # For a result of low rank, the upper bounds on the total of its spectrum and on each value in it.
+    spectrum_bounds: Callable[[Params], tuple[float, float]] | None = None
 
     @property
     def is_native(self) -> bool:

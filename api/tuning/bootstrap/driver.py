@@ -14,9 +14,10 @@ import numpy as np
 from cse.backends import solve, warn_before
 from cse.errors import ConvergenceWarning, DataWarning, InputError, NoSolutionError
 from cse.executors.adapters import as_executor, with_executor
-from cse.fit import Fit
+from cse.fit import warned
 from cse.partial_request import taken_by
 from cse.request import read_request
+from cse.results.kinds import make_fit
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.program import CompiledProgram
 from cse.runtime.parallel.threads import cores, single_threaded_blas
@@ -63,7 +64,7 @@ def bootstrap(
         resampler = Resampler.of(program, request, taken_by(program, arguments), backend, "the bootstrap")
         warn_before(program, request, backend, stacklevel=4)
         problem = with_executor(request.problem, executor)
-        fit = Fit(program, request, solve(program, problem, None, backend))._warned()
+        fit = warned(make_fit(program, request, solve(program, problem, None, backend)))
     else:
         sweep, method = open_search(program, x, by, arguments, OPTIONS)
         method = replace(
@@ -77,9 +78,7 @@ def bootstrap(
         if not reselects:
             fixed = {**resampler.arguments, sweep.over: search.best}
             resampler, method = replace(resampler, over=None, arguments=fixed), None
-    names = [*program.outputs, "theta"]
-    output = next(name for name in names if fit._shape(name) == request.problem.x.shape)
-    plan = BootstrapPlan(resampler, method, output, seed, shares)
+    plan = BootstrapPlan(resampler, method, fit.output.main, seed, shares)
     # Only the log-det kernels spend long enough without the GIL, and only small ones leave a core idle.
     has_kernel = program.likelihood and program.likelihood.path_scorer and resampler.backend == "native"
     is_light = has_kernel and request.problem.x.shape[-1] <= THREADED_SIZE

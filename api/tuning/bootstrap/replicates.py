@@ -13,6 +13,7 @@ import numpy as np
 from cse.backends import solve
 from cse.errors import Error, LimitError, WorkerError
 from cse.fit import Fit
+from cse.results.kinds import make_fit
 from cse.runtime.core.arrays import Array
 from cse.runtime.parallel.interrupts import Terminated, terminable
 from cse.runtime.parallel.workers import task_count
@@ -35,8 +36,8 @@ class Replicate:
 
     @classmethod
     def of(cls, fit: Fit, output: str, symmetric: bool) -> Replicate:
-        coordinates, weights = fit._triplets(output)
-        codes, chosen = edge_codes(coordinates, fit._shape(output), symmetric)
+        coordinates, weights = fit.output.triplets(output)
+        codes, chosen = edge_codes(coordinates, fit.output.shape(output), symmetric)
         return cls(codes, weights[chosen])
 
     @classmethod
@@ -80,7 +81,7 @@ class BootstrapPlan:
         program, value, is_settled = resampler.program, np.nan, True
         if self.method is None:
             request = resampler.request(rows)
-            fit = Fit(program, request, solve(program, request.problem, None, resampler.backend))
+            fit = make_fit(program, request, solve(program, request.problem, None, resampler.backend))
         else:
             search = Search(resampler.sweep(rows), self.method)
             if search.stop and search.stop.reason == "interrupted":
