@@ -261,7 +261,8 @@ class _Shadowed(Fit):
 
 def outputs_first(fit: SomeFit) -> SomeFit:
     """The fit as users get it: a program's own output wins over any member's name."""
-    members, view_class = _view_of(type(fit))
+    kind: type = type(fit)
+    members, view_class = _view_of(kind)
     if members.isdisjoint(fit.output.program.outputs):
         return fit
     view: SomeFit = object.__new__(view_class)

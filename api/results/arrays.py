@@ -82,7 +82,7 @@ class IsingFit(NetworkFit):
         for part in output.solution.parts:
             generator, theta = output.program.model_on(part.layout, output.params).generator, part.theta
             if isinstance(generator, Rescaled):
-                generator, theta = generator.inner, generator.factor * theta
+                theta, generator = generator.factor * theta, generator.inner
             assert isinstance(part.layout, Blocks) and isinstance(generator, Ising)
             fields[part.layout.rows] = generator.fields(theta)
         return fields

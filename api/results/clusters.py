@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cse.clusters.hierarchy import leaders
 from cse.fit import Fit, unshadowed
 from cse.results.arrays import MatrixFit, VectorFit
-from cse.runtime.core.arrays import Array
+from cse.runtime.core.arrays import Array, leaders
 
 if TYPE_CHECKING:
     import pandas as pd

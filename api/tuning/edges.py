@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cse.labels import Names
+from cse.results.networks import entry_table
 from cse.runtime.core.arrays import Array
 
 if TYPE_CHECKING:
@@ -24,11 +25,4 @@ def edge_codes(
 
 def edge_table(codes: Array, shape: tuple[int, ...], axes: Sequence[Names], **columns: Array) -> pd.DataFrame:
     """A row for each flat position in x, by name where there are names."""
-    import pandas as pd
-
-    titles = ("class", "source", "target")[-len(shape) :] if len(shape) > 1 else ("variable",)
-    ends = {
-        title: places if names is None else pd.Index(names, tupleize_cols=False)[places]
-        for title, places, names in zip(titles, np.unravel_index(codes, shape), axes)
-    }
-    return pd.DataFrame(ends | columns)
+    return entry_table(np.unravel_index(codes, shape), axes, **columns)
