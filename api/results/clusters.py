@@ -9,7 +9,8 @@ import numpy as np
 
 from cse.fit import Fit, unshadowed
 from cse.results.arrays import MatrixFit, VectorFit
-from cse.runtime.core.arrays import Array, leaders
+from cse.runtime.core.arrays import Array
+from cse.runtime.native.partitions import renumber
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,7 +32,7 @@ class ClusterFit(Fit):
     def cluster_centers(self) -> Array:
         """A row of theta for each cluster."""
         part = self.output.solution.parts[0]
-        rows = self.theta[leaders(self.labels)] if part.clusters is None else np.array(part.primal)
+        rows = self.theta[renumber(self.labels)[1]] if part.clusters is None else np.array(part.primal)
         return rows.reshape(self.n_clusters, -1)
 
     def files(self) -> dict[str, pd.DataFrame | str]:
