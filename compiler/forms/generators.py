@@ -142,12 +142,20 @@ def _term(context: ProgramContext, term: Clause) -> tuple[str, object]:
     if len(found) == 1 and isinstance(leaf, ast.Binary):
         return "couplings", _composed(context, term, leaf)
     reading = match_pattern(context, term)
-    if reading.kind in ("entry", "spectrum"):
-        return "entrywise" if reading.kind == "entry" else "spectral", _scalar(context, reading)
+    if reading.kind in ("entry", "spectrum") or _is_squared_norm(context, reading):
+        return "spectral" if reading.kind == "spectrum" else "entrywise", _scalar(context, reading)
     piece = penalty_piece(context, term) if degree(term.body) == 1 else None
     if piece is None or isinstance(piece, RowDifferences):
         raise Unsupported
     return "norms", piece
+
+
+def _is_squared_norm(context: ProgramContext, reading: TermPattern) -> bool:
+    """A multiple of a squared Euclidean norm is the same formula added over the entries."""
+    if (reading.kind, reading.order, reading.scales, reading.centre) != ("norm", 2, 1, 0):
+        return False
+    _, formula = reading.at(tuple(COORDINATE[axis] for axis in context.axes))
+    return not (formula / T**2).has(T)
 
 
 def _scalar(context: ProgramContext, reading: TermPattern) -> SeparableTerm:

@@ -158,6 +158,8 @@ class ProgramContext:
                 return self._applied(node, _ARITHMETIC[operator], values)
             case ast.Call(function=function, arguments=arguments) if function in SCALAR_FUNCTIONS:
                 values = [self.formula(part, scope, known) for part in arguments]
+                if function == "max" and values[1:] == [-values[0]]:
+                    function, values = "abs", values[:1]
                 return self._applied(node, getattr(sympy, SCALAR_FUNCTIONS[function].sympy), values)
         return self._constant(node, scope)
 

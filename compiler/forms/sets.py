@@ -44,7 +44,7 @@ from cse.compiler.forms.symbols import (
     mean,
 )
 from cse.compiler.forms.term_patterns import ALL, SINGLE, Cell, TermPattern, join, match_pattern
-from cse.compiler.forms.terms import Clause, Coordinates, regional, terms
+from cse.compiler.forms.terms import Clause, Coordinates, entry_by_entry, regional, terms
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import refusal
 
@@ -118,11 +118,7 @@ def constraint_piece(context: ProgramContext, constraint: ast.Constraint) -> Pie
 
 def centred_piece(context: ProgramContext, constraint: ast.Constraint) -> tuple[Piece, Formula]:
     """The same as a piece and the point to which it is moved."""
-    match constraint.left:
-        case ast.Call("norm", (inner, ast.Number(math.inf))) if constraint.operator == "<=":
-            sizes = ast.Call("abs", (inner,), span=inner.span, shape=inner.shape)
-            constraint = replace(constraint, left=sizes)
-    reading = match_pattern(context, Clause.of(constraint))
+    reading = match_pattern(context, Clause.of(entry_by_entry(context, constraint)))
     lower, upper = _bounds(
         context,
         reading,
@@ -160,7 +156,7 @@ def polar_piece(context: ProgramContext, constraint: ast.Constraint) -> Piece:
         lower, upper = solved(context, formula, constraint.operator)
         return _slope_past(lower, -INFINITY), _slope_past(upper, INFINITY)
 
-    reading = match_pattern(context, Clause.of(constraint))
+    reading = match_pattern(context, Clause.of(entry_by_entry(context, constraint)))
     if reading.kind == "stencil":  # its prox keeps a cone's constraints less closely than rounding
         raise Unsupported
     return _from_slopes(context, reading, slopes)

@@ -47,6 +47,10 @@ class ArrayEntry(AppliedUndef):
         """`facts` are sympy's assumptions, and the attributes of the subclass."""
         return sympy.Function(name, bases=(cls,), **facts)
 
+    def _eval_Abs(self) -> Formula:
+        """sympy drops `abs` only where such a function is strictly positive."""
+        return self if self.is_nonnegative else -self if self.is_nonpositive else None
+
 
 class ParameterEntry(ArrayEntry):
     """Of an array parameter."""

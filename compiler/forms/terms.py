@@ -1,5 +1,6 @@
 """Split sums into terms, and read each term as a rule for the entry at given coordinates."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -19,6 +20,7 @@ from cse.compiler.forms.symbols import (
     ONE,
     ByDiagonal,
     Formula,
+    T,
     Unsupported,
     When,
     assuming,
@@ -136,6 +138,9 @@ def as_norm(node: ast.Expr) -> tuple[ast.Expr, float, int] | None:
         order = node.arguments[1]
         assert isinstance(order, ast.Number)
         return node.arguments[0], order.value, 1
+    match node:
+        case ast.Call(ast.LARGEST, (ast.Call("abs", (inner,)),)):
+            return inner, math.inf, 1
     total = as_sum(node)
     if total is None or total.conditions:
         return None
@@ -144,10 +149,37 @@ def as_norm(node: ast.Expr) -> tuple[ast.Expr, float, int] | None:
             order_and_power = 1.0, 1
         case ast.Binary("^", inner, ast.Number(2)):
             order_and_power = 2.0, 2
+        case ast.Binary("*", inner, other) if inner == other:
+            order_and_power = 2.0, 2
         case _:
             return None
     whole = opened(inner, total.indices)
     return None if whole is None else (whole, *order_and_power)
+
+
+def entry_by_entry(context: ProgramContext, constraint: ast.Constraint) -> ast.Constraint:
+    """An upper bound on `max(v)` or `norm(v, inf)` as the same bound on each entry."""
+    body = Clause.of(constraint).body
+    match leaves(body):
+        case [ast.Call(ast.LARGEST, (entries,)) as leaf]:
+            pass
+        case [ast.Call("norm", (inner, ast.Number(math.inf))) as leaf]:
+            entries = ast.Call("abs", (inner,), span=inner.span, shape=inner.shape)
+        case _:
+            return constraint
+    slope = context.formula(body, anywhere(body), {leaf: T}).diff(T)
+    if constraint.operator != "<=" or body.shape or slope.has(T) or not context.is_nonnegative(slope):
+        return constraint
+
+    def spread(node: ast.Expr) -> ast.Expr:
+        match node:
+            case ast.Negate(operand) if ast.varies(node):
+                return replace(node, operand=spread(operand), shape=entries.shape)
+            case ast.Binary(_, left, right) if ast.varies(node):
+                return replace(node, left=spread(left), right=spread(right), shape=entries.shape)
+        return entries if node == leaf else node
+
+    return replace(constraint, left=spread(constraint.left), right=spread(constraint.right))
 
 
 def opened(node: ast.Expr, indices: tuple[ast.Index, ...]) -> ast.Expr | None:
