@@ -152,7 +152,7 @@ def _value(program: CompiledProgram, problem: Problem, solution: Solution) -> fl
 
 def _draw(program: CompiledProgram, context: ProgramContext, random: np.random.Generator) -> Problem:
     """An input and parameters within their bounds, with levels at which Q drops some of x but not all."""
-    program, declared = program, program.signature.input
+    declared = program.signature.input
     params: dict[Any, Any] = vars(
         sample_params(context, random, int(random.integers(4, 7) if len(declared.shape) > 1 else 12))
     )

@@ -107,6 +107,8 @@ class Members:
 class All:
     """The subscript `:`."""
 
+    index = None
+
 
 Subscript = Position | Members | All
 
@@ -349,6 +351,6 @@ def free_indices(node: Node) -> set[str]:
         case IndexValue(name) | GroupSize(name):
             return {name}
         case Entry(subscripts=subscripts):
-            return {place.index for place in subscripts if not isinstance(place, All) and place.index}
+            return {place.index for place in subscripts if place.index}
     bound = {index.name for index in node.indices} if isinstance(node, Sum | Constraint) else set()
     return {name for child in children(node) for name in free_indices(child)} - bound

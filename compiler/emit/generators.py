@@ -33,17 +33,10 @@ def generator_code(writer: Writer, problem: NormalProblem, prefix: str = "") -> 
         for region in form.regions
     ]
     if form.spectral.spans:
-        at = "layout.spectrum" if any(part.depends_on("c") for part in _parts(form.spectral)) else "layout"
-        formula = _scalar_formula(writer, f"{prefix}spectral_formula", form.spectral, "off", at)
-        terms.append(
-            call(
-                "Spectral",
-                "layout",
-                formula,
-                singular=not context.mirrored or None,
-                total=_total(form.spectral),
-            )
-        )
+        at = "layout.spectrum" if any(part.depends_on("c") for part in form.spectral.parts) else "layout"
+        formula = _scalar_formula(writer, f"{prefix}spectral_formula", form.spectral, at)
+        singular = not context.mirrored or None
+        terms.append(call("Spectral", "layout", formula, singular=singular, total=_total(form.spectral)))
     # With nothing else, a ball is a better main term than a flat formula: its conjugate is finite.
     slope = quadratic_slope(form.entrywise.formula.off)
     if not terms and regions and slope is not None and slope[0] == slope[2] == 0:
@@ -53,30 +46,22 @@ def generator_code(writer: Writer, problem: NormalProblem, prefix: str = "") -> 
     return [*terms, *(call("Norm", piece_code(context, piece)) for piece in form.norms), *regions]
 
 
-def _parts(scalar: SeparableTerm) -> tuple:
-    return scalar.formula, scalar.lower, scalar.upper
-
-
 def _total(scalar: SeparableTerm) -> str | None:
     return scalar.total and sequence([everywhere(end) for end in scalar.total])
 
 
 def _entrywise(writer: Writer, scalar: SeparableTerm, prefix: str) -> str:
     if scalar.is_uniform:
-        return call(
-            "Entrywise",
-            "layout",
-            _scalar_formula(writer, f"{prefix}formula", scalar, "off", "layout"),
-            total=_total(scalar),
-        )
-    off = _scalar_formula(writer, f"{prefix}formula", scalar, "off", "layout.off_diagonal")
-    on = _scalar_formula(writer, f"{prefix}diagonal_formula", scalar, "on", "layout.diagonal")
+        formula = _scalar_formula(writer, f"{prefix}formula", scalar, "layout")
+        return call("Entrywise", "layout", formula, total=_total(scalar))
+    off = _scalar_formula(writer, f"{prefix}formula", scalar, "layout.off_diagonal")
+    on = _scalar_formula(writer, f"{prefix}diagonal_formula", scalar, "layout.diagonal", on=True)
     return call("Entrywise", "layout", off, diagonal=on, total=_total(scalar))
 
 
-def _scalar_formula(writer: Writer, name: str, scalar: SeparableTerm, region: str, at: str) -> str:
+def _scalar_formula(writer: Writer, name: str, scalar: SeparableTerm, at: str, on: bool = False) -> str:
     about = "; ".join(dict.fromkeys(f"line {span.line}: {span.text}" for span in scalar.spans)) or "zero"
-    _write_formula(writer, name, f"From {about}.", *(getattr(part, region) for part in _parts(scalar)))
+    _write_formula(writer, name, f"From {about}.", *(part.on if on else part.off for part in scalar.parts))
     return f"{name}({at}, params)"
 
 
@@ -137,13 +122,7 @@ def coupling_code(writer: Writer, term: Coupling | OfLinearMap, name: str) -> st
     else:
         kernels = {name: getattr(atom, name) for name in ("value", "prox", "gradient", "conjugate")}
         addresses = {name: address and repr(address) for name, address in kernels.items()}
-        built = call(
-            "DeclaredAtom",
-            "layout",
-            sequence(arguments) if arguments else "()",
-            separable=atom.separable,
-            **addresses,
-        )
+        built = call("DeclaredAtom", "layout", sequence(arguments), separable=atom.separable, **addresses)
     if term.weight == term.factor == 1:
         return built
     return call("Rescaled", built, everywhere(term.weight), everywhere(term.factor))

@@ -53,7 +53,7 @@ def signature_code(writer: Writer, program: ast.Program) -> str:
         weighted_by=x.weighted_by and repr(x.weighted_by),
         ordered_from=ordered_from(program),
     )
-    parameters = sequence(list(map(parameter, program.parameters))) if program.parameters else "()"
+    parameters = sequence(list(map(parameter, program.parameters)))
     coverage = None
     if doubtful_sets(program):
         coverage = call(writer.kernel("cse.coverage:Coverage"), repr(program.name), "SOURCES")

@@ -67,12 +67,16 @@ class SeparableTerm:
         )
 
     @property
+    def parts(self) -> tuple[ByDiagonal, ByDiagonal, ByDiagonal]:
+        return self.formula, self.lower, self.upper
+
+    @property
     def is_unconstrained(self) -> bool:
         return replace(self, formula=SeparableTerm().formula, spans=()) == SeparableTerm()
 
     @property
     def is_uniform(self) -> bool:
-        return self.formula.is_uniform and self.lower.is_uniform and self.upper.is_uniform
+        return all(part.is_uniform for part in self.parts)
 
 
 @dataclass(frozen=True)
@@ -126,7 +130,9 @@ def normal_generator(context: ProgramContext, generator: ast.Generator) -> Gener
             slot, value = "opaque", clause
         addition = replace(value, spans=(clause.span,)) if isinstance(value, SeparableTerm) else (value,)
         form = replace(form, **{slot: getattr(form, slot) + addition})
-        if slot != "constants" and (slot != "entrywise" or getattr(value, "total", None)):
+        if slot != "constants" and (
+            slot != "entrywise" or (isinstance(value, SeparableTerm) and value.total)
+        ):
             relation = constraint.operator if constraint else None
             form = replace(form, clauses=(*form.clauses, (clause, relation, slot)))
     return form
@@ -169,11 +175,8 @@ def _scalar(context: ProgramContext, reading: TermPattern) -> SeparableTerm:
 
     formulas = regional(context, formula, mean)
     domains = formulas.map(lambda part: natural_domain(context, part))
-    # A domain would have to follow the condition.
-    if any(
-        f.has(Test, When) and ends != FREE
-        for f, ends in ((formulas.off, domains.off), (formulas.on, domains.on))
-    ):
+    # The bounds of a domain would have to apply only where the condition holds.
+    if any(part.has(Test, When) and ends != FREE for part, ends in zip(formulas, domains)):
         raise Unsupported
     return SeparableTerm(formulas, domains.map(lambda ends: ends[0]), domains.map(lambda ends: ends[1]))
 

@@ -78,7 +78,7 @@ class Bounded(Piece):
         return all(map(context.is_nonnegative, margins))
 
     def intervals(self, level: Formula) -> list[Interval] | None:
-        return [(self.lower.off, self.upper.off), (self.lower.on, self.upper.on)]
+        return list(zip(self.lower, self.upper))
 
     def _bounds_text(self, subject: str) -> str:
         text = self._interval_text(subject, self.lower.off, self.upper.off)

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -305,29 +305,26 @@ def intersection(context: ProgramContext, pieces: Iterable[Piece]) -> Pieces:
     parts = _merged(pieces, sympy.Max, sympy.Min)
     if len(parts) == 1 or isinstance(parts[-1], Opaque):
         return (parts[-1],)
-    if context.mirrored and all(isinstance(p, Box | Ball) and p.cell[-1] == SINGLE for p in parts):
-        # Pieces that bind in different regions form a product, which is a sum once "free" becomes 0.
-        owned = [_owned(part, [other for other in parts if other is not part]) for part in parts]
-        if all(part is not None for part in owned):
-            return tuple(part for part in owned if part is not None)
+    products = [part for part in parts if isinstance(part, Box | Ball) and part.cell[-1] == SINGLE]
+    if context.mirrored and len(products) == len(parts) and (summands := _as_summands(products)):
+        return summands
     return (Intersection(join(*(part.cell for part in parts)), tuple(parts)),)
 
 
-def _owned(piece: Piece, others: list[Piece]) -> Piece | None:
-    """`piece` as {0} in the regions that another piece binds, or None if they both bind one."""
-    assert isinstance(piece, Bounded)
+def _as_summands(parts: Sequence[Bounded]) -> Pieces | None:
+    """If one part binds off the diagonal and another on it, each is set to 0 where the other binds."""
+    binds = [part.lower.map(lambda *ends: ends != (-INFINITY, INFINITY), part.upper) for part in parts]
+    counts = binds[0].map(lambda *flags: sum(flags), *binds[1:])
+    if max(counts) > 1:
+        return None
 
-    def binds(other: Piece, region: str) -> bool:
-        assert isinstance(other, Bounded)
-        return (getattr(other.lower, region), getattr(other.upper, region)) != (-INFINITY, INFINITY)
+    def own(bound: Formula, is_binding: bool, count: int) -> Formula:
+        return ZERO if count and not is_binding else bound
 
-    for region in ("off", "on"):
-        if any(binds(other, region) for other in others):
-            if binds(piece, region):
-                return None
-            blank = {region: ZERO}
-            piece = replace(piece, lower=replace(piece.lower, **blank), upper=replace(piece.upper, **blank))
-    return piece
+    return tuple(
+        replace(part, lower=part.lower.map(own, flags, counts), upper=part.upper.map(own, flags, counts))
+        for part, flags in zip(parts, binds)
+    )
 
 
 def composes(pieces: Pieces) -> bool:

@@ -1,6 +1,6 @@
 """The sympy vocabulary of normal forms: formulas in an entry `t` and its coordinates c, i, j."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -187,11 +187,14 @@ class ByDiagonal:
     def constant(cls, formula: Formula) -> "ByDiagonal":
         return cls(formula, formula)
 
+    def __iter__(self) -> Iterator[Formula]:
+        return iter((self.off, self.on))
+
     def map(self, rule: Callable[..., Formula], *others: "ByDiagonal") -> "ByDiagonal":
-        return ByDiagonal(rule(self.off, *(o.off for o in others)), rule(self.on, *(o.on for o in others)))
+        return ByDiagonal(*map(rule, self, *others))
 
     def depends_on(self, axes: str) -> bool:
-        return any(part.has(*(COORDINATE[axis] for axis in axes)) for part in (self.off, self.on))
+        return any(part.has(*(COORDINATE[axis] for axis in axes)) for part in self)
 
     @property
     def is_uniform(self) -> bool:

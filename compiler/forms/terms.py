@@ -190,7 +190,7 @@ def opened(node: ast.Expr, indices: tuple[ast.Index, ...]) -> ast.Expr | None:
     if not isinstance(node, ast.Entry) or any(node.subscripts.count(place) != 1 for place in summed):
         return None
     subscripts = tuple(ast.All() if place in summed else place for place in node.subscripts)
-    if {getattr(place, "index", None) for place in subscripts} & {index.name for index in indices}:
+    if {place.index for place in subscripts} & {index.name for index in indices}:
         return None
     shape = tuple(
         size for size, place in zip(node.array.shape, subscripts) if not isinstance(place, ast.Position)

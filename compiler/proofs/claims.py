@@ -66,11 +66,7 @@ def prove_convexity(context: ProgramContext, form: GeneratorForm) -> ProofStep:
 
 
 def _is_convex(context: ProgramContext, scalar: SeparableTerm, singular: bool) -> bool:
-    regions = {
-        (getattr(scalar.formula, r), getattr(scalar.lower, r), getattr(scalar.upper, r))
-        for r in ("off", "on")
-    }
-    for formula, lower, upper in regions:
+    for formula, lower, upper in set(zip(*scalar.parts)):
         domain = max(context.range(lower)[0], 0.0 if singular else -float("inf")), context.range(upper)[1]
         if domain[0] >= domain[1]:
             continue

@@ -18,9 +18,8 @@ FIXED = "fixed"
 
 def entrywise_reason(context: ProgramContext, group: registry.Group, terms: SeparableTerm) -> str | None:
     masks = group.masks[context.space.kind]
-    parts = (terms.formula, terms.lower, terms.upper)
     if masks == "means":
-        return None if any(part.depends_on("i") for part in parts) else "every row is treated alike"
+        return None if any(part.depends_on("i") for part in terms.parts) else "every row is treated alike"
     if group.rotates:
         off, on = quadratic_slope(terms.formula.off), quadratic_slope(terms.formula.on)
         if off is None or on is None or not terms.is_unconstrained:
@@ -28,9 +27,8 @@ def entrywise_reason(context: ProgramContext, group: registry.Group, terms: Sepa
         uniform = not any(value.has(*_turning_coordinates(context)) for value in (*off, *on))
         is_norm = uniform and off[1:] == (0, 0) and on[0] == off[0] and on[2] == 0
         return "this is a squared norm and a trace, which rotations keep" if is_norm else None
-    regions = ["off"] if masks == "blocks" else ["off", "on"]
-    for region in regions:
-        formula, lower, upper = (getattr(part, region) for part in parts)
+    off_diagonal, diagonal = zip(*terms.parts)
+    for formula, lower, upper in [off_diagonal] if masks == "blocks" else [off_diagonal, diagonal]:
         if not is_zero(formula - formula.xreplace({T: -T})) or negated(lower) != upper:
             return None
     return "even in each entry" + (
@@ -86,13 +84,9 @@ def _motion(context: ProgramContext, group: registry.Group, node: ast.Expr) -> o
     except Unsupported:
         return None
     if node.function == "diag":
-        return (
-            None
-            if group.rotates or not is_matrix(reference)
-            else FIXED
-            if masks == "blocks"
-            else ("diagonal", reference)
-        )
+        if group.rotates or not is_matrix(reference):
+            return None
+        return FIXED if masks == "blocks" else ("diagonal", reference)
     if node.function in _SPECTRAL:
         claims: tuple[str, ...] = ("orthogonal",)
     else:
@@ -140,14 +134,11 @@ def _ignores_row_order(context: ProgramContext, group: registry.Group, clause: C
     nodes = list(ast.walk(clause.as_sum()))
     entries = [node for node in [*nodes, *clause.entries] if isinstance(node, ast.Entry)]
     firsts = [entry.subscripts[0] for entry in entries if is_reference(entry)]
-    if any(
-        not isinstance(s, ast.All) and (not isinstance(s, ast.Position) or s.offset or not s.index)
-        for s in firsts
-    ):
+    if any(first not in (ast.All(), ast.Position(first.index or "")) for first in firsts):
         return False
     rows = {place.index for place in firsts if isinstance(place, ast.Position)}
     for entry in entries:
-        if any(getattr(place, "index", None) in rows for place in entry.subscripts[is_reference(entry) :]):
+        if any(place.index in rows for place in entry.subscripts[is_reference(entry) :]):
             return False
 
     def is_row(node: ast.Node) -> bool:
@@ -156,14 +147,8 @@ def _ignores_row_order(context: ProgramContext, group: registry.Group, clause: C
     conditions = [node for node in nodes if isinstance(node, ast.Condition) and node.operator in ("==", "!=")]
     if sum(map(is_row, nodes)) > 2 * sum(is_row(c.left) and is_row(c.right) for c in conditions):
         return False
-    for node in nodes:
-        if (
-            isinstance(node, ast.Binary | ast.Call)
-            and ast.varies(node)
-            and not _keeps_rows(context, group, node)
-        ):
-            return False
-    return True
+    operations = [node for node in nodes if isinstance(node, ast.Binary | ast.Call) and ast.varies(node)]
+    return all(_keeps_rows(context, group, node) for node in operations)
 
 
 def _keeps_rows(context: ProgramContext, group: registry.Group, node: ast.Binary | ast.Call) -> bool:

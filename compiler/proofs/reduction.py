@@ -1,5 +1,6 @@
 """The four checks. The group says which projections average; the set's cells say which of them x allows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -20,13 +21,14 @@ from cse.compiler.forms.pieces import (
 )
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces
-from cse.compiler.forms.symbols import INFINITY, ZERO, ByDiagonal
+from cse.compiler.forms.symbols import INFINITY, ZERO
 from cse.compiler.forms.term_patterns import ALL, SINGLE, Cell, join
 from cse.compiler.forms.terms import Clause, is_reference, subscripts_of
 from cse.compiler.proofs.claims import ProofStep, quoted
 from cse.compiler.proofs.wording import AVERAGING, describe_cells, describe_set, outside_interval
 from cse.dsl import program as ast
 
+_MINIMAL = "yes: least squares is one of the estimators that it serves, and its solution {} Qx"
 Method = Literal["none", "entries", "blocks", "rows and columns", "diagonal", "pooling", "fusion"]
 
 
@@ -63,6 +65,11 @@ def derive(
     if masks == "means":
         return _means(context, averaging, generator, pieces)
     return _mask(context, masks, averaging, generator, pieces)
+
+
+def _all_hold(*reasons: Sequence[str]) -> tuple[ProofStep, ...]:
+    checks = ("Averaging", "Dual feasibility", "Dual invariance", "Separability")
+    return tuple(ProofStep(name, True, tuple(why)) for name, why in zip(checks, reasons, strict=True))
 
 
 def _no_reduction(averaging: ProofStep, obstacle: str | None) -> ReductionRule:
@@ -169,7 +176,7 @@ def _named(context: ProgramContext, rule: ReductionRule, tested: Pieces) -> Redu
         provable = len(tested) == 1 and (
             isinstance(first, Box) or (isinstance(first, Ball) and first.order == 2)
         )
-        minimal = "yes: least squares is one of the estimators that it serves, and its solution determines Qx"
+        minimal = _MINIMAL.format("determines")
         minimal = minimal if provable and rule.reduces_input and rule.tests_cells else "not established"
     else:
         kind = {"above": "SLT+", "below": "SLT-"}.get(shape, "SLT")
@@ -246,32 +253,17 @@ def _factors_in_basis_of_x(context: ProgramContext, generator: GeneratorForm, pi
 def _diagonal(context: ProgramContext, piece: Piece) -> ReductionRule:
     assert isinstance(piece, SpectralBox)
     basis = "eigenvectors" if context.mirrored else "singular vectors"
-    steps = (
-        ProofStep(
-            "Averaging",
-            True,
-            (f"sign changes along the {basis} of x average to keeping the diagonal in that basis",),
-        ),
-        ProofStep(
-            "Dual feasibility",
-            True,
-            (describe_set(context, (piece,)), "in that basis C is an interval for each value"),
-        ),
-        ProofStep(
-            "Dual invariance", True, ("x is diagonal in its own basis, and 0 lies in every cell that can go",)
-        ),
-        ProofStep(
-            "Separability", True, ("the generator depends only on the spectrum, so a vector problem is left",)
-        ),
+    steps = _all_hold(
+        [f"sign changes along the {basis} of x average to keeping the diagonal in that basis"],
+        [describe_set(context, (piece,)), "in that basis C is an interval for each value"],
+        ["x is diagonal in its own basis, and 0 lies in every cell that can go"],
+        ["the generator depends only on the spectrum, so a vector problem is left"],
     )
     if context.mirrored:
-        return ReductionRule(
-            "diagonal",
-            statement="solve for the eigenvalues; none is dropped, as the diagonal stays",
-            steps=steps,
-        )
+        statement = "solve for the eigenvalues; none is dropped, as the diagonal stays"
+        return ReductionRule("diagonal", statement=statement, steps=steps)
     statement = f"keep a singular value when it exceeds {readable(piece.upper.off)}"
-    minimal = "yes: least squares is one of the estimators that it serves, and its solution determines Qx"
+    minimal = _MINIMAL.format("determines")
     return ReductionRule(
         "diagonal", "spectral thresholding", statement, (SINGLE,), minimal=minimal, steps=steps
     )
@@ -282,14 +274,8 @@ def order_direction(pieces: Pieces) -> int:
     if len(pieces) != 1 or not isinstance(chain := pieces[0], Chain):
         return 0
     cones = {(-INFINITY, ZERO): 1, (ZERO, INFINITY): -1}
-    return next(
-        (
-            d
-            for ends, d in cones.items()
-            if (chain.lower, chain.upper) == tuple(map(ByDiagonal.constant, ends))
-        ),
-        0,
-    )
+    off_diagonal, diagonal = zip(chain.lower, chain.upper)
+    return cones.get(off_diagonal, 0) if off_diagonal == diagonal else 0
 
 
 def _means(
@@ -297,44 +283,23 @@ def _means(
 ) -> ReductionRule:
     described = describe_set(context, pieces)
     if context.space.kind == "vector" and order_direction(pieces) and not generator.opaque:
-        steps = (
-            averaging,
-            ProofStep(
-                "Dual feasibility", True, (described, "within a pool of adjacent violators, x - Qx lies in C")
-            ),
-            ProofStep(
-                "Dual invariance",
-                True,
-                ("averaging neighbours maps C into itself, so x may be replaced by Qx",),
-            ),
-            ProofStep("Separability", True, ("Qx is in order, and so is its solution with no penalty",)),
+        steps = _all_hold(
+            averaging.reasons,
+            [described, "within a pool of adjacent violators, x - Qx lies in C"],
+            ["averaging neighbours maps C into itself, so x may be replaced by Qx"],
+            ["Qx is in order, and so is its solution with no penalty"],
         )
-        minimal = "yes: least squares is one of the estimators that it serves, and its solution is Qx"
-        return ReductionRule(
-            "pooling",
-            "pooling",
-            "replace each pool of adjacent violators by its mean",
-            minimal=minimal,
-            steps=steps,
-        )
+        statement = "replace each pool of adjacent violators by its mean"
+        return ReductionRule("pooling", "pooling", statement, minimal=_MINIMAL.format("is"), steps=steps)
     if len(pieces) == 1 and isinstance(pieces[0], RowDifferences):
         test = "dual_norm(x[i,:] - x[j,:]) <= size(F) * r[i,j] - sum(abs(r[i,k] - r[j,k]) for k outside F)"
-        steps = (
-            averaging,
-            ProofStep(
-                "Dual feasibility",
-                True,
-                (described, f"with r those bounds, a set F of rows passes if {test} in it"),
-            ),
-            ProofStep("Dual invariance", True, ("the same test lets the flows within F absorb x - Qx",)),
-            ProofStep("Separability", True, ("no flow joins the components of the graph",)),
+        steps = _all_hold(
+            averaging.reasons,
+            [described, f"with r those bounds, a set F of rows passes if {test} in it"],
+            ["the same test lets the flows within F absorb x - Qx"],
+            ["no flow joins the components of the graph"],
         )
+        statement = "replace each set of rows that passes by its mean"
         minimal = "no: the test is only sufficient, and the solver finds and certifies the other fusions"
-        return ReductionRule(
-            "fusion",
-            "fusion",
-            "replace each set of rows that passes by its mean",
-            minimal=minimal,
-            steps=steps,
-        )
+        return ReductionRule("fusion", "fusion", statement, minimal=minimal, steps=steps)
     return _no_reduction(averaging, f"{described}; no mean of rows is known to keep x - C")

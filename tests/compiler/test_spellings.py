@@ -240,7 +240,7 @@ X, W = np.array([3.0, -2.0, 0.4, -0.1]), np.array([0.5, 1.0, 2.0, 4.0])
         ("max(theta - w) <= 0", lambda t: t <= W),
     ],
 )
-@pytest.mark.filterwarnings("ignore::cse.errors.FallbackWarning")
+@pytest.mark.filterwarnings("ignore::cse.errors.FallbackWarning", "ignore::cse.errors.ConvergenceWarning")
 def test_a_bound_on_the_largest_entry(text, constraint):
     estimator = cse.compile(f"""estimator e {{ input x : vector(n) param w : vector(n) > 0
         generator sum_squares(theta) / 2 subject to {text} symmetry none support z == 0 }}""")
