@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -61,30 +62,30 @@ class GaussianLikelihood(LogLikelihood):
     coefficients: Callable[[Layout, Params], tuple[Values, Values, Values]]
 
     def deviance(self, problem: Problem, solution: Solution, sizes: Array) -> float:
-        return float(sizes @ self._losses(problem, solution, problem.x)[0])
+        return self._loss(problem, solution, problem.x, sizes)
 
     def held_out_loss(self, problem: Problem, solution: Solution, test: Problem) -> float:
-        losses, class_weights = self._losses(problem, solution, test.x)
-        return float((class_weights * losses).sum())
+        return self._loss(problem, solution, test.x, None)
 
-    def _losses(self, problem: Problem, solution: Solution, x: Input) -> tuple[Array, Values]:
-        """tr(SK) - logdet K for each class, and its weight."""
+    def _loss(self, problem: Problem, solution: Solution, x: Input, sizes: Array | None) -> float:
+        """tr(SK) - logdet K, added over the classes by their `sizes`, or else by their weights."""
         variable = _one_variable(x.shape)
         weight, slope, class_weights = self.coefficients(variable, problem.params)
-        if not np.greater(weight, 0).all():
+        if self.is_generator and len(x.shape) == 2 and weight > 0:  # the solver has the determinant already
+            loss = unpenalised(self.support, problem, solution, x) / weight + x.shape[-1] * math.log(weight)
+            return float(loss if sizes is None else sizes[0] * loss)
+        if not np.all(weight > 0):
             raise InputError(
                 "with these parameters the log-determinant has no weight, so it is no likelihood"
             )
         losses = np.zeros(variable.classes) + x.shape[-1] * np.log(weight / class_weights)
-        if self.is_generator and variable.classes == 1:  # the solver has the determinant already
-            return losses + unpenalised(self.support, problem, solution, x) / weight, class_weights
         for part in solution.parts:
             layout = part.layout
             assert isinstance(layout, Blocks)
             for own, theta in zip(layout.matrices(x.take(layout)), layout.matrices(part.theta)):
                 linear = slope * np.einsum("cbii->c", theta) - np.einsum("cbij,cbij->c", own, theta)
                 losses += linear / weight - np.linalg.slogdet(theta)[1].sum(axis=1)
-        return losses, class_weights
+        return float(np.sum(losses * (class_weights if sizes is None else sizes)))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from cse.errors import InputError
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.likelihood import unpenalised
+from cse.runtime.core.problem import Problem
 from cse.runtime.core.solution import Solution
 from cse.tuning.criteria.base import SEED, Option, Score
 from cse.tuning.criteria.draws import Draws, Resampled, Stretch, walked
@@ -75,7 +75,8 @@ def _test_losses(resampler: Resampler, fold: tuple[Rows, Rows], *stretch: Any) -
         def measure(value: float, solution: Solution) -> tuple[float, int]:
             problem = sweep.problem_at(value)
             if program.likelihood:
-                loss = program.likelihood.held_out_loss(problem, solution, replace(problem, x=held_out))
+                test = Problem(held_out, problem.params, problem.job, problem.reduce)
+                loss = program.likelihood.held_out_loss(problem, solution, test)
             else:
                 loss = unpenalised(program.support, problem, solution, held_out)
             return loss, sweep.edge_count(solution)

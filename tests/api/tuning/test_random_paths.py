@@ -59,8 +59,8 @@ def scores(text, **arguments):
 def test_an_equivalent_spelling_gets_the_same_scores(seed):
     """k A(theta / k) + a has the solution k theta, with the same zeros and ties."""
     random, kind = np.random.default_rng(seed), ("symmetric", "stack")[seed % 2]
-    # A rotation leaves no exact zeros, and a cone may hold no negative definite theta.
-    while re.search("eig|sv|polar", support := random_set(random, kind)):
+    # A rotation leaves no exact zeros, and a cone or an infinite weight may allow no definite theta.
+    while re.search("eig|sv|polar|hard", support := random_set(random, kind)):
         pass
     matrix, shape = ("theta", (1, 60, 5)) if kind == "symmetric" else ("theta[c,:,:]", (3, 60, 4))
     generator = f"sum(-logdet(-{matrix})) + " + pick(random, ["0", "sum_squares(theta) / 8"])
