@@ -31,7 +31,7 @@ def _class_homes() -> dict[str, str]:
     root = Path(str(resources.files("cse.runtime")))
     return {
         name: ".".join(["cse.runtime", *path.relative_to(root).with_suffix("").parts])
-        for path in sorted(root.rglob("*.py"))
+        for path in sorted(root.rglob("*.py"), key=lambda path: -len(path.parts))  # a nested copy never wins
         for name in re.findall(r"^class (\w+)", path.read_text(encoding="utf-8"), re.MULTILINE)
     }
 
