@@ -54,7 +54,7 @@ class Fit:
         # `output` is a word of the language, so no output of a program can hide it.
         self.output = FitOutput(program, solution, request.problem.params, request.axes)
         samples = request.samples
-        self._sampled = {"statistic": samples.statistic, "n": samples.n} if samples else {}
+        self._sampled = {"statistic": samples.statistic.name, "n": samples.n} if samples else {}
         self._notes, self._tol = request.notes, request.problem.job.tol
         self.objective, self.gap = float(solution.objective), float(solution.gap)
         self.status, self.solver, self.reduction = solution.status, solution.solver, solution.reduction
