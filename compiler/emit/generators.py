@@ -17,7 +17,7 @@ from cse.compiler.forms.generators import (
     quadratic_slope,
 )
 from cse.compiler.forms.symbols import COORDINATE, INFINITY, ArrayEntry, Formula, T
-from cse.compiler.planning.solvers import NormalProblem
+from cse.compiler.planning.problem import NormalProblem
 
 Y = sympy.Symbol("y", real=True)
 

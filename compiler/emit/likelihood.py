@@ -5,7 +5,7 @@ from cse.compiler.emit.sets import everywhere
 from cse.compiler.emit.writer import Writer, call
 from cse.compiler.forms.generators import Coupling
 from cse.compiler.planning.likelihood import likelihood_of
-from cse.compiler.planning.solvers import NormalProblem
+from cse.compiler.planning.problem import NormalProblem
 
 
 def likelihood_code(writer: Writer, problem: NormalProblem) -> str | None:

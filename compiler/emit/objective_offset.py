@@ -8,7 +8,7 @@ from cse.compiler.forms.generators import Moved
 from cse.compiler.forms.pieces import Bounded
 from cse.compiler.forms.symbols import ZERO, ByDiagonal, negated, value_at
 from cse.compiler.planning.plan import Plan, atoms_of
-from cse.compiler.planning.solvers import NormalProblem
+from cse.compiler.planning.problem import NormalProblem
 
 
 def omitted_values(problem: NormalProblem) -> list[str]:

@@ -2,42 +2,70 @@
 
 from cse.compiler.emit.generators import generator_code
 from cse.compiler.emit.objective_offset import doubtful_radii, omitted_by_cvxpy, omitted_values
-from cse.compiler.emit.sets import set_code, values_code
+from cse.compiler.emit.sets import everywhere, set_code, values_code
 from cse.compiler.emit.writer import Writer, call, sequence
+from cse.compiler.planning.normal_form import Substitution
 from cse.compiler.planning.plan import Plan, scale_of
-from cse.compiler.planning.solvers import CONIC, NormalProblem, choose
+from cse.compiler.planning.problem import NormalProblem
+from cse.compiler.planning.solvers import CONIC, choose
 
 
 def formulation_code(writer: Writer, plan: Plan, problem: NormalProblem, prefix: str = "") -> str:
-    solver, model, constant = choose(problem), None, None
+    (solver, change), model, constant = choose(problem), None, None
     starts = [writer.kernel(each.kernel) for each in solver.chain]
     if solver is CONIC:
         support = "support" if problem.has_projection else None
         source = repr(plan.program.name), "SOURCES"
         starts = [call(starts[0], *source, support=support, is_separable=_is_apart(plan))]
     else:
-        model = _write_model(writer, plan, problem, prefix)
+        model = _write_model(writer, problem, scale_of(plan.unreduced), prefix)
     solvers = [
-        call("Solver", f'"{each.name}"', start, **each.facts) for each, start in zip(solver.chain, starts)
+        call(
+            "Solver",
+            f'"{each.name}"',
+            start,
+            copies=each.copies or None,
+            releases_gil=each.releases_gil or None,
+        )
+        for each, start in zip(solver.chain, starts)
     ]
     if parts := omitted_by_cvxpy(plan) if solver is CONIC else omitted_values(problem):
         constant, about = f"{prefix}constant", "The part of A that no solver sees."
         body = "params = problem.params", f"return float({' + '.join(parts)})"
         writer.function(f"{constant}(problem, reduction)", about, *body)
     is_separable = _is_apart(plan) or None
-    return call("Formulation", sequence(solvers), model=model, is_separable=is_separable, constant=constant)
+    return call(
+        "Formulation",
+        sequence(solvers),
+        model=model,
+        is_separable=is_separable,
+        constant=constant,
+        rescaled=change and _rescaled_code(writer, change, prefix),
+    )
 
 
-def _write_model(writer: Writer, plan: Plan, problem: NormalProblem, prefix: str) -> str:
+def _rescaled_code(writer: Writer, change: Substitution, prefix: str) -> str:
+    scale, name = scale_of(change.problem), f"{prefix}rescaling"
+    model = _write_model(writer, change.problem, scale, f"{prefix}rescaled_")
+    parts = (
+        everywhere(change.weight),
+        everywhere(change.factor),
+        *map(values_code, (change.slope, change.constant)),
+    )
+    about = f"The weight, factor, slope and constant that make A from the generator of `{model}`."
+    writer.function(f"{name}(layout, params)", about, f"return {call('Rescaling', *parts)}")
+    return call("RescaledModel", model, name, f'"{scale}"')
+
+
+def _write_model(writer: Writer, problem: NormalProblem, scale: str, prefix: str) -> str:
     main, *extras = generator_code(writer, problem, prefix)
     support = set_code(problem.context, problem.pieces) if prefix else "support(layout, params)"
-    scale = f'"{scale_of(plan.unreduced)}"'
     options = {
         "extras": sequence(extras) if extras else None,
         "mirrored": (problem.context.mirrored and not problem.is_vector) or None,
     }
-    model = call("Model", "layout", main, support, scale=scale, **options)
-    about = "The problem that the reduction leaves." if prefix else "The problem on the entries of `layout`."
+    model = call("Model", "layout", main, support, scale=f'"{scale}"', **options)
+    about = f"The {prefix.replace('_', ' ')}problem on the entries of `layout`."
     checks = [f"require_ordered(0, {values_code(radius)})" for radius in doubtful_radii(problem)]
     writer.function(f"{prefix}model(layout, params)", about, *checks, f"return {model}")
     return f"{prefix}model"

@@ -20,7 +20,6 @@ _FUNCTION_HOMES = {
     "require_ordered": "cse.runtime.generators.formula",
     "whole": "cse.runtime.core.layout",
     "left_out": "cse.runtime.reductions.reduction",
-    "require_room_to_solve": "cse.runtime.core.memory",
     "edges_of": "cse.runtime.sets.flows",
 }
 

@@ -7,7 +7,7 @@ import sympy
 from cse.compiler.extensions import registry
 from cse.compiler.forms.generators import Coupling, quadratic_slope
 from cse.compiler.forms.symbols import COORDINATE, INFINITY, ONE, ZERO, Formula, T
-from cse.compiler.planning.solvers import NormalProblem
+from cse.compiler.planning.problem import NormalProblem
 
 
 @dataclass(frozen=True)

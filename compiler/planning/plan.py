@@ -17,7 +17,8 @@ from cse.compiler.forms.pieces import Box, Piece, SpectralBox
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces, normal_set
 from cse.compiler.forms.symbols import ZERO, ByDiagonal, T
-from cse.compiler.planning.solvers import NormalProblem, SolverSpec, choose
+from cse.compiler.planning.problem import NormalProblem
+from cse.compiler.planning.solvers import SolverSpec, choose
 from cse.compiler.proofs import wording
 from cse.compiler.proofs.claims import ProofStep, prove_convexity, prove_symmetry
 from cse.compiler.proofs.reduction import ReductionRule, derive
@@ -59,7 +60,7 @@ def make_plan(program: ast.Program) -> Plan:
     if rule.method == "pooling":
         nothing = ByDiagonal.constant(ZERO)
         reduced = replace(original, pieces=(Box(pieces[0].cell, nothing, nothing),))
-    return Plan(program, reduced, rule, choose(reduced), claims, original)
+    return Plan(program, reduced, rule, choose(reduced)[0], claims, original)
 
 
 def _with_one_spectral_term(

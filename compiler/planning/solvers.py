@@ -1,56 +1,21 @@
 """Each solver declares what it needs; the first whose needs are met is chosen."""
 
 import operator
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from cse.compiler.extensions import registry
-from cse.compiler.forms.generators import Coupling, GeneratorForm, SeparableTerm, quadratic_slope
-from cse.compiler.forms.pieces import Ball, Box, Chain, Intersection, Opaque, Piece, RowDifferences
-from cse.compiler.forms.scalars import ProgramContext
-from cse.compiler.forms.sets import Pieces
-from cse.compiler.forms.symbols import INFINITY, ZERO, Formula, T
+from cse.compiler.forms.generators import Coupling
+from cse.compiler.forms.pieces import Ball, Box, Chain, Intersection, Piece, RowDifferences
+from cse.compiler.forms.symbols import INFINITY, ZERO, T
 from cse.compiler.forms.term_patterns import ALL, SINGLE
-
-
-@dataclass(frozen=True)
-class NormalProblem:
-    """The problem that is left to solve. `is_vector` says that it lives on the spectrum of x."""
-
-    context: ProgramContext
-    generator: GeneratorForm
-    pieces: Pieces
-    is_vector: bool = False
-
-    @property
-    def main(self) -> SeparableTerm:
-        return self.generator.spectral if self.generator.spectral.spans else self.generator.entrywise
-
-    @property
-    def terms(self) -> list[str]:
-        """The kinds of term in the generator, leaving constants aside."""
-        form = self.generator
-        scalars = [name for name in ("spectral", "entrywise") if getattr(form, name).spans]
-        listed = [name for name in ("couplings", "regions", "norms", "opaque") for _ in getattr(form, name)]
-        return scalars + listed
-
-    @property
-    def is_box(self) -> bool:
-        return [type(piece) for piece in self.pieces] == [Box]
-
-    @property
-    def has_projection(self) -> bool:
-        return not any(isinstance(piece, Opaque) for piece in self.pieces)
-
-    def slope(self, axes: str = "cij") -> tuple[Formula, Formula, Formula] | None:
-        """(a, b, c) if the main formula has slope `a t + b + c / t`, the same along `axes`."""
-        formula = self.main.formula
-        return quadratic_slope(formula.off) if formula.is_uniform and not formula.depends_on(axes) else None
+from cse.compiler.planning.normal_form import Substitution, substitutions
+from cse.compiler.planning.problem import NormalProblem
 
 
 @dataclass(frozen=True)
 class SolverSpec:
-    """`kernel` is the "module:function" of a runtime `Solver`'s `start`, and `facts` are its other fields.
+    """`kernel` is the "module:function" of a runtime `Solver`'s `start`, and it has the same facts.
 
     If the solver may decline or stall, `then` takes over.
     """
@@ -59,7 +24,8 @@ class SolverSpec:
     method: str
     kernel: str
     needs: Callable[[NormalProblem], bool]
-    facts: Mapping[str, int] = field(default_factory=dict)
+    copies: int = 0
+    releases_gil: bool = False
     then: "SolverSpec | None" = None
     is_one_pass: bool = False
 
@@ -130,10 +96,13 @@ def _is_floored(problem: NormalProblem) -> bool:
 def _atom_solvers(problem: NormalProblem) -> list[SolverSpec]:
     """The solver that an atom declares for itself, if the atom is the whole generator."""
     term = problem.generator.couplings[0] if problem.terms == ["couplings"] else None
-    if not isinstance(term, Coupling) or (term.weight, term.factor) != (1, 1):
-        return []
-    declared = registry.ATOMS[term.name].solver
-    return [SolverSpec(*declared, needs=lambda problem: problem.is_box)] if declared else []
+    declared = registry.ATOMS[term.name].solver if isinstance(term, Coupling) else None
+    return [SolverSpec(*declared, needs=_is_plain_atom)] if declared else []
+
+
+def _is_plain_atom(problem: NormalProblem) -> bool:
+    term = problem.generator.couplings[0]
+    return isinstance(term, Coupling) and (term.weight, term.factor) == (1, 1) and problem.is_box
 
 
 def _is_native(problem: NormalProblem) -> bool:
@@ -155,7 +124,7 @@ SPLITTING = SolverSpec(
     "accelerated Douglas-Rachford between the prox of the generator and that of the penalty",
     "cse.runtime.solvers.splitting:start",
     _is_native,
-    {"copies": 26},
+    copies=26,
 )
 SOLVERS = [
     SolverSpec(
@@ -198,14 +167,14 @@ SOLVERS = [
         "block coordinate ascent on x - z, each entry in its own interval",
         "cse.runtime.solvers.logdet.solver:start",
         lambda problem: _is_log_det(problem) and problem.is_box,
-        {"releases_gil": True, "is_interval_log_det": True},
+        releases_gil=True,
     ),
     SolverSpec(
         "joint log-det",
         "block coordinate ascent on x - z, one column of all classes at a time",
         "cse.runtime.solvers.joint_logdet.solver:start",
         _is_joint_log_det,
-        {"copies": 15},
+        copies=15,
         then=SPLITTING,
     ),
     SolverSpec(
@@ -213,7 +182,7 @@ SOLVERS = [
         "Douglas-Rachford that follows a few vectors in each block, with one water level for all blocks",
         "cse.runtime.solvers.low_rank:start",
         lambda problem: _is_fantope(problem) and problem.is_box,
-        {"copies": 13},
+        copies=13,
         then=SPLITTING,
     ),
     SolverSpec(
@@ -223,7 +192,7 @@ SOLVERS = [
         lambda problem: (
             _is_native(problem) and _is_floored(problem) and not isinstance(problem.pieces[0], Intersection)
         ),
-        {"copies": 19},
+        copies=19,
         then=SPLITTING,
     ),
     SPLITTING,
@@ -231,5 +200,12 @@ SOLVERS = [
 ]
 
 
-def choose(problem: NormalProblem) -> SolverSpec:
-    return next(solver for solver in [*_atom_solvers(problem), *SOLVERS] if solver.needs(problem))
+def choose(problem: NormalProblem) -> tuple[SolverSpec, Substitution | None]:
+    """The first solver that takes the problem, as it is written or after a change of variables."""
+    changes = [None, *substitutions(problem)]
+    return next(
+        (solver, change)
+        for solver in [*_atom_solvers(problem), *SOLVERS]
+        for change in changes
+        if solver.needs(change.problem if change else problem)
+    )

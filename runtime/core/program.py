@@ -20,6 +20,7 @@ from cse.runtime.reductions.reduction import Reducer, Reduction, Support, no_red
 from cse.runtime.solvers.certificate import Model, Scale
 from cse.runtime.solvers.drive import conclude, drive
 from cse.runtime.solvers.protocols import Solver
+from cse.runtime.solvers.rescaling import RescaledModel
 
 if TYPE_CHECKING:
     from cse.runtime.core.likelihood import LogLikelihood
@@ -62,6 +63,8 @@ class Formulation:
     is_separable: bool = False
     # The part of A that no solver sees.
     constant: Callable[[Problem, Reduction], float] | None = None
+    # What the solvers get in place of `model`, if they need a change of variables.
+    rescaled: RescaledModel | None = None
 
 
 @dataclass(frozen=True)
@@ -109,7 +112,11 @@ class CompiledProgram:
         """Solve on the range of Q, and certify the original problem."""
         form = (problem.reduce and self.reduced) or self.original
         constant = form.constant(problem, reduction) if form.constant else 0.0
-        solve_part = partial(drive, form.solvers, form.model)
+        solve_part = (
+            partial(form.rescaled.drive, form.solvers)
+            if form.rescaled
+            else partial(drive, form.solvers, form.model)
+        )
         solve_all = partial(solve_parts, solve_part, reduction, form.is_separable, problem.params)
         return conclude(form.solvers, solve_all, problem, reduction, constant)
 

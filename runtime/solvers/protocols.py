@@ -98,5 +98,3 @@ class Solver:
     copies: int = 0
     # Whether it spends nearly all its time in kernels without the GIL, so that fits can share threads.
     releases_gil: bool = False
-    # Whether it solves a log-determinant on a product of intervals, in `logdet.form.StandardForm`.
-    is_interval_log_det: bool = False

@@ -80,7 +80,7 @@ def bootstrap(
             resampler, method = replace(resampler, over=None, arguments=fixed), None
     plan = BootstrapPlan(resampler, method, fit.output.main, seed, shares)
     # Only the log-det kernels spend long enough without the GIL, and only small ones leave a core idle.
-    has_kernel = program.likelihood and program.likelihood.path_scorer and resampler.backend == "native"
+    has_kernel = program.original.solvers[0].releases_gil and resampler.backend == "native"
     is_light = has_kernel and request.problem.x.shape[-1] <= THREADED_SIZE
     with ExitStack() as stack:
         if executor is None and is_light and resamples >= THREADED_RESAMPLES and cores() > 1:

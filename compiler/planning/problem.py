@@ -1,0 +1,44 @@
+"""A problem in normal form, which is what solvers are matched on."""
+
+from dataclasses import dataclass
+
+from cse.compiler.forms.generators import GeneratorForm, SeparableTerm, quadratic_slope
+from cse.compiler.forms.pieces import Box, Opaque
+from cse.compiler.forms.scalars import ProgramContext
+from cse.compiler.forms.sets import Pieces
+from cse.compiler.forms.symbols import Formula
+
+
+@dataclass(frozen=True)
+class NormalProblem:
+    """The problem that is left to solve. `is_vector` says that it lives on the spectrum of x."""
+
+    context: ProgramContext
+    generator: GeneratorForm
+    pieces: Pieces
+    is_vector: bool = False
+
+    @property
+    def main(self) -> SeparableTerm:
+        return self.generator.spectral if self.generator.spectral.spans else self.generator.entrywise
+
+    @property
+    def terms(self) -> list[str]:
+        """The kinds of term in the generator, leaving constants aside."""
+        form = self.generator
+        scalars = [name for name in ("spectral", "entrywise") if getattr(form, name).spans]
+        listed = [name for name in ("couplings", "regions", "norms", "opaque") for _ in getattr(form, name)]
+        return scalars + listed
+
+    @property
+    def is_box(self) -> bool:
+        return [type(piece) for piece in self.pieces] == [Box]
+
+    @property
+    def has_projection(self) -> bool:
+        return not any(isinstance(piece, Opaque) for piece in self.pieces)
+
+    def slope(self, axes: str = "cij") -> tuple[Formula, Formula, Formula] | None:
+        """(a, b, c) if the main formula has slope `a t + b + c / t`, the same along `axes`."""
+        formula = self.main.formula
+        return quadratic_slope(formula.off) if formula.is_uniform and not formula.depends_on(axes) else None
