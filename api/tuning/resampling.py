@@ -210,7 +210,7 @@ def draw_warnings(failures: Mapping[int, str], isolated: int, draws: str) -> lis
     return found
 
 
-def generator(seed: int, *key: int) -> np.random.Generator:
+def random_stream(seed: int, *key: int) -> np.random.Generator:
     """Each draw has a stream of its own, so that it does not matter who makes it, or when."""
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
 

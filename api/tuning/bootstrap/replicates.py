@@ -19,7 +19,7 @@ from cse.runtime.parallel.interrupts import Terminated, terminable
 from cse.runtime.parallel.workers import task_count
 from cse.tuning.edges import edge_codes
 from cse.tuning.interruptible_loop import Stopped, Walk
-from cse.tuning.resampling import Resampler, generator, has_constant_column
+from cse.tuning.resampling import Resampler, has_constant_column, random_stream
 from cse.tuning.selection import Method, Search
 
 
@@ -72,7 +72,7 @@ class BootstrapPlan:
         return replicates
 
     def _replicate(self, number: int) -> Replicate:
-        resampler, random, share = self.resampler, generator(self.seed, 1, number), self.shares[number]
+        resampler, random, share = self.resampler, random_stream(self.seed, 1, number), self.shares[number]
         # In order, the copies of a row stay together in the folds of cross-validation.
         rows = [
             np.sort(random.choice(size, max(round(size * (1 - share)), 1), replace=not share))

@@ -15,7 +15,7 @@ from cse.runtime.core.solution import Solution
 from cse.runtime.inputs.stored import Dense
 from cse.tuning.criteria.draws import Draws, Stretch, stretch_of
 from cse.tuning.options import require_count
-from cse.tuning.resampling import generator
+from cse.tuning.resampling import random_stream
 from cse.tuning.sweep import Limits, Sweep
 
 # Least squares is filled in until the entries held out have this share of the norm of z.
@@ -97,5 +97,5 @@ def folds_of_entries(sweep: Sweep, cv: Any, seed: int) -> Draws:
         raise InputError(f"{size} entries are too few for {cv} folds")
     job = replace(problem.job, executor=None)
     request = replace(sweep.request, problem=replace(problem, job=replace(job, parent=job)), samples=None)
-    folds = np.array_split(generator(seed).permutation(size), cv)
+    folds = np.array_split(random_stream(seed).permutation(size), cv)
     return Draws(_test_errors, replace(sweep, request=request), job, folds)

@@ -16,7 +16,7 @@ from cse.tuning.criteria.base import SEED, Option, Score, Verdict
 from cse.tuning.criteria.draws import Draws, Resampled, Stretch, walked
 from cse.tuning.edges import edge_codes, edge_table
 from cse.tuning.options import require_count, require_share
-from cse.tuning.resampling import Resampler, Rows, checked_rows, generator
+from cse.tuning.resampling import Resampler, Rows, checked_rows, random_stream
 from cse.tuning.sweep import Sweep
 
 SCALES = ("pairs", "edges")
@@ -54,7 +54,7 @@ def _subsamples(sizes: list[int], subsamples: Any, subsample_size: int | None, s
         raise InputError(f"{min(sizes)} rows are too few to subsample")
     return [
         [random.choice(size, count, replace=False) for size, count in zip(sizes, counts)]
-        for random in (generator(seed, draw) for draw in range(subsamples))
+        for random in (random_stream(seed, draw) for draw in range(subsamples))
     ]
 
 

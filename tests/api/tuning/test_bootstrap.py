@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 import cse
 from cse.cli import main
-from cse.tuning.resampling import generator
+from cse.tuning.resampling import random_stream
 
 NOISE = np.random.default_rng(0).normal(size=(100, 7))
 X = NOISE[:, 1:] + 0.7 * NOISE[:, :-1]
@@ -22,7 +22,7 @@ def glasso():
 
 
 def drawn(seed, number, size=100, replace=True):
-    return np.sort(generator(seed, 1, number).choice(100, size, replace=replace))
+    return np.sort(random_stream(seed, 1, number).choice(100, size, replace=replace))
 
 
 def test_intervals_and_frequencies_are_those_of_separate_fits(glasso):

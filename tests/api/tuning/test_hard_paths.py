@@ -20,7 +20,7 @@ from cse.clusters import nearest
 from cse.runtime.solvers.clustering import kernels
 from cse.sklearn import GraphicalLassoCV
 from cse.tuning.bootstrap.replicates import BootstrapPlan
-from cse.tuning.resampling import generator
+from cse.tuning.resampling import random_stream
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:the solution has rank", "ignore:.*has no edges", "ignore:.*a spike"
@@ -263,7 +263,7 @@ def test_held_out_entries_are_scored_by_the_fit_without_them():
     x = np.outer(NOISE[:12, 0], NOISE[:7, 1]) * 3 + NOISE[20:32]
     selection = cse.load("low_rank").select(x, by="cv", cv=3, seed=4, lam=[9, 2, 0.3]).selection
     theta = cp.Variable(x.shape)
-    for fold, held in enumerate(np.array_split(generator(4).permutation(x.size), 3)):
+    for fold, held in enumerate(np.array_split(random_stream(4).permutation(x.size), 3)):
         seen = ~np.isin(np.arange(x.size), held).reshape(x.shape)
         loss = cp.sum_squares(cp.multiply(seen, x - theta)) / 2
         cp.Problem(cp.Minimize(loss + 2 * cp.normNuc(theta))).solve("CLARABEL")

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 import cse
 from cse.cli import main
 from cse.tuning import grids
-from cse.tuning.resampling import generator
+from cse.tuning.resampling import random_stream
 from cse.tuning.sweep_arguments import open_sweep
 
 GLASSO = cse.load("graphical_lasso")
@@ -81,7 +81,7 @@ def test_each_resample_takes_the_best_of_its_whole_grid(shape):
     result = GLASSO.bootstrap(data=data, by="ebic", steps=STEPS, resamples=4)
     assert result.resamples == 4
     for number, chosen in enumerate(result.values):
-        rows = data[generator(0, 1, number).choice(len(data), len(data))]
+        rows = data[random_stream(0, 1, number).choice(len(data), len(data))]
         grid = whole_grid(np.corrcoef(rows.T))
         if chosen < grid[-2]:  # the grid extends
             grid = grid[0] * (grid[1] / grid[0]) ** np.arange(2 * STEPS)
