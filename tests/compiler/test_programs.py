@@ -138,7 +138,7 @@ def test_a_box_and_the_dual_of_its_norm_compile_alike():
     box, dual = (cse.compile(case_of("symmetric", LOG_DET, "switching", text).text) for text in supports)
     assert box.explain() == dual.explain()
     assert (box.program.levels, box.program.tol) == (dual.program.levels, dual.program.tol)
-    assert box.program.original.solver == dual.program.original.solver == "log-det"
+    assert box.program.original.solvers[0].name == dual.program.original.solvers[0].name == "log-det"
 
 
 def test_zeros_are_exact():
