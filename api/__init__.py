@@ -4,6 +4,7 @@ Names load on first use, so that importing the package, or only its runtime, sta
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ __version__ = "0.2.0"
 
 _HOMES = {
     "errors": "Error SpecError InputError NoSolutionError LimitError WorkerError "
-    "ConvergenceWarning FallbackWarning DataWarning",
+    "VersionError ConvergenceWarning FallbackWarning DataWarning",
     "estimator": "Estimator reduce",
     "fit": "Fit",
     "loading": "load compile",
@@ -46,3 +47,20 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+class _Missing:
+    """Asked last for a module. Pickles and emitted modules of other versions name some that we lack."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> None:
+        if name.startswith("cse."):
+            from cse.errors import VersionError
+
+            raise VersionError(
+                f"cse {__version__} has no module '{name}'. A pickle or an emitted module that needs it "
+                "comes from another version of cse: fit or emit again, or open it with that version."
+            )
+
+
+sys.meta_path.append(_Missing)

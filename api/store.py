@@ -11,7 +11,7 @@ from typing import Any
 
 from cse.dsl.diagnostics import Source
 from cse.dsl.sources import read_source
-from cse.errors import InputError, SpecError
+from cse.errors import SpecError, VersionError
 from cse.runtime.cache import cache_folder, read_entry, write_entry
 from cse.runtime.modules import digest
 
@@ -89,7 +89,7 @@ def _blank(stamp: None, kind: type) -> object:
 def require_version(runtime: str | None) -> None:
     """Pickles name this function and `_blank`, so both must stay here."""
     if runtime != runtime_digest():
-        raise InputError(
+        raise VersionError(
             "this result was pickled by another version of cse. Fit again, or open it with that version and "
             "save its results with edges() or frame()."
         )

@@ -23,6 +23,7 @@ from cse.runtime.reductions.tree import spanning_tree
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
 
 
 class Tree:
@@ -82,7 +83,7 @@ class Tree:
 
         return leaves_list(self.linkage).astype(np.int64) if len(self.knots) else np.zeros(1, np.int64)
 
-    def plot(self, ax: Any = None, lam: float | None = None) -> Any:
+    def plot(self, ax: Axes | None = None, lam: float | None = None) -> Axes:
         """Draw the dendrogram, and colour the blocks at `lam` if it is given. Returns the axes."""
         from cse.plots import dendrogram
 

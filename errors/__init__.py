@@ -16,6 +16,10 @@ class InputError(Error, ValueError):
     """The data, a parameter or an option is refused."""
 
 
+class VersionError(InputError, ModuleNotFoundError):
+    """A pickled result or an emitted module comes from another version of cse."""
+
+
 class NoSolutionError(Error):
     """The problem is unbounded or infeasible."""
 

@@ -4,7 +4,7 @@ import csv
 import logging
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,6 +12,9 @@ from cse.cli.reports import Report
 from cse.errors import InputError, WorkerError
 from cse.estimator import Estimator
 from cse.loading import load
+
+if TYPE_CHECKING:
+    from cse.runtime.core.signature import Declaration
 
 _READING = ("index_col", "delimiter", "decimal", "header", "sheet")
 CONNECT_SECONDS = 5
@@ -140,7 +143,7 @@ def _read_arguments(estimator: Estimator, options: dict[str, Any], takes_lists: 
     return arguments
 
 
-def _read_parameter(path: str, parameter: Any) -> Any:
+def _read_parameter(path: str, parameter: "Declaration") -> Any:
     from cse.data.files import read_array
 
     try:

@@ -23,6 +23,7 @@ from cse.tuning.paths import Path
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
 
 # Merges this close together, relatively, count as simultaneous.
 RESOLUTION = 1e-6
@@ -170,13 +171,13 @@ class ClusterPath(Path):
         table.insert(1, "clusters", self.n_clusters, allow_duplicates=True)
         return table
 
-    def dendrogram(self, ax: Any = None, labels: Any = None) -> Any:
+    def dendrogram(self, ax: Axes | None = None, labels: Any = None) -> Axes:
         """Draw `linkage`, with a colour for each of `labels`, such as those of a cut. Returns the axes."""
         from cse.plots.clusters import dendrogram
 
         return dendrogram(self, ax, labels)
 
-    def plot(self, ax: Any = None, labels: Any = None) -> Any:
+    def plot(self, ax: Axes | None = None, labels: Any = None) -> Axes:
         """Draw the paths of the centroids, with a colour for each of `labels`. Returns the axes."""
         from cse.plots.clusters import centroid_paths
 

@@ -1,17 +1,22 @@
 """Axes, and the marks that pictures share. Call `axes` before importing anything from matplotlib."""
 
+from __future__ import annotations
+
 import importlib
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cse.errors import Error
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # More names than this do not fit along an axis.
 MOST_NAMES = 120
 POSITIVE, NEGATIVE = "#c0392b", "#2b62b8"
 
 
-def axes(ax: Any) -> Any:
+def axes(ax: Axes | None) -> Axes:
     return matplotlib("pyplot").subplots(layout="constrained")[1] if ax is None else ax
 
 
@@ -30,7 +35,7 @@ def palette(count: int) -> list[Any]:
     return [maps.tab20(2 * k % 20 + k // 10 % 2) for k in range(count)]
 
 
-def legend(ax: Any, keys: Sequence[tuple[Any, str]], **placing: Any) -> None:
+def legend(ax: Axes, keys: Sequence[tuple[Any, str]], **placing: Any) -> None:
     """The texts are set afterwards, since matplotlib hides labels that start with an underscore."""
     if keys:
         box = ax.legend([mark for mark, _ in keys], [" "] * len(keys), frameon=False, fontsize=8, **placing)

@@ -1,11 +1,16 @@
 """Names beside points, clear of each other."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cse.runtime.core.arrays import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # Lengths are in typographic points. A name further than NEAR from its point gets a line to it.
 FONT_SIZE, PADDING, NEAR = 6, 1.0, 8.0
@@ -14,7 +19,7 @@ ANGLES = np.pi / 4 + np.arange(len(RADII)) * np.pi / 8
 LINE = {"arrowstyle": "-", "color": "0.6", "linewidth": 0.3, "shrinkA": 0, "shrinkB": 1}
 
 
-def name_points(ax: Any, names: Sequence[Any], points: Array) -> None:
+def name_points(ax: Axes, names: Sequence[Any], points: Array) -> None:
     """Each name takes the nearest place on the axes that covers no point and no earlier name."""
     style = {"textcoords": "offset points", "ha": "center", "va": "center", "fontsize": FONT_SIZE}
     ax.figure.draw_without_rendering()  # settles the limits and the layout

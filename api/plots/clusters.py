@@ -1,5 +1,7 @@
 """Pictures of a path of clusterings."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +16,8 @@ from cse.runtime.core.arrays import Array
 from cse.runtime.native.partitions import renumber
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from cse.clusters.paths import ClusterPath
 
 MIXED, GREY = -1, "0.35"
@@ -21,7 +25,7 @@ MIXED, GREY = -1, "0.35"
 MOST_NAMED_POINTS = 60
 
 
-def dendrogram(path: "ClusterPath", ax: Any = None, labels: Any = None) -> Any:
+def dendrogram(path: ClusterPath, ax: Axes | None = None, labels: Any = None) -> Axes:
     """Heights are values of the penalty. Clusters that the path never joins are left apart."""
     linkage, size = path.linkage, len(path.names)
     groups = _groups(labels, size).tolist()
@@ -58,7 +62,7 @@ def dendrogram(path: "ClusterPath", ax: Any = None, labels: Any = None) -> Any:
     return ax
 
 
-def centroid_paths(path: "ClusterPath", ax: Any = None, labels: Any = None) -> Any:
+def centroid_paths(path: ClusterPath, ax: Axes | None = None, labels: Any = None) -> Axes:
     """Each row's centroid as the penalty grows. More than two columns are shown by principal components."""
     size, program = len(path.names), path.program
     groups = _groups(labels, size)
@@ -118,7 +122,7 @@ def _colours(groups: Array) -> Array:
     )
 
 
-def _draw(ax: Any, strokes: Any, groups: Array, width: float) -> None:
+def _draw(ax: Axes, strokes: Any, groups: Array, width: float) -> None:
     ax.add_collection(
         matplotlib("collections").LineCollection(strokes, colors=_colours(groups), linewidths=width)
     )

@@ -1,5 +1,7 @@
 """What changes along a parameter, and across resamples."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +12,8 @@ from cse.results.networks import edge_name
 from cse.runtime.core.arrays import Array
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from cse.fit import Fit
     from cse.tuning.bootstrap import Bootstrap
     from cse.tuning.paths import Path
@@ -19,7 +23,7 @@ MOST_CURVES, NAMED_CURVES = 500, 8
 SCORES = {"ebic": "EBIC", "cv": "held-out loss", "stars": "instability"}
 
 
-def path(path: "Path", ax: Any = None) -> Any:
+def path(path: Path, ax: Axes | None = None) -> Axes:
     """A curve for each edge, or each entry of a vector. The largest few are coloured and named."""
     order = np.argsort(path.values)
     values, fits = np.asarray(path.values)[order], [path[k] for k in order]
@@ -45,7 +49,7 @@ def path(path: "Path", ax: Any = None) -> Any:
     return ax
 
 
-def _entries(fit: "Fit") -> tuple[str, list[Any], Array, Array]:
+def _entries(fit: Fit) -> tuple[str, list[Any], Array, Array]:
     """The output's name, the names along its axes, and the flat positions and values of its nonzeros."""
     shape = fit.output.solution.x.shape
     names: list[Any] = [axis or range(size) for axis, size in zip(fit.output.axes, shape)]
@@ -57,7 +61,7 @@ def _entries(fit: "Fit") -> tuple[str, list[Any], Array, Array]:
     return network.output.replace("_", " "), names, positions, network.weights
 
 
-def selection(selection: "Selection", ax: Any = None) -> Any:
+def selection(selection: Selection, ax: Axes | None = None) -> Axes:
     """The score of each value, with its standard error if there is one, and the value chosen."""
     order = np.argsort(selection.values)
     values, scores = np.asarray(selection.values)[order], np.asarray(selection.scores, float)[order]
@@ -78,7 +82,7 @@ def selection(selection: "Selection", ax: Any = None) -> Any:
     return ax
 
 
-def bootstrap(result: "Bootstrap", ax: Any = None, *, most: int = 40) -> Any:
+def bootstrap(result: Bootstrap, ax: Axes | None = None, *, most: int = 40) -> Axes:
     """The interval and weight of the `most` largest edges, and the share of resamples that have each."""
     edges = result.edges()
     largest = np.lexsort((-edges["frequency"], -edges["weight"].abs()))[:most]
@@ -100,13 +104,13 @@ def bootstrap(result: "Bootstrap", ax: Any = None, *, most: int = 40) -> Any:
     return ax
 
 
-def _along(ax: Any, over: str, values: Array, measure: str) -> None:
+def _along(ax: Axes, over: str, values: Array, measure: str) -> None:
     if values[-1] > 10 * values[0] > 0:
         ax.set_xscale("log")
     ax.set(xlabel=over, ylabel=measure)
     ax.spines[["top", "right"]].set_visible(False)
 
 
-def _say_how_many(ax: Any, shown: int, total: int) -> None:
+def _say_how_many(ax: Axes, shown: int, total: int) -> None:
     if shown < total:
         ax.set_title(f"the largest {shown:,} of {total:,}", fontsize=10)

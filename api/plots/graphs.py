@@ -16,6 +16,7 @@ from cse.runtime.inputs.stored import numeric
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
 
     from cse.fit import Fit
 
@@ -39,14 +40,14 @@ def layout(*fits: Fit) -> pd.DataFrame:
 
 def network(
     fit: Fit,
-    ax: Any = None,
+    ax: Axes | None = None,
     *,
     groups: Any = None,
     layout: Any = None,
     of_class: Hashable | None = None,
     names: bool | None = None,
     limit: float | None = None,
-) -> Any:
+) -> Axes:
     """Red edges are positive and blue ones negative; they are widest at `limit`, by default the largest.
 
     `groups` and `layout` give a colour and a place to each node, in order or by name. A stack shows the
@@ -99,7 +100,9 @@ def _per_node(what: str, values: Any, nodes: list[Hashable]) -> list[Any]:
     return list(values)
 
 
-def _draw_edges(ax: Any, weights: Any, places: Array, limit: float) -> list[tuple[Any, str]]:
+def _draw_edges(
+    ax: Axes, weights: scipy.sparse.csr_array, places: Array, limit: float
+) -> list[tuple[Any, str]]:
     from matplotlib.collections import LineCollection
     from matplotlib.colors import to_rgba_array
     from matplotlib.lines import Line2D
@@ -118,7 +121,7 @@ def _draw_edges(ax: Any, weights: Any, places: Array, limit: float) -> list[tupl
     return [(Line2D([], [], color=colour, linewidth=2), text) for colour, text, own in signs if own.any()]
 
 
-def _draw_nodes(ax: Any, places: Array, texts: list[str], kinds: list[Any] | None) -> list[tuple[Any, str]]:
+def _draw_nodes(ax: Axes, places: Array, texts: list[str], kinds: list[Any] | None) -> list[tuple[Any, str]]:
     from matplotlib.lines import Line2D
 
     distinct = list(dict.fromkeys(map(str, kinds or ())))

@@ -1,5 +1,7 @@
 """Matrices as images."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -7,16 +9,19 @@ import numpy as np
 from cse.errors import InputError, LimitError
 from cse.labels import is_pandas
 from cse.plots.canvas import axes, name_ticks
-from cse.runtime.core.arrays import largest
+from cse.runtime.core.arrays import Array, largest
 from cse.runtime.inputs.stored import numeric
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from scipy.sparse import csr_array
+
     from cse.fit import Fit
 
 MOST_CELLS = 25_000_000
 
 
-def heatmap(matrix: Any, order: Any = None, ax: Any = None, limit: float | None = None) -> Any:
+def heatmap(matrix: Any, order: Any = None, ax: Axes | None = None, limit: float | None = None) -> Axes:
     """Red is positive, blue negative and white exactly zero. `order` sorts the variables of a square matrix.
 
     Colours saturate at `limit`, by default the largest entry.
@@ -37,7 +42,7 @@ def heatmap(matrix: Any, order: Any = None, ax: Any = None, limit: float | None 
     return ax
 
 
-def matrix(fit: "Fit", ax: Any = None, *, order: Any = None, of_class: Any = None) -> Any:
+def matrix(fit: Fit, ax: Axes | None = None, *, order: Any = None, of_class: Any = None) -> Axes:
     """The weights of a fit's edges, with each block together. `order` may be the `order` of a tree.
 
     Without it, variables come in the single-linkage order of the weights themselves, and fused rows
@@ -67,7 +72,7 @@ def matrix(fit: "Fit", ax: Any = None, *, order: Any = None, of_class: Any = Non
     return ax
 
 
-def _linkage_order(sizes: Any) -> Any:
+def _linkage_order(sizes: csr_array) -> Array:
     """Joining lists along the maximum spanning forest, strongest edge first, keeps every cluster together."""
     from scipy.sparse import safely_cast_index_arrays
     from scipy.sparse.csgraph import minimum_spanning_tree

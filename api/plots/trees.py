@@ -1,16 +1,20 @@
 """Dendrograms on the scale of the penalty."""
 
-from typing import TYPE_CHECKING, Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cse.plots.canvas import axes, name_ticks
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from cse.tree import Tree
 
 
-def dendrogram(tree: "Tree", ax: Any = None, lam: float | None = None) -> Any:
+def dendrogram(tree: Tree, ax: Axes | None = None, lam: float | None = None) -> Axes:
     """The level falls with height. With `lam`, each block at that level has a colour."""
     size = len(tree.order)
     blocks = None if lam is None else tree.labels(lam)

@@ -1,6 +1,8 @@
 """Vectors beside their inputs."""
 
-from typing import TYPE_CHECKING, Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -8,10 +10,12 @@ from cse.errors import InputError
 from cse.plots.canvas import POSITIVE, axes, legend, name_ticks
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from cse.fit import Fit
 
 
-def vector(fit: "Fit", ax: Any = None) -> Any:
+def vector(fit: Fit, ax: Axes | None = None) -> Axes:
     """Each entry of x as a ring, and of theta as a dot."""
     if fit.theta.ndim != 1:
         raise InputError("this fit is not a vector; draw its network or its matrix")

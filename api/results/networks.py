@@ -16,6 +16,7 @@ from cse.errors import Error, InputError, LimitError, suggestion
 from cse.runtime.core.arrays import Array
 
 if TYPE_CHECKING:
+    import networkx
     import pandas as pd
 
 # Shortest paths visit every edge of a component from each of its nodes. This many visits take about a minute.
@@ -86,7 +87,7 @@ class Network:
         for k in np.argsort(-np.abs(self.weights), kind="stable")[:count]:
             yield edge_name(*(axis[at[k]] for axis, at in zip(names, self.coordinates))), self.weights[k]
 
-    def to_networkx(self) -> Any:
+    def to_networkx(self) -> networkx.Graph:
         """A graph of all variables, isolated ones too. A stack gives a multigraph keyed by class."""
         networkx = _networkx()
         graph = networkx.MultiGraph() if self.classes else networkx.Graph()

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClusterMixin
 
 from cse.clusters.nearest import neighbours
+from cse.clusters.paths import ClusterPath
 from cse.errors import DataWarning, InputError
 from cse.fit import Fit
 from cse.sklearn.common import (
@@ -19,6 +20,7 @@ from cse.sklearn.common import (
     uninterrupted,
     validated,
 )
+from cse.tuning.paths import Path
 
 PROGRAMS = {"l2": "convex_clustering", "l1": "convex_clustering_l1"}
 
@@ -65,7 +67,8 @@ class ConvexClustering(ClusterMixin, BaseEstimator):
         return self
 
 
-def _cut(path: Any, wanted: int) -> Fit:
+def _cut(path: Path, wanted: int) -> Fit:
+    assert isinstance(path, ClusterPath)
     try:
         return path.cut(n_clusters=wanted)
     except InputError as error:

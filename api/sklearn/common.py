@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning as SklearnConvergenceWarning
 from sklearn.utils.validation import validate_data
 
@@ -22,6 +23,11 @@ from cse.labels import Labelled
 from cse.loading import load
 from cse.runtime.core.arrays import Array
 
+if TYPE_CHECKING:
+    from cse.tuning.paths import Path
+    from cse.tuning.selection import Selection
+
+Stoppable = TypeVar("Stoppable", "Path", "Selection")
 library = functools.cache(load)
 
 
@@ -43,7 +49,7 @@ def sklearn_warnings() -> Iterator[None]:
         warnings.warn(str(warning.message), category, stacklevel=4)
 
 
-def require_numbers(model: Any, *names: str) -> None:
+def require_numbers(model: BaseEstimator, *names: str) -> None:
     """These parameters must be numbers or, where that is their default, None."""
     defaults = inspect.signature(type(model)).parameters
     for name in names:
@@ -52,7 +58,7 @@ def require_numbers(model: Any, *names: str) -> None:
             raise BadParameter(f"{name} must be a number, but it is {value!r:.60}")
 
 
-def validated(model: Any, X: Any, dtype: Any = np.float64, **checks: Any) -> Array:
+def validated(model: BaseEstimator, X: Any, dtype: Any = np.float64, **checks: Any) -> Array:
     """scikit-learn takes every column as a feature. It refuses text, but does not say where that is."""
     try:
         return validate_data(model, X, dtype=dtype, **checks)
@@ -64,12 +70,12 @@ def validated(model: Any, X: Any, dtype: Any = np.float64, **checks: Any) -> Arr
         raise
 
 
-def as_samples(model: Any, X: Array, rows_are_input: bool) -> Table:
+def as_samples(model: BaseEstimator, X: Array, rows_are_input: bool) -> Table:
     """Every row and column as given, under the names of the features that `model` saw."""
     return replace(as_table(X, AS_GIVEN, rows_are_input=rows_are_input), columns=feature_names(model))
 
 
-def feature_names(model: Any) -> tuple[str, ...] | None:
+def feature_names(model: BaseEstimator | None) -> tuple[str, ...] | None:
     return tuple(getattr(model, "feature_names_in_", ())) or None
 
 
@@ -81,12 +87,12 @@ def check_samples(X: Array, other_way: str) -> None:
         warnings.warn(f"{note} cse.sklearn.Program takes any program and statistic.", DataWarning, 3)
 
 
-def named(model: Any, matrix: Array) -> Labelled:
+def named(model: BaseEstimator | None, matrix: Array) -> Labelled:
     """A square matrix as given, under the names of the features, so that the fit and its errors use them."""
     return Labelled(matrix, (feature_names(model),) * 2)
 
 
-def uninterrupted(result: Any) -> Any:
+def uninterrupted(result: Stoppable) -> Stoppable:
     """A path or a selection keeps what it has at Ctrl-C, but a model must not be chosen from that."""
     if result.stop_reason == "interrupted":
         raise KeyboardInterrupt

@@ -133,7 +133,7 @@ def _folds(X: Array, splits: list[tuple[Array, Array]]) -> list[list[Array]]:
     return folds
 
 
-def _options(model: Any, size: int) -> dict[str, Any]:
+def _options(model: GraphicalLasso | GraphicalLassoCV, size: int) -> dict[str, Any]:
     """scikit-learn's tol is for the whole gap, and ours for each variable."""
     return {"tol": min(model.tol / size, 1.0), "max_iter": max(model.max_iter, 1)}
 
@@ -143,7 +143,7 @@ def _finite(alpha: float, *samples: Array) -> float:
     return alpha if alpha < np.inf else 2 * max(map(largest, samples))
 
 
-def _solve(model: Any, sample: Array, alpha: float) -> None:
+def _solve(model: GraphicalLasso | GraphicalLassoCV, sample: Array, alpha: float) -> None:
     with sklearn_warnings():
         fit = library("graphical_lasso").fit(
             named(model, sample),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from cse.errors import ConvergenceWarning
 from cse.fit import Fit, warned
 from cse.runtime.core.arrays import Array
+from cse.store import Versioned
 from cse.tuning.interruptible_loop import Stopped
 from cse.tuning.sweep import Sweep
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Path(Sequence[Fit]):
+class Path(Versioned, Sequence[Fit]):
     """The finished fits, in the order given. `stop_reason` is None if that is all of them."""
 
     def __init__(self, sweep: Sweep, values: Array, fits: list[Fit], stop_reason: str | None) -> None:

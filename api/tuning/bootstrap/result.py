@@ -12,6 +12,7 @@ import scipy.sparse
 from cse.fit import Fit
 from cse.request import Request
 from cse.runtime.core.arrays import Array
+from cse.store import Versioned
 from cse.tuning.bootstrap import stability
 from cse.tuning.bootstrap.replicates import BootstrapPlan, Replicate
 from cse.tuning.edges import edge_table
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 TILE_ENTRIES = 1 << 22
 
 
-class Bootstrap:
+class Bootstrap(Versioned):
     """`fit` is on all the data. `failures` maps the number of each failed resample to the reason."""
 
     def __init__(
