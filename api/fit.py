@@ -41,7 +41,7 @@ SomeFit = TypeVar("SomeFit", bound="Fit")
 Panel = Callable[..., "Axes"]
 
 
-class Fit:
+class Fit(store.Versioned):
     """`theta`, `z` and each output by name are NumPy arrays, built on first use."""
 
     # The properties that `frame` and `sparse` take besides the outputs, and those of them that get a file.
