@@ -45,7 +45,7 @@ class Job:
     memory: dict[Any, Any] | None = None
     # On a path, the value of the parameter that varies.
     value: float = 0.0
-    # Where tiles are screened and parts are solved: `scheduling.Workers`, or None for here.
+    # Where tiles are screened and parts are solved: `scheduler.Workers`, or None for here.
     executor: Any = None
     # For a resample, the job of the whole call. Cancelling that cancels this.
     parent: Job | None = None

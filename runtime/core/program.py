@@ -15,7 +15,7 @@ from cse.runtime.core.problem import Problem, pose
 from cse.runtime.core.signature import Params, Signature
 from cse.runtime.core.solution import Solution
 from cse.runtime.parallel.interrupts import plain_interrupts
-from cse.runtime.parallel.scheduling import solve_parts
+from cse.runtime.parallel.scheduler import solve_parts
 from cse.runtime.reductions.reduction import Reducer, Reduction, Support, no_reduction
 from cse.runtime.solvers.certificate import Model, Scale
 from cse.runtime.solvers.drive import conclude, drive

@@ -11,7 +11,7 @@ import cse
 from cse.conic.reference import conic_answer
 from cse.errors import FallbackWarning
 from cse.request import read_request
-from cse.runtime.parallel import scheduling
+from cse.runtime.parallel import scheduler
 from cse.runtime.reductions import linkage
 
 RANDOM = np.random.default_rng(5)
@@ -222,7 +222,7 @@ def test_the_cvxpy_backend_agrees_and_is_certified():
     ],
 )
 def test_small_tiles_and_batches_change_nothing(parts, monkeypatch):
-    monkeypatch.setattr(scheduling, "BATCH_ENTRIES", 1)
+    monkeypatch.setattr(scheduler, "BATCH_ENTRIES", 1)
     monkeypatch.setattr(linkage, "TILE_ENTRIES", 6)
     case = case_of(*parts, lam=0.3, mu=0.3)
     rows, columns = (np.arange(size) % 2 for size in case.x.shape[-2:])

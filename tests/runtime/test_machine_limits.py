@@ -16,7 +16,7 @@ from cse.runtime import cache
 from cse.runtime.core import memory
 from cse.runtime.core.problem import Job
 from cse.runtime.linear import lapack
-from cse.runtime.parallel import scheduling, threads
+from cse.runtime.parallel import scheduler, threads
 from cse.runtime.parallel.workers import Workers, gathered
 
 MIB = 1 << 20
@@ -104,7 +104,7 @@ def test_the_limit_on_blas_reaches_every_thread(kind, monkeypatch):
     with ThreadPoolExecutor(1) as pool:
         seen = gathered(Workers(pool, 2), look, [(1,), (2,)])
         assert pool.submit(look).result() == (4, 4)
-    seen += scheduling.run_all(look, [SimpleNamespace(size=9)] * 3, Job(1e-6))
+    seen += scheduler.run_all(look, [SimpleNamespace(size=9)] * 3, Job(1e-6))
     with threads.single_threaded_blas(), threads.ThreadPool(2) as pool:
         seen += [pool.submit(look).result(), threads.interruptibly(look)]
     assert seen == [(1, 1)] * 7 and look() == (4, 4)
@@ -116,7 +116,7 @@ def test_without_a_known_blas_every_core_is_used(monkeypatch):
     for name in ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS"):
         monkeypatch.delenv(name, raising=False)
     assert threads.allowed() == 8
-    assert scheduling.run_all(lambda *_: threads.allowed(), [SimpleNamespace(size=9)] * 2, Job(1e-6)) == [
+    assert scheduler.run_all(lambda *_: threads.allowed(), [SimpleNamespace(size=9)] * 2, Job(1e-6)) == [
         1,
         1,
     ]

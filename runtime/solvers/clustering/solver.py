@@ -9,7 +9,7 @@ from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution, Certificate
 from cse.runtime.native.partitions import renumber, representatives
-from cse.runtime.parallel.scheduling import run_all
+from cse.runtime.parallel.scheduler import run_all
 from cse.runtime.sets.combined import MinkowskiSum
 from cse.runtime.sets.flows import Flows
 from cse.runtime.solvers.clustering import kernels

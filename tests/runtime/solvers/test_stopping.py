@@ -13,7 +13,7 @@ import pytest
 import cse
 from cse.runtime.core import problem
 from cse.runtime.linear import factors, sparse_cholesky
-from cse.runtime.parallel import scheduling, threads
+from cse.runtime.parallel import scheduler, threads
 from cse.runtime.reductions import linkage, streaming
 from cse.runtime.reductions.scan import Scan
 from cse.runtime.sets.stencils import Stencils
@@ -173,7 +173,7 @@ def test_ctrl_c_does_not_wait_for_the_certificate_of_a_large_block(ctrl_c, monke
 
 
 def test_ctrl_c_stops_the_parts_on_threads(ctrl_c, monkeypatch):
-    monkeypatch.setattr(scheduling, "allowed", lambda: 2)
+    monkeypatch.setattr(scheduler, "allowed", lambda: 2)
     released, stopped, job = threading.Event(), threading.Event(), problem.Job(tol=1e-8)
 
     def solve(part, job):
@@ -187,7 +187,7 @@ def test_ctrl_c_stops_the_parts_on_threads(ctrl_c, monkeypatch):
 
     before = threads.allowed()
     with pytest.raises(KeyboardInterrupt):
-        scheduling.run_all(solve, [np.empty(3), np.empty(2)], job)
+        scheduler.run_all(solve, [np.empty(3), np.empty(2)], job)
     assert not stopped.is_set() and not job.is_over and threads.allowed() == before
     released.set()
     assert stopped.wait(60)
