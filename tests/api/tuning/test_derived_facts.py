@@ -48,9 +48,7 @@ def test_ebic_of_a_rescaled_ising_model():
     random = np.random.default_rng(0)
     spins = np.sign(random.normal(size=(300, 1)) + random.normal(size=(300, 4)))
     plain, rescaled = (
-        cse.compile(ISING.format(generator))
-        .select(data=spins, lam=[0.5, 0.2, 0.02, 0.001], tol=1e-13)
-        .selection.scores
+        cse.compile(ISING.format(generator)).select(data=spins, lam=[0.5, 0.2, 0.02, 0.001]).selection.scores
         for generator in ("ising(theta, m)", "2 * ising(theta / 2, m)")
     )
     assert np.allclose(plain, rescaled, rtol=1e-6)
