@@ -141,7 +141,7 @@ def test_tiles_and_blocks_with_samples_sent_once(client, glasso, plain, traffic,
     scattered, tasks = traffic
     assert WIDE.nbytes in scattered and sum(scattered) < 1.1 * WIDE.nbytes
     names = [name for name, _ in tasks]
-    assert names.count("joining_links") > 2 and 2 < names.count("solve_away") <= 17
+    assert names.count("spanning_links") > 2 and 2 < names.count("solve_away") <= 17
     assert max(size for _, size in tasks) < WIDE.nbytes / 50
     assert list(cache.rglob("cse_graphical_lasso_*.py")) and list(
         cache.glob("compiled/kernels/*/solve_blocks-*")

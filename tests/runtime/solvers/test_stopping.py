@@ -106,7 +106,7 @@ def test_time_limit_ends_one_block_with_a_true_gap(case, limit, tick_on, monkeyp
 @pytest.mark.parametrize("weighted", [False, True])
 def test_time_limit_ends_a_long_screening(weighted, workers, tick_on, monkeypatch):
     monkeypatch.setattr(streaming, "TILE_ROWS", 64)
-    clock = tick_on(linkage, "_links") if weighted else tick_on(streaming, "_link_or_doubt")
+    clock = tick_on(linkage.Linkage, "links") if weighted else tick_on(streaming, "_link_or_doubt")
     arguments = {"data": samples(20, 3000), "lam": 0.9, "weights": np.ones((3000, 3000)) if weighted else 1}
     with ThreadPoolExecutor(1) as pool, pytest.raises(cse.LimitError, match="time_limit"):
         cse.load("graphical_lasso").fit(**arguments, time_limit=2.5, executor=pool if workers else None)
