@@ -15,7 +15,7 @@ from scipy.cluster.hierarchy import cophenet
 
 import cse
 from cse import fit as fit_module
-from cse.cli import main, reports
+from cse.cli import main
 from cse.data import files
 from cse.errors import InputError, LimitError
 from cse.runtime.core import memory
@@ -324,7 +324,7 @@ def test_outputs_of_one_giant_block_keep_its_pattern(monkeypatch):
 
 @pytest.mark.parametrize("file", ["x.npz", "x.npy"])
 def test_command_line(file, nothing_is_small, monkeypatch, tmp_path):
-    monkeypatch.setattr(reports, "DENSE_ENTRIES", 1000)
+    monkeypatch.setattr("cse.fit.DENSE_ENTRIES", 1000)
     monkeypatch.setattr(fit_module, "WRITTEN_ENTRIES", 1000)
     x = chains(60, 60)
     scipy.sparse.save_npz(tmp_path / "x.npz", x)

@@ -15,7 +15,7 @@ from scipy.spatial.distance import squareform
 
 import cse
 from cse import samples
-from cse.cli import main, reports
+from cse.cli import main
 from cse.runtime.core import memory
 from cse.runtime.inputs.gram import Gram
 from cse.runtime.reductions import scan, streaming
@@ -86,7 +86,7 @@ def test_a_wide_fit_holds_no_square_matrix():
 
 
 def test_huge_sparse_outputs_are_written_as_their_nonzeros(small_tiles, monkeypatch, tmp_path):
-    monkeypatch.setattr(reports, "DENSE_ENTRIES", 1000)
+    monkeypatch.setattr("cse.fit.DENSE_ENTRIES", 1000)
     table = pd.DataFrame(grouped(0, 60, 100)).add_prefix("v")
     table.to_csv(tmp_path / "wide.csv", index=False)
     options = ["--data", str(tmp_path / "wide.csv"), "--set", "lam=0.6", "--out", str(tmp_path)]
