@@ -61,7 +61,7 @@ def _is_joint_log_det(problem: NormalProblem) -> bool:
             or piece.upper.depends_on("c")
         ):
             return False
-        across = piece.cell == (ALL, SINGLE, SINGLE) and getattr(piece, "order", 2) == 2
+        across = piece.cell == (ALL, SINGLE, SINGLE) and (not isinstance(piece, Ball) or piece.order == 2)
         even = piece.lower == piece.upper.map(operator.neg) and not piece.upper.off.has(INFINITY)
         return piece.holds_zero(problem.context, False) and (
             isinstance(piece, Box) or (across and even and piece.upper.on == 0)

@@ -35,9 +35,11 @@ def solve_parts(
     layouts = [layout for layout in layouts if layout.size]
     if job.executor is not None:
         return [*map(reduction.lift, _solved_by_workers(solve_part, reduction, layouts, params, job))]
-    return run_all(
-        lambda layout, job: reduction.lift(solve_part(reduction, layout, params, job)), layouts, job
-    )
+
+    def solve(layout: Layout, job: Job) -> BlockSolution:
+        return reduction.lift(solve_part(reduction, layout, params, job))
+
+    return run_all(solve, layouts, job)
 
 
 def _solved_by_workers(

@@ -104,7 +104,9 @@ def conclude(
         total = sum((part.certificate for part in parts), offset)
         is_optimal = total.meets(job.tol)
     status = "optimal" if is_optimal else _worst_stop(parts)
-    name = " and ".join([solvers[k].name for k in sorted({part.solver for part in parts}) or [0]])
+    name = solvers[0].name
+    if len(solvers) > 1 and parts:
+        name = " and ".join([solvers[k].name for k in sorted({part.solver for part in parts})])
     return Solution(problem.x, reduction, parts, total, status, name)
 
 

@@ -24,7 +24,7 @@ RELAXATION = 1.7
 # Up to this many entries, a slow problem does better with dense steps and Anderson acceleration.
 SMALL_ENTRIES = 1 << 15
 LOOK_EVERY = 10
-# Easy problems finish within so many steps, and changing the step would only disturb them.
+# The step size is fixed for this many iterations, within which easy problems finish.
 STEADY_STEPS = 60
 # From this size on, a Cholesky factorisation stands in for a block's eigenvalues.
 COVERED_SIZE = 150
@@ -172,7 +172,7 @@ class Fantope(Iterate[BlockSolution]):
         self.point, objective = self.primal()
         bounds = np.array([objective, self.dual_estimate()])
         self.residual, self.scale = objective - bounds[1], max(abs(objective), self.least_scale)
-        # A long step helps the dual bound and a short one the objective; serve the side that is still moving.
+        # A long step helps the dual bound and a short one the objective, so favour the one that moved more.
         progress = np.abs(bounds - self.bounds) + 1e-2 * abs(self.residual) + 1e-300
         self.factor = float(np.clip(progress[1] / progress[0], 1 / 9, 9) ** 0.3)
         self.bounds, self.looked_at = bounds, self.iterations

@@ -19,9 +19,9 @@ from cse.runtime.solvers.divergence import falls_without_end, require_attained, 
 from cse.runtime.solvers.protocols import Iterate, Restart, Subproblem
 
 RELAXATION = 1.6
-# Iterates that grow by this factor with no certificate in sight are running away.
+# Iterates that have grown by this factor, with no finite gap yet, show that there is no solution.
 RUNAWAY = 1e13
-# From this growth on, an iterate is worth trying as a proof of that.
+# An iterate that has grown by this factor is tested as a direction in which the objective falls forever.
 SUSPECT = 1e3
 NEGLIGIBLE = 1e-9
 HISTORY_ENTRIES = 1 << 25

@@ -16,7 +16,7 @@ from cse.runtime.solvers.drive import converge
 from cse.runtime.solvers.protocols import Iterate
 
 RELAXATION = 1.4
-# Momentum starts after so many sweeps, and contraction after so many.
+# The sweeps after which momentum starts, and after which the contracted problem is also solved.
 EARLY_SWEEPS, DEEP_SWEEPS = 8, 40
 TINY = 1e-300
 GiveUp = Callable[[int], object]

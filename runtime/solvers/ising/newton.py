@@ -15,9 +15,9 @@ from cse.runtime.solvers.ising.likelihood import Likelihood, NewtonStep
 from cse.runtime.solvers.ising.model import VARIANCE_SLACK, Ising
 from cse.runtime.solvers.protocols import Iterate, Subproblem
 
-# Steps that gain less than this for each variable are worth trying as certificates.
+# The dual bound is computed once a step lowers the objective by less than this for each variable.
 NEAR = 1e-3
-# This many steps along which the model has no curvature, to rounding, are running away.
+# After this many steps with no curvature, to rounding, the solver checks whether a fit exists.
 FLAT_STEPS = 10
 # The least share of x that advice asks the penalty to cover.
 LEAST_SHRINKAGE = 0.01

@@ -22,7 +22,7 @@ from cse.runtime.solvers.divergence import no_variance, not_definite
 from cse.runtime.solvers.joint_logdet import ascent
 from cse.runtime.solvers.protocols import Iterate, Subproblem
 
-# A column reads at most all of its block in a pass. A kernel returns once it may have read this much.
+# The kernel returns to check the time limit after reading about this many entries.
 STRETCH_ENTRIES = 1 << 24
 
 

@@ -31,13 +31,13 @@ SINGLE_RANGE = 15
 ROUNDED_PIVOT = 1e4
 # Up to this size, dense factorisations cost little.
 DENSE_SIZE = 1500
-# They cost no more than the residual while one in so many entries of K is not 0.
+# They are also used once more than one in this many entries of K is nonzero: the residual costs as much.
 SPARSENESS = 11
 # The gap, and its bound from the residual, as multiples of the change expected of the next sweep.
 EXACT_FORECAST, BOUND_FORECAST = 0.8, 2.0
 # Beyond this size, a factorisation may be worth the threads of BLAS.
 QUIET_SIZE = 4000
-# A thread needs this many columns of W to repay its messages.
+# With fewer columns of W for each thread, synchronising costs more than the threads gain.
 COLUMNS_PER_SHARE, MOST_SHARES = 128, 8
 
 

@@ -22,7 +22,7 @@ from cse.runtime.solvers.protocols import Subproblem
 
 SMALL_SIZE = 128
 SMALL_SWEEPS = 40
-# Up to this size, solving a block takes less time than giving up on it.
+# Blocks up to this size are solved even past the time limit: certifying an unfinished one takes longer.
 HURRIED_SIZE = 32
 
 
