@@ -90,10 +90,10 @@ class ClusterPath(Path):
         )
 
     def _closer_labels(self, step: PathPoint) -> Array:
-        problem, first = self._sweep.problem_at(step.value), step.fit.output.solution
+        problem, first = self.sweep.problem_at(step.value), step.fit.output.solution
         effort = max(CLOSER_ITERATIONS, 2 * first.iterations)
         job = replace(problem.job, tol=problem.job.tol * CLOSER, max_iter=effort, memory=None)
-        second = solve(self.program, replace(problem, job=job), None, self._sweep.backend)
+        second = solve(self.program, replace(problem, job=job), None, self.sweep.backend)
         return (second if second.gap < first.gap else first).labels
 
     @property
@@ -139,8 +139,8 @@ class ClusterPath(Path):
 
     def _reaching(self, wanted: int) -> list[PathPoint]:
         """The steps, and more at either end until the count has been on both sides of `wanted`."""
-        steps, levels = list(self.points), self._sweep.levels
-        scale = first_guess(self.program, self._sweep.problem_at(steps[-1].value), self.over)
+        steps, levels = list(self.points), self.sweep.levels
+        scale = first_guess(self.program, self.sweep.problem_at(steps[-1].value), self.over)
         stride = STRIDE
         while max(step.clusters for step in steps) < wanted and steps[0].value > max(levels.lowest, 0):
             value = min(steps[0].value, scale) / stride
@@ -159,7 +159,7 @@ class ClusterPath(Path):
 
     def _is_fully_fused(self, step: PathPoint) -> bool:
         theta = clustering(step.fit).cluster_centers[step.fit.labels]
-        return step.value > 0 and penalty(self.program, self._sweep.problem_at(step.value), theta) == 0
+        return step.value > 0 and penalty(self.program, self.sweep.problem_at(step.value), theta) == 0
 
     def _require_level(self) -> None:
         if self.over not in self.program.levels:

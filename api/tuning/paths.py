@@ -21,7 +21,7 @@ class Path(Versioned, Sequence[Fit]):
     """The finished fits, in the order given. `stop_reason` is None if that is all of them."""
 
     def __init__(self, sweep: Sweep, values: Array, fits: list[Fit], stop_reason: str | None) -> None:
-        self._sweep, self._fits = sweep, fits
+        self.sweep, self._fits = sweep, fits
         self.program, self.over = sweep.program, sweep.over
         self.values, self.stop_reason = values, stop_reason
 
@@ -33,9 +33,9 @@ class Path(Versioned, Sequence[Fit]):
 
     def at(self, value: float) -> Fit:
         """Fit one more value on the same problem. The path does not change."""
-        (value,) = self._sweep.checked([value]).tolist()
+        (value,) = self.sweep.checked([value]).tolist()
         try:
-            return warned(self._sweep.fit(value, self._sweep.solve(value)))
+            return warned(self.sweep.fit(value, self.sweep.solve(value)))
         except Stopped as stop:
             raise stop.error from None
 
@@ -46,7 +46,7 @@ class Path(Versioned, Sequence[Fit]):
         counted = "edges" if self.program.signature.input.is_symmetric else "nonzeros"
         columns = {
             self.over: self.values,
-            counted: [self._sweep.edge_count(fit.output.solution) for fit in self],
+            counted: [self.sweep.edge_count(fit.output.solution) for fit in self],
         }
         reported = {name: [getattr(fit, name) for fit in self] for name in ("objective", "gap", "status")}
         return pd.DataFrame(columns | reported)
