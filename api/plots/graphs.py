@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sized
+from collections.abc import Collection, Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -95,7 +95,7 @@ def _per_node(what: str, values: Any, nodes: list[Hashable]) -> list[Any]:
         if absent := [node for node in nodes if node not in values]:
             raise InputError(f"{what} has nothing for the node {absent[0]!r}")
         return [values[node] for node in nodes]
-    if isinstance(values, str) or not isinstance(values, Sized) or len(values) != len(nodes):
+    if isinstance(values, str) or not isinstance(values, Collection) or len(values) != len(nodes):
         raise InputError(f"{what} needs a value for each of the {len(nodes)} nodes, in order or by name")
     return list(values)
 
