@@ -36,12 +36,12 @@ def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(ir.IntType(32), LANES), picks))
 
 
-def _as_lanes(context: Any, builder: Any, value: Any, params: Any, wanted: Lanes) -> Any:
+def _as_lanes(context: Any, builder: Any, value: Any, value_type: Any, wanted: Lanes) -> Any:
     """A number is repeated, and narrower floats are widened."""
     vector = context.get_value_type(wanted)
-    if isinstance(params, Lanes):
-        return value if params == wanted else builder.fpext(value, vector)
-    number = context.cast(builder, value, params, wanted.dtype)
+    if isinstance(value_type, Lanes):
+        return value if value_type == wanted else builder.fpext(value, vector)
+    number = context.cast(builder, value, value_type, wanted.dtype)
     first = builder.insert_element(ir.Constant(vector, ir.Undefined), number, ir.IntType(32)(0))
     return _shuffle(builder, first, first, [0] * LANES)
 
