@@ -88,6 +88,8 @@ class BlockSolution:
     clusters: Array | None = None
     # Which solver answered, by its place in the order of hand-overs.
     solver: int = 0
+    # For a design with an intercept, its value for each column of eta.
+    intercept: Array | None = None
 
     @property
     def theta(self) -> Array:
@@ -129,6 +131,10 @@ class Solution:
     def labels(self) -> Array:
         clusters = self.parts[0].clusters if self.parts else None
         return self.reduction.labels if clusters is None else clusters
+
+    @property
+    def intercept(self) -> Array | None:
+        return self.parts[0].intercept if self.parts else None
 
     @property
     def iterations(self) -> int:

@@ -37,8 +37,12 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 def _compile(function: Callable[..., Any], **options: Any) -> Any:
     compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
-    compiled._cache = KernelCache(function, cache_folder() / "kernels" / _digest(function))
+    compiled._cache = cache_for(function)
     return compiled
+
+
+def cache_for(function: Callable[..., Any]) -> KernelCache:
+    return KernelCache(function, cache_folder() / "kernels" / _digest(function))
 
 
 def _digest(function: Callable[..., Any]) -> str:
