@@ -14,8 +14,10 @@ from cse.dsl.diagnostics import Source, Span
 
 Size = str | int
 Shape = tuple[Size, ...]
-# The function of a `Call` that `max(array)` becomes. No program or extension can spell it.
+# What `max(v)`, `huber(r, delta)` and `logsumexp(v)` become in a `Call`. No atom can take these names.
 LARGEST = "largest entry"
+HUBER = "Huber function"
+LOGSUMEXP = "log-sum-exp"
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,14 @@ class Number(Expr):
 
 @dataclass(frozen=True)
 class Unknown(Expr):
-    name: Literal["theta", "z"]
+    """With a design, `eta` has the input's shape, and in outputs `intercept` has that of one row of it."""
+
+    name: Literal["theta", "z", "eta", "intercept"]
 
 
 @dataclass(frozen=True)
 class Given(Expr):
-    """A parameter or a size; in an output, also the input."""
+    """A parameter, a size or the design; also the input, in an output or with a design or a `loss`."""
 
     name: str
 
@@ -237,6 +241,16 @@ class Input(Node):
 
 
 @dataclass(frozen=True)
+class DesignStatement(Node):
+    """The matrix in `eta = X @ theta + intercept`."""
+
+    name: str
+    type: Type
+    statistic: Statistic | None = None
+    has_intercept: bool = False
+
+
+@dataclass(frozen=True)
 class Parameter(Node):
     """Bounds and defaults are scalars that use sizes and earlier scalar parameters."""
 
@@ -266,7 +280,11 @@ class Output(Node):
 
 @dataclass(frozen=True)
 class Program(Node):
-    """One estimator. `sources` holds its own file first, then every file that it imports."""
+    """One estimator. `sources` holds its own file first, then every file that it imports.
+
+    `space` is the type of theta and z. The objective subtracts the inner product of the input with theta, or
+    with eta if there is a design, unless `is_loss`: then `generator` is the whole data term.
+    """
 
     name: str
     description: str
@@ -277,6 +295,9 @@ class Program(Node):
     support: Set
     outputs: tuple[Output, ...]
     sources: tuple[Source, ...] = field(compare=False, repr=False)
+    space: Type
+    design: DesignStatement | None = None
+    is_loss: bool = False
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,17 @@ def _estimator(
     description = " ".join(quoted.word[1:-1].split()) if quoted else ""
     title = node.parts[0].word
     return Program(
-        title, description, given, parameters, generator, symmetry, support, outputs, sources, span=node.span
+        title,
+        description,
+        given,
+        parameters,
+        generator,
+        symmetry,
+        support,
+        outputs,
+        sources,
+        given.space,
+        span=node.span,
     )
 
 
