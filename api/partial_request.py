@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from cse.data.statistics import keeps_rows
@@ -55,7 +54,7 @@ def available(
             raise InputError(f"a default or a bound depends on {varied}, so a tree cannot vary it alone")
         raise InputError(f"the parameter {lacking[name]} of '{program.name}' needs a value")
     parameters = tuple(p for p in signature.parameters if p.name not in lacking)
-    return replace(signature, parameters=parameters, coverage=None) if lacking else signature
+    return signature.with_only(parameters) if lacking else signature
 
 
 def taken_by(program: CompiledProgram, values: Mapping[str, Any]) -> dict[str, Any]:

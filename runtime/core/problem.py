@@ -10,7 +10,10 @@ from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
+import numpy as np
+
 from cse.errors import InputError, LimitError
+from cse.runtime.core.arrays import Array
 from cse.runtime.core.layout import Blocks, Layout
 from cse.runtime.core.signature import (
     Declaration,
@@ -118,6 +121,31 @@ class Problem:
         """The same problem with other parameters, which are not checked."""
         return replace(self, params=Params(**{**vars(self.params), **values}))
 
+    def on_rows(self, signature: Signature, rows: Array, held_out: bool = False) -> Problem:
+        """A regression on the rows at these positions. Parameters with a value for each row follow them.
+
+        A standardised design is standardised again, unless the rows are `held_out`.
+        """
+        assert signature.design
+        scope, size = vars(self.params), signature.design.shape[0]
+        design = self.params._design.take(rows)
+        if design.weights is not None and not design.weights.any() and not held_out:
+            raise InputError("sample_weight is 0 in every row of a resample")
+        values = {
+            signature.design.name: design if held_out or design.scale is None else design.standardised()
+        }
+        declared = [each for each in signature.parameters if each.name in scope]
+        for each in declared:
+            value = scope[each.name]
+            for axis in range(np.ndim(value)):
+                if each.shape[axis] == size and isinstance(size, str):
+                    value = value[(slice(None),) * axis + (rows,)]
+            values[each.name] = value
+        known = replace(signature, parameters=tuple(replace(each, bounds=()) for each in declared))
+        y = scope[signature.input.name][rows]
+        x, params = replace(known, coverage=None, check=None).bind(y, values, self.job.labels)
+        return replace(self, x=x, params=params)
+
 
 @dataclass(frozen=True)
 class Varied:
@@ -143,7 +171,7 @@ class Varied:
         others = [replace(p, bounds=()) if p in bounded else p for p in signature.parameters]
         return cls(
             next(p for p in signature.parameters if p.name == name),
-            replace(signature, parameters=tuple(p for p in others if p.name not in moving), coverage=None),
+            signature.with_only([p for p in others if p.name not in moving]),
             tuple(followers),
             tuple(bounded),
             signature.coverage,

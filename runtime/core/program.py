@@ -25,7 +25,9 @@ from cse.runtime.solvers.rescaling import RescaledModel
 if TYPE_CHECKING:
     from cse.runtime.core.likelihood import LogLikelihood
 
-ResultKind = Literal["vector", "matrix", "network", "ising", "components", "singular vectors", "clusters"]
+ResultKind = Literal[
+    "vector", "matrix", "network", "ising", "components", "singular vectors", "clusters", "regression"
+]
 
 
 @dataclass(frozen=True)

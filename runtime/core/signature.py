@@ -3,7 +3,8 @@
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
 from types import SimpleNamespace
@@ -13,11 +14,14 @@ import numpy as np
 import scipy.sparse
 
 from cse.errors import InputError, suggestion
-from cse.runtime.core.arrays import Values
+from cse.runtime.core.arrays import Array, Values
+from cse.runtime.core.design import Design
 from cse.runtime.inputs import routes
+from cse.runtime.inputs.designs import Moments, design_of
 from cse.runtime.inputs.sparsity import compressed, require_entries, symmetrised
 from cse.runtime.inputs.stored import (
     COPIED_ENTRIES,
+    Dense,
     Input,
     Subject,
     numeric,
@@ -27,10 +31,19 @@ from cse.runtime.inputs.stored import (
 )
 from cse.runtime.native.partitions import renumber
 
-# Parameters and sizes, by name.
-Params = SimpleNamespace
 Labels = Sequence[Any] | None
 COMPARISONS = {"<": operator.lt, "<=": operator.le, ">=": operator.ge, ">": operator.gt}
+ROW_OPTIONS = ("offset", "sample_weight")
+
+
+class Params(SimpleNamespace):
+    """Parameters and sizes, by name. With `_design`, X is there too, and is made only if it is read."""
+
+    def __getattr__(self, name: str) -> Any:
+        design = vars(self).get("_design")
+        if design is None or design.name != name:
+            raise AttributeError(name)
+        return design.values
 
 
 @dataclass(frozen=True)
@@ -64,12 +77,41 @@ class Signature:
     parameters: tuple[Declaration, ...]
     # Refuses values at which the support leaves an entry out, if the compiler could not exclude that.
     coverage: Callable[[Params], None] | None = None
+    design: Declaration | None = None
+    has_intercept: bool = False
+    # theta, if there is a design.
+    unknown: Declaration | None = None
+    # The data term reads the input itself, and nothing is subtracted from it.
+    is_loss: bool = False
+    # Refuses a response outside the range of the generator's slope.
+    check: Callable[[Params], None] | None = None
+
+    @property
+    def space(self) -> Declaration:
+        """The kind and shape of theta and z."""
+        return self.unknown or self.input
+
+    @property
+    def row_options(self) -> tuple[str, ...]:
+        """The options that go with a design. The program's own names come first."""
+        if not self.design:
+            return ()
+        own = [each.name for each in (self.input, self.design, *self.parameters)]
+        return tuple(name for name in ROW_OPTIONS if name not in own)
+
+    def with_only(self, parameters: Sequence[Declaration]) -> "Signature":
+        """For binding what is known before the other parameters have values."""
+        check = self.check and partial(_check_if_bound, self.check)
+        return replace(self, parameters=tuple(parameters), coverage=None, check=check)
 
     def bind(self, x: Any, values: Mapping[str, Any], labels: Labels = None) -> tuple[Input, Params]:
-        """Check everything. `labels` name the last axis of x in messages."""
+        """Check everything. `labels` name the last axis of x, or the design's columns, in messages."""
         params = Params()
-        checked = self._input(x, params, labels)
+        checked = self._input(x, params, None if self.design else labels)
         scope = vars(params)
+        if self.design or self.is_loss:
+            y = scope[self.input.name] = checked.dense()
+            checked = self._moments(y, values, params, labels) if self.design else Dense(np.zeros(y.shape))
         for parameter in self.parameters:
             if (value := values.get(parameter.name)) is not None:
                 scope[parameter.name] = converted(parameter, value, params, self.labels_of(parameter, labels))
@@ -82,13 +124,30 @@ class Signature:
         if self.input.weighted_by:
             weights = scope[self.input.weighted_by]
             checked = checked if np.all(weights == 1) else checked.weighted(weights)
+        if self.check:
+            self.check(params)
         return checked, params
 
+    def _moments(self, y: Array, values: Mapping[str, Any], params: Params, labels: Labels) -> Input:
+        declared = self.design
+        assert declared
+        if (design := values.get(declared.name)) is None:
+            raise InputError(f"the design {declared.name} needs a value, or pass a table as data=")
+        if not isinstance(design, Design):
+            options = {name: values.get(name) for name in self.row_options}
+            design = design_of(declared.name, design, y.shape, self.has_intercept, labels, **options)
+        _bind_shape(declared, design.matrix.shape, params)
+        params._design = design
+        shape = tuple(vars(params)[size] if isinstance(size, str) else size for size in self.space.shape)
+        return Moments(design, y, shape, self.space.is_symmetric)
+
     def labels_of(self, parameter: Declaration, labels: Labels) -> Labels:
-        return labels if labels and set(parameter.shape[-2:]) == {self.input.shape[-1]} else None
+        size = (self.design or self.input).shape[-1]
+        return labels if labels and set(parameter.shape[-2:]) == {size} else None
 
     def require_known(self, names: Mapping[str, Any], options: Sequence[str] = ()) -> None:
         known = [parameter.name for parameter in self.parameters]
+        known += [self.design.name, *self.row_options] if self.design else []
         for name in names:
             if name not in known and name not in options:
                 raise InputError(
@@ -101,6 +160,8 @@ class Signature:
             _bind_shape(declared, x.shape, params)
             return x
         hint = " If its rows are samples, pass it as data= (--data)." if declared.statistic else ""
+        if self.design and declared.statistic:
+            hint = " For labels, or a table's column, pass data= and response= (--data, --response)."
         try:
             kept, shape = routes.held(declared.name, x)
         except InputError as error:
@@ -110,6 +171,11 @@ class Signature:
         _bind_shape(declared, shape, params)
         subject = Subject(declared.name, labels if declared.kind != "matrix" else None, _is_single(x))
         return routes.checked(subject, kept, declared.is_symmetric)
+
+
+def _check_if_bound(check: Callable[[Params], None], params: Params) -> None:
+    with suppress(AttributeError):  # the range depends on a parameter that has no value yet
+        check(params)
 
 
 def _is_single(value: Any) -> bool:
