@@ -1,6 +1,7 @@
 """Calling a program's own compiled function from kernels that are cached once for all programs."""
 
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 from llvmlite import ir
@@ -9,6 +10,8 @@ from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
 from cse.runtime.core.arrays import Array
+from cse.runtime.modules import digest
+from cse.runtime.native import elementary
 from cse.runtime.native.jit import cache_for, kernel
 
 _LOSS = types.float64[:, ::1], types.float64[:, :, ::1], types.float64[::1], types.float64[:, :, ::1]
@@ -17,10 +20,20 @@ _LOSS = types.float64[:, ::1], types.float64[:, :, ::1], types.float64[::1], typ
 def callback(function: Callable[..., None]) -> CFunc:
     """Compile a loss. Its `address` is valid while the result lives."""
     options = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+    function = _named_by_content(function)
     compiled = CFunc(function, (_LOSS, types.void), {}, options)
-    compiled._cache = cache_for(function)
+    compiled._cache = cache_for(function, home=callback)
     compiled.compile()
     return compiled
+
+
+def _named_by_content(function: Callable[..., None]) -> Callable[..., None]:
+    """A copy whose cache needs neither the file nor the name of its module. Equal losses share one."""
+    code = function.__code__
+    read = {name: function.__globals__[name] for name in code.co_names if name in function.__globals__}
+    name = f"loss_{digest(repr((code.co_code, code.co_consts, code.co_names, read)))}"
+    scope = {"elementary": elementary, **read, "__name__": __name__}
+    return FunctionType(code.replace(co_name=name, co_qualname=name, co_firstlineno=1), scope)
 
 
 @intrinsic

@@ -30,6 +30,11 @@ def inner_kernel(function: Callable[..., Any]) -> Any:
     return _compile(function, fastmath=_REORDERED, _nrt=False, no_cpython_wrapper=True)
 
 
+def scalar_kernel(function: Callable[..., Any]) -> Any:
+    """Inlined by LLVM, so that a loop around it can be vectorised. Its arithmetic is not reordered."""
+    return _compile(function, fastmath={"contract"}, _nrt=False, forceinline=True, no_cpython_wrapper=True)
+
+
 def inlined(function: Callable[..., Any]) -> Any:
     """Inlined into its callers. This saves compile time: each level of calls is optimised once more."""
     return _compile(function, inline="always")
@@ -41,8 +46,9 @@ def _compile(function: Callable[..., Any], **options: Any) -> Any:
     return compiled
 
 
-def cache_for(function: Callable[..., Any]) -> KernelCache:
-    return KernelCache(function, cache_folder() / "kernels" / _digest(function))
+def cache_for(function: Callable[..., Any], home: Callable[..., Any] | None = None) -> KernelCache:
+    """A function that may have no file is kept with `home`, whose file imports all that it calls."""
+    return KernelCache(function, cache_folder() / "kernels" / _digest(home or function))
 
 
 def _digest(function: Callable[..., Any]) -> str:
