@@ -84,6 +84,12 @@ SHIFTED = cse.Set(
 )
 
 
+def test_a_registered_set_leaves_cvxpy_to_other_programs():
+    cse.register(BOX)
+    fit = cse.load("lasso").fit([3.0, 0.5], lam=1, backend="cvxpy")
+    assert fit.theta == pytest.approx([2, 0], abs=1e-5)
+
+
 def test_declared_cells_give_single_linkage():
     cse.register(BOX)
     fit = program("-logdet(-theta)", "trial_box(lam)", "switching", "symmetric(p)").fit(S, lam=0.45)
