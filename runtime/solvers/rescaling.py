@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -60,7 +61,7 @@ class RescaledModel:
         except Unbounded as error:
             error.z = None if error.z is None else weight * factor * error.z
             raise
-        found, primal, dual = part.certificate, part.primal, part.dual
+        found, primal = part.certificate, part.primal
         certificate = Certificate(
             weight * found.objective, weight * found.gap, growth * found.scale, weight * found.terms
         ).shifted(float(np.broadcast_to(change.constant, layout.size).sum()))
@@ -68,8 +69,9 @@ class RescaledModel:
             primal = Nonzeros(primal.positions, primal.values / factor)
         else:
             primal = primal / factor + 0.0  # no negative zeros
+        dual = partial(_scaled, part.dual, weight * factor)
+        return replace(part, primal=primal, dual=dual, certificate=certificate)
 
-        def z() -> Array:
-            return weight * factor * (dual() if callable(dual) else dual)
 
-        return replace(part, primal=primal, dual=z, certificate=certificate)
+def _scaled(dual: Array | Callable[[], Array], unit: float) -> Array:
+    return unit * (dual() if callable(dual) else dual)

@@ -1,5 +1,6 @@
 """An equivalent spelling gets the same solver, and the answer scaled to match."""
 
+import pickle
 import re
 
 import numpy as np
@@ -54,6 +55,7 @@ def test_library_programs(name, weight, factor):
     text = re.search(rf"estimator {name} {{.*?\n}}", text, re.DOTALL)[0]
     other = respelled(re.sub(r"(input x : .*?) from .*|output .*", r"\1", text), weight, factor)
     other = other.fit(unit * x, tol=1e-9, **arguments | scaled)
+    other = pickle.loads(pickle.dumps(other))
     assert_scaled(other, fit, weight, factor)
     assert other.z == pytest.approx(unit * fit.z, abs=2e-2) or name == "sparse_pca"  # whose z is not unique
 
@@ -112,3 +114,16 @@ def test_a_path_is_rescaled_too():
     for fit in path:
         plain = estimator.fit(x, gamma=fit.params["gamma"], w=arguments["w"], tol=1e-9)
         assert_scaled(fit, plain, 0.25, 4)
+
+
+def test_an_atom_that_only_cvxpy_can_solve_gives_a_plain_network():
+    text = """estimator odd {
+      input x : symmetric(p)
+      param m : vector(p) default 0
+      generator ising(theta, m)
+      symmetry none
+      support abs(z[i,j])^3 + z[i,j]^2 <= 0.01 for i != j, z[i,i] == 0
+    }"""
+    with pytest.warns(cse.FallbackWarning):
+        fit = cse.compile(text).fit(SPINS[:, :3].T @ SPINS[:, :3] / len(SPINS))
+    assert "theta.csv" in fit.files()
