@@ -36,7 +36,7 @@ class Coverage:
     @cached_property
     def names(self) -> list[str]:
         """The sizes and parameters that decide which entries are mentioned."""
-        names = [size for size in self.program.input.space.shape if isinstance(size, str)]
+        names = [size for size in self.program.space.shape if isinstance(size, str)]
         for node in (node for each in self.sets for node in tree.walk(each)):
             if isinstance(node, tree.Condition):
                 names += [part.name for part in tree.walk(node) if isinstance(part, tree.Given)]
@@ -51,9 +51,10 @@ class Coverage:
         are_numbers = all(isinstance(value, int | float) for value in values)
         if are_numbers and values == self.passed and values:
             return
-        types = {parameter.name: parameter.type for parameter in self.program.parameters}
+        types = tree.declared_types(self.program)
+        actual = Actual(types, vars(params) | dict(zip(self.names, values)), 0, 0)
         for constrained in self.sets:
-            missing = unmentioned(constrained, self.program.input.space, Actual(types, vars(params), 0, 0))
+            missing = unmentioned(constrained, self.program.space, actual)
             if count := np.count_nonzero(missing):
                 first = ",".join(map(str, np.unravel_index(missing.argmax(), missing.shape)))
                 shown = [f"{n} = {v:g}" for n, v in zip(self.names, values) if isinstance(v, int | float)]

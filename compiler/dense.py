@@ -24,6 +24,8 @@ _FUNCTIONS = {
         for name in ("sum_squares", "norm", "logdet", "inv", "outer", "partial", "offdiagonal")
     },
     ast.LARGEST: "np.max",
+    ast.HUBER: "functions.huber",
+    ast.LOGSUMEXP: "functions.logsumexp",
     "diag": "np.diag",
     "eig": "np.linalg.eigvalsh",
     "sv": "np.linalg.svdvals",
@@ -62,6 +64,10 @@ def _code(node: ast.Expr, expand: bool) -> str:
     match node:
         case ast.Number(value=value):
             return number_code(value)
+        case ast.Unknown("eta"):
+            return "params._design.eta(theta, params._intercept)"
+        case ast.Unknown("intercept"):
+            return "params._intercept"
         case ast.Unknown():
             return "theta"
         case ast.Given(name=name):

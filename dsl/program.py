@@ -313,6 +313,13 @@ class Vocabulary:
     atoms: Mapping[str, int] = field(default_factory=dict)
 
 
+def declared_types(program: Program) -> dict[str, Type]:
+    """Those of the parameters, the input and the design, by name."""
+    design = {program.design.name: program.design.type} if program.design else {}
+    parameters = {parameter.name: parameter.type for parameter in program.parameters}
+    return parameters | {program.input.name: program.input.space} | design
+
+
 def children(node: Node) -> Iterator[Node]:
     for member in fields(node):
         value = getattr(node, member.name)

@@ -4,11 +4,14 @@ A new one needs a row here. It goes to a conic solver only as a constant, unless
 `compiler/conic/lowering.py`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 import numpy as np
+
+from cse.dsl.program import HUBER
 
 
 @dataclass(frozen=True)
@@ -46,3 +49,13 @@ SCALAR_FUNCTIONS = {
     "max": ScalarFunction("maximum", "Max", is_variadic=True, is_increasing=True, degree=1),
     "min": ScalarFunction("minimum", "Min", is_variadic=True, is_increasing=True, degree=1),
 }
+
+
+def huber(residual: Any, delta: Any) -> Any:
+    """Unlike the functions above it has a threshold, and no counterpart in numpy or sympy."""
+    size = np.abs(residual)
+    clipped = np.minimum(size, delta)
+    return clipped * (size - clipped / 2)
+
+
+ENTRYWISE: dict[str, Callable[..., Any]] = {**SCALAR_FUNCTIONS, HUBER: huber}

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from lark import Lark, Token, UnexpectedToken
 
 from cse.dsl.diagnostics import Source, Span, refusal
-from cse.dsl.words import KEYWORDS, STATEMENTS, keyword_fix
+from cse.dsl.words import KEYWORDS, SOFT_KEYWORDS, SOFT_STATEMENTS, STATEMENTS, keyword_fix
 from cse.errors import SpecError
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
@@ -33,6 +33,9 @@ _FORMS = {
     "set": "set box(r) = { abs(z[i]) <= r }",
     "estimator": "estimator NAME { ... }",
     "input": "input x : symmetric(p) from correlation",
+    "design": "design X : matrix(n, p) from features with intercept",
+    "unknown": "unknown theta : symmetric(p)",
+    "loss": "loss sum(abs(y - eta))",
     "param": "param weights : vector(n) >= 0 default 1",
     "generator": "generator sum_squares(theta) / 2 subject to theta[i] <= 1",
     "symmetry": "symmetry signs",
@@ -60,16 +63,22 @@ def bad_token(source: Source, error: UnexpectedToken, parser: Lark) -> SpecError
     token, at_end = error.token, error.token.type == "$END"
     earlier = list(parser.lex(source.text if at_end else source.text[: token.start_pos]))
     expected = {_describe(terminal, parser) for terminal in error.accepts - {"$END"}}
+    if "a name" in expected:
+        expected -= {f"`{word}`" for word in SOFT_KEYWORDS}
     opener = _open_bracket(earlier)
     if opener and f"`{_CLOSERS[opener]}`" in expected:
-        starts_statement = token in STATEMENTS and f"`{token}`" not in expected
+        starts_statement = _starts_statement(token, source) and f"`{token}`" not in expected
         if at_end or starts_statement or token in (*_DEFINITIONS, *_CLOSERS.values()):
             where = "at the end" if at_end else f"before the `{token}` on line {token.line}"
             fix = f"Add `{_CLOSERS[opener]}` {where}."
             return refusal(_span(source, opener), f"this `{opener}` is never closed", fix)
 
     previous = earlier[-1] if earlier else None
-    statement = next((str(word) for word in reversed(earlier) if word in _FORMS), "estimator")
+    starts = [word for word in earlier if word in _DEFINITIONS or _starts_statement(word, source)]
+    statement = str(starts[-1]) if starts else "estimator"
+    if statement in SOFT_STATEMENTS and previous is starts[-1] and earlier[-2:-1] == [","]:
+        cause = f"after a comma, `{statement}` is read as a name"
+        return refusal(_span(source, earlier[-2]), cause, "Remove this comma.")
     if token in KEYWORDS and "a name" in expected and previous and previous.line == token.line:
         cause = f"expected a name, but `{token}` is a keyword"
         if previous in _FORMS or token not in _FORMS:
@@ -79,6 +88,14 @@ def bad_token(source: Source, error: UnexpectedToken, parser: Lark) -> SpecError
     )
     fix = _likely_fix(token, previous, statement, expected) or f"For example: `{_FORMS[statement]}`."
     return refusal(_span(source, token), f"expected {_summary(expected)}, but found {found}", fix)
+
+
+def _starts_statement(token: Token, source: Source) -> bool:
+    """A word that may also be a name is taken for a statement if it begins its line."""
+    if token not in SOFT_STATEMENTS:
+        return token in STATEMENTS
+    start = token.start_pos or 0
+    return not source.text[start + 1 - (token.column or 1) : start].strip()
 
 
 def _likely_fix(token: Token, previous: Token | None, statement: str, expected: set[str]) -> str | None:
@@ -104,9 +121,13 @@ def _likely_fix(token: Token, previous: Token | None, statement: str, expected: 
         return "`:` gives a type, or stands alone for a whole axis. For a range, write `for i < 3`."
     if token.type == "STRING" and statement != "import":
         return "A description goes first inside the estimator's braces."
-    if token.type not in ("NAME", "NUMBER"):
+    if previous == "with" and "`intercept`" in expected:
+        return "Write `with intercept`, or nothing for a model without one."
+    if token == "with" and "`param`" in expected:
+        return "`with intercept` goes once, at the end of the `design` statement."
+    if token.type not in ("NAME", "NUMBER") and token not in SOFT_KEYWORDS:
         return None
-    keywords = [word for word in KEYWORDS if f"`{word}`" in expected]
+    keywords = [word for word in (*KEYWORDS, *SOFT_KEYWORDS) if f"`{word}`" in expected]
     if nearest := get_close_matches(token.lower(), keywords, n=1, cutoff=0.7):
         return f"Did you mean '{nearest[0]}'?"
     if previous and "`*`" in expected and previous.line == token.line:
@@ -114,7 +135,7 @@ def _likely_fix(token: Token, previous: Token | None, statement: str, expected: 
     if "`,`" in expected and expected & {"`for`", "`and`"}:
         return "Separate constraints with commas; a line break is not enough."
     if "`param`" in expected:
-        return f"A statement starts with one of: {', '.join(STATEMENTS)}."
+        return f"A statement starts with one of: {', '.join((*STATEMENTS, *SOFT_STATEMENTS))}."
     return None
 
 
@@ -131,7 +152,7 @@ def _summary(expected: set[str]) -> str:
     if "`*`" in choices:
         choices = choices - _OPERATORS - {"`(`", "`free`"} | {"an operator"}
     if "`param`" in choices:
-        choices = choices - {f"`{word}`" for word in STATEMENTS} | {"a statement"}
+        choices = choices - {f"`{word}`" for word in (*STATEMENTS, *SOFT_STATEMENTS)} | {"a statement"}
     *others, last = sorted(choices, key=lambda choice: (choice.startswith("`"), choice))
     return f"{', '.join(others)} or {last}" if others else last
 

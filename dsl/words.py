@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from cse.dsl.program import HUBER, LOGSUMEXP
 from cse.dsl.scalar_functions import SCALAR_FUNCTIONS
 
 STATEMENTS = ("input", "param", "generator", "symmetry", "support", "output")
@@ -10,6 +11,9 @@ KEYWORDS = (
     *("import", "set", "estimator", "from", "of", "default", "weighted", "by"),
     *("subject", "to", "for", "in", "and", "free"),
 )
+# These words may also be names.
+SOFT_STATEMENTS = ("design", "unknown", "loss")
+SOFT_KEYWORDS = (*SOFT_STATEMENTS, "with", "intercept")
 RESERVED_VALUES = ("theta", "z", "inf")
 FIT_ARGUMENTS = ("self", "x")
 FIT_OPTIONS = (
@@ -21,6 +25,14 @@ FIT_ATTRIBUTES = (
     *("reduction", "params", "solver", "labels"),
 )
 
+# Taken only in an estimator with a design.
+DESIGN_NAMES = {
+    "eta": "the linear predictor",
+    "intercept": "the intercept",
+    "offset": "an option of the fit",
+    "sample_weight": "an option of the fit",
+}
+
 OUTPUT_FUNCTIONS = ("inv", "outer", "partial", "offdiagonal")
 FUNCTIONS = (
     *SCALAR_FUNCTIONS,
@@ -28,6 +40,8 @@ FUNCTIONS = (
     *("sum", "size", "sum_squares", "norm", "trace", "logdet", "diag", "eig", "sv", "ising"),
 )
 SET_FUNCTIONS = ("dual", "polar")
+# A user's own set or atom may take one of these names, and then hides the function.
+SOFT_FUNCTIONS = {"huber": HUBER, "logsumexp": LOGSUMEXP}
 
 # What each statistic gives for one table: a type, and the side of the table along each of its axes.
 _PAIRS = ("covariance", "correlation", "second_moment", "spearman", "kendall", "normal_scores")
@@ -41,6 +55,8 @@ STATISTICS: dict[str, tuple[Any, ...]] = INPUT_STATISTICS | {
     "neighbours": ("graph", "rows", "rows"),
     "class_sizes": ("real",),
 }
+# The two parts of a regression's table, and the statement that takes each.
+TABLE_PARTS = {"response": "input", "features": "design"}
 
 
 def keyword_fix(name: str) -> str:

@@ -58,6 +58,14 @@ def minimum(*values: Values) -> Values:
     return functools.reduce(np.minimum, values)
 
 
+def huber(residual: Values, delta: Values) -> Values:
+    return scipy.special.huber(delta, residual)
+
+
+def logsumexp(values: Values) -> float:
+    return float(scipy.special.logsumexp(values))
+
+
 def sum_squares(values: Values) -> float:
     return float(np.vdot(values, values))
 

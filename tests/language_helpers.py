@@ -22,8 +22,8 @@ VOCABULARY = typed.Vocabulary(
 )
 
 
-def read(text, name="test.cse", folder=None):
-    return read_programs(Source(name, text), VOCABULARY, folder)
+def read(text, name="test.cse", folder=None, vocabulary=VOCABULARY):
+    return read_programs(Source(name, text), vocabulary, folder)
 
 
 def estimator(support="z == 0", generator="sum_squares(theta)", space="vector(n)", extra=""):
@@ -40,8 +40,12 @@ def estimator(support="z == 0", generator="sum_squares(theta)", space="vector(n)
 
 def outline(program):
     """Every field of a typed program, a statement to a line."""
-    parts = (program.input, *program.parameters, program.generator, program.symmetry)
-    lines = [*map(show, parts), f"support {show(program.support)}", *map(show, program.outputs)]
+    lines = [*map(show, (program.input, *program.parameters, program.generator, program.symmetry))]
+    if program.design:
+        lines[1:1] = [show(program.design), f"unknown theta : {show(program.space)}"]
+    if program.is_loss:
+        lines[-2] = lines[-2].replace("generator", "loss", 1)
+    lines += [f"support {show(program.support)}", *map(show, program.outputs)]
     return "\n  ".join([f"estimator {program.name} {program.description!r}", *lines]) + "\n"
 
 
@@ -95,6 +99,10 @@ def show(node):
             return f"{operator} {show(limit)}"
         case typed.Input(name, space, statistic, weights):
             return f"input {name} : {show(space)}{_part('from', statistic)}{_part('weighted by', weights)}"
+        case typed.DesignStatement(name, kind, statistic, has_intercept):
+            return (
+                f"design {name} : {show(kind)}{_part('from', statistic)}" + " with intercept" * has_intercept
+            )
         case typed.Parameter(name, kind, bounds, default, statistic):
             options = _part("with", bounds) + _part("default", default) + _part("from", statistic)
             return f"param {name} : {show(kind)}{options}"

@@ -9,7 +9,7 @@ import numpy as np
 from cse.dsl.checks.scope import Scope
 from cse.dsl.limits import MAX_EXPONENT, MAX_INTEGER
 from cse.dsl.program import Binary, Call, Expr, Negate, Number, children, varies
-from cse.dsl.scalar_functions import SCALAR_FUNCTIONS
+from cse.dsl.scalar_functions import ENTRYWISE
 from cse.dsl.syntax import Syntax
 
 RELATIONS = {
@@ -27,7 +27,7 @@ def is_entrywise(node: object) -> bool:
     """Whether `node` is an operation that works entry by entry."""
     if isinstance(node, Binary):
         return node.operator != "@"
-    return isinstance(node, Negate) or (isinstance(node, Call) and node.function in SCALAR_FUNCTIONS)
+    return isinstance(node, Negate) or (isinstance(node, Call) and node.function in ENTRYWISE)
 
 
 def operands(node: Expr) -> list[Expr]:
@@ -48,7 +48,7 @@ def evaluate(node: Expr, leaf: Callable[[Expr], Any]) -> Any:
     with np.errstate(all="ignore"):
         if isinstance(node, Binary):
             return _OPERATORS[node.operator](*values)
-        return SCALAR_FUNCTIONS[node.function](*values) if isinstance(node, Call) else -values[0]
+        return ENTRYWISE[node.function](*values) if isinstance(node, Call) else -values[0]
 
 
 def constant(node: Expr) -> float | None:

@@ -32,6 +32,7 @@ from cse.dsl.program import (
     Type,
     Unknown,
     children,
+    declared_types,
     range_checks,
     walk,
 )
@@ -43,7 +44,7 @@ _OPPOSITES = ({"<", ">="}, {"<=", ">"}, {"==", "!="})
 
 
 def check_coverage(support: Set, parameters: tuple[Parameter, ...], scope: Scope) -> None:
-    space = scope.input.space
+    space = scope.space
     sets = [node for node in walk(support) if isinstance(node, Constrained)]
     for trial in trials(support, parameters, space, scope.types) if sets else ():
         for constrained in sets:
@@ -62,8 +63,8 @@ def unmentioned(constrained: Constrained, space: Type, trial: TrialSizes) -> np.
 
 def doubtful_sets(program: Program) -> list[Constrained]:
     """Those that may leave an entry out at some sizes or parameter values."""
-    space, doubtful = program.input.space, []
-    types = {parameter.name: parameter.type for parameter in program.parameters} | {program.input.name: space}
+    space, doubtful = program.space, []
+    types = declared_types(program)
     for node in walk(program.support):
         if isinstance(node, Constrained) and not all(map(_is_plain, node.constraints)):
             merged = [_merged(*pair) for pair in combinations(node.constraints, 2)]
@@ -163,7 +164,7 @@ def _entries(entry: Entry, grid: Grid, trial: TrialSizes, shape: tuple[int, ...]
 def _uncovered(
     node: Constrained, missing: np.ndarray, in_sum: bool, trial: TrialSizes, scope: Scope
 ) -> SpecError:
-    space = scope.input.space
+    space = scope.space
     notes = ["each part of a sum of sets must mention every entry"] if in_sum else []
     entry, condition = _pattern(missing, space)
     if not entry:

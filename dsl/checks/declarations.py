@@ -13,11 +13,13 @@ from cse.dsl.limits import MAX_DECLARATIONS, MAX_INTEGER
 from cse.dsl.program import Bound, Expr, Input, Parameter, Size, Statistic, Type
 from cse.dsl.syntax import Syntax
 from cse.dsl.words import (
+    DESIGN_NAMES,
     FIT_ARGUMENTS,
     FIT_ATTRIBUTES,
     FIT_OPTIONS,
     INPUT_STATISTICS,
     STATISTICS,
+    TABLE_PARTS,
     keyword_fix,
 )
 from cse.errors import suggestion
@@ -40,7 +42,8 @@ _TYPES = {
 class Namespace:
     """The names of one estimator: its input, sizes, parameters and outputs."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_design: bool) -> None:
+        self.has_design = has_design
         self.types: dict[str, Type] = {}
         self.sizes: set[str] = set()
         self._declared: dict[str, tuple[str, Syntax]] = {}
@@ -53,8 +56,11 @@ class Namespace:
             raise refusal(
                 name.span, f"`{word}` is {hidden} of every fit, so it cannot name {role}", keyword_fix(word)
             )
-        if word in FIT_ARGUMENTS and role == "a parameter":
+        if word in FIT_ARGUMENTS and role in ("a parameter", "the design"):
             cause = f"`{word}` is an argument of every fit, so it cannot name {role}"
+            raise refusal(name.span, cause, keyword_fix(word))
+        if word in DESIGN_NAMES and self.has_design:
+            cause = f"with a design `{word}` is {DESIGN_NAMES[word]}, so it cannot name {role}"
             raise refusal(name.span, cause, keyword_fix(word))
         if word in self._declared:
             earlier_role, earlier = self._declared[word]
@@ -68,10 +74,10 @@ class Namespace:
     def declare_typed(self, statement: Syntax) -> None:
         name, written = statement.parts[0], statement.first("type")
         is_input = statement.kind == "input"
-        self.declare(name, "the input" if is_input else "a parameter")
-        self.types[name.word] = self._type(written, is_input) if written else Type("real")
+        self.declare(name, "a parameter" if statement.kind == "param" else f"the {statement.kind}")
+        self.types[name.word] = self.type(written, is_input) if written else Type("real")
 
-    def _type(self, node: Syntax, is_input: bool) -> Type:
+    def type(self, node: Syntax, is_input: bool) -> Type:
         name, *arguments = node.parts
         kind: Any = name.word
         known = _SPACES if is_input else tuple(_TYPES)
@@ -85,7 +91,7 @@ class Namespace:
         if kind == "stack":
             if arguments[1].kind != "type" or arguments[1].parts[0].word != "symmetric":
                 raise refusal(arguments[1].span, "a stack holds symmetric matrices", f"Write `{form}`.")
-            return Type(kind, (self._size(arguments[0]), *self._type(arguments[1], is_input).shape))
+            return Type(kind, (self._size(arguments[0]), *self.type(arguments[1], is_input).shape))
         sizes = tuple(self._size(argument) for argument in arguments)
         if kind == "partition":
             if sizes[0] == sizes[1]:
@@ -111,11 +117,11 @@ class Namespace:
 def check_input(statement: Syntax, names: Namespace) -> Input:
     name = statement.parts[0].word
     space = names.types[name]
-    statistic = _statistic(statement)
+    statistic = check_statistic(statement, names.has_design)
     layer = "symmetric" if space.kind == "stack" else space.kind
     fitting = [word for word, (kind, *_) in INPUT_STATISTICS.items() if kind == layer]
-    if statistic and statistic.name not in fitting:
-        cause = f"an input in `{_written(space)}` cannot come from `{statistic.name}`"
+    if statistic and not names.has_design and statistic.name not in fitting:
+        cause = f"an input in `{spelled(space)}` cannot come from `{statistic.name}`"
         fix = f"Change the space, or choose from: {', '.join(fitting)}."
         raise refusal(statement.every("statistic")[0].span, cause, fix)
     weighting = statement.first("weighting")
@@ -130,8 +136,8 @@ def check_input(statement: Syntax, names: Namespace) -> Input:
     return Input(name, space, statistic, weights.word, span=statement.span)
 
 
-def check_parameter(statement: Syntax, scope: Scope) -> Parameter:
-    """`scope` shows the sizes and the earlier scalar parameters."""
+def check_parameter(statement: Syntax, scope: Scope, table: Input) -> Parameter:
+    """`scope` shows the sizes and the earlier scalar parameters. `table` is what the samples become."""
     name = statement.parts[0].word
     scope = replace(scope, place="declaration")
     kind = scope.types[name].kind
@@ -142,9 +148,9 @@ def check_parameter(statement: Syntax, scope: Scope) -> Parameter:
     fix = "A number stands for a constant array."
     default = scalar(written.parts[0], scope, "a default", fix) if written else None
     _check_constants(name, kind, bounds, default)
-    statistic = _statistic(statement)
+    statistic = check_statistic(statement)
     if statistic:
-        _check_source(statement.every("statistic")[0], scope.types[name], scope.input)
+        _check_source(statement.every("statistic")[0], scope.types[name], table)
     return Parameter(name, scope.types[name], bounds, default, statistic, span=statement.span)
 
 
@@ -177,13 +183,17 @@ def _check_constants(name: str, kind: str, bounds: tuple[Bound, ...], default: E
             raise refusal(default.span, cause, "Change the default or the bound.")
 
 
-def _statistic(statement: Syntax) -> Statistic | None:
+def check_statistic(statement: Syntax, has_design: bool = False) -> Statistic | None:
     node = statement.first("statistic")
     if node is None:
         return None
     name, *coding = node.parts
-    if name.word not in STATISTICS:
-        raise refusal(name.span, f"there is no statistic `{name.word}`", suggestion(name.word, STATISTICS))
+    if name.word in TABLE_PARTS and not (has_design and TABLE_PARTS[name.word] == statement.kind):
+        cause = f"only the {TABLE_PARTS[name.word]} of a regression can come from `{name.word}`"
+        fix = "Write `input y : vector(n) from response` and `design X : matrix(n, p) from features`."
+        raise refusal(name.span, cause, fix)
+    if name.word not in (known := (*STATISTICS, *(TABLE_PARTS if has_design else ()))):
+        raise refusal(name.span, f"there is no statistic `{name.word}`", suggestion(name.word, known))
     if coding and coding[0].word != "spins":
         raise refusal(coding[0].span, "only `spins` can follow `of`", f"Write `from {name.word} of spins`.")
     return Statistic(name.word, bool(coding))
@@ -206,11 +216,11 @@ def _check_source(node: Syntax, declared: Type, given: Input) -> None:
         kind, shape = stacked, (*classes, *shape)
     wanted = Type(kind, shape)
     if declared != wanted:
-        cause = f"`{name}` gives a `{_written(wanted)}` here, but the parameter is `{_written(declared)}`"
-        raise refusal(node.span, cause, f"Declare the parameter as `{_written(wanted)}`.")
+        cause = f"`{name}` gives a `{spelled(wanted)}` here, but the parameter is `{spelled(declared)}`"
+        raise refusal(node.span, cause, f"Declare the parameter as `{spelled(wanted)}`.")
 
 
-def _written(declared: Type) -> str:
+def spelled(declared: Type) -> str:
     kind, shape = declared.kind, declared.shape
     if kind == "stack":
         return f"stack({shape[0]}, symmetric({shape[1]}))"

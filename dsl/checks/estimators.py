@@ -7,12 +7,24 @@ from cse.dsl.checks.constraints import constraints
 from cse.dsl.checks.coverage import check_coverage
 from cse.dsl.checks.declarations import Namespace, check_input, check_parameter
 from cse.dsl.checks.definitions import SetDefinition
+from cse.dsl.checks.designs import check_design, check_intercept, check_space, predictors
 from cse.dsl.checks.expressions import expression, scalar
 from cse.dsl.checks.scope import Budget, Scope, measure
 from cse.dsl.checks.sets import whole_set
 from cse.dsl.diagnostics import Source, refusal
 from cse.dsl.limits import MAX_ESTIMATORS
-from cse.dsl.program import Expr, Generator, Given, Output, Parameter, Program, Symmetry, Vocabulary
+from cse.dsl.program import (
+    Expr,
+    Generator,
+    Given,
+    Input,
+    Output,
+    Parameter,
+    Program,
+    Statistic,
+    Symmetry,
+    Vocabulary,
+)
 from cse.dsl.syntax import Syntax
 from cse.errors import suggestion
 
@@ -24,7 +36,10 @@ _REQUIRED = {
 }
 _MERGES = {
     "input": "Pass further data as parameters.",
+    "design": "Put all the features in one matrix, or pass further data as parameters.",
+    "unknown": "Keep one.",
     "generator": "Add the formulas with `+`.",
+    "loss": "Add the formulas with `+`.",
     "symmetry": "Keep one group.",
     "support": "Add the sets with `+`, or separate constraints with commas.",
 }
@@ -54,57 +69,73 @@ def check_estimators(
 def _estimator(
     node: Syntax, sets: Mapping[str, SetDefinition], vocabulary: Vocabulary, sources: tuple[Source, ...]
 ) -> Program:
-    statements = {kind: _only(node, kind) for kind in _REQUIRED}
-    names = Namespace()
+    statements = _statements(node)
+    is_loss, names = "loss" in statements, Namespace("design" in statements)
     for statement in node.parts:
-        if statement.kind in ("input", "param"):
+        if statement.kind in ("input", "design", "param"):
             names.declare_typed(statement)
-    values = {
+    values: dict[str, Expr] = {
         name: Given(name, shape=declared.shape, span=node.span) for name, declared in names.types.items()
     }
-    given = check_input(statements["input"], names)
-    scope = Scope(given, names.types, values, sets, vocabulary, Budget(), "generator")
+    given, design = check_input(statements["input"], names), None
+    if "design" in statements:
+        design = check_design(statements["design"], statements["input"], given, names)
+        values |= predictors(design, given)
+    space = check_space(statements.get("unknown"), given, design, names)
+    hidden = None if design or is_loss else given.name
+    scope = Scope(space, hidden, names.types, values, sets, vocabulary, Budget(), "generator")
 
-    parameters = _parameters(node, names, scope)
-    generator = _generator(statements["generator"], scope)
-    symmetry = _symmetry(statements["symmetry"], scope)
+    # To a parameter's statistic, a design is the table itself.
+    table = Input(design.name, design.type, Statistic("rows"), span=design.span) if design else given
+    parameters = _parameters(node, names, scope, table)
+    generator = _generator(statements["loss" if is_loss else "generator"], scope)
+    if design:
+        check_intercept(design, generator)
+    symmetry = Symmetry("none", span=node.parts[0].span)
+    if "symmetry" in statements:
+        symmetry = _symmetry(statements["symmetry"], scope, "`theta`" if design else "input")
     support = whole_set(statements["support"].parts[0], scope)
     measure(support, statements["support"].span)
-    check_coverage(support, parameters, scope)
+    # A condition may read the data, which are then tried like unbounded parameters.
+    data = [Parameter(each.name, names.types[each.name], span=each.span) for each in (given, design) if each]
+    check_coverage(support, (*parameters, *data), scope)
     outputs = _outputs(node, names, scope)
     quoted = node.first("string")
     description = " ".join(quoted.word[1:-1].split()) if quoted else ""
-    title = node.parts[0].word
-    return Program(
-        title,
-        description,
-        given,
-        parameters,
-        generator,
-        symmetry,
-        support,
-        outputs,
-        sources,
-        given.space,
-        span=node.span,
-    )
+    parts = (given, parameters, generator, symmetry, support, outputs)
+    return Program(node.parts[0].word, description, *parts, sources, space, design, is_loss, span=node.span)
 
 
-def _only(node: Syntax, kind: str) -> Syntax:
-    title, found = node.parts[0], node.every(kind)
-    if not found:
-        raise refusal(title.span, f"the estimator `{title.word}` has no `{kind}` statement", _REQUIRED[kind])
-    if len(found) > 1:
-        note = f"the first is at {found[0].span.place}"
-        raise refusal(found[1].span, f"an estimator has only one `{kind}` statement", _MERGES[kind], (note,))
-    return found[0]
+def _statements(node: Syntax) -> dict[str, Syntax]:
+    """Those that come at most once, by kind."""
+    title, statements = node.parts[0], {}
+    optional = {"design", "unknown", "loss"}
+    if node.first("loss"):
+        optional |= {"generator", "symmetry"}
+    if node.first("design"):
+        optional.add("symmetry")
+    for kind, merge in _MERGES.items():
+        found = node.every(kind)
+        if len(found) > 1:
+            note = f"the first is at {found[0].span.place}"
+            raise refusal(found[1].span, f"an estimator has only one `{kind}` statement", merge, (note,))
+        if found:
+            statements[kind] = found[0]
+        elif kind not in optional:
+            cause = f"the estimator `{title.word}` has no `{kind}` statement"
+            raise refusal(title.span, cause, _REQUIRED[kind])
+    if "loss" in statements and "generator" in statements:
+        note = f"the generator is at {statements['generator'].span.place}"
+        fix = "Keep one. A `loss` is the whole data term, and nothing is subtracted from it."
+        raise refusal(statements["loss"].span, "a `loss` stands in place of the generator", fix, (note,))
+    return statements
 
 
-def _parameters(node: Syntax, names: Namespace, scope: Scope) -> tuple[Parameter, ...]:
+def _parameters(node: Syntax, names: Namespace, scope: Scope, table: Input) -> tuple[Parameter, ...]:
     visible = {size: scope.values[size] for size in names.sizes}
     parameters = []
     for statement in node.every("param"):
-        parameter = check_parameter(statement, replace(scope, values=visible))
+        parameter = check_parameter(statement, replace(scope, values=visible), table)
         parameters.append(parameter)
         if not parameter.type.shape:
             visible[parameter.name] = scope.values[parameter.name]
@@ -112,19 +143,19 @@ def _parameters(node: Syntax, names: Namespace, scope: Scope) -> tuple[Parameter
 
 
 def _generator(statement: Syntax, scope: Scope) -> Generator:
-    formula = scalar(statement.parts[0], scope, "the generator", "Add its entries with `sum(...)`.")
+    formula = scalar(statement.parts[0], scope, f"the {statement.kind}", "Add its entries with `sum(...)`.")
     clauses = statement.first("clauses")
     return Generator(formula, constraints(clauses.parts, scope) if clauses else (), span=statement.span)
 
 
-def _symmetry(statement: Syntax, scope: Scope) -> Symmetry:
-    name, groups, kind = statement.parts[0], scope.vocabulary.groups, scope.input.space.kind
+def _symmetry(statement: Syntax, scope: Scope, acted_on: str) -> Symmetry:
+    name, groups, kind = statement.parts[0], scope.vocabulary.groups, scope.space.kind
     if name.word not in groups:
         raise refusal(name.span, f"there is no group `{name.word}`", suggestion(name.word, groups))
     if kind not in groups[name.word]:
         fitting = ", ".join(sorted(group for group, kinds in groups.items() if kind in kinds))
         note = f"it acts on: {', '.join(groups[name.word])}"
-        cause = f"the group `{name.word}` does not act on a `{kind}` input"
+        cause = f"the group `{name.word}` does not act on a `{kind}` {acted_on}"
         raise refusal(name.span, cause, f"Choose from: {fitting}.", (note,))
     return Symmetry(name.word, span=statement.span)
 

@@ -24,7 +24,7 @@ from cse.dsl.program import (
     varies,
 )
 from cse.dsl.syntax import Syntax
-from cse.dsl.words import FUNCTIONS, RESERVED_VALUES, SET_FUNCTIONS
+from cse.dsl.words import FUNCTIONS, RESERVED_VALUES, SET_FUNCTIONS, SOFT_FUNCTIONS
 from cse.errors import SpecError, suggestion
 
 # For each place: its name in messages, the unknown that it may use, and what to do instead of another.
@@ -122,22 +122,30 @@ def _name(node: Syntax, scope: Scope) -> Expr:
     if word in RESERVED_VALUES:
         if word != unknown:
             raise scope.refuse(span, f"`{word}` cannot appear in {place}", fix)
-        return Unknown("z" if word == "z" else "theta", shape=scope.input.space.shape, span=span)
+        return Unknown("z" if word == "z" else "theta", shape=scope.space.shape, span=span)
     if word in scope.indices:
         return IndexValue(scope.indices[word].name, span=span)
     if word not in scope.values:
         raise _undeclared(node, scope)
     value = scope.values[word]
-    if isinstance(value, Given) and value.name == scope.input.name and scope.place != "output":
-        fix = f"The objective already subtracts <{word}, theta>. Pass other data as a parameter."
+    if isinstance(value, Given) and value.name == scope.hidden_input and scope.place != "output":
+        fix = (
+            f"The objective already subtracts <{word}, theta>. Pass other data as a parameter, "
+            "or write the whole data term as a `loss` in place of the generator."
+        )
         raise scope.refuse(span, f"the input `{word}` can be used only in an output", fix)
+    if isinstance(value, Unknown) and value.name == "intercept" and scope.place != "output":
+        fix = "It is part of `eta`, and is never penalised."
+        raise scope.refuse(span, "`intercept` can be used only in an output", fix)
+    if isinstance(value, Unknown) and value.name == "eta" and scope.place not in ("generator", "output"):
+        raise scope.refuse(span, f"`eta` cannot appear in {place}", "Use it in the generator or the loss.")
     if scope.is_partition(value):
         cause = f"`{word}` is a partition, not a value"
         raise scope.refuse(span, cause, f"Run over its groups with `for g in {word}`.")
     if scope.place == "condition" and varies(value):
         raise scope.refuse(span, f"`{word}` depends on `theta`, so it cannot appear in {place}", fix)
     scope.budget.spend(measure(value, span) - 1, span)
-    return replace(value, span=span) if isinstance(value, Given) else value
+    return replace(value, span=span) if isinstance(value, Given | Unknown) else value
 
 
 def _undeclared(node: Syntax, scope: Scope) -> SpecError:
@@ -150,7 +158,11 @@ def _undeclared(node: Syntax, scope: Scope) -> SpecError:
         return scope.refuse(span, cause, f"Add `{word}` to the set's arguments.")
     if word in scope.types:
         return scope.refuse(span, f"`{word}` cannot appear in {place}", fix)
-    if word in FUNCTIONS:
+    if word in ("eta", "intercept") and not scope.calls and scope.place != "declaration":
+        declare = "design X : matrix(n, p)" + (" with intercept" if word == "intercept" else "")
+        other = "" if "eta" in scope.values else f" Or declare it with `param {word}`."
+        return scope.refuse(span, f"`{word}` is not declared", f"It comes with `{declare}`.{other}")
+    if word in (*FUNCTIONS, *SOFT_FUNCTIONS):
         return scope.refuse(span, f"`{word}` is a function, not a value", f"Call it: `{word}(...)`.")
     known = [name for name in (*scope.values, *scope.indices, unknown) if name]
     declare = "add it to the set's arguments" if scope.calls else f"declare it with `param {word}`"
@@ -191,7 +203,7 @@ def _call(node: Syntax, scope: Scope) -> Expr:
             fix = "Write `size(g)` in a sum or constraint that ends with `for g in groups`."
             raise scope.refuse(written[0].span, "`size` takes an index that runs over groups", fix)
         return GroupSize(slot.name, slot.partition, span=node.span)
-    known = (*FUNCTIONS, *scope.vocabulary.atoms)
+    known = scope.functions()
     sets = (*SET_FUNCTIONS, *scope.sets, *scope.vocabulary.sets)
     if name.word in known:
         check = argument if name.word in scope.vocabulary.atoms else expression

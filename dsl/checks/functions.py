@@ -6,7 +6,7 @@ from cse.dsl.checks.arithmetic import check_arithmetic, constant
 from cse.dsl.checks.scope import Scope
 from cse.dsl.checks.shapes import common_shape, describe, is_symmetric
 from cse.dsl.diagnostics import Span
-from cse.dsl.program import LARGEST, Binary, Call, Expr, Negate, Number, Shape, Sum, varies
+from cse.dsl.program import HUBER, LARGEST, LOGSUMEXP, Binary, Call, Expr, Negate, Number, Shape, Sum, varies
 from cse.dsl.scalar_functions import SCALAR_FUNCTIONS
 from cse.dsl.words import FUNCTIONS, OUTPUT_FUNCTIONS
 
@@ -14,7 +14,7 @@ _TRACES = (
     "For `trace(B @ theta)`, write `sum(B * theta)`; "
     "for `trace(theta @ S @ theta)`, `sum_squares(R @ theta)` with S = R'R."
 )
-_COUNTS = {"norm": (1, 2), "ising": (1, 2), "outer": (2,)}
+_COUNTS = {"norm": (1, 2), "ising": (1, 2), "outer": (2,), "huber": (2,)}
 
 
 def check_count(name: str, found: int, allowed: tuple[int, ...], span: Span, scope: Scope) -> None:
@@ -25,7 +25,7 @@ def check_count(name: str, found: int, allowed: tuple[int, ...], span: Span, sco
 
 
 def apply(name: str, arguments: tuple[Expr, ...], span: Span, scope: Scope) -> Expr:
-    if name not in FUNCTIONS:
+    if name not in FUNCTIONS and name in scope.vocabulary.atoms:
         return _atom(name, arguments, span, scope)
     if name in OUTPUT_FUNCTIONS and scope.place != "output":
         spectral = " For the trace of an inverse, write `sum(1 / eig(M))` subject to `eig(M) >= 0`."
@@ -40,6 +40,13 @@ def apply(name: str, arguments: tuple[Expr, ...], span: Span, scope: Scope) -> E
         call = Call(name, arguments, shape=common_shape(arguments, span, scope), span=span)
         check_arithmetic(call, scope)
         return call
+    if name == "huber":
+        return _huber(arguments, span, scope)
+    if name == "logsumexp":
+        if not arguments[0].shape:
+            fix = "Give it a whole array or a slice, as in `sum(logsumexp(eta[i,:]))`."
+            raise scope.refuse(span, "this is the `logsumexp` of a single number", fix)
+        return Call(LOGSUMEXP, arguments, span=span)
     if name == "norm":
         return _norm(arguments, span, scope)
     if name == "sum_squares" and not arguments[0].shape:
@@ -47,6 +54,19 @@ def apply(name: str, arguments: tuple[Expr, ...], span: Span, scope: Scope) -> E
         check_arithmetic(square, scope)
         return square
     return Call(name, arguments, shape=_result_shape(name, arguments, span, scope), span=span)
+
+
+def _huber(arguments: tuple[Expr, ...], span: Span, scope: Scope) -> Call:
+    delta = arguments[1]
+    if varies(delta) and scope.place != "output":
+        fix = "Write `huber(r, delta)` with the residual first, and a number or a parameter as `delta`."
+        raise scope.refuse(delta.span, "the threshold of `huber` must be a constant", fix)
+    if (value := constant(delta)) is not None and not 0 < value < math.inf:
+        fix = "Use a number above 0. For no threshold, write `r^2 / 2`."
+        raise scope.refuse(delta.span, "the threshold of `huber` must be positive and finite", fix)
+    call = Call(HUBER, arguments, shape=common_shape(arguments, span, scope), span=span)
+    check_arithmetic(call, scope)
+    return call
 
 
 def _extreme(name: str, arguments: tuple[Expr, ...], span: Span, scope: Scope) -> Expr:

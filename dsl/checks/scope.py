@@ -10,8 +10,9 @@ from typing import Literal
 from cse.dsl.checks.definitions import SetDefinition
 from cse.dsl.diagnostics import Span, refusal
 from cse.dsl.limits import MAX_DEPTH, MAX_NODES
-from cse.dsl.program import Expr, Given, Input, Node, Size, Type, Vocabulary, children
+from cse.dsl.program import Expr, Given, Node, Size, Type, Vocabulary, children
 from cse.dsl.syntax import Syntax, too_deep
+from cse.dsl.words import FUNCTIONS, SOFT_FUNCTIONS
 from cse.errors import SpecError
 
 Place = Literal["declaration", "generator", "constraint", "dual", "polar", "constant", "condition", "output"]
@@ -53,9 +54,13 @@ class Slot:
 
 @dataclass(frozen=True)
 class Scope:
-    """`types` covers the estimator's own names; `values` is what each visible name stands for."""
+    """`types` covers the estimator's own names; `values` is what each visible name stands for.
 
-    input: Input
+    `space` is the type of theta and z. `hidden_input` names the input if only outputs may read it.
+    """
+
+    space: Type
+    hidden_input: str | None
     types: Mapping[str, Type]
     values: Mapping[str, Expr]
     sets: Mapping[str, SetDefinition]
@@ -73,6 +78,11 @@ class Scope:
 
     def is_partition(self, value: Expr | None) -> bool:
         return isinstance(value, Given) and self.types[value.name].kind == "partition"
+
+    def functions(self) -> list[str]:
+        """The names that can be called for a value."""
+        soft = [name for name in SOFT_FUNCTIONS if name not in self.sets and name not in self.vocabulary.sets]
+        return list(dict.fromkeys((*FUNCTIONS, *soft, *self.vocabulary.atoms)))
 
     def partitions(self) -> list[str]:
         return [name for name, value in self.values.items() if self.is_partition(value)]

@@ -9,7 +9,7 @@ from cse.dsl.checks.functions import check_count
 from cse.dsl.checks.scope import Scope, measure
 from cse.dsl.program import Binary, Constrained, Dual, Minkowski, Number, Polar, Registered, Scaled, Set
 from cse.dsl.syntax import Syntax
-from cse.dsl.words import FUNCTIONS, SET_FUNCTIONS
+from cse.dsl.words import SET_FUNCTIONS
 from cse.errors import SpecError, suggestion
 
 _FORMS = "Write constraints on `z` such as `{ abs(z[i]) <= lam }`, or give the penalty as `dual(...)`."
@@ -57,7 +57,7 @@ def _not_a_set(node: Syntax, scope: Scope) -> SpecError:
     if node.kind in ("comparison", "quantified", "free"):
         return scope.refuse(node.span, "constraints need braces when sets are combined", "Write `{ ... }`.")
     for part in node.walk():
-        if part.callee and part.callee not in (*FUNCTIONS, *scope.vocabulary.atoms):
+        if part.callee and part.callee not in scope.functions():
             known = (*SET_FUNCTIONS, *scope.sets, *scope.vocabulary.sets)
             return scope.refuse(
                 part.parts[0].span, f"there is no set `{part.callee}`", suggestion(part.callee, known)

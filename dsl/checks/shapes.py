@@ -44,8 +44,8 @@ def product_shape(left: Expr, right: Expr, span: Span, scope: Scope) -> Shape:
 def is_symmetric(value: Expr, scope: Scope) -> bool:
     """Whether `value` is a symmetric matrix, or a stack of them, whatever the data."""
     match value:
-        case Unknown():
-            return scope.input.space.kind in ("symmetric", "stack")
+        case Unknown(name):
+            return name in ("theta", "z") and scope.space.kind in ("symmetric", "stack")
         case Given(name):
             return scope.types[name].kind in ("symmetric", "stack", "graph")
         case Entry(array, (*_, row, column)):

@@ -1,6 +1,7 @@
 import pytest
-from language_helpers import estimator, read, show
+from language_helpers import VOCABULARY, estimator, read, show
 
+from cse.dsl.program import HUBER, LOGSUMEXP, Vocabulary
 from cse.errors import SpecError
 
 SYMMETRIC = "symmetric(p)"
@@ -138,3 +139,29 @@ def test_an_inlined_output_captures_no_index():
     outputs = "output total = sum(theta[i])  output spread = sum(theta[i] - total)"
     spread = read(estimator(extra=outputs))["e"].outputs[1].value
     assert show(spread) == "sum((theta[i_1] - sum(theta[i] over i < n)) over i_1 < n)"
+
+
+NO_EXTENSIONS = Vocabulary(VOCABULARY.groups)
+
+
+@pytest.mark.parametrize(("name", "built_in"), [("huber", HUBER), ("logsumexp", LOGSUMEXP)])
+def test_an_atom_hides_a_newer_function(name, built_in):
+    arguments = ("theta", "lam") if name == "huber" else ("theta",)
+    text = estimator(generator=f"sum({name}({', '.join(arguments)}))")
+    registered = Vocabulary(VOCABULARY.groups, atoms={name: len(arguments)})
+    assert read(text, vocabulary=NO_EXTENSIONS)["e"].generator.formula.body.function == built_in
+    assert read(text, vocabulary=registered)["e"].generator.formula.body.function == name
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        ("huber(theta)", "takes 2 arguments"),
+        ("huber(lam, theta)", "must be a constant"),
+        ("huber(theta, 0)", "positive and finite"),
+        ("huber(theta, inf)", "positive and finite"),
+    ],
+)
+def test_huber_needs_a_threshold(call, cause):
+    with pytest.raises(SpecError, match=cause):
+        read(estimator(generator=f"sum({call})"), vocabulary=NO_EXTENSIONS)
