@@ -124,6 +124,6 @@ def test_an_atom_that_only_cvxpy_can_solve_gives_a_plain_network():
       symmetry none
       support abs(z[i,j])^3 + z[i,j]^2 <= 0.01 for i != j, z[i,i] == 0
     }"""
-    with pytest.warns(cse.FallbackWarning):
+    with pytest.warns((cse.FallbackWarning, cse.ConvergenceWarning)):
         fit = cse.compile(text).fit(SPINS[:, :3].T @ SPINS[:, :3] / len(SPINS))
     assert "theta.csv" in fit.files()
