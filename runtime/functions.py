@@ -128,3 +128,15 @@ def softplus(t: Values) -> Values:
 
 def logistic(t: Values) -> Values:
     return np.exp(-softplus(-t))
+
+
+def logistic_slope(t: Values) -> Values:
+    return logistic(t) * logistic(-t)
+
+
+def clip(t: Values, delta: Values) -> Values:
+    return np.clip(t, -delta, delta)
+
+
+def unclipped(t: Values, delta: Values) -> Values:
+    return 1.0 * (np.abs(t) <= delta)

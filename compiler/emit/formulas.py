@@ -4,6 +4,7 @@ import sympy
 
 from cse.compiler.dense import dense_code, number_code, scalar_code
 from cse.compiler.forms.notation import ATOM, POWER, PRODUCT, Printed, Printer
+from cse.compiler.forms.stable import Stable
 from cse.compiler.forms.symbols import (
     COORDINATE,
     DECLARED,
@@ -12,6 +13,7 @@ from cse.compiler.forms.symbols import (
     ConstantEntry,
     Formula,
     GroupSizeEntry,
+    RowCount,
     ScalarConstant,
     ScalarParameter,
     T,
@@ -33,6 +35,8 @@ class NumpyPrinter(Printer):
             return self.names[symbol]
         if symbol in COORDINATE.values():
             return f'{self.at}.axis("{symbol.name}")'
+        if isinstance(symbol, RowCount):
+            return "params._design.total_weight"
         if isinstance(symbol, ScalarConstant):
             return dense_code(symbol.node)
         return f"params.{symbol.name}" if isinstance(symbol, ScalarParameter) else symbol.name
@@ -74,24 +78,11 @@ class NumpyPrinter(Printer):
     def function(self, formula: Formula) -> Printed:
         if isinstance(formula, sympy.Heaviside):
             return self.call("np.heaviside", formula.args[0], sympy.S.Half)
+        if isinstance(formula, Stable):
+            return self.call(f"functions.{formula.func.__name__}", *formula.args)
         if formula.func in DECLARED:
             return self.call(scalar_code(DECLARED[formula.func]), *formula.args)
         return self.call(_DERIVED.get(formula.func, f"np.{formula.func.__name__}"), *formula.args)
-
-
-class log_cosh(sympy.Function):
-    def fdiff(self, argindex: int = 1) -> Formula:
-        return sympy.tanh(self.args[0])
-
-
-class softplus(sympy.Function):
-    def fdiff(self, argindex: int = 1) -> Formula:
-        return logistic(self.args[0])
-
-
-class logistic(sympy.Function):
-    def fdiff(self, argindex: int = 1) -> Formula:
-        return self * logistic(-self.args[0])
 
 
 # What normal forms, derivatives and inverses bring in, where NumPy has no function of the same name.
@@ -100,18 +91,4 @@ _DERIVED = {
     sympy.asinh: "np.arcsinh",
     sympy.acosh: "np.arccosh",
     sympy.atanh: "np.arctanh",
-    **{function: f"functions.{function.__name__}" for function in (log_cosh, softplus, logistic)},
 }
-
-
-def stable(formula: Formula) -> Formula:
-    """The same formula in functions whose values and derivatives do not overflow."""
-
-    def rewrite(inner: Formula) -> Formula:
-        if isinstance(inner, sympy.cosh):
-            return log_cosh(inner.args[0])
-        return softplus((inner - 1).args[0]) if isinstance(inner - 1, sympy.exp) else sympy.log(inner)
-
-    # sympy would differentiate the size of a logarithm or a root as that of a complex number.
-    real = formula.replace(sympy.Abs, lambda inner: abs(inner) if inner.is_real else sympy.Max(inner, -inner))
-    return real.replace(sympy.log, rewrite)

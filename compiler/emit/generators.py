@@ -4,7 +4,7 @@ import sympy
 from sympy.solvers.solveset import invert_real
 
 from cse.compiler.dense import dense_code
-from cse.compiler.emit.formulas import NumpyPrinter, stable
+from cse.compiler.emit.formulas import NumpyPrinter
 from cse.compiler.emit.sets import everywhere, piece_code
 from cse.compiler.emit.writer import Writer, call, sequence
 from cse.compiler.extensions import registry
@@ -16,6 +16,7 @@ from cse.compiler.forms.generators import (
     is_smooth,
     quadratic_slope,
 )
+from cse.compiler.forms.stable import stable
 from cse.compiler.forms.symbols import COORDINATE, INFINITY, ArrayEntry, Formula, T
 from cse.compiler.planning.problem import NormalProblem
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from cse.compiler.dense import dense_code, entries_code
+from cse.compiler.emit.regression import check_code
 from cse.compiler.emit.writer import Writer, call, mapping, sequence
 from cse.compiler.forms.order import ordered_from
 from cse.compiler.planning.plan import Plan
@@ -25,7 +26,8 @@ def _declared(name: str, type_: ast.Type, statistic: ast.Statistic | None, **mor
     ).replace("'", '"')
 
 
-def signature_code(writer: Writer, program: ast.Program) -> str:
+def signature_code(writer: Writer, plan: Plan) -> str:
+    program = plan.program
     in_set, elsewhere = ast.names_read(program.support), ast.names_read(program.generator, *program.outputs)
 
     def parameter(declared: ast.Parameter) -> str:
@@ -57,7 +59,18 @@ def signature_code(writer: Writer, program: ast.Program) -> str:
     coverage = None
     if doubtful_sets(program):
         coverage = call(writer.kernel("cse.coverage:Coverage"), repr(program.name), "SOURCES")
-    return call("Signature", declared, parameters, coverage=coverage)
+    design = program.design
+    return call(
+        "Signature",
+        declared,
+        parameters,
+        coverage=coverage,
+        design=design and _declared(design.name, design.type, design.statistic),
+        has_intercept=(design and design.has_intercept) or None,
+        unknown=design and _declared("theta", program.space, None),
+        is_loss=program.is_loss or None,
+        check=check_code(writer, plan.unreduced),
+    )
 
 
 def names_code(names: Sequence[str]) -> str | None:
@@ -90,7 +103,10 @@ def levels_code(plan: Plan) -> str | None:
 
 def outputs_code(program: ast.Program) -> str | None:
     def code(value: ast.Expr) -> str:
-        blockwise, on_pattern = len(value.shape) > 1 and _is_blockwise(value, program), None
+        blockwise, on_pattern = (
+            len(value.shape) > 1 and not program.design and _is_blockwise(value, program),
+            None,
+        )
         if blockwise and not any(map(_fills_in, ast.walk(value))):
             on_pattern = f"lambda theta, layout, params: {entries_code(value, 'cij'[-len(value.shape) :])}"
         dense = f"lambda theta, params: {dense_code(value, expand=not blockwise)}"

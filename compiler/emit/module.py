@@ -9,7 +9,7 @@ from cse.compiler.emit.sets import everywhere, set_code
 from cse.compiler.emit.solvers import formulation_code
 from cse.compiler.emit.writer import Writer, call
 from cse.compiler.forms.pieces import RowDifferences
-from cse.compiler.planning.plan import Plan, atoms_of, scale_of
+from cse.compiler.planning.plan import Plan, atoms_of, objective_text, scale_of
 from cse.compiler.planning.solvers import CONIC
 
 
@@ -22,8 +22,8 @@ def emit(plan: Plan) -> str:
     built = call(
         "CompiledProgram",
         name=f'"{program.name}"',
-        signature=signature_code(writer, program),
-        tol=1e-5 if is_low_rank else 1e-6 if fuses else 1e-8,
+        signature=signature_code(writer, plan),
+        tol=1e-9 if scale == "deviance" else 1e-5 if is_low_rank else 1e-6 if fuses else 1e-8,
         scale=f'"{scale}"',
         support=_write_support(writer, plan),
         likelihood=likelihood_code(writer, problem),
@@ -48,7 +48,9 @@ def emit(plan: Plan) -> str:
 
 
 def _result_kind(plan: Plan, is_low_rank: bool) -> str:
-    problem, space = plan.unreduced, plan.program.input.space.kind
+    problem, space = plan.unreduced, plan.program.space.kind
+    if plan.program.design:
+        return "regression"
     if plan.rule.method == "fusion":
         return "clusters"
     if is_low_rank and space != "stack":
@@ -60,7 +62,7 @@ def _result_kind(plan: Plan, is_low_rank: bool) -> str:
 
 def _bounds_code(plan: Plan) -> str | None:
     spectral = plan.unreduced.generator.spectral
-    if spectral.total is None or plan.program.input.space.kind == "stack":
+    if spectral.total is None or plan.program.space.kind == "stack":
         return None
     return f"lambda params: ({everywhere(spectral.total[1])}, {everywhere(spectral.upper.off)})"
 
@@ -68,7 +70,7 @@ def _bounds_code(plan: Plan) -> str | None:
 def _header(plan: Plan) -> str:
     program = plan.program
     rows = {
-        "A": program.generator.span.text.removeprefix("generator "),
+        "Loss" if program.is_loss else "A": program.generator.span.text.partition(" ")[2],
         "C": program.support.span.text,
         "Reduction": f"{plan.rule.kind}: {plan.rule.statement}",
         "Solver": f"{plan.solver.name}: {plan.solver.method}",
@@ -78,7 +80,7 @@ def _header(plan: Plan) -> str:
         for name, text in rows.items()
     ]
     title = f"{program.name}: {program.description}" if program.description else program.name
-    aim = "Written by the cse compiler. `solve` minimises A(theta) - <x, theta> + h_C(theta)."
+    aim = textwrap.fill(f"Written by the cse compiler. `solve` minimises {objective_text(program)}.", 100)
     return "\n".join([title, "", aim, "", *table])
 
 

@@ -14,6 +14,10 @@ def reducer_code(writer: Writer, plan: Plan) -> str | None:
     reads = names_code(ast.names_read(plan.program.support))
     if rule.method == "none":
         return None
+    if rule.method == "screening":
+        screening = writer.kernel("cse.runtime.reductions.safe_screening:SafeScreening")
+        reads = names_code(ast.names_read(plan.program.support, plan.program.generator))
+        return call(screening, kind, reads=reads, model="model")
     if rule.method == "pooling":
         return call("Pooler", kind, direction=order_direction(plan.unreduced.pieces))
     if rule.method == "fusion":

@@ -2,6 +2,7 @@
 
 from cse.compiler.emit.generators import generator_code
 from cse.compiler.emit.objective_offset import doubtful_radii, omitted_by_cvxpy, omitted_values
+from cse.compiler.emit.regression import regression_code
 from cse.compiler.emit.sets import everywhere, set_code, values_code
 from cse.compiler.emit.writer import Writer, call, sequence
 from cse.compiler.planning.normal_form import Substitution
@@ -29,7 +30,8 @@ def formulation_code(writer: Writer, plan: Plan, problem: NormalProblem, prefix:
         )
         for each, start in zip(solver.chain, starts)
     ]
-    if parts := omitted_by_cvxpy(plan) if solver is CONIC else omitted_values(problem):
+    parts = omitted_by_cvxpy(plan) if solver is CONIC else omitted_values(problem)
+    if parts and not plan.program.design:
         constant, about = f"{prefix}constant", "The part of A that no solver sees."
         body = "params = problem.params", f"return float({' + '.join(parts)})"
         writer.function(f"{constant}(problem, reduction)", about, *body)
@@ -58,7 +60,10 @@ def _rescaled_code(writer: Writer, change: Substitution, prefix: str) -> str:
 
 
 def _write_model(writer: Writer, problem: NormalProblem, scale: str, prefix: str) -> str:
-    main, *extras = generator_code(writer, problem, prefix)
+    has_design = problem.context.program.design
+    main, *extras = (
+        [regression_code(writer, problem)] if has_design else generator_code(writer, problem, prefix)
+    )
     support = set_code(problem.context, problem.pieces) if prefix else "support(layout, params)"
     options = {
         "extras": sequence(extras) if extras else None,

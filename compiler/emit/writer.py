@@ -9,7 +9,7 @@ from pathlib import Path
 
 WIDTH = 110
 
-# The runtime functions that emitted code calls by a bare name. Classes need no list: see `_class_homes`.
+# What emitted code reads from the runtime by a bare name. Classes need no list: see `_class_homes`.
 _FUNCTION_HOMES = {
     "functions": "cse.runtime",
     "pick": "cse.runtime.core.arrays",
@@ -21,6 +21,10 @@ _FUNCTION_HOMES = {
     "whole": "cse.runtime.core.layout",
     "left_out": "cse.runtime.reductions.reduction",
     "edges_of": "cse.runtime.sets.flows",
+    "elementary": "cse.runtime.native",
+    **dict.fromkeys(
+        ("VALUE", "SLOPE", "CURVATURE", "DIRECTION", "COUPLING"), "cse.runtime.generators.regression"
+    ),
 }
 
 

@@ -7,6 +7,7 @@ import sympy
 
 from cse.compiler.extensions import registry
 from cse.compiler.forms.degrees import degree
+from cse.compiler.forms.losses import reads_eta
 from cse.compiler.forms.pieces import Bounded, Box, Piece, RowDifferences, SpectralBox
 from cse.compiler.forms.scalars import IndexValues, ProgramContext, leaves
 from cse.compiler.forms.sets import centred_piece, penalty_piece, polar_piece, printable
@@ -125,6 +126,8 @@ def normal_generator(context: ProgramContext, generator: ast.Generator) -> Gener
     sources += [(Clause.of(constraint), constraint) for constraint in generator.constraints]
     for clause, constraint in sources:
         try:
+            if reads_eta(clause.body):  # only the regression solver looks into these
+                raise Unsupported
             slot, value = _constraint(context, constraint) if constraint else _term(context, clause)
         except Unsupported:
             slot, value = "opaque", clause

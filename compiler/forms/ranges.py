@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import sympy
 
+from cse.compiler.forms.stable import Stable
 from cse.compiler.forms.symbols import DECLARED, ArrayEntry, Formula, Test, When
 
 Range = tuple[float, float]
@@ -41,6 +42,10 @@ def _range(formula: Formula, known: Ranges) -> Range:
         return _power(parts[0], parts[1])
     if isinstance(formula, When):
         return (min(lows[1:]), max(highs[1:]))
+    if isinstance(formula, Stable):
+        return formula.values(*parts)
+    if isinstance(formula, sympy.Heaviside):
+        return (0.0, 1.0)
     if isinstance(formula, sympy.sign):
         return (np.sign(lows[0]), np.sign(highs[0]))
     function = DECLARED.get(formula.func)

@@ -9,6 +9,7 @@ import sympy
 
 from cse.compiler.forms.notation import spelled
 from cse.compiler.forms.ranges import ANYTHING, Range, range_of
+from cse.compiler.forms.stable import huber
 from cse.compiler.forms.symbols import (
     AXES,
     COORDINATE,
@@ -19,6 +20,7 @@ from cse.compiler.forms.symbols import (
     GroupSizeEntry,
     IndexedConstant,
     ParameterEntry,
+    RowCount,
     ScalarConstant,
     ScalarParameter,
     Unsupported,
@@ -74,8 +76,9 @@ def anywhere(node: ast.Node) -> IndexValues:
 class ProgramContext:
     """What the declarations of a program say about its space, sizes and parameters."""
 
-    def __init__(self, program: ast.Program) -> None:
-        self.program, self.space = program, program.input.space
+    def __init__(self, program: ast.Program, response: Range = ANYTHING) -> None:
+        """The input's entries are taken to lie in `response`."""
+        self.program, self.space, self.response = program, program.space, response
         self.axes = AXES[len(self.space.shape)]
         self.mirrored = self.space.kind in ("symmetric", "stack")
         self.types = {parameter.name: parameter.type for parameter in program.parameters}
@@ -83,6 +86,15 @@ class ProgramContext:
         self._symbols: dict[str, Formula] = {}
         for parameter in program.parameters:
             self._declare(parameter)
+        if program.design or program.is_loss:
+            self._declare_data(program.input.name, program.input.space, response)
+        if program.design:
+            self._declare_data(program.design.name, program.design.type, ANYTHING)
+
+    def _declare_data(self, name: str, declared: ast.Type, values: Range) -> None:
+        signs = {"nonnegative": True} if values[0] >= 0 else {}
+        self.types[name], self._symbols[name] = declared, ParameterEntry.named(name, real=True, **signs)
+        self.ranges[self._symbols[name]] = values
 
     def _declare(self, parameter: ast.Parameter) -> None:
         low, high = (0.0, math.inf) if parameter.type.kind in ("graph", "partition") else ANYTHING
@@ -118,6 +130,8 @@ class ProgramContext:
         return symbol
 
     def parameter(self, name: str, *coordinates: Formula) -> Formula:
+        if self.program.design and name == self.program.design.type.shape[0]:
+            return RowCount(name, positive=True)
         if name not in self.types:
             return self.size(name)
         if not coordinates:
@@ -161,6 +175,8 @@ class ProgramContext:
                 if function == "max" and values[1:] == [-values[0]]:
                     function, values = "abs", values[:1]
                 return self._applied(node, getattr(sympy, SCALAR_FUNCTIONS[function].sympy), values)
+            case ast.Call(ast.HUBER, arguments):
+                return self._applied(node, huber, [self.formula(part, scope, known) for part in arguments])
         return self._constant(node, scope)
 
     def _applied(self, node: ast.Expr, rule: Callable[..., Formula], values: list[Formula]) -> Formula:

@@ -24,6 +24,10 @@ class ScalarParameter(sympy.Symbol):
     """A scalar parameter or a size."""
 
 
+class RowCount(ScalarParameter):
+    """The number of a design's rows, used as a value. It counts their weights."""
+
+
 class ScalarConstant(sympy.Symbol):
     """The value of `node`, such as `norm(w)`, about which the algebra knows only the sign."""
 

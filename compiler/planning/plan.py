@@ -17,6 +17,7 @@ from cse.compiler.forms.pieces import Box, Piece, SpectralBox
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces, normal_set
 from cse.compiler.forms.symbols import ZERO, ByDiagonal, T
+from cse.compiler.planning.designs import design_problem
 from cse.compiler.planning.problem import NormalProblem
 from cse.compiler.planning.solvers import SolverSpec, choose
 from cse.compiler.proofs import wording
@@ -37,7 +38,7 @@ class Plan:
 
     def explanation(self) -> str:
         program, rule = self.program, self.rule
-        title = f"{program.name}: minimise A(theta) - <x, theta> + h_C(theta)"
+        title = f"{program.name}: minimise {objective_text(program)}"
         outcome = [
             ProofStep("Reduction", None, (f"{rule.kind}: {rule.statement}",)),
             ProofStep("Minimal", None, (rule.minimal,)),
@@ -46,7 +47,18 @@ class Plan:
         return wording.layout(title, [list(self.claims), list(rule.steps), outcome])
 
 
+def objective_text(program: ast.Program) -> str:
+    if program.design is None:
+        return "loss(theta) + h_C(theta)" if program.is_loss else "A(theta) - <x, theta> + h_C(theta)"
+    term = "loss(eta, theta)" if program.is_loss else f"A(eta, theta) - <{program.input.name}, eta>"
+    intercept = " + intercept" if program.design.has_intercept else ""
+    return f"{term} + h_C(theta), where eta = {program.design.name} @ theta{intercept}"
+
+
 def make_plan(program: ast.Program) -> Plan:
+    if program.design:
+        problem, steps, rule = design_problem(program)
+        return Plan(program, problem, rule, choose(problem)[0], steps, problem)
     context = ProgramContext(program)
     group = registry.GROUPS[program.symmetry.group]
     generator = normal_generator(context, program.generator)
@@ -94,6 +106,8 @@ def atoms_of(problem: NormalProblem) -> list[registry.Atom]:
 
 def scale_of(problem: NormalProblem) -> str:
     """What `tol` is relative to."""
+    if problem.context.program.design:
+        return "deviance" if problem.regression else "objective"
     generator = problem.generator
     barrier = any(not (part.args[0] / T).has(T) for part in generator.spectral.formula.off.atoms(sympy.log))
     if any(atom.is_likelihood for atom in atoms_of(problem)) or (

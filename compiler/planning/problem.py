@@ -7,6 +7,8 @@ from cse.compiler.forms.pieces import Box, Opaque
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces
 from cse.compiler.forms.symbols import Formula
+from cse.compiler.planning.regression import RegressionForm
+from cse.compiler.proofs.losses import ResponseRange
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,10 @@ class NormalProblem:
     generator: GeneratorForm
     pieces: Pieces
     is_vector: bool = False
+    # If the regression solver takes it.
+    regression: RegressionForm | None = None
+    # What a design's response must keep to.
+    ranges: tuple[ResponseRange, ...] = ()
 
     @property
     def main(self) -> SeparableTerm:

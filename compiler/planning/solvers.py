@@ -126,6 +126,13 @@ SPLITTING = SolverSpec(
     _is_native,
     copies=26,
 )
+REGRESSION = SolverSpec(
+    "proximal Newton",
+    "Newton steps on a working set of cells, with the loss's slope and curvature compiled from its formula",
+    "cse.runtime.solvers.regression.solver:start",
+    lambda problem: problem.regression is not None,
+    releases_gil=True,
+)
 SOLVERS = [
     SolverSpec(
         "flows",
@@ -202,6 +209,8 @@ SOLVERS = [
 
 def choose(problem: NormalProblem) -> tuple[SolverSpec, Substitution | None]:
     """The first solver that takes the problem, as it is written or after a change of variables."""
+    if problem.context.program.design:
+        return REGRESSION if REGRESSION.needs(problem) else CONIC, None
     changes = [None, *substitutions(problem)]
     return next(
         (solver, change)

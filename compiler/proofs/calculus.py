@@ -38,7 +38,7 @@ def _in_units_of_its_kinks(formula: Formula, domain: Range) -> Formula:
     if len(units) != 1 or not (unit := units.pop()).is_positive or set(domain) - {0, math.inf, -math.inf}:
         return formula
     return formula.xreplace({T: unit * T}).replace(
-        _is_kink, lambda kink: unit * kink.func(*(sympy.expand(part / unit) for part in kink.args))
+        is_kink, lambda kink: unit * kink.func(*(sympy.expand(part / unit) for part in kink.args))
     )
 
 
@@ -84,7 +84,7 @@ def _pieces(formula: Formula, domain: Range, known: Ranges) -> list[tuple[Range,
     while pending:
         span, piece = pending.pop()
         ranges = {**known, T: span}
-        kinks = [part for part in sympy.postorder_traversal(piece) if _is_kink(part)]
+        kinks = [part for part in sympy.postorder_traversal(piece) if is_kink(part)]
         if not kinks:
             if any(_may_vanish(base, span, known) for base in _singular_bases(piece, known)):
                 return []
@@ -134,7 +134,7 @@ def _may_vanish(base: Formula, span: Range, known: Ranges) -> bool:
     return slopes[0] < 0 < slopes[1] and not (low >= 0 and bends[1] <= 0)
 
 
-def _is_kink(part: Formula) -> bool:
+def is_kink(part: Formula) -> bool:
     return isinstance(part, sympy.Abs | sympy.Max | sympy.Min) and part.has(T)
 
 

@@ -96,6 +96,8 @@ def _leaf(context: ProgramContext, leaf: ast.Expr, symmetric_use: bool) -> Curva
     assert isinstance(leaf, ast.Call)
     if leaf.function == ast.LARGEST:
         return replace(curvature(context, leaf.arguments[0], symmetric_use=True), concave=False)
+    if leaf.function == ast.LOGSUMEXP:
+        return Curvature(curvature(context, leaf.arguments[0], symmetric_use=True).convex, False)
     inner = curvature(context, leaf.arguments[0])
     if leaf.function == "diag":
         return inner

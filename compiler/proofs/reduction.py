@@ -29,7 +29,9 @@ from cse.compiler.proofs.wording import AVERAGING, describe_cells, describe_set,
 from cse.dsl import program as ast
 
 _MINIMAL = "yes: least squares is one of the estimators that it serves, and its solution {} Qx"
-Method = Literal["none", "entries", "blocks", "rows and columns", "diagonal", "pooling", "fusion"]
+Method = Literal[
+    "none", "entries", "blocks", "rows and columns", "diagonal", "pooling", "fusion", "screening"
+]
 
 
 @dataclass(frozen=True)

@@ -180,6 +180,11 @@ def log_cosh(x: float) -> float:
 
 
 @scalar_kernel
+def clip(x: float, delta: float) -> float:
+    return maximum(minimum(x, delta), -delta)
+
+
+@scalar_kernel
 def huber(x: float, delta: float) -> float:
     inner = minimum(abs(x), delta)
     return inner * (abs(x) - 0.5 * inner)

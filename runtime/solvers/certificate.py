@@ -15,7 +15,7 @@ from cse.runtime.sets.combined import MinkowskiSum
 from cse.runtime.sets.intervals import Intervals
 
 # What `tol` is relative to.
-Scale = Literal["variables", "least squares", "linear", "objective"]
+Scale = Literal["variables", "least squares", "linear", "objective", "deviance"]
 # An entry this far below the largest may be what rounding has left of a zero.
 DUST = 1e-10
 

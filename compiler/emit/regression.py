@@ -1,0 +1,81 @@
+"""Code for the generator of a regression, and for the check of its response."""
+
+from cse.compiler.dense import dense_code
+from cse.compiler.emit.formulas import NumpyPrinter
+from cse.compiler.emit.losses import LossCode
+from cse.compiler.emit.sets import values_code
+from cse.compiler.emit.writer import Writer, call, sequence
+from cse.compiler.forms.notation import PRODUCT
+from cse.compiler.forms.symbols import COORDINATE, ZERO, ArrayEntry, ByDiagonal, Formula
+from cse.compiler.planning.problem import NormalProblem
+from cse.compiler.proofs.losses import CurvatureBound
+
+on_entries = NumpyPrinter("entries")
+
+
+def regression_code(writer: Writer, problem: NormalProblem) -> str:
+    form, program = problem.regression, problem.context.program
+    assert form
+    code = LossCode(form.loss)
+    code.write(
+        writer, "loss", f"The value, slope and curvature of the loss (line {program.generator.span.line})."
+    )
+    facts = {"is_coupled": bool(form.loss.row) or None, "is_quadratic": code.is_quadratic or None}
+    writer.statement(f"LOSS = {call('Loss', 'loss', **facts)}")
+    constants = [
+        dense_code(term.as_sum() if term.indices or term.body.shape else term.body) for term in form.constants
+    ]
+    if form.matrix is None:
+        design, shape = "params._design", f"params.{program.input.name}.shape"
+    else:
+        design, shape = "Design(matrix)", "(len(matrix), *layout.space[1:])"
+    if at_zero := _unless_zero(form.at_zero):
+        constants.append(f"np.broadcast_to({at_zero}, layout.size).sum()")
+    built = call(
+        "Regression",
+        design,
+        "LOSS",
+        columns="layout.space[1]" if problem.context.axes == "ij" else 1,
+        data=sequence(list(map(on_entries, code.data))),
+        constants=sequence(list(map(on_entries, code.constants))) if code.constants else None,
+        ridge=_unless_zero(form.ridge),
+        slope=_unless_zero(form.slope),
+        constant=f"float({' + '.join(constants)})" if constants else None,
+        curvature_bound=None if form.bound is None else _bound_code(form.bound),
+    )
+    body = [f"matrix = np.ascontiguousarray({dense_code(form.matrix)}, float)"] if form.matrix else []
+    body += [f"entries = whole({shape})"] if "entries." in built else []
+    writer.function(
+        "regression(layout, params)",
+        "The loss on the rows, and the terms in theta.",
+        *body,
+        f"return {built}",
+    )
+    return "regression(layout, params)"
+
+
+def _unless_zero(values: ByDiagonal) -> str | None:
+    return None if set(values) == {ZERO} else values_code(values)
+
+
+def _bound_code(bound: CurvatureBound) -> str:
+    def largest(factor: Formula) -> str:
+        varies = factor.has(ArrayEntry, *COORDINATE.values())
+        return f"float(np.max({on_entries(factor)}))" if varies else on_entries(factor, PRODUCT)
+
+    return " + ".join(" * ".join(largest(f) for f in product if f != 1) or "1" for product in bound)
+
+
+def check_code(writer: Writer, problem: NormalProblem) -> str | None:
+    if not problem.ranges:
+        return None
+    name = problem.context.program.input.name
+    lines = []
+    for each in problem.ranges:
+        on = on_entries if each.of == "entries" else NumpyPrinter("rows")
+        require = writer.kernel(f"cse.runtime.generators.response:require_{each.of}_within")
+        lines.append(call(require, f'"{name}"', f"params.{name}", on(each.lower), on(each.upper)))
+    layouts = {"entries": f"params.{name}.shape", "rows": f"params.{name}.shape[:1]"}
+    head = [f"{at} = whole({shape})" for at, shape in layouts.items() if f"{at}." in "".join(lines)]
+    writer.function("check(params)", "Refuses a response that the loss cannot fit.", *head, *lines)
+    return "check"

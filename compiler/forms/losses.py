@@ -1,0 +1,168 @@
+"""The normal form of a loss of eta: for each row, a sum over its entries plus a function of one more sum."""
+
+import copy
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal
+
+import sympy
+
+from cse.compiler.forms.scalars import ProgramContext, leaves
+from cse.compiler.forms.sets import printable
+from cse.compiler.forms.stable import derivative, stable
+from cse.compiler.forms.symbols import AXES, COORDINATE, ZERO, Formula, T, Unsupported, value_at
+from cse.compiler.forms.term_patterns import match_pattern
+from cse.compiler.forms.terms import Clause, as_sum, is_reference, locate, subscripts_of, terms
+from cse.dsl import program as ast
+
+TOTAL = sympy.Symbol("total", positive=True)
+
+
+@dataclass(frozen=True)
+class RowTerm:
+    """`outer(t)`, where t is the row's "sum" of `inner`, its "logsumexp", or the "root" of that sum.
+
+    Under a root, `inner` is a multiple of a square.
+    """
+
+    kind: Literal["sum", "logsumexp", "root"]
+    inner: Formula
+    outer: Formula
+
+
+@dataclass(frozen=True)
+class RowLoss:
+    """Formulas in an entry t of eta, at row i and column j."""
+
+    entry: Formula
+    row: RowTerm | None = None
+
+
+class UnsupportedTerm(Unsupported):
+    def __init__(self, clause: Clause) -> None:
+        self.clause = clause
+
+
+def reads_eta(node: ast.Node) -> bool:
+    return any(isinstance(part, ast.Unknown) and part.name == "eta" for part in ast.walk(node))
+
+
+def reads(node: ast.Node, name: str) -> bool:
+    return any(isinstance(part, ast.Given) and part.name == name for part in ast.walk(node))
+
+
+def response_entry(context: ProgramContext) -> Formula:
+    given = context.program.input
+    return context.parameter(given.name, *(COORDINATE[axis] for axis in AXES[len(given.space.shape)]))
+
+
+def row_loss(context: ProgramContext, clauses: list[Clause]) -> RowLoss:
+    """The terms that read eta, less the product with the response if the program leaves that unsaid."""
+    rows = _on_rows(context)
+    entry = ZERO if context.program.is_loss else -response_entry(context) * T
+    inner, outer = None, ZERO
+    for clause in clauses:
+        try:
+            if is_by_entry(clause):
+                entry += entry_formula(rows, clause)
+                continue
+            summand, formula = _by_row(rows, clause)
+            if inner not in (None, summand):
+                raise Unsupported
+        except Unsupported:
+            raise UnsupportedTerm(clause) from None
+        inner, outer = summand, outer + formula
+    return RowLoss(stable(entry), None if inner is None else _row_term(context, inner, outer))
+
+
+def constant_by_row(context: ProgramContext, clause: Clause) -> Formula | None:
+    """A term of the response alone as a formula for each entry, so that it takes the rows' weights."""
+    given = context.program.input
+
+    def as_eta(node: ast.Node) -> ast.Node:
+        is_response = isinstance(node, ast.Given) and node.name == given.name
+        return ast.Unknown("eta", shape=given.space.shape, span=node.span) if is_response else node
+
+    if reads(clause.body, given.name) and not clause.indices:
+        with suppress(Unsupported):
+            parts = terms(rewritten(clause.body, as_eta))
+            if all(map(is_by_entry, parts)):
+                formula = sum(entry_formula(_on_rows(context), part) for part in parts)
+                return sympy.sympify(formula).xreplace({T: response_entry(context)})
+    return None
+
+
+def rewritten(node: Any, rule: Any) -> Any:
+    """`rule` applied to every node, children first."""
+    if isinstance(node, tuple):
+        return tuple(rewritten(part, rule) for part in node)
+    if not isinstance(node, ast.Node):
+        return node
+    parts = {each.name: rewritten(getattr(node, each.name), rule) for each in fields(node) if each.compare}
+    return rule(replace(node, **parts))
+
+
+def is_by_entry(clause: Clause) -> bool:
+    found = leaves(clause.body)
+    return len(found) == 1 and is_reference(found[0])
+
+
+def entry_formula(context: ProgramContext, clause: Clause) -> Formula:
+    test, value = match_pattern(context, clause).at(tuple(COORDINATE[axis] for axis in context.axes))
+    return printable(test * value)
+
+
+def _on_rows(context: ProgramContext) -> ProgramContext:
+    """The same declarations, with eta in the place of theta."""
+    rows = copy.copy(context)
+    rows.space = context.program.input.space
+    rows.axes, rows.mirrored = AXES[len(rows.space.shape)], False
+    return rows
+
+
+def _by_row(rows: ProgramContext, clause: Clause) -> tuple[Formula, Formula]:
+    """What is added along the row, and the term as a formula of that total."""
+    found = leaves(clause.body)
+    if len(found) != 1 or len(clause.indices) != 1 or clause.body.shape or rows.axes != "ij":
+        raise Unsupported
+    total, value = _as_total(found[0])
+    entries = tuple(ast.own_entries(total.body, *total.conditions))
+    summand = Clause(total.body, clause.span, clause.indices + total.indices, total.conditions, entries)
+    row = ast.Position(clause.indices[0].name)
+    if not is_by_entry(summand) or not reads_eta(total) or subscripts_of(leaves(total.body)[0])[0] != row:
+        raise Unsupported
+    scope = locate(rows, clause, (row,), (COORDINATE["i"],))
+    outer = scope.test * rows.formula(clause.body, scope, {found[0]: value})
+    return entry_formula(rows, summand), printable(outer)
+
+
+def _as_total(leaf: ast.Expr) -> tuple[ast.Sum, Formula]:
+    """A sum, and `leaf` as a formula of it."""
+    value = TOTAL
+    match leaf:
+        case ast.Call(ast.LOGSUMEXP, (inner,)):
+            body = ast.Call("exp", (inner,), span=leaf.span, shape=inner.shape)
+            leaf, value = ast.Sum(body, span=leaf.span), sympy.log(TOTAL)
+        case ast.Call("norm", (inner, ast.Number(2))):
+            leaf, value = ast.Call("sum_squares", (inner,), span=leaf.span), sympy.sqrt(TOTAL)
+    if (total := as_sum(leaf)) is None:
+        raise Unsupported
+    return total, value
+
+
+def _row_term(context: ProgramContext, inner: Formula, outer: Formula) -> RowTerm:
+    factor, rest = inner.as_independent(T, as_Add=False)
+    if isinstance(rest, sympy.exp) and context.is_nonnegative(factor):
+        exponent = rest.args[0] + sympy.log(factor)
+        return RowTerm("logsumexp", stable(exponent), stable(outer.xreplace({TOTAL: sympy.exp(T)})))
+    if _is_square(context, inner):
+        radius = sympy.Dummy(positive=True)
+        return RowTerm("root", inner, stable(outer.xreplace({TOTAL: radius**2}).xreplace({radius: T})))
+    return RowTerm("sum", stable(inner), stable(outer.xreplace({TOTAL: T})))
+
+
+def _is_square(context: ProgramContext, formula: Formula) -> bool:
+    if not formula.is_polynomial(T) or (bend := derivative(derivative(formula))).has(T) or bend == 0:
+        return False
+    gap = value_at(derivative(formula), ZERO) ** 2 - 2 * bend * value_at(formula, ZERO)
+    return context.is_nonnegative(bend) and sympy.expand(gap) == 0
