@@ -18,9 +18,10 @@ from cse.runtime.core.program import CompiledProgram
 from cse.runtime.core.signature import Signature
 from cse.runtime.parallel.interrupts import plain_interrupts
 from cse.runtime.reductions.reduction import Member, Reducer, Reduction
+from cse.store import Versioned
 
 
-class SharedReduction:
+class SharedReduction(Versioned):
     """A reduction with the input and the parameters it was made from. Pass it to `fit` in place of x."""
 
     def __init__(

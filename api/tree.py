@@ -20,13 +20,14 @@ from cse.runtime.parallel.interrupts import plain_interrupts
 from cse.runtime.reductions.linkage import SingleLinkage
 from cse.runtime.reductions.links import LevelRange, LinkGraph
 from cse.runtime.reductions.tree import spanning_tree
+from cse.store import Versioned
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
 
-class Tree:
+class Tree(Versioned):
     """The maximum spanning tree of link strengths. `knots` are its p - 1 strengths, in descending order."""
 
     def __init__(self, first: Array, second: Array, knots: Array, levels: LevelRange, names: Names) -> None:

@@ -16,6 +16,7 @@ from cse.fit import Fit, warned
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.program import CompiledProgram
 from cse.runtime.core.solution import Solution
+from cse.store import Versioned
 from cse.tuning import criteria
 from cse.tuning.criteria import CRITERIA
 from cse.tuning.criteria.base import Score, Verdict
@@ -45,7 +46,7 @@ class Method:
 
 
 @dataclass(eq=False, repr=False)
-class Selection:
+class Selection(Versioned):
     """The scores behind a choice, from sparse to dense. `best` is the value chosen.
 
     `settled` is False if a limit or the end of the grid may have decided it, or StARS stopped at a spike.

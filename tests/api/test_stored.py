@@ -50,6 +50,8 @@ def results():
 
 
 def test_results_of_any_other_version_are_refused(results, monkeypatch):
+    glasso = cse.load("graphical_lasso")
+    results = *results, results[0].selection, glasso.tree(data=SAMPLES), glasso.reduce(data=SAMPLES, lam=0.2)
     with monkeypatch.context() as earlier:
         earlier.setattr("cse.store.runtime_digest", lambda: "another")
         pickles = [pickle.dumps(result).replace(b"cse.request", b"cse.unknown") for result in results]
