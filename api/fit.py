@@ -18,7 +18,7 @@ from cse.errors import ConvergenceWarning, DataWarning, InputError, suggestion
 from cse.results.networks import entry_table
 from cse.results.outputs import FitOutput, triplets_of
 from cse.runtime.core.arrays import Array
-from cse.runtime.core.layout import Blocks
+from cse.runtime.reductions.reduction import BlockReduction
 
 if TYPE_CHECKING:
     import networkx
@@ -173,7 +173,7 @@ class Fit(store.Versioned):
 
     def summary(self) -> dict[str, Any]:
         """What the command line prints."""
-        program, layout, shape = self.output.program, self.reduction.layout, self.output.solution.x.shape
+        program, shape = self.output.program, self.output.solution.x.shape
         symmetric = program.signature.input.is_symmetric
         summary: dict[str, Any] = {"estimator": program.name, **self._sampled}
         summary |= {"p": shape[-1]} if symmetric else {"shape": list(shape)}
@@ -181,7 +181,8 @@ class Fit(store.Versioned):
             summary["variables"] = list(map(str, self.names[:SHOWN_NAMES]))
         summary["params"] = {name: value for name, value in self.params.items() if np.ndim(value) == 0}
         summary["reduction"] = self.reduction.kind
-        if isinstance(layout, Blocks) and self.reduction.kind != "none":
+        if isinstance(self.reduction, BlockReduction):
+            layout = self.reduction.layout
             sizes = layout.heights if symmetric else layout.heights + layout.widths
             summary["blocks"] = sizes[sizes > 1].tolist()
             summary["singletons"] = len(self.reduction.labels) - int(sizes[sizes > 1].sum())

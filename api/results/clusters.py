@@ -35,6 +35,9 @@ class ClusterFit(Fit):
         rows = self.theta[renumber(self.labels)[1]] if part.clusters is None else np.array(part.primal)
         return rows.reshape(self.n_clusters, -1)
 
+    def counts(self) -> dict[str, int]:
+        return {"clusters": self.n_clusters} | super().counts()
+
     def files(self) -> dict[str, pd.DataFrame | str]:
         import pandas as pd
 

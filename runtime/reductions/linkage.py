@@ -18,7 +18,7 @@ from cse.runtime.inputs.stored import Dense, Input
 from cse.runtime.native.partitions import refines, representatives
 from cse.runtime.native.union_find import ROOT, components, connected, join_all, link, new_forest
 from cse.runtime.parallel.workers import Task, in_turn, task_count
-from cse.runtime.reductions.reduction import CellTest, Member, Reducer, Reduction, Support
+from cse.runtime.reductions.reduction import BlockReduction, CellTest, Member, Reducer, Reduction, Support
 from cse.runtime.reductions.streaming import Share, link_products, tile_count
 from cse.runtime.sets.intervals import Intervals
 
@@ -37,7 +37,7 @@ class Linkage(Reducer):
     def blocks(self, kind: str, x: Input, roots: Array) -> Reduction:
         """The mask in which `roots[i]`, a number below their count, names the block of node i."""
         labels, members, sizes = components(roots)
-        return Reduction(kind, x, Blocks.square(x.shape, members, sizes), labels, self.reduces_input)
+        return BlockReduction(kind, x, Blocks.square(x.shape, members, sizes), labels, self.reduces_input)
 
     def common_interval(self, x: Input, params: Params) -> tuple[float, float] | None:
         """The bounds, if every cell off the diagonal is the same interval."""
@@ -155,7 +155,7 @@ class BipartiteLinkage(Linkage):
         is_row = nodes < height
         heights = np.bincount(np.repeat(np.arange(len(sizes)), sizes)[is_row], minlength=len(sizes))
         layout = Blocks(x.shape, nodes[is_row], heights, nodes[~is_row] - height, sizes - heights)
-        return Reduction(kind, x, layout, labels, self.reduces_input)
+        return BlockReduction(kind, x, layout, labels, self.reduces_input)
 
     def reduce(self, problem: Problem) -> Reduction:
         x, (height, width) = problem.x, problem.x.shape

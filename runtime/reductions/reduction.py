@@ -9,7 +9,7 @@ import numpy as np
 from cse.errors import InputError
 from cse.runtime.core.arrays import Array, Values
 from cse.runtime.core.convex import ConvexSet
-from cse.runtime.core.layout import Layout, nowhere, whole
+from cse.runtime.core.layout import Blocks, Layout, nowhere, whole
 from cse.runtime.core.problem import Problem
 from cse.runtime.core.signature import Params
 from cse.runtime.core.solution import BlockSolution
@@ -60,6 +60,12 @@ class Reduction:
         return (
             f"<Reduction: {self.kind}, keeps {self.layout.size:,} of {np.prod(self.source.shape):,} entries>"
         )
+
+
+class BlockReduction(Reduction):
+    """Blocks of variables, or of rows and columns, with nothing between them."""
+
+    layout: Blocks
 
 
 def no_reduction(x: Input) -> Reduction:

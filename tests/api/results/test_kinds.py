@@ -65,3 +65,9 @@ def test_fields_of_a_rescaled_ising_term():
     plain = cse.load("ising").fit(data=spins, lam=0.1)
     scaled = cse.compile(text.replace("ising(theta", "0.5 * ising(2 * theta")).fit(data=spins, lam=0.1)
     np.testing.assert_allclose(scaled.fields, plain.fields, atol=1e-3)
+
+
+def test_a_clustering_is_summarised_by_its_clusters_and_is_no_network():
+    fit = cse.load("convex_clustering").fit([[0, 0], [0, 0.1], [5, 5]], gamma=0.2, w=1 - np.eye(3))
+    assert fit.summary()["clusters"] == 2 and {"blocks", "singletons"}.isdisjoint(fit.summary())
+    assert set(fit.files()) == {"centroids.csv", "labels.csv"}
