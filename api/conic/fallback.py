@@ -186,4 +186,4 @@ def _until(deadline: float, work: Callable[[], Any]) -> Any:
 def _declared_forms() -> dict[str, Any]:
     declarations: list[registry.Set | registry.Atom] = [*registry.SETS.values()]
     declarations += [atom for atom in registry.ATOMS.values() if not atom.kernel]
-    return {each.name: each.cvxpy and resolve(each.cvxpy) for each in declarations}
+    return {each.name: each.cvxpy and resolve(str(each.cvxpy)) for each in declarations}
