@@ -63,8 +63,8 @@ def read_request(
     x = values.pop(declared.name, None) if x is None else x
     signature.require_known(values, (*OPTIONS, *DATA_OPTIONS, *options))
     data, statistic, missing, classes = (values.pop(name, None) for name in SAMPLE_OPTIONS)
-    free = data_options(program.signature)
-    reading = Reading.of(**{name: values.pop(name, None) for name in READING_OPTIONS if name in free})
+    asked = [name for name in READING_OPTIONS if name in values and name in data_options(program.signature)]
+    reading = Reading.of(**{name: values.pop(name) for name in asked}) if asked else USUAL
     if (x is None) == (data is None):
         which = "one of the two" if data is None else "not both"
         raise InputError(f"pass either {declared.name} itself or samples as data=, {which}")
@@ -95,7 +95,7 @@ def read_request(
 
 def _unequal_variances(name: str, x: Input) -> tuple[str, ...]:
     entries = x.take(_whole(x.shape).diagonal)
-    if entries.max() <= UNEQUAL_VARIANCES * entries.min():
+    if entries[entries.argmax()] <= UNEQUAL_VARIANCES * entries[entries.argmin()]:  # quicker than max
         return ()
     diagonals = entries.reshape(-1, x.shape[-1])
     ratio = (diagonals.max(axis=1) / np.where(diagonals > 0, diagonals, np.inf).min(axis=1)).max()
@@ -117,6 +117,8 @@ def parameter_values(
 ) -> dict[str, Any]:
     """`arguments` with what parameters take from the samples, and with arrays aligned by label."""
     values = dict(arguments)
+    if not samples and {float, int}.issuperset(map(type, values.values())):
+        return values
     names = dict(zip(signature.input.shape, axes))
     has_labels = any(is_pandas(value) or isinstance(value, Mapping) for value in values.values())
     # Partitions go first, as their labels name the groups.

@@ -17,7 +17,8 @@ def on_ranks(table: Table, also_outliers: bool = False) -> tuple[str, ...]:
     values = table.values
     if table.spins or len(values) < 3:
         return ()
-    if two_valued(values[:, :1]).all() and two_valued(values).all():
+    may_be_binary = len({cell for cell in values[:10, 0].tolist() if cell == cell}) <= 2
+    if may_be_binary and two_valued(values[:, :1]).all() and two_valued(values).all():
         return ("Every column takes only two values. The Ising model ('ising') is made for such data.",)
     return _composition(values) + (_heavy_rows(table) if also_outliers else ())
 
@@ -33,6 +34,8 @@ def _heavy_rows(table: Table) -> tuple[str, ...]:
         absent = np.isnan(values[:, strip])
         unit, _ = columns.standardise(values[:, strip], ~absent if absent.any() else None)
         shares += np.einsum("ij,ij->i", unit, unit)
+    if FEW_ROWS * shares.max() <= shares.sum() / 2:
+        return ()
     heavy = np.flatnonzero(shares > HEAVY_ROW * np.median(shares))
     heavy = heavy[np.argsort(-shares[heavy])[: min(FEW_ROWS, len(values) // 10)]]
     if shares[heavy].sum() <= shares.sum() / 2:

@@ -1,5 +1,6 @@
 """Centring, scaling and ranking of columns, safe in any units."""
 
+import math
 from typing import Literal
 
 import numpy as np
@@ -18,8 +19,8 @@ def strips(rows: int, columns: int, multiple: int = 64) -> list[slice]:
 def extremes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each column's lowest and highest value, missing ones aside."""
     n, p = values.shape
-    fold = 1024 // p
-    if not values.flags.c_contiguous or fold < 2 or n < 8 * fold:
+    fold = min(1024 // p, math.isqrt(n))
+    if not values.flags.c_contiguous or fold < 2 or n < 256:
         return np.fmin.reduce(values), np.fmax.reduce(values)
     # NumPy is slow on short rows, so many are laid side by side.
     folded = values[: n - n % fold].reshape(-1, fold * p)

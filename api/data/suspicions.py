@@ -114,9 +114,8 @@ def refuse_summary_row(values: np.ndarray, rows: Names) -> None:
     for j in range(p - 1, -1, -max(p // FIRST_LOOK, 1)):
         column = np.ascontiguousarray(values[:, j])
         found = {(n - count + k, name): chance for k, name, chance in _summaries(column, count)}
-        blank = np.isnan(column[-count:])
-        if blank.any():
-            found |= {(n - count + int(k), name): 1.0 for k in np.flatnonzero(blank) for name in SUMMARIES}
+        blank = [row for row in range(n - count, n) if math.isnan(column[row])]
+        found |= {(row, name): 1.0 for row in blank for name in SUMMARIES}
         chances = found if chances is None else {k: c * found[k] for k, c in chances.items() if k in found}
         if not chances:
             return
@@ -154,8 +153,9 @@ def _summaries(column: np.ndarray, count: int) -> Iterator[tuple[int, str, float
         slack = max(0.501 * 10.0**-decimals, 1e-6 * max(abs(cell), sd))
         for name, value in zip(SUMMARIES, expected):
             if abs(cell - value) <= slack:
-                seen = np.count_nonzero(np.abs(body - value) <= slack) / n
-                yield k, name, max(seen, 2 * slack / max(sd, abs(cell - mean), 2 * slack)) if sd else 1.0
+                chance = 2 * slack / max(sd, abs(cell - mean), 2 * slack) if sd else 1.0
+                seen = np.count_nonzero(np.abs(body - value) <= slack) / n if chance < 1 else 0.0
+                yield k, name, max(seen, chance)
         n, step = n + 1, cell - mean
         mean += step / n
         squares += step * (cell - mean)
@@ -165,16 +165,17 @@ def refuse_missing_codes(values: np.ndarray, columns: Names, low: np.ndarray, hi
     """Refuse a repeated value far outside the rest, if it is all nines or recurs so in several columns."""
     found: dict[float, list[int]] = {}
     span, head = high - low, values[:FIRST_LOOK]
-    for edge in (low, high):
+    for edge in (low, high) if (span > SHORT_SCALE).any() else ():
         is_nines = NINES.take(NINES.searchsorted(np.abs(edge)), mode="clip") == np.abs(edge)
         # A floor at or above 0 is a real zero, a pseudocount or a limit of detection.
         is_whole = (edge == np.rint(edge)) & (edge < 0 if edge is low else edge != 0)
         suspects = np.flatnonzero((is_nines | is_whole) & (span > SHORT_SCALE))
+        if not suspects.size:
+            continue
         # Negative nines are far from any column that is otherwise never negative.
         to_zero = np.where(is_nines & (edge < 0) & (len(values) >= 2 * FEWEST_ROWS), -edge, np.inf)
-        if suspects.size:
-            least = np.minimum(span / 2, to_zero)[suspects]
-            suspects = suspects[_gaps(head[:, suspects], edge[suspects]) >= least]
+        least = np.minimum(span / 2, to_zero)[suspects]
+        suspects = suspects[_gaps(head[:, suspects], edge[suspects]) >= least]
         if not suspects.size:
             continue
         gaps, counts = np.zeros(len(edge)), np.zeros(len(edge))

@@ -201,14 +201,14 @@ def joined(values: Sequence[Value]) -> Value:
 
 
 def block_matrix(blocks: Sequence[Sequence[Value]]) -> Value:
-    start, layout = 0, []
+    start, places = 0, []
     for row in blocks:
         placed = []
         for block in row:
             placed.append(block.positions + start)
             start += block.size
-        layout.append(placed)
-    return joined([block for row in blocks for block in row]).take(np.block(layout))
+        places.append(placed)
+    return joined([block for row in blocks for block in row]).take(np.block(places))
 
 
 def diagonal(matrices: Value) -> Value:

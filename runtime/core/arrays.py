@@ -46,7 +46,8 @@ def pick(array: Values, *positions: Values) -> Values:
 
 def largest(values: Values) -> float:
     """The largest absolute value, without a temporary."""
-    return float(max(np.max(values, initial=0.0), -np.min(values, initial=0.0)))
+    values = np.asarray(values)
+    return float(max(values.max(initial=0.0), -values.min(initial=0.0)))
 
 
 def as_vector(values: Values) -> Array:

@@ -35,8 +35,8 @@ def solve(x: Array, model: Model, formula: Quadratic) -> BlockSolution | None:
     theta = np.empty(len(x))
     sums = in_chunks(partial(_shrink, x, a, b, *bounds, cells, factors, theta), len(x))
     squares, fit, on_box, of_x = map(sum, zip(*sums))
-    at_zero = formula.value(np.zeros(()))
-    constant = float(np.sum(at_zero)) * (1 if np.ndim(at_zero) else len(x))
+    at_zero = np.asarray(formula.value(np.zeros(())))
+    constant = float(at_zero.sum()) if at_zero.ndim else float(at_zero) * len(x)
     # z is x - b - a * theta, where the conjugate is a * squares / 2.
     objective, bound = a * squares / 2 - fit + on_box + on_balls, -a * squares / 2
     certificate = Certificate(
