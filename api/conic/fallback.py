@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -73,18 +73,28 @@ class ConicSolver:
             )
         answers = [piece.answer for piece in pieces]
         objective = sum(answer.objective for answer in answers)
+        intercept = answers[0].intercept
         stop = next((answer.stop for answer in answers if answer.stop), None)
         if self.support and not stop and np.isfinite(objective):
             size = abs(objective) + float(np.abs(theta) @ (np.abs(z) + np.abs(x.take(layout))))
             for tidy in _tidied(theta, z, self.support(layout, params)):
                 value = sum(
-                    value_at(self.program, p.x, params, np.append(tidy, 0.0)[p.positions], job, p.members)
+                    value_at(
+                        self.program,
+                        p.x,
+                        params,
+                        np.append(tidy, 0.0)[p.positions],
+                        job,
+                        members=p.members,
+                        intercept=intercept,
+                    )
                     for p in pieces
                 )
                 if value <= objective + AS_GOOD * size:
                     theta, objective = tidy, value
                     break
-        return uncertified(layout, theta, z, objective, max(answer.iterations for answer in answers), stop)
+        part = uncertified(layout, theta, z, objective, max(answer.iterations for answer in answers), stop)
+        return replace(part, intercept=intercept)
 
     def _block_by_block(
         self, x: EntrySource, layout: Blocks, params: Params, job: Job
@@ -113,7 +123,7 @@ class ConicSolver:
 
         def corner(side: int) -> dict[str, Any]:
             keep = np.zeros(layout.space, bool)
-            if self.program.input.space.kind in ("symmetric", "stack"):
+            if self.program.space.kind in ("symmetric", "stack"):
                 keep[..., :side, :side] = True
                 np.einsum("...ii->...i", keep)[...] = True
             else:
@@ -134,6 +144,8 @@ class ConicSolver:
         try:
             yield
         except limits.TooLarge as refusal:
+            if self.program.design:  # no level makes a design smaller
+                raise
             share = refusal.share
             while side := int(side * max(memory.USABLE * math.sqrt(share), 0.5)):
                 try:
@@ -152,6 +164,10 @@ class ConicSolver:
 def _tidied(theta: Array, z: Array, support: ConvexSet) -> Iterator[Array]:
     """A prox step gives the penalty's exact zeros, but moves theta by its length times the error in z."""
     z = support.project(z)
+    # If all of theta is rounding, a step of its own size finds nothing. A long one shows that z is inside C.
+    step = (largest(theta) or 1.0) / (largest(z) or 1.0) / LONGEST_MOVE
+    if not (tidy := support.prox(theta + step * z, step)).any():
+        yield tidy
     for share in TIDYING_STEPS:
         step = share * (largest(theta) or 1.0) / (largest(z) or 1.0)
         tidy = support.prox(theta + step * z, step)
@@ -167,15 +183,11 @@ def solve_conic(program: Program, x: Array, params: Params, job: Job, **restrict
         return solve(program, x, vars(params), declared=_declared_forms(), **options, **restriction)
 
 
-def value_at(
-    program: Program, x: Array, params: Params, theta: Array, job: Job, members: Array | None = None
-) -> float:
+def value_at(program: Program, x: Array, params: Params, theta: Array, job: Job, **where: Any) -> float:
     """The objective, straight from the program's text. NaN if a conic solver is needed for it and fails."""
     seconds = job.deadline - time.time()
     with limits.within(memory.available()):
-        return evaluate(
-            program, x, vars(params), theta, members=members, declared=_declared_forms(), seconds=seconds
-        )
+        return evaluate(program, x, vars(params), theta, declared=_declared_forms(), seconds=seconds, **where)
 
 
 def _until(deadline: float, work: Callable[[], Any]) -> Any:

@@ -1,5 +1,6 @@
 """The cvxpy backend: the unreduced program, lowered straight from its text."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cse.compiler.extensions import registry
-from cse.conic.fallback import solve_conic
+from cse.conic.fallback import ConicSolver, solve_conic
 from cse.runtime.core.arrays import largest
 from cse.runtime.core.problem import Job, Problem
 from cse.runtime.core.program import CompiledProgram
@@ -32,7 +33,10 @@ def solve_reference(program: CompiledProgram, problem: Problem) -> Solution:
     reduction = no_reduction(problem.x)
     constant = program.original.constant
     offset = constant(problem, reduction) if constant and program.original.model else 0.0
-    solvers = [Solver("cvxpy", partial(_polished_answer, program, problem, offset))]
+    start: Callable[[Subproblem, Job], BlockSolution] = partial(_polished_answer, program, problem, offset)
+    if program.signature.design:  # splitting, which polishes, has no step for a design
+        start = ConicSolver(program.name, program.sources, False, program.support)
+    solvers = [Solver("cvxpy", start)]
     solve = partial(drive, solvers, program.original.model, problem.x, reduction.layout, problem.params)
     return conclude(solvers, lambda job: [solve(job)], problem, reduction)
 

@@ -132,6 +132,13 @@ def row_maxima(rows: Value, span: Span) -> Value:
     return entries_of(Applied("max", rows, span))
 
 
+def row_log_sum_exp(rows: Value, span: Span) -> Value:
+    rows = rows.reshape(rows.shape[0], -1)
+    if not rows.terms:
+        return constant(special.logsumexp(rows.offset, axis=1))
+    return entries_of(Applied("log_sum_exp", rows, span))
+
+
 def maximum(left: Value, right: Value, span: Span) -> Value:
     if not left.terms:
         left, right = right, left

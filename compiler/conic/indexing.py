@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from cse.compiler.conic.designs import with_design
 from cse.compiler.conic.limits import BYTES_PER_INDEX_VALUE, reserve
 from cse.compiler.conic.values import Value
 from cse.dsl import program as tree
@@ -28,6 +29,7 @@ class IndexGrid:
     indices: Mapping[str, np.ndarray] = field(default_factory=dict)
     cut: bool = True
     known: dict[tree.Expr, Value] = field(default_factory=dict)
+    in_condition: bool = False
 
     def __len__(self) -> int:
         return len(self.parents)
@@ -42,20 +44,59 @@ class IndexGrid:
 
 
 class Indexer:
-    """Sizes, parameters and the block being solved."""
+    """Sizes, parameters, the design and the block being solved.
+
+    `rows` is the size that counts a design's rows. `weights` has a positive number for each, if they differ.
+    """
 
     def __init__(self, program: tree.Program, params: Mapping[str, Any], members: np.ndarray | None) -> None:
-        self.params = params
+        self.params = with_design(program, params)
+        self.design: Any = self.params.get("_design")
+        self.rows = program.design.type.shape[0] if program.design else None
+        self.weights: Any = self.design.weights if self.design else None
         self.members = members
-        self.space = program.input.space
-        self.types = {parameter.name: parameter.type for parameter in program.parameters}
+        self.space = program.space
+        self.response = program.input.space
+        self.types = tree.declared_types(program)
         self._groups: dict[tuple[str, bool], tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
 
     def length(self, size: tree.Size) -> int:
+        if size == self.rows and self.weights is not None:
+            return len(self.weights)
         return size if isinstance(size, int) else int(self.params[size])
 
+    def number(self, name: str, grid: IndexGrid) -> float:
+        """A scalar parameter or a size. Outside conditions, rows count by their weights."""
+        if name == self.rows:
+            return self.length(name) if grid.in_condition else self.design.total_weight
+        return self.params[name]
+
+    def entry_weights(self, node: tree.Expr, grid: IndexGrid) -> np.ndarray | None:
+        """How often each entry of `node` counts in a total, if it has an axis of weighted rows."""
+        if self.weights is None:
+            return None
+        axes = {self.rows: self.weights[None]}
+        for entry in tree.own_entries(node):
+            for place, size in zip(entry.subscripts, entry.array.shape):
+                if isinstance(place, tree.Members) and size == self.rows:
+                    axes[f"size({place.index})"] = self.weights[self._members(place, grid)]
+        weights = None
+        for axis, size in enumerate(node.shape):
+            if size in axes:
+                along = np.expand_dims(axes[size], [1 + k for k in range(len(node.shape)) if k != axis])
+                weights = along if weights is None else weights * along
+        return weights
+
+    def index_weights(self, owner: tree.Sum, grid: IndexGrid) -> Iterator[np.ndarray]:
+        """A factor for each index of `owner` that runs over weighted rows."""
+        for index in owner.indices if self.weights is not None else ():
+            if index.size == self.rows and not index.partition:
+                yield self.weights[grid.indices[index.name]]
+
     def _type(self, array: tree.Unknown | tree.Given) -> tree.Type:
-        return self.space if isinstance(array, tree.Unknown) else self.types[array.name]
+        if isinstance(array, tree.Unknown):
+            return self.response if array.name == "eta" else self.space
+        return self.types[array.name]
 
     def _block_on(self, array: tree.Type, axis: int) -> np.ndarray | None:
         """The block's members if this axis runs over the variables."""
@@ -73,6 +114,11 @@ class Indexer:
             self._groups[partition, cut] = ordered, np.cumsum(sizes) - sizes, sizes
         return self._groups[partition, cut]
 
+    def _members(self, subscript: tree.Members, grid: IndexGrid) -> np.ndarray:
+        ordered, starts, sizes = self.groups(subscript.partition, grid.cut)
+        group = grid.indices[subscript.index]
+        return ordered[starts[group, None] + np.arange(sizes[group[0]])]
+
     def coordinates(self, entry: tree.Entry, grid: IndexGrid) -> tuple[np.ndarray, ...]:
         """One array of coordinates for each axis, in the entry's shape. Unknowns count within the block."""
         array = self._type(entry.array)
@@ -88,9 +134,7 @@ class Indexer:
                     raise InputError(f"`{entry.span.text}` is out of range: that axis has {length} entries.")
             else:
                 if isinstance(subscript, tree.Members):
-                    ordered, starts, sizes = self.groups(subscript.partition, grid.cut)
-                    group = grid.indices[subscript.index]
-                    along = ordered[starts[group, None] + np.arange(sizes[group[0]])]
+                    along = self._members(subscript, grid)
                 else:
                     along = (np.arange(length) if block is None else block)[None]
                 opened += 1
@@ -200,7 +244,7 @@ class Indexer:
         for term in terms:
             match term:
                 case tree.Entry(tree.Given(name), (tree.Position(str(i), 0), tree.Position(str(j), 0))) if (
-                    i != j and sparse.issparse(self.params[name])
+                    i != j and sparse.issparse(self.params[name]) and self.types[name].kind != "matrix"
                 ):
                     factors = [(frozenset((i, j)), name)]
                 case tree.Binary("*", left, right):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,10 @@ from cse.compiler.conic.model import ConicModel
 from cse.compiler.conic.spectral import Formula, Spectrum, log_determinant
 from cse.compiler.conic.values import CvxpyValue, Leaf, Value, constant, diagonal, entries_of, joined
 from cse.dsl import program as tree
-from cse.dsl.checks.arithmetic import RELATIONS
+from cse.dsl.checks.arithmetic import RELATIONS, is_entrywise
 from cse.dsl.diagnostics import Span
-from cse.dsl.scalar_functions import SCALAR_FUNCTIONS
+from cse.dsl.scalar_functions import SCALAR_FUNCTIONS, huber
+from cse.errors import InputError
 
 Declared = Mapping[str, Callable[..., Any] | None]
 
@@ -61,6 +62,8 @@ class Lowering:
     ) -> None:
         self.model, self.indexer, self.declared = model, indexer, declared
         self.leaf, self.columns = leaf, columns
+        # With a design, whoever lowers the generator sets this first.
+        self.eta = constant([])
 
     def unknown(self, coordinates: tuple[np.ndarray, ...] = ()) -> Value:
         return entries_of(self.leaf, self.columns[coordinates])
@@ -116,10 +119,12 @@ class Lowering:
             case tree.Number(number):
                 return constant(np.full(len(grid), number))
             case tree.Given(name) if not node.shape:
-                return constant(np.zeros(len(grid)) + self.indexer.params[name])
+                return constant(np.zeros(len(grid)) + self.indexer.number(name, grid))
             case tree.Given() | tree.Unknown():
                 everything = (tree.All(),) * len(node.shape)
                 return self._lower(tree.Entry(node, everything, shape=node.shape, span=node.span), grid)
+            case tree.Entry(tree.Unknown("eta")):
+                return self.eta[self.indexer.coordinates(node, grid)]
             case tree.Entry(tree.Unknown()):
                 return self.unknown(self.indexer.coordinates(node, grid))
             case tree.Entry(tree.Given(name)):
@@ -137,7 +142,10 @@ class Lowering:
             case tree.Sum(body):
                 result = constant(np.zeros(len(grid)))
                 for inner in self._grids(node, grid):
-                    result += self._totals(body, inner).added_into(inner.parents, len(grid))
+                    terms = reduce(
+                        operator.mul, self.indexer.index_weights(node, inner), self._totals(body, inner)
+                    )
+                    result += terms.added_into(inner.parents, len(grid))
                 return result
             case tree.Call():
                 return self._call(node, grid)
@@ -147,8 +155,9 @@ class Lowering:
         for grid in self.indexer.grids(owner, outer):
             for condition in owner.conditions:
                 if len(grid):
+                    tested = replace(grid, in_condition=True, known={})
                     left, right = (
-                        self.value(side, grid).offset for side in (condition.left, condition.right)
+                        self.value(side, tested).offset for side in (condition.left, condition.right)
                     )
                     grid = grid.select(RELATIONS[condition.operator](left, right))
             if len(grid):
@@ -198,6 +207,8 @@ class Lowering:
     def _matrix_product(self, node: tree.Binary, grid: IndexGrid) -> Value:
         right = self.value(node.right, grid)
         columns = right.shape[2:]
+        if self.indexer.weights is not None and node.right.shape[0] == self.indexer.rows:
+            right = right * self.indexer.weights.reshape(-1, *[1] * len(columns))
         if isinstance(node.left, tree.Given) and sparse.issparse(
             graph := self.indexer.params[node.left.name]
         ):
@@ -205,7 +216,7 @@ class Lowering:
                 graph = graph[block][:, block]
             across = sparse.kron(graph, sparse.eye_array(int(np.prod(columns))))
             return right.mapped_by(sparse.kron(sparse.eye_array(len(grid)), across, "csr")).reshape(
-                *right.shape
+                len(grid), -1, *columns
             )
         left = self.value(node.left, grid)
         rows, inner = left.shape[1:-1], left.shape[-1]
@@ -236,6 +247,18 @@ class Lowering:
                 return self._maxima(first, grid, absolute)
             case tree.LARGEST, ():
                 return self._maxima(first, grid, lambda value: value)
+            case tree.LOGSUMEXP, () if self.spectra(first):
+                return formulas.logarithm(
+                    self._totals(first, grid, partial(formulas.entrywise, "exp", span=span)), span
+                )
+            case tree.LOGSUMEXP, ():
+                weights = self.indexer.entry_weights(first, grid)
+                shift = 0.0 if weights is None else np.log(weights)
+                return formulas.row_log_sum_exp(self.value(first, grid) + shift, span)
+        if not is_entrywise(node) and self.indexer.entry_weights(first, grid) is not None:
+            raise InputError(
+                f"sample_weight has no meaning for `{span.text}`, which is not a total over the rows"
+            )
         return self._apply(node, [self.value(argument, grid) for argument in node.arguments])
 
     def _apply(self, node: tree.Call, arguments: list[Value]) -> Value:
@@ -260,6 +283,8 @@ class Lowering:
                 return reduce(larger, arguments)
             case "min":
                 return -reduce(larger, [-argument for argument in arguments])
+            case tree.HUBER:
+                return self._huber(*_aligned(*arguments), span)
             case "diag":
                 return diagonal(value)
             case "trace":
@@ -280,10 +305,19 @@ class Lowering:
             ]
         )
 
+    def _huber(self, residual: Value, delta: Value, span: Span) -> Value:
+        """The least cost of splitting the residual's size into a squared part and a linear one."""
+        if not residual.terms:
+            return constant(huber(residual.offset, delta.offset))
+        squared = self.model.variables(*np.broadcast_shapes(residual.shape, delta.shape))
+        rest = formulas.entrywise("positive", formulas.entrywise("abs", residual, span) - squared, span)
+        return formulas.power(squared, 2, span) * 0.5 + self.model.weighted(rest, delta.offset)
+
     def _totals(self, node: tree.Expr, grid: IndexGrid, outer: Formula = lambda value: value) -> Value:
         """For each row, the sum of `outer` over the entries of `node`."""
         if not self.spectra(node):
-            return outer(self.value(node, grid)).totals()
+            entries, weights = outer(self.value(node, grid)), self.indexer.entry_weights(node, grid)
+            return (entries if weights is None else entries * weights).totals()
         rows = self._spectral_rows(node, grid)
         return joined([spectrum.total(_then(formula, outer)) for spectrum, formula in rows])
 

@@ -1,4 +1,4 @@
-"""Minimise `A(theta) - <x, theta> + h_C(theta)` with cvxpy."""
+"""Minimise `A(theta) - <x, theta> + h_C(theta)` with cvxpy, or the like with a design or a loss."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -14,13 +15,14 @@ import cvxpy as cp
 import numpy as np
 
 from cse.compiler.conic.backends import Caller, choose_solvers, run, until
+from cse.compiler.conic.designs import predictor, reserve_design
 from cse.compiler.conic.evaluation import Evaluation
 from cse.compiler.conic.indexing import Indexer
 from cse.compiler.conic.limits import reserve_cones, reserve_entries, triangle
 from cse.compiler.conic.lowering import Declared, Lowering
 from cse.compiler.conic.model import ConicModel, mirrored
 from cse.compiler.conic.support import support_function
-from cse.compiler.conic.values import CONVEX, Leaf, Value, entries_of, total
+from cse.compiler.conic.values import CONVEX, Leaf, Value, constant, entries_of, total
 from cse.dsl import program as tree
 from cse.errors import NoSolutionError
 
@@ -45,6 +47,7 @@ class ConicSolution:
     converged: bool
     iterations: int
     stop: str | None = None
+    intercept: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class Lowered:
     tie: cp.Constraint
     columns: np.ndarray
     cone_sides: list[int]
+    intercept: Value | None = None
 
 
 def solve(
@@ -78,22 +82,21 @@ def solve(
     restricts a symmetric or stack problem to one diagonal block, and `x` is then that block. `declared`
     gives the cvxpy forms of registered sets and atoms. `solver` forces "CLARABEL" or "SCS". If a limit
     stops the solver before it has a point, theta is zero.
+
+    With a design or a loss, the data are in `params`, and `x` gives only theta's shape and the lift.
     """
     deadline = np.inf if time_limit is None else monotonic() + time_limit
 
-    def value(theta: np.ndarray, seconds: float, slack: float = FEASIBLE) -> float:
-        return evaluate(
-            program, x, params, theta, members=members, declared=declared, seconds=seconds, slack=slack
-        )
+    value = partial(evaluate, program, x, params, members=members, declared=declared)
 
     def at_zero(iterations: int, stop: str | None) -> ConicSolution:
         zero = np.zeros(x.shape)
-        return ConicSolution(
-            zero, x.astype(float), _or_inf(value(zero, VALUING_SECONDS)), False, iterations, stop
-        )
+        level = np.zeros(x.shape[1:]).ravel() if program.design and program.design.has_intercept else None
+        objective = _or_inf(value(zero, intercept=level, seconds=VALUING_SECONDS))
+        return ConicSolution(zero, x.astype(float), objective, False, iterations, stop, level)
 
     if monotonic() >= deadline:
-        _check_size(program, x, keep)
+        _check_size(program, x, params, keep)
         return at_zero(0, "time_limit")
     try:
         with until(deadline):
@@ -114,24 +117,31 @@ def solve(
     z[kept] = multipliers[columns[kept]] / np.bincount(columns[kept])[columns[kept]]
     if _is_mirrored(program):
         z = (z + z.swapaxes(-1, -2)) / 2
+    intercept = _solved(lowered.intercept, outcome.solution) if lowered.intercept else None
     least = float(outcome.solution.opt_val)
-    if not outcome.stop and np.abs((x - z) * theta).sum() > RUNAWAY * max(1.0, abs(least)):
+    slope = z if program.design or program.is_loss else x - z
+    if not outcome.stop and np.abs(slope * theta).sum() > RUNAWAY * max(1.0, abs(least)):
         raise NoSolutionError(
             f"The problem has no solution, or is too ill-conditioned for cvxpy: theta grew to "
             f"{np.abs(theta).max():.0e} along a direction in which the objective is almost flat."
         )
     if outcome.converged:
         # The solver's own figure is as accurate. It stands in where theta is a rounding outside a domain.
-        objective = value(theta, 0.0, np.inf)
-        return ConicSolution(
-            theta, z, objective if np.isfinite(objective) else least, True, outcome.iterations
-        )
-    objective = (
-        value(theta, max(deadline - monotonic(), VALUING_SECONDS)) if np.isfinite(theta).all() else np.nan
-    )
+        objective = value(theta, intercept=intercept, seconds=0.0, slack=np.inf)
+        objective = objective if np.isfinite(objective) else least
+        return ConicSolution(theta, z, objective, True, outcome.iterations, None, intercept)
+    seconds = max(deadline - monotonic(), VALUING_SECONDS)
+    objective = value(theta, intercept=intercept, seconds=seconds) if np.isfinite(theta).all() else np.nan
     if np.isnan(objective) and outcome.stop:
         return at_zero(outcome.iterations, outcome.stop)
-    return ConicSolution(theta, z, _or_inf(objective), False, outcome.iterations, outcome.stop)
+    return ConicSolution(theta, z, _or_inf(objective), False, outcome.iterations, outcome.stop, intercept)
+
+
+def _solved(value: Value, solution: Any) -> np.ndarray:
+    """The entries of an affine value at the solver's point, flattened."""
+    leaves = {leaf: weights for leaf, weights in value.terms.items() if isinstance(leaf, Leaf)}
+    parts = (weights @ np.ravel(solution.primal_vars[leaf.variable.id]) for leaf, weights in leaves.items())
+    return sum(parts, value.offset.ravel())
 
 
 def _or_inf(objective: float) -> float:
@@ -144,6 +154,7 @@ def evaluate(
     params: Mapping[str, Any],
     theta: np.ndarray,
     *,
+    intercept: np.ndarray | None = None,
     members: np.ndarray | None = None,
     declared: Declared | None = None,
     seconds: float = np.inf,
@@ -156,7 +167,11 @@ def evaluate(
     point = Evaluation(Indexer(program, params, members), declared or {}, theta)
     every_column, _ = _number_entries(x.shape, _is_mirrored(program), None)
     with _quietly():
-        value = point.scalar(program.generator.formula) - float(np.vdot(x, theta))
+        if design := point.indexer.design:
+            point.eta = constant(design.eta(theta, intercept))
+        value = point.scalar(program.generator.formula)
+        if not program.is_loss:
+            value -= point.scalar(_pull(program)) if design else float(np.vdot(x, theta))
         for constraint in program.generator.constraints:
             point.require(constraint)
         if size := point.model.size:
@@ -189,7 +204,7 @@ def lower(
     declared: Declared | None = None,
 ) -> Lowered:
     """The problem that `solve` hands to cvxpy. Every refusal for size comes from here."""
-    _check_size(program, x, keep)
+    _check_size(program, x, params, keep)
     every_column, columns = _number_entries(x.shape, _is_mirrored(program), keep)
     with _quietly():
         model, indexer = ConicModel(), Indexer(program, params, members)
@@ -197,16 +212,34 @@ def lower(
             Lowering(model, indexer, declared or {}, model.leaf(int(columns.max()) + 1), columns)
             for _ in range(2)
         )
+        intercept = None
+        if indexer.design:
+            generator.eta, intercept = predictor(model, indexer.design, generator.unknown())
         loss = generator.scalar(program.generator.formula)
         for constraint in program.generator.constraints:
             generator.require(constraint)
-        loss = _tilted(loss, generator.leaf, columns, x)
+        if not program.is_loss:
+            loss = (
+                loss - generator.scalar(_pull(program))
+                if program.design
+                else _tilted(loss, generator.leaf, columns, x)
+            )
         objective = (loss + support_function(program.support, penalty, every_column)).expression(CONVEX)
         constraints = model.all_constraints()
         tie = generator.leaf.variable == penalty.leaf.variable
         constraints += [tie, *_pin_unused(generator.leaf, penalty.leaf)]
         problem = cp.Problem(cp.Minimize(cp.sum(objective)), constraints)
-    return Lowered(problem, (generator.leaf, penalty.leaf), tie, columns, model.cone_sides)
+    return Lowered(problem, (generator.leaf, penalty.leaf), tie, columns, model.cone_sides, intercept)
+
+
+def _pull(program: tree.Program) -> tree.Expr:
+    """`<y, eta>`."""
+    shape, span = program.input.space.shape, program.input.span
+    sides = (
+        tree.Given(program.input.name, shape=shape, span=span),
+        tree.Unknown("eta", shape=shape, span=span),
+    )
+    return tree.Sum(tree.Binary("*", *sides, shape=shape, span=span), span=span)
 
 
 @contextmanager
@@ -216,10 +249,12 @@ def _quietly() -> Iterator[None]:
 
 
 def _is_mirrored(program: tree.Program) -> bool:
-    return program.input.space.kind in ("symmetric", "stack")
+    return program.space.kind in ("symmetric", "stack")
 
 
-def _check_size(program: tree.Program, x: np.ndarray, keep: np.ndarray | None) -> None:
+def _check_size(
+    program: tree.Program, x: np.ndarray, params: Mapping[str, Any], keep: np.ndarray | None
+) -> None:
     """Refuse what is plainly too large before building anything. Cones are counted again as they are made."""
     calls = {
         node.function
@@ -227,10 +262,12 @@ def _check_size(program: tree.Program, x: np.ndarray, keep: np.ndarray | None) -
         for node in tree.walk(part)
         if isinstance(node, tree.Call)
         and tree.varies(node)
-        and node.arguments[0].shape == program.input.space.shape
+        and node.arguments[0].shape == program.space.shape
     }
     if keep is None and x.ndim == 2 and "logdet" in calls:
         reserve_cones([2 * len(x)])
+    if program.design:
+        reserve_design(params["_design"], x[0].size)
     reserve_entries(x.size, x.size if keep is None else int(np.count_nonzero(keep)))
 
 
