@@ -68,8 +68,9 @@ def centroid_paths(path: ClusterPath, ax: Axes | None = None, labels: Any = None
     groups = _groups(labels, size)
     ax = axes(ax)
     stages = [(step.value, step.fit.labels, clustering(step.fit).cluster_centers) for step in path.points]
-    if program.scale == "least squares":  # theta then starts at x itself
-        stages.insert(0, (0.0, np.arange(size), path[0].output.solution.x.dense().reshape(size, -1)))
+    if program.least_squares:  # with no penalty, theta predicts x exactly
+        (a, b), x = program.least_squares(path[0].output.params), path[0].output.solution.x.dense()
+        stages.insert(0, (0.0, np.arange(size), (x.reshape(size, -1) - b) / a))
     first = stages[0][2][stages[0][1]]
     named = path[0].output.axes
     columns = (named[1:] and named[-1]) or [f"column {k}" for k in range(first.shape[1])]

@@ -34,6 +34,7 @@ def emit(plan: Plan) -> str:
         outputs=outputs_code(program),
         result=f'"{_result_kind(plan, is_low_rank)}"',
         spectrum_bounds=_bounds_code(plan) if is_low_rank else None,
+        least_squares=_least_squares_code(plan, scale),
         module="__name__",
         sources="SOURCES",
     )
@@ -65,6 +66,18 @@ def _bounds_code(plan: Plan) -> str | None:
     if spectral.total is None or plan.program.space.kind == "stack":
         return None
     return f"lambda params: ({everywhere(spectral.total[1])}, {everywhere(spectral.upper.off)})"
+
+
+def _least_squares_code(plan: Plan, scale: str) -> str | None:
+    if scale == "least squares":
+        return "lambda params: (1, 0)"
+    slope, terms = plan.unreduced.slope(), plan.unreduced.terms
+    if scale != "objective" or plan.program.design or not slope or {"couplings", "opaque"} & {*terms}:
+        return None
+    a, b, c = slope
+    # In the spectrum, a linear term shifts no entry alike.
+    is_line = a.is_positive and c == 0 and (b == 0 or "spectral" not in terms)
+    return f"lambda params: ({everywhere(a)}, {everywhere(b)})" if is_line else None
 
 
 def _header(plan: Plan) -> str:

@@ -91,6 +91,8 @@ class CompiledProgram:
     outputs: Mapping[str, Output] = field(default_factory=dict)
     # For a result of low rank, the upper bounds on the total of its spectrum and on each value in it.
     spectrum_bounds: Callable[[Params], tuple[float, float]] | None = None
+    # For least squares in any spelling, the a and b with which `a * theta + b` predicts x.
+    least_squares: Callable[[Params], tuple[float, float]] | None = None
 
     @property
     def is_native(self) -> bool:

@@ -118,7 +118,9 @@ class Ebic(Criterion):
             return None
         layout = whole(x.shape)
         return build(
-            x.take(layout), lambda at: program.model_on(layout, sweep.problem_at(at).params), self.values
+            x.take(layout),
+            lambda value: program.model_on(layout, sweep.problem_at(value).params),
+            self.values,
         )
 
     def details(self, scores: Sequence[Score]) -> dict[str, Any]:

@@ -44,11 +44,13 @@ def _fit_with(sweep: Sweep, value: float, held: Array, filling: Array) -> tuple[
 def _by_completion(sweep: Sweep, value: float, held: Array, start: Array | None) -> Prediction:
     """Minimise the objective without the squares at `held`. Filling in is a gradient step; add momentum."""
     ahead = filling = np.zeros(len(held)) if start is None else start
-    count = 0
+    assert sweep.program.least_squares
+    (a, b), count = sweep.program.least_squares(sweep.problem_at(value).params), 0
     for _ in range(MOST_FILLINGS):
         x, solution = _fit_with(sweep, value, held, ahead)
-        fitted, rounding = solution.theta.flat[held], 1e-12 * np.linalg.norm(x)
-        if np.linalg.norm(ahead - fitted) <= SETTLED_SHARE * np.linalg.norm(x - solution.theta) + rounding:
+        predicted = a * solution.theta + b
+        fitted, rounding = predicted.flat[held], 1e-12 * np.linalg.norm(x)
+        if np.linalg.norm(ahead - fitted) <= SETTLED_SHARE * np.linalg.norm(x - predicted) + rounding:
             return Prediction(fitted, solution, solution.status, fitted)
         count = count + 1 if (fitted - ahead) @ (fitted - filling) > 0 else 0
         ahead, filling = fitted + count / (count + 3) * (fitted - filling), fitted

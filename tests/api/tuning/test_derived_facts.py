@@ -109,3 +109,13 @@ def test_a_ridge_is_no_part_of_the_ising_deviance():
 def test_ebic_needs_a_proved_likelihood(generator):
     with pytest.raises(cse.InputError, match="not known to have"):
         cse.compile(GAUSSIAN.format(generator, *BOX)).select(S, n=90)
+
+
+def test_held_out_entries_score_alike_in_any_spelling_of_least_squares():
+    random, usual = np.random.default_rng(0), cse.load("low_rank")
+    x = 2 * np.outer(random.normal(size=12), random.normal(size=6)) + random.normal(size=(12, 6))
+    scaled = cse.compile(
+        usual.program.sources[0][1].replace("sum_squares(theta) / 2", "3 * sum_squares(theta)")
+    )
+    one, other = (each.select(x, by="cv", cv=3, lam=[20, 2, 0.5]).selection for each in (usual, scaled))
+    assert other.scores == pytest.approx(one.scores, rel=1e-6)
