@@ -78,6 +78,7 @@ class Estimator:
 
         Parameters are passed by name. Options: tol, max_iter, time_limit, reduce, backend, progress,
         executor, and for samples statistic, missing, classes, columns, exclude, transpose and na_values.
+        A regression takes its design by name, or `data=` with `response=`; also offset and sample_weight.
         """
         from cse.backends import solve, warn_before
         from cse.executors.adapters import as_executor, with_executor

@@ -173,21 +173,27 @@ class Fit(store.Versioned):
 
     def summary(self) -> dict[str, Any]:
         """What the command line prints."""
-        program, shape = self.output.program, self.output.solution.x.shape
-        symmetric = program.signature.input.is_symmetric
-        summary: dict[str, Any] = {"estimator": program.name, **self._sampled}
-        summary |= {"p": shape[-1]} if symmetric else {"shape": list(shape)}
+        summary: dict[str, Any] = {"estimator": self.output.program.name, **self._sampled, **self._sizes()}
         if self.names is not None:
             summary["variables"] = list(map(str, self.names[:SHOWN_NAMES]))
         summary["params"] = {name: value for name, value in self.params.items() if np.ndim(value) == 0}
         summary["reduction"] = self.reduction.kind
-        if isinstance(self.reduction, BlockReduction):
-            layout = self.reduction.layout
-            sizes = layout.heights if symmetric else layout.heights + layout.widths
-            summary["blocks"] = sizes[sizes > 1].tolist()
-            summary["singletons"] = len(self.reduction.labels) - int(sizes[sizes > 1].sum())
         outcome = {"solver": self.solver, "status": self.status, "objective": self.objective, "gap": self.gap}
-        return summary | self.counts() | outcome | {"notes": list(self.notes)}
+        return summary | self._blocks() | self.counts() | outcome | {"notes": list(self.notes)}
+
+    def _sizes(self) -> dict[str, Any]:
+        shape = self.output.solution.x.shape
+        return (
+            {"p": shape[-1]} if self.output.program.signature.space.is_symmetric else {"shape": list(shape)}
+        )
+
+    def _blocks(self) -> dict[str, Any]:
+        if not isinstance(self.reduction, BlockReduction):
+            return {}
+        layout, symmetric = self.reduction.layout, self.output.program.signature.space.is_symmetric
+        sizes = layout.heights if symmetric else layout.heights + layout.widths
+        blocks = sizes[sizes > 1]
+        return {"blocks": blocks.tolist(), "singletons": len(self.reduction.labels) - int(blocks.sum())}
 
     def files(self) -> dict[str, pd.DataFrame | str]:
         """What `--out` writes, by the name of each file."""

@@ -39,8 +39,12 @@ def available(
     known = {*passed, signature.input.weighted_by, *(p.name for p in signature.parameters if p.default)} - {
         varied
     }
+    known |= {signature.design.name} if signature.design else set()
     sizes = {
-        s for p in (signature.input, *signature.parameters) if p.name in known for s in (*p.shape, p.groups)
+        s
+        for p in (signature.design, signature.input, *signature.parameters)
+        if p and p.name in known
+        for s in (*p.shape, p.groups)
     }
     # Each name that has no value, and the parameter that would give it one.
     lacking: dict[Any, str] = {}

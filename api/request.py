@@ -1,27 +1,30 @@
 """The arguments of one call, turned into a problem for an emitted module."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from cse.data.designs import Schema
 from cse.data.naming import Names
 from cse.data.reading import READING_OPTIONS, USUAL, Reading
 from cse.data.statistics import STATISTICS
 from cse.errors import InputError
 from cse.labels import Labelled, aligned, group_names, is_pandas, labelled_input
+from cse.regression import Observations, read_observations
 from cse.runtime.core.layout import whole
 from cse.runtime.core.problem import OPTIONS, Job, Problem, deadline_of, pose
 from cse.runtime.core.program import CompiledProgram
 from cse.runtime.core.signature import Signature
+from cse.runtime.inputs.routes import as_array
 from cse.runtime.inputs.stored import Input
 from cse.runtime.reductions.linkage import SingleLinkage
 from cse.samples import Samples, read_samples, warn_of
 
 SAMPLE_OPTIONS = ("data", "statistic", "missing", "classes")
-DATA_OPTIONS = (*SAMPLE_OPTIONS, *READING_OPTIONS)
+DATA_OPTIONS = (*SAMPLE_OPTIONS, *READING_OPTIONS, "response")
 # Variances are very unequal where the largest is this multiple of the smallest.
 UNEQUAL_VARIANCES = 25
 _whole = lru_cache(maxsize=4)(whole)
@@ -29,10 +32,13 @@ _whole = lru_cache(maxsize=4)(whole)
 
 @dataclass(frozen=True)
 class Request:
+    """`axes` are those of theta. A regression has a `schema` and no `samples`: see `Problem.on_rows`."""
+
     problem: Problem
     axes: tuple[Names, ...]
     samples: Samples | None
     notes: tuple[str, ...] = ()
+    schema: Schema | None = None
 
     def warn(self, stacklevel: int) -> None:
         warn_of(self.notes, stacklevel + 1)
@@ -40,7 +46,7 @@ class Request:
 
 def data_options(*signatures: Signature) -> list[str]:
     """A program's own parameter or input of the same name comes first."""
-    own = {declared.name for each in signatures for declared in (each.input, *each.parameters)}
+    own = {one.name for each in signatures for one in (each.input, each.design, *each.parameters) if one}
     return [name for name in DATA_OPTIONS if name not in own]
 
 
@@ -65,6 +71,19 @@ def read_request(
     data, statistic, missing, classes = (values.pop(name, None) for name in SAMPLE_OPTIONS)
     asked = [name for name in READING_OPTIONS if name in values and name in data_options(program.signature)]
     reading = Reading.of(**{name: values.pop(name) for name in asked}) if asked else USUAL
+    response = (
+        values.pop("response")
+        if "response" in values and "response" in data_options(program.signature)
+        else None
+    )
+    if signature.design:
+        if classes is not None:
+            raise InputError("classes= is for estimators whose input is a stack; labels go in response=")
+        deadline = deadline_of(values)
+        observed = read_observations(signature, x, values, data, response, statistic, missing, reading)
+        return _regression_request(signature, observed, values, program.tol, deadline)
+    if response is not None:
+        raise InputError(f"response= (--response) is for regressions, and '{program.name}' is not one")
     if (x is None) == (data is None):
         which = "one of the two" if data is None else "not both"
         raise InputError(f"pass either {declared.name} itself or samples as data=, {which}")
@@ -93,6 +112,33 @@ def read_request(
     return Request(problem, labelled.axes, samples, notes)
 
 
+def _regression_request(
+    signature: Signature, observed: Observations, values: dict[str, Any], tol: float, deadline: float
+) -> Request:
+    table, kept, samples = observed.table, observed.kept, None
+    names = dict(zip(signature.input.shape, observed.axes))
+    assert signature.design
+    values[signature.design.name], size = observed.design, signature.design.shape[1]
+    columns = names[size] = table.columns or names.get(size)
+    axes = (columns, columns) if signature.space.is_symmetric else (columns, *observed.axes[1:])
+    for each in signature.parameters:
+        value: Any = values.get(each.name)
+        if (
+            kept is not None
+            and each.shape[:1] == signature.input.shape[:1]
+            and np.shape(value)[:1] == kept.shape
+        ):
+            values[each.name] = np.asarray(value)[kept]
+        takes_statistic = each.statistic if value is None else isinstance(value, str) and each.shape
+        if takes_statistic and observed.schema.statistic and not samples:
+            dense = replace(table, values=as_array("the data", table.values))
+            samples = Samples(STATISTICS["rows"], []).of([dense])
+    values = parameter_values(signature, values, observed.axes, samples, deadline, names)
+    problem = pose(signature, observed.y, values, tol, columns)
+    problem.job.deadline = deadline
+    return Request(problem, axes, None, observed.notes(), observed.schema)
+
+
 def _unequal_variances(name: str, x: Input) -> tuple[str, ...]:
     entries = x.take(_whole(x.shape).diagonal)
     if entries[entries.argmax()] <= UNEQUAL_VARIANCES * entries[entries.argmin()]:  # quicker than max
@@ -114,12 +160,16 @@ def parameter_values(
     axes: tuple[Names, ...],
     samples: Samples | None,
     deadline: float = float("inf"),
+    others: Mapping[str | int, Names] | None = None,
 ) -> dict[str, Any]:
-    """`arguments` with what parameters take from the samples, and with arrays aligned by label."""
+    """`arguments` with what parameters take from the samples, and with arrays aligned by label.
+
+    `others` has the names along sizes that the input lacks.
+    """
     values = dict(arguments)
     if not samples and {float, int}.issuperset(map(type, values.values())):
         return values
-    names = dict(zip(signature.input.shape, axes))
+    names = {**dict(zip(signature.input.shape, axes)), **(others or {})}
     has_labels = any(is_pandas(value) or isinstance(value, Mapping) for value in values.values())
     # Partitions go first, as their labels name the groups.
     for parameter in sorted(signature.parameters, key=lambda each: each.kind != "partition"):

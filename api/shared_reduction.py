@@ -49,7 +49,7 @@ class SharedReduction(Versioned):
 
     @property
     def names(self) -> Any:
-        return self._request.axes[-1]
+        return self._request.axes[0 if self._first.signature.design else -1]
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -67,6 +67,8 @@ class SharedReduction(Versioned):
             raise InputError(
                 "a reduction brings its own input, so pass no data= or options for samples with it"
             )
+        if self._first.signature.design:
+            raise InputError("a regression screens as it solves, so pass its data and not a reduction")
         if program is not self._first:
             self._require_alike(program)
         request = self._request_for(program, program.signature, arguments)
@@ -117,6 +119,8 @@ class SharedReduction(Versioned):
                 f"'{first.name}' has {values[0]} and '{other.name}' has {values[1]}"
             )
 
+        if first.signature.design or other.signature.design:
+            raise InputError("a regression screens as it solves, so it shares no reduction")
         if inputs[0].kind != inputs[1].kind:
             raise refuse("spaces", [declared.kind for declared in inputs])
         statistics = [f"{self._statistic or d.statistic}{' of spins' * d.of_spins}" for d in inputs]

@@ -4,6 +4,7 @@ import csv
 import logging
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from cse.runtime.core.signature import Declaration
 
 _READING = ("index_col", "delimiter", "decimal", "header", "sheet")
+_BY_ROW = ("response", "offset", "sample_weight")
 CONNECT_SECONDS = 5
 
 
@@ -50,6 +52,13 @@ problem_options = [
     ),
     click.option("--missing", type=click.Choice(["error", "pairwise", "complete"]), help="[default: error]"),
     click.option("--classes", metavar="COLUMN", help="The column that gives each sample's class."),
+    _list_option("--response", "A,B", "The column or columns that a regression predicts; @FILE reads them."),
+    click.option("--design", metavar="FILE", help="With --input, the design itself."),
+    _list_option("--offset", "COLUMN", "What a regression adds to eta; @FILE reads it."),
+    click.option("--sample-weight", metavar="COLUMN", help="The weight of each row; @FILE reads them."),
+    click.option(
+        "--predict", metavar="FILE", help="New rows. Their predictions are printed, or go to --out."
+    ),
     _list_option("--columns", "A,B", "The columns to use, in this order."),
     _list_option("--exclude", "A,B", "Columns to leave out."),
     click.option("--transpose", is_flag=True, default=None, help="Samples are in columns."),
@@ -88,11 +97,34 @@ def prepare(options: dict[str, Any], takes_lists: bool = False) -> tuple[Estimat
     """A command's estimator, the keyword arguments of its Python call, and where the results go."""
     spec = options.pop("spec")
     estimator = load(spec, options.pop("name"))
-    arrays = [os.path.expanduser(setting.partition("@")[2].strip()) for setting in options["settings"]]
+    texts = [*options["settings"], *(text for name in _BY_ROW for text in _texts(options[name]))]
+    arrays = [os.path.expanduser(text.partition("@")[2].strip()) for text in texts]
+    arrays += [*_texts(options["design"]), *_texts(options["predict"])]
     inputs = [*program_files(spec, estimator), *options["data"], *options["inputs"], *arrays]
     report = Report(options.pop("out"), options.pop("as_json"), options.pop("plot"), inputs)
     report.check()
+    if estimator.program.signature.design is None:
+        for name in (name for name in (*_BY_ROW, "design", "predict") if options[name] is not None):
+            flag = name.replace("_", "-")
+            raise click.UsageError(f"--{flag} is for regressions, and '{estimator.name}' is not one")
+    if (path := options.pop("predict")) is not None:
+        report = replace(report, new_rows=_read_new_rows(path, options))
     return estimator, _read_arguments(estimator, options, takes_lists), report
+
+
+def _texts(option: str | list[str] | None) -> list[str]:
+    return [option] if isinstance(option, str) else option or []
+
+
+def _read_new_rows(path: str, options: dict[str, Any]) -> Any:
+    from cse.data.files import read_table
+
+    if any(text.startswith("@") for text in _texts(options["offset"])):
+        raise click.UsageError("--predict needs --offset to name a column, which the new rows have too")
+    reading = {name: options[name] for name in _READING}
+    transposed = bool(options["transpose"])
+    rows: Any = read_table(path, row_names=transposed, transposed=transposed, sparse=True, **reading)
+    return rows.T if transposed else rows
 
 
 def program_files(spec: str, estimator: Estimator) -> list[str]:
@@ -105,20 +137,33 @@ def _read_arguments(estimator: Estimator, options: dict[str, Any], takes_lists: 
     signature = estimator.program.signature
     reading = {name: options.pop(name) for name in _READING}
     tables, inputs, settings = (options.pop(name) for name in ("data", "inputs", "settings"))
-    scheduler = options.pop("scheduler")
+    scheduler, design = options.pop("scheduler"), options.pop("design")
+    by_row = {name: texts for name in _BY_ROW if (texts := _texts(options.pop(name)))}
     if bool(tables) == bool(inputs):
         raise click.UsageError("give either --data (samples) or --input (the input x itself)")
     several = len(tables or inputs) > 1
     if several and signature.input.kind != "stack":
         raise click.UsageError(f"'{estimator.name}' takes one file")
     arguments = {name: value for name, value in options.items() if value is not None}
+    if signature.design and bool(design) != bool(inputs):
+        raise click.UsageError("give either --data with --response, or --input (the response) with --design")
+    for name, texts in by_row.items():
+        arguments[name] = _by_row(texts)
+    if signature.design and design:
+        arguments[signature.design.name] = read_array(design, 2, **reading)
     if tables:
         transposed = bool(options["transpose"])
-        keep = (options["classes"],) if options["classes"] and not transposed else ()
+        # An archive holds such columns beside its table.
+        named = [text for texts in by_row.values() for text in texts if not text.startswith("@")]
+        beside = named if tables[0].lower().endswith(".npz") else []
+        keep = () if transposed else (*_texts(options["classes"]), *beside)
+        reading["sparse"] = signature.design is not None
         # The estimator finds the row names, once it has chosen the columns.
         values = [
             read_table(path, keep=keep, row_names=False, transposed=transposed, **reading) for path in tables
         ]
+    elif signature.design:
+        values = [_read_by_row(inputs[0], **reading)]
     else:
         reading |= dict.fromkeys(("symmetric", "correlations"), signature.input.is_symmetric)
         ndim = len(signature.input.shape) - several
@@ -130,6 +175,8 @@ def _read_arguments(estimator: Estimator, options: dict[str, Any], takes_lists: 
         if not equals or not text:
             raise click.UsageError(f"--set takes NAME=VALUE, but got '{setting}'")
         signature.require_known({name: text})
+        if name not in declared:
+            raise click.UsageError(f"--set is for parameters, and {name} is not one")
         if name in arguments:
             raise click.UsageError(f"--set gives {name} twice")
         if takes_lists and "," in text and not declared[name].shape:
@@ -141,6 +188,23 @@ def _read_arguments(estimator: Estimator, options: dict[str, Any], takes_lists: 
     if scheduler is not None:
         arguments["executor"] = click.get_current_context().with_resource(_client(scheduler))
     return arguments
+
+
+def _by_row(texts: list[str]) -> Any:
+    """The name of a column, a list of names, or the values in @FILE."""
+    if len(texts) > 1:
+        return texts
+    return _read_by_row(os.path.expanduser(texts[0][1:])) if texts[0].startswith("@") else texts[0]
+
+
+def _read_by_row(path: str, **reading: Any) -> Any:
+    """One column, which may hold labels, or else several."""
+    from cse.data.files import read_array
+
+    try:
+        return read_array(path, 1, **reading)
+    except InputError:
+        return read_array(path, 2, **reading)
 
 
 def _read_parameter(path: str, parameter: "Declaration") -> Any:

@@ -95,7 +95,9 @@ def fit(picture: str | None, **options: Any) -> None:
     with announcing_compilation():
         result = unshadowed(estimator.fit(**arguments))
         summary = result.summary()
-        report.deliver(summary, summary_text(summary), result.files, panels, result.status == "optimal")
+        report.deliver(
+            summary, summary_text(summary), result.files, panels, result.status == "optimal", result
+        )
 
 
 for command in (tuning.path, tuning.select, tuning.bootstrap):

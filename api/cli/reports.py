@@ -11,7 +11,7 @@ from cse.cli.terminal import echo
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cse.fit import Panel
+    from cse.fit import Fit, Panel
     from cse.tuning.paths import Path
 
 STOPPED_EARLY = 3
@@ -25,6 +25,8 @@ class Report:
     as_json: bool
     plot: str | None
     inputs: list[str]
+    # What --predict read.
+    new_rows: Any = None
 
     def check(self) -> None:
         """Refuse a place that could not be written, before a long job starts."""
@@ -44,12 +46,21 @@ class Report:
         files: Callable[[], dict[str, "pd.DataFrame | str"]],
         panels: Callable[[], list["Panel"]],
         is_complete: bool,
+        fitted: "Fit | Path | None" = None,
     ) -> None:
         """Write, draw, print and set the exit code. Printing is last, since the reader may have left."""
         from cse.data.writing import to_json, write_files
 
+        predictions = {}
+        if self.new_rows is not None:
+            from cse.cli.predictions import prediction_table
+
+            predictions["predictions.csv"] = table = prediction_table(fitted, self.new_rows)
+            if self.out is None:
+                summary = summary | {"predictions": table.to_dict("records")}
+                text += f"\n\n{table.to_string(index=False)}"
         if self.out is not None:
-            write_files(self.out, files(), summary, self.inputs)
+            write_files(self.out, files() | predictions, summary, self.inputs)
         try:
             if self.plot is not None:
                 from cse.cli import pictures

@@ -88,6 +88,7 @@ def path(clusters: int | None, **options: Any) -> None:
             lambda: {"path.csv": fits.frame(), **_files_along(fits)},
             lambda: [fits.plot],
             summary["status"] == "optimal" and not fits.stop_reason,
+            fits,
         )
 
 
@@ -123,6 +124,7 @@ def select(**options: Any) -> None:
             lambda: fit.files() | tables,
             lambda: [selection.plot],
             fit.status == "optimal" and selection.settled,
+            fit,
         )
 
 
@@ -158,4 +160,5 @@ def bootstrap(**options: Any) -> None:
             lambda: fit.files() | tables,
             lambda: [result.plot],
             fit.status == "optimal" and not result.stop_reason,
+            fit,
         )

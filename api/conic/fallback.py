@@ -199,3 +199,10 @@ def _declared_forms() -> dict[str, Any]:
     declarations: list[registry.Set | registry.Atom] = [*registry.SETS.values()]
     declarations += [atom for atom in registry.ATOMS.values() if not atom.kernel]
     return {each.name: each.cvxpy and resolve(str(each.cvxpy)) for each in declarations}
+
+
+def generator_slope(program: Program, eta: Array, theta: Array, params: Params) -> Array:
+    """What a regression predicts, if it has no native loss."""
+    from cse.compiler.conic.slopes import slope
+
+    return slope(program, eta, theta, vars(params), _declared_forms())

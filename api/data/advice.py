@@ -19,7 +19,10 @@ def on_ranks(table: Table, also_outliers: bool = False) -> tuple[str, ...]:
         return ()
     may_be_binary = len({cell for cell in values[:10, 0].tolist() if cell == cell}) <= 2
     if may_be_binary and two_valued(values[:, :1]).all() and two_valued(values).all():
-        return ("Every column takes only two values. The Ising model ('ising') is made for such data.",)
+        from cse.runtime.solvers.ising.groups import LARGEST_BLOCK
+
+        name = "ising" if values.shape[1] <= LARGEST_BLOCK else "ising_pseudolikelihood"
+        return (f"Every column takes only two values. The Ising model ('{name}') is made for such data.",)
     return _composition(values) + (_heavy_rows(table) if also_outliers else ())
 
 

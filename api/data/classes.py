@@ -83,7 +83,7 @@ def _split_table(
     table = as_table(data, reading, **form)
     classes = pd.Series(classes) if isinstance(classes, Mapping) else classes
     if isinstance(classes, pd.Series) and is_frame(data) and not is_column:
-        classes = _in_order_of(classes, data.index, table)
+        classes = in_order_of(classes, data.index, table)
     if (shape := np.asarray(classes, dtype=object).shape) != (len(table.values),):
         raise InputError(
             f"The classes need one label for each of {len(table.values)} rows, but have shape {shape}."
@@ -92,7 +92,7 @@ def _split_table(
     if (codes < 0).any():
         raise InputError(f"The class is missing for {places('row', np.flatnonzero(codes < 0), table.rows)}.")
     names = found.tolist()
-    keys = found.codes.tolist() if frames.is_ordered(found.dtype) else _sort_keys(names)
+    keys = found.codes.tolist() if frames.is_ordered(found.dtype) else sort_keys(names)
     if keys is None and ordered_from and len(names) >= ordered_from:
         raise InputError(
             f"The result depends on the order of the classes, but their labels have none: "
@@ -104,7 +104,7 @@ def _split_table(
     return tuple(names[k] for k in order), [table.subset(codes == k) for k in order]
 
 
-def _sort_keys(names: Sequence[Any]) -> Any:
+def sort_keys(names: Sequence[Any]) -> Any:
     """None unless the labels are all numbers or all times. A file gives them as text."""
     import pandas as pd
 
@@ -117,7 +117,7 @@ def _sort_keys(names: Sequence[Any]) -> Any:
     return names if isinstance(names[0], date | time | timedelta | pd.Period | pd.Interval) else None
 
 
-def _in_order_of(classes: Any, index: Any, table: Table) -> Any:
+def in_order_of(classes: Any, index: Any, table: Table, what: str = "the classes") -> Any:
     """A Series' labels for these rows. It goes by position only where one side has no names to match."""
     import pandas as pd
 
@@ -134,7 +134,8 @@ def _in_order_of(classes: Any, index: Any, table: Table) -> Any:
         absent = np.flatnonzero(~pd.Index(table.rows).isin(classes.index))
         problem = f"lacks {places('row', absent, table.rows)}" if absent.size else "repeats a row"
         raise InputError(
-            f"The index of the classes {problem}. To match them by position, pass classes.to_numpy()."
+            f"The index of {what} {problem}. To match them by position, "
+            f"pass {what.removeprefix('the ')}.to_numpy()."
         )
     return classes
 

@@ -51,11 +51,16 @@ class FileOptions:
     correlations: bool = False
 
 
-def read_table(path: str | PathLike[str], **options: Any) -> pd.DataFrame | np.ndarray:
-    """Read samples in rows, with `FileOptions`: a DataFrame, or an array if the file has no labels."""
+def read_table(
+    path: str | PathLike[str], *, sparse: bool = False, **options: Any
+) -> pd.DataFrame | np.ndarray:
+    """Read samples in rows, with `FileOptions`: a DataFrame, or an array if the file has no labels.
+
+    With `sparse`, it may be a SciPy sparse matrix.
+    """
     with _reading(path):
         data = _read(Path(path), FileOptions(**options))
-        if scipy.sparse.issparse(data):
+        if scipy.sparse.issparse(data) and not sparse:
             raise InputError("The file holds a SciPy sparse matrix. Save samples as a dense array.")
         return data
 

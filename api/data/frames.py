@@ -97,12 +97,12 @@ def numbers(
     values = np.empty(frame.shape)
     numeric = np.delete(np.arange(frame.shape[1]), others)
     values[:, numeric] = reading.masked(frame.iloc[:, numeric].to_numpy(dtype=np.float64, na_value=np.nan))
-    codes = {_code(code) for code in reading.na_values or ()}
+    codes = {code(each) for each in reading.na_values or ()}
     names, shared = labels(frame.columns), _shared_words(frame, codes) if spins and not len(numeric) else []
     for j in others:
         column = frame.iloc[:, j]
         if codes:
-            column = column.mask(np.array([_code(cell) in codes for cell in column], dtype=bool))
+            column = column.mask(np.array([code(cell) in codes for cell in column], dtype=bool))
         if (spins or ranked) and is_ordered(column.dtype):
             values[:, j] = column.cat.codes.where(column.notna())
         else:
@@ -114,11 +114,11 @@ def _shared_words(frame: pd.DataFrame, codes: Collection[float | str]) -> list[s
     """The two words that fill the table, if it holds nothing else. Swapping them would change no edge."""
     cells = frame.to_numpy(dtype=object).ravel()
     found = set(map(str, cells[pd.notna(cells)]))
-    words = sorted({_word(cell) for cell in found if _code(cell) not in codes})
+    words = sorted({word(cell) for cell in found if code(cell) not in codes})
     return words if len(words) == 2 else []
 
 
-def _code(cell: object) -> float | str:
+def code(cell: object) -> float | str:
     return str(cell).strip() if (value := number(cell)) is None else value
 
 
@@ -156,10 +156,10 @@ def _names_rows(column: pd.Series, named_as_id: bool) -> bool:
     ):
         return False
     # A column of numbers with a typing error must not pass for names.
-    return named_as_id or all(number(cell) is None and _word(cell) not in ("yes", "no") for cell in column)
+    return named_as_id or all(number(cell) is None and word(cell) not in ("yes", "no") for cell in column)
 
 
-def _word(cell: object) -> str:
+def word(cell: object) -> str:
     return str(cell).strip().lower()
 
 
@@ -175,7 +175,7 @@ def _converted(column: pd.Series, where: str, spins: bool, shared: Sequence[str]
             f"The data's {where} holds {found}, which is not a number. "
             "Correct it, or mark it as missing with na_values= (--na-values)."
         )
-    words = {i: _word(cells[i]) for i in text}
+    words = {i: word(cells[i]) for i in text}
     levels = sorted(set(words.values()))
     if spins and set(levels) <= YES_NO.keys():
         return [YES_NO[words[i]] if i in words else np.nan for i in range(len(cells))]

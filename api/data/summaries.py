@@ -101,11 +101,15 @@ def factored(
     return Summary(factor, len(factor), scale, table, notes)
 
 
-def _usable_rows(table: Table, statistic: SampleStatistic, missing: str) -> tuple[Table, Array | None, Notes]:
-    """The rows to use, which of their cells are present (None if all are), and a note on rows left out."""
+def require_rule(missing: object) -> None:
     if not isinstance(missing, str) or missing not in MISSING_RULES:
         hint = suggestion(str(missing), MISSING_RULES)
         raise InputError(f"Unknown rule for missing values: {missing!r}. {hint}")
+
+
+def _usable_rows(table: Table, statistic: SampleStatistic, missing: str) -> tuple[Table, Array | None, Notes]:
+    """The rows to use, which of their cells are present (None if all are), and a note on rows left out."""
+    require_rule(missing)
     absent = np.isnan(table.values)
     if not absent.any():
         return table, None, ()

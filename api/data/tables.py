@@ -25,11 +25,13 @@ class Table:
     columns: Names = None
     rows: Names = None
     spins: bool = False
+    # The values that became -1 and +1 in each column.
+    levels: np.ndarray | None = None
 
     def take(self, positions: np.ndarray) -> "Table":
         """The rows at these integer positions, such as a resample."""
         rows = None if self.rows is None else tuple(map(self.rows.__getitem__, positions.tolist()))
-        return Table(self.values.take(positions, axis=0), self.columns, rows, self.spins)
+        return replace(self, values=self.values[positions], rows=rows)
 
     def subset(self, chosen: np.ndarray) -> "Table":
         """The rows where `chosen` is true. Unnamed rows are named by their positions in this table."""
@@ -55,11 +57,13 @@ def as_table(
     spins: bool = False,
     ranked: bool = False,
     rows_are_input: bool = False,
+    keeps_singles: bool = False,
 ) -> Table:
     """Check samples and convert them. A `Table` counts as checked already.
 
     `spins` recodes two-valued columns to -1 and +1. `ranked` says that only the order of values counts.
     `rows_are_input` says that the estimator takes the table itself, so that a symmetric one is no mistake.
+    `keeps_singles` leaves an array in single precision, and puts short integers in it.
     """
     if isinstance(data, Table) and reading != USUAL:
         data, reading = data.frame(), replace(reading, as_given=True)
@@ -72,7 +76,10 @@ def as_table(
         return _as_spins(data)
     if rows_are_input and issparse(data):
         data = as_array("the data", data)
-    table = (_from_frame if is_frame(data) else _from_array)(data, reading, spins, ranked)
+    if is_frame(data):
+        table = _from_frame(data, reading, spins, ranked)
+    else:
+        table = _from_array(data, reading, spins, ranked, keeps_singles)
     values = table.values
     if values.size == 0:
         raise InputError("The data is empty: it has {} rows and {} columns.".format(*values.shape))
@@ -116,7 +123,7 @@ def _from_frame(frame: Any, reading: Reading, spins: bool, ranked: bool) -> Tabl
     return Table(values, frames.labels(frame.columns), frames.labels(frame.index))
 
 
-def _from_array(data: Any, reading: Reading, spins: bool, ranked: bool) -> Table:
+def _from_array(data: Any, reading: Reading, spins: bool, ranked: bool, keeps_singles: bool) -> Table:
     if isinstance(data, str | PathLike):
         raise InputError("The data is a path, not a table. Read it first, with cse.data.files.read_table.")
     if issparse(data):
@@ -135,7 +142,8 @@ def _from_array(data: Any, reading: Reading, spins: bool, ranked: bool) -> Table
     if array.dtype.kind not in "biufOUT":
         raise InputError(f"The data must hold real numbers, not {array.dtype}.")
     numeric = array.dtype.kind in "biuf"
-    cells = array.astype(np.float64, copy=False) if numeric else np.asarray(data, dtype=object)
+    precision = np.float32 if keeps_singles and np.can_cast(array.dtype, np.float32) else np.float64
+    cells = array.astype(precision, copy=False) if numeric else np.asarray(data, dtype=object)
     if type(data) is not np.ndarray and np.ma.isMaskedArray(data):
         cells = np.where(np.ma.getmaskarray(data), np.nan, cells)
     if numeric and reading.columns is None and not reading.exclude:
@@ -170,4 +178,4 @@ def _as_spins(table: Table) -> Table:
         raise InputError(message)
     recoded = np.where(values == np.fmax.reduce(values), 1.0, -1.0)
     recoded[np.isnan(values)] = np.nan
-    return replace(table, values=recoded, spins=True)
+    return replace(table, values=recoded, spins=True, levels=np.array(extremes(values)))

@@ -4,6 +4,17 @@ from cse.plots.curves import bootstrap, path, selection
 from cse.plots.graphs import layout, network
 from cse.plots.matrices import heatmap, matrix
 from cse.plots.trees import dendrogram
-from cse.plots.vectors import vector
+from cse.plots.vectors import coefficients, vector
 
-__all__ = ["bootstrap", "dendrogram", "heatmap", "layout", "matrix", "network", "path", "selection", "vector"]
+__all__ = [
+    "bootstrap",
+    "coefficients",
+    "dendrogram",
+    "heatmap",
+    "layout",
+    "matrix",
+    "network",
+    "path",
+    "selection",
+    "vector",
+]

@@ -1,4 +1,4 @@
-"""Vectors beside their inputs."""
+"""Vectors beside their inputs, and the coefficients of a regression."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cse.errors import InputError
-from cse.plots.canvas import POSITIVE, axes, legend, name_ticks
+from cse.plots.canvas import NEGATIVE, POSITIVE, axes, legend, name_ticks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,4 +27,25 @@ def vector(fit: Fit, ax: Axes | None = None) -> Axes:
     legend(ax, [(rings, "input"), (dots, "theta")])
     if names := fit.output.axes[0]:
         name_ticks(ax.xaxis, names, rotation=90)
+    return ax
+
+
+def coefficients(fit: Fit, ax: Axes | None = None, *, most: int = 40) -> Axes:
+    """A bar for each of the `most` largest entries of theta, whose scale makes the columns comparable."""
+    coordinates, values = fit.output.triplets("theta")
+    largest = np.argsort(-np.abs(values), kind="stable")[:most]
+    shown = largest[np.argsort(values[largest], kind="stable")]
+    names = [
+        [labels[k] if labels else k for k in axis[shown]]
+        for labels, axis in zip(fit.output.axes, coordinates)
+    ]
+    ax = axes(ax)
+    ax.axvline(0, color="0.3", linewidth=0.6)
+    ax.barh(range(len(shown)), values[shown], color=[POSITIVE if v > 0 else NEGATIVE for v in values[shown]])
+    name_ticks(ax.yaxis, [": ".join(map(str, entry)) for entry in zip(*names)])
+    is_standardised = fit.output.params._design.scale is not None
+    ax.set(xlabel="coefficient" + " per standard deviation" * is_standardised, ylim=(-1, len(shown)))
+    ax.spines[["top", "right"]].set_visible(False)
+    if not 0 < len(values) <= most:
+        ax.set_title(f"the largest {most:,} of {len(values):,}" if len(values) else "all are 0", fontsize=10)
     return ax

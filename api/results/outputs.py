@@ -117,7 +117,7 @@ class FitOutput:
             raise InputError("a vector has no edges; use frame() or sparse()")
         coordinates, values = self.triplets(name)
         chosen = np.lexsort(coordinates[::-1])
-        if symmetric := self.program.signature.input.is_symmetric:
+        if symmetric := self.program.signature.space.is_symmetric:
             chosen = chosen[coordinates[-2][chosen] < coordinates[-1][chosen]]
         places = tuple(axis[chosen] for axis in coordinates)
         return Network(name, shape, self.axes, symmetric, places, values[chosen])
@@ -132,7 +132,8 @@ class _Whole:
     """The input and the parameters as dense arrays, each built only if an output reads it."""
 
     def __init__(self, signature: Signature, solution: Solution, params: Params) -> None:
-        self.__source = signature.input.name, solution.x, params
+        is_x = not (signature.design or signature.is_loss)
+        self.__source = signature.input.name if is_x else None, solution.x, params
 
     def __getattr__(self, name: str) -> Any:
         input_name, x, params = self.__source
@@ -162,10 +163,10 @@ def _on_blocks(
 
 def _cut(signature: Signature, params: Params, run: Run) -> Params:
     """The array parameters on each block of a run, along a new axis before the variables' own."""
-    scope, size = dict(vars(params)), signature.input.shape[-1]
+    scope, size = dict(vars(params)), signature.space.shape[-1]
     for parameter in signature.parameters:
         value = scope[parameter.name]
-        if np.ndim(value) and parameter.shape[-1] == size and signature.input.is_symmetric:
+        if np.ndim(value) and parameter.shape[-1] == size and signature.space.is_symmetric:
             square = parameter.is_symmetric or parameter.shape == (size, size)
             index = (run.rows[:, :, None], run.rows[:, None, :]) if square else (run.rows,)
             if not scipy.sparse.issparse(value):

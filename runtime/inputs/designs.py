@@ -11,7 +11,7 @@ from cse.errors import InputError
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.design import Design
 from cse.runtime.core.layout import Layout
-from cse.runtime.inputs.stored import Input, not_numbers, numeric, require_all
+from cse.runtime.inputs.stored import Dense, Input, not_numbers, numeric, require_all
 
 
 def design_of(
@@ -78,13 +78,13 @@ class Moments(Input):
         self.design, self.y, self.shape, self.symmetric = design, y, shape, symmetric
 
     @cached_property
-    def array(self) -> Array:
+    def stored(self) -> Dense:
         self.design.require_finite()
         moments = np.ascontiguousarray(self.design.moments(self.y))
-        return (moments + moments.T) / 2 if self.symmetric else moments
+        return Dense((moments + moments.T) / 2 if self.symmetric else moments)
 
     def take(self, layout: Layout) -> Array:
-        return layout.take(self.array)
+        return self.stored.take(layout)
 
     def dense(self) -> Array:
-        return self.array.copy()
+        return self.stored.dense()

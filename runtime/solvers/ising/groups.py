@@ -13,20 +13,20 @@ from cse.runtime.solvers.ising.states import Moments, states
 LARGEST_BLOCK = 24
 # Blocks are enumerated together while their tables stay in cache.
 GROUP_ENTRIES = 1 << 16
-RELAXATION = "The library's ising_logdet, a relaxation of the Ising model, takes blocks of any size."
+OTHER_WAY = "The library's ising_pseudolikelihood takes any number of items."
 
 
 def require_enumerable(size: int) -> None:
     if size > LARGEST_BLOCK:
         raise BlockTooLarge(
             f"a block of {size} variables is too large for the exact Ising model, which sums over all "
-            f"2^{size} states; the limit is {LARGEST_BLOCK} variables. {RELAXATION}",
+            f"2^{size} states; the limit is {LARGEST_BLOCK} variables. {OTHER_WAY}",
             LARGEST_BLOCK,
         )
     try:
         require_room(1.25, 1 << size, f"the exact Ising model on a block of {size} variables")
     except BlockTooLarge as error:  # its limit is the side of a square table
-        raise BlockTooLarge(f"{error} {RELAXATION}", int(2 * math.log2(max(error.limit, 1)))) from None
+        raise BlockTooLarge(f"{error} {OTHER_WAY}", int(2 * math.log2(max(error.limit, 1)))) from None
 
 
 class BlockGroup:

@@ -288,7 +288,7 @@ def test_a_constant_spin_has_no_fit(ising):
 
 def test_a_large_block_is_refused_with_a_way_out(ising):
     x = np.eye(25) + 0.3 * (np.eye(25, k=1) + np.eye(25, k=-1))
-    with pytest.raises(LimitError, match=r"25 variables.*ising_logdet.*lam=0\.3"):
+    with pytest.raises(LimitError, match=r"25 variables.*ising_pseudolikelihood.*lam=0\.3"):
         ising.fit(x, lam=0.1)
 
 

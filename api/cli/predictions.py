@@ -1,0 +1,29 @@
+"""What --predict reports."""
+
+from typing import Any
+
+import pandas as pd
+
+from cse.data.frames import with_row_names
+from cse.fit import unshadowed
+from cse.tuning.paths import Path
+
+
+def prediction_table(fitted: Any, rows: Any) -> pd.DataFrame:
+    """A line for each new row, and for each fit of a path."""
+    if not isinstance(fitted, Path):
+        return _table(fitted, rows)
+    tables = [_table(unshadowed(fit), rows) for fit in fitted]
+    for table, value in zip(tables, fitted.values):
+        table.insert(0, fitted.over, value, allow_duplicates=True)
+    return pd.concat(tables, ignore_index=True)
+
+
+def _table(fit: Any, rows: Any) -> pd.DataFrame:
+    means = fit.predict(rows)
+    table = pd.DataFrame(means, columns=["prediction"] if means.ndim == 1 else fit.output.axes[1])
+    names = (
+        with_row_names(rows, set(fit.names or ())).index if isinstance(rows, pd.DataFrame) else table.index
+    )
+    table.insert(0, names.name or "row", names, allow_duplicates=True)
+    return table
