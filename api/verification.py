@@ -94,7 +94,7 @@ def verify(program: CompiledProgram, trials: int, seed: int) -> VerificationRepo
         try:
             for _ in range(DRAWS_TO_BITE):
                 problem = _draw(program, context, random)
-                if _bites(program.reduce(problem)):
+                if _bites(program, program.reduce(problem)):
                     break
             done.append(_compare(program, problem, notes))
         except Error as error:
@@ -131,7 +131,7 @@ def _compare(program: CompiledProgram, problem: Problem, notes: list[str]) -> Co
         notes.append(f"cvxpy failed where its column is blank: {str(error).splitlines()[0]}")
     gaps = sum(solution.gap for solution in solutions.values() if solution.gap < np.inf)
     size = 1 + min(abs(solution.objective) for solution in solutions.values())
-    return Comparison(problem, _bites(program.reduce(problem)), objectives, gaps + ACCURACY * size)
+    return Comparison(problem, _bites(program, program.reduce(problem)), objectives, gaps + ACCURACY * size)
 
 
 def _value(program: CompiledProgram, problem: Problem, solution: Solution) -> float:
@@ -141,7 +141,14 @@ def _value(program: CompiledProgram, problem: Problem, solution: Solution) -> fl
     """
     source = registry.program_of(program.name, program.sources)
     try:
-        value = value_at(source, problem.x.dense(), problem.params, solution.theta, Job(tol=1e-8))
+        value = value_at(
+            source,
+            problem.x.dense(),
+            problem.params,
+            solution.theta,
+            Job(tol=1e-8),
+            intercept=solution.intercept,
+        )
     except NoConicForm:
         value = np.nan
     if np.isnan(value):
@@ -152,17 +159,19 @@ def _value(program: CompiledProgram, problem: Problem, solution: Solution) -> fl
 
 def _draw(program: CompiledProgram, context: ProgramContext, random: np.random.Generator) -> Problem:
     """An input and parameters within their bounds, with levels at which Q drops some of x but not all."""
-    declared = program.signature.input
-    params: dict[Any, Any] = vars(
-        sample_params(context, random, int(random.integers(4, 7) if len(declared.shape) > 1 else 12))
-    )
+    declared, design = program.signature.input, program.signature.design
+    size = int(random.integers(4, 7) if design or len(declared.shape) > 1 else 12)
+    params: dict[Any, Any] = vars(sample_params(context, random, size, rows=SAMPLES))
     values = {
         p.name: params[p.name]
         for p in program.signature.parameters
-        if not (p.statistic and declared.statistic)
+        if design or not (p.statistic and declared.statistic)
     }
     shape = tuple(params.get(size, size) for size in declared.shape)
-    values |= _random_input(declared, shape, random)
+    if design:
+        values |= _random_regression(program, values, shape, params[design.name].shape[1], random)
+    else:
+        values |= _random_input(declared, shape, random)
     outcomes: dict[tuple[int, int], tuple[Problem, Reduction]] = {}
     problem = read_request(program, None, values).problem
     # With no reduction to aim at, low levels keep the solution from being trivial.
@@ -175,7 +184,7 @@ def _draw(program: CompiledProgram, context: ProgramContext, random: np.random.G
             outcomes.setdefault(
                 (reduction.layout.size, len(np.unique(reduction.labels))), (scaled, reduction)
             )
-    biting = [scaled for _, (scaled, reduction) in sorted(outcomes.items()) if _bites(reduction)]
+    biting = [scaled for _, (scaled, reduction) in sorted(outcomes.items()) if _bites(program, reduction)]
     partial = biting[1:] or biting or [scaled for scaled, _ in outcomes.values()] or [problem]
     return partial[random.integers(len(partial))]
 
@@ -197,7 +206,35 @@ def _random_input(
     return {declared.name: np.reshape([np.corrcoef(table.T) for table in tables], shape)}
 
 
-def _bites(reduction: Reduction) -> bool:
+def _random_regression(
+    program: CompiledProgram,
+    values: dict[str, Any],
+    shape: tuple[int, ...],
+    features: int,
+    random: np.random.Generator,
+) -> dict[str, Any]:
+    """A design, at times with offsets and row weights, and the first kind of response that the loss takes."""
+    declared, design = program.signature.input, program.signature.design
+    assert design
+    matrix = random.normal(size=(shape[0], features))
+    matrix = np.sign(matrix) if design.of_spins else matrix
+    data = {design.name: matrix}
+    if random.random() < 0.5:
+        data |= {"offset": random.normal(size=shape) / 4, "sample_weight": random.integers(1, 4, shape[0])}
+    y = matrix @ random.normal(size=(features, *shape[1:])) / features + random.normal(size=shape)
+    kinds = [y, np.exp(y / 2), 1.0 * (y > 0), -np.exp(y / 2)]
+    kinds += [1.0 * (y == y.max(axis=1, keepdims=True))] if y.ndim > 1 else []
+    for response in [np.sign(y)] if declared.of_spins else kinds:
+        data[declared.name] = response
+        with contextlib.suppress(InputError):
+            read_request(program, None, values | data)
+            break
+    return data
+
+
+def _bites(program: CompiledProgram, reduction: Reduction) -> bool:
+    if program.signature.design:
+        return bool((reduction.labels < 0).any())
     if not reduction.reduces_input:
         return not reduction.layout.is_whole
     return not np.allclose(reduction.x, reduction.source.dense())

@@ -35,9 +35,14 @@ def numeric(formula: ast.Expr | None, constraints: tuple[ast.Constraint, ...]) -
     return evaluate
 
 
-def sample_params(context: ProgramContext, random: np.random.Generator, size: int) -> SimpleNamespace:
-    """Small sizes, and parameters within their bounds."""
+def sample_params(
+    context: ProgramContext, random: np.random.Generator, size: int, rows: int = 0
+) -> SimpleNamespace:
+    """Small sizes, parameters within their bounds, and any data that formulas read. `rows` is a design's."""
     params: dict[str, Any] = {}
+    given, design = context.program.input, context.program.design
+    if design and rows and isinstance(name := design.type.shape[0], str) and name not in context.space.shape:
+        params[name] = rows
 
     def sized(shape: ast.Shape) -> tuple[int, ...]:
         return tuple(n if isinstance(n, int) else params.setdefault(n, size) for n in shape)
@@ -68,6 +73,18 @@ def sample_params(context: ProgramContext, random: np.random.Generator, size: in
             params[parameter.name] = (
                 round(float(value)) if kind == "int" else value if shape else float(value)
             )
+    if design or context.program.is_loss:
+        # Nearly every loss takes responses between 0 and 1.
+        y = random.integers(0, 3, sized(given.space.shape)) / 2
+        params[given.name] = (
+            np.triu(y) + np.triu(y, 1).mT if given.space.kind in ("symmetric", "stack") else y
+        )
+    if design:
+        matrix = params[design.name] = random.integers(-1, 2, sized(design.type.shape)) + 0.0
+        params["_design"] = SimpleNamespace(
+            eta=lambda theta, _: matrix @ theta, total_weight=len(matrix), weights=None
+        )
+        params["_intercept"] = None
     return SimpleNamespace(**params)
 
 
@@ -116,7 +133,9 @@ def show(array: Any) -> str:
 
 
 def _with_parameters(context: ProgramContext, node: ast.Node, params: SimpleNamespace) -> tuple[str, ...]:
-    names = dict.fromkeys(part.name for part in ast.walk(node) if isinstance(part, ast.Given))
+    names = dict.fromkeys(part.name for part in ast.walk(node) if isinstance(part, ast.Given | ast.Unknown))
+    if (design := context.program.design) and "eta" in names:
+        names[design.name] = None
     values = [f"{name} = {show(getattr(params, name))}" for name in names if name in context.types]
     return (f"with {', '.join(values)}",) if values else ()
 

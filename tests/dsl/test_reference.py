@@ -4,7 +4,17 @@ from pathlib import Path
 import pytest
 from language_helpers import read
 
-from cse.dsl.words import FIT_ATTRIBUTES, FIT_OPTIONS, FUNCTIONS, KEYWORDS, STATISTICS
+from cse.dsl.words import (
+    DESIGN_NAMES,
+    FIT_ATTRIBUTES,
+    FIT_OPTIONS,
+    FUNCTIONS,
+    KEYWORDS,
+    SOFT_FUNCTIONS,
+    SOFT_KEYWORDS,
+    STATISTICS,
+    TABLE_PARTS,
+)
 
 REFERENCE = (Path(__file__).parents[2] / "docs" / "language.md").read_text(encoding="utf-8")
 EXAMPLES = re.findall(r"```cse\n(.*?)```", REFERENCE, flags=re.DOTALL)
@@ -18,4 +28,5 @@ def test_examples_check(number):
 
 def test_every_word_is_documented():
     documented = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", REFERENCE))))
+    assert {*SOFT_KEYWORDS, *SOFT_FUNCTIONS, *TABLE_PARTS, *DESIGN_NAMES} - documented == set()
     assert {*FUNCTIONS, *KEYWORDS, *STATISTICS, *FIT_OPTIONS, *FIT_ATTRIBUTES} - documented == set()
