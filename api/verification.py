@@ -218,7 +218,7 @@ def _random_regression(
     assert design
     matrix = random.normal(size=(shape[0], features))
     matrix = np.sign(matrix) if design.of_spins else matrix
-    data = {design.name: matrix}
+    data: dict[str, Any] = {design.name: matrix}
     if random.random() < 0.5:
         data |= {"offset": random.normal(size=shape) / 4, "sample_weight": random.integers(1, 4, shape[0])}
     y = matrix @ random.normal(size=(features, *shape[1:])) / features + random.normal(size=shape)
