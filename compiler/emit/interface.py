@@ -68,7 +68,7 @@ def signature_code(writer: Writer, plan: Plan) -> str:
         design=design and _declared(design.name, design.type, design.statistic),
         has_intercept=(design and design.has_intercept) or None,
         unknown=design and _declared("theta", program.space, None),
-        is_loss=program.is_loss or None,
+        is_loss=plan.is_loss or None,
         check=check_code(writer, plan.unreduced),
     )
 

@@ -22,9 +22,9 @@ def regression_code(writer: Writer, problem: NormalProblem) -> str:
     )
     facts = {"is_coupled": bool(form.loss.row) or None, "is_quadratic": code.is_quadratic or None}
     writer.statement(f"LOSS = {call('Loss', 'loss', **facts)}")
-    constants = [
-        dense_code(term.as_sum() if term.indices or term.body.shape else term.body) for term in form.constants
-    ]
+    # Through a formula, where the number of rows stands for their total weight.
+    totals = [term.as_sum() if term.indices or term.body.shape else term.body for term in form.constants]
+    constants = [on_entries(problem.context.formula(total)) for total in totals]
     if form.matrix is None:
         design, shape = "params._design", f"params.{program.input.name}.shape"
     else:

@@ -5,6 +5,7 @@ from cse.compiler.emit.objective_offset import doubtful_radii, omitted_by_cvxpy,
 from cse.compiler.emit.regression import regression_code
 from cse.compiler.emit.sets import everywhere, set_code, values_code
 from cse.compiler.emit.writer import Writer, call, sequence
+from cse.compiler.forms.losses import reads
 from cse.compiler.planning.normal_form import Substitution
 from cse.compiler.planning.plan import Plan, scale_of
 from cse.compiler.planning.problem import NormalProblem
@@ -33,7 +34,10 @@ def formulation_code(writer: Writer, plan: Plan, problem: NormalProblem, prefix:
     parts = omitted_by_cvxpy(plan) if solver is CONIC else omitted_values(problem)
     if parts and not plan.program.design:
         constant, about = f"{prefix}constant", "The part of A that no solver sees."
-        body = "params = problem.params", f"return float({' + '.join(parts)})"
+        params, x = "problem.params", plan.program.input.name
+        if not plan.is_loss and any(reads(term.body, x) for term in problem.generator.constants):
+            params = f"problem.with_values(**{{{x!r}: problem.x.dense()}}).params"
+        body = f"params = {params}", f"return float({' + '.join(parts)})"
         writer.function(f"{constant}(problem, reduction)", about, *body)
     is_separable = _is_apart(plan) or None
     return call(

@@ -121,9 +121,15 @@ class GeneratorForm:
 
 
 def normal_generator(context: ProgramContext, generator: ast.Generator) -> GeneratorForm:
+    return form_of(context, terms(generator.formula), generator.constraints)
+
+
+def form_of(
+    context: ProgramContext, summands: list[Clause], constraints: tuple[ast.Constraint, ...]
+) -> GeneratorForm:
     form = GeneratorForm()
-    sources: list[tuple[Clause, ast.Constraint | None]] = [(term, None) for term in terms(generator.formula)]
-    sources += [(Clause.of(constraint), constraint) for constraint in generator.constraints]
+    sources: list[tuple[Clause, ast.Constraint | None]] = [(term, None) for term in summands]
+    sources += [(Clause.of(constraint), constraint) for constraint in constraints]
     for clause, constraint in sources:
         try:
             if reads_eta(clause.body):  # only the regression solver looks into these

@@ -1,12 +1,13 @@
 """The proof and the problem of a program with a design."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import sympy
 
 from cse.compiler.forms.generators import GeneratorForm, normal_generator
-from cse.compiler.forms.losses import RowLoss, UnsupportedTerm, is_by_entry, reads, row_loss
+from cse.compiler.forms.losses import RowLoss, UnsupportedTerm, is_by_entry, row_loss
 from cse.compiler.forms.notation import interval_text, readable
 from cse.compiler.forms.ranges import ANYTHING
 from cse.compiler.forms.scalars import ProgramContext
@@ -15,9 +16,15 @@ from cse.compiler.forms.term_patterns import join
 from cse.compiler.forms.terms import Clause
 from cse.compiler.planning.problem import NormalProblem
 from cse.compiler.planning.regression import Unsuited, loss_clauses, smooth_loss, with_design
-from cse.compiler.proofs.claims import ProofStep, prove_convexity, quoted
+from cse.compiler.proofs.claims import ProofStep, prove_convexity, quoted, unproved_generator
 from cse.compiler.proofs.curvature import curvature
-from cse.compiler.proofs.losses import ResponseRange, bends_upwards, response_ranges
+from cse.compiler.proofs.losses import (
+    ResponseRange,
+    bends_downwards_somewhere,
+    bends_upwards,
+    is_differentiable,
+    response_ranges,
+)
 from cse.compiler.proofs.reduction import ReductionRule
 from cse.compiler.proofs.wording import describe_cells, describe_set
 from cse.dsl import program as ast
@@ -54,32 +61,33 @@ def design_problem(program: ast.Program) -> tuple[NormalProblem, tuple[ProofStep
 
 
 def _convex(program: ast.Program) -> tuple[ProgramContext, GeneratorForm, ProofStep]:
-    for response in RESPONSES:
-        context = ProgramContext(program, response)
-        form = normal_generator(context, program.generator)
-        clauses = loss_clauses(form)
-        if _is_convex(context, clauses):
-            others = tuple(each for each in form.clauses if each[0] not in clauses)
-            step = prove_convexity(context, replace(form, clauses=others))
-            own = f"{quoted(*(clause.span for clause in clauses))}: convex in eta, which is affine in theta"
-            reasons = step.reasons if others or form.entrywise.spans else ()
-            return context, form, replace(step, reasons=(own, *reasons) if clauses else step.reasons)
-        if not any(reads(clause.body, program.input.name) for clause in clauses):
-            break
-    context = ProgramContext(program)
+    """In the widest range of responses for which it is proved."""
+    contexts = [ProgramContext(program, response) for response in RESPONSES]
+    clauses = loss_clauses(normal_generator(contexts[0], program.generator))
+    context = next((each for each in contexts if not _doubtful(each, clauses)), None)
+    if context is None:
+        raise unproved_generator(contexts[0], _doubtful(contexts[0], clauses)[0].span)
     form = normal_generator(context, program.generator)
-    return context, form, prove_convexity(context, form)
+    others = tuple(each for each in form.clauses if each[0] not in clauses)
+    step = prove_convexity(context, replace(form, clauses=others))
+    own = f"{quoted(*(clause.span for clause in clauses))}: convex in eta, which is affine in theta"
+    reasons = step.reasons if others or form.entrywise.spans else ()
+    return context, form, replace(step, reasons=(own, *reasons)) if clauses else step
 
 
-def _is_convex(context: ProgramContext, clauses: list[Clause]) -> bool:
-    """The formulas of an entry may be convex only together, like the two halves of a cross-entropy."""
+def _doubtful(context: ProgramContext, clauses: list[Clause]) -> list[Clause]:
+    """The terms that are not proved convex.
+
+    The formulas of an entry may be convex only together, like the two halves of a cross-entropy.
+    """
     by_entry = list(filter(is_by_entry, clauses))
-    try:
-        if bends_upwards(context, row_loss(context, by_entry).entry):
+    with suppress(UnsupportedTerm):
+        entry = row_loss(context, by_entry).entry
+        if bends_upwards(context, entry):
             clauses = [clause for clause in clauses if clause not in by_entry]
-    except UnsupportedTerm:
-        pass
-    return all(curvature(context, clause.body, symmetric_use=True).convex for clause in clauses)
+        elif is_differentiable(context, entry) and bends_downwards_somewhere(context, entry):
+            return by_entry  # the rules of composition would be slow to fail
+    return [clause for clause in clauses if not curvature(context, clause.body, symmetric_use=True).convex]
 
 
 def _smoothness(loss: RowLoss) -> str:

@@ -4,6 +4,7 @@ If A(theta) is `weight * A0(factor * theta) + <slope, theta> + constant`, then `
 problem of A0, with x - slope and C divided by `weight * factor`.
 """
 
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -58,9 +59,13 @@ def _generator_changes(problem: NormalProblem) -> Iterator[Substitution]:
         spectral, b = form.spectral, (quadratic_slope(form.spectral.formula.off) or (ZERO, ZERO))[1]
         if b != 0:
             spectral = replace(spectral, formula=spectral.formula.map(lambda f: sympy.expand(f - b * T)))
-        yield Substitution(having(replace(form, spectral=spectral)), slope=ByDiagonal(ZERO, b))
-        opposite = replace(form, spectral=_of_opposite(spectral), entrywise=_of_opposite(form.entrywise))
-        yield Substitution(having(opposite), factor=-ONE, slope=ByDiagonal(ZERO, b))
+        entrywise, slope = form.entrywise, ByDiagonal(ZERO, b)
+        rates = entrywise.formula.map(lambda formula: sympy.factor_terms(formula) / T)
+        if entrywise.is_unconstrained and not any(rate.has(T) for rate in rates):
+            entrywise, slope = SeparableTerm(), slope.map(operator.add, rates)
+        yield Substitution(having(replace(form, spectral=spectral, entrywise=entrywise)), slope=slope)
+        opposite = replace(form, spectral=_of_opposite(spectral), entrywise=_of_opposite(entrywise))
+        yield Substitution(having(opposite), factor=-ONE, slope=slope)
 
 
 def _of_opposite(term: SeparableTerm) -> SeparableTerm:

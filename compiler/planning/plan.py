@@ -16,10 +16,11 @@ from cse.compiler.forms.generators import (
 from cse.compiler.forms.pieces import Box, Piece, SpectralBox
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces, normal_set
+from cse.compiler.forms.split_loss import split_loss
 from cse.compiler.forms.symbols import ZERO, ByDiagonal, T
 from cse.compiler.planning.designs import design_problem
 from cse.compiler.planning.problem import NormalProblem
-from cse.compiler.planning.solvers import SolverSpec, choose
+from cse.compiler.planning.solvers import CONIC, SolverSpec, choose
 from cse.compiler.proofs import wording
 from cse.compiler.proofs.claims import ProofStep, prove_convexity, prove_symmetry
 from cse.compiler.proofs.reduction import ReductionRule, derive
@@ -35,6 +36,8 @@ class Plan:
     claims: tuple[ProofStep, ...]
     # The forms of the original problem, where the reduced one differs from it.
     unreduced: NormalProblem
+    # Whether the generator is the whole data term, so that solvers subtract nothing.
+    is_loss: bool = False
 
     def explanation(self) -> str:
         program, rule = self.program, self.rule
@@ -58,10 +61,24 @@ def objective_text(program: ast.Program) -> str:
 def make_plan(program: ast.Program) -> Plan:
     if program.design:
         problem, steps, rule = design_problem(program)
-        return Plan(program, problem, rule, choose(problem)[0], steps, problem)
+        return Plan(program, problem, rule, choose(problem)[0], steps, problem, program.is_loss)
     context = ProgramContext(program)
-    group = registry.GROUPS[program.symmetry.group]
-    generator = normal_generator(context, program.generator)
+    if not program.is_loss:
+        return _plan(context, normal_generator(context, program.generator), program.symmetry.group)
+    if (generator := split_loss(context)) is not None:
+        plan = _plan(context, generator, program.symmetry.group)
+        if plan.solver is not CONIC:  # cvxpy reads the loss as it is written
+            step = ProofStep(
+                "Input", None, (f"the loss is A(theta) - <{program.input.name}, theta> plus a constant",)
+            )
+            return replace(plan, claims=(step, *plan.claims), is_loss=False)
+    plan = _plan(context, normal_generator(context, program.generator), "none")
+    reason = f"{program.input.name} is taken as a coefficient of the loss, so no symmetry is used"
+    return replace(plan, claims=(ProofStep("Input", None, (reason,)), plan.claims[0]), is_loss=True)
+
+
+def _plan(context: ProgramContext, generator: GeneratorForm, symmetry: str) -> Plan:
+    program, group = context.program, registry.GROUPS[symmetry]
     claims = prove_convexity(context, generator), prove_symmetry(context, generator, group)
     pieces = normal_set(context, program.support)
     rule = derive(context, group, generator, pieces)

@@ -28,12 +28,6 @@ def quoted(*spans: Span) -> str:
 
 
 def prove_convexity(context: ProgramContext, form: GeneratorForm) -> ProofStep:
-    generator = context.program.generator
-
-    def refuse(span: Span) -> SpecError:
-        function = counterexamples.numeric(generator.formula, generator.constraints)
-        return _not_convex(context, span, "the generator", generator, function, "theta")
-
     reasons = []
     entrywise, spectral = form.entrywise, form.spectral
     if spectral.spans and (merged := as_spectral(entrywise)):
@@ -42,7 +36,7 @@ def prove_convexity(context: ProgramContext, form: GeneratorForm) -> ProofStep:
         if scalar.spans and not _is_convex(
             context, scalar, singular=scalar is spectral and not context.mirrored
         ):
-            raise refuse(scalar.spans[0])
+            raise unproved_generator(context, scalar.spans[0])
         if scalar.spans:
             reasons.append(f"{quoted(*scalar.spans)}: a convex formula of {of}, on an interval")
     for clause, operator, slot in form.clauses:
@@ -50,7 +44,7 @@ def prove_convexity(context: ProgramContext, form: GeneratorForm) -> ProofStep:
         if slot == "entrywise" or (slot == "spectral" and (context.mirrored or not operator)):
             continue
         if not _is_convex_clause(context, clause, operator):
-            raise refuse(clause.span)
+            raise unproved_generator(context, clause.span)
         atoms = [
             registry.ATOMS[p.function]
             for p in ast.walk(clause.body)
@@ -63,6 +57,13 @@ def prove_convexity(context: ProgramContext, form: GeneratorForm) -> ProofStep:
         )
     require_convex_set(context, context.program.support)
     return ProofStep("Convexity", True, tuple(dict.fromkeys(reasons)) or ("the generator is constant",))
+
+
+def unproved_generator(context: ProgramContext, span: Span) -> SpecError:
+    generator = context.program.generator
+    function = counterexamples.numeric(generator.formula, generator.constraints)
+    what = "the loss" if context.program.is_loss else "the generator"
+    return _not_convex(context, span, what, generator, function, "theta")
 
 
 def _is_convex(context: ProgramContext, scalar: SeparableTerm, singular: bool) -> bool:

@@ -1,14 +1,26 @@
 """What the regression solver must know of a loss: that it is smooth, how much it bends, and its slopes."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Literal
 
 import sympy
 
 from cse.compiler.forms.losses import RowLoss, RowTerm, response_entry
+from cse.compiler.forms.ranges import range_of
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.stable import clip, derivative, huber
-from cse.compiler.forms.symbols import COORDINATE, INFINITY, ZERO, ArrayEntry, Formula, T, When, value_at
+from cse.compiler.forms.symbols import (
+    COORDINATE,
+    INFINITY,
+    ZERO,
+    ArrayEntry,
+    Formula,
+    ScalarParameter,
+    T,
+    When,
+    value_at,
+)
 from cse.compiler.proofs import calculus
 
 # Each kink doubles the work of the proof.
@@ -109,6 +121,20 @@ def bends_upwards(context: ProgramContext, formula: Formula) -> bool:
     )
 
 
+def bends_downwards_somewhere(context: ProgramContext, formula: Formula) -> bool:
+    """Looks for a counterexample at a few points, with all coefficients alike."""
+    bend = derivative(derivative(formula))
+    coefficients = bend.atoms(ArrayEntry, ScalarParameter)
+    for guess, t in itertools.product((-1.0, 0.25, 1.0), (-3.0, -1.0, 1.0, 3.0)):
+        ranges = {each.func if each.args else each: context.range(each) for each in coefficients}
+        point = {
+            key: (guess, guess) if low < guess < high else (low, high) for key, (low, high) in ranges.items()
+        }
+        if range_of(bend, {**point, T: (t, t)})[1] < -1e-9:
+            return True
+    return False
+
+
 def curvature_bound(context: ProgramContext, loss: RowLoss) -> CurvatureBound | None:
     """No eigenvalue of a row's Hessian is larger, at any eta."""
 
@@ -132,7 +158,11 @@ def _upper(context: ProgramContext, formula: Formula) -> Formula:
     """A formula without t that is never below this one, nor below 0."""
     if formula.is_Add and formula.has(T):
         return sympy.Add(*(_upper(context, part) for part in formula.args))
-    if context.is_nonnegative(-formula):
+    # sympy does not see that (a - t) (t - a) is minus a square.
+    factors = sympy.Mul.make_args(formula)
+    flips = [part.is_Add and part.could_extract_minus_sign() for part in factors]
+    aligned = sympy.Mul(*(-part if flip else part for part, flip in zip(factors, flips)))
+    if context.is_nonnegative(aligned if sum(flips) % 2 else -aligned):
         return ZERO
     factor, rest = formula.as_independent(T, as_Add=False)
     if rest.is_Add and context.is_nonnegative(factor):

@@ -221,7 +221,7 @@ def _sum(node: Syntax, scope: Scope) -> Sum:
         fix = "Write `sum(TERM)` or `sum(TERM for CONDITION)`, and join conditions with `and`."
         raise scope.refuse(node.span, f"`sum` takes 1 argument, not {len(node.parts) - 1}", fix)
     clause = node.parts[1]
-    inner, slots = open_indices(clause, scope)
+    inner, slots = open_indices(clause, scope, is_sum=True)
     body = expression(subject(clause), inner)
     tests = conditions(clause, inner)
     return Sum(body, close_indices(slots, scope), tests, span=node.span)

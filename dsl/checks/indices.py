@@ -34,11 +34,20 @@ from cse.dsl.words import RESERVED_VALUES
 from cse.errors import SpecError, suggestion
 
 
-def open_indices(clause: Syntax, scope: Scope) -> tuple[Scope, list[Slot]]:
+def open_indices(clause: Syntax, scope: Scope, is_sum: bool = False) -> tuple[Scope, list[Slot]]:
     """The scope inside a sum or constraint, and the indices that it owns."""
     candidates = _index_names(clause) - {*scope.values, *scope.indices, *RESERVED_VALUES}
     slots: dict[str, Slot] = {}
-    for name in _names_outside_sums(clause):
+    names = [name for name in _names_outside_sums(clause) if name.word in candidates]
+    if is_sum and not names and isinstance(scope.values.get("eta"), Unknown):
+        # With no index of its own, the outer sum of `sum(log(sum(exp(eta[i,:]))))` runs over the rows.
+        rows = [
+            e.parts[1]
+            for e in clause.walk()
+            if e.kind == "entry" and e.parts[2:] and e.parts[0].word == "eta"
+        ]
+        names = [name for row in rows for name in row.walk() if name.kind == "name"]
+    for name in names:
         if name.word in candidates and name.word not in slots:
             check_word(name)
             if len(scope.indices) + len(slots) == MAX_INDICES:
