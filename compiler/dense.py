@@ -30,6 +30,7 @@ _FUNCTIONS = {
     "eig": "np.linalg.eigvalsh",
     "sv": "np.linalg.svdvals",
 }
+_WEIGHTS = "params._design.weights"
 
 
 def evaluator(code: str, *indices: str) -> Callable[..., Any]:
@@ -70,6 +71,8 @@ def _code(node: ast.Expr, expand: bool) -> str:
             return "params._intercept"
         case ast.Unknown():
             return "theta"
+        case ast.Given(name=name, rows=rows) if name == rows:
+            return "params._design.total_weight"
         case ast.Given(name=name):
             return (
                 f"functions.full(params.{name}, {_shape(node.shape)})"
@@ -84,15 +87,63 @@ def _code(node: ast.Expr, expand: bool) -> str:
             return f"-{_code(operand, expand)}"
         case ast.Binary("/" | "^" as operator, left, right):
             return _binary(operator, dense_code(left, expand), dense_code(right, expand))
+        case ast.Binary("@", left, right) if right.shape[0] == _rows(node):
+            return _binary(
+                "@", _code(left, expand), f"functions.weighted({dense_code(right)}, {_WEIGHTS}, {{0: None}})"
+            )
         case ast.Binary(operator, left, right):
             return _binary(operator, _code(left, expand), _code(right, expand))
         case ast.Call(function, arguments):
             name = _FUNCTIONS.get(function) or f"functions.resolve({registry.ATOMS[function].value!r})"
-            return f"{name}({', '.join(dense_code(argument, expand) for argument in arguments)})"
+            first, *others = (dense_code(argument, expand) for argument in arguments)
+            if weighing := _weighing(node):
+                first = _weighted(first, arguments[0], *weighing)
+            return f"{name}({', '.join((first, *others))})"
         case ast.Entry(array, subscripts):
             return f"functions.part({_code(array, True)}, {', '.join(map(_subscript, subscripts))})"
     assert isinstance(node, ast.Sum)
-    return f"sum(np.sum({dense_code(node.body)}) {_loops(node)})"
+    rows = _rows(node)
+    indices = [_index(index.name) for index in node.indices if index.size == rows and not index.partition]
+    factors = "".join(f" * functions.weight({_WEIGHTS}, {index})" for index in indices)
+    return (
+        f"sum(np.sum({_weighted(dense_code(node.body), node.body, 'weighted', 1)}){factors} {_loops(node)})"
+    )
+
+
+def _rows(node: ast.Expr) -> ast.Size | None:
+    """The size of the axes whose entries count by the rows' weights."""
+    for part in ast.walk(node):
+        match part:
+            case ast.Given(rows=rows) if rows:
+                return rows
+            case ast.Unknown("eta"):
+                return part.shape[0]
+    return None
+
+
+def _weighing(call: ast.Call) -> tuple[str, float] | None:
+    """How a function of all entries takes weights: by a factor or its logarithm, and to what power."""
+    match call.function, call.arguments[1:]:
+        case "norm", (ast.Number(order),):
+            return "weighted", 1 / order
+        case "sum_squares", ():
+            return "weighted", 0.5
+        case ast.LARGEST | ast.LOGSUMEXP, ():
+            return "log_weighted", float(call.function == ast.LOGSUMEXP)
+    return None
+
+
+def _weighted(code: str, array: ast.Expr, function: str, power: float) -> str:
+    if not array.shape or (rows := _rows(array)) is None:
+        return code
+    places: dict[ast.Size, ast.Subscript] = {rows: ast.All()}
+    places |= {f"size({group.index})": group for group in ast.groups_along(array, rows)}
+    axes = [f"{axis}: {_subscript(places[size])}" for axis, size in enumerate(array.shape) if size in places]
+    return (
+        f"functions.{function}({code}, {_WEIGHTS}, {{{', '.join(axes)}}}, {number_code(float(power))})"
+        if axes
+        else code
+    )
 
 
 def holds_code(constraint: ast.Constraint) -> str:

@@ -46,9 +46,14 @@ class Unknown(Expr):
 
 @dataclass(frozen=True)
 class Given(Expr):
-    """A parameter, a size or the design; also the input, in an output or with a design or a `loss`."""
+    """A parameter, a size or the design; also the input, in an output or with a design or a `loss`.
+
+    With a design, `rows` is the size that counts its rows, which a fit may weight. As a value in a
+    condition or a declaration that size is a plain count, and has no `rows`.
+    """
 
     name: str
+    rows: Size | None = field(default=None, compare=False, repr=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -358,6 +363,14 @@ def own_entries(*nodes: Node) -> Iterator[Entry]:
             yield node
         elif not isinstance(node, Sum):
             yield from own_entries(*children(node))
+
+
+def groups_along(node: Node, size: Size) -> Iterator[Members]:
+    """The groups that `node`, outside inner sums, cuts from axes of this size."""
+    for entry in own_entries(node):
+        for subscript, length in zip(entry.subscripts, entry.array.shape):
+            if isinstance(subscript, Members) and length == size:
+                yield subscript
 
 
 def positions(entries: Iterable[Entry]) -> Iterator[tuple[Position, Size]]:

@@ -66,6 +66,29 @@ def logsumexp(values: Values) -> float:
     return float(scipy.special.logsumexp(values))
 
 
+def weight(weights: Array | None, row: int) -> float:
+    return 1.0 if weights is None else weights[row]
+
+
+def weighted(
+    values: Values, weights: Array | None, axes: dict[int, Array | None], power: float = 1
+) -> Values:
+    """Each entry times a power of its row's weight. `axes` has a mask of the rows on each, or None."""
+    if weights is None:
+        return values
+    factors = np.where(weights > 0, weights**power, 0.0)
+    for axis, rows in axes.items():
+        values = np.moveaxis(np.moveaxis(values, axis, -1) * part(factors, rows), -1, axis)
+    return values
+
+
+def log_weighted(
+    values: Values, weights: Array | None, axes: dict[int, Array | None], power: float
+) -> Values:
+    with np.errstate(divide="ignore"):
+        return values + np.log(weighted(np.ones(np.shape(values)), weights, axes, power))
+
+
 def sum_squares(values: Values) -> float:
     return float(np.vdot(values, values))
 

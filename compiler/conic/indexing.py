@@ -73,13 +73,11 @@ class Indexer:
 
     def entry_weights(self, node: tree.Expr, grid: IndexGrid) -> np.ndarray | None:
         """How often each entry of `node` counts in a total, if it has an axis of weighted rows."""
-        if self.weights is None:
+        if self.weights is None or self.rows is None:
             return None
         axes = {self.rows: self.weights[None]}
-        for entry in tree.own_entries(node):
-            for place, size in zip(entry.subscripts, entry.array.shape):
-                if isinstance(place, tree.Members) and size == self.rows:
-                    axes[f"size({place.index})"] = self.weights[self._members(place, grid)]
+        for group in tree.groups_along(node, self.rows):
+            axes[f"size({group.index})"] = self.weights[self._members(group, grid)]
         weights = None
         for axis, size in enumerate(node.shape):
             if size in axes:

@@ -74,14 +74,14 @@ def _estimator(
     for statement in node.parts:
         if statement.kind in ("input", "design", "param"):
             names.declare_typed(statement)
-    values: dict[str, Expr] = {
-        name: Given(name, shape=declared.shape, span=node.span) for name, declared in names.types.items()
-    }
     given, design = check_input(statements["input"], names), None
     if "design" in statements:
         design = check_design(statements["design"], statements["input"], given, names)
-        values |= predictors(design, given)
     space = check_space(statements.get("unknown"), given, design, names)
+    rows = design.type.shape[0] if design and design.type.shape[0] not in space.shape else None
+    values: dict[str, Expr] = predictors(design, given) if design else {}
+    for name, declared in names.types.items():
+        values[name] = Given(name, shape=declared.shape, rows=rows, span=node.span)
     hidden = None if design or is_loss else given.name
     scope = Scope(space, hidden, names.types, values, sets, vocabulary, Budget(), "generator")
 

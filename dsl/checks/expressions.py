@@ -144,6 +144,8 @@ def _name(node: Syntax, scope: Scope) -> Expr:
         raise scope.refuse(span, cause, f"Run over its groups with `for g in {word}`.")
     if scope.place == "condition" and varies(value):
         raise scope.refuse(span, f"`{word}` depends on `theta`, so it cannot appear in {place}", fix)
+    if isinstance(value, Given) and not value.shape and scope.place in ("condition", "declaration"):
+        value = replace(value, rows=None)
     scope.budget.spend(measure(value, span) - 1, span)
     return replace(value, span=span) if isinstance(value, Given | Unknown) else value
 
