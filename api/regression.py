@@ -91,9 +91,7 @@ def _from_arrays(signature: Signature, y: Any, matrix: Any, by_row: dict[str, An
         if values is None:
             table = as_table(matrix, AS_GIVEN, rows_are_input=True)
         else:
-            matrix = frames.chosen(matrix, AS_GIVEN)
-            values = values if values.shape == matrix.shape else frame_values(matrix)
-            table = Table(values, frames.labels(matrix.columns), frames.labels(matrix.index))  # type: ignore[arg-type]
+            table = Table(values, frames.labels(matrix.columns), frames.labels(matrix.index))
     elif is_pandas(y):
         index = y.index
     for option, value in by_row.items():

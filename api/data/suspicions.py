@@ -21,6 +21,8 @@ FEWEST_ROWS = 10
 # Checks start with this many rows or columns, and read the rest only if those look suspect.
 FIRST_LOOK = 50
 FOOTER_ROWS = 4
+# With so few rows, counting repeats in all of them is quicker than a first look.
+SHORT_TABLE = 255
 # A column whose range is at most this has no outlying code.
 SHORT_SCALE = 3
 # The standard deviation and the variance are tried with the divisors n - 1 and n.
@@ -164,7 +166,7 @@ def _summaries(column: np.ndarray, count: int) -> Iterator[tuple[int, str, float
 def refuse_missing_codes(values: np.ndarray, columns: Names, low: np.ndarray, high: np.ndarray) -> None:
     """Refuse a repeated value far outside the rest, if it is all nines or recurs so in several columns."""
     found: dict[float, list[int]] = {}
-    span, head = high - low, values[:FIRST_LOOK]
+    span = high - low
     for edge in (low, high) if (span > SHORT_SCALE).any() else ():
         is_nines = NINES.take(NINES.searchsorted(np.abs(edge)), mode="clip") == np.abs(edge)
         # A floor at or above 0 is a real zero, a pseudocount or a limit of detection.
@@ -174,26 +176,29 @@ def refuse_missing_codes(values: np.ndarray, columns: Names, low: np.ndarray, hi
             continue
         # Negative nines are far from any column that is otherwise never negative.
         to_zero = np.where(is_nines & (edge < 0) & (len(values) >= 2 * FEWEST_ROWS), -edge, np.inf)
-        least = np.minimum(span / 2, to_zero)[suspects]
-        suspects = suspects[_gaps(head[:, suspects], edge[suspects]) >= least]
-        if not suspects.size:
+        least, likely = np.minimum(span / 2, to_zero), suspects
+        if len(values) <= SHORT_TABLE and suspects.size > FIRST_LOOK:
+            repeats = np.add.reduce((values == edge).view(np.uint8), dtype=np.uint8)
+            likely = suspects[(is_nines | (repeats > 1))[suspects]]
+        gaps, counts = _gaps_and_counts(values, edge, likely, least)
+        if not counts.any():
             continue
-        gaps, counts = np.zeros(len(edge)), np.zeros(len(edge))
-        for strip in strips(len(values), len(suspects), 1):
-            chosen = suspects[strip]
-            gaps[chosen] = _gaps(values[:, chosen], edge[chosen])
-            counts[chosen] = np.count_nonzero(values[:, chosen] == edge[chosen], axis=0)
         # The gap to the rest, in units of their range. A column with two values has no rest.
         rest = span - gaps
         far = np.divide(gaps, rest, out=np.zeros_like(gaps), where=rest > 0)
         is_far = np.where(is_nines, far >= 1, (far > np.where(edge < 0, 1.5, 3)) & (counts > 1))
         is_far |= (gaps >= to_zero) & (rest > 0) & (counts > 1)
-        long_tails = np.count_nonzero((far >= 1) & ~is_nines)
+        long_tails = None
         for code in np.unique(edge[is_far]).tolist():
             apart = np.flatnonzero(is_far & (edge == code))
             if is_nines[apart[0]]:
-                # Once in each of several columns is no sign where other columns have long tails too.
-                is_repeated = counts[apart].max() > 1 or (code != 9 and len(apart) > 1 + long_tails)
+                is_repeated = counts[apart].max() > 1
+                if not is_repeated and code != 9 and len(apart) > 1:
+                    # Once in each of several columns is no sign where other columns have long tails too.
+                    if long_tails is None:
+                        tails = _gaps_and_counts(values, edge, suspects[~is_nines[suspects]], least)[0]
+                        long_tails = np.count_nonzero((span - tails <= tails) & (tails < span))
+                    is_repeated = len(apart) > 1 + long_tails
             else:
                 is_repeated = len(apart) >= min(3, max(len(edge), 2))
             is_plain = code < 0 or (is_nines[apart[0]] and code != 9 and far[apart].max() >= 5)
@@ -210,6 +215,18 @@ def refuse_missing_codes(values: np.ndarray, columns: Names, low: np.ndarray, hi
             f"missing values would. If it is one, give na_values=[{', '.join(codes)}] "
             f"(--na-values={','.join(codes)}). If the values are real, give na_values=[] (--na-values=)."
         )
+
+
+def _gaps_and_counts(
+    values: np.ndarray, codes: np.ndarray, columns: np.ndarray, least: np.ndarray
+) -> np.ndarray:
+    """The gap and the count of each column's code. Both are 0 where a first look finds less than `least`."""
+    columns = columns[_gaps(values[:FIRST_LOOK, columns], codes[columns]) >= least[columns]]
+    found = np.zeros((2, len(codes)))
+    for strip in strips(len(values), len(columns), 1):
+        cells, own = values[:, columns[strip]], codes[columns[strip]]
+        found[:, columns[strip]] = _gaps(cells, own), np.count_nonzero(cells == own, axis=0)
+    return found
 
 
 def _gaps(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
