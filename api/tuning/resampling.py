@@ -164,7 +164,7 @@ def can_hold_out_entries(program: CompiledProgram) -> bool:
 
     Neighbours are found from all the entries of a row, so a clustering would have seen those held out.
     """
-    predicts = program.least_squares is not None or program.result == "components"
+    predicts = program.least_squares is not None or program.result in ("components", "singular vectors")
     return predicts and not isinstance(program.reducer, Fuser | Thresholding)
 
 

@@ -80,7 +80,7 @@ def _by_components(sweep: Sweep, value: float, held: Array, start: Array | None)
 
 
 def _test_errors(sweep: Sweep, held: Array, values: Sequence[float], _: Any, start: Array | None) -> Stretch:
-    predict = _by_components if sweep.program.result == "components" else _by_completion
+    predict = _by_completion if sweep.program.least_squares else _by_components
     truth = sweep.request.problem.x.dense().flat[held]
 
     def step(value: float) -> tuple[tuple[float, int], str]:
