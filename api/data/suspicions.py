@@ -156,7 +156,7 @@ def _summaries(column: np.ndarray, count: int) -> Iterator[tuple[int, str, float
         for name, value in zip(SUMMARIES, expected):
             if abs(cell - value) <= slack:
                 chance = 2 * slack / max(sd, abs(cell - mean), 2 * slack) if sd else 1.0
-                seen = np.count_nonzero(np.abs(body - value) <= slack) / n if chance < 1 else 0.0
+                seen = 0.0 if chance == 1 else np.count_nonzero(np.abs(body - value) <= slack) / n
                 yield k, name, max(seen, chance)
         n, step = n + 1, cell - mean
         mean += step / n
