@@ -76,7 +76,8 @@ def test_architecture_names_real_code():
     page = read(ROOT / "docs" / "architecture.md")
     assert [path for path in re.findall(r"`(\w+/[\w/.]*)`", page) if not (ROOT / path).exists()] == []
     functions = re.findall(r"`(\w+)` in `(\w+/[\w/.]*)`", page)
-    assert functions and [name for name, path in functions if f"def {name}(" not in read(ROOT / path)] == []
+    missing = [name for name, path in functions if not re.search(rf"(def|class) {name}\b", read(ROOT / path))]
+    assert functions and missing == []
 
 
 def test_readme_shows_the_real_proof():

@@ -8,7 +8,7 @@ import numpy as np
 from cse.runtime.core.arrays import Array, Values
 from cse.runtime.core.layout import Blocks
 from cse.runtime.core.memory import BlockTooLarge, require_room
-from cse.runtime.solvers.ising.states import Moments, states
+from cse.runtime.solvers.ising.states import SpinMoments, states
 
 LARGEST_BLOCK = 24
 # Blocks are enumerated together while their tables stay in cache.
@@ -71,7 +71,7 @@ class BlockGroup:
         """The moments that go with these covariances of the pairs."""
         return self.rows(covariances + self.means[:, self.first] * self.means[:, self.second], self.means)
 
-    def independent(self) -> Moments:
+    def independent(self) -> SpinMoments:
         return self.states.moments(self.rows(0.0, np.arctanh(self.means)))
 
 

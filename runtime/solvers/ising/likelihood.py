@@ -8,7 +8,7 @@ import numpy as np
 from cse.runtime.core.arrays import EPSILON, SLACK, Array, Values
 from cse.runtime.parallel.threads import interruptibly
 from cse.runtime.solvers.ising import quadratic
-from cse.runtime.solvers.ising.states import Moments, States
+from cse.runtime.solvers.ising.states import SpinMoments, States
 
 # Just above the rounding error of a covariance matrix, so that it can be factorised.
 RIDGE = 2e-14
@@ -59,12 +59,12 @@ class Likelihood:
     centre: Values = 0.0
     stiffness: Values = 0.0
 
-    def terms(self, point: Moments) -> Array:
+    def terms(self, point: SpinMoments) -> Array:
         offset = point.weights - self.centre
         penalty = self._support(offset) + np.vecdot(self.stiffness * offset, offset) / 2
         return np.array([point.log_partition, -np.vecdot(self.target, point.weights), penalty])
 
-    def step(self, point: Moments, damping: Values = 0.0) -> NewtonStep:
+    def step(self, point: SpinMoments, damping: Values = 0.0) -> NewtonStep:
         offset = point.weights - self.centre
         gradient = point.mean - self.target + self.stiffness * offset
         hessian = point.covariance.copy()
@@ -82,7 +82,7 @@ class Likelihood:
         decrease = (slack - (gradient + z) * change).sum(axis=1)
         return NewtonStep(change, z, decrease, np.vecdot(point.covariance, change[:, None, :]))
 
-    def advance(self, point: Moments, step: NewtonStep) -> Moments:
+    def advance(self, point: SpinMoments, step: NewtonStep) -> SpinMoments:
         """Backtrack until every objective falls, to rounding."""
         terms = self.terms(point)
         ceiling = terms.sum(axis=0) + 16 * EPSILON * (np.abs(terms).sum(axis=0) + _sizes(point.weights))
@@ -96,7 +96,7 @@ class Likelihood:
             length[~fell] /= 2
         return self.states.moments(point.weights + (fell * length)[:, None] * step.change)
 
-    def minimiser(self, point: Moments) -> Moments:
+    def minimiser(self, point: SpinMoments) -> SpinMoments:
         """To rounding, when one is known to exist and each interval is a point or the whole line."""
         is_free = self.lower == self.upper
         for _ in range(SMOOTH_STEPS):
@@ -111,7 +111,7 @@ class Likelihood:
                 break
         return point
 
-    def entropy_bound(self, point: Moments, step: NewtonStep, exists: Values = False) -> Array:
+    def entropy_bound(self, point: SpinMoments, step: NewtonStep, exists: Values = False) -> Array:
         """At most the entropy of a positive distribution with moments `target - z`, or -inf if none is found.
 
         It is the model q tilted to q' = q (1 + change @ (T - E T)), where T is the pair products. The entropy
@@ -132,7 +132,7 @@ class Likelihood:
         )
         return np.where(is_valid, np.where(depth <= DEEPEST_TILT, bound, cut), -np.inf)
 
-    def has_room(self, point: Moments, pairs: int, is_over: Callable[[], bool]) -> Array:
+    def has_room(self, point: SpinMoments, pairs: int, is_over: Callable[[], bool]) -> Array:
         """Whether some model's pairs lie strictly inside their intervals. Then a solution exists.
 
         A little of the independent model, which gives every state some probability, can be mixed in.

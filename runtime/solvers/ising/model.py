@@ -15,7 +15,7 @@ from cse.runtime.core.convex import GeneratorTerm
 from cse.runtime.core.layout import Blocks, Layout, whole
 from cse.runtime.solvers.ising.groups import BlockGroup, grouped, require_enumerable
 from cse.runtime.solvers.ising.likelihood import Likelihood
-from cse.runtime.solvers.ising.states import Moments
+from cse.runtime.solvers.ising.states import SpinMoments
 
 # How far rounding can put a spin's sample variance from 1 - m^2.
 VARIANCE_SLACK = 1e-10
@@ -59,7 +59,7 @@ class Ising(GeneratorTerm):
             )
 
     @cached_property
-    def latest(self) -> list[Moments]:
+    def latest(self) -> list[SpinMoments]:
         """Each group's model at the last prox, where everything else starts from."""
         self.require_varying()
         return [group.independent() for group in self.groups]
@@ -106,7 +106,7 @@ class Ising(GeneratorTerm):
         tidy[diagonal[np.abs(sparse[diagonal]) < VARIANCE_SLACK]] = 0.0
         return super().candidates(tidy, own, to_domain)
 
-    def _matching_means(self, theta: Array) -> Iterator[tuple[BlockGroup, Moments]]:
+    def _matching_means(self, theta: Array) -> Iterator[tuple[BlockGroup, SpinMoments]]:
         """The models with the couplings of theta, and the fields that give them mean m."""
         for group, latest in zip(self.groups, self.latest):
             weights = group.rows(2 * group.read(theta), group.fields(latest.weights))

@@ -20,7 +20,7 @@ LEAST_ENERGY = -600.0
 
 
 @dataclass(frozen=True)
-class Moments:
+class SpinMoments:
     """For each model: its weights, the log of its normaliser, and the law of its pair products."""
 
     weights: Array
@@ -38,7 +38,7 @@ class States:
         self.masks = ((1 << self.first) | (1 << self.second)) & ((1 << bits) - 1)
         self.products = self.masks[:, None] ^ self.masks
 
-    def moments(self, weights: Array) -> Moments:
+    def moments(self, weights: Array) -> SpinMoments:
         table, top = self._energies(weights)
         np.exp(table, out=table)
         _transform(table, self.bits)
@@ -46,7 +46,7 @@ class States:
         mean = table.take(self.masks, axis=1) / total
         covariance = table.take(self.products, axis=1) / total[:, None]
         covariance -= mean[:, :, None] * mean[:, None, :]
-        return Moments(weights, top + np.log(total[:, 0]), mean, covariance)
+        return SpinMoments(weights, top + np.log(total[:, 0]), mean, covariance)
 
     def highest_energy(self, weights: Array) -> Array:
         return self._energies(weights)[1]
