@@ -83,7 +83,7 @@ def solve(
     gives the cvxpy forms of registered sets and atoms. `solver` forces "CLARABEL" or "SCS". If a limit
     stops the solver before it has a point, theta is zero.
 
-    With a design or a loss, the data are in `params`, and `x` gives only theta's shape and the lift.
+    With a design or a loss, data in `params` come first, and `x` then gives only theta's shape and the lift.
     """
     deadline = np.inf if time_limit is None else monotonic() + time_limit
 
@@ -164,7 +164,7 @@ def evaluate(
 
     A term that is itself a minimum takes a conic solver. If that fails, or needs more `seconds`, this is NaN.
     """
-    point = Evaluation(Indexer(program, params, members), declared or {}, theta)
+    point = Evaluation(_indexer(program, x, params, members), declared or {}, theta)
     every_column, _ = _number_entries(x.shape, _is_mirrored(program), None)
     with _quietly():
         if design := point.indexer.design:
@@ -207,7 +207,7 @@ def lower(
     _check_size(program, x, params, keep)
     every_column, columns = _number_entries(x.shape, _is_mirrored(program), keep)
     with _quietly():
-        model, indexer = ConicModel(), Indexer(program, params, members)
+        model, indexer = ConicModel(), _indexer(program, x, params, members)
         generator, penalty = (
             Lowering(model, indexer, declared or {}, model.leaf(int(columns.max()) + 1), columns)
             for _ in range(2)
@@ -230,6 +230,13 @@ def lower(
         constraints += [tie, *_pin_unused(generator.leaf, penalty.leaf)]
         problem = cp.Problem(cp.Minimize(cp.sum(objective)), constraints)
     return Lowered(problem, (generator.leaf, penalty.leaf), tie, columns, model.cone_sides, intercept)
+
+
+def _indexer(
+    program: tree.Program, x: np.ndarray, params: Mapping[str, Any], members: np.ndarray | None
+) -> Indexer:
+    """Where the compiler split `-<x, theta>` off a loss, the input comes as `x` and not among `params`."""
+    return Indexer(program, {program.input.name: x, **params}, members)
 
 
 def _pull(program: tree.Program) -> tree.Expr:

@@ -128,6 +128,9 @@ def _statements(node: Syntax) -> dict[str, Syntax]:
         note = f"the generator is at {statements['generator'].span.place}"
         fix = "Keep one. A `loss` is the whole data term, and nothing is subtracted from it."
         raise refusal(statements["loss"].span, "a `loss` stands in place of the generator", fix, (note,))
+    if "loss" in statements and (weighting := statements["input"].first("weighting")):
+        cause = "`weighted by` scales the term that is subtracted from a generator, and a `loss` has none"
+        raise refusal(weighting.span, cause, "Remove it, and multiply by the weights within the loss.")
     return statements
 
 

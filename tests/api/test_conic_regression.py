@@ -1,4 +1,4 @@
-"""Programs with a design that only cvxpy covers, through the public interface."""
+"""Programs with a design or a loss on cvxpy, through the public interface."""
 
 import numpy as np
 import pytest
@@ -56,3 +56,15 @@ def test_outputs_count_rows_by_their_weights():
     repeated = estimator.fit(Y[rows], X=X[rows], lam=0.1, tau=0.31, parts=parts[rows])
     for k in range(len(outputs)):
         assert getattr(weighted, f"value{k}") == pytest.approx(getattr(repeated, f"value{k}"), rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "term", ["sum_squares(y - theta) / 2 symmetry signs", "sum(huber(y - theta, 1))", "norm(y - theta, 3)"]
+)
+def test_a_loss_without_a_design_agrees_on_every_route(term):
+    estimator = cse.compile(
+        f"estimator e {{ input y : vector(n) param lam >= 0 loss {term} support abs(z) <= lam }}"
+    )
+    assert estimator.verify(2)
+    objectives = [estimator.fit(Y, lam=0.05, **route).objective for route in ({}, {"backend": "cvxpy"})]
+    assert objectives[0] == pytest.approx(objectives[1], rel=1e-7)
