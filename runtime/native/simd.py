@@ -64,6 +64,17 @@ def load(_: Any, array: Any, row: Any, column: Any) -> Any:
 
 
 @intrinsic
+def load_as(_: Any, integers: Any, row: Any, column: Any, like: Any) -> Any:
+    """As `load`, converted to the floats of the array `like`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = builder.load(_pointer(context, builder, integers, *values[:3]), align=1)
+        return builder.sitofp(lanes, context.get_value_type(signature.return_type))
+
+    return Lanes(like.dtype)(integers, types.intp, types.intp, like), generate
+
+
+@intrinsic
 def store(_: Any, array: Any, row: Any, column: Any, lanes: Any) -> Any:
     """Also takes a number, for all lanes."""
 

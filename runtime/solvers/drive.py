@@ -39,6 +39,7 @@ def converge(
         if not stop and (math.isnan(estimate) or done > record_at + iterate.patience(record_at, records)):
             stop = STALLED
         if not stop and (done < due or calibration * estimate > tol):
+            iterate.screen()
             continue
         answer = iterate.certify(stop)
         if answer and answer.certificate.meets(tol):

@@ -67,6 +67,9 @@ class Iterate(Generic[Answer]):
         """
         raise NotImplementedError
 
+    def screen(self) -> None:
+        """Set aside whatever the current gap proves to be 0."""
+
     def certify(self, stop: str | None) -> Answer | None:
         """The current point with a true gap, if it has one. With a `stop` this is the last call."""
         raise NotImplementedError

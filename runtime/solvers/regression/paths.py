@@ -1,0 +1,139 @@
+"""A regression at many levels, with no Python between one and the next."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import scipy.sparse
+
+from cse.errors import NoSolutionError
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.layout import Layout
+from cse.runtime.core.problem import Job
+from cse.runtime.core.solution import BlockSolution, Certificate, Nonzeros
+from cse.runtime.generators.regression import SLOPE, Regression
+from cse.runtime.solvers.certificate import Model
+from cse.runtime.solvers.drive import converge
+from cse.runtime.solvers.regression import newton
+from cse.runtime.solvers.regression import state as at
+from cse.runtime.solvers.regression.solver import ProximalNewton, workspace_for
+
+# The kernel comes up for Ctrl-C and the clock after steps that would read the design's entries this often.
+ENTRIES_PER_CALL = 1 << 29
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Certified fits at consecutive levels. `losses` are above the saturated loss, so half the deviances."""
+
+    theta: scipy.sparse.csr_array
+    intercepts: Array | None
+    losses: Array
+    # The kernel's report, with the objectives as they were declared.
+    report: Array
+    scale: float
+    layout: Layout
+    dual_at: Callable[[int], Array]
+
+    def part(self, k: int) -> BlockSolution:
+        own, row = slice(*self.theta.indptr[k : k + 2]), self.report[k].tolist()
+        theta = Nonzeros(self.theta.indices[own].astype(np.int64), self.theta.data[own].copy())
+        certificate = Certificate(row[newton.OBJECTIVE], row[newton.GAP], self.scale, row[newton.TERMS])
+        intercept = None if self.intercepts is None else self.intercepts[k].copy()
+        dual, iterations = partial(self.dual_at, k), int(row[newton.ITERATIONS])
+        return BlockSolution(self.layout, theta, dual, certificate, iterations, intercept=intercept)
+
+
+def along(model_at: Callable[[float], Model], values: Sequence[float], job: Job) -> Iterator[Stretch]:
+    """For falling values of a level that moves only the bounds, in a straight line.
+
+    Ends early at a limit, or at a value that gives trouble, which the driver can then explain.
+    """
+    levels, model = np.array(values, float), model_at(values[0])
+    regression, space = model.generator, workspace_for(model, job, is_path=True)
+    assert isinstance(regression, Regression)
+    top = space.coefficients.bounds(model.support, regression.slope)
+    bottom = space.coefficients.bounds(model_at(values[-1]).support, regression.slope)
+    with np.errstate(invalid="ignore"):
+        slope = np.where(top == bottom, 0.0, (top - bottom) / (levels[0] - levels[-1]))
+    # Where a penalty vanishes there may be no solution.
+    if np.any((bottom == 0) & (top != 0)) or np.any(bottom[at.LOWER] > 0) or np.any(bottom[at.UPPER] < 0):
+        levels = levels[: -1 if np.all(bottom[at.LOWER] <= 0) and np.all(bottom[at.UPPER] >= 0) else 0]
+    if not len(levels) or job.max_iter or not np.isfinite(slope).all():
+        return
+    try:
+        space.prepare(top, regression.ridge, job)
+    except NoSolutionError:
+        return
+    line, progress = np.array([bottom - values[-1] * slope, slope]), np.zeros(2, np.int64)
+    report = np.zeros((len(levels), newton.REPORTED + regression.columns))
+    positions, entries = np.empty(1 << 14, np.int64), np.empty(1 << 14)
+    matrix, done = space.regression.design.matrix, 0
+    budget = 1 + ENTRIES_PER_CALL // (max(matrix.size, 1 << 16) * (8 if scipy.sparse.issparse(matrix) else 1))
+    outcome = newton.PAUSED
+    while outcome in (newton.PAUSED, newton.NEEDS_ROOM) and not job.is_over:
+        arrays, results = (space.columns, space.rows, space.cells, space.work), (report, positions, entries)
+        outcome = newton.walk(*arrays, line, levels, progress, results, budget)
+        stops = np.append(0, report[: progress[0], newton.STOP]).astype(np.int64)
+        if outcome == newton.NEEDS_ROOM:
+            space.make_room()
+            if (needed := stops[-1] + 2 * space.work.counts[at.SIZE]) > len(entries):
+                positions, entries = np.resize(positions, 3 * needed), np.resize(entries, 3 * needed)
+        if (outcome != newton.NEEDS_ROOM or job.is_over) and progress[0] > done:
+            own, starts, rows = (
+                slice(stops[done], stops[-1]),
+                stops[done:] - stops[done],
+                report[done : progress[0]].copy(),
+            )
+            theta = scipy.sparse.csr_array(
+                (entries[own].copy(), positions[own].copy(), starts), (len(rows), model.layout.size)
+            )
+            fits = np.repeat(np.arange(len(rows)), np.diff(starts))
+            intercepts = space.intercepts(rows[:, newton.REPORTED :], positions[own], entries[own], fits)
+            theta.sort_indices()
+            losses = rows[:, newton.LOSS] - space.work.numbers[at.SATURATED] + space.restated.unexplained
+            rows[:, newton.OBJECTIVE] += space.constant + regression.constant
+            dual_at = partial(_dual_at, model_at, levels[done : progress[0]], job.tol)
+            done = progress[0]
+            yield Stretch(theta, intercepts, losses, rows, space.scale, model.layout, dual_at)
+
+
+def _solved(model: Model, job: Job) -> ProximalNewton:
+    assert isinstance(model.generator, Regression)
+    iterate = ProximalNewton(model, model.generator, workspace_for(model, job), job)
+    converge(iterate, job.tol, job.exhausted)
+    return iterate
+
+
+def _dual_at(model_at: Callable[[float], Model], levels: Array, tol: float, k: int) -> Array:
+    return _solved(model_at(float(levels[k])), Job(tol)).certify(None).z
+
+
+def null_dual(model: Model, job: Job) -> Array:
+    """z at the fit of the coefficients that are free of any penalty but a ridge, with the others at 0."""
+    regression, space = model.generator, workspace_for(model, job, is_path=True)
+    assert isinstance(regression, Regression)
+    bounds = space.coefficients.bounds(model.support, regression.slope)
+    is_free = space.unpenalised(bounds, np.zeros(space.coefficients.count)).all(axis=0)
+    bounds[:] = np.where(is_free, 0.0, [[-np.inf], [np.inf], [0.0]])
+    space.prepare(bounds, regression.ridge, replace(job, tol=1e-14))
+    space.begin()
+    for _ in range(ProximalNewton.usual_limit):
+        space.step()
+        if space.is_optimal or job.is_over or not space.work.numbers[at.DECREASE]:
+            break
+    return space.dual(-space.rows.current[SLOPE]) - regression.slope
+
+
+def screened(model: Model, job: Job) -> Array:
+    """Flat like theta: False where it is proved to be 0, by the sphere around the solution's residual.
+
+    With no bound on the curvature there is no sphere, and it is False outside the final working set.
+    """
+    space = _solved(model, job).space
+    is_working = space.cells.slots >= 0
+    is_nonzero = is_working & (space.work.values[at.THETA, np.maximum(space.cells.slots, 0)] != 0)
+    space.cells.bounds[...] = space.coefficients.bounds(model.support, space.source.slope)
+    kept = space.kept(space.radius()) | is_nonzero if space.radius() < np.inf else is_working
+    return space.coefficients.entries(kept)

@@ -1,0 +1,136 @@
+"""From a model to the kernels' arrays."""
+
+import numpy as np
+import scipy.sparse
+
+from cse.runtime.core.arrays import Array, Values, read_only
+from cse.runtime.core.convex import ConvexSet
+from cse.runtime.core.design import Design
+from cse.runtime.native.simd import LANES
+from cse.runtime.sets.balls import EuclideanBalls
+from cse.runtime.sets.intervals import Intervals
+from cse.runtime.solvers.regression import state as at
+from cse.runtime.solvers.regression.columns import COARSE_UNIT, moments, quantise
+from cse.runtime.solvers.regression.state import Cells, Columns, Work
+
+FIRST_CAPACITY = 128
+# Up to this many entries, a copy of the design's columns costs no memory worth saving.
+SMALL_ENTRIES = 1 << 19
+# Centring a product afterwards loses the digits by which a column's mean exceeds its spread.
+FARTHEST_MEAN = 1e5
+
+_NO_DENSE = {kind: read_only(np.empty((0, 0), kind)) for kind in (np.float64, np.float32)}
+_NO_SPARSE = read_only(np.empty(0)), read_only(np.empty(0, np.int32)), read_only(np.empty(0, np.int64))
+NO_MATRIX = np.empty((0, 0))
+
+
+def columns_of(design: Design, responses: int, is_scanned_often: bool) -> Columns:
+    """One pass over the design, and one more to make its coarse copy if that will repay itself."""
+    matrix, (size, width) = design.matrix, design.matrix.shape
+    centres, squares, factors = np.zeros(width + 1), np.zeros(width + 1), np.ones(width + 1)
+    dense, sparse, by_rows = dict(_NO_DENSE), _NO_SPARSE, False
+    if is_sparse := scipy.sparse.issparse(matrix):
+        parts = zip((matrix.data, matrix.indices, matrix.indptr), _NO_SPARSE)
+        data, indices, starts = (read_only(np.ascontiguousarray(part, like.dtype)) for part, like in parts)
+        sparse, filled = (data, indices, starts), np.flatnonzero(np.diff(starts))
+        squares[filled] = np.add.reduceat(data * data, starts[filled]) if len(filled) else 0.0
+    else:
+        by_rows = matrix.flags.c_contiguous
+        stored = dense[matrix.dtype.type] = read_only(np.ascontiguousarray(matrix if by_rows else matrix.T))
+        moments(stored, by_rows, centres, squares)
+    if not np.isfinite(squares.sum() + centres.sum()):
+        design.require_finite()
+    if not design.has_intercept:
+        squares, centres = squares + size * centres**2, np.zeros(width + 1)
+    squares[width] = size
+    lengths = np.sqrt(np.maximum(squares, 0))
+    if design.scale is not None:
+        factors[:width] /= design.scale
+    factors *= lengths > 0
+    is_far = bool(np.any((np.abs(centres) * size**0.5 > FARTHEST_MEAN * lengths) & (lengths > 0)))
+    is_cached = not is_sparse and (width > 2 * size or size * width <= SMALL_ENTRIES or 8 * responses > width)
+    is_cached |= is_far
+    coarse = np.empty(
+        (width * ((is_cached and is_scanned_often) or is_far), -(-size // LANES) * LANES), np.int16
+    )
+    if len(coarse):
+        quantise(stored, by_rows, centres, COARSE_UNIT / np.where(lengths > 0, lengths, np.inf), coarse)
+    noise = (1e-12 * lengths + (0.0 if is_cached else 1e-14 * size**0.5) * np.abs(centres)) * factors
+    cache = np.empty((min(FIRST_CAPACITY, width + 1) * is_cached, size))
+    lists = np.empty(width + 1, np.int64), np.full(width + 1, -1)
+    norms = lengths * factors
+    return Columns(*dense.values(), sparse, by_rows, centres, factors, norms, noise, coarse, cache, *lists)
+
+
+class Coefficients:
+    """The way from theta's flat entries to the kernels' coefficients, and back."""
+
+    def __init__(self, width: int, responses: int, has_intercept: bool, is_symmetric: bool) -> None:
+        self.width, self.responses, self.count = width, responses, responses * (width + 1)
+        self.has_intercept, self.is_symmetric = has_intercept, is_symmetric
+        self.intercepts = np.arange(width, self.count, width + 1)
+
+    def spread(self, values: Values, intercept: float, mirror: float) -> Array:
+        """In a symmetric theta, a coefficient above the diagonal pays for its mirror image too."""
+        table = np.empty((self.responses, self.width + 1))
+        table[:, :-1] = np.reshape(values, (self.width, -1)).T if np.ndim(values) else values
+        table[:, -1] = intercept
+        if self.is_symmetric:
+            table[np.tril_indices(self.width, -1)] *= 2
+            table[np.triu_indices(self.width, 1)] = mirror
+        return table.reshape(-1)
+
+    def entries(self, values: Array) -> Array:
+        """Flat like theta. Mirror images each get their coefficient's value."""
+        table = values.reshape(self.responses, -1)[:, :-1]
+        return (
+            np.where(np.tri(self.width, dtype=bool), table, table.T) if self.is_symmetric else table.T
+        ).ravel()
+
+    def bounds(self, support: ConvexSet, shift: Values) -> Array:
+        """Of C plus `shift`. A coefficient that does not exist is held at 0 by an infinite penalty."""
+        bounds, edge = np.zeros((3, self.count)), 0.0 if self.has_intercept else np.inf
+        lower, upper = next(
+            (each.bounds for each in support.basic_sets() if isinstance(each, Intervals)), (0, 0)
+        )
+        bounds[at.LOWER] = self.spread(lower + shift, -edge, -np.inf)
+        bounds[at.UPPER] = self.spread(upper + shift, edge, np.inf)
+        if balls := _balls_of(support):
+            bounds[at.RADIUS, : len(balls.radii)] = balls.radii
+        return bounds
+
+    def cells(self, support: ConvexSet) -> Cells:
+        count, twins = self.count, np.empty(0, np.int64)
+        members, starts = np.arange(count), np.arange(count + 1)
+        if balls := _balls_of(support):
+            owners = self.spread(balls.cells, 0, 0).astype(np.int64)
+            owners[self.intercepts] = len(balls.radii) + np.arange(self.responses)
+            members, starts = np.argsort(owners, kind="stable"), np.append(0, np.cumsum(np.bincount(owners)))
+        if self.is_symmetric:
+            response, feature = np.divmod(members, self.width + 1)
+            twins = np.where(feature < response, feature * (self.width + 1) + response, -1)
+        ridge, z, doubt, excess = np.zeros((4, count))
+        slots, violators = np.full(count, -1), np.empty(count + 1, np.int64)
+        return Cells(
+            members,
+            starts,
+            bool(balls),
+            twins,
+            np.zeros((3, count)),
+            ridge,
+            z,
+            doubt,
+            slots,
+            violators,
+            excess,
+        )
+
+
+def _balls_of(support: ConvexSet) -> EuclideanBalls | None:
+    return next((each for each in support.basic_sets() if isinstance(each, EuclideanBalls)), None)
+
+
+def empty_work(count: int) -> Work:
+    hessian, factor = np.empty((2, *[min(FIRST_CAPACITY, count)] * 2))
+    slots = np.empty((at.VALUE_ROWS, count)), np.empty((at.INDEX_ROWS, count), np.int64)
+    return Work(*slots, hessian, factor, np.zeros(at.COUNTS, np.int64), np.zeros(at.NUMBERS))

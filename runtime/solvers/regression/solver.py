@@ -1,0 +1,114 @@
+"""The regression solver as the driver sees it."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import scipy.linalg
+
+from cse.errors import NoSolutionError
+from cse.runtime.core.arrays import Array, Values
+from cse.runtime.core.problem import Job
+from cse.runtime.core.solution import BlockSolution
+from cse.runtime.generators.regression import SLOPE, Regression
+from cse.runtime.solvers.certificate import Model
+from cse.runtime.solvers.protocols import Iterate, Subproblem
+from cse.runtime.solvers.regression import state as at
+from cse.runtime.solvers.regression.workspace import Workspace
+
+# Steps that may pass with no new low in the gap. From a cold start the working set takes several to fill.
+PATIENCE = 40
+
+
+class ProximalNewton(Iterate[BlockSolution]):
+    usual_limit = 1000
+    starts_feasible = True
+
+    def __init__(self, model: Model, regression: Regression, space: Workspace, job: Job) -> None:
+        self.model, self.regression, self.space = model, regression, space
+        space.prepare(space.coefficients.bounds(model.support, regression.slope), regression.ridge, job)
+        space.begin()
+        self.screened_at = math.inf
+
+    def advance(self) -> float:
+        self.space.step()
+        self.iterations, self.residual = self.iterations + 1, abs(self.space.gap)
+        return 0.0 if self.space.is_optimal else math.inf
+
+    def screen(self) -> None:
+        """Later residuals are no further from the optimal one, so within twice the radius of this one.
+
+        A cell that holds z over all that ball is barred for good, which spares the scans its products.
+        """
+        space, radius = self.space, 2 * self.space.radius()
+        if len(space.columns.coarse) and radius < self.screened_at / 30:
+            self.screened_at = radius
+            space.bar_cells(radius)
+
+    def certify(self, stop: str | None) -> BlockSolution:
+        space, numbers = self.space, self.space.work.numbers
+        theta, intercept = space.answer()
+        objective = numbers[at.LOSS] + numbers[at.PENALTY]
+        certificate = space.certificate(objective, space.gap, numbers[at.TERMS], self.regression.constant)
+        z = self.model.support.project(space.dual() - self.regression.slope)
+        return BlockSolution(self.model.layout, theta, z, certificate, self.iterations, intercept=intercept)
+
+    def patience(self, record_at: int, records: int) -> float:
+        return PATIENCE
+
+
+def workspace_for(model: Model, job: Job, is_path: bool = False) -> Workspace:
+    """That of the last fit on a path, if only the penalty has changed since."""
+    regression, memory = model.generator, {} if job.memory is None else job.memory
+    assert isinstance(regression, Regression)
+    if (space := memory.get("regression")) is None or not space.serves(regression):
+        space = memory["regression"] = Workspace(model, regression, None, is_path or job.memory is not None)
+    return space
+
+
+def start(problem: Subproblem, job: Job) -> ProximalNewton:
+    model = problem.model_on(problem.layout)
+    assert isinstance(model.generator, Regression)
+    return ProximalNewton(model, model.generator, workspace_for(model, job), job)
+
+
+def start_from_moments(problem: Subproblem, job: Job) -> ProximalNewton | None:
+    """For `A(X @ theta) - <x, theta>`, as the regression on a response y with `X'y = x`.
+
+    Declines if x is out of X's reach by more than C holds, or if there seems to be no solution.
+    """
+    x, model = problem.read()
+    regression, memory = model.regression, {} if job.memory is None else job.memory
+    assert regression is not None
+    try:
+        known = memory.get("moments")
+        if known is None or not (np.array_equal(known[0], x) and known[1].serves(regression)):
+            response, rest = _response(regression, x)
+            space = Workspace(model, regression, response, job.memory is not None)
+            known = memory["moments"] = x, space, rest
+        slope = regression.slope - known[2]
+        if np.any(model.support.outside(np.zeros(len(x)) - slope) & (np.asarray(regression.ridge) == 0)):
+            return None
+        return ProximalNewton(model, replace(regression, slope=slope), known[1], job)
+    except NoSolutionError:
+        return None
+
+
+def _response(regression: Regression, x: Array) -> tuple[Array, Values]:
+    """The y nearest the slope at 0 whose X'y is nearest x, and what it leaves of x beyond rounding."""
+    matrix = regression.design.matrix
+    regression.design.require_finite()
+    response, x = (
+        regression.at(np.zeros((len(matrix), regression.columns)))[SLOPE].T,
+        x.reshape(matrix.shape[1], -1),
+    )
+    lengths = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))[:, None]
+    units = 1 / np.where(lengths > 0, lengths, np.inf)
+    scaled, is_wide = matrix * units.T, len(matrix) < len(x)
+    inverse = scipy.linalg.pinvh(scaled @ scaled.T if is_wide else scaled.T @ scaled, check_finite=False)
+    for _ in range(3):  # refinement wins back the digits that the Gram matrix loses
+        rest = units * (x - matrix.T @ response)
+        response = response + (inverse @ (scaled @ rest) if is_wide else scaled @ (inverse @ rest))
+    rest = x - matrix.T @ response
+    rest[np.abs(rest) <= 1e-13 * lengths * np.linalg.norm(response)] = 0
+    return np.array(response.T, order="C"), rest.ravel()

@@ -1,0 +1,271 @@
+"""One regression under way. It outlives a fit on a path, so that the next starts warm."""
+
+import math
+
+import numpy as np
+
+from cse.errors import NoSolutionError
+from cse.runtime.core.arrays import Array, Values
+from cse.runtime.core.memory import require_room
+from cse.runtime.core.problem import Job
+from cse.runtime.core.solution import Certificate, Nonzeros
+from cse.runtime.generators.regression import SLOPE, Regression
+from cse.runtime.solvers.certificate import Model
+from cse.runtime.solvers.regression import newton, working_set
+from cse.runtime.solvers.regression import state as at
+from cse.runtime.solvers.regression.columns import all_products
+from cse.runtime.solvers.regression.preparation import NO_MATRIX, Coefficients, columns_of, empty_work
+from cse.runtime.solvers.regression.saturation import saturated_loss
+from cse.runtime.solvers.regression.squares import Restated, as_squares
+from cse.runtime.solvers.regression.state import Rows
+
+# About how many passes over the design one fit takes, and a path.
+PASSES = {False: 10, True: 200}
+# A larger face is solved without its factor, unless that never changes; a larger Hessian is not formed.
+FACTORED_SLOTS, HESSIAN_SLOTS = 600, 3000
+# The restricted fits stop at this `tol`. If eta still moves as far at each step by then, it is running away.
+EXHAUSTED_TOL, RESTRICTED_STEPS = 1e-13, 200
+
+
+class Workspace:
+    def __init__(self, model: Model, regression: Regression, tilt: Array | None, is_path: bool) -> None:
+        """With a `tilt`, the loss is less `tilt * eta`."""
+        self.source, responses = regression, regression.columns
+        is_plain = regression.loss.is_quadratic and not regression.loss.is_coupled
+        squares = as_squares(regression, tilt, PASSES[is_path]) if is_plain else None
+        self.restated = squares or Restated(regression)
+        self.regression = regression = self.restated.regression
+        design, tilt = regression.design, None if squares else tilt
+        (size, width), nothing = design.matrix.shape, NO_MATRIX
+        self.coefficients = Coefficients(width, responses, design.has_intercept, model.mirrored)
+        self.columns = columns_of(design, responses, is_path and not model.mirrored)
+        self.cells, self.work = self.coefficients.cells(model.support), empty_work(self.coefficients.count)
+        weights = np.empty(0) if design.weights is None else np.array(design.weights, float)
+        offset = (
+            nothing
+            if design.offset is None
+            else np.array(design.offset.reshape(size, -1).T, float, order="C")
+        )
+        current, trial, frozen = np.zeros((3, regression.loss.planes, responses, size))
+        fixed = regression.loss.compiled.address, *regression.arguments, weights, offset
+        vectors = np.zeros((at.SPARE + 1, responses, size))
+        self.rows = Rows(*fixed, nothing if tilt is None else tilt, current, trial, frozen, vectors)
+        numbers, self.has_solution = self.work.numbers, np.zeros(0, bool)
+        self.work.counts[at.IS_QUADRATIC] = bool(squares)
+        if not squares:
+            least = saturated_loss(regression, tilt)
+            numbers[at.SATURATED] = weights[weights > 0] @ least[weights > 0] if len(weights) else least.sum()
+        at_zero = newton.evaluate(self.rows, vectors[at.ETA], current)
+        numbers[at.SLOPE_SIZE] = np.linalg.norm(current[SLOPE])
+        numbers[at.SCALE] = at_zero - numbers[at.SATURATED] + self.restated.unexplained
+        if numbers[at.SATURATED] == -np.inf:
+            numbers[at.SCALE] = abs(at_zero) or 1.0
+        elif not squares:  # the squares are centred already
+            free = np.zeros(self.coefficients.count, bool)
+            free[self.coefficients.intercepts] = design.has_intercept
+            self.fit_restricted(np.array([free, free]))
+            numbers[at.SCALE] = numbers[at.LOSS] - numbers[at.SATURATED]
+
+    def serves(self, regression: Regression) -> bool:
+        own = self.source
+        is_alike = (regression.design, regression.constants) == (own.design, own.constants)
+        return is_alike and all(a is b or np.array_equal(a, b) for a, b in zip(regression.data, own.data))
+
+    def unpenalised(self, bounds: Array, ridge: Array) -> Array:
+        """For each coefficient, whether falling costs nothing, and whether rising does."""
+        cells, is_free = self.cells, ridge == 0
+        if cells.has_balls:
+            is_free[cells.members] &= np.repeat(
+                bounds[at.RADIUS, : len(cells.starts) - 1] == 0, np.diff(cells.starts)
+            )
+        return (bounds[: at.RADIUS] == 0) & is_free
+
+    def prepare(self, bounds: Array, ridge: Values, job: Job) -> None:
+        """Refuses a problem with no minimum. Only the unpenalised directions can cause that."""
+        ridge = self.coefficients.spread(ridge, 0.0, 0.0)
+        free, counts, numbers = self.unpenalised(bounds, ridge), self.work.counts, self.work.numbers
+        is_beyond_intercepts = (
+            np.count_nonzero(free) > 2 * self.coefficients.has_intercept * self.coefficients.responses
+        )
+        if (
+            is_beyond_intercepts
+            and not counts[at.IS_QUADRATIC]
+            and not np.array_equal(free, self.has_solution)
+        ):
+            self.fit_restricted(free, job)
+            self.has_solution = free
+        self.cells.bounds[...], self.cells.ridge[...] = bounds, ridge
+        counts[at.RANK], numbers[at.TOL], numbers[at.LAST_VALUE :] = 0, job.tol, np.nan
+        counts[at.IS_TIGHT] = numbers[at.SATURATED] == -np.inf
+        # The bounds of the other cells assume that they hold 0.
+        shifted = np.flatnonzero((bounds[at.LOWER] > 0) | (bounds[at.UPPER] < 0))
+        self._enter(
+            np.append(
+                shifted, self.coefficients.intercepts[: self.coefficients.has_intercept * len(bounds.T)]
+            )
+        )
+
+    def _enter(self, coefficients: Array) -> None:
+        cells = self.cells
+        if cells.has_balls:
+            coefficients = np.searchsorted(cells.starts, np.argsort(cells.members)[coefficients], "right") - 1
+        working_set.enter(self.columns, cells, self.work, coefficients)
+        self.make_room()
+
+    def fit_restricted(self, free: Array, job: Job | None = None) -> None:
+        """With no penalty in the `free` directions, and all others barred."""
+        bounds, counts, numbers = self.cells.bounds, self.work.counts, self.work.numbers
+        bounds[: at.RADIUS] = np.where(free, 0.0, [[-np.inf], [np.inf]])
+        bounds[at.RADIUS] = self.cells.ridge[...] = counts[at.RANK] = 0
+        numbers[at.TOL], earlier = EXHAUSTED_TOL, np.inf
+        self._enter(np.flatnonzero(free.all(axis=0)))
+        self.begin()
+        for _ in range(RESTRICTED_STEPS):
+            counts[at.BUILT] *= counts[at.IS_QUADRATIC]
+            self.step()
+            if job and job.is_over:
+                return
+            is_exhausted = (
+                numbers[at.DECREASE] <= EXHAUSTED_TOL * numbers[at.SCALE] and not counts[at.VIOLATORS]
+            )
+            moved, size = numbers[at.MOVED], np.linalg.norm(self.rows.vectors[at.ETA])
+            if is_exhausted and (moved < 0.8 * earlier or moved <= 1e-4 * size):
+                return
+            if is_exhausted:
+                break
+            earlier = moved
+        raise NoSolutionError(self._runaway(job))
+
+    def _runaway(self, job: Job | None) -> str:
+        size, width = self.work.counts[at.SIZE], self.coefficients.width
+        features = self.work.indices[at.COEFFICIENT, :size] % (width + 1)
+        speeds = np.abs(self.work.values[at.STEP, :size]) * self.columns.norms[features] * (features < width)
+        cause = "the objective has no minimum: it never stops falling as "
+        if job is None or not speeds.any():
+            return cause + "the intercept grows, as when all the responses are alike."
+        fastest = dict.fromkeys(features[np.argsort(-speeds)[: min(5, np.sum(speeds > 0.3 * speeds.max()))]])
+        names = ", ".join(job.name(int(j)) for j in fastest)
+        return (
+            f"{cause}unpenalised coefficients grow, fastest those of column{'s' * (len(fastest) > 1)} {names}. "
+            "They predict some responses perfectly, as when classes are separable. Penalise them."
+        )
+
+    def begin(self) -> None:
+        newton.begin(self.columns, self.rows, self.cells, self.work, 0.0)
+
+    def step(self) -> None:
+        while not newton.step(self.columns, self.rows, self.cells, self.work):
+            self.make_room()
+
+    def make_room(self) -> None:
+        """Grow what is full, or go on without it where it would cost more than it saves."""
+        columns, work, counts = self.columns, self.work, self.work.counts
+        size, features, (rows, width) = (
+            counts[at.SIZE],
+            counts[at.FEATURES],
+            self.regression.design.matrix.shape,
+        )
+        if 0 < len(columns.cache) < features:
+            capacity = min(2 * features, width + 1)
+            require_room(1, capacity * rows, f"{features:,} columns of the design")
+            self.columns = columns._replace(cache=np.empty((capacity, rows)))
+            self.columns.cache[: counts[at.CACHED]] = columns.cache[: counts[at.CACHED]]
+        if 0 < len(work.hessian) < size:
+            starts = columns.sparse[2]
+            listed = columns.features[:features]
+            entries = np.diff(starts)[listed[listed < width]].sum() if len(starts) else features * rows
+            # A product through the design reads its working columns twice for each response.
+            is_formed = size <= HESSIAN_SLOTS and size**2 <= max(
+                8 * entries * self.coefficients.responses, 1 << 16
+            )
+            is_factored = size <= FACTORED_SLOTS or (counts[at.IS_QUADRATIC] and not self.cells.has_balls)
+            capacity, built = min(3 * size // 2, self.coefficients.count), counts[at.BUILT]
+            hessian = np.empty((capacity, capacity)) if is_formed else NO_MATRIX
+            hessian[:built, :built] = work.hessian[:built, :built] if is_formed else 0.0
+            factor = np.empty(hessian.shape) if is_formed and is_factored and len(work.factor) else NO_MATRIX
+            factor[:built, :built] = work.factor[:built, :built] if len(factor) else 0.0
+            self.work = work._replace(hessian=hessian, factor=factor)
+        newton.has_room(self.columns, self.work)
+
+    @property
+    def gap(self) -> float:
+        numbers = self.work.numbers
+        return float(numbers[at.LOSS] + numbers[at.PENALTY] - numbers[at.BOUND])
+
+    @property
+    def is_optimal(self) -> bool:
+        return newton.is_optimal(self.work)
+
+    @property
+    def constant(self) -> float:
+        return self.restated.floor + self.restated.unexplained
+
+    @property
+    def scale(self) -> float:
+        return float(self.work.numbers[at.SCALE])
+
+    def certificate(self, objective: float, gap: float, terms: float, constant: float) -> Certificate:
+        """From the kernels' values. The constants change no gap, so their rounding excuses none."""
+        return Certificate(float(objective) + constant + self.constant, float(gap), self.scale, float(terms))
+
+    def answer(self) -> tuple[Nonzeros, Array | None]:
+        room, intercept = 2 * self.work.counts[at.SIZE], np.zeros((1, self.coefficients.responses))
+        positions, entries = np.empty(room, np.int64), np.empty(room)
+        count = newton.read_off(self.columns, self.work, positions, entries, intercept[0])
+        order = np.argsort(positions[:count])
+        theta = Nonzeros(positions[order], entries[order])
+        intercept = self.intercepts(intercept, theta.positions, theta.values, np.zeros(count, int))
+        return theta, None if intercept is None else intercept[0]
+
+    def intercepts(self, own: Array, positions: Array, entries: Array, fits: Array) -> Array | None:
+        """For the problem as it was stated, from the kernels' `own`. `fits` says whose each nonzero is."""
+        restated = self.restated
+        if not self.source.design.has_intercept:
+            return None
+        if restated.centres is not None:
+            features, responses = np.divmod(positions, own.shape[1])
+            np.subtract.at(own, (fits, responses), entries * restated.centres[features])
+        return own if restated.level is None else own + restated.level
+
+    def products(self, residual: Array) -> Array:
+        """X'r by coefficient."""
+        z, twins = np.empty((len(residual), self.coefficients.width + 1)), self.cells.twins
+        all_products(self.columns, residual, z)
+        z = z.reshape(-1)
+        z[: len(twins)] += np.where(twins >= 0, z[twins], 0.0)
+        # The working set's products were taken after centring, which keeps more digits.
+        size = self.work.counts[at.SIZE]
+        newton.correlate(self.columns, self.work, residual, exact := np.empty(size))
+        z[self.work.indices[at.COEFFICIENT, :size]] = exact
+        return z
+
+    def dual(self, residual: Array | None = None) -> Array:
+        """z, flat like theta: by default at the best residual so far."""
+        z = self.coefficients.entries(
+            self.products(self.rows.vectors[at.BEST] if residual is None else residual)
+        )
+        return z / (2 - np.eye(self.coefficients.width).ravel()) if self.coefficients.is_symmetric else z
+
+    def radius(self) -> float:
+        """How far the optimal residual may lie from the best so far. Infinite without a bound on curvature."""
+        weights, gap = self.rows.weights, abs(self.gap) + 1e-13 * self.work.numbers[at.TERMS]
+        return math.sqrt(
+            2 * self.regression.curvature_bound * (weights.max() if len(weights) else 1) * gap + 1e-300
+        )
+
+    def kept(self, radius: float) -> Array:
+        """Which coefficients belong to cells that z may leave within `radius` of the best residual."""
+        cells, z = self.cells, self.products(self.rows.vectors[at.BEST])
+        kept = np.empty(self.coefficients.count, bool)
+        kept[cells.members] = np.repeat(
+            working_set.screen(self.columns, cells, z, np.zeros(len(z)), radius), np.diff(cells.starts)
+        )
+        return kept
+
+    def bar_cells(self, radius: float) -> None:
+        """Those outside the working set that are not `kept`. It goes by the last scan, and takes no products."""
+        cells, vectors = self.cells, self.rows.vectors
+        radius += float(np.linalg.norm(vectors[at.BEST] - vectors[at.REFERENCE]))
+        stays = working_set.screen(self.columns, cells, cells.z, cells.doubt, radius)
+        barred = cells.members[np.repeat(~stays, np.diff(cells.starts))]
+        cells.bounds[: at.RADIUS, barred[cells.slots[barred] < 0]] = [[-np.inf], [np.inf]]
