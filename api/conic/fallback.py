@@ -150,7 +150,7 @@ class ConicSolver:
             while side := int(side * max(memory.USABLE * math.sqrt(share), 0.5)):
                 try:
                     with limits.within(memory.USABLE * memory.available()):
-                        lower(self.program, params=vars(params), declared=_declared_forms(), **corner(side))
+                        lower(self.program, params=vars(params), declared=declared_forms(), **corner(side))
                     break
                 except limits.TooLarge as again:
                     share = again.share
@@ -180,14 +180,14 @@ def solve_conic(program: Program, x: Array, params: Params, job: Job, **restrict
     if np.isfinite(job.deadline):
         options |= {"time_limit": job.deadline - time.time(), "call": partial(_until, job.deadline)}
     with limits.within(memory.available()):
-        return solve(program, x, vars(params), declared=_declared_forms(), **options, **restriction)
+        return solve(program, x, vars(params), declared=declared_forms(), **options, **restriction)
 
 
 def value_at(program: Program, x: Array, params: Params, theta: Array, job: Job, **where: Any) -> float:
     """The objective, straight from the program's text. NaN if a conic solver is needed for it and fails."""
     seconds = job.deadline - time.time()
     with limits.within(memory.available()):
-        return evaluate(program, x, vars(params), theta, declared=_declared_forms(), seconds=seconds, **where)
+        return evaluate(program, x, vars(params), theta, declared=declared_forms(), seconds=seconds, **where)
 
 
 def _until(deadline: float, work: Callable[[], Any]) -> Any:
@@ -195,7 +195,7 @@ def _until(deadline: float, work: Callable[[], Any]) -> Any:
     return in_background([work], timeout=max(deadline - time.time(), 0.0) + GRACE_SECONDS)[0]
 
 
-def _declared_forms() -> dict[str, Any]:
+def declared_forms() -> dict[str, Any]:
     declarations: list[registry.Set | registry.Atom] = [*registry.SETS.values()]
     declarations += [atom for atom in registry.ATOMS.values() if not atom.kernel]
     return {each.name: each.cvxpy and resolve(str(each.cvxpy)) for each in declarations}
@@ -205,4 +205,4 @@ def generator_slope(program: Program, eta: Array, theta: Array, params: Params) 
     """What a regression predicts, if it has no native loss."""
     from cse.compiler.conic.slopes import slope
 
-    return slope(program, eta, theta, vars(params), _declared_forms())
+    return slope(program, eta, theta, vars(params), declared_forms())

@@ -17,7 +17,7 @@ from cse.loading import load
 from cse.request import read_request
 from cse.samples import tables_of
 from cse.sklearn.common import as_samples, sklearn_warnings, uninterrupted, validated
-from cse.tuning.resampling import Resampler
+from cse.tuning.resampling import TableResampler, resampler_of
 
 NESTED = "params__"
 
@@ -83,7 +83,8 @@ class Program(BaseEstimator):
         check_is_fitted(self)
         fit, program = self._fit, self._fit.output.program
         training = read_request(program, None, self._samples | fit.params)
-        resampler = Resampler.of(program, training, {}, "native", "a score")
+        resampler = resampler_of(program, training, {}, "native", "a score")
+        assert isinstance(resampler, TableResampler)
         classes = _classes(y) if "classes" in self._samples else None
         names, tables = tables_of(
             program.signature.input, self._table(X, reset=False), classes, resampler.recipe.statistic

@@ -1,4 +1,4 @@
-"""Automatic grids, from the level at which the set first holds the input."""
+"""Automatic grids, from the level at which the set first holds the input, or a design's null dual."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -14,14 +14,19 @@ from cse.runtime.core.layout import Layout, whole
 from cse.runtime.parallel.interrupts import plain_interrupts
 from cse.runtime.reductions.scan import Scan
 from cse.runtime.reductions.tree import strongest_links
+from cse.runtime.sets.balls import EuclideanBalls
+from cse.runtime.sets.intervals import Intervals
+from cse.tuning.interruptible_loop import Stopped
 from cse.tuning.options import require_count
-from cse.tuning.sweep import Sweep
+from cse.tuning.sweep import Limits, Sweep
 
 STEPS, FEWEST_STEPS, LOWEST_SHARE = 100, 30, 0.01
 # Past WHOLE_SIZE variables a grid reaches ever less far, as dense fits cost more, but still to so many links.
 WHOLE_SIZE, LINKS_PER_VARIABLE = 500, 10
 # A level goes a hair above a link's strength, so that rounding does not decide whether it is a link.
 HAIR = 1 + 1e-12
+# The z of a fitted coefficient may miss the set by this share of the largest entry.
+NULL_ROUNDING = 1e-6
 
 
 class Grid(NamedTuple):
@@ -49,7 +54,7 @@ def automatic_grid(sweep: Sweep, steps: int | None = None) -> Grid:
     # Where all cells take one level, each link would need a search of its own.
     if graph and sweep.has_links and graph.tied is None and graph.takes_arrays:
         rises = (strongest_links(graph, most + 1, problem.job) - lowest) * HAIR
-    rise = rises[0] if len(rises) else _top(sweep) - lowest
+    rise = rises[0] if len(rises) else (_design_top if program.signature.design else _top)(sweep) - lowest
     end = min(rises[-1] / rise, LOWEST_SHARE ** (WHOLE_SIZE / size) ** 2) if len(rises) > most else 0.0
     end = max(end, LOWEST_SHARE)
     depth = math.log(end) / math.log(LOWEST_SHARE)
@@ -88,6 +93,64 @@ def _top(sweep: Sweep) -> float:
     return min(lowest + (rise or size or 1.0), highest)
 
 
+def _design_top(sweep: Sweep) -> float:
+    """The least level from which the fit changes no more: where the set first holds that fit's z."""
+    lowest, highest = sweep.levels.lowest, sweep.levels.highest
+    x, rise = sweep.request.problem.x, None
+    layout, solver = whole(x.shape), sweep.path_solver
+    if solver:
+        level = min(lowest + 1, highest)
+        z = solver.null_dual(sweep.model_at(level), sweep.job_at(level))
+        rise = _affine_rise(sweep, layout, z)
+        if rise is None:
+            rise = _rise(sweep, layout, z, largest(z) or 1.0, 0.0)
+            # What the set never holds has a fit of its own, which changes z.
+            left = sweep.program.support_on(
+                layout, sweep.problem_at(min(lowest + rise, highest)).params
+            ).prox(z, 1.0)
+            rise = rise if largest(left) <= NULL_ROUNDING * largest(z) else None
+    if rise is None:
+        rise = _rise_by_fitting(replace(sweep, limits=Limits(), memory={}), layout)
+    return min(lowest + (rise or 1.0), highest)
+
+
+def _affine_rise(sweep: Sweep, layout: Layout, z: Array) -> float | None:
+    """In closed form, for intervals or balls that come to hold z."""
+    lowest = sweep.levels.lowest
+    step = min(1.0, sweep.levels.highest - lowest)
+    first, second = (sweep.program.support_on(layout, sweep.problem_at(lowest + k).params) for k in (0, step))
+    if isinstance(first, Intervals) and isinstance(second, Intervals):
+        sides = [(-z, -first.bounds[0], -second.bounds[0]), (z, first.bounds[1], second.bounds[1])]
+    elif isinstance(first, EuclideanBalls) and isinstance(second, EuclideanBalls):
+        sides = [(first.dual_norms(z), first.radii, second.radii)]
+    else:
+        return None
+    rise, rounding = 0.0, NULL_ROUNDING * largest(z)
+    with np.errstate(all="ignore"):
+        for sizes, start, end in sides:
+            excess, pace = sizes - start, np.subtract(end, start)
+            grows = pace > 0
+            if not grows.all() and np.any((excess > rounding) & ~grows):
+                return None
+            rise = max(rise, float((excess * np.where(grows, 1 / pace, 0.0)).max(where=grows, initial=0)))
+    return rise * step * HAIR
+
+
+def _rise_by_fitting(sweep: Sweep, layout: Layout) -> float:
+    """Raise the level until a far smaller set holds as much of the fit's z, and so gives the same fit."""
+    lowest, highest = sweep.levels.lowest, sweep.levels.highest
+    high = _top(sweep) - lowest
+    for _ in range(20):
+        high *= 8
+        try:
+            z = sweep.solve(min(lowest + high, highest)).z.ravel()
+        except Stopped as stop:
+            raise stop.error from None
+        if 2 * (rise := _rise(sweep, layout, z, largest(z) or 1.0, 0.0)) < high:
+            return rise
+    raise InputError(f"the fit keeps changing as {sweep.over} grows: list its values")
+
+
 def _rise(sweep: Sweep, layout: Layout, values: Array, size: float, least: float) -> float:
     """How far the top is above the lowest level for these entries, if that is more than `least`."""
     program, lowest, highest = sweep.program, sweep.levels.lowest, sweep.levels.highest
@@ -96,7 +159,7 @@ def _rise(sweep: Sweep, layout: Layout, values: Array, size: float, least: float
         left = program.support_on(layout, sweep.problem_at(min(lowest + rise, highest)).params).prox(
             values, 1.0
         )
-        if program.signature.input.is_symmetric:
+        if sweep.is_symmetric and not program.signature.design:
             left = np.array(left)
             left[layout.diagonal.positions] = 0
         return left

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from cse.errors import ConvergenceWarning, DataWarning, InputError
 from cse.request import Request, parameter_values
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.layout import Layout
-from cse.runtime.core.problem import Job, Varied, pose
+from cse.runtime.core.problem import Job, Problem, Varied, pose
 from cse.runtime.core.program import CompiledProgram
 from cse.runtime.inputs.gram import Gram
 from cse.runtime.inputs.stored import Dense, Input
@@ -36,44 +36,101 @@ class Resampler:
 
     program: CompiledProgram
     arguments: Mapping[str, Any]
-    tables: list[Table]
-    recipe: Samples
-    variances: list[Array]
     axes: tuple[Names, ...]
     job: Job
-    reduce: bool
     backend: str
-    streams: bool
+    _: KW_ONLY
     over: str | None = None
     limits: Limits = field(default_factory=Limits)
 
-    @classmethod
-    def of(
-        cls,
-        program: CompiledProgram,
-        request: Request,
-        arguments: Mapping[str, Any],
-        backend: str,
-        purpose: str,
-    ) -> Resampler:
-        samples, problem = request.samples, request.problem
-        if samples is None:
-            raise InputError(f"{purpose} draws rows, so it needs samples: pass data= (--data) in place of x")
-        if samples.statistic.keeps_rows:
-            raise InputError(
-                f"{purpose} compares fits to different rows, but '{program.name}' estimates something for "
-                f"each row. {advice_for_rows(program)}"
-            )
-        tables = [replace(summary.table, rows=None) for summary in samples.summaries]
-        variances = samples.diagonals() if samples.statistic.is_moment else []
-        recipe, job = replace(samples, summaries=[], gram=None), replace(problem.job, executor=None)
-        options = problem.reduce, backend, samples.gram is not None
-        return cls(program, arguments, tables, recipe, variances, request.axes, job, *options)
+    @property
+    def sizes(self) -> list[int]:
+        """The number of rows in each class."""
+        raise NotImplementedError
 
-    @classmethod
-    def along(cls, sweep: Sweep, purpose: str) -> Resampler:
-        plain = cls.of(sweep.program, sweep.request, sweep.arguments, sweep.backend, purpose)
-        return replace(plain, over=sweep.over, limits=sweep.limits)
+    def request(self, rows: Rows) -> Request:
+        raise NotImplementedError
+
+    def sweep(self, rows: Rows, expected: Sequence[float] = (), screen: Screen | None = None) -> Sweep:
+        assert self.over is not None
+        arguments = self.program, self.request(rows), self.over, self.arguments, self.backend, self.limits
+        return Sweep(*arguments, screen=screen, expected=expected)
+
+    def fixed_at(self, value: float) -> Resampler:
+        """With `over` given this value."""
+        assert self.over is not None
+        return replace(self, over=None, arguments={**self.arguments, self.over: value})
+
+
+def resampler_of(
+    program: CompiledProgram, request: Request, arguments: Mapping[str, Any], backend: str, purpose: str
+) -> Resampler:
+    samples, problem = request.samples, request.problem
+    job = replace(problem.job, executor=None)
+    common = program, arguments, request.axes, job, backend
+    if program.signature.design:
+        if program.signature.input.shape[0] in program.signature.space.shape:
+            raise InputError(f"{purpose} draws rows, but '{program.name}' has a coefficient for each row")
+        return DesignResampler(*common, replace(problem, job=job))
+    if samples is None:
+        raise InputError(f"{purpose} draws rows, so it needs samples: pass data= (--data) in place of x")
+    if samples.statistic.keeps_rows:
+        raise InputError(
+            f"{purpose} compares fits to different rows, but '{program.name}' estimates something for "
+            f"each row. {advice_for_rows(program)}"
+        )
+    tables = [replace(summary.table, rows=None) for summary in samples.summaries]
+    variances = samples.diagonals() if samples.statistic.is_moment else []
+    recipe = replace(samples, summaries=[], gram=None)
+    return TableResampler(*common, tables, recipe, variances, problem.reduce, samples.gram is not None)
+
+
+def resampler_along(sweep: Sweep, purpose: str) -> Resampler:
+    plain = resampler_of(sweep.program, sweep.request, sweep.arguments, sweep.backend, purpose)
+    return replace(plain, over=sweep.over, limits=sweep.limits)
+
+
+@dataclass(frozen=True)
+class DesignResampler(Resampler):
+    """Rows of a response and its design, with their offsets and weights."""
+
+    problem: Problem
+
+    @property
+    def response(self) -> Array:
+        return getattr(self.problem.params, self.program.signature.input.name)
+
+    @property
+    def sizes(self) -> list[int]:
+        return [len(self.response)]
+
+    def request(self, rows: Rows) -> Request:
+        problem = self.problem.on_rows(self.program.signature, rows[0])
+        return Request(replace(problem, job=replace(self.job, parent=self.job)), self.axes, None)
+
+    def held_out(self, rows: Rows) -> Problem:
+        problem = self.problem.on_rows(self.program.signature, rows[0], held_out=True)
+        if not problem.params._design.total_weight:
+            raise InputError("sample_weight is 0 in every test row of a fold")
+        return problem
+
+    def fixed_at(self, value: float) -> Resampler:
+        assert self.over is not None
+        params = Varied.of(self.program.signature, self.over, self.arguments).params_at(
+            self.problem.params, value
+        )
+        return replace(self, over=None, problem=replace(self.problem, params=params))
+
+
+@dataclass(frozen=True)
+class TableResampler(Resampler):
+    """Rows of the tables behind a statistic."""
+
+    tables: list[Table]
+    recipe: Samples
+    variances: list[Array]
+    reduce: bool
+    streams: bool
 
     @property
     def sizes(self) -> list[int]:
@@ -105,11 +162,6 @@ class Resampler:
         return Request(
             replace(problem, job=replace(self.job, parent=self.job), reduce=self.reduce), self.axes, samples
         )
-
-    def sweep(self, rows: Rows, expected: Sequence[float] = (), screen: Screen | None = None) -> Sweep:
-        assert self.over is not None
-        arguments = self.program, self.request(rows), self.over, self.arguments, self.backend, self.limits
-        return Sweep(*arguments, screen=screen, expected=expected)
 
     def held_out(self, training: Request, rows: Rows) -> Input:
         """The input from these rows, centred and scaled as the training rows were."""
@@ -165,7 +217,7 @@ def can_hold_out_entries(program: CompiledProgram) -> bool:
     Neighbours are found from all the entries of a row, so a clustering would have seen those held out.
     """
     predicts = program.least_squares is not None or program.result in ("components", "singular vectors")
-    return predicts and not isinstance(program.reducer, Fuser | Thresholding)
+    return predicts and not program.signature.design and not isinstance(program.reducer, Fuser | Thresholding)
 
 
 def advice_for_rows(program: CompiledProgram) -> str:
@@ -186,7 +238,8 @@ def _in_units_of(training: Summary, table: Table) -> Table:
 
 
 def has_constant_column(request: Request) -> bool:
-    assert request.samples is not None
+    if request.samples is None:  # a design's constant columns need no care
+        return False
 
     def are_constant(values: Array) -> Array:
         return ~(np.fmin.reduce(values) < np.fmax.reduce(values))

@@ -182,9 +182,9 @@ class Search:
 
     def selection(self) -> Selection:
         request, scores = self.sweep.request, self.scores
-        details: dict[str, Any] = {"n": request.samples and request.samples.n} | self.criterion.details(
-            scores
-        )
+        design = request.problem.params._design if self.sweep.program.signature.design else None
+        n = design.total_weight if design else request.samples and request.samples.n
+        details: dict[str, Any] = {"n": n} | self.criterion.details(scores)
         return Selection(
             by=self.method.by,
             over=self.sweep.over,
@@ -194,7 +194,7 @@ class Search:
             best=self.best,
             stop_reason=self.verdict.stop_reason,
             settled=not self.verdict.doubt,
-            p=request.problem.x.shape[-1],
+            p=request.problem.x.shape[0 if design else -1],
             **details,
         )
 
@@ -208,10 +208,8 @@ class Search:
         if self.verdict.doubt:
             warnings.warn(self.verdict.doubt, ConvergenceWarning if self.stop else DataWarning, 4)
         if not self.sweep.edge_count(fit.output.solution) and selection.p > 1:
-            counted = "edges" if self.sweep.program.signature.input.is_symmetric else "nonzeros"
-            message = (
-                f"the fit chosen by {selection.by}, at {selection.over}={self.best:.6g}, has no {counted}"
-            )
+            chosen = f"the fit chosen by {selection.by}, at {selection.over}={self.best:.6g}"
+            message = f"{chosen}, has no {self.sweep.counted}"
             warnings.warn(message + self.criterion.advice_if_empty, DataWarning, 4)
         return warned(fit)
 
@@ -239,6 +237,8 @@ def select(
 ) -> Fit:
     executor = as_executor(executor)
     sweep, method = open_search(program, x, by, arguments)
-    if sweep.is_large:  # the blocks of a small x would lose their warm starts for nothing
+    if (
+        sweep.is_large and not program.signature.design
+    ):  # the blocks of a small x would lose their warm starts for nothing
         sweep.request = replace(sweep.request, problem=with_executor(sweep.request.problem, executor))
     return Search(sweep, method, executor, progress).fit()

@@ -15,15 +15,18 @@ from cse.fit import Fit
 from cse.request import Request
 from cse.results.kinds import make_fit
 from cse.runtime.core.arrays import Array
-from cse.runtime.core.layout import Blocks
+from cse.runtime.core.layout import Blocks, whole
 from cse.runtime.core.problem import Job, OutOfTime, Problem, Varied
-from cse.runtime.core.program import CompiledProgram
-from cse.runtime.core.solution import Solution
+from cse.runtime.core.program import CompiledProgram, Level
+from cse.runtime.core.solution import BlockSolution, Solution
 from cse.runtime.inputs.stored import Dense
 from cse.runtime.reductions.linkage import SingleLinkage
 from cse.runtime.reductions.links import AffineInterval, LevelRange, LinkGraph
 from cse.runtime.reductions.reduction import Reduction, no_reduction
 from cse.runtime.reductions.tree import spanning_tree
+from cse.runtime.solvers.certificate import Model
+from cse.runtime.solvers.drive import conclude
+from cse.runtime.solvers.protocols import PathSolver
 from cse.tree import Tree
 from cse.tuning.interruptible_loop import Stopped
 from cse.tuning.options import require_count
@@ -83,23 +86,53 @@ class Sweep:
         """Whether the walk goes up: from no fusion, or along a parameter that is not a level of the set."""
         return self.program.result == "clusters" or self.over not in self.program.levels
 
+    @property
+    def is_symmetric(self) -> bool:
+        return self.program.signature.space.is_symmetric
+
+    @property
+    def is_affine(self) -> bool:
+        """Whether only the set's bounds move with the parameter, and in a straight line."""
+        return self.program.levels.get(self.over) == Level("affine") and not self.varied.followers
+
+    @cached_property
+    def path_solver(self) -> PathSolver | None:
+        """What fits many of this sweep's values in one call, if anything does."""
+        is_plain = self.is_affine and self.backend == "native" and not self.limits.max_block
+        return self.program.original.solvers[0].path if is_plain else None
+
     def checked(self, values: Any) -> Array:
         try:
-            listed = list(values) if np.ndim(values) else [values]
+            array = np.atleast_1d(values)
         except ValueError:
-            listed = []
-        if not listed:
+            array = np.empty(0)
+        if not len(array):
             raise InputError(f"{self.over} must be a list of one or more numbers")
-        return np.array([self.varied.checked(self.request.problem, value) for value in listed])
+        varied, problem = self.varied, self.request.problem
+        is_alone = varied.bounded == (varied.declared,) and not varied.followers and not varied.coverage
+        if is_alone and varied.declared.kind == "real" and array.ndim == 1 and array.dtype.kind in "iuf":
+            for end in (array.min(), array.max()):  # its own bounds make an interval
+                varied.checked(problem, float(end))
+            return array.astype(float)
+        return np.array(
+            [varied.checked(problem, value) for value in (values if np.ndim(values) else [values])]
+        )
 
     def in_order(self, values: Array) -> Array:
         """The distinct values, in the order of the walk."""
         return np.unique(values)[:: 1 if self.ascends else -1]
 
+    def job_at(self, value: float) -> Job:
+        return Job(**{**vars(self.request.problem.job), "memory": self.memory, "value": value})
+
     def problem_at(self, value: float) -> Problem:
         base = self.request.problem
-        job = Job(**{**vars(base.job), "memory": self.memory, "value": value})
-        return Problem(base.x, self.varied.params_at(base.params, value), job, base.reduce)
+        return Problem(base.x, self.varied.params_at(base.params, value), self.job_at(value), base.reduce)
+
+    def model_at(self, value: float) -> Model:
+        """On all of theta."""
+        base = self.request.problem
+        return self.program.model_on(whole(base.x.shape), self.varied.params_at(base.params, value))
 
     @cached_property
     def levels(self) -> LevelRange:
@@ -173,15 +206,30 @@ class Sweep:
         if solution.status == "time_limit":
             raise self._past("time_limit", value, "the time ran out")
         if limits.max_edges is not None and (edges := self.edge_count(solution)) > limits.max_edges:
-            raise self._past("max_edges", value, f"the fit has {edges:,} edges")
+            raise self.too_dense(value, edges)
         return solution
+
+    def concluded(self, value: float, part: BlockSolution) -> Solution:
+        """From the answer of the path solver."""
+        problem, form = self.problem_at(value), self.program.original
+        reduction = self.program.reduce(problem)
+        constant = form.constant(problem, reduction) if form.constant else 0.0
+        return conclude(form.solvers, lambda _: [part], problem, reduction, constant)
+
+    def too_dense(self, value: float, edges: int) -> Stopped:
+        return self._past("max_edges", value, f"the fit has {edges:,} {self.counted}")
+
+    @property
+    def counted(self) -> str:
+        """What `edge_count` counts."""
+        return "edges" if self.is_symmetric else "nonzeros"
 
     def _past(self, limit: str, value: float, what: str) -> Stopped:
         return Stopped(limit, LimitError(f"at {self.over}={value:g} {what}, which is past {limit}"))
 
     def edge_count(self, solution: Solution) -> int:
         """Nonzero pairs of a symmetric theta, and otherwise its nonzero entries."""
-        symmetric, count = self.program.signature.input.is_symmetric, 0
+        symmetric, count = self.is_symmetric, 0
         for part in solution.parts:
             if isinstance(part.primal, np.ndarray):
                 diagonal = part.primal[part.layout.diagonal.positions] if symmetric else ()

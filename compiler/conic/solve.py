@@ -194,6 +194,24 @@ def evaluate(
     return value.offset.item() + unit * outcome.solution.opt_val if outcome.converged else np.nan
 
 
+def loss_at(
+    program: tree.Program,
+    terms: list[tree.Expr],
+    params: Mapping[str, Any],
+    eta: np.ndarray,
+    declared: Declared,
+) -> float:
+    """These terms of the generator at `eta`, less `<y, eta>` if the program leaves that unsaid."""
+    weights = params["_design"].weights
+    point = Evaluation(Indexer(program, params, None), declared, np.ones(1))
+    point.eta = constant(eta if weights is None else eta[weights > 0])
+    with _quietly():
+        values = [point.scalar(term) for term in terms]
+        values += [] if program.is_loss else [-point.scalar(_pull(program))]
+    is_known = point.model.violation <= FEASIBLE and not any(value.terms for value in values)
+    return sum(value.offset.item() for value in values) if is_known else np.inf
+
+
 def lower(
     program: tree.Program,
     x: np.ndarray,

@@ -28,6 +28,7 @@ def formulation_code(writer: Writer, plan: Plan, problem: NormalProblem, prefix:
             start,
             copies=each.copies or None,
             releases_gil=each.releases_gil or None,
+            path=each.path and _path_solver_code(writer, each.path),
         )
         for each, start in zip(solver.chain, starts)
     ]
@@ -48,6 +49,10 @@ def formulation_code(writer: Writer, plan: Plan, problem: NormalProblem, prefix:
         constant=constant,
         rescaled=change and _rescaled_code(writer, change, prefix),
     )
+
+
+def _path_solver_code(writer: Writer, module: str) -> str:
+    return call("PathSolver", *(writer.kernel(f"{module}:{name}") for name in ("along", "null_dual")))
 
 
 def _rescaled_code(writer: Writer, change: Substitution, prefix: str) -> str:

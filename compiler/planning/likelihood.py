@@ -5,9 +5,16 @@ from dataclasses import dataclass, replace
 import sympy
 
 from cse.compiler.extensions import registry
+from cse.compiler.forms.degrees import degree
 from cse.compiler.forms.generators import Coupling, quadratic_slope
-from cse.compiler.forms.symbols import COORDINATE, INFINITY, ONE, ZERO, Formula, T
+from cse.compiler.forms.losses import RowLoss, UnsupportedTerm, response_entry, rewritten, row_loss
+from cse.compiler.forms.pieces import Opaque, RowDifferences, SpectralBox
+from cse.compiler.forms.stable import derivative
+from cse.compiler.forms.symbols import COORDINATE, INFINITY, ONE, ZERO, ArrayEntry, ByDiagonal, Formula, T
 from cse.compiler.planning.problem import NormalProblem
+from cse.compiler.planning.regression import RegressionForm, loss_clauses
+from cse.compiler.proofs.losses import is_smooth_loss
+from cse.dsl import program as ast
 
 
 @dataclass(frozen=True)
@@ -60,3 +67,66 @@ def _coefficients(formula: Formula) -> tuple[Formula, Formula, bool]:
     slopes = [quadratic_slope(term) for term in sympy.Add.make_args(sympy.expand_mul(formula))]
     a, b, c = (sympy.Add(*(slope[k] for slope in slopes if slope)) for k in range(3))
     return b, -c, a != 0 or None in slopes
+
+
+@dataclass(frozen=True)
+class DesignTerms:
+    """The terms in eta. The runtime's `DesignLikelihood` says what the facts mean."""
+
+    smooth: RegressionForm | None
+    weight: Formula
+    degree: float | None
+    is_pseudolikelihood: bool
+    is_counted: bool
+
+
+def design_terms(problem: NormalProblem) -> DesignTerms:
+    context, program = problem.context, problem.context.program
+    assert program.design
+    smooth, weight, power = problem.regression, ONE, _degree_in_the_data(problem)
+    try:
+        loss = row_loss(context, loss_clauses(problem.generator))
+    except UnsupportedTerm:
+        pass
+    else:
+        weight = _weight(loss) if program.is_loss else ONE
+        if smooth or is_smooth_loss(context, loss):
+            nothing = ByDiagonal(ZERO, ZERO)
+            smooth = smooth or RegressionForm(loss, None, nothing, nothing, nothing)
+            y = response_entry(context)
+            slope = sympy.expand_mul(derivative(loss.entry).xreplace({T: T + y}))
+            # A smooth function of the residual is a square near its least value, unless it is another power.
+            if _curvature(loss) is not None:
+                weight, power = _weight(loss), 2
+            elif loss.row is None and not slope.has(y):
+                power = power or 2
+    source, own = program.design.statistic, program.input.statistic
+    is_own_design = source is not None and own is not None and source.name == own.name
+    is_counted = not any(isinstance(piece, Opaque | SpectralBox | RowDifferences) for piece in problem.pieces)
+    return DesignTerms(smooth, weight, power, context.mirrored and is_own_design, is_counted)
+
+
+def _curvature(loss: RowLoss) -> Formula | None:
+    """That of a quadratic loss."""
+    curvature = derivative(derivative(loss.entry))
+    return None if loss.row or curvature == 0 or curvature.has(T) else curvature
+
+
+def _weight(loss: RowLoss) -> Formula:
+    """The factor that all the terms share, such as the 1 / n of a mean."""
+    formula = _curvature(loss) or loss.entry + (loss.row.outer if loss.row else ZERO)
+    formula = sympy.factor_terms(formula)
+    varying = T, *COORDINATE.values(), *formula.atoms(ArrayEntry)
+    return abs(formula.as_independent(*varying, as_Add=False)[0])
+
+
+def _degree_in_the_data(problem: NormalProblem) -> float | None:
+    """The d for which scaling the response and eta by s scales a `loss` by s^d, if the syntax shows one."""
+    program = problem.context.program
+
+    def as_unknown(node: ast.Node) -> ast.Node:
+        is_response = isinstance(node, ast.Given) and node.name == program.input.name
+        return ast.Unknown("eta", shape=program.input.space.shape, span=node.span) if is_response else node
+
+    degrees = {degree(rewritten(clause.body, as_unknown)) for clause in loss_clauses(problem.generator)}
+    return degrees.pop() if program.is_loss and len(degrees) == 1 else None

@@ -28,6 +28,8 @@ class SolverSpec:
     releases_gil: bool = False
     then: "SolverSpec | None" = None
     is_one_pass: bool = False
+    # The module that has the functions of its `PathSolver`.
+    path: str | None = None
 
     @property
     def chain(self) -> list["SolverSpec"]:
@@ -132,6 +134,7 @@ REGRESSION = SolverSpec(
     "cse.runtime.solvers.regression.solver:start",
     lambda problem: problem.regression is not None,
     releases_gil=True,
+    path="cse.runtime.solvers.regression.paths",
 )
 SOLVERS = [
     SolverSpec(

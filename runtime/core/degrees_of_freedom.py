@@ -22,22 +22,24 @@ def fusing_parts(support: Function) -> list[Function]:
     return [part for part in parts if isinstance(part, Chains | Cliques | CrossPolytopes | Stencils)]
 
 
-def fused_count(support: Support, problem: Problem, solution: Solution) -> int:
-    """How many nonzero entries of a symmetric theta follow from the others, at the kinks that it lies on."""
+def fused_count(support: Support, problem: Problem, solution: Solution, symmetric: bool = True) -> int:
+    """How many nonzero entries of theta follow from the others, at the kinks that it lies on."""
     from scipy.sparse.csgraph import connected_components, structural_rank
 
     count, closeness = 0, math.sqrt(problem.job.tol)
     for part in solution.parts:
         theta, size = part.theta, part.layout.size
-        *layers, rows, columns = part.layout.coordinates(np.arange(size))
-        # An entry and its mirror image are one unknown.
-        folded = *layers, np.minimum(rows, columns), np.maximum(rows, columns)
-        unknowns = np.unique(np.ravel_multi_index(folded, solution.x.shape), return_inverse=True)[1]
+        unknowns, is_counted = np.arange(size), theta != 0
+        if symmetric:  # an entry and its mirror image are one unknown
+            *layers, rows, columns = part.layout.coordinates(unknowns)
+            folded = *layers, np.minimum(rows, columns), np.maximum(rows, columns)
+            unknowns = np.unique(np.ravel_multi_index(folded, solution.x.shape), return_inverse=True)[1]
+            is_counted &= rows <= columns
         pairs = [np.empty((2, 0), int)]
         for term in fusing_parts(support(part.layout, problem.params)):
             if isinstance(term, Stencils):
                 is_flat = np.abs(term.matrix @ theta) <= closeness * (abs(term.matrix) @ np.abs(theta))
-                held = term.matrix[is_flat & (term.lower < term.upper)][:, (theta != 0) & (rows <= columns)]
+                held = term.matrix[is_flat & (term.lower < term.upper)][:, is_counted]
                 count += structural_rank(held) if held.nnz else 0
                 continue
             ends, compared = _neighbours(term, theta)

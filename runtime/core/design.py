@@ -65,7 +65,7 @@ class Design:
         """Binding does not read the matrix, so whoever reads it first calls this."""
         matrix = self.matrix
         if isinstance(matrix, np.ndarray):
-            for rows in self._strips(matrix.shape[1]):
+            for rows in self.strips(matrix.shape[1]):
                 if not (finite := np.isfinite(matrix[rows])).all():
                     row, column = np.argwhere(~finite)[0]
                     self._refuse(rows.start + row, column)
@@ -78,7 +78,7 @@ class Design:
         rule = f"the design must be finite{named}"
         raise Subject(self.name, None).invalid((row, column), self.matrix[row, column], rule)
 
-    def _strips(self, width: int) -> Iterator[slice]:
+    def strips(self, width: int) -> Iterator[slice]:
         rows = self.matrix.shape[0]
         height = 1 + STRIP_ENTRIES // (1 + width) if isinstance(self.matrix, np.ndarray) else rows
         return (slice(top, top + height) for top in range(0, rows, height))
@@ -86,17 +86,24 @@ class Design:
     def moments(self, y: Array) -> Array:
         """X'y, with the rows' weights."""
         y = y if self.weights is None else (y.T * self.weights).T
-        strips = self._strips(self.matrix.shape[1])
+        strips = self.strips(self.matrix.shape[1])
         return self.unscaled(np.asarray(sum(self.matrix[rows].T @ y[rows] for rows in strips)))
 
     def unscaled(self, values: Array) -> Array:
         """Each row of `values` over its column's scale. For theta, the coefficients of `matrix`."""
         return values if self.scale is None else (values.T / self.scale).T
 
+    def unscaled_rows(self, thetas: Any) -> Any:
+        """As `unscaled`, for a CSR array with a flat theta in each row."""
+        if self.scale is None:
+            return thetas
+        values = thetas.data / self.scale[thetas.indices // (thetas.shape[1] // len(self.scale))]
+        return type(thetas)((values, thetas.indices, thetas.indptr), thetas.shape)
+
     def eta(self, theta: Array, intercept: Array | None) -> Array:
         """Reads only the columns that theta uses, a strip of rows at a time."""
         used = np.flatnonzero(theta.reshape(len(theta), -1).any(axis=1))
         coefficients = self.unscaled(theta)[used]
-        strips = [self.matrix[rows][:, used] @ coefficients for rows in self._strips(len(used))]
+        strips = [self.matrix[rows][:, used] @ coefficients for rows in self.strips(len(used))]
         eta = np.concatenate(strips) + (0.0 if intercept is None else intercept)
         return eta if self.offset is None else eta + self.offset

@@ -31,7 +31,9 @@ if TYPE_CHECKING:
 class LogLikelihood:
     """`solution` is always that of `problem`. `is_generator` says that A is the likelihood's term alone."""
 
-    support: Support
+    support: Support | None
+    # Whether the degrees of freedom can be counted from the nonzeros.
+    is_counted: bool = True
     may_fuse: bool = False
     is_generator: bool = False
     # A kernel that scores a whole path of one small problem.
@@ -47,8 +49,9 @@ class LogLikelihood:
 
     def degrees_of_freedom(self, problem: Problem, solution: Solution, nonzeros: int) -> int:
         """Of the `nonzeros` that count as edges, those that the penalty does not tie to others."""
-        if self.may_fuse and fusing_parts(self.support(_one_variable(problem.x.shape), problem.params)):
-            return nonzeros - fused_count(self.support, problem, solution)
+        support = self.support if self.may_fuse else None
+        if support and fusing_parts(support(_one_variable(problem.x.shape), problem.params)):
+            return nonzeros - fused_count(support, problem, solution)
         return nonzeros
 
 

@@ -1,9 +1,9 @@
 """What a solver gets, and what it offers the driver."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, Protocol, TypeVar
 
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.layout import Layout
@@ -12,6 +12,9 @@ from cse.runtime.core.signature import Params
 from cse.runtime.core.solution import BlockSolution, Certificate
 from cse.runtime.inputs.stored import EntrySource
 from cse.runtime.solvers.certificate import Model
+
+if TYPE_CHECKING:
+    from cse.runtime.solvers.regression.paths import Stretch
 
 ModelBuilder = Callable[[Layout, Params], Model]
 
@@ -87,6 +90,15 @@ class Iterate(Generic[Answer]):
         return None
 
 
+class PathSolver(NamedTuple):
+    """What a solver offers for paths along an affine level that the generator does not read."""
+
+    # Fits falling values, from the model at any value. It may end early.
+    along: Callable[[Callable[[float], Model], Sequence[float], Job], Iterator["Stretch"]]
+    # z at the fit of the unpenalised coefficients alone.
+    null_dual: Callable[[Model, Job], Array]
+
+
 @dataclass(frozen=True)
 class Solver:
     """`start` returns an iterate, or None to decline.
@@ -101,3 +113,4 @@ class Solver:
     copies: int = 0
     # Whether it spends nearly all its time in kernels without the GIL, so that fits can share threads.
     releases_gil: bool = False
+    path: PathSolver | None = None

@@ -24,7 +24,7 @@ from cse.runtime.parallel.threads import cores, single_threaded_blas
 from cse.tuning.bootstrap.replicates import BootstrapPlan, replicated
 from cse.tuning.bootstrap.result import Bootstrap
 from cse.tuning.options import require_count, require_share, take_options
-from cse.tuning.resampling import Resampler, commonest, draw_warnings
+from cse.tuning.resampling import commonest, draw_warnings, resampler_along, resampler_of
 from cse.tuning.selection import OPTIONS as SELECTION_OPTIONS
 from cse.tuning.selection import Search, open_search
 
@@ -61,7 +61,7 @@ def bootstrap(
         request = read_request(
             program, x, arguments, (*OPTIONS, "by", "backend", "progress", "executor"), stream=True
         )
-        resampler = Resampler.of(program, request, taken_by(program, arguments), backend, "the bootstrap")
+        resampler = resampler_of(program, request, taken_by(program, arguments), backend, "the bootstrap")
         warn_before(program, request, backend, stacklevel=4)
         problem = with_executor(request.problem, executor)
         fit = warned(make_fit(program, request, solve(program, problem, None, backend)))
@@ -70,18 +70,18 @@ def bootstrap(
         method = replace(
             method, options=method.options | ({"seed": seed} if "seed" in method.options else {})
         )
-        request, resampler = sweep.request, Resampler.along(sweep, "the bootstrap")
+        request, resampler = sweep.request, resampler_along(sweep, "the bootstrap")
         search = Search(sweep, method, executor)
         if search.stop and search.stop.reason == "interrupted":
             raise search.stop.error
         fit = search.fit()
         if not reselects:
-            fixed = {**resampler.arguments, sweep.over: search.best}
-            resampler, method = replace(resampler, over=None, arguments=fixed), None
-    plan = BootstrapPlan(resampler, method, fit.output.main, seed, shares)
+            resampler, method = resampler.fixed_at(search.best), None
+    has_coefficients = program.signature.design and not program.signature.space.is_symmetric
+    plan = BootstrapPlan(resampler, method, "theta" if has_coefficients else fit.output.main, seed, shares)
     # Only the log-det kernels spend long enough without the GIL, and only small ones leave a core idle.
     has_kernel = program.original.solvers[0].releases_gil and resampler.backend == "native"
-    is_light = has_kernel and request.problem.x.shape[-1] <= THREADED_SIZE
+    is_light = has_kernel and not program.signature.design and request.problem.x.shape[-1] <= THREADED_SIZE
     with ExitStack() as stack:
         if executor is None and is_light and resamples >= THREADED_RESAMPLES and cores() > 1:
             executor = as_executor(stack.enter_context(ThreadPoolExecutor(2)))

@@ -35,9 +35,12 @@ class Replicate:
     failure: str | None = None
 
     @classmethod
-    def of(cls, fit: Fit, output: str, symmetric: bool) -> Replicate:
-        coordinates, weights = fit.output.triplets(output)
-        codes, chosen = edge_codes(coordinates, fit.output.shape(output), symmetric)
+    def of(cls, fit: Fit, output: str) -> Replicate:
+        """The coefficients of a design are in the data's units, since each resample has its own scale."""
+        signature, (coordinates, weights) = fit.output.program.signature, fit.output.triplets(output)
+        if signature.design and output == "theta" and (scale := fit.output.params._design.scale) is not None:
+            weights = weights / scale[coordinates[0]]
+        codes, chosen = edge_codes(coordinates, fit.output.shape(output), signature.space.is_symmetric)
         return cls(codes, weights[chosen])
 
     @classmethod
@@ -90,7 +93,7 @@ class BootstrapPlan:
             fit = search.sweep.fit(value, search.solution())
         if fit.status not in ("optimal", "uncertified"):
             return Replicate.failed(f"the solver stopped ({fit.status}) before meeting tol")
-        found = Replicate.of(fit, self.output, program.signature.input.is_symmetric)
+        found = Replicate.of(fit, self.output)
         return replace(
             found, value=value, is_settled=is_settled, has_constant_column=has_constant_column(request)
         )

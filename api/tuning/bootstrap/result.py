@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -38,7 +39,7 @@ class Bootstrap(Versioned):
     ) -> None:
         self.fit, self.confidence, self.stop_reason, self.output = fit, confidence, stop_reason, plan.output
         self._shape, self._axes = request.problem.x.shape, request.axes
-        self._whole = Replicate.of(fit, plan.output, plan.resampler.program.signature.input.is_symmetric)
+        self._whole = Replicate.of(fit, plan.output)
         self.failures = {number: each.failure for number, each in done.items() if each.failure is not None}
         kept = [(float(plan.shares[k]), each) for k, each in done.items() if each.failure is None]
         self._drawn = [each for share, each in kept if not share]
@@ -77,7 +78,10 @@ class Bootstrap(Versioned):
             return None
         shares, replicates = zip(*self._dropped)
         codes, weights = self._stacked(replicates)
-        return stability.table(np.array(shares), codes, weights, self._shape, self.confidence)
+        signature = self.fit.output.program.signature
+        is_flat = signature.design and not signature.space.is_symmetric
+        shape = (math.prod(self._shape),) if is_flat else self._shape
+        return stability.table(np.array(shares), codes, weights, shape, self.confidence)
 
     @property
     def stability(self) -> dict[str, float] | None:

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 from cse.errors import InputError, NoSolutionError
 from cse.runtime.core.problem import Job, OutOfTime
-from cse.runtime.core.solution import Solution
 from cse.runtime.parallel.workers import gathered
 from cse.tuning.criteria.base import Criterion, Score
 from cse.tuning.interruptible_loop import Stopped
 from cse.tuning.resampling import Resampler, Rows, draw_warnings, has_constant_column
+from cse.tuning.segments import Segment, segments
 from cse.tuning.sweep import Screen, Sweep
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """What one draw gave at some consecutive values. `kept` is handed to its next stretch."""
+class Leg:
+    """What one draw gave at some consecutive values. `kept` is handed to its next leg."""
 
     results: list[Any]
     statuses: list[str]
@@ -27,42 +28,43 @@ class Stretch:
     kept: Any = None
 
 
-def stretch_of(step: Callable[[float], tuple[Any, str]], values: Sequence[float]) -> Stretch:
-    """`step` gives a result and a status."""
-    results, statuses = [], []
+def leg_of(steps: Iterable[tuple[Iterable[Any], Iterable[str]]]) -> Leg:
+    """Each step gives the results and the statuses at one or more values."""
+    results: list[Any] = []
+    statuses: list[str] = []
     try:
-        for result, status in map(step, values):
-            results.append(result)
-            statuses.append(status)
+        for more_results, more_statuses in steps:
+            results += more_results
+            statuses += more_statuses
     except Stopped as stop:
-        return Stretch(results, statuses, stop)
-    return Stretch(results, statuses, None)
+        return Leg(results, statuses, stop)
+    return Leg(results, statuses, None)
 
 
 def walked(
-    measure_on: Callable[[Sweep], Callable[[float, Solution], Any]],
+    measure_on: Callable[[Sweep], Callable[[Segment], Iterable[Any]]],
     resampler: Resampler,
     rows: Rows,
     values: Sequence[float],
     coming: Sequence[float],
     screen: Screen | None,
-) -> Stretch:
+) -> Leg:
     """Measure the fits to these rows. They keep only their tree."""
     try:
         sweep = resampler.sweep(rows, coming, screen)
         measure = measure_on(sweep)
     except (InputError, NoSolutionError) as error:  # such as a column with no value in these rows
-        return Stretch([], [], Stopped("no_solution", error))
+        return Leg([], [], Stopped("no_solution", error))
     except OutOfTime as error:
-        return Stretch([], [], Stopped("time_limit", error))
-    stretch = stretch_of(lambda value: (measure(value, fit := sweep.solve(value)), fit.status), values)
-    return replace(stretch, has_constant_column=has_constant_column(sweep.request), kept=sweep.screen)
+        return Leg([], [], Stopped("time_limit", error))
+    leg = leg_of((measure(segment), segment.statuses) for segment in segments(sweep, values))
+    return replace(leg, has_constant_column=has_constant_column(sweep.request), kept=sweep.screen)
 
 
 class Draws(NamedTuple):
-    """`work(source, item, values, coming, kept)` gives one `Stretch`. `job` is the source's."""
+    """`work(source, item, values, coming, kept)` gives one `Leg`. `job` is the source's."""
 
-    work: Callable[..., Stretch]
+    work: Callable[..., Leg]
     source: Any
     job: Job
     items: list[Any]
@@ -71,7 +73,8 @@ class Draws(NamedTuple):
 class Resampled(Criterion):
     """Each draw takes a tenth of the grid at a time, from a cold start.
 
-    So no draw holds its matrix while others work, and the executor makes no difference to the result.
+    So no draw holds its matrix while others work, and the executor makes no difference to the result. A
+    solver that fits many values in one call gets them all, unless a limit may end the search on the way.
     """
 
     # Whether scores stay comparable when a draw drops out part of the way along.
@@ -82,26 +85,24 @@ class Resampled(Criterion):
         self.draws, self.isolated = draws, 0
         self.failures: dict[int, str] = {}
         self._first = self._done = self._end = 0
-        self._stretches: dict[int, Stretch] = {}
+        self._legs: dict[int, Leg] = {}
 
     def next_results(self) -> list[Any]:
         """The result at the next value of each draw that has not failed."""
         if self._done == self._end:
             self._walk_on()
         place = self._done - self._first
-        stops = {
-            k: each.stop for k, each in self._stretches.items() if each.stop and len(each.results) <= place
-        }
-        have_most_left = 2 * (len(self._stretches) - len(stops)) > len(self.draws.items)
+        stops = {k: each.stop for k, each in self._legs.items() if each.stop and len(each.results) <= place}
+        have_most_left = 2 * (len(self._legs) - len(stops)) > len(self.draws.items)
         for stop in stops.values():
             if stop.reason != "no_solution" or not have_most_left or (self._done and not self.may_lose_draws):
                 raise stop
         for number, stop in stops.items():
             self.failures[number] = str(stop.error)
-            del self._stretches[number]
+            del self._legs[number]
         self._done += 1
-        self.statuses += [stretch.statuses[place] for stretch in self._stretches.values()]
-        return [stretch.results[place] for stretch in self._stretches.values()]
+        self.statuses += [leg.statuses[place] for leg in self._legs.values()]
+        return [leg.results[place] for leg in self._legs.values()]
 
     def details(self, scores: Sequence[Score]) -> dict[str, Any]:
         return {"isolated": self.isolated, "failures": self.failures}
@@ -111,13 +112,16 @@ class Resampled(Criterion):
 
     def _walk_on(self) -> None:
         draws, coming = self.draws, self.values[self._done :]
-        values = coming[: max(2, len(self.values) // 10)]
+        is_limited = draws.job.deadline < math.inf or self.sweep.limits.max_edges is not None
+        values = (
+            coming if self.sweep.path_solver and not is_limited else coming[: max(2, len(self.values) // 10)]
+        )
         self._first, self._end = self._done, self._done + len(values)
-        kept = {k: each.kept for k, each in self._stretches.items()} or dict.fromkeys(range(len(draws.items)))
+        kept = {k: each.kept for k, each in self._legs.items()} or dict.fromkeys(range(len(draws.items)))
         tasks = [(draws.items[number], values, coming, own) for number, own in kept.items()]
         try:
-            self._stretches = dict(zip(kept, gathered(self.executor, draws.work, tasks, (draws.source,))))
+            self._legs = dict(zip(kept, gathered(self.executor, draws.work, tasks, (draws.source,))))
         except BaseException:
             draws.job.cancelled = True  # stops the threads that have started
             raise
-        self.isolated = sum(stretch.has_constant_column for stretch in self._stretches.values())
+        self.isolated = sum(leg.has_constant_column for leg in self._legs.values())

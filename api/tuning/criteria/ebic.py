@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,12 +15,13 @@ from cse.data.statistics import keeps_rows
 from cse.errors import DataWarning, InputError
 from cse.labels import aligned
 from cse.runtime.core.arrays import Array
+from cse.runtime.core.design_likelihood import DesignLikelihood
 from cse.runtime.core.layout import whole
-from cse.runtime.core.program import Level
 from cse.runtime.core.solution import Solution
 from cse.runtime.solvers.logdet.path_scorer import PathScorer
-from cse.tuning.criteria.base import Criterion, Option, Score
+from cse.tuning.criteria.base import Criterion, Option, Score, Verdict
 from cse.tuning.resampling import advice_for_rows
+from cse.tuning.segments import Segment, segments
 from cse.tuning.sweep import Limits, Sweep
 
 # An edge that is about to enter may be missed at the usual tol. Scores that come within so many edges of the
@@ -28,6 +29,13 @@ from cse.tuning.sweep import Limits, Sweep
 DOUBTFUL_EDGES, DOUBTFUL_SHARE, SHARP_TOL = 2, 0.005, 1e-13
 # With more variables, solving block by block beats scoring the whole in one kernel.
 SMALL_SIZE = 50
+
+
+class Scored(NamedTuple):
+    value: float
+    score: Score
+    status: str
+    solution: Callable[[], Solution]
 
 
 class Ebic(Criterion):
@@ -50,11 +58,19 @@ class Ebic(Criterion):
                 f"EBIC needs a log-determinant or Ising likelihood, which '{program.name}' "
                 f"is not known to have. {advice}"
             )
-        self.sizes, self.p = _sample_sizes(sweep, n), sweep.request.problem.x.shape[-1]
+        if not program.likelihood.is_counted:
+            raise InputError(
+                f"EBIC counts nonzero coefficients, which do not measure the freedom that the set of "
+                f"'{program.name}' leaves. Use by=\"cv\"."
+            )
+        shape = sweep.request.problem.x.shape
+        self.sizes, self.p = _sample_sizes(sweep, n), shape[-1]
         self._likelihood, self._n = program.likelihood, float(self.sizes.sum())
-        self._per_edge = math.log(self._n) + 4 * float(ebic_gamma) * math.log(self.p)
+        candidates = math.prod(shape) if program.signature.design else self.p**2
+        self._per_edge = math.log(self._n) + 2 * float(ebic_gamma) * math.log(candidates)
         self._scored: dict[float, list[float]] = {}
-        self._least: tuple[float, float, Solution | None] = math.inf, math.nan, None
+        self._ahead: Iterator[Scored] = iter(())
+        self._least: tuple[float, Scored | None] = math.inf, None
 
     def score(self, value: float) -> Score:
         if self._scorer and value not in self._scored:
@@ -63,35 +79,71 @@ class Ebic(Criterion):
         if score := self._from_scorer(*self._scored.get(value, (math.nan, 0))):
             self.statuses.append("optimal")
             return score
-        solution = self.sweep.solve(value)
-        self.statuses.append(solution.status)
-        return self._from_solution(value, solution)
+        if (found := next(self._ahead, None)) is None:
+            coming = self.values[self.values.index(value) :] if self.sweep.path_solver else [value]
+            self._ahead = self._along(self.sweep, coming)
+            found = next(self._ahead)
+        self.statuses.append(found.status)
+        return self._noted(found)
 
     def _from_scorer(self, loss: float, edges: float) -> Score | None:
         return None if math.isnan(loss) else Score(self._n * loss + edges * self._per_edge, int(edges))
 
-    def _from_solution(self, value: float, solution: Solution) -> Score:
-        problem, edges = self.sweep.problem_at(value), self.sweep.edge_count(solution)
-        free = self._likelihood.degrees_of_freedom(problem, solution, edges)
-        score = self._likelihood.deviance(problem, solution, self.sizes) + free * self._per_edge
-        if score < self._least[0]:
-            self._least = score, value, solution
-        return Score(score, edges)
+    def _along(self, sweep: Sweep, values: Sequence[float]) -> Iterator[Scored]:
+        for segment in segments(sweep, values):
+            scores = map(Score, self._scores(segment).tolist(), segment.edges)
+            solutions = (partial(segment.solution, place) for place in range(len(segment.values)))
+            yield from map(Scored, segment.values, scores, segment.statuses, solutions)
+
+    def _scores(self, segment: Segment) -> Array:
+        likelihood, problem = self._likelihood, self.sweep.problem_at(segment.values[0])
+        free = np.array(segment.edges)
+        for place in range(len(free)) if likelihood.may_fuse else ():
+            own = self.sweep.problem_at(segment.values[place])
+            free[place] = likelihood.degrees_of_freedom(own, segment.solution(place), int(free[place]))
+        if not isinstance(likelihood, DesignLikelihood):
+            return likelihood.deviance(problem, segment.solution(0), self.sizes) + free * self._per_edge
+        if (losses := segment.losses) is None:
+            coefficients = problem.params._design.unscaled_rows(segment.theta)
+            losses = likelihood.losses(problem, coefficients, segment.intercepts)
+        scores = likelihood.deviances(problem, losses, self._n) + free * self._per_edge
+        return np.where(free <= likelihood.most_coefficients(problem), scores, np.inf)
+
+    def _noted(self, found: Scored) -> Score:
+        if found.score.score < self._least[0]:
+            self._least = found.score.score, found
+        return found.score
+
+    def verdict(self, scores: Sequence[Score]) -> Verdict | None:
+        best = self.best(scores)
+        if all(each.score < math.inf for each in scores[max(best - 1, 0) : best + 2]):
+            return None
+        return Verdict(
+            "end_of_grid",
+            f"EBIC may still fall at {self.sweep.over}={self.values[best]:.6g}, but with so few rows it "
+            'cannot judge denser fits. Use a higher ebic_gamma, or by="cv"',
+        )
 
     def sharpen(self, scores: list[Score]) -> None:
         """A sharp score is often higher, which brings others into doubt."""
-        self._least = math.inf, *self._least[1:]
+        if self.sweep.backend != "native" or not self.sweep.program.is_native:
+            return
+        self._least = math.inf, self._least[1]
         done: set[int] = set()
         while places := [place for place in self._doubtful(scores) if place not in done]:
             done.update(places)
             values, found = [self.values[place] for place in places], [[math.nan, 0]] * len(places)
             if self._scorer:
                 found = self._scorer.measure(values, self._sharp.request.problem.job.tol)
-            for place, value, measured in zip(places, values, found):
+            left = []
+            for place, measured in zip(places, found):
                 if score := self._from_scorer(*measured):
                     scores[place] = score
-                elif (solution := self._sharp.solve(value)).status == "optimal":
-                    scores[place] = self._from_solution(value, solution)
+                else:
+                    left.append(place)
+            for place, again in zip(left, self._along(self._sharp, [self.values[place] for place in left])):
+                if again.status == "optimal":
+                    scores[place] = self._noted(again)
 
     def _doubtful(self, scores: list[Score]) -> list[int]:
         least, per_edge = scores[self.best(scores)], DOUBTFUL_SHARE * self._per_edge
@@ -111,29 +163,24 @@ class Ebic(Criterion):
     def _scorer(self) -> PathScorer | None:
         """The quick route, for a small problem with no limit to watch, whose bounds move in a line."""
         sweep, build = self.sweep, self._likelihood.path_scorer
-        program, x, job = sweep.program, sweep.request.problem.x, sweep.request.problem.job
+        x, job = sweep.request.problem.x, sweep.request.problem.job
         is_limited = sweep.limits != Limits() or job.max_iter or job.deadline < np.inf
-        is_affine = program.levels.get(sweep.over) == Level("affine") and not sweep.varied.followers
-        if not build or self.p > SMALL_SIZE or sweep.backend != "native" or is_limited or not is_affine:
+        if not build or self.p > SMALL_SIZE or sweep.backend != "native" or is_limited or not sweep.is_affine:
             return None
-        layout = whole(x.shape)
-        return build(
-            x.take(layout),
-            lambda value: program.model_on(layout, sweep.problem_at(value).params),
-            self.values,
-        )
+        return build(x.take(whole(x.shape)), sweep.model_at, self.values)
 
     def details(self, scores: Sequence[Score]) -> dict[str, Any]:
         return {"n": self._n}
 
     def warnings(self) -> list[Warning]:
-        if self.sweep.request.samples is None and (self.sizes == (p := self.p)).all():
+        is_given = self.sweep.request.samples is None and not self.sweep.program.signature.design
+        if is_given and (self.sizes == (p := self.p)).all():
             return [DataWarning(f"n = {p} equals p = {p}; n is the number of samples, not of variables")]
         return []
 
     def solution_at(self, value: float) -> Solution | None:
-        if value == self._least[1]:
-            return self._least[2]
+        if (least := self._least[1]) and least.value == value:
+            return least.solution()
         if self._scorer and (solution := self._sharp.solve(value)).status == "optimal":
             return solution
         return None
@@ -141,6 +188,12 @@ class Ebic(Criterion):
 
 def _sample_sizes(sweep: Sweep, n: Any) -> Array:
     shape, samples = sweep.request.problem.x.shape, sweep.request.samples
+    if n is None and sweep.program.signature.design:
+        n = sweep.request.problem.params._design.total_weight
+        if n < 2:
+            raise InputError(
+                f"EBIC counts a row as often as its weight, which makes {n:g} samples in all: pass n= (--n)"
+            )
     if n is None and samples is None:
         raise InputError(
             f"EBIC needs the number of samples behind x, which has p = {shape[-1]} variables: "

@@ -13,7 +13,7 @@ from cse.errors import InputError
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.solution import Solution
 from cse.runtime.inputs.stored import Dense
-from cse.tuning.criteria.draws import Draws, Stretch, stretch_of
+from cse.tuning.criteria.draws import Draws, Leg, leg_of
 from cse.tuning.options import require_count
 from cse.tuning.resampling import random_stream
 from cse.tuning.sweep import Limits, Sweep
@@ -79,16 +79,16 @@ def _by_components(sweep: Sweep, value: float, held: Array, start: Array | None)
     return Prediction(entries, solution, solution.status, start)
 
 
-def _test_errors(sweep: Sweep, held: Array, values: Sequence[float], _: Any, start: Array | None) -> Stretch:
+def _test_errors(sweep: Sweep, held: Array, values: Sequence[float], _: Any, start: Array | None) -> Leg:
     predict = _by_completion if sweep.program.least_squares else _by_components
     truth = sweep.request.problem.x.dense().flat[held]
 
-    def step(value: float) -> tuple[tuple[float, int], str]:
+    def step(value: float) -> tuple[list[tuple[float, int]], list[str]]:
         nonlocal start
         entries, solution, status, start = predict(sweep, value, held, start)
-        return (float(np.mean((truth - entries) ** 2)), sweep.edge_count(solution)), status
+        return [(float(np.mean((truth - entries) ** 2)), sweep.edge_count(solution))], [status]
 
-    return replace(stretch_of(step, values), kept=start)
+    return replace(leg_of(map(step, values)), kept=start)
 
 
 def folds_of_entries(sweep: Sweep, cv: Any, seed: int) -> Draws:

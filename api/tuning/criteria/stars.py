@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -11,27 +12,25 @@ import numpy as np
 
 from cse.errors import InputError, suggestion
 from cse.runtime.core.arrays import Array
-from cse.runtime.core.solution import Solution
 from cse.tuning.criteria.base import SEED, Option, Score, Verdict
-from cse.tuning.criteria.draws import Draws, Resampled, Stretch, walked
-from cse.tuning.edges import edge_codes, edge_table
+from cse.tuning.criteria.draws import Draws, Leg, Resampled, walked
+from cse.tuning.edges import edge_table
 from cse.tuning.options import require_count, require_share
-from cse.tuning.resampling import Resampler, Rows, checked_rows, random_stream
+from cse.tuning.resampling import Resampler, Rows, checked_rows, random_stream, resampler_along
+from cse.tuning.segments import Segment
 from cse.tuning.sweep import Sweep
 
 SCALES = ("pairs", "edges")
 
 
-def _edge_sets(resampler: Resampler, rows: Rows, *stretch: Any) -> Stretch:
-    symmetric = resampler.program.signature.input.is_symmetric
+def _edge_sets(resampler: Resampler, rows: Rows, *leg: Any) -> Leg:
+    return walked(lambda sweep: partial(_edges_of, sweep), resampler, rows, *leg)
 
-    def measure(_: float, solution: Solution) -> Array:
-        places = (part.layout.coordinates(part.nonzeros.positions) for part in solution.parts)
-        return np.concatenate(
-            [np.empty(0, int), *(edge_codes(each, solution.x.shape, symmetric)[0] for each in places)]
-        )
 
-    return walked(lambda _: measure, resampler, rows, *stretch)
+def _edges_of(sweep: Sweep, segment: Segment) -> list[Array]:
+    theta, size = segment.theta, sweep.request.problem.x.shape[-1]
+    sets = np.split(theta.indices.astype(int), theta.indptr[1:-1])
+    return [codes[codes // size % size < codes % size] for codes in sets] if sweep.is_symmetric else sets
 
 
 def _subsamples(sizes: list[int], subsamples: Any, subsample_size: int | None, seed: int) -> list[Rows]:
@@ -80,7 +79,7 @@ class Stars(Resampled):
         stars_scale: str,
         **drawing: Any,
     ) -> None:
-        resampler = Resampler.along(sweep, "StARS")
+        resampler = resampler_along(sweep, "StARS")
         require_share("stars_threshold", stars_threshold)
         if stars_scale not in SCALES:
             raise InputError(
@@ -104,8 +103,13 @@ class Stars(Resampled):
 
     @property
     def _counts(self) -> tuple[int, int]:
-        """Of the variables, and of the edges that there could be."""
+        """Of the variables, and of the edges that there could be.
+
+        Coefficients count as the pairs of a network would.
+        """
         shape = self.sweep.request.problem.x.shape
+        if self.sweep.program.signature.design and not self.sweep.is_symmetric:
+            return math.isqrt(2 * math.prod(shape)), math.prod(shape)
         variables = math.prod(shape[:-1]) if len(shape) > 1 else shape[0]
         return variables, variables * (shape[-1] - 1) // 2 if len(shape) > 1 else variables
 
