@@ -1,8 +1,8 @@
 """A dual point, and the bound that it gives, from each Newton step.
 
 The step's linearised residual meets the working set's constraints as closely as the subproblem was solved,
-even with a stale Hessian. It is minus the loss's slope at a point near eta, where Fenchel's equality gives the
-conjugate exactly. What still lies outside C is shrunk toward the residual 0, whose bound is the saturated
+even with a stale Hessian. It is minus the loss's slope at a point near eta. There Fenchel's equality gives
+the conjugate exactly. What still lies outside C is shrunk toward the residual 0, whose bound is the saturated
 loss; the dual is concave, so the bound there is at least the mixture of the two.
 """
 
@@ -103,7 +103,7 @@ def _has_ridge(cells: Cells, members: Array) -> bool:
 
 @inner_kernel
 def _shrinkage(columns: Columns, cells: Cells, chosen: Array, size: float) -> tuple[float, bool]:
-    """The largest multiple of z, up to 1, in these cells; and whether they all allow 0. A ridge allows all."""
+    """The largest multiple of z, up to 1, in these cells, and whether they hold 0. A ridge allows any z."""
     share, holds_zero, width = 1.0, True, len(columns.noise)
     for position in range(len(chosen)):
         g = chosen[position]

@@ -222,8 +222,8 @@ def walk(
 ) -> int:
     """Solve at each of `levels`, where the bounds are `line[0] + level * line[1]`, for `budget` steps at most.
 
-    `progress` holds how many are solved, and whether the next is begun. `results` are a row of the report for
-    each level, and the positions and entries of the nonzeros, one level after another.
+    `progress` holds how many are solved, and whether the next is begun. `results` are a row of the report
+    for each level, and the positions and entries of the nonzeros, one level after another.
     """
     (report, positions, entries), numbers, counts = results, work.numbers, work.counts
     for number in range(progress[0], len(levels)):

@@ -59,7 +59,19 @@ def columns_of(design: Design, responses: int, is_scanned_often: bool) -> Column
     cache = np.empty((min(FIRST_CAPACITY, width + 1) * is_cached, size))
     lists = np.empty(width + 1, np.int64), np.full(width + 1, -1)
     norms = lengths * factors
-    return Columns(*dense.values(), sparse, by_rows, centres, factors, norms, noise, coarse, cache, *lists)
+    return Columns(
+        dense[np.float64],
+        dense[np.float32],
+        sparse,
+        by_rows,
+        centres,
+        factors,
+        norms,
+        noise,
+        coarse,
+        cache,
+        *lists,
+    )
 
 
 class Coefficients:

@@ -217,7 +217,7 @@ def _follow(columns: Columns, rows: Rows, work: Work) -> int:
 
 @vector_kernel
 def minimise(columns: Columns, rows: Rows, work: Work, has_balls: bool) -> None:
-    """Until each slot is within what is allowed. Without a factor, less will do while theta still moves far."""
+    """Until each slot is within what is allowed. With no factor, less will do while theta moves far."""
     is_factored, numbers = len(work.factor) > 0, work.numbers
     numbers[at.DECREASE], stopped, start = 0.0, 0, 0.0
     for _ in range(ROUNDS):

@@ -144,9 +144,9 @@ class Workspace:
         if job is None or not speeds.any():
             return cause + "the intercept grows, as when all the responses are alike."
         fastest = dict.fromkeys(features[np.argsort(-speeds)[: min(5, np.sum(speeds > 0.3 * speeds.max()))]])
-        names = ", ".join(job.name(int(j)) for j in fastest)
+        columns = ", ".join(f"column {job.name(int(j))}" for j in fastest)
         return (
-            f"{cause}unpenalised coefficients grow, fastest those of column{'s' * (len(fastest) > 1)} {names}. "
+            f"{cause}unpenalised coefficients grow, fastest for {columns}. "
             "They predict some responses perfectly, as when classes are separable. Penalise them."
         )
 
@@ -214,8 +214,8 @@ class Workspace:
         count = newton.read_off(self.columns, self.work, positions, entries, intercept[0])
         order = np.argsort(positions[:count])
         theta = Nonzeros(positions[order], entries[order])
-        intercept = self.intercepts(intercept, theta.positions, theta.values, np.zeros(count, int))
-        return theta, None if intercept is None else intercept[0]
+        stated = self.intercepts(intercept, theta.positions, theta.values, np.zeros(count, int))
+        return theta, None if stated is None else stated[0]
 
     def intercepts(self, own: Array, positions: Array, entries: Array, fits: Array) -> Array | None:
         """For the problem as it was stated, from the kernels' `own`. `fits` says whose each nonzero is."""
@@ -229,9 +229,8 @@ class Workspace:
 
     def products(self, residual: Array) -> Array:
         """X'r by coefficient."""
-        z, twins = np.empty((len(residual), self.coefficients.width + 1)), self.cells.twins
-        all_products(self.columns, residual, z)
-        z = z.reshape(-1)
+        z, twins = np.empty(self.coefficients.count), self.cells.twins
+        all_products(self.columns, residual, z.reshape(len(residual), -1))
         z[: len(twins)] += np.where(twins >= 0, z[twins], 0.0)
         # The working set's products were taken after centring, which keeps more digits.
         size = self.work.counts[at.SIZE]
@@ -247,7 +246,7 @@ class Workspace:
         return z / (2 - np.eye(self.coefficients.width).ravel()) if self.coefficients.is_symmetric else z
 
     def radius(self) -> float:
-        """How far the optimal residual may lie from the best so far. Infinite without a bound on curvature."""
+        """How far the optimal residual may be from the best so far; infinite if curvature has no bound."""
         weights, gap = self.rows.weights, abs(self.gap) + 1e-13 * self.work.numbers[at.TERMS]
         return math.sqrt(
             2 * self.regression.curvature_bound * (weights.max() if len(weights) else 1) * gap + 1e-300
@@ -263,7 +262,7 @@ class Workspace:
         return kept
 
     def bar_cells(self, radius: float) -> None:
-        """Those outside the working set that are not `kept`. It goes by the last scan, and takes no products."""
+        """Those outside the working set that are not `kept`, judged by the last scan."""
         cells, vectors = self.cells, self.rows.vectors
         radius += float(np.linalg.norm(vectors[at.BEST] - vectors[at.REFERENCE]))
         stays = working_set.screen(self.columns, cells, cells.z, cells.doubt, radius)
