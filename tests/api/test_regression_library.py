@@ -1,4 +1,4 @@
-"""The library's regressions minimise what glmnet does, and its pseudolikelihood is on the scale of `ising`."""
+"""The regressions minimise what glmnet does, and the pseudolikelihood is on the scale of `ising`."""
 
 import itertools
 
