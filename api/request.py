@@ -12,7 +12,7 @@ from cse.data.naming import Names
 from cse.data.reading import READING_OPTIONS, USUAL, Reading
 from cse.data.statistics import STATISTICS
 from cse.errors import InputError
-from cse.labels import Labelled, aligned, group_names, is_pandas, labelled_input
+from cse.labels import Labelled, aligned, group_names, is_pandas, labelled_input, names_of
 from cse.regression import Observations, read_observations
 from cse.runtime.core.layout import whole
 from cse.runtime.core.problem import OPTIONS, Job, Problem, deadline_of, pose
@@ -128,7 +128,8 @@ def _regression_request(
             and each.shape[:1] == signature.input.shape[:1]
             and np.shape(value)[:1] == kept.shape
         ):
-            values[each.name] = np.asarray(value)[kept]
+            is_named = is_pandas(value) and names_of(value.index)
+            values[each.name] = value[value.index.isin(table.rows)] if is_named else np.asarray(value)[kept]
         takes_statistic = each.statistic if value is None else isinstance(value, str) and each.shape
         if takes_statistic and observed.schema.statistic and not samples:
             dense = replace(table, values=as_array("the data", table.values))

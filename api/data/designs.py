@@ -78,10 +78,22 @@ class Schema:
         return np.where(values == high, 1.0, -1.0)
 
 
-def frame_values(frame: Any) -> Array | None:
-    """A DataFrame of plain numbers as an array, without a copy if it has one type."""
-    is_plain = all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in set(frame.dtypes))
-    return frame.to_numpy(np.result_type(np.float32, *set(frame.dtypes))) if is_plain else None
+def frame_values(frame: Any) -> Any:
+    """A DataFrame of numbers as an array, not copied if it has one type, or as a sparse matrix. Else None."""
+    kinds = set(frame.dtypes)
+    if all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds):
+        return frame.to_numpy(np.result_type(np.float32, *kinds))
+    return in_place("the data", frame.sparse.to_coo()) if _is_sparse(frame) else None
+
+
+def _is_sparse(frame: Any) -> bool:
+    import pandas as pd
+
+    kinds = set(frame.dtypes)
+    return bool(kinds) and all(
+        isinstance(kind, pd.SparseDtype) and kind == pd.SparseDtype(kind.subtype, kind.subtype.type(0))
+        for kind in kinds
+    )
 
 
 def names_columns(value: Any, columns: Any, rows: int) -> bool:
@@ -104,7 +116,7 @@ def split(data: Any, named: Mapping[str, Any], reading: Reading, spins: bool) ->
         data = data.toarray()
     if isinstance(data, Table) and named:
         data, reading = data.frame(), replace(reading, as_given=True)
-    if not named and not issparse(data):
+    if not (named or issparse(data) or is_frame(data)):
         return as_table(data, reading, spins=spins, rows_are_input=True, keeps_singles=not spins), {}
     import pandas as pd
 
@@ -140,8 +152,15 @@ def split(data: Any, named: Mapping[str, Any], reading: Reading, spins: bool) ->
         return Table(
             _masked(data if is_all else data[:, kept], reading), None if is_all else tuple(kept)
         ), taken
-    rest = frames.without_column(data, used)
+    rest = frames.without_column(data, used) if used else data
+    if not spins and _is_sparse(rest):
+        rest = frames.chosen(rest, reading)
+        return Table(
+            _masked(frame_values(rest), reading), tuple(rest.columns), frames.labels(rest.index)
+        ), taken
     table = as_table(rest, reading, spins=spins, rows_are_input=True)
+    if not used:
+        return table, taken
     return replace(table, columns=table.columns or tuple(range(table.values.shape[1]))), taken
 
 

@@ -17,7 +17,7 @@ from cse.results.predictions import predicted
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.signature import Params
 from cse.runtime.inputs.designs import Moments
-from cse.runtime.reductions.reduction import Reduction
+from cse.runtime.reductions.reduction import Deferred, Reduction, no_reduction
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -122,7 +122,11 @@ class RegressionFit(Fit):
         if not isinstance(solution.x, Moments):
             return blank, arguments, state
         x, own = solution.x.stored, solution.reduction
-        reduction = Reduction(own.kind, x, own.layout, own.labels.astype(np.int8), False)
+        reduction = (
+            Reduction(own.kind, x, own.mask.layout, None, False)
+            if isinstance(own, Deferred)
+            else no_reduction(x)
+        )
         parts = [replace(part, primal=part.nonzeros, dual=part.z) for part in solution.parts]
         empty = replace(design, matrix=scipy.sparse.coo_array(design.matrix.shape))
         slim = replace(

@@ -83,11 +83,15 @@ class Design:
         height = 1 + STRIP_ENTRIES // (1 + width) if isinstance(self.matrix, np.ndarray) else rows
         return (slice(top, top + height) for top in range(0, rows, height))
 
+    def _strip(self, rows: slice) -> Any:
+        """A sparse matrix is one strip, which slicing would copy."""
+        return self.matrix[rows] if isinstance(self.matrix, np.ndarray) else self.matrix
+
     def moments(self, y: Array) -> Array:
         """X'y, with the rows' weights."""
         y = y if self.weights is None else (y.T * self.weights).T
         strips = self.strips(self.matrix.shape[1])
-        return self.unscaled(np.asarray(sum(self.matrix[rows].T @ y[rows] for rows in strips)))
+        return self.unscaled(np.asarray(sum(self._strip(rows).T @ y[rows] for rows in strips)))
 
     def unscaled(self, values: Array) -> Array:
         """Each row of `values` over its column's scale. For theta, the coefficients of `matrix`."""
@@ -104,6 +108,6 @@ class Design:
         """Reads only the columns that theta uses, a strip of rows at a time."""
         used = np.flatnonzero(theta.reshape(len(theta), -1).any(axis=1))
         coefficients = self.unscaled(theta)[used]
-        strips = [self.matrix[rows][:, used] @ coefficients for rows in self.strips(len(used))]
+        strips = [self._strip(rows)[:, used] @ coefficients for rows in self.strips(len(used))]
         eta = np.concatenate(strips) + (0.0 if intercept is None else intercept)
         return eta if self.offset is None else eta + self.offset
