@@ -58,6 +58,8 @@ class huber(Stable):
 
     @classmethod
     def eval(cls, residual: Formula, delta: Formula) -> Formula:
+        if residual.is_comparable and delta.is_comparable:
+            return (slope := clip(residual, delta)) * (residual - slope / 2)
         return cls(-residual, delta) if residual.could_extract_minus_sign() else None
 
     @staticmethod
@@ -71,6 +73,8 @@ class huber(Stable):
 class clip(Stable):
     @classmethod
     def eval(cls, residual: Formula, delta: Formula) -> Formula:
+        if residual.is_comparable and delta.is_comparable:
+            return sympy.Max(-delta, sympy.Min(residual, delta))
         return {INFINITY: delta, -INFINITY: -delta, ZERO: ZERO}.get(residual)
 
     @staticmethod

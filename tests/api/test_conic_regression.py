@@ -59,7 +59,13 @@ def test_outputs_count_rows_by_their_weights():
 
 
 @pytest.mark.parametrize(
-    "term", ["sum_squares(y - theta) / 2 symmetry signs", "sum(huber(y - theta, 1))", "norm(y - theta, 3)"]
+    "term",
+    [
+        "sum_squares(y - theta) / 2 symmetry signs",
+        "sum(huber(y - theta, 1))",
+        "sum_squares(y - theta) / 2 + sum(huber(theta, 2) + huber(theta - 1, 0.5))",
+        "norm(y - theta, 3)",
+    ],
 )
 def test_a_loss_without_a_design_agrees_on_every_route(term):
     estimator = cse.compile(
