@@ -35,6 +35,8 @@ def _in_units_of_its_kinks(formula: Formula, domain: Range) -> Formula:
         symbol for part in formula.atoms(sympy.Abs, sympy.Max, sympy.Min) for symbol in part.free_symbols
     }
     units.discard(T)
+    if formula.has(sympy.oo, -sympy.oo):  # expanding could subtract one infinity from another
+        return formula
     if len(units) != 1 or not (unit := units.pop()).is_positive or set(domain) - {0, math.inf, -math.inf}:
         return formula
     return formula.xreplace({T: unit * T}).replace(
