@@ -14,6 +14,7 @@ from cse.compiler.forms.symbols import (
     Formula,
     GroupSizeEntry,
     RowCount,
+    RowTotal,
     ScalarConstant,
     ScalarParameter,
     T,
@@ -78,6 +79,9 @@ class NumpyPrinter(Printer):
     def function(self, formula: Formula) -> Printed:
         if isinstance(formula, sympy.Heaviside):
             return self.call("np.heaviside", formula.args[0], sympy.S.Half)
+        if isinstance(formula, RowTotal):
+            space = f"{self.at}.space"
+            return f"np.repeat(np.resize({self(formula.args[0])}, {space}).sum(axis=1), {space}[1])", ATOM
         if isinstance(formula, Stable):
             return self.call(f"functions.{formula.func.__name__}", *formula.args)
         if formula.func in DECLARED:

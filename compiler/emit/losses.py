@@ -12,7 +12,15 @@ from cse.compiler.emit.writer import Writer
 from cse.compiler.forms.losses import RowLoss, RowTerm
 from cse.compiler.forms.notation import ATOM, POWER, PRODUCT, Printed, Printer
 from cse.compiler.forms.stable import derivative, unclipped
-from cse.compiler.forms.symbols import COORDINATE, ArrayEntry, Formula, T, When
+from cse.compiler.forms.symbols import (
+    COORDINATE,
+    ArrayEntry,
+    Formula,
+    ParameterEntry,
+    ScalarParameter,
+    T,
+    When,
+)
 
 TOTAL, SHARE = sympy.symbols("total share", real=True)
 # A row's norm is taken to be at least this, since its slope and curvature divide by it.
@@ -132,7 +140,10 @@ class LossCode:
             return formula.func(*map(self._hoisted, formula.args))
         varies = formula.has(ArrayEntry, *COORDINATE.values())
         table, stem = (self.data, "given") if varies else (self.constants, "constant")
-        return table.setdefault(formula, sympy.Symbol(f"{stem}_{len(table)}", real=True))
+        # No name of ours ends in an underscore, so a program's cannot hide one.
+        own = f"{formula.name}_" if isinstance(formula, ParameterEntry | ScalarParameter) else None
+        is_free = own and own not in map(str, table.values())
+        return table.setdefault(formula, sympy.Symbol(own if is_free else f"{stem}_{len(table)}", real=True))
 
 
 def _stores(planes: dict[str, Formula]) -> dict[str, Formula]:

@@ -76,6 +76,7 @@ def _write_model(writer: Writer, problem: NormalProblem, scale: str, prefix: str
     support = set_code(problem.context, problem.pieces) if prefix else "support(layout, params)"
     options = {
         "extras": sequence(extras) if extras else None,
+        "regression": regression_code(writer, problem) if problem.regression and not has_design else None,
         "mirrored": (problem.context.mirrored and not problem.is_vector) or None,
     }
     model = call("Model", "layout", main, support, scale=f'"{scale}"', **options)

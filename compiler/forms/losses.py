@@ -10,7 +10,7 @@ import sympy
 from cse.compiler.forms.scalars import ProgramContext, leaves
 from cse.compiler.forms.sets import printable
 from cse.compiler.forms.stable import derivative, stable
-from cse.compiler.forms.symbols import AXES, COORDINATE, ZERO, Formula, T, Unsupported, value_at
+from cse.compiler.forms.symbols import AXES, COORDINATE, ZERO, Formula, RowTotal, T, Unsupported, value_at
 from cse.compiler.forms.term_patterns import match_pattern
 from cse.compiler.forms.terms import Clause, as_sum, is_reference, locate, subscripts_of, terms
 from cse.dsl import program as ast
@@ -123,16 +123,34 @@ def _on_rows(context: ProgramContext) -> ProgramContext:
 def _by_row(rows: ProgramContext, clause: Clause) -> tuple[Formula, Formula]:
     """What is added along the row, and the term as a formula of that total."""
     found = leaves(clause.body)
-    if len(found) != 1 or len(clause.indices) != 1 or clause.body.shape or rows.axes != "ij":
+    if len(found) != 1 or clause.body.shape or rows.axes != "ij":
         raise Unsupported
     total, value = _as_total(found[0])
-    entries = tuple(ast.own_entries(total.body, *total.conditions))
-    summand = Clause(total.body, clause.span, clause.indices + total.indices, total.conditions, entries)
-    row = ast.Position(clause.indices[0].name)
-    if not is_by_entry(summand) or not reads_eta(total) or subscripts_of(leaves(total.body)[0])[0] != row:
+    own = tuple(index for index in clause.indices if index.name in ast.free_indices(total))
+    others = [index for index in clause.indices if index not in own]
+    if len(own) != 1 or [(index.size, index.partition) for index in others] not in (
+        [],
+        [(rows.space.shape[1], None)],
+    ):
         raise Unsupported
-    scope = locate(rows, clause, (row,), (COORDINATE["i"],))
+    entries = tuple(ast.own_entries(total.body, *total.conditions))
+    summand = Clause(total.body, clause.span, own + total.indices, total.conditions, entries)
+    places = tuple(ast.Position(index.name) for index in (*own, *others))
+    if (
+        not is_by_entry(summand)
+        or not reads_eta(total)
+        or subscripts_of(leaves(total.body)[0])[0] != places[0]
+    ):
+        raise Unsupported
+    scope = locate(rows, clause, places, (COORDINATE["i"], COORDINATE["j"]))
     outer = scope.test * rows.formula(clause.body, scope, {found[0]: value})
+    if others:  # as in `sum(y[i,c] * logsumexp(eta[i,:]))`
+        weight, rest = outer.as_independent(TOTAL, as_Add=False)
+        if rest.has(COORDINATE["j"]):
+            raise Unsupported
+        outer = rest * (
+            RowTotal(weight) if weight.has(COORDINATE["j"]) else weight * rows.size(others[0].size)
+        )
     return entry_formula(rows, summand), printable(outer)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import sympy
 
 from cse.compiler.forms.stable import Stable
-from cse.compiler.forms.symbols import DECLARED, ArrayEntry, Formula, Test, When
+from cse.compiler.forms.symbols import DECLARED, ArrayEntry, Formula, RowTotal, Test, When
 
 Range = tuple[float, float]
 # By symbol, or for all entries of an array by the function that stands for it.
@@ -44,6 +44,8 @@ def _range(formula: Formula, known: Ranges) -> Range:
         return (min(lows[1:]), max(highs[1:]))
     if isinstance(formula, Stable):
         return formula.values(*parts)
+    if isinstance(formula, RowTotal):
+        return (0.0, math.inf) if lows[0] >= 0 else ANYTHING
     if isinstance(formula, sympy.Heaviside):
         return (0.0, 1.0)
     if isinstance(formula, sympy.sign):

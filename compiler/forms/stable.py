@@ -110,7 +110,9 @@ def _logarithm(inner: Formula) -> Formula:
         return sympy.log(inner)
     found = _of_product(inner)
     if found is None:
-        top, bottom = sympy.fraction(sympy.together(inner.rewrite(sympy.exp)))
+        top, bottom = sympy.fraction(
+            sympy.together(inner.rewrite([sympy.cosh, sympy.sinh, sympy.tanh], sympy.exp))
+        )
         found = _of_product(sympy.expand_mul(top) / bottom)
     return sympy.log(inner) if found is None else found
 

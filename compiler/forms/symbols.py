@@ -76,6 +76,15 @@ class IndexedConstant(ConstantEntry):
     """Of a value that also reads indices, such as `norm(w[g])`. Proofs can use it, but it has no code."""
 
 
+class RowTotal(sympy.Function):
+    """Its argument added over the columns j of row i."""
+
+    is_real = True
+
+    def _eval_is_nonnegative(self) -> bool | None:
+        return self.args[0].is_nonnegative or None
+
+
 class Unsupported(Exception):
     """The expression is outside the normal forms, so it stays opaque."""
 

@@ -20,6 +20,7 @@ from cse.compiler.forms.split_loss import split_loss
 from cse.compiler.forms.symbols import ZERO, ByDiagonal, T
 from cse.compiler.planning.designs import design_problem
 from cse.compiler.planning.problem import NormalProblem
+from cse.compiler.planning.regression import of_linear_map
 from cse.compiler.planning.solvers import CONIC, SolverSpec, choose
 from cse.compiler.proofs import wording
 from cse.compiler.proofs.claims import ProofStep, prove_convexity, prove_symmetry
@@ -83,6 +84,8 @@ def _plan(context: ProgramContext, generator: GeneratorForm, symmetry: str) -> P
     pieces = normal_set(context, program.support)
     rule = derive(context, group, generator, pieces)
     original = NormalProblem(context, _with_one_spectral_term(context, generator), pieces)
+    if rule.method == "none":
+        original = replace(original, regression=of_linear_map(context, generator, pieces))
     reduced = original
     if rule.method == "diagonal":
         reduced = NormalProblem(context, _on_the_spectrum(context, generator), _boxes(pieces), is_vector=True)

@@ -34,6 +34,6 @@ def test_refusal(path):
     check_golden(path.with_suffix(".txt"), f"{caught.value}\n")
 
 
-@pytest.mark.parametrize("name", ["robust_groups", "bounded_precision"])
+@pytest.mark.parametrize("name", ["robust_groups", "bounded_precision", "multinomial"])
 def test_module(name):
     check_golden(GOLDEN / "modules" / f"{name}.txt", compiled(GOLDEN / "proofs" / f"{name}.cse").module)

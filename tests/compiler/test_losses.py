@@ -64,6 +64,7 @@ BY_ENTRY = [
         lambda t, y: (y + D) * np.logaddexp(np.log(D), t) - y * t,
         None,
     ),
+    ("generator sum(eta + log(2 / (1 + tanh(eta / 2))))", logistic, 0.25),
     ("loss sum(y * exp(-eta) + eta)", lambda t, y: y * np.exp(-t) + t, INF),
     ("loss sum(huber(y - eta, d))", lambda t, y: huber(D, y - t), 1),
     ("loss sum(huber(y - eta, w))", lambda t, y: huber(W, y - t), 1),
@@ -94,6 +95,11 @@ BY_ROW = [
     ("generator sum(log(sum(exp(eta[i,:]))))", multinomial, 0.5),
     (
         "loss sum(w[i] * (logsumexp(eta[i,:]) - sum(y[i,:] * eta[i,:])))",
+        lambda t, y: W * multinomial(t, y),
+        W.max() / 2,
+    ),
+    (
+        "loss -sum(w[i] * y[i,c] * (eta[i,c] - logsumexp(eta[i,:])))",
         lambda t, y: W * multinomial(t, y),
         W.max() / 2,
     ),
