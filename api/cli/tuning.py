@@ -37,7 +37,7 @@ path_options = [
     click.option("--over", metavar="NAME", help="The parameter to vary. --set NAME=A,B,C lists its values."),
     click.option("--steps", type=int, help="The length of an automatic grid."),
     click.option("--max-block", type=int, help="Stop before a block has more variables."),
-    click.option("--max-edges", type=int, help="Stop before a fit has more edges."),
+    click.option("--max-edges", type=int, help="Stop before a fit has more edges or coefficients."),
     click.option(
         "--progress/--no-progress", default=None, callback=_progress, help="[default: on a terminal]"
     ),
@@ -139,7 +139,7 @@ def select(**options: Any) -> None:
     "--drop", callback=_numbers, metavar="SHARES", help="Also drop these shares of rows, as 0.1,0.3,0.5."
 )
 def bootstrap(**options: Any) -> None:
-    """Resample the rows, and print intervals for the strongest edges."""
+    """Resample the rows, and print intervals for the strongest edges or coefficients."""
     from cse.fit import unshadowed
 
     estimator, arguments, report = prepare(options, takes_lists=True)

@@ -1,4 +1,4 @@
-"""Automatic grids, from the level at which the set first holds the input, or a design's null dual."""
+"""Automatic grids, from the level at which the set first holds the input, or the null fit's z."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -54,7 +54,8 @@ def automatic_grid(sweep: Sweep, steps: int | None = None) -> Grid:
     # Where all cells take one level, each link would need a search of its own.
     if graph and sweep.has_links and graph.tied is None and graph.takes_arrays:
         rises = (strongest_links(graph, most + 1, problem.job) - lowest) * HAIR
-    rise = rises[0] if len(rises) else (_design_top if program.signature.design else _top)(sweep) - lowest
+    top = _null_top if program.signature.design or program.signature.is_loss else _top
+    rise = rises[0] if len(rises) else top(sweep) - lowest
     end = min(rises[-1] / rise, LOWEST_SHARE ** (WHOLE_SIZE / size) ** 2) if len(rises) > most else 0.0
     end = max(end, LOWEST_SHARE)
     depth = math.log(end) / math.log(LOWEST_SHARE)
@@ -93,7 +94,7 @@ def _top(sweep: Sweep) -> float:
     return min(lowest + (rise or size or 1.0), highest)
 
 
-def _design_top(sweep: Sweep) -> float:
+def _null_top(sweep: Sweep) -> float:
     """The least level from which the fit changes no more: where the set first holds that fit's z."""
     lowest, highest = sweep.levels.lowest, sweep.levels.highest
     x, rise = sweep.request.problem.x, None
