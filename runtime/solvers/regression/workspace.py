@@ -9,7 +9,7 @@ from cse.runtime.core.arrays import Array, Values
 from cse.runtime.core.memory import require_room
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import Certificate, Nonzeros
-from cse.runtime.generators.regression import SLOPE, Regression
+from cse.runtime.generators.regression import CURVATURE, SLOPE, Regression
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.regression import newton, working_set
 from cse.runtime.solvers.regression import state as at
@@ -122,6 +122,7 @@ class Workspace:
         self.begin()
         for _ in range(RESTRICTED_STEPS):
             counts[at.BUILT] *= counts[at.IS_QUADRATIC]
+            curvature = self.rows.current[CURVATURE].copy()
             self.step()
             if job and job.is_over:
                 return
@@ -131,6 +132,8 @@ class Workspace:
             moved, size = numbers[at.MOVED], np.linalg.norm(self.rows.vectors[at.ETA])
             if is_exhausted and (moved < 0.8 * earlier or moved <= 1e-4 * size):
                 return
+            if is_exhausted and np.allclose(self.rows.current[CURVATURE], curvature, 1e-4, 0):
+                return  # it moved along a direction that changes nothing, as a common shift of all classes
             if is_exhausted:
                 break
             earlier = moved
