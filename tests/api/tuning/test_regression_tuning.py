@@ -236,6 +236,7 @@ DEVIANCES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*has no nonzeros")
 @pytest.mark.parametrize("name", DEVIANCES)
 def test_ebic_scores_a_grid_of_separate_fits(name):
     (y, X), estimator = sample(name), cse.load(name)
