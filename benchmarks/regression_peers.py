@@ -29,8 +29,8 @@ class Peer(NamedTuple):
 # Only those that solve the same problem: celer's logistic loss has no intercept, and adelie's multinomial
 # penalty is grouped. glmnet is first because it cannot be cut short.
 PEERS = {
-    "glmnet": Peer("CSE_RSCRIPT", -4, ("linear", "logistic", "multinomial", "poisson", "items")),
-    "adelie": Peer("CSE_ADELIE_PYTHON", -4, ("linear", "logistic", "poisson", "group")),
+    "glmnet": Peer("CSE_RSCRIPT", -3, ("linear", "logistic", "multinomial", "poisson", "items")),
+    "adelie": Peer("CSE_ADELIE_PYTHON", -1, ("linear", "logistic", "poisson", "group")),
     "sklearn": Peer("CSE_PEERS_PYTHON", -1, ("linear", "logistic", "multinomial")),
     "celer": Peer("CSE_PEERS_PYTHON", -1, ("linear",)),
     "skglm": Peer("CSE_PEERS_PYTHON", -1, ("linear", "logistic", "poisson")),
