@@ -8,6 +8,17 @@ if find_spec("sklearn") is None:
 from cse.sklearn.clustering import ConvexClustering
 from cse.sklearn.covariance import GraphicalLasso, GraphicalLassoCV
 from cse.sklearn.decomposition import SparsePCA
+from cse.sklearn.linear_model import ElasticNet, ElasticNetCV, Lasso, LassoCV
 from cse.sklearn.program import Program
 
-__all__ = ["ConvexClustering", "GraphicalLasso", "GraphicalLassoCV", "Program", "SparsePCA"]
+__all__ = [
+    "ConvexClustering",
+    "ElasticNet",
+    "ElasticNetCV",
+    "GraphicalLasso",
+    "GraphicalLassoCV",
+    "Lasso",
+    "LassoCV",
+    "Program",
+    "SparsePCA",
+]

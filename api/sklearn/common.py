@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning as SklearnConvergenceWarning
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import _check_sample_weight, validate_data
 
 from cse.data import advice
 from cse.data.reading import AS_GIVEN
@@ -58,7 +58,7 @@ def require_numbers(model: BaseEstimator, *names: str) -> None:
             raise BadParameter(f"{name} must be a number, but it is {value!r:.60}")
 
 
-def validated(model: BaseEstimator, X: Any, dtype: Any = np.float64, **checks: Any) -> Array:
+def validated(model: BaseEstimator, X: Any, dtype: Any = np.float64, **checks: Any) -> Any:
     """scikit-learn takes every column as a feature. It refuses text, but does not say where that is."""
     try:
         return validate_data(model, X, dtype=dtype, **checks)
@@ -68,6 +68,11 @@ def validated(model: BaseEstimator, X: Any, dtype: Any = np.float64, **checks: A
 
             numbers(X)
         raise
+
+
+def row_weights(sample_weight: Any, X: Any) -> Array | None:
+    """By position, and refused in scikit-learn's words."""
+    return None if sample_weight is None else _check_sample_weight(sample_weight, X, dtype=np.float64)
 
 
 def as_samples(model: BaseEstimator, X: Array, rows_are_input: bool) -> Table:
