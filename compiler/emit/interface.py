@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cse.compiler.dense import dense_code, entries_code
-from cse.compiler.emit.regression import check_code
+from cse.compiler.emit.regression import check_code, is_probability
 from cse.compiler.emit.writer import Writer, call, mapping, sequence
 from cse.compiler.forms.order import ordered_from
 from cse.compiler.planning.plan import Plan
@@ -70,6 +70,7 @@ def signature_code(writer: Writer, plan: Plan) -> str:
         unknown=design and _declared("theta", program.space, None),
         is_loss=plan.is_loss or None,
         check=check_code(writer, plan.unreduced),
+        is_probability=(not plan.is_loss and is_probability(plan.unreduced)) or None,
     )
 
 

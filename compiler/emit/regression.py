@@ -66,6 +66,12 @@ def _bound_code(bound: CurvatureBound) -> str:
     return " + ".join(" * ".join(largest(f) for f in product if f != 1) or "1" for product in bound)
 
 
+def is_probability(problem: NormalProblem) -> bool:
+    is_vector = len(problem.context.program.input.space.shape) == 1
+    wanted = ("entries", 0, 1) if is_vector else ("totals", 1, 1)
+    return any((each.of, each.lower, each.upper) == wanted for each in problem.ranges)
+
+
 def check_code(writer: Writer, problem: NormalProblem) -> str | None:
     if not problem.ranges:
         return None

@@ -85,6 +85,8 @@ class Signature:
     is_loss: bool = False
     # Refuses a response outside the range of the generator's slope.
     check: Callable[[Params], None] | None = None
+    # That range is 0 to 1, or for a matrix the rows that add up to 1: the slope gives chances of classes.
+    is_probability: bool = False
 
     @property
     def space(self) -> Declaration:
