@@ -107,9 +107,7 @@ def _program(has_intercept: bool, is_positive: bool, has_ridge: bool) -> Estimat
 
 
 def _posed(model: Any, ratio: float) -> tuple[Estimator, dict[str, Any]]:
-    # A path with a limit of its own goes one value at a time.
-    max_iter = None if model.max_iter == ProximalNewton.usual_limit else model.max_iter
-    options = {"l1_ratio": ratio, "tol": max(model.tol, np.finfo(float).tiny), "max_iter": max_iter}
+    options = {"l1_ratio": ratio, "tol": max(model.tol, np.finfo(float).tiny), "max_iter": model.max_iter}
     return _program(bool(model.fit_intercept), bool(model.positive), bool(ratio < 1)), options
 
 
@@ -177,6 +175,8 @@ def _test_errors(
     rows, new_rows, errors = X[train], X[test], []
     for ratio, grid in zip(ratios, grids):
         estimator, options = _posed(model, ratio)
+        if model.max_iter >= ProximalNewton.usual_limit:  # a path with a limit goes one value at a time
+            options["max_iter"] = None
         path = uninterrupted(estimator.path(y[train], X=rows, sample_weight=fitted, alpha=grid, **options))
         if len(path) < len(grid):
             raise InputError(f"a fold has no fit below alpha={path.values.min():g} ({path.stop_reason})")
