@@ -35,6 +35,8 @@ TEMPLATE = """estimator elastic_net {{
   generator sum_squares(eta) / 2 {ridge}
   support   {side} <= n * alpha * l1_ratio
 }}"""
+# Neighbouring alphas differ so little in error that the default tol would choose between them by chance.
+FOLD_TOL = 1e-7
 # scikit-learn's grid where no alpha gives a nonzero coefficient.
 LEAST_ALPHA = np.finfo(float).resolution
 
@@ -177,6 +179,7 @@ def _test_errors(
         estimator, options = _posed(model, ratio)
         if model.max_iter >= ProximalNewton.usual_limit:  # a path with a limit goes one value at a time
             options["max_iter"] = None
+        options["tol"] = min(options["tol"], FOLD_TOL)
         path = uninterrupted(estimator.path(y[train], X=rows, sample_weight=fitted, alpha=grid, **options))
         if len(path) < len(grid):
             raise InputError(f"a fold has no fit below alpha={path.values.min():g} ({path.stop_reason})")
