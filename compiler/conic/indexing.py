@@ -68,7 +68,8 @@ class Indexer:
     def number(self, name: str, grid: IndexGrid) -> float:
         """A scalar parameter or a size. Outside conditions, rows count by their weights."""
         if name == self.rows:
-            return self.length(name) if grid.in_condition else self.design.total_weight
+            is_count = grid.in_condition or name in self.space.shape
+            return self.length(name) if is_count else self.design.total_weight
         return self.params[name]
 
     def entry_weights(self, node: tree.Expr, grid: IndexGrid) -> np.ndarray | None:

@@ -130,8 +130,6 @@ class ProgramContext:
         return symbol
 
     def parameter(self, name: str, *coordinates: Formula) -> Formula:
-        if self.program.design and name == self.program.design.type.shape[0]:
-            return RowCount(name, positive=True)
         if name not in self.types:
             return self.size(name)
         if not coordinates:
@@ -153,6 +151,8 @@ class ProgramContext:
         match node:
             case ast.Number(value=value):
                 return INFINITY if math.isinf(value) else sympy.Rational(Fraction(repr(value)))
+            case ast.Given(name=name, rows=rows) if name == rows:
+                return RowCount(name, positive=True)
             case ast.Given(name=name):
                 return self.parameter(name, *_last(scope.free, len(node.shape)))
             case ast.IndexValue(name=name):

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import sympy
 
+from cse.compiler.extensions import registry
 from cse.compiler.forms.generators import GeneratorForm, normal_generator
 from cse.compiler.forms.losses import RowLoss, UnsupportedTerm, is_by_entry, row_loss
 from cse.compiler.forms.notation import interval_text, readable
@@ -16,7 +17,7 @@ from cse.compiler.forms.term_patterns import join
 from cse.compiler.forms.terms import Clause
 from cse.compiler.planning.problem import NormalProblem
 from cse.compiler.planning.regression import Unsuited, loss_clauses, smooth_loss, with_design
-from cse.compiler.proofs.claims import ProofStep, prove_convexity, quoted, unproved_generator
+from cse.compiler.proofs.claims import ProofStep, prove_convexity, prove_symmetry, quoted, unproved_generator
 from cse.compiler.proofs.curvature import curvature
 from cse.compiler.proofs.losses import (
     ResponseRange,
@@ -41,6 +42,8 @@ def design_problem(program: ast.Program) -> tuple[NormalProblem, tuple[ProofStep
             problem, ranges=(ResponseRange("entries", *map(sympy.nsimplify, context.response)),)
         )
     claims = [convexity]
+    if program.symmetry.group != "none":
+        claims.append(prove_symmetry(context, form, registry.GROUPS[program.symmetry.group]))
     try:
         loss = smooth_loss(context, form)
         claims.append(ProofStep("Smoothness", True, (_smoothness(loss),)))
@@ -55,8 +58,6 @@ def design_problem(program: ast.Program) -> tuple[NormalProblem, tuple[ProofStep
         rule = ReductionRule(steps=(ProofStep("Screening", False, reasons),))
     if problem.ranges or problem.regression:
         claims.append(ProofStep("Response", None, _response(problem)))
-    if program.symmetry.group != "none":
-        claims.append(ProofStep("Symmetry", None, ("with a design it is not used, and so not checked",)))
     return problem, tuple(claims), rule
 
 

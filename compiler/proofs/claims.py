@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from cse.compiler.extensions import registry
 from cse.compiler.forms.degrees import degree
 from cse.compiler.forms.generators import GeneratorForm, SeparableTerm, as_spectral
+from cse.compiler.forms.losses import reads_eta
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.terms import Clause, terms
 from cse.compiler.proofs import calculus, counterexamples, invariance
@@ -144,7 +145,11 @@ def prove_symmetry(context: ProgramContext, form: GeneratorForm, group: registry
     if group.masks[context.space.kind] == "nothing":
         return ProofStep("Symmetry", None, ("none is claimed",))
     findings: list[tuple[tuple[Span, ...], str | None]] = [
-        ((clause.span,), invariance.clause_reason(context, group, clause, op))
+        # A group moves theta, and no rule follows that through a design.
+        (
+            (clause.span,),
+            None if reads_eta(clause.body) else invariance.clause_reason(context, group, clause, op),
+        )
         for clause, op, _ in form.clauses
     ]
     if form.entrywise.spans:
