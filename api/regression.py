@@ -99,9 +99,8 @@ def _from_arrays(signature: Signature, y: Any, matrix: Any, by_row: dict[str, An
             raise InputError(f"{option}={value!r} names a column, so pass the table as data=, with response=")
     by_row = {option: _in_order(option, value, index, table) for option, value in by_row.items()}
     values, names, classes = _response(signature, _in_order("the response", y, index, table), AS_GIVEN)
-    schema = Schema(
-        table.columns, response=getattr(y, "name", None) if is_frame(y, "Series") else None, classes=classes
-    )
+    response = y.name if is_frame(y, "Series") else None
+    schema = Schema(_matched_names(matrix, table), response=response, classes=classes)
     return _observations(signature, values, table, by_row, names, schema)
 
 
@@ -147,10 +146,12 @@ def _from_table(
         y, names, classes = as_array("the data", whole.values), table.columns, None
     else:
         y, names, classes = _response(signature, by_row.pop("response"), reading)
+        if is_pandas(response) and "response" not in named and not classes:
+            _refuse_copy(response, y, table)
         y = _as_spins(y) if declared.of_spins else y
     by_row = {role: _numbers(role, value, reading) for role, value in by_row.items()}
     schema = Schema(
-        table.columns,
+        _matched_names(data, table),
         statistic,
         named.get("response", response.name if is_frame(response, "Series") else None),
         classes,
@@ -177,6 +178,24 @@ def _observations(
     design = design_of(name, table.values, shape, signature.has_intercept, table.columns, **by_row)
     design = design.standardised() if schema.statistic == "features" else design
     return Observations(y, design, table, (table.rows, names)[: len(signature.input.shape)], schema)
+
+
+def _matched_names(given: Any, table: Table) -> Names:
+    """New rows are matched to a DataFrame's columns by name, even if those are only numbered."""
+    return table.columns or (tuple(range(table.values.shape[1])) if is_frame(given) else None)
+
+
+def _refuse_copy(response: Any, y: Array, table: Table) -> None:
+    """`response=table["y"]` leaves that column among the features, where it would explain itself."""
+    names = [response.name] if response.ndim == 1 else list(response.columns)
+    for name, values in zip(names, y.reshape(len(y), -1).T):
+        if name in (columns := table.columns or ()):
+            own = as_array("the data", table.values[:, [columns.index(name)]])[:, 0]
+            if np.array_equal(own, values, equal_nan=True):
+                raise InputError(
+                    f"The response is also the column {name!r} of the data, where it would predict itself. "
+                    "Give its name as response=, or leave it out with exclude=."
+                )
 
 
 def _upright(data: Any, reading: Reading) -> tuple[Any, Reading]:

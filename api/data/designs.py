@@ -36,7 +36,7 @@ class Schema:
         if is_frame(rows):
             from cse.data import frames
 
-            if self.columns and (frames.labels(rows.columns) or self.width):
+            if self.columns and (frames.labels(rows.columns) or set(self.columns) <= set(rows.columns)):
                 rows = rows.iloc[:, self._places(rows.columns.tolist())]
             elif rows.shape[1] != count:
                 rows = frames.with_row_names(rows)
@@ -49,7 +49,7 @@ class Schema:
                     f"The new rows must be a table, but their shape is {matrix.shape}. "
                     "For a single row, pass row.reshape(1, -1)."
                 )
-            if self.columns and matrix.shape[1] == self.width != count:
+            if self.columns and matrix.shape[1] == self.width:
                 matrix = matrix[:, list(self.columns)]
         if matrix.shape[1] != count:
             raise InputError(f"The new rows have {matrix.shape[1]} columns, but the design had {count}.")

@@ -27,7 +27,7 @@ def predicted(output: FitOutput, schema: Schema, rows: Any, offset: Any, given: 
     shape = (matrix.shape[0], *theta.shape[1:])
     if not shape[0]:
         return np.empty(shape)
-    if offset is None and fitted.offset is not None and (offset := schema.offset) is None:
+    if offset is None and fitted.offset is not None and schema.offset is None:
         raise InputError("the fit has an offset, so the new rows need one too: pass offset=")
     design = design_of(
         fitted.name, matrix, shape, fitted.has_intercept, schema.columns, _offset(offset, rows, schema)
@@ -50,11 +50,15 @@ def predicted(output: FitOutput, schema: Schema, rows: Any, offset: Any, given: 
 
 
 def _offset(offset: Any, rows: Any, schema: Schema) -> Any:
-    if isinstance(offset, str) or (
-        isinstance(offset, list | tuple) and offset and isinstance(offset[0], str)
-    ):
+    """With none given, it comes from the column or columns that held the fit's."""
+    first = offset[0] if isinstance(offset, list | tuple) and offset else offset
+    if isinstance(first, str) or (offset is None and (offset := schema.offset) is not None):
+        import pandas as pd
+
         from cse.data.responses import numbers
 
+        if isinstance(rows, np.ndarray) and rows.shape[1] == schema.width:
+            rows = pd.DataFrame(rows, copy=False)
         if not is_frame(rows):
             raise InputError(
                 f"the offset is the column {offset!r}, but the new rows have no names: pass offset="

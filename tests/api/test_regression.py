@@ -271,3 +271,47 @@ def test_plots_name_the_columns():
 def test_bad_input_is_named(name, arguments, message):
     with pytest.raises(InputError, match=message):
         fit(name, **arguments)
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "rows"),
+    [
+        (X, {"response": Y, "columns": [2, 0, 1, 4, 3]}, X),
+        (pd.DataFrame(X), {"response": Y}, pd.DataFrame(X).iloc[:, ::-1]),
+        (pd.DataFrame(X).iloc[:, ::-1], {"response": Y}, pd.DataFrame(X)),
+        (pd.DataFrame(np.c_[Y, X]), {"response": 0}, pd.DataFrame(np.c_[Y, X])),
+        (np.c_[Y, X], {"response": 0}, pd.DataFrame(X)),
+    ],
+)
+def test_numbered_columns_are_matched_at_prediction(data, options, rows):
+    expected = fit("linear", data=X, response=Y).predict(X)
+    assert_allclose(fit("linear", data=data, **options).predict(rows), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("held", [np.asarray, pd.DataFrame])
+def test_an_offset_in_a_numbered_column_is_read_from_the_new_rows(held):
+    table, plain = np.c_[X, Y, OFFSET], fit("linear", data=X, response=Y, offset=OFFSET)
+    found = fit("linear", data=held(table), response=5, offset=[6])
+    assert_allclose(found.predict(held(table[:1])), plain.predict(X[:1], offset=OFFSET[:1]), atol=1e-5)
+
+
+def test_a_response_that_is_still_in_the_table_is_refused():
+    table = TABLE.assign(y=Y)
+    with pytest.raises(InputError, match="also the column 'y'"):
+        fit("linear", data=table, response=table["y"])
+    assert fit("linear", data=table, response=table["y"], exclude="y").names == tuple("abcde")
+    assert fit("linear", data=table, response=table["y"].shift(fill_value=0)).names == tuple("abcdey")
+
+
+def test_conditions_count_rows_without_their_weights():
+    program = PROGRAM.format("loss sum((y[i] - eta[i])^2 for i < n - 10) / 2  support abs(z[j]) <= lam")
+    found = cse.compile(program).fit(Y, X=X, sample_weight=WEIGHTS, lam=1, tol=1e-13)
+    assert_same(
+        found, fit("linear", Y[:70], X=X[:70], sample_weight=WEIGHTS[:70], lam=1 / WEIGHTS[:70].sum())
+    )
+
+
+def test_a_false_symmetry_is_refused_with_a_design():
+    program = PROGRAM.format("generator sum_squares(eta) / 2  symmetry signs  support abs(z[j]) <= lam")
+    with pytest.raises(cse.errors.SpecError, match="not invariant under `signs`"):
+        cse.compile(program)
