@@ -147,10 +147,14 @@ def bootstrap(**options: Any) -> None:
         result = estimator.bootstrap(**arguments)
         fit = unshadowed(result.fit)
         summary, edges = fit.summary(), result.edges()
-        strongest = edges.loc[edges["weight"].abs().nlargest(SHOWN_EDGES).index]
+        order, signature = edges["weight"].abs().nlargest(SHOWN_EDGES).index, fit.output.program.signature
+        file = "edges.csv"
+        if signature.design and not signature.space.is_symmetric:
+            file, edges = "intervals.csv", edges.rename(columns={"weight": "coefficient"})
+        strongest = edges.loc[order]
         texts = [summary_text(summary), aligned_lines(result.summary())]
         texts += [strongest.to_string(index=False, float_format="{:.3g}".format)] * bool(len(edges))
-        tables = {"edges.csv": edges}
+        tables = {file: edges}
         if result.case_dropping is not None:
             tables["case_dropping.csv"] = result.case_dropping
         failed = [{"resample": number, "reason": reason} for number, reason in result.failures.items()]

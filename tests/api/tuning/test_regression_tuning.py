@@ -406,7 +406,7 @@ def test_executors_change_nothing(pool):
     [
         ("path --steps 5", "coefficients"),
         ("select --by cv", "selection"),
-        ("bootstrap --set lam=0.1 --resamples 5", "edges"),
+        ("bootstrap --set lam=0.1 --resamples 5", "intervals"),
     ],
 )
 @pytest.mark.parametrize("name", [LINEAR, MULTINOMIAL])
