@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -61,8 +62,8 @@ def chosen(frame: pd.DataFrame, reading: Reading) -> pd.DataFrame:
         return frame.iloc[:, positions].set_axis(with_row_names(frame, set(frame.columns[positions])).index)
     frame = with_row_names(frame)
     columns = tuple(frame.columns.tolist())
-    for j, name in enumerate(columns if len(columns) > 1 and len(frame) else ()):
-        if _is_identifier(frame, j, name):
+    for j in _suspects(columns) if len(columns) > 1 and len(frame) else ():
+        if _is_identifier(frame, j, name := columns[j]):
             problem = "has no name" if UNNAMED.fullmatch(str(name)) else "looks like an identifier"
             raise identifier_error(j, columns, problem)
     return frame
@@ -70,10 +71,12 @@ def chosen(frame: pd.DataFrame, reading: Reading) -> pd.DataFrame:
 
 def with_row_names(frame: pd.DataFrame, keep: Collection[Hashable] = ()) -> pd.DataFrame:
     """`frame`, with the column that plainly names its rows, if there is one, as the index."""
-    columns = frame.columns.tolist()
+    columns = tuple(frame.columns.tolist())
     if len(columns) < 2 or frame.empty or frame.index.name is not None or frame.index.dtype.kind not in "iu":
         return frame
-    identifiers = [j for j, name in enumerate(columns) if name not in keep and _is_identifier(frame, j, name)]
+    identifiers = [
+        j for j in _suspects(columns) if columns[j] not in keep and _is_identifier(frame, j, columns[j])
+    ]
     text = [j for j in _not_numeric(frame) if columns[j] not in keep and frame.dtypes.iloc[j].kind != "m"]
     plain = text if len(text) == 1 else [j for j in text if j == 0 and len(frame) > 1]
     for j in identifiers + plain:
@@ -124,6 +127,13 @@ def code(cell: object) -> float | str:
 
 def _not_numeric(frame: pd.DataFrame) -> list[int]:
     return [j for j, dtype in enumerate(frame.dtypes.tolist()) if dtype.kind not in "biuf"]
+
+
+@lru_cache(maxsize=2)
+def _suspects(columns: tuple[Hashable, ...]) -> tuple[int, ...]:
+    """The only columns that could be identifiers. Thousands of names are slow to read twice."""
+    names = ((j, name) for j, name in enumerate(columns) if isinstance(name, str))
+    return tuple(j for j, name in names if j == 0 or UNNAMED.fullmatch(name) or ID_NAME.fullmatch(name))
 
 
 def _is_identifier(frame: pd.DataFrame, position: int, name: Hashable) -> bool:
