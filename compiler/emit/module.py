@@ -24,7 +24,6 @@ def emit(plan: Plan) -> str:
         name=f'"{program.name}"',
         signature=signature_code(writer, plan),
         tol=1e-9 if scale == "deviance" else 1e-5 if is_low_rank else 1e-6 if fuses else 1e-8,
-        scale=f'"{scale}"',
         support=_write_support(writer, plan),
         likelihood=likelihood_code(writer, problem),
         levels=levels_code(plan),

@@ -17,7 +17,7 @@ from cse.runtime.core.solution import Solution
 from cse.runtime.parallel.interrupts import plain_interrupts
 from cse.runtime.parallel.scheduler import solve_parts
 from cse.runtime.reductions.reduction import Reducer, Reduction, Support, no_reduction
-from cse.runtime.solvers.certificate import Model, Scale
+from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.drive import conclude, drive
 from cse.runtime.solvers.protocols import Solver
 from cse.runtime.solvers.rescaling import RescaledModel
@@ -73,9 +73,8 @@ class Formulation:
 class CompiledProgram:
     name: str
     signature: Signature
-    # The default `tol`, and what it is relative to.
+    # The default `tol`.
     tol: float
-    scale: Scale
     result: ResultKind
     original: Formulation
     # The module that holds this object, and the name, text and imports of each file that it came from.
