@@ -24,6 +24,9 @@ from cse.runtime.inputs.designs import design_of
 from cse.runtime.inputs.routes import as_array
 from cse.runtime.inputs.stored import numeric
 
+# The solver adds up a column's squares before it divides by the scale.
+WIDEST_SPREAD = 1e145
+
 
 @dataclass(frozen=True)
 class Observations:
@@ -176,8 +179,19 @@ def _observations(
         raise InputError(f"the response must have {wanted} for each sample, but its shape is {np.shape(y)}")
     name, shape = signature.design.name, np.shape(y)
     design = design_of(name, table.values, shape, signature.has_intercept, table.columns, **by_row)
-    design = design.standardised() if schema.statistic == "features" else design
+    if schema.statistic == "features":
+        design = design.standardised()
+        _require_usable_units(design, table.columns)
     return Observations(y, design, table, (table.rows, names)[: len(signature.input.shape)], schema)
+
+
+def _require_usable_units(design: Design, names: Names) -> None:
+    assert design.scale is not None
+    for j in np.flatnonzero((design.scale > WIDEST_SPREAD) | (design.scale < 1 / WIDEST_SPREAD))[:1]:
+        raise InputError(
+            f"The data's {place('column', int(j), names)} varies by about "
+            f"{design.scale[j]:.0e}, whose square is beyond double precision. Change its units."
+        )
 
 
 def _matched_names(given: Any, table: Table) -> Names:

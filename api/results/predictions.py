@@ -23,6 +23,12 @@ from cse.runtime.inputs.designs import design_of
 
 def predicted(output: FitOutput, schema: Schema, rows: Any, offset: Any, given: Mapping[str, Any]) -> Array:
     program, theta, fitted = output.program, output.solution.theta, output.params._design
+    if program.signature.slope_reads_input:
+        name = program.signature.input.name
+        raise InputError(
+            f"the generator's slope depends on the response {name}, which new rows lack. To predict eta, "
+            f"write the data term as a `loss`, with `- sum({name} * eta)` in it"
+        )
     matrix = schema.read(rows, len(theta))
     shape = (matrix.shape[0], *theta.shape[1:])
     if not shape[0]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cse.compiler.dense import dense_code, entries_code
-from cse.compiler.emit.regression import check_code, is_probability
+from cse.compiler.emit.regression import check_code, is_probability, slope_reads_input
 from cse.compiler.emit.writer import Writer, call, mapping, sequence
 from cse.compiler.forms.order import ordered_from
 from cse.compiler.planning.plan import Plan
@@ -71,6 +71,7 @@ def signature_code(writer: Writer, plan: Plan) -> str:
         is_loss=plan.is_loss or None,
         check=check_code(writer, plan.unreduced),
         is_probability=(not plan.is_loss and is_probability(plan.unreduced)) or None,
+        slope_reads_input=slope_reads_input(plan.unreduced) or None,
     )
 
 

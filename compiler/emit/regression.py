@@ -5,9 +5,11 @@ from cse.compiler.emit.formulas import NumpyPrinter
 from cse.compiler.emit.losses import LossCode
 from cse.compiler.emit.sets import values_code
 from cse.compiler.emit.writer import Writer, call, sequence
+from cse.compiler.forms.losses import reads
 from cse.compiler.forms.notation import PRODUCT
 from cse.compiler.forms.symbols import COORDINATE, ZERO, ArrayEntry, ByDiagonal, Formula
 from cse.compiler.planning.problem import NormalProblem
+from cse.compiler.planning.regression import loss_clauses
 from cse.compiler.proofs.losses import CurvatureBound
 
 on_entries = NumpyPrinter("entries")
@@ -70,6 +72,13 @@ def is_probability(problem: NormalProblem) -> bool:
     is_vector = len(problem.context.program.input.space.shape) == 1
     wanted = ("entries", 0, 1) if is_vector else ("totals", 1, 1)
     return any((each.of, each.lower, each.upper) == wanted for each in problem.ranges)
+
+
+def slope_reads_input(problem: NormalProblem) -> bool:
+    program = problem.context.program
+    if program.is_loss or not program.design:
+        return False
+    return any(reads(clause.body, program.input.name) for clause in loss_clauses(problem.generator))
 
 
 def check_code(writer: Writer, problem: NormalProblem) -> str | None:

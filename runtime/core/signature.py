@@ -87,6 +87,8 @@ class Signature:
     check: Callable[[Params], None] | None = None
     # That range is 0 to 1, or for a matrix the rows that add up to 1: the slope gives chances of classes.
     is_probability: bool = False
+    # The generator's terms in eta read the response, so eta alone gives no mean.
+    slope_reads_input: bool = False
 
     @property
     def space(self) -> Declaration:

@@ -315,3 +315,15 @@ def test_a_false_symmetry_is_refused_with_a_design():
     program = PROGRAM.format("generator sum_squares(eta) / 2  symmetry signs  support abs(z[j]) <= lam")
     with pytest.raises(cse.errors.SpecError, match="not invariant under `signs`"):
         cse.compile(program)
+
+
+def test_a_generator_that_reads_the_response_does_not_predict():
+    program = PROGRAM.format("generator sum((1 + y[i]) * exp(eta[i]))  support abs(z[j]) <= lam")
+    with pytest.raises(InputError, match="depends on the response y"):
+        cse.compile(program).fit(EVENTS, X=X, lam=1).predict(X)
+
+
+@pytest.mark.parametrize("unit", [1e-170, 1e170])
+def test_units_whose_squares_do_not_fit_in_a_double_are_refused(unit):
+    with pytest.raises(InputError, match="'b'.*Change its units"):
+        fit("logistic", data=TABLE * [1, unit, 1, 1, 1], response=EVENTS)
