@@ -99,9 +99,11 @@ class Path(Versioned, Sequence[Fit]):
         return f"<Path of {self.program.name}: {len(self)} fits, {span}{stopped}>"
 
 
-def warn_of_inexact(statuses: Sequence[str]) -> None:
+def warn_of_inexact(statuses: Sequence[str], others: int = 0) -> None:
     if inexact := [status for status in statuses if status != "optimal"]:
         reasons = ", ".join(sorted(set(inexact)))
         warnings.warn(
-            f"{len(inexact)} of {len(statuses)} fits do not meet tol ({reasons})", ConvergenceWarning, 4
+            f"{len(inexact)} of {len(statuses) + others} fits do not meet tol ({reasons})",
+            ConvergenceWarning,
+            4,
         )

@@ -202,7 +202,7 @@ class Search:
         """The chosen fit, with warnings about the choice."""
         fit, selection = self.sweep.fit(self.best, self.solution()), self.selection()
         fit.selection = selection
-        warn_of_inexact(self.criterion.statuses)
+        warn_of_inexact(self.criterion.statuses, self.criterion.unjudged)
         for warning in self.criterion.warnings():
             warnings.warn(warning, stacklevel=4)
         if self.verdict.doubt:

@@ -56,6 +56,8 @@ class Criterion:
     def __init__(self, sweep: Sweep, values: list[float], executor: Any) -> None:
         self.sweep, self.values, self.executor = sweep, values, executor
         self.statuses: list[str] = []
+        # Scores from a kernel that met tol by itself. They come with no fit, and so with no status.
+        self.unjudged = 0
 
     def score(self, value: float) -> Score:
         raise NotImplementedError

@@ -77,7 +77,7 @@ class Ebic(Criterion):
             coming = self.values[self.values.index(value) :]
             self._scored |= zip(coming, self._scorer.measure(coming, self.sweep.request.problem.job.tol))
         if score := self._from_scorer(*self._scored.get(value, (math.nan, 0))):
-            self.statuses.append("optimal")
+            self.unjudged += 1
             return score
         if (found := next(self._ahead, None)) is None:
             coming = self.values[self.values.index(value) :] if self.sweep.path_solver else [value]
