@@ -26,7 +26,7 @@ class Coverage:
     passed: list[Any] = field(default_factory=list)
 
     @cached_property
-    def program(self) -> tree.Program:
+    def program(self) -> tree.TypedProgram:
         return registry.program_of(self.name, self.sources)
 
     @cached_property

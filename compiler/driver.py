@@ -20,7 +20,7 @@ _algebra = threading.RLock()
 
 @dataclass(frozen=True)
 class Compiled:
-    program: ast.Program
+    program: ast.TypedProgram
     proof: str
     module: str
     # The names of the registered groups, sets and atoms that it uses.
@@ -31,7 +31,7 @@ def compile_source(source: Source, folder: Path | None, name: str | None) -> Com
     return compile_program(select(read_programs(source, registry.vocabulary(), folder), name, source))
 
 
-def compile_program(program: ast.Program) -> Compiled:
+def compile_program(program: ast.TypedProgram) -> Compiled:
     with _algebra, limited_effort(program):
         plan = make_plan(program)
         proof, module = plan.explanation(), emit(plan)
@@ -40,7 +40,7 @@ def compile_program(program: ast.Program) -> Compiled:
     )
 
 
-def select(programs: dict[str, ast.Program], name: str | None, source: Source) -> ast.Program:
+def select(programs: dict[str, ast.TypedProgram], name: str | None, source: Source) -> ast.TypedProgram:
     if not programs:
         raise SpecError(f"{source.name} defines no estimator")
     if name is None and len(programs) > 1:

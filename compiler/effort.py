@@ -26,7 +26,7 @@ class _Exhausted(BaseException):
 
 
 @contextmanager
-def limited_effort(program: ast.Program) -> Iterator[None]:
+def limited_effort(program: ast.TypedProgram) -> Iterator[None]:
     calls = steps = 0
 
     def count(frame: FrameType, event: str, _: object) -> None:

@@ -9,7 +9,7 @@ from cse.dsl.checks.definitions import SetDefinition, define_sets
 from cse.dsl.checks.estimators import check_estimators
 from cse.dsl.diagnostics import Source, Span, refusal
 from cse.dsl.limits import MAX_CHARACTERS, MAX_IMPORT_DEPTH
-from cse.dsl.program import Program, Vocabulary
+from cse.dsl.program import TypedProgram, Vocabulary
 from cse.dsl.sources import read_source
 from cse.dsl.syntax import Syntax, parse
 from cse.errors import SpecError, suggestion
@@ -18,7 +18,7 @@ from cse.errors import SpecError, suggestion
 Fetch = Callable[[Source, int, Syntax], Source]
 
 
-def read_programs(source: Source, vocabulary: Vocabulary, folder: Path | None) -> dict[str, Program]:
+def read_programs(source: Source, vocabulary: Vocabulary, folder: Path | None) -> dict[str, TypedProgram]:
     """The estimators that `source` itself defines. Its imports start from `folder`, or the current one."""
 
     def fetch(importer: Source, number: int, quoted: Syntax) -> Source:
@@ -28,8 +28,8 @@ def read_programs(source: Source, vocabulary: Vocabulary, folder: Path | None) -
     return _Loader(fetch, vocabulary).programs(source)
 
 
-def reread(sources: tuple[Source, ...], vocabulary: Vocabulary) -> dict[str, Program]:
-    """Rebuild the estimators from a `Program.sources`, without touching the disk."""
+def reread(sources: tuple[Source, ...], vocabulary: Vocabulary) -> dict[str, TypedProgram]:
+    """Rebuild the estimators from a `TypedProgram.sources`, without touching the disk."""
     named = {source.name: source for source in sources}
 
     def fetch(importer: Source, number: int, quoted: Syntax) -> Source:
@@ -46,7 +46,7 @@ class _Loader:
         self.sets: dict[str, dict[str, SetDefinition]] = {}
         self.characters = 0
 
-    def programs(self, source: Source) -> dict[str, Program]:
+    def programs(self, source: Source) -> dict[str, TypedProgram]:
         estimators = [item for item in self._load(source, ()) if item.kind == "estimator"]
         sources = tuple(self.sources.values())
         return check_estimators(estimators, self.sets[source.name], self.vocabulary, sources)

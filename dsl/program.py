@@ -176,38 +176,38 @@ class Constraint(Node):
 
 
 @dataclass(frozen=True)
-class Set(Node):
+class SetExpr(Node):
     pass
 
 
 @dataclass(frozen=True)
-class Constrained(Set):
+class Constrained(SetExpr):
     constraints: tuple[Constraint, ...]
 
 
 @dataclass(frozen=True)
-class Minkowski(Set):
-    parts: tuple[Set, ...]
+class Minkowski(SetExpr):
+    parts: tuple[SetExpr, ...]
 
 
 @dataclass(frozen=True)
-class Scaled(Set):
+class Scaled(SetExpr):
     factor: Expr
-    base: Set
+    base: SetExpr
 
 
 @dataclass(frozen=True)
-class Dual(Set):
+class Dual(SetExpr):
     penalty: Expr
 
 
 @dataclass(frozen=True)
-class Polar(Set):
+class Polar(SetExpr):
     constraints: tuple[Constraint, ...]
 
 
 @dataclass(frozen=True)
-class Registered(Set):
+class Registered(SetExpr):
     """A set declared from Python."""
 
     name: str
@@ -236,7 +236,7 @@ class Bound(Node):
 
 
 @dataclass(frozen=True)
-class Input(Node):
+class InputStatement(Node):
     """`weighted_by` names a vector parameter that multiplies each class of a stack."""
 
     name: str
@@ -278,13 +278,13 @@ class Symmetry(Node):
 
 
 @dataclass(frozen=True)
-class Output(Node):
+class OutputStatement(Node):
     name: str
     value: Expr
 
 
 @dataclass(frozen=True)
-class Program(Node):
+class TypedProgram(Node):
     """One estimator. `sources` holds its own file first, then every file that it imports.
 
     `space` is the type of theta and z. The objective subtracts the inner product of the input with theta, or
@@ -293,12 +293,12 @@ class Program(Node):
 
     name: str
     description: str
-    input: Input
+    input: InputStatement
     parameters: tuple[Parameter, ...]
     generator: Generator
     symmetry: Symmetry
-    support: Set
-    outputs: tuple[Output, ...]
+    support: SetExpr
+    outputs: tuple[OutputStatement, ...]
     sources: tuple[Source, ...] = field(compare=False, repr=False)
     space: Type
     design: DesignStatement | None = None
@@ -318,7 +318,7 @@ class Vocabulary:
     atoms: Mapping[str, int] = field(default_factory=dict)
 
 
-def declared_types(program: Program) -> dict[str, Type]:
+def declared_types(program: TypedProgram) -> dict[str, Type]:
     """Those of the parameters, the input and the design, by name."""
     design = {program.design.name: program.design.type} if program.design else {}
     parameters = {parameter.name: parameter.type for parameter in program.parameters}

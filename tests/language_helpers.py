@@ -97,7 +97,7 @@ def show(node):
             return name + " of spins" * of_spins
         case typed.Bound(operator, limit):
             return f"{operator} {show(limit)}"
-        case typed.Input(name, space, statistic, weights):
+        case typed.InputStatement(name, space, statistic, weights):
             return f"input {name} : {show(space)}{_part('from', statistic)}{_part('weighted by', weights)}"
         case typed.DesignStatement(name, kind, statistic, has_intercept):
             return (
@@ -110,7 +110,7 @@ def show(node):
             return f"generator {show(formula)}{_part('subject to', constraints)}"
         case typed.Symmetry(group):
             return f"symmetry {group}"
-        case typed.Output(name, value):
+        case typed.OutputStatement(name, value):
             return f"output {name} : {list(value.shape)} = {show(value)}"
     return node
 

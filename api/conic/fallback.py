@@ -13,7 +13,7 @@ import numpy as np
 from cse.compiler.conic import limits
 from cse.compiler.conic.solve import ConicSolution, evaluate, lower, solve
 from cse.compiler.extensions import registry
-from cse.dsl.program import Program
+from cse.dsl.program import TypedProgram
 from cse.errors import NoSolutionError
 from cse.runtime.core import memory
 from cse.runtime.core.arrays import Array, largest
@@ -55,7 +55,7 @@ class ConicSolver:
     support: Callable[[Layout, Params], ConvexSet] | None = None
 
     @cached_property
-    def program(self) -> Program:
+    def program(self) -> TypedProgram:
         return registry.program_of(self.name, self.sources)
 
     def __call__(self, problem: Subproblem, job: Job) -> BlockSolution:
@@ -175,7 +175,9 @@ def _tidied(theta: Array, z: Array, support: ConvexSet) -> Iterator[Array]:
             yield tidy
 
 
-def solve_conic(program: Program, x: Array, params: Params, job: Job, **restriction: Any) -> ConicSolution:
+def solve_conic(
+    program: TypedProgram, x: Array, params: Params, job: Job, **restriction: Any
+) -> ConicSolution:
     options: dict[str, Any] = {"tol": min(job.tol, 1e-8), "max_iter": job.max_iter}
     if np.isfinite(job.deadline):
         options |= {"time_limit": job.deadline - time.time(), "call": partial(_until, job.deadline)}
@@ -183,7 +185,7 @@ def solve_conic(program: Program, x: Array, params: Params, job: Job, **restrict
         return solve(program, x, vars(params), declared=declared_forms(), **options, **restriction)
 
 
-def value_at(program: Program, x: Array, params: Params, theta: Array, job: Job, **where: Any) -> float:
+def value_at(program: TypedProgram, x: Array, params: Params, theta: Array, job: Job, **where: Any) -> float:
     """The objective, straight from the program's text. NaN if a conic solver is needed for it and fails."""
     seconds = job.deadline - time.time()
     with limits.within(memory.available()):
@@ -201,7 +203,7 @@ def declared_forms() -> dict[str, Any]:
     return {each.name: each.cvxpy and resolve(str(each.cvxpy)) for each in declarations}
 
 
-def generator_slope(program: Program, eta: Array, theta: Array, params: Params) -> Array:
+def generator_slope(program: TypedProgram, eta: Array, theta: Array, params: Params) -> Array:
     """What a regression predicts, if it has no native loss."""
     from cse.compiler.conic.slopes import slope
 

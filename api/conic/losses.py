@@ -9,7 +9,7 @@ from cse.compiler.extensions import registry
 from cse.compiler.forms.losses import reads_eta
 from cse.compiler.forms.terms import terms
 from cse.conic.fallback import declared_forms
-from cse.dsl.program import Expr, Program
+from cse.dsl.program import Expr, TypedProgram
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.signature import Params
 
@@ -22,7 +22,7 @@ class ConicLoss:
     sources: tuple[tuple[Any, ...], ...]
 
     @cached_property
-    def program(self) -> Program:
+    def program(self) -> TypedProgram:
         return registry.program_of(self.name, self.sources)
 
     @cached_property

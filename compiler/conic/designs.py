@@ -15,7 +15,7 @@ from cse.dsl import program as tree
 from cse.errors import InputError
 
 
-def with_design(program: tree.Program, params: Mapping[str, Any]) -> Mapping[str, Any]:
+def with_design(program: tree.TypedProgram, params: Mapping[str, Any]) -> Mapping[str, Any]:
     """`params` with the design's values, if a formula reads them, and without the rows of weight 0."""
     if program.design is None:
         return params

@@ -49,7 +49,9 @@ class Indexer:
     `rows` is the size that counts a design's rows. `weights` has a positive number for each, if they differ.
     """
 
-    def __init__(self, program: tree.Program, params: Mapping[str, Any], members: np.ndarray | None) -> None:
+    def __init__(
+        self, program: tree.TypedProgram, params: Mapping[str, Any], members: np.ndarray | None
+    ) -> None:
         self.params = with_design(program, params)
         self.design: Any = self.params.get("_design")
         self.rows = program.design.type.shape[0] if program.design else None

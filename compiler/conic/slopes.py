@@ -34,7 +34,11 @@ class NearEta(Lowering):
 
 
 def slope(
-    program: tree.Program, eta: np.ndarray, theta: np.ndarray, params: Mapping[str, Any], declared: Declared
+    program: tree.TypedProgram,
+    eta: np.ndarray,
+    theta: np.ndarray,
+    params: Mapping[str, Any],
+    declared: Declared,
 ) -> np.ndarray:
     """For one unit of each row's weight, which must be positive."""
     lowering = NearEta(Indexer(program, params, None), declared, eta, theta)

@@ -63,7 +63,7 @@ class Lowered:
 
 
 def solve(
-    program: tree.Program,
+    program: tree.TypedProgram,
     x: np.ndarray,
     params: Mapping[str, Any],
     *,
@@ -149,7 +149,7 @@ def _or_inf(objective: float) -> float:
 
 
 def evaluate(
-    program: tree.Program,
+    program: tree.TypedProgram,
     x: np.ndarray,
     params: Mapping[str, Any],
     theta: np.ndarray,
@@ -195,7 +195,7 @@ def evaluate(
 
 
 def loss_at(
-    program: tree.Program,
+    program: tree.TypedProgram,
     terms: list[tree.Expr],
     params: Mapping[str, Any],
     eta: np.ndarray,
@@ -213,7 +213,7 @@ def loss_at(
 
 
 def lower(
-    program: tree.Program,
+    program: tree.TypedProgram,
     x: np.ndarray,
     params: Mapping[str, Any],
     *,
@@ -251,13 +251,13 @@ def lower(
 
 
 def _indexer(
-    program: tree.Program, x: np.ndarray, params: Mapping[str, Any], members: np.ndarray | None
+    program: tree.TypedProgram, x: np.ndarray, params: Mapping[str, Any], members: np.ndarray | None
 ) -> Indexer:
     """Where the compiler split `-<x, theta>` off a loss, the input comes as `x` and not among `params`."""
     return Indexer(program, {program.input.name: x, **params}, members)
 
 
-def _pull(program: tree.Program) -> tree.Expr:
+def _pull(program: tree.TypedProgram) -> tree.Expr:
     """`<y, eta>`."""
     shape, span = program.input.space.shape, program.input.span
     sides = (
@@ -273,12 +273,12 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def _is_mirrored(program: tree.Program) -> bool:
+def _is_mirrored(program: tree.TypedProgram) -> bool:
     return program.space.kind in ("symmetric", "stack")
 
 
 def _check_size(
-    program: tree.Program, x: np.ndarray, params: Mapping[str, Any], keep: np.ndarray | None
+    program: tree.TypedProgram, x: np.ndarray, params: Mapping[str, Any], keep: np.ndarray | None
 ) -> None:
     """Refuse what is plainly too large before building anything. Cones are counted again as they are made."""
     calls = {

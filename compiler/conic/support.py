@@ -19,7 +19,7 @@ from cse.dsl import program as tree
 from cse.dsl.diagnostics import Span
 
 
-def support_function(node: tree.Set, theta: Lowering, every_column: np.ndarray) -> Value:
+def support_function(node: tree.SetExpr, theta: Lowering, every_column: np.ndarray) -> Value:
     """`h_C(theta)`. `every_column` numbers the distinct entries of the space, dropped ones included."""
     match node:
         case tree.Dual(penalty):

@@ -79,7 +79,7 @@ def names_code(names: Sequence[str]) -> str | None:
     return sequence([f'"{name}"' for name in names]) if names else None
 
 
-def sources_code(program: ast.Program) -> str:
+def sources_code(program: ast.TypedProgram) -> str:
     """For what reads the program again when it runs. Each line of a file is a string of its own."""
     return sequence(
         [
@@ -103,7 +103,7 @@ def levels_code(plan: Plan) -> str | None:
     return mapping({n: call("Level", proved[n], in_generator=n in in_generator or None) for n in names})
 
 
-def outputs_code(program: ast.Program) -> str | None:
+def outputs_code(program: ast.TypedProgram) -> str | None:
     def code(value: ast.Expr) -> str:
         blockwise, on_pattern = (
             len(value.shape) > 1 and not program.design and _is_blockwise(value, program),
@@ -122,7 +122,7 @@ def _fills_in(node: ast.Node) -> bool:
     return isinstance(node, ast.Call) and node.function == "inv"
 
 
-def _is_blockwise(node: ast.Expr, program: ast.Program) -> bool:
+def _is_blockwise(node: ast.Expr, program: ast.TypedProgram) -> bool:
     """Whether the value is 0 between blocks, and each of its blocks depends on that block alone."""
 
     def blockwise(part: ast.Expr) -> bool:

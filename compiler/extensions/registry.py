@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from cse.dsl.diagnostics import Source
-from cse.dsl.program import Program, Vocabulary
+from cse.dsl.program import TypedProgram, Vocabulary
 from cse.errors import SpecError, suggestion
 
 SPACES = ("vector", "symmetric", "matrix", "stack")
@@ -145,7 +145,7 @@ def _containing_a_known_group(group: Group) -> Group:
     return replace(group, action=action, within=within, rotates=False)
 
 
-def program_of(name: str, sources: Iterable[Source | tuple[Any, ...]]) -> Program:
+def program_of(name: str, sources: Iterable[Source | tuple[Any, ...]]) -> TypedProgram:
     """Read a compiled program again. An emitted module holds each source as a tuple of its fields."""
     from cse.dsl.loader import reread
 

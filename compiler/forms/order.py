@@ -7,7 +7,7 @@ from typing import Any
 from cse.dsl import program as ast
 
 
-def ordered_from(program: ast.Program) -> int | None:
+def ordered_from(program: ast.TypedProgram) -> int | None:
     """The fewest classes for which their order may change the result. None if it never does."""
     if program.input.space.kind != "stack":
         return None

@@ -76,7 +76,7 @@ def anywhere(node: ast.Node) -> IndexValues:
 class ProgramContext:
     """What the declarations of a program say about its space, sizes and parameters."""
 
-    def __init__(self, program: ast.Program, response: Range = ANYTHING) -> None:
+    def __init__(self, program: ast.TypedProgram, response: Range = ANYTHING) -> None:
         """The input's entries are taken to lie in `response`."""
         self.program, self.space, self.response = program, program.space, response
         self.axes = AXES[len(self.space.shape)]

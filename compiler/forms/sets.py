@@ -51,11 +51,11 @@ from cse.dsl.diagnostics import refusal
 Pieces = tuple[Piece, ...]
 
 
-def normal_set(context: ProgramContext, node: ast.Set) -> Pieces:
+def normal_set(context: ProgramContext, node: ast.SetExpr) -> Pieces:
     return summed(context, _pieces(context, node))
 
 
-def _pieces(context: ProgramContext, node: ast.Set) -> Iterable[Piece]:
+def _pieces(context: ProgramContext, node: ast.SetExpr) -> Iterable[Piece]:
     match node:
         case ast.Minkowski(parts=parts):
             return [piece for part in parts for piece in _pieces(context, part)]

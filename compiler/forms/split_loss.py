@@ -81,7 +81,7 @@ def _reads(formula: Formula, name: str) -> bool:
     )
 
 
-def _at_zero(given: ast.Input, clause: Clause) -> Clause:
+def _at_zero(given: ast.InputStatement, clause: Clause) -> Clause:
     def as_input(node: ast.Node) -> ast.Node:
         x = ast.Given(given.name, shape=given.space.shape, span=node.span)
         zero = ast.Number(0.0, span=node.span)

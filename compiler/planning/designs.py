@@ -34,7 +34,7 @@ from cse.dsl import program as ast
 RESPONSES = (ANYTHING, (0.0, math.inf), (0.0, 1.0))
 
 
-def design_problem(program: ast.Program) -> tuple[NormalProblem, tuple[ProofStep, ...], ReductionRule]:
+def design_problem(program: ast.TypedProgram) -> tuple[NormalProblem, tuple[ProofStep, ...], ReductionRule]:
     context, form, convexity = _convex(program)
     problem = NormalProblem(context, form, normal_set(context, program.support))
     if context.response != ANYTHING:
@@ -61,7 +61,7 @@ def design_problem(program: ast.Program) -> tuple[NormalProblem, tuple[ProofStep
     return problem, tuple(claims), rule
 
 
-def _convex(program: ast.Program) -> tuple[ProgramContext, GeneratorForm, ProofStep]:
+def _convex(program: ast.TypedProgram) -> tuple[ProgramContext, GeneratorForm, ProofStep]:
     """In the widest range of responses for which it is proved."""
     contexts = [ProgramContext(program, response) for response in RESPONSES]
     clauses = loss_clauses(normal_generator(contexts[0], program.generator))

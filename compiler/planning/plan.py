@@ -30,7 +30,7 @@ from cse.dsl import program as ast
 
 @dataclass(frozen=True)
 class Plan:
-    program: ast.Program
+    program: ast.TypedProgram
     reduced: NormalProblem
     rule: ReductionRule
     solver: SolverSpec
@@ -51,7 +51,7 @@ class Plan:
         return wording.layout(title, [list(self.claims), list(rule.steps), outcome])
 
 
-def objective_text(program: ast.Program) -> str:
+def objective_text(program: ast.TypedProgram) -> str:
     if program.design is None:
         return "loss(theta) + h_C(theta)" if program.is_loss else "A(theta) - <x, theta> + h_C(theta)"
     term = "loss(eta, theta)" if program.is_loss else f"A(eta, theta) - <{program.input.name}, eta>"
@@ -59,7 +59,7 @@ def objective_text(program: ast.Program) -> str:
     return f"{term} + h_C(theta), where eta = {program.design.name} @ theta{intercept}"
 
 
-def make_plan(program: ast.Program) -> Plan:
+def make_plan(program: ast.TypedProgram) -> Plan:
     if program.design:
         problem, steps, rule = design_problem(program)
         return Plan(program, problem, rule, choose(problem)[0], steps, problem, program.is_loss)

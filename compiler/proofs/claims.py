@@ -102,7 +102,7 @@ def _not_convex(
     return refusal(span, f"the convexity of {what} is unproved", fix, ("no counterexample was found either",))
 
 
-def require_convex_set(context: ProgramContext, node: ast.Set) -> None:
+def require_convex_set(context: ProgramContext, node: ast.SetExpr) -> None:
     match node:
         case ast.Minkowski(parts=parts):
             for part in parts:

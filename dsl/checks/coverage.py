@@ -26,10 +26,10 @@ from cse.dsl.program import (
     Node,
     Parameter,
     Position,
-    Program,
-    Set,
+    SetExpr,
     Sum,
     Type,
+    TypedProgram,
     Unknown,
     children,
     declared_types,
@@ -43,7 +43,7 @@ _BATCH = 1 << 20  # index combinations at a time
 _OPPOSITES = ({"<", ">="}, {"<=", ">"}, {"==", "!="})
 
 
-def check_coverage(support: Set, parameters: tuple[Parameter, ...], scope: Scope) -> None:
+def check_coverage(support: SetExpr, parameters: tuple[Parameter, ...], scope: Scope) -> None:
     space = scope.space
     sets = [node for node in walk(support) if isinstance(node, Constrained)]
     for trial in trials(support, parameters, space, scope.types) if sets else ():
@@ -61,7 +61,7 @@ def unmentioned(constrained: Constrained, space: Type, trial: TrialSizes) -> np.
     return ~mentioned
 
 
-def doubtful_sets(program: Program) -> list[Constrained]:
+def doubtful_sets(program: TypedProgram) -> list[Constrained]:
     """Those that may leave an entry out at some sizes or parameter values."""
     space, doubtful = program.space, []
     types = declared_types(program)

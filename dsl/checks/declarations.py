@@ -10,7 +10,7 @@ from cse.dsl.checks.expressions import scalar
 from cse.dsl.checks.scope import Scope
 from cse.dsl.diagnostics import refusal
 from cse.dsl.limits import MAX_DECLARATIONS, MAX_INTEGER
-from cse.dsl.program import Bound, Expr, Input, Parameter, Size, Statistic, Type
+from cse.dsl.program import Bound, Expr, InputStatement, Parameter, Size, Statistic, Type
 from cse.dsl.syntax import Syntax
 from cse.dsl.words import (
     DESIGN_NAMES,
@@ -114,7 +114,7 @@ class Namespace:
         return name.word
 
 
-def check_input(statement: Syntax, names: Namespace) -> Input:
+def check_input(statement: Syntax, names: Namespace) -> InputStatement:
     name = statement.parts[0].word
     space = names.types[name]
     statistic = check_statistic(statement, names.has_design)
@@ -126,17 +126,17 @@ def check_input(statement: Syntax, names: Namespace) -> Input:
         raise refusal(statement.every("statistic")[0].span, cause, fix)
     weighting = statement.first("weighting")
     if weighting is None:
-        return Input(name, space, statistic, span=statement.span)
+        return InputStatement(name, space, statistic, span=statement.span)
     weights = weighting.parts[0]
     if space.kind != "stack":
         raise refusal(weighting.span, "only the classes of a stack can be weighted", "Remove `weighted by`.")
     if names.types.get(weights.word) != Type("vector", space.shape[:1]):
         cause = f"`{weights.word}` must be a parameter with one weight for each class"
         raise refusal(weights.span, cause, f"Declare `param {weights.word} : vector({space.shape[0]}) > 0`.")
-    return Input(name, space, statistic, weights.word, span=statement.span)
+    return InputStatement(name, space, statistic, weights.word, span=statement.span)
 
 
-def check_parameter(statement: Syntax, scope: Scope, table: Input) -> Parameter:
+def check_parameter(statement: Syntax, scope: Scope, table: InputStatement) -> Parameter:
     """`scope` shows the sizes and the earlier scalar parameters. `table` is what the samples become."""
     name = statement.parts[0].word
     scope = replace(scope, place="declaration")
@@ -199,7 +199,7 @@ def check_statistic(statement: Syntax, has_design: bool = False) -> Statistic | 
     return Statistic(name.word, bool(coding))
 
 
-def _check_source(node: Syntax, declared: Type, given: Input) -> None:
+def _check_source(node: Syntax, declared: Type, given: InputStatement) -> None:
     """Refuse a parameter whose type is not what its statistic gives for the input's samples."""
     name, space = node.parts[0].word, given.space
     classes = space.shape[:1] if space.kind == "stack" else ()

@@ -2,11 +2,13 @@
 
 from cse.dsl.checks.declarations import Namespace, check_statistic, spelled
 from cse.dsl.diagnostics import refusal
-from cse.dsl.program import DesignStatement, Expr, Generator, Input, Statistic, Type, Unknown, walk
+from cse.dsl.program import DesignStatement, Expr, Generator, InputStatement, Statistic, Type, Unknown, walk
 from cse.dsl.syntax import Syntax
 
 
-def check_design(statement: Syntax, response: Syntax, given: Input, names: Namespace) -> DesignStatement:
+def check_design(
+    statement: Syntax, response: Syntax, given: InputStatement, names: Namespace
+) -> DesignStatement:
     """`response` is the statement that declares the input."""
     name = statement.parts[0].word
     declared, written = names.types[name], statement.every("type")[0]
@@ -38,7 +40,7 @@ def _check_rows(statement: Syntax, statistic: Statistic | None, fitting: tuple[s
 
 
 def check_space(
-    statement: Syntax | None, given: Input, design: DesignStatement | None, names: Namespace
+    statement: Syntax | None, given: InputStatement, design: DesignStatement | None, names: Namespace
 ) -> Type:
     """The type of theta. `statement` is the `unknown`, if there is one."""
     usual = Type(given.space.kind, (design.type.shape[1], *given.space.shape[1:])) if design else given.space
@@ -60,7 +62,7 @@ def check_space(
     return space
 
 
-def predictors(design: DesignStatement, given: Input) -> dict[str, Expr]:
+def predictors(design: DesignStatement, given: InputStatement) -> dict[str, Expr]:
     shape = given.space.shape
     intercept = Unknown("intercept", shape=shape[1:], span=design.span)
     eta = Unknown("eta", shape=shape, span=design.span)

@@ -17,12 +17,12 @@ from cse.dsl.program import (
     Expr,
     Generator,
     Given,
-    Input,
-    Output,
+    InputStatement,
+    OutputStatement,
     Parameter,
-    Program,
     Statistic,
     Symmetry,
+    TypedProgram,
     Vocabulary,
 )
 from cse.dsl.syntax import Syntax
@@ -50,11 +50,11 @@ def check_estimators(
     sets: Mapping[str, SetDefinition],
     vocabulary: Vocabulary,
     sources: tuple[Source, ...],
-) -> dict[str, Program]:
+) -> dict[str, TypedProgram]:
     if len(nodes) > MAX_ESTIMATORS:
         cause = f"a file may define at most {MAX_ESTIMATORS} estimators"
         raise refusal(nodes[MAX_ESTIMATORS].parts[0].span, cause, "Split the file.")
-    programs: dict[str, Program] = {}
+    programs: dict[str, TypedProgram] = {}
     for node in nodes:
         title = node.parts[0]
         if title.word in programs:
@@ -68,7 +68,7 @@ def check_estimators(
 
 def _estimator(
     node: Syntax, sets: Mapping[str, SetDefinition], vocabulary: Vocabulary, sources: tuple[Source, ...]
-) -> Program:
+) -> TypedProgram:
     statements = _statements(node)
     is_loss, names = "loss" in statements, Namespace("design" in statements)
     for statement in node.parts:
@@ -86,7 +86,7 @@ def _estimator(
     scope = Scope(space, hidden, names.types, values, sets, vocabulary, Budget(), "generator")
 
     # To a parameter's statistic, a design is the table itself.
-    table = Input(design.name, design.type, Statistic("rows"), span=design.span) if design else given
+    table = InputStatement(design.name, design.type, Statistic("rows"), span=design.span) if design else given
     parameters = _parameters(node, names, scope, table)
     generator = _generator(statements["loss" if is_loss else "generator"], scope)
     if design:
@@ -103,7 +103,9 @@ def _estimator(
     quoted = node.first("string")
     description = " ".join(quoted.word[1:-1].split()) if quoted else ""
     parts = (given, parameters, generator, symmetry, support, outputs)
-    return Program(node.parts[0].word, description, *parts, sources, space, design, is_loss, span=node.span)
+    return TypedProgram(
+        node.parts[0].word, description, *parts, sources, space, design, is_loss, span=node.span
+    )
 
 
 def _statements(node: Syntax) -> dict[str, Syntax]:
@@ -134,7 +136,7 @@ def _statements(node: Syntax) -> dict[str, Syntax]:
     return statements
 
 
-def _parameters(node: Syntax, names: Namespace, scope: Scope, table: Input) -> tuple[Parameter, ...]:
+def _parameters(node: Syntax, names: Namespace, scope: Scope, table: InputStatement) -> tuple[Parameter, ...]:
     visible = {size: scope.values[size] for size in names.sizes}
     parameters = []
     for statement in node.every("param"):
@@ -163,7 +165,7 @@ def _symmetry(statement: Syntax, scope: Scope, acted_on: str) -> Symmetry:
     return Symmetry(name.word, span=statement.span)
 
 
-def _outputs(node: Syntax, names: Namespace, scope: Scope) -> tuple[Output, ...]:
+def _outputs(node: Syntax, names: Namespace, scope: Scope) -> tuple[OutputStatement, ...]:
     visible: dict[str, Expr] = dict(scope.values)
     outputs = []
     for statement in node.every("output"):
@@ -172,5 +174,5 @@ def _outputs(node: Syntax, names: Namespace, scope: Scope) -> tuple[Output, ...]
         value = expression(formula, replace(scope, values=visible, place="output"))
         measure(value, formula.span)
         visible[name.word] = value
-        outputs.append(Output(name.word, value, span=statement.span))
+        outputs.append(OutputStatement(name.word, value, span=statement.span))
     return tuple(outputs)

@@ -7,7 +7,7 @@ from cse.dsl.checks.constraints import constraints
 from cse.dsl.checks.expressions import argument, scalar
 from cse.dsl.checks.functions import check_count
 from cse.dsl.checks.scope import Scope, measure
-from cse.dsl.program import Binary, Constrained, Dual, Minkowski, Number, Polar, Registered, Scaled, Set
+from cse.dsl.program import Binary, Constrained, Dual, Minkowski, Number, Polar, Registered, Scaled, SetExpr
 from cse.dsl.syntax import Syntax
 from cse.dsl.words import SET_FUNCTIONS
 from cse.errors import SpecError, suggestion
@@ -15,7 +15,7 @@ from cse.errors import SpecError, suggestion
 _FORMS = "Write constraints on `z` such as `{ abs(z[i]) <= lam }`, or give the penalty as `dual(...)`."
 
 
-def whole_set(clauses: Syntax, scope: Scope) -> Set:
+def whole_set(clauses: Syntax, scope: Scope) -> SetExpr:
     """A support, or the body of a named set: one set, or constraints without their braces."""
     first, *others = clauses.parts
     if not others and first.bare.kind not in ("comparison", "quantified", "free"):
@@ -31,7 +31,7 @@ def _constrained(node: Syntax, scope: Scope) -> Constrained:
     return Constrained(constraints(node.parts, replace(scope, place="constraint")), span=node.span)
 
 
-def _set(node: Syntax, scope: Scope) -> Set:
+def _set(node: Syntax, scope: Scope) -> SetExpr:
     node = node.bare
     with scope.budget.descend(node.span):
         if not _is_set(node, scope):
@@ -65,7 +65,7 @@ def _not_a_set(node: Syntax, scope: Scope) -> SpecError:
     return scope.refuse(node.span, "expected a set, but this is not one", _FORMS)
 
 
-def _combination(node: Syntax, scope: Scope) -> Set:
+def _combination(node: Syntax, scope: Scope) -> SetExpr:
     operator = node.parts[-2]
     if node.kind == "unary" or operator.word not in ("+", "*", "/"):
         fix = "Sets can be added with `+` and scaled by a non-negative number with `*`."
@@ -86,7 +86,7 @@ def _combination(node: Syntax, scope: Scope) -> Set:
     return Scaled(factor, _set(base, scope), span=node.span)
 
 
-def _call(node: Syntax, scope: Scope) -> Set:
+def _call(node: Syntax, scope: Scope) -> SetExpr:
     name, written = node.callee or node.word, node.parts[1:]
     if name == "dual":
         check_count(name, len(written), (1,), node.span, scope)

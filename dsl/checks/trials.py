@@ -21,7 +21,7 @@ from cse.dsl.program import (
     Number,
     Parameter,
     Position,
-    Set,
+    SetExpr,
     Size,
     Sum,
     Type,
@@ -92,7 +92,7 @@ def coordinate(position: Position, grid: Grid) -> Any:
 
 
 def trials(
-    support: Set, parameters: tuple[Parameter, ...], space: Type, types: Mapping[str, Type]
+    support: SetExpr, parameters: tuple[Parameter, ...], space: Type, types: Mapping[str, Type]
 ) -> Iterator[TrialSizes]:
     nodes = list(walk(support))
     compared = [part for node in nodes if isinstance(node, Condition) for part in walk(node)]
