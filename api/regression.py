@@ -25,7 +25,7 @@ from cse.runtime.inputs.routes import as_array
 from cse.runtime.inputs.stored import numeric
 
 # The solver adds up a column's squares before it divides by the scale.
-WIDEST_SPREAD = 1e145
+LARGEST_ROOT = 1e154
 
 
 @dataclass(frozen=True)
@@ -187,10 +187,11 @@ def _observations(
 
 def _require_usable_units(design: Design, names: Names) -> None:
     assert design.scale is not None
-    for j in np.flatnonzero((design.scale > WIDEST_SPREAD) | (design.scale < 1 / WIDEST_SPREAD))[:1]:
+    widest = LARGEST_ROOT / design.matrix.shape[0] ** 0.5
+    for j in np.flatnonzero((design.scale > widest) | (design.scale < 1 / LARGEST_ROOT))[:1]:
         raise InputError(
             f"The data's {place('column', int(j), names)} varies by about "
-            f"{design.scale[j]:.0e}, whose square is beyond double precision. Change its units."
+            f"{design.scale[j]:.0e}, so its squares are beyond double precision. Change its units."
         )
 
 

@@ -325,5 +325,5 @@ def test_a_generator_that_reads_the_response_does_not_predict():
 
 @pytest.mark.parametrize("unit", [1e-170, 1e170])
 def test_units_whose_squares_do_not_fit_in_a_double_are_refused(unit):
-    with pytest.raises(InputError, match="'b'.*Change its units"):
+    with pytest.raises(InputError, match=r"'b'.*Change its units"):
         fit("logistic", data=TABLE * [1, unit, 1, 1, 1], response=EVENTS)
