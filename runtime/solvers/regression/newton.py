@@ -5,6 +5,7 @@ import numpy as np
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.solution import ROUNDINGS
 from cse.runtime.generators.regression import CURVATURE, SLOPE, VALUE
+from cse.runtime.native.borrowing import borrowed
 from cse.runtime.native.jit import inlined, vector_kernel
 from cse.runtime.solvers.regression import state as at
 from cse.runtime.solvers.regression.columns import add_multiple, copy, fill, gather
@@ -220,11 +221,12 @@ def walk(
     results: tuple[Array, Array, Array],
     budget: int,
 ) -> int:
-    """Solve at each of `levels`, where the bounds are `line[0] + level * line[1]`, for `budget` steps at most.
+    """Solve at each of `levels`, with the bounds `line[0] + level * line[1]`, in `budget` steps at most.
 
-    `progress` holds how many are solved, and whether the next is begun. `results` are a row of the report
+    `progress` holds how many are solved, and whether the next is begun. `results` are the report, with a row
     for each level, and the positions and entries of the nonzeros, one level after another.
     """
+    columns, rows, cells, work = borrowed((columns, rows, cells, work))
     (report, positions, entries), numbers, counts = results, work.numbers, work.counts
     for number in range(progress[0], len(levels)):
         level, last, earlier = levels[number], numbers[at.LAST_VALUE], numbers[at.EARLIER_VALUE]

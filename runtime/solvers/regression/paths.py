@@ -38,7 +38,8 @@ class Stretch:
 
     def part(self, k: int) -> BlockSolution:
         own, row = slice(*self.theta.indptr[k : k + 2]), self.report[k].tolist()
-        theta = Nonzeros(self.theta.indices[own].astype(np.int64), self.theta.data[own].copy())
+        order = np.argsort(self.theta.indices[own])
+        theta = Nonzeros(self.theta.indices[own][order].astype(np.int64), self.theta.data[own][order])
         certificate = Certificate(row[newton.OBJECTIVE], row[newton.GAP], self.scale, row[newton.TERMS])
         intercept = None if self.intercepts is None else self.intercepts[k].copy()
         dual, iterations = partial(self.dual_at, k), int(row[newton.ITERATIONS])
@@ -91,7 +92,6 @@ def along(model_at: Callable[[float], Model], values: Sequence[float], job: Job)
             )
             fits = np.repeat(np.arange(len(rows)), np.diff(starts))
             intercepts = space.intercepts(rows[:, newton.REPORTED :], positions[own], entries[own], fits)
-            theta.sort_indices()
             losses = rows[:, newton.LOSS] - space.work.numbers[at.SATURATED] + space.restated.unexplained
             rows[:, newton.OBJECTIVE] += space.constant + regression.constant
             dual_at = partial(_dual_at, model_at, levels[done : progress[0]], job.tol)

@@ -14,8 +14,8 @@ from cse.runtime.solvers.regression.columns import COARSE_UNIT, moments, quantis
 from cse.runtime.solvers.regression.state import Cells, Columns, Work
 
 FIRST_CAPACITY = 128
-# Up to this many entries, a copy of the design's columns costs no memory worth saving.
-SMALL_ENTRIES = 1 << 19
+# The coarse copy and the cache take at most this share of the design's memory, or else so many bytes.
+CACHE_SHARE, SMALL_BYTES = 0.7, 1 << 22
 # Centring a product afterwards loses the digits by which a column's mean exceeds its spread.
 FARTHEST_MEAN = 1e5
 
@@ -48,15 +48,16 @@ def columns_of(design: Design, responses: int, is_scanned_often: bool) -> Column
         factors[:width] /= design.scale
     factors *= lengths > 0
     is_far = bool(np.any((np.abs(centres) * size**0.5 > FARTHEST_MEAN * lengths) & (lengths > 0)))
-    is_cached = not is_sparse and (width > 2 * size or size * width <= SMALL_ENTRIES or 8 * responses > width)
-    is_cached |= is_far
+    is_cached, padded = not is_sparse, -(-size // LANES) * LANES
     coarse = np.empty(
-        (width * ((is_cached and is_scanned_often) or is_far), -(-size // LANES) * LANES), np.int16
+        (width * ((is_cached and is_scanned_often and 8 * responses < width) or is_far), padded), np.int16
     )
     if len(coarse):
         quantise(stored, by_rows, centres, COARSE_UNIT / np.where(lengths > 0, lengths, np.inf), coarse)
-    noise = (1e-12 * lengths + (0.0 if is_cached else 1e-14 * size**0.5) * np.abs(centres)) * factors
-    cache = np.empty((min(FIRST_CAPACITY, width + 1) * is_cached, size))
+    noise = (1e-12 * lengths + (0.0 if is_far else 1e-14 * size**0.5) * np.abs(centres)) * factors
+    # Memory that is never written costs nothing, so the cache is as large as it may ever be.
+    spare = max(SMALL_BYTES, CACHE_SHARE * matrix.nbytes - coarse.nbytes) // (8 * size) if is_cached else 0
+    cache = np.empty((width + 1 if is_far else min(int(spare), width + 1), size))
     lists = np.empty(width + 1, np.int64), np.full(width + 1, -1)
     norms = lengths * factors
     return Columns(
@@ -122,7 +123,7 @@ class Coefficients:
             response, feature = np.divmod(members, self.width + 1)
             twins = np.where(feature < response, feature * (self.width + 1) + response, -1)
         ridge, z, doubt, excess = np.zeros((4, count))
-        slots, violators = np.full(count, -1), np.empty(count + 1, np.int64)
+        slots, violators = np.full(count, -1), np.empty(count + 8, np.int64)
         return Cells(
             members,
             starts,

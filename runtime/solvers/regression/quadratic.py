@@ -170,6 +170,8 @@ def _newton_direction(columns: Columns, rows: Rows, work: Work, goal: float, has
         curvature = dot(search, guess, size)
         is_flat = not curvature > 1e-9 * product
         length = (1.0 if earlier == np.inf else 0.0) if is_flat else product / curvature
+        if is_factored and not has_balls:  # the factor is exact, and a longer step would follow its rounding
+            length = min(length, 1.0)
         add_multiple(step, length, search, size)
         add_multiple(values[at.STEP_IMAGE], length, image, size)
         wrong = 0

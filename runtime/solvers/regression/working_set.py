@@ -79,16 +79,19 @@ def _carry_over(columns: Columns, rows: Rows, cells: Cells, residual: Array) -> 
 def _suspects(cells: Cells) -> int:
     """List the cells that z may have left."""
     total, count, z, doubt = len(cells.starts) - 1, 0, cells.z, cells.doubt
-    flags, lower, upper = np.empty(total, np.uint8), cells.bounds[at.LOWER], cells.bounds[at.UPPER]
+    words = np.zeros(total // 8 + 1, np.uint64)
+    flags, lower, upper = words.view(np.uint8), cells.bounds[at.LOWER], cells.bounds[at.UPPER]
     if cells.has_balls:
         for g in range(total):
             flags[g] = _excess(cells, g, 1.0) > 0
     else:
         for c in range(total):
             flags[c] = (z[c] + doubt[c] > upper[c]) | (z[c] - doubt[c] < lower[c])
-    for g in range(total):
-        cells.violators[np.uint64(count)] = g
-        count += flags[g]
+    for word in range(len(words)):
+        if words[word]:
+            for bit in range(8):
+                cells.violators[np.uint64(count)] = 8 * word + bit
+                count += flags[np.uint64(8 * word + bit)]
     return count
 
 
@@ -107,24 +110,37 @@ def _refine(columns: Columns, rows: Rows, cells: Cells, residual: Array, count: 
             length / COARSE_UNIT,
             0.51 * spread / COARSE_UNIT + 1e-8 * (size + 99) * length,
         )
-    kept, column = 0, rows.vectors[at.SPARE, 0]
-    for g in cells.violators[:count]:
-        first, stop = cells.starts[g], cells.starts[g + 1]
-        if cells.slots[cells.members[first]] >= 0:
-            continue
-        for position in range(first, stop):
-            c = cells.members[position]
-            k, j = divmod(c, width) if responses > 1 else (0, c)
-            if j < width - 1:
-                cells.z[c] = coarse_dot(columns.coarse, j, units, k) * lengths[0, k] * norms[j]
-                cells.doubt[c] = lengths[1, k] * norms[j]
-        if _excess(cells, g, 1.0) > 0:
-            for c in cells.members[first:stop]:
+    z, doubt, suspects, kept = cells.z, cells.doubt, cells.violators, 0
+    if cells.has_balls or responses > 1:
+        for g in suspects[:count]:
+            for position in range(cells.starts[g], cells.starts[g + 1]):
+                c = cells.members[position]
+                if cells.slots[c] < 0 and c % width < width - 1:
+                    _estimate(columns, cells, units, lengths, c // width, c % width)
+            suspects[kept] = g
+            kept += _excess(cells, g, 1.0) > 0
+    else:  # the same, in a loop so plain that the processor overlaps its turns
+        lower, upper = cells.bounds[at.LOWER], cells.bounds[at.UPPER]
+        for position in range(count):
+            j = np.uint64(suspects[position])
+            if doubt[j] > 0 and j < np.uint64(width - 1):
+                _estimate(columns, cells, units, lengths, np.uint64(0), j)
+            suspects[np.uint64(kept)] = j
+            kept += (z[j] + doubt[j] > upper[j]) | (z[j] - doubt[j] < lower[j])
+    column = rows.vectors[at.SPARE, 0]
+    for g in suspects[:kept]:
+        for c in cells.members[cells.starts[g] : cells.starts[g + 1]]:
+            if doubt[c] > 0:
                 gather(columns, c % width, column)
-                cells.z[c], cells.doubt[c] = dot(column, residual[c // width], size), 0.0
-            cells.violators[kept] = g
-            kept += 1
+                z[c], doubt[c] = dot(column, residual[c // width], size), 0.0
     return kept
+
+
+@inlined
+def _estimate(columns: Columns, cells: Cells, units: Array, lengths: Array, k: int, j: int) -> None:
+    c, norm = np.uint64(k) * np.uint64(len(columns.norms)) + np.uint64(j), columns.norms[j]
+    cells.z[c] = coarse_dot(columns.coarse, np.int64(j), units, np.int64(k)) * lengths[0, k] * norm
+    cells.doubt[c] = lengths[1, k] * norm
 
 
 @inlined

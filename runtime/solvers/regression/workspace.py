@@ -6,7 +6,6 @@ import numpy as np
 
 from cse.errors import NoSolutionError
 from cse.runtime.core.arrays import Array, Values
-from cse.runtime.core.memory import require_room
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import Certificate, Nonzeros
 from cse.runtime.generators.regression import CURVATURE, SLOPE, Regression
@@ -168,11 +167,9 @@ class Workspace:
             counts[at.FEATURES],
             self.regression.design.matrix.shape,
         )
-        if 0 < len(columns.cache) < features:
-            capacity = min(2 * features, width + 1)
-            require_room(1, capacity * rows, f"{features:,} columns of the design")
-            self.columns = columns._replace(cache=np.empty((capacity, rows)))
-            self.columns.cache[: counts[at.CACHED]] = columns.cache[: counts[at.CACHED]]
+        if 0 < len(columns.cache) < features:  # so many columns are read as quickly in place
+            self.columns = columns._replace(cache=columns.cache[:0].copy(), coarse=columns.coarse[:0].copy())
+            self.cells.doubt[...], counts[at.IS_SCANNED] = 0.0, False
         if 0 < len(work.hessian) < size:
             starts = columns.sparse[2]
             listed = columns.features[:features]
