@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cse.compiler.extensions import registry
 from cse.compiler.forms.generators import Coupling
@@ -137,6 +137,13 @@ REGRESSION = SolverSpec(
     path="cse.runtime.solvers.regression.paths",
 )
 SOLVERS = [
+    replace(
+        REGRESSION,
+        kernel="cse.runtime.solvers.regression.solver:start_from_moments",
+        releases_gil=False,
+        path=None,
+        then=SPLITTING,
+    ),
     SolverSpec(
         "flows",
         "dual ascent on the flow along each edge, with coarse steps across large clusters",

@@ -113,7 +113,7 @@ def pick(random, options):
     return options[random.integers(len(options))]
 
 
-@pytest.mark.parametrize("seed", range(17))
+@pytest.mark.parametrize("seed", range(40))
 def test_random_compositions_agree_with_cvxpy(seed):
     random = np.random.default_rng(seed)
     statement, loss, draw = case = (BY_ENTRY + BY_ROW)[seed % 10]
@@ -179,3 +179,26 @@ def test_a_loss_runs_in_a_worker_and_from_its_emitted_file(tmp_path):
     )
     objective, hits = subprocess.run([sys.executable, "-"], input=script, **run).stdout.split()
     assert (float(objective), hits) == (pytest.approx(expected), "1")
+
+
+@pytest.mark.parametrize(
+    ("generator", "loss", "draw"),
+    [
+        ("sum_squares(X @ theta) / 2", lambda t: cp.sum_squares(t) / 2, noisy),
+        ("sum(log(1 + exp(X @ theta)))", lambda t: cp.sum(cp.logistic(t)), binary),
+        ("sum(exp(X @ theta))", lambda t: cp.sum(cp.exp(t)), counts),
+    ],
+)
+@pytest.mark.parametrize(("rows", "ridge"), [(40, 0), (8, 0), (8, 1)])
+def test_a_generator_in_a_product_reaches_the_same_solver(generator, loss, draw, rows, ridge):
+    random = np.random.default_rng(rows)
+    X = random.normal(size=(rows, P))
+    x = X.T @ draw(X[:, 0], random)
+    fit = cse.compile(f"""estimator e {{
+      input x : vector(p)  param X : matrix(n, p)  param lam >= 0
+      generator {generator} + {ridge} * sum_squares(theta)  symmetry none  support abs(z[j]) <= lam
+    }}""").fit(x, X=X, lam=1)
+    theta = cp.Variable(P)
+    objective = loss(X @ theta) + ridge * cp.sum_squares(theta) - x @ theta + cp.norm1(theta)
+    assert (fit.solver, fit.status) == ("proximal Newton", "optimal")
+    assert fit.objective == pytest.approx(cp.Problem(cp.Minimize(objective)).solve(cp.CLARABEL), abs=1e-5)
