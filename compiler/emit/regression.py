@@ -23,6 +23,8 @@ def regression_code(writer: Writer, problem: NormalProblem) -> str:
         writer, "loss", f"The value, slope and curvature of the loss (line {program.generator.span.line})."
     )
     facts = {"is_coupled": bool(form.loss.row) or None, "is_quadratic": code.is_quadratic or None}
+    # A slope whose total is the same at every eta is flat along the ones, once the response has that total.
+    facts["ignores_shifts"] = any(r.of == "totals" and r.lower == r.upper for r in problem.ranges) or None
     writer.statement(f"LOSS = {call('Loss', 'loss', **facts)}")
     # Through a formula, where the number of rows stands for their total weight.
     totals = [term.as_sum() if term.indices or term.body.shape else term.body for term in form.constants]

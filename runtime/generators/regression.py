@@ -31,6 +31,8 @@ class Loss:
     is_coupled: bool = False
     # Its curvature does not depend on eta.
     is_quadratic: bool = False
+    # Adding one number to a whole row of eta changes nothing, as for a softmax.
+    ignores_shifts: bool = False
 
     @cached_property
     def compiled(self) -> Any:
@@ -41,7 +43,7 @@ class Loss:
         return 5 if self.is_coupled else 3
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Loss, (self.function, self.is_coupled, self.is_quadratic)
+        return Loss, (self.function, self.is_coupled, self.is_quadratic, self.ignores_shifts)
 
 
 @dataclass(eq=False)

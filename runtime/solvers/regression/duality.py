@@ -9,6 +9,7 @@ loss; the dual is concave, so the bound there is at least the mixture of the two
 import numpy as np
 
 from cse.runtime.core.arrays import Array
+from cse.runtime.core.solution import ROUNDINGS
 from cse.runtime.generators.regression import COUPLING, CURVATURE, DIRECTION, SLOPE, VALUE
 from cse.runtime.native.callbacks import call_loss
 from cse.runtime.native.jit import inlined, inner_kernel, vector_kernel
@@ -153,6 +154,9 @@ def improve_bound(columns: Columns, rows: Rows, cells: Cells, work: Work, size: 
     scan(columns, rows, cells, work, residual)
     for a in range(count):
         bound += work.values[at.THETA, a] * cells.z[work.indices[at.COEFFICIENT, a]]
+        # z may be off by its rounding, and so may the gap, in proportion to theta.
+        noise = size * columns.noise[columns.features[work.indices[at.PLACE, a]]]
+        numbers[at.TERMS] += 0.1 * abs(work.values[at.THETA, a]) * noise / ROUNDINGS
     working, violators = work.indices[at.CELL, :count], cells.violators[: work.counts[at.VIOLATORS]]
     share, holds_zero = _shrinkage(columns, cells, working, size)
     share = min(share, _shrinkage(columns, cells, violators, size)[0])

@@ -24,8 +24,8 @@ _NO_SPARSE = read_only(np.empty(0)), read_only(np.empty(0, np.int32)), read_only
 NO_MATRIX = np.empty((0, 0))
 
 
-def columns_of(design: Design, responses: int, is_scanned_often: bool) -> Columns:
-    """One pass over the design, and one more to make its coarse copy if that will repay itself."""
+def columns_of(design: Design, responses: int, is_symmetric: bool) -> Columns:
+    """One pass over the design, and one more for a coarse copy if few of its columns may be needed."""
     matrix, (size, width) = design.matrix, design.matrix.shape
     centres, squares, factors = np.zeros(width + 1), np.zeros(width + 1), np.ones(width + 1)
     dense, sparse, by_rows = dict(_NO_DENSE), _NO_SPARSE, False
@@ -49,9 +49,8 @@ def columns_of(design: Design, responses: int, is_scanned_often: bool) -> Column
     factors *= lengths > 0
     is_far = bool(np.any((np.abs(centres) * size**0.5 > FARTHEST_MEAN * lengths) & (lengths > 0)))
     is_cached, padded = not is_sparse, -(-size // LANES) * LANES
-    coarse = np.empty(
-        (width * ((is_cached and is_scanned_often and 8 * responses < width) or is_far), padded), np.int16
-    )
+    has_coarse = is_cached and not is_symmetric and (8 * responses < width or is_far)
+    coarse = np.empty((width * has_coarse, padded), np.int16)
     if len(coarse):
         quantise(stored, by_rows, centres, COARSE_UNIT / np.where(lengths > 0, lengths, np.inf), coarse)
     noise = (1e-12 * lengths + (0.0 if is_far else 1e-14 * size**0.5) * np.abs(centres)) * factors

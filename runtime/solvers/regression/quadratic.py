@@ -11,7 +11,13 @@ from cse.runtime.core.arrays import Array
 from cse.runtime.native.jit import inlined, inner_kernel, vector_kernel
 from cse.runtime.solvers.regression import state as at
 from cse.runtime.solvers.regression.columns import add_multiple, copy, dot, fill
-from cse.runtime.solvers.regression.hessian import apply, ball_curvature, solve_factored, update_factor
+from cse.runtime.solvers.regression.hessian import (
+    RAISED,
+    apply,
+    ball_curvature,
+    solve_factored,
+    update_factor,
+)
 from cse.runtime.solvers.regression.state import Columns, Rows, Work
 
 # Rounds of one solve, and steps of conjugate gradients in each; the outer method carries on from there.
@@ -167,11 +173,15 @@ def _newton_direction(columns: Columns, rows: Rows, work: Work, goal: float, has
                 for a in range(first, stop):
                     guess[a] += bend * (search[a] - along * theta[a])
             first = stop
-        curvature = dot(search, guess, size)
-        is_flat = not curvature > 1e-9 * product
-        length = (1.0 if earlier == np.inf else 0.0) if is_flat else product / curvature
-        if is_factored and not has_balls:  # the factor is exact, and a longer step would follow its rounding
-            length = min(length, 1.0)
+        # Along a flat direction an exact line search would follow rounding errors, ever further.
+        curvature, floor = dot(search, guess, size), 0.0
+        for a in range(0 if is_factored else size):
+            floor += RAISED * values[at.DIAGONAL, a] * search[a] ** 2
+        floor = product / (4 if has_balls else 1) if is_factored else floor
+        is_flat = not curvature > floor
+        if not floor > 0 and is_flat:
+            return
+        length = product / max(curvature, floor)
         add_multiple(step, length, search, size)
         add_multiple(values[at.STEP_IMAGE], length, image, size)
         wrong = 0

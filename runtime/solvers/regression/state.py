@@ -90,9 +90,10 @@ RIDGE, THETA, START, PREVIOUS, Z, DIAGONAL, ALLOWED, LENGTH, MISS, FACE = range(
 STEP, STEP_IMAGE, SEARCH, IMAGE, TRIED, TRIED_IMAGE, SCRATCH, VALUE_ROWS = range(13, 21)
 # The rows of `indices`. A slot's twin has the place and the response in the rows after its own.
 COEFFICIENT, CELL, END, PLACE, TWIN_PLACE, RESPONSE, TWIN_RESPONSE, FACTORED, MARK, INDEX_ROWS = range(10)
-# `counts`. BUILT slots are in the Hessian, and CACHED features in the cache.
+# `counts`. BUILT slots are in the Hessian, and CACHED features in the cache. While the working set
+# IS_CLOSED, all other cells are barred. IS_TIGHT asks for subproblems to be solved to rounding.
 SIZE, FEATURES, CACHED, BUILT, RANK, VIOLATORS, IS_SCANNED, IS_QUADRATIC, IS_TIGHT, WASTED = range(10)
-ITERATIONS, COUNTS = range(10, 12)
+IS_CLOSED, ITERATIONS, COUNTS = range(10, 13)
 # `numbers`. TERMS adds the sizes of the objective's terms, and BOUND is the best dual value.
 LOSS, PENALTY, TERMS, BOUND, SATURATED, SCALE, TOL, DAMPING, MOVED, DECREASE = range(10)
 SLOPE_SIZE, LAST_VALUE, EARLIER_VALUE, NUMBERS = range(10, 14)

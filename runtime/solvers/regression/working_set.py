@@ -14,6 +14,8 @@ from cse.runtime.solvers.regression.state import Cells, Columns, Rows, Work
 ENTRANTS = 24
 # A zero cell may go once z, stretched by this factor, still lies in it.
 WELL_INSIDE = 1.1
+# The doubt about a product that later scans cannot carry over.
+UNKNOWN = 1e150
 
 
 @inlined
@@ -36,18 +38,19 @@ def scan(columns: Columns, rows: Rows, cells: Cells, work: Work, residual: Array
         cells.violators,
         len(columns.coarse) > 0,
     )
-    if is_bounded:
+    is_open = not work.counts[at.IS_CLOSED]
+    if is_open and is_bounded:
         _carry_over(columns, rows, cells, residual)
-    else:
+    elif is_open:
         all_products(columns, residual, z.reshape(-1, width))
         for c in range(len(cells.twins)):
             z[c] += z[cells.twins[c]] if cells.twins[c] >= 0 else 0.0
-    if len(columns.cache):
+    if len(columns.cache) or not is_open:
         correlate(columns, work, residual, work.values[at.Z])
         for a in range(size):
-            z[coefficients[a]], doubt[coefficients[a]] = work.values[at.Z, a], 0.0
-    count = _suspects(cells)
-    if is_bounded:
+            z[coefficients[a]], doubt[coefficients[a]] = work.values[at.Z, a], 0.0 if is_open else UNKNOWN
+    count = _suspects(cells) if is_open else 0
+    if is_open and is_bounded:
         count = _refine(columns, rows, cells, residual, count)
     work.counts[at.VIOLATORS] = 0
     for g in violators[:count]:

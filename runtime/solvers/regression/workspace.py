@@ -22,14 +22,15 @@ from cse.runtime.solvers.regression.state import Rows
 PASSES = {False: 10, True: 200}
 # A larger face is solved without its factor, unless that never changes; a larger Hessian is not formed.
 FACTORED_SLOTS, HESSIAN_SLOTS = 600, 3000
-# The restricted fits stop at this `tol`. If eta still moves as far at each step by then, it is running away.
-EXHAUSTED_TOL, RESTRICTED_STEPS = 1e-13, 200
+# A restricted fit is over once a step gains less than this share of the scale. If rows are then still losing
+# curvature, in steps that have not shortened for so many turns, it is running away.
+EXHAUSTED, RUNAWAY_STEPS, RESTRICTED_STEPS = 1e-10, 3, 200
 
 
 class Workspace:
     def __init__(self, model: Model, regression: Regression, tilt: Array | None, is_path: bool) -> None:
         """With a `tilt`, the loss is less `tilt * eta`."""
-        self.source, responses = regression, regression.columns
+        self.source, self.is_tilted, responses = regression, tilt is not None, regression.columns
         is_plain = regression.loss.is_quadratic and not regression.loss.is_coupled
         squares = as_squares(regression, tilt, PASSES[is_path]) if is_plain else None
         self.restated = squares or Restated(regression)
@@ -37,7 +38,7 @@ class Workspace:
         design, tilt = regression.design, None if squares else tilt
         (size, width), nothing = design.matrix.shape, NO_MATRIX
         self.coefficients = Coefficients(width, responses, design.has_intercept, model.mirrored)
-        self.columns = columns_of(design, responses, is_path and not model.mirrored)
+        self.columns = columns_of(design, responses, model.mirrored)
         self.cells, self.work = self.coefficients.cells(model.support), empty_work(self.coefficients.count)
         weights = np.empty(0) if design.weights is None else np.array(design.weights, float)
         offset = (
@@ -66,9 +67,13 @@ class Workspace:
             numbers[at.SCALE] = numbers[at.LOSS] - numbers[at.SATURATED]
 
     def serves(self, regression: Regression) -> bool:
-        own = self.source
-        is_alike = (regression.design, regression.constants) == (own.design, own.constants)
-        return is_alike and all(a is b or np.array_equal(a, b) for a, b in zip(regression.data, own.data))
+        """Whether it differs from this one's at most in the terms in theta."""
+        old, new = self.source, regression
+        # A program in `X @ theta` makes its plain design afresh for each value.
+        is_same = old.design is new.design or (
+            self.is_tilted and np.array_equal(old.design.matrix, new.design.matrix)
+        )
+        return is_same and old.constants == new.constants and all(map(np.array_equal, old.data, new.data))
 
     def unpenalised(self, bounds: Array, ridge: Array) -> Array:
         """For each coefficient, whether falling costs nothing, and whether rising does."""
@@ -95,6 +100,7 @@ class Workspace:
             self.has_solution = free
         self.cells.bounds[...], self.cells.ridge[...] = bounds, ridge
         counts[at.RANK], numbers[at.TOL], numbers[at.LAST_VALUE :] = 0, job.tol, np.nan
+        counts[at.IS_CLOSED] = False
         counts[at.IS_TIGHT] = numbers[at.SATURATED] == -np.inf
         # The bounds of the other cells assume that they hold 0.
         shifted = np.flatnonzero((bounds[at.LOWER] > 0) | (bounds[at.UPPER] < 0))
@@ -116,27 +122,23 @@ class Workspace:
         bounds, counts, numbers = self.cells.bounds, self.work.counts, self.work.numbers
         bounds[: at.RADIUS] = np.where(free, 0.0, [[-np.inf], [np.inf]])
         bounds[at.RADIUS] = self.cells.ridge[...] = counts[at.RANK] = 0
-        numbers[at.TOL], earlier = EXHAUSTED_TOL, np.inf
+        numbers[at.TOL], earlier, streak = EXHAUSTED / 100, np.inf, 0
         self._enter(np.flatnonzero(free.all(axis=0)))
+        counts[at.IS_CLOSED] = np.array_equal(*free)
         self.begin()
         for _ in range(RESTRICTED_STEPS):
-            counts[at.BUILT] *= counts[at.IS_QUADRATIC]
-            curvature = self.rows.current[CURVATURE].copy()
+            counts[at.BUILT], curvature = 0, self.rows.current[CURVATURE].copy()
             self.step()
-            if job and job.is_over:
-                return
-            is_exhausted = (
-                numbers[at.DECREASE] <= EXHAUSTED_TOL * numbers[at.SCALE] and not counts[at.VIOLATORS]
+            is_fading = (1.5 * self.rows.current[CURVATURE] < curvature).any()
+            streak, earlier = (
+                (streak + 1) * (is_fading and numbers[at.MOVED] > 0.8 * earlier),
+                numbers[at.MOVED],
             )
-            moved, size = numbers[at.MOVED], np.linalg.norm(self.rows.vectors[at.ETA])
-            if is_exhausted and (moved < 0.8 * earlier or moved <= 1e-4 * size):
-                return
-            if is_exhausted and np.allclose(self.rows.current[CURVATURE], curvature, 1e-4, 0):
-                return  # it moved along a direction that changes nothing, as a common shift of all classes
-            if is_exhausted:
+            is_exhausted = numbers[at.DECREASE] <= EXHAUSTED * numbers[at.SCALE] and not counts[at.VIOLATORS]
+            if is_exhausted and streak >= RUNAWAY_STEPS:
+                raise NoSolutionError(self._runaway(job))
+            if (is_exhausted and not streak) or (job and job.is_over):
                 break
-            earlier = moved
-        raise NoSolutionError(self._runaway(job))
 
     def _runaway(self, job: Job | None) -> str:
         size, width = self.work.counts[at.SIZE], self.coefficients.width
@@ -225,6 +227,8 @@ class Workspace:
         if restated.centres is not None:
             features, responses = np.divmod(positions, own.shape[1])
             np.subtract.at(own, (fits, responses), entries * restated.centres[features])
+        if self.source.loss.ignores_shifts:
+            return own - own.mean(axis=1, keepdims=True)
         return own if restated.level is None else own + restated.level
 
     def products(self, residual: Array) -> Array:
