@@ -75,6 +75,20 @@ def load_as(_: Any, integers: Any, row: Any, column: Any, like: Any) -> Any:
 
 
 @intrinsic
+def store_rounded(_: Any, integers: Any, row: Any, column: Any, lanes: Any) -> Any:
+    """Each to the nearest integer, which must fit."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        floats, pointer = values[3].type, _pointer(context, builder, integers, *values[:3])
+        name = f"llvm.rint.v{LANES}f{lanes.dtype.bitwidth}"
+        rint = cgutils.get_or_insert_function(builder.module, ir.FunctionType(floats, [floats]), name)
+        whole = builder.fptosi(builder.call(rint, values[3:]), context.get_value_type(Lanes(integers.dtype)))
+        builder.store(whole, pointer, align=1)
+
+    return types.void(integers, types.intp, types.intp, lanes), generate
+
+
+@intrinsic
 def store(_: Any, array: Any, row: Any, column: Any, lanes: Any) -> Any:
     """Also takes a number, for all lanes."""
 

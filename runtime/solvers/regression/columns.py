@@ -9,6 +9,9 @@ from cse.runtime.solvers.regression.state import Columns
 
 # What a unit entry becomes in 16 bits.
 COARSE_UNIT = 32000.0
+# The first pass takes columns in multiples of PANEL, about so many entries at a time, and turns them in
+# strips of so many rows.
+PANEL, PANEL_ENTRIES, STRIP_ROWS = 64, 1 << 16, 96
 # Single precision is widened this many entries at a time.
 STRIP_ENTRIES = 1 << 16
 # From this many multiplications on, a product of matrices repays a call of BLAS.
@@ -42,56 +45,95 @@ def copy(target: Array, source: Array, size: int) -> None:
 
 
 @vector_kernel
-def moments(matrix: Array, by_rows: bool, centres: Array, squares: Array) -> None:
-    """Each column's mean and sum of squares about it. Sums start from its first entry, to keep digits."""
-    if by_rows:
-        size, first = len(matrix), matrix[0]
-        for i in range(size):
-            row = matrix[i]
-            for j in range(len(row)):
-                step = np.float64(row[j]) - first[j]
-                centres[j] += step
-                squares[j] += step * step
-    else:
-        size, first = matrix.shape[1], matrix[:, 0].copy()
-        for j in range(len(matrix)):
-            column, total, square = matrix[j], 0.0, 0.0
+def survey(
+    matrix: Array,
+    by_rows: bool,
+    is_centred: bool,
+    centres: Array,
+    lengths: Array,
+    coarse: Array,
+    start: int,
+    stop: int,
+) -> None:
+    """The means and lengths of these columns, and their rows of `coarse` if it has any.
+
+    A panel of columns at a time, which is still in the processor's cache when it is read again.
+    """
+    size = matrix.shape[0 if by_rows else 1]
+    panel = max(PANEL, PANEL_ENTRIES // size // PANEL * PANEL) if by_rows else 1
+    strip, tile = np.zeros((STRIP_ROWS, PANEL), np.float32), np.empty((simd.LANES, STRIP_ROWS), np.float32)
+    units = np.empty(panel)
+    for left in range(start, stop, panel):
+        count, means, squares = min(panel, stop - left), centres[left:], lengths[left:]
+        _add_moments(matrix, by_rows, left, count, means, squares)
+        for j in range(count):
+            mean = means[j] / size
+            centre, spread = (
+                mean + (matrix[0, left + j] if by_rows else matrix[left, 0]),
+                squares[j] - size * mean**2,
+            )
+            means[j], squares[j] = (
+                centre * is_centred,
+                np.sqrt(abs(spread) + (0.0 if is_centred else size * centre**2)),
+            )
+            units[j] = COARSE_UNIT / squares[j] if squares[j] > 0 else 0.0
+        if len(coarse) and not by_rows:
+            source, target = matrix[left], coarse[left]
             for i in range(size):
-                step = np.float64(column[i]) - column[0]
-                total, square = total + step, square + step * step
-            centres[j], squares[j] = total, square
-    for j in range(len(first)):
-        mean = centres[j] / size
-        centres[j], squares[j] = first[j] + mean, squares[j] - size * mean * mean
+                target[i] = np.int16(np.int32(np.rint((source[i] - means[0]) * units[0])))
+            target[size:] = 0
+        for first in range(0, count if len(coarse) and by_rows else 0, PANEL):
+            own = left + first
+            _quantise(
+                matrix, own, min(PANEL, count - first), centres[own:], units[first:], strip, tile, coarse
+            )
+
+
+@inlined
+def _add_moments(matrix: Array, by_rows: bool, left: int, count: int, sums: Array, squares: Array) -> None:
+    """About each column's first entry, which keeps the digits of a column far from 0."""
+    if by_rows:
+        first, size = matrix[0, left:], len(matrix)
+        for i in range(1, size, 2):
+            one, other = matrix[i, left:], matrix[i + 1 if i + 1 < size else 0, left:]
+            for j in range(count):
+                a, b = np.float64(one[j]) - first[j], np.float64(other[j]) - first[j]
+                sums[j] += a + b
+                squares[j] += a * a + b * b
+    else:
+        column, total, square = matrix[left], 0.0, 0.0
+        for i in range(len(column)):
+            step = np.float64(column[i]) - column[0]
+            total, square = total + step, square + step * step
+        sums[0], squares[0] = total, square
+
+
+@inlined
+def _quantise(
+    matrix: Array, left: int, count: int, means: Array, units: Array, strip: Array, tile: Array, coarse: Array
+) -> None:
+    for top in range(0, coarse.shape[1], STRIP_ROWS):
+        height = min(STRIP_ROWS, coarse.shape[1] - top)
+        for i in range(height):
+            source, target, is_real = (
+                matrix[min(top + i, len(matrix) - 1), left:],
+                strip[i],
+                top + i < len(matrix),
+            )
+            for j in range(count):
+                target[j] = (source[j] - means[j]) * units[j] * is_real
+        for j in range(count):
+            for i in range(0, height if j % simd.LANES == 0 else 0, simd.LANES):
+                simd.transpose_tile(strip, i, j, tile, 0, i)
+            for i in range(0, height, simd.LANES):
+                simd.store_rounded(coarse, left + j, top + i, simd.load(tile, j % simd.LANES, i))
 
 
 @vector_kernel
-def quantise(matrix: Array, by_rows: bool, centres: Array, units: Array, coarse: Array) -> None:
-    """Write each centred column, times its unit, as a row of `coarse`."""
-    width, size = len(coarse), matrix.shape[0 if by_rows else 1]
-    lanes = simd.LANES
-    strip, tile = (
-        np.zeros((coarse.shape[1], 4 * lanes), np.float32),
-        np.empty((lanes, coarse.shape[1]), np.float32),
-    )
-    for left in range(0, width, 4 * lanes):
-        count = min(4 * lanes, width - left)
-        means, scales = centres[left:], units[left:]
-        for i in range(size if by_rows else 0):
-            source, target = matrix[i, left:], strip[i]
-            for j in range(count):
-                target[j] = (source[j] - means[j]) * scales[j]
-        for j in range(count):
-            row, rounded = tile[j % lanes], coarse[left + j]
-            if not by_rows:
-                source = matrix[left + j]
-                for i in range(len(row)):
-                    row[i] = (source[i] - means[j]) * scales[j] if i < size else 0.0
-            elif j % lanes == 0:
-                for top in range(0, len(strip), lanes):
-                    simd.transpose_tile(strip, top, j, tile, 0, top)
-            for i in range(len(row)):
-                rounded[i] = np.int16(np.int32(np.rint(row[i])))
+def sparse_lengths(data: Array, starts: Array, lengths: Array) -> None:
+    for j in range(len(starts) - 1):
+        entries = data[starts[j] : starts[j + 1]]
+        lengths[j] = np.sqrt(dot(entries, entries, len(entries)))
 
 
 @inlined

@@ -13,7 +13,7 @@ from cse.runtime.solvers.regression.duality import evaluate, improve_bound, leng
 from cse.runtime.solvers.regression.hessian import correlate, extend, predict, weigh
 from cse.runtime.solvers.regression.quadratic import minimise, penalty_change
 from cse.runtime.solvers.regression.state import Cells, Columns, Rows, Work
-from cse.runtime.solvers.regression.working_set import admit, evict, load_bounds, scan
+from cse.runtime.solvers.regression.working_set import admit, evict, foresee, load_bounds, scan
 
 # The Hessian is taken again when it mispredicts this share of the change in the residual, or when the steps
 # that a fresh one would have spared have cost as much: one step for so many working features.
@@ -60,7 +60,7 @@ def _take_residual(rows: Rows) -> Array:
 
 @vector_kernel
 def begin(columns: Columns, rows: Rows, cells: Cells, work: Work, reach: float) -> None:
-    """Take up new bounds, from a theta that has gone on by `reach` times its last change."""
+    """Take up new bounds. On a path, theta goes on by `reach` times its last change, with no scan."""
     values, eta = work.values, rows.vectors[at.ETA]
     load_bounds(cells, work, 0)
     holds_zero = True
@@ -76,8 +76,11 @@ def begin(columns: Columns, rows: Rows, cells: Cells, work: Work, reach: float) 
     _record(rows, work, evaluate(rows, eta, rows.current))
     fill(rows.vectors[at.BEST].ravel(), 0.0, eta.size)
     work.numbers[at.BOUND] = work.numbers[at.SATURATED] if holds_zero else -np.inf
-    scan(columns, rows, cells, work, _take_residual(rows))
-    work.counts[at.IS_SCANNED], work.counts[at.ITERATIONS] = True, 0
+    if reach > 0:
+        foresee(columns, cells, work)
+    else:
+        scan(columns, rows, cells, work, _take_residual(rows))
+    work.counts[at.IS_SCANNED], work.counts[at.ITERATIONS] = reach == 0, 0
     evict(columns, cells, work)
 
 
@@ -98,9 +101,9 @@ def _freeze(rows: Rows, work: Work) -> None:
 
 @inlined
 def _allow(columns: Columns, work: Work, size: float) -> None:
-    """How far each slot may miss optimality, for a gap of a third of what `tol` asks, or else by rounding."""
+    """How far each slot may miss optimality, for a gap of about half what `tol` asks, or else by rounding."""
     values, numbers, count = work.values, work.numbers, work.counts[at.SIZE]
-    budget = 0.0 if work.counts[at.IS_TIGHT] else 0.3 * numbers[at.TOL] * numbers[at.SCALE]
+    budget = 0.0 if work.counts[at.IS_TIGHT] else 0.6 * numbers[at.TOL] * numbers[at.SCALE]
     share = budget / (
         abs(numbers[at.LOSS] - numbers[at.SATURATED]) + 2 * abs(numbers[at.PENALTY]) + budget + 1e-300
     )

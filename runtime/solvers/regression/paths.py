@@ -1,6 +1,7 @@
 """A regression at many levels, with no Python between one and the next."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,14 +14,19 @@ from cse.runtime.core.layout import Layout
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution, Certificate, Nonzeros
 from cse.runtime.generators.regression import SLOPE, Regression
+from cse.runtime.parallel.threads import ThreadPool, allowed, single_threaded_blas
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.drive import converge
 from cse.runtime.solvers.regression import newton
 from cse.runtime.solvers.regression import state as at
 from cse.runtime.solvers.regression.solver import ProximalNewton, workspace_for
+from cse.runtime.solvers.regression.workspace import Workspace
 
 # The kernel comes up for Ctrl-C and the clock after steps that would read the design's entries this often.
 ENTRIES_PER_CALL = 1 << 29
+# A path of so many levels, on a design of so many entries, is cut in two of about equal work: nearer the
+# dense end if the Hessian is most of it, and nearer the middle if the scans are.
+FORKED_LEVELS, FORKED_ENTRIES, CUTS = 30, 1 << 17, (0.72, 0.6)
 
 
 @dataclass(frozen=True)
@@ -67,12 +73,39 @@ def along(model_at: Callable[[float], Model], values: Sequence[float], job: Job)
         space.prepare(top, regression.ridge, job)
     except NoSolutionError:
         return
-    line, progress = np.array([bottom - values[-1] * slope, slope]), np.zeros(2, np.int64)
-    report = np.zeros((len(levels), newton.REPORTED + regression.columns))
-    positions, entries = np.empty(1 << 14, np.int64), np.empty(1 << 14)
-    matrix, done = space.regression.design.matrix, 0
-    budget = 1 + ENTRIES_PER_CALL // (max(matrix.size, 1 << 16) * (8 if scipy.sparse.issparse(matrix) else 1))
-    outcome = newton.PAUSED
+    line = np.array([bottom - values[-1] * slope, slope])
+    walk, (rows, width) = partial(_walk, model_at, model, line), space.regression.design.matrix.shape
+    if len(levels) < FORKED_LEVELS or _entries(space) * regression.columns < FORKED_ENTRIES:
+        yield from walk(space, levels, job)
+        return
+    # The dense end starts cold on a second thread. It does so with one too, so that the fits are the same.
+    is_scanned_most = width > 4 * rows and len(space.columns.coarse) and not space.cells.has_balls
+    cut, later = int(len(levels) * CUTS[bool(is_scanned_most)]), replace(job, parent=job)
+    rest = walk(space.forked(), levels[cut:], later)
+    with ThreadPool(threads := allowed()) as pool, single_threaded_blas() if threads > 1 else nullcontext():
+        future = pool.submit(list, rest) if threads > 1 else None
+        try:
+            for stretch in walk(space, levels[:cut], job):
+                cut -= len(stretch.losses)
+                yield stretch
+            yield from () if cut else future.result() if future else rest
+        finally:
+            later.cancelled = True
+
+
+def _entries(space: Workspace) -> int:
+    """What a pass over the design costs, in dense entries."""
+    matrix = space.regression.design.matrix
+    return matrix.size * (8 if scipy.sparse.issparse(matrix) else 1)
+
+
+def _walk(
+    model_at: Callable[[float], Model], model: Model, line: Array, space: Workspace, levels: Array, job: Job
+) -> Iterator[Stretch]:
+    assert isinstance(model.generator, Regression)
+    report = np.zeros((len(levels), newton.REPORTED + space.coefficients.responses))
+    progress, positions, entries = np.zeros(2, np.int64), np.empty(1 << 14, np.int64), np.empty(1 << 14)
+    budget, done, outcome = 1 + ENTRIES_PER_CALL // max(_entries(space), 1 << 16), 0, newton.PAUSED
     while outcome in (newton.PAUSED, newton.NEEDS_ROOM) and not job.is_over:
         arrays, results = (space.columns, space.rows, space.cells, space.work), (report, positions, entries)
         outcome = newton.walk(*arrays, line, levels, progress, results, budget)
@@ -81,22 +114,20 @@ def along(model_at: Callable[[float], Model], values: Sequence[float], job: Job)
             space.make_room()
             if (needed := stops[-1] + 2 * space.work.counts[at.SIZE]) > len(entries):
                 positions, entries = np.resize(positions, 3 * needed), np.resize(entries, 3 * needed)
-        if (outcome != newton.NEEDS_ROOM or job.is_over) and progress[0] > done:
-            own, starts, rows = (
-                slice(stops[done], stops[-1]),
-                stops[done:] - stops[done],
-                report[done : progress[0]].copy(),
-            )
-            theta = scipy.sparse.csr_array(
-                (entries[own].copy(), positions[own].copy(), starts), (len(rows), model.layout.size)
-            )
-            fits = np.repeat(np.arange(len(rows)), np.diff(starts))
-            intercepts = space.intercepts(rows[:, newton.REPORTED :], positions[own], entries[own], fits)
-            losses = rows[:, newton.LOSS] - space.work.numbers[at.SATURATED] + space.restated.unexplained
-            rows[:, newton.OBJECTIVE] += space.constant + regression.constant
-            dual_at = partial(_dual_at, model_at, levels[done : progress[0]], job.tol)
-            done = progress[0]
-            yield Stretch(theta, intercepts, losses, rows, space.scale, model.layout, dual_at)
+        if (outcome == newton.NEEDS_ROOM and not job.is_over) or progress[0] == done:
+            continue
+        own, starts = slice(stops[done], stops[-1]), stops[done:] - stops[done]
+        rows, nonzeros = (
+            report[done : progress[0]].copy(),
+            (entries[own].copy(), positions[own].copy(), starts),
+        )
+        theta = scipy.sparse.csr_array(nonzeros, (len(rows), model.layout.size))
+        fits = np.repeat(np.arange(len(rows)), np.diff(starts))
+        intercepts = space.intercepts(rows[:, newton.REPORTED :], positions[own], entries[own], fits)
+        losses = rows[:, newton.LOSS] - space.work.numbers[at.SATURATED] + space.restated.unexplained
+        rows[:, newton.OBJECTIVE] += space.constant + model.generator.constant
+        dual_at, done = partial(_dual_at, model_at, levels[done : progress[0]], job.tol), progress[0]
+        yield Stretch(theta, intercepts, losses, rows, space.scale, model.layout, dual_at)
 
 
 def _solved(model: Model, job: Job) -> ProximalNewton:

@@ -1,19 +1,24 @@
 """From a model to the kernels' arrays."""
 
-import numpy as np
-import scipy.sparse
+from functools import partial
 
+import numpy as np
+
+from cse.errors import InputError
 from cse.runtime.core.arrays import Array, Values, read_only
 from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.design import Design
 from cse.runtime.native.simd import LANES
+from cse.runtime.parallel.threads import in_chunks
 from cse.runtime.sets.balls import EuclideanBalls
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solvers.regression import state as at
-from cse.runtime.solvers.regression.columns import COARSE_UNIT, moments, quantise
+from cse.runtime.solvers.regression.columns import PANEL, sparse_lengths, survey
 from cse.runtime.solvers.regression.state import Cells, Columns, Work
 
 FIRST_CAPACITY = 128
+# From this many entries on, the first pass repays starting threads.
+THREADED_ENTRIES = 1 << 20
 # The coarse copy and the cache take at most this share of the design's memory, or else so many bytes.
 CACHE_SHARE, SMALL_BYTES = 0.7, 1 << 22
 # Centring a product afterwards loses the digits by which a column's mean exceeds its spread.
@@ -25,34 +30,29 @@ NO_MATRIX = np.empty((0, 0))
 
 
 def columns_of(design: Design, responses: int, is_symmetric: bool) -> Columns:
-    """One pass over the design, and one more for a coarse copy if few of its columns may be needed."""
+    """One pass over the design. A dense one gets a coarse copy, unless many responses share each product."""
     matrix, (size, width) = design.matrix, design.matrix.shape
-    centres, squares, factors = np.zeros(width + 1), np.zeros(width + 1), np.ones(width + 1)
-    dense, sparse, by_rows = dict(_NO_DENSE), _NO_SPARSE, False
-    if is_sparse := scipy.sparse.issparse(matrix):
+    (centres, lengths), is_cached = np.zeros((2, width + 1)), isinstance(matrix, np.ndarray)
+    has_coarse = is_cached and not is_symmetric and responses < max(8, width / 8)
+    coarse = np.empty((width * has_coarse, -(-size // LANES) * LANES), np.int16)
+    dense, sparse, by_rows = dict(_NO_DENSE), _NO_SPARSE, is_cached and matrix.flags.c_contiguous
+    if is_cached:
+        stored = dense[matrix.dtype.type] = read_only(np.ascontiguousarray(matrix if by_rows else matrix.T))
+        work = partial(survey, stored, by_rows, design.has_intercept, centres, lengths, coarse)
+        in_chunks(work, width, width if matrix.size < THREADED_ENTRIES else -(-width // (4 * PANEL)) * PANEL)
+    else:
         parts = zip((matrix.data, matrix.indices, matrix.indptr), _NO_SPARSE)
         data, indices, starts = (read_only(np.ascontiguousarray(part, like.dtype)) for part, like in parts)
-        sparse, filled = (data, indices, starts), np.flatnonzero(np.diff(starts))
-        squares[filled] = np.add.reduceat(data * data, starts[filled]) if len(filled) else 0.0
-    else:
-        by_rows = matrix.flags.c_contiguous
-        stored = dense[matrix.dtype.type] = read_only(np.ascontiguousarray(matrix if by_rows else matrix.T))
-        moments(stored, by_rows, centres, squares)
-    if not np.isfinite(squares.sum() + centres.sum()):
+        sparse = data, indices, starts
+        sparse_lengths(data, starts, lengths)
+    if not np.isfinite(lengths.sum()):
         design.require_finite()
-    if not design.has_intercept:
-        squares, centres = squares + size * centres**2, np.zeros(width + 1)
-    squares[width] = size
-    lengths = np.sqrt(np.maximum(squares, 0))
+        raise InputError("the design has entries so large that their squares overflow; rescale its columns")
+    lengths[width] = size**0.5
+    factors = 1.0 * (lengths > 0)
     if design.scale is not None:
         factors[:width] /= design.scale
-    factors *= lengths > 0
-    is_far = bool(np.any((np.abs(centres) * size**0.5 > FARTHEST_MEAN * lengths) & (lengths > 0)))
-    is_cached, padded = not is_sparse, -(-size // LANES) * LANES
-    has_coarse = is_cached and not is_symmetric and (8 * responses < width or is_far)
-    coarse = np.empty((width * has_coarse, padded), np.int16)
-    if len(coarse):
-        quantise(stored, by_rows, centres, COARSE_UNIT / np.where(lengths > 0, lengths, np.inf), coarse)
+    is_far = bool(np.any(np.abs(centres) * size**0.5 * (lengths > 0) > FARTHEST_MEAN * lengths))
     noise = (1e-12 * lengths + (0.0 if is_far else 1e-14 * size**0.5) * np.abs(centres)) * factors
     # Memory that is never written costs nothing, so the cache is as large as it may ever be.
     spare = max(SMALL_BYTES, CACHE_SHARE * matrix.nbytes - coarse.nbytes) // (8 * size) if is_cached else 0

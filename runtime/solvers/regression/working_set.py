@@ -12,21 +12,22 @@ from cse.runtime.solvers.regression.state import Cells, Columns, Rows, Work
 
 # At least this many cells may enter at once, and as many as there are nonzeros.
 ENTRANTS = 24
-# A zero cell may go once z, stretched by this factor, still lies in it.
-WELL_INSIDE = 1.1
+# Stretched by the first factor, z leaves the cells that are likely to enter. A zero cell may go once z,
+# stretched by the second, still lies in it.
+LIKELY, WELL_INSIDE = 1.01, 1.08
 # The doubt about a product that later scans cannot carry over.
 UNKNOWN = 1e150
 
 
 @inlined
-def _excess(cells: Cells, g: int, stretch: float) -> float:
-    """How far outside cell g its part of `stretch * z` may be."""
+def _excess(cells: Cells, g: int, stretch: float, caution: float) -> float:
+    """Positive if `stretch * z`, off by `caution` times its doubt, leaves cell g. It grows as a square."""
     squares = 0.0
     for position in range(cells.starts[g], cells.starts[g + 1]):
-        c = cells.members[position]
-        z, doubt = stretch * cells.z[c], cells.doubt[c]
+        c = np.uint64(cells.members[np.uint64(position)])
+        z, doubt = stretch * cells.z[c], caution * cells.doubt[c]
         squares += max(z + doubt - cells.bounds[at.UPPER, c], cells.bounds[at.LOWER, c] - z + doubt, 0.0) ** 2
-    return np.sqrt(squares) - cells.bounds[at.RADIUS, g]
+    return squares - cells.bounds[at.RADIUS, g] ** 2
 
 
 @vector_kernel
@@ -48,17 +49,33 @@ def scan(columns: Columns, rows: Rows, cells: Cells, work: Work, residual: Array
     if len(columns.cache) or not is_open:
         correlate(columns, work, residual, work.values[at.Z])
         for a in range(size):
-            z[coefficients[a]], doubt[coefficients[a]] = work.values[at.Z, a], 0.0 if is_open else UNKNOWN
-    count = _suspects(cells) if is_open else 0
+            z[coefficients[a]], doubt[coefficients[a]] = (
+                work.values[at.Z, a],
+                UNKNOWN * (is_bounded and not is_open),
+            )
+    count = _suspects(cells, 1.0, 1.0) if is_open else 0
     if is_open and is_bounded:
         count = _refine(columns, rows, cells, residual, count)
-    work.counts[at.VIOLATORS] = 0
-    for g in violators[:count]:
-        excess = _excess(cells, g, 1.0)
-        if cells.slots[cells.members[cells.starts[g]]] < 0 and excess > 0:
-            length = columns.norms[cells.members[cells.starts[g]] % width]
-            violators[work.counts[at.VIOLATORS]], cells.excess[work.counts[at.VIOLATORS]] = g, excess / length
-            work.counts[at.VIOLATORS] += 1
+    _list_violators(columns, cells, work, count, 1.0)
+
+
+@vector_kernel
+def foresee(columns: Columns, cells: Cells, work: Work) -> None:
+    """List the cells that are likely to enter under new bounds, from the last scan alone."""
+    _list_violators(columns, cells, work, _suspects(cells, LIKELY, 0.0), LIKELY)
+
+
+@inner_kernel
+def _list_violators(columns: Columns, cells: Cells, work: Work, suspects: int, stretch: float) -> None:
+    count = 0
+    for g in cells.violators[:suspects]:
+        first = cells.members[cells.starts[g]]
+        excess = _excess(cells, g, stretch, 0.0) if cells.slots[first] < 0 else 0.0
+        if excess > 0:
+            length = columns.norms[first % len(columns.norms)]
+            cells.violators[count], cells.excess[count] = g, np.sqrt(excess) / length if length > 0 else 0.0
+            count += 1
+    work.counts[at.VIOLATORS] = count
 
 
 @inner_kernel
@@ -79,17 +96,18 @@ def _carry_over(columns: Columns, rows: Rows, cells: Cells, residual: Array) -> 
 
 
 @vector_kernel
-def _suspects(cells: Cells) -> int:
+def _suspects(cells: Cells, stretch: float, caution: float) -> int:
     """List the cells that z may have left."""
     total, count, z, doubt = len(cells.starts) - 1, 0, cells.z, cells.doubt
     words = np.zeros(total // 8 + 1, np.uint64)
     flags, lower, upper = words.view(np.uint8), cells.bounds[at.LOWER], cells.bounds[at.UPPER]
     if cells.has_balls:
         for g in range(total):
-            flags[g] = _excess(cells, g, 1.0) > 0
+            flags[g] = _excess(cells, g, stretch, caution) > 0
     else:
         for c in range(total):
-            flags[c] = (z[c] + doubt[c] > upper[c]) | (z[c] - doubt[c] < lower[c])
+            value, margin = stretch * z[c], caution * doubt[c]
+            flags[c] = (value + margin > upper[c]) | (value - margin < lower[c])
     for word in range(len(words)):
         if words[word]:
             for bit in range(8):
@@ -101,7 +119,7 @@ def _suspects(cells: Cells) -> int:
 @vector_kernel
 def _refine(columns: Columns, rows: Rows, cells: Cells, residual: Array, count: int) -> int:
     """Multiply the suspects in 16 bits, and exactly those that remain. Returns how many those are."""
-    (responses, size), width, norms = residual.shape, len(columns.norms), columns.norms
+    (responses, size), width = residual.shape, len(columns.norms)
     units, lengths = np.zeros((responses, columns.coarse.shape[1]), np.float32), np.empty((2, responses))
     for k in range(responses):
         length, spread = np.sqrt(dot(residual[k], residual[k], size)), 0.0
@@ -118,10 +136,11 @@ def _refine(columns: Columns, rows: Rows, cells: Cells, residual: Array, count: 
         for g in suspects[:count]:
             for position in range(cells.starts[g], cells.starts[g + 1]):
                 c = cells.members[position]
-                if cells.slots[c] < 0 and c % width < width - 1:
-                    _estimate(columns, cells, units, lengths, c // width, c % width)
+                k = c // width if responses > 1 else 0
+                if doubt[c] > 0 and c - k * width < width - 1:
+                    _estimate(columns, cells, units, lengths, k, c - k * width)
             suspects[kept] = g
-            kept += _excess(cells, g, 1.0) > 0
+            kept += _excess(cells, g, 1.0, 1.0) > 0
     else:  # the same, in a loop so plain that the processor overlaps its turns
         lower, upper = cells.bounds[at.LOWER], cells.bounds[at.UPPER]
         for position in range(count):
@@ -228,7 +247,7 @@ def evict(columns: Columns, cells: Cells, work: Work) -> None:
     kept, count, first = np.empty(size, np.int64), 0, 0
     while first < size:
         stop = indices[at.END, first]
-        stays = _excess(cells, indices[at.CELL, first], WELL_INSIDE) > 0
+        stays = _excess(cells, indices[at.CELL, first], WELL_INSIDE, 1.0) > 0
         for a in range(first, stop):
             lower, upper = values[at.LOWER, a], values[at.UPPER, a]
             is_free = lower == upper and values[at.RADIUS, a] == 0

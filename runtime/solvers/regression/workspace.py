@@ -1,5 +1,6 @@
 """One regression under way. It outlives a fit on a path, so that the next starts warm."""
 
+import copy
 import math
 
 import numpy as np
@@ -13,7 +14,13 @@ from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.regression import newton, working_set
 from cse.runtime.solvers.regression import state as at
 from cse.runtime.solvers.regression.columns import all_products
-from cse.runtime.solvers.regression.preparation import NO_MATRIX, Coefficients, columns_of, empty_work
+from cse.runtime.solvers.regression.preparation import (
+    NO_MATRIX,
+    SMALL_BYTES,
+    Coefficients,
+    columns_of,
+    empty_work,
+)
 from cse.runtime.solvers.regression.saturation import saturated_loss
 from cse.runtime.solvers.regression.squares import Restated, as_squares
 from cse.runtime.solvers.regression.state import Rows
@@ -74,6 +81,25 @@ class Workspace:
             self.is_tilted and np.array_equal(old.design.matrix, new.design.matrix)
         )
         return is_same and old.constants == new.constants and all(map(np.array_equal, old.data, new.data))
+
+    def forked(self) -> "Workspace":
+        """A copy for another thread. The two share the design, and each takes half the cache."""
+        other, cache, half = copy.copy(self), self.columns.cache, len(self.columns.cache) // 2
+        own = {"features": self.columns.features.copy(), "places": self.columns.places.copy()}
+        is_whole = len(cache) == len(self.columns.norms) and cache.nbytes <= SMALL_BYTES
+        other.columns = self.columns._replace(cache=np.empty_like(cache) if is_whole else cache[half:], **own)
+        self.columns = self.columns._replace(cache=cache if is_whole else cache[: max(half, 1)])
+        other.rows, other.cells = copy.deepcopy((self.rows, self.cells))
+        other.work, size = empty_work(self.coefficients.count), self.work.counts[at.SIZE]
+        other.work.values[:, :size], other.work.indices[:, :size] = (
+            self.work.values[:, :size],
+            self.work.indices[:, :size],
+        )
+        other.work.counts[:], other.work.numbers[:] = self.work.counts, self.work.numbers
+        other.work.counts[[at.CACHED, at.BUILT, at.RANK]] = 0
+        self.make_room()
+        other.make_room()
+        return other
 
     def unpenalised(self, bounds: Array, ridge: Array) -> Array:
         """For each coefficient, whether falling costs nothing, and whether rising does."""
