@@ -22,9 +22,12 @@ from cse.sklearn.common import (
     BadParameter,
     row_weights,
     sklearn_warnings,
-    uninterrupted,
     validated,
 )
+from cse.tuning.interruptible_loop import Stopped
+from cse.tuning.paths import Path, warn_of_inexact
+from cse.tuning.segments import segments
+from cse.tuning.sweep_arguments import open_sweep
 
 TEMPLATE = """estimator elastic_net {{
   input  y : vector(n) from response
@@ -32,7 +35,7 @@ TEMPLATE = """estimator elastic_net {{
   param  alpha >= 0
   param  l1_ratio >= 0 <= 1
 
-  generator sum_squares(eta) / 2 {ridge}
+  generator sum_squares(eta) / 2 + n * alpha * (1 - l1_ratio) * sum_squares(theta) / 2
   support   {side} <= n * alpha * l1_ratio
 }}"""
 # Neighbouring alphas differ so little in error that the default tol would choose between them by chance.
@@ -97,12 +100,10 @@ class LassoCV(_CrossValidated, linear_model.LassoCV):
 
 
 @functools.cache
-def _program(has_intercept: bool, is_positive: bool, has_ridge: bool) -> Estimator:
-    """Without a ridge, alpha moves only the set, so the solver takes a whole path in one call."""
+def _program(has_intercept: bool, is_positive: bool) -> Estimator:
     return compile(
         TEMPLATE.format(
             intercept="with intercept" if has_intercept else "",
-            ridge="+ n * alpha * (1 - l1_ratio) * sum_squares(theta) / 2" if has_ridge else "",
             side="z[j]" if is_positive else "abs(z[j])",
         )
     )
@@ -110,7 +111,7 @@ def _program(has_intercept: bool, is_positive: bool, has_ridge: bool) -> Estimat
 
 def _posed(model: Any, ratio: float) -> tuple[Estimator, dict[str, Any]]:
     options = {"l1_ratio": ratio, "tol": max(model.tol, np.finfo(float).tiny), "max_iter": model.max_iter}
-    return _program(bool(model.fit_intercept), bool(model.positive), bool(ratio < 1)), options
+    return _program(bool(model.fit_intercept), bool(model.positive)), options
 
 
 def _checked(model: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Array, Array | None]:
@@ -167,6 +168,20 @@ def _grids(model: Any, X: Any, y: Array, weights: Array | None, ratios: Array) -
     return grids, True
 
 
+def _path(estimator: Estimator, y: Array, arguments: dict[str, Any]) -> Path:
+    """All of it, or an error."""
+    sweep, alphas = open_sweep(estimator.program, y, arguments, (), None)
+    assert alphas is not None
+    # The generator reads alpha too, but only in the ridge and in a straight line, which the solver follows.
+    sweep.path_solver = estimator.program.original.solvers[0].path
+    try:
+        found = list(segments(sweep, sweep.in_order(alphas).tolist()))
+    except Stopped as stop:
+        raise stop.error from None
+    warn_of_inexact([status for segment in found for status in segment.statuses])
+    return Path(sweep, alphas, found, None)
+
+
 def _test_errors(
     model: Any, X: Any, y: Array, weights: Array | None, train: Any, test: Any, ratios: Array, grids: Array
 ) -> Array:
@@ -180,9 +195,7 @@ def _test_errors(
         if model.max_iter >= ProximalNewton.usual_limit:  # a path with a limit goes one value at a time
             options["max_iter"] = None
         options["tol"] = min(options["tol"], FOLD_TOL)
-        path = uninterrupted(estimator.path(y[train], X=rows, sample_weight=fitted, alpha=grid, **options))
-        if len(path) < len(grid):
-            raise InputError(f"a fold has no fit below alpha={path.values.min():g} ({path.stop_reason})")
+        path = _path(estimator, y[train], options | {"X": rows, "sample_weight": fitted, "alpha": grid})
         used = np.unique(path.coefficients.indices)
         misses = path.coefficients[:, used].toarray() @ new_rows[:, used].T
         misses -= y[test]

@@ -87,7 +87,7 @@ def test_a_design_is_not_copied(form):
         fit("linear", lam=0.3, **arguments)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert peak < values.nbytes / 2
+        assert peak < (values.nbytes / 2 if form is np.float32 else values.nbytes)
 
 
 def test_labels_align():

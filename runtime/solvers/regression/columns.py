@@ -12,10 +12,13 @@ COARSE_UNIT = 32000.0
 # The first pass takes columns in multiples of PANEL, about so many entries at a time, and turns them in
 # strips of so many rows.
 PANEL, PANEL_ENTRIES, STRIP_ROWS = 64, 1 << 16, 96
+GRAM_ROWS = 256
 # Single precision is widened this many entries at a time.
 STRIP_ENTRIES = 1 << 16
 # From this many multiplications on, a product of matrices repays a call of BLAS.
 BLAS_WORK = 1 << 15
+# From this many, so does a product with a vector, by the threads of BLAS.
+THREADED_WORK = 1 << 19
 
 
 @inlined
@@ -172,6 +175,57 @@ def gather(columns: Columns, j: int, out: Array) -> None:
 
 
 @inlined
+def _gather_rows(matrix: Array, by_rows: bool, top: int, centres: Array, factors: Array, out: Array) -> None:
+    for i in range(len(out)):
+        if by_rows:
+            source, target = matrix[top + i], out[i]
+            for j in range(len(source)):
+                target[j] = (source[j] - centres[j]) * factors[j]
+        else:
+            for j in range(len(matrix)):
+                out[i, j] = (matrix[j, top + i] - centres[j]) * factors[j]
+        out[i, -1] = 1.0
+
+
+@vector_kernel
+def weighted_grams(columns: Columns, weights: Array, grams: Array) -> None:
+    """Of all the features of a dense design, one for each row of `weights`."""
+    width, size = len(columns.centres), weights.shape[1]
+    strip, weighted = np.empty((GRAM_ROWS, width)), np.empty((GRAM_ROWS, width))
+    part = np.empty((width, width))
+    fill(grams.ravel(), 0.0, grams.size)
+    for top in range(0, size, GRAM_ROWS):
+        own = strip[: min(GRAM_ROWS, size - top)]
+        if len(columns.double):
+            _gather_rows(columns.double, columns.by_rows, top, columns.centres, columns.factors, own)
+        else:
+            _gather_rows(columns.single, columns.by_rows, top, columns.centres, columns.factors, own)
+        for k in range(len(grams)):
+            for i in range(len(own)):
+                source, target, weight = own[i], weighted[i], weights[k, top + i]
+                for j in range(width):
+                    target[j] = weight * source[j]
+            np.dot(own.T, weighted[: len(own)], part)
+            add_multiple(grams[k].ravel(), 1.0, part.ravel(), part.size)
+
+
+@vector_kernel
+def first_copies(sparse: tuple[Array, Array, Array], order: Array, keys: Array) -> Array:
+    """For each sparse column, the first that equals it. In this `order`, equal `keys` are adjacent."""
+    data, indices, starts = sparse
+    firsts, first = np.arange(len(order)), order[0]
+    for j in order[1:]:
+        length = starts[j + 1] - starts[j]
+        is_same = keys[j] == keys[first] and length == starts[first + 1] - starts[first]
+        for entry in range(length if is_same else 0):
+            one, other = starts[j] + entry, starts[first] + entry
+            is_same &= data[one] == data[other] and indices[one] == indices[other]
+        first = first if is_same else j
+        firsts[j] = first
+    return firsts
+
+
+@inlined
 def is_sparse(columns: Columns) -> bool:
     return len(columns.sparse[2]) > 0
 
@@ -179,10 +233,13 @@ def is_sparse(columns: Columns) -> bool:
 @inlined
 def sparse_dot(sparse: tuple[Array, Array, Array], j: int, vector: Array) -> float:
     data, indices, starts = sparse
-    total = 0.0
-    for entry in range(np.uint64(starts[j]), np.uint64(starts[j + 1])):
-        total += data[entry] * vector[np.uint32(indices[entry])]
-    return total
+    one, two, even, odd = np.uint64(1), np.uint64(2), 0.0, 0.0
+    entry, stop = np.uint64(starts[j]), np.uint64(starts[j + 1])
+    while entry + one < stop:  # most columns are too short for a vectorised loop
+        even += data[entry] * vector[np.uint32(indices[entry])]
+        odd += data[entry + one] * vector[np.uint32(indices[entry + one])]
+        entry += two
+    return even + odd + (data[entry] * vector[np.uint32(indices[entry])] if entry < stop else 0.0)
 
 
 @vector_kernel
@@ -228,7 +285,7 @@ def all_products(columns: Columns, vectors: Array, out: Array) -> None:
 def products(columns: Columns, count: int, vectors: Array) -> Array:
     """Of each of `vectors` with the first `count` working features."""
     cache, features, size = columns.cache, columns.features, vectors.shape[1]
-    if len(cache) and len(vectors) > 1 and len(vectors) * count * size > BLAS_WORK:
+    if len(cache) and count * size > (BLAS_WORK // len(vectors) if len(vectors) > 1 else THREADED_WORK):
         return _product(vectors, cache[:count], True)
     out, intercept = np.empty((len(vectors), count)), len(columns.centres) - 1
     is_direct = not (len(cache) or is_sparse(columns))
@@ -258,6 +315,9 @@ def combine(columns: Columns, weights: Array, out: Array) -> None:
     cache, features, size, intercept = columns.cache, columns.features, out.shape[1], len(columns.centres) - 1
     if len(cache) and responses > 1 and weights.size * size > BLAS_WORK:
         np.dot(weights, cache[:count], out)
+        return
+    if len(cache) and responses == 1 and count * size > THREADED_WORK:
+        np.dot(weights[0], cache[:count], out[0])
         return
     is_direct = not (len(cache) or is_sparse(columns))
     spread = np.zeros((responses, is_direct * intercept))

@@ -16,6 +16,7 @@ from cse.runtime.solvers.regression.columns import (
     gather,
     is_sparse,
     products,
+    weighted_grams,
 )
 from cse.runtime.solvers.regression.state import Columns, Rows, Work
 
@@ -110,7 +111,9 @@ def extend(columns: Columns, rows: Rows, work: Work) -> None:
         return
     for a in range(first, size):
         fill(hessian[a], 0.0, a + 1)
-    for response in range(rows.frozen.shape[1] if first < size else 0):
+    if len(work.grams):
+        _look_up(columns, rows, work, first)
+    for response in range(rows.frozen.shape[1] if first < size and not len(work.grams) else 0):
         _add_response(columns, rows, work, first, response)
     for top in range(0, size, 16):  # a strip of rows at a time stays in the cache
         for a in range(max(first, top), size):
@@ -118,6 +121,23 @@ def extend(columns: Columns, rows: Rows, work: Work) -> None:
                 hessian[b, a] = hessian[a, b]
     for a in range(first, size):
         diagonal[a] = hessian[a, a]
+
+
+@vector_kernel
+def _look_up(columns: Columns, rows: Rows, work: Work, first: int) -> None:
+    """The new slots' entries, from the Gram matrices."""
+    indices, features = work.indices, columns.features
+    if first == 0:
+        weighted_grams(columns, rows.frozen[CURVATURE], work.grams)
+    for a in range(first, work.counts[at.SIZE]):
+        for side in range(1 + (indices[at.TWIN_PLACE, a] >= 0)):
+            response = indices[at.RESPONSE + side, a]
+            source = work.grams[response, features[indices[at.PLACE + side, a]]]
+            for other in range(2):
+                places, responses = indices[at.PLACE + other], indices[at.RESPONSE + other]
+                for b in range(a + 1):
+                    if responses[b] == response and places[b] >= 0:
+                        work.hessian[a, b] += source[features[places[b]]]
 
 
 @vector_kernel

@@ -80,7 +80,7 @@ def begin(columns: Columns, rows: Rows, cells: Cells, work: Work, reach: float) 
         foresee(columns, cells, work)
     else:
         scan(columns, rows, cells, work, _take_residual(rows))
-    work.counts[at.IS_SCANNED], work.counts[at.ITERATIONS] = reach == 0, 0
+    work.counts[at.ITERATIONS] = 0
     evict(columns, cells, work)
 
 
@@ -141,18 +141,17 @@ def _line_search(rows: Rows, work: Work) -> float:
 
 
 @vector_kernel
-def step(columns: Columns, rows: Rows, cells: Cells, work: Work) -> bool:
-    """One Newton step with its dual bound. False, with no step, if the arrays must grow first."""
+def step(columns: Columns, rows: Rows, cells: Cells, work: Work, always_bounds: bool) -> bool:
+    """One Newton step. False, with no step, if the arrays must grow first.
+
+    Unless it `always_bounds`, it spares a dual bound that is sure to fall short of `tol`.
+    """
     values, counts, numbers, vectors = work.values, work.counts, work.numbers, rows.vectors
     admit(columns, cells, work)
     if not has_room(columns, work):
         return False
     count, target = counts[at.SIZE], _take_residual(rows)
-    if counts[at.IS_SCANNED]:
-        for a in range(count):
-            values[at.Z, a] = cells.z[work.indices[at.COEFFICIENT, a]]
-    else:
-        correlate(columns, work, target, values[at.Z])
+    correlate(columns, work, target, values[at.Z])
     if not counts[at.BUILT]:
         _freeze(rows, work)
     extend(columns, rows, work)
@@ -167,12 +166,17 @@ def step(columns: Columns, rows: Rows, cells: Cells, work: Work) -> bool:
     add_multiple(target.ravel(), -1.0, vectors[at.SPARE].ravel(), target.size)
     expected, moved = length_of(vectors[at.SPARE]), length_of(vectors[at.MOVE])
     length = _line_search(rows, work)
-    surprise, flat, slope = 0.0, target.ravel(), rows.current[SLOPE].ravel()
+    surprise, flat, slope, move = 0.0, target.ravel(), rows.current[SLOPE].ravel(), vectors[at.MOVE].ravel()
+    bend, remaining = rows.current[CURVATURE].ravel(), 0.0
     for i in range(len(flat)):
         surprise += (flat[i] + slope[i]) ** 2
-    # A slope is rounded like the numbers that it came from, such as the response, however small it gets.
-    improve_bound(columns, rows, cells, work, size + expected + 0.03 * numbers[at.SLOPE_SIZE])
-    numbers[at.MOVED], counts[at.IS_SCANNED] = length * moved, counts[at.IS_QUADRATIC]
+        remaining += min(
+            (flat[i] + slope[i]) ** 2 / (2 * bend[i] + 1e-300), abs((flat[i] + slope[i]) * move[i])
+        )
+    if always_bounds or counts[at.ITERATIONS] % 2 or remaining < 2 * numbers[at.TOL] * numbers[at.SCALE]:
+        # A slope is rounded like the numbers that it came from, such as the response, however small it gets.
+        improve_bound(columns, rows, cells, work, size + expected + 0.03 * numbers[at.SLOPE_SIZE])
+    numbers[at.MOVED] = length * moved
     counts[at.ITERATIONS] += 1
     counts[at.WASTED] += not (counts[at.VIOLATORS] or is_optimal(work))
     is_damped = numbers[at.DAMPING] > 0
@@ -224,7 +228,7 @@ def walk(
     results: tuple[Array, Array, Array],
     budget: int,
 ) -> int:
-    """Solve at each of `levels`, with the bounds `line[0] + level * line[1]`, in `budget` steps at most.
+    """Solve at each of `levels`, with the bounds and ridge `line[0] + level * line[1]`, in `budget` steps.
 
     `progress` holds how many are solved, and whether the next is begun. `results` are the report, with a row
     for each level, and the positions and entries of the nonzeros, one level after another.
@@ -238,6 +242,10 @@ def walk(
                 bounds, base, slope = cells.bounds[row], line[0, row], line[1, row]
                 for c in range(len(bounds)):
                     bounds[c] = base[c] + level * slope[c]
+            if line[1, at.RIDGE].any():  # a new ridge outdates the factor
+                for c in range(len(cells.ridge)):
+                    cells.ridge[c] = line[0, at.RIDGE, c] + level * line[1, at.RIDGE, c]
+                counts[at.RANK] = 0
             reach = (level - last) / (last - earlier)
             if level > 0 and not counts[at.IS_QUADRATIC]:
                 reach = (reach + np.log(level / last) / np.log(last / earlier)) / 2
@@ -249,7 +257,7 @@ def walk(
             budget -= 1
             if budget < 0:
                 return PAUSED
-            if not step(columns, rows, cells, work):
+            if not step(columns, rows, cells, work, np.bool_(False)):
                 return NEEDS_ROOM
         used, row = int(report[number - 1, STOP]) if number else 0, report[number]
         if used + 2 * counts[at.SIZE] > len(entries):

@@ -53,29 +53,32 @@ class Stretch:
 
 
 def along(model_at: Callable[[float], Model], values: Sequence[float], job: Job) -> Iterator[Stretch]:
-    """For falling values of a level that moves only the bounds, in a straight line.
+    """For falling values of a level that moves only the bounds and the ridge, in a straight line.
 
     Ends early at a limit, or at a value that gives trouble, which the driver can then explain.
     """
     levels, model = np.array(values, float), model_at(values[0])
     regression, space = model.generator, workspace_for(model, job, is_path=True)
     assert isinstance(regression, Regression)
-    top = space.coefficients.bounds(model.support, regression.slope)
-    bottom = space.coefficients.bounds(model_at(values[-1]).support, regression.slope)
+    last = model_at(values[-1])
+    assert isinstance(last.generator, Regression)
+    top, bottom = space.penalty(model.support, regression), space.penalty(last.support, last.generator)
     with np.errstate(invalid="ignore"):
         slope = np.where(top == bottom, 0.0, (top - bottom) / (levels[0] - levels[-1]))
     # Where a penalty vanishes there may be no solution.
     if np.any((bottom == 0) & (top != 0)) or np.any(bottom[at.LOWER] > 0) or np.any(bottom[at.UPPER] < 0):
         levels = levels[: -1 if np.all(bottom[at.LOWER] <= 0) and np.all(bottom[at.UPPER] >= 0) else 0]
-    if not len(levels) or job.max_iter or not np.isfinite(slope).all():
+    if not len(levels) or (job.max_iter or np.inf) < newton.STEPS_PER_VALUE or not np.isfinite(slope).all():
         return
     try:
-        space.prepare(top, regression.ridge, job)
+        space.prepare(top, job)
     except NoSolutionError:
         return
     line = np.array([bottom - values[-1] * slope, slope])
     walk, (rows, width) = partial(_walk, model_at, model, line), space.regression.design.matrix.shape
-    if len(levels) < FORKED_LEVELS or _entries(space) * regression.columns < FORKED_ENTRIES:
+    # Half a cache that is too small would cost more than a second thread gains.
+    is_cramped = 0 < len(space.columns.cache) <= min(width, 4 * rows)
+    if is_cramped or len(levels) < FORKED_LEVELS or _entries(space) * regression.columns < FORKED_ENTRIES:
         yield from walk(space, levels, job)
         return
     # The dense end starts cold on a second thread. It does so with one too, so that the fits are the same.
@@ -145,10 +148,10 @@ def null_dual(model: Model, job: Job) -> Array:
     """z at the fit of the coefficients that are free of any penalty but a ridge, with the others at 0."""
     regression, space = model.generator, workspace_for(model, job, is_path=True)
     assert isinstance(regression, Regression)
-    bounds = space.coefficients.bounds(model.support, regression.slope)
-    is_free = space.unpenalised(bounds, np.zeros(space.coefficients.count)).all(axis=0)
-    bounds[:] = np.where(is_free, 0.0, [[-np.inf], [np.inf], [0.0]])
-    space.prepare(bounds, regression.ridge, replace(job, tol=1e-14))
+    penalty = space.penalty(model.support, regression)
+    is_free = space.unpenalised(penalty, np.zeros(space.coefficients.count)).all(axis=0)
+    penalty[: at.RIDGE] = np.where(is_free, 0.0, [[-np.inf], [np.inf], [0.0]])
+    space.prepare(penalty, replace(job, tol=1e-14))
     space.begin()
     for _ in range(ProximalNewton.usual_limit):
         space.step()

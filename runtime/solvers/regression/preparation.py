@@ -13,14 +13,15 @@ from cse.runtime.parallel.threads import in_chunks
 from cse.runtime.sets.balls import EuclideanBalls
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solvers.regression import state as at
-from cse.runtime.solvers.regression.columns import PANEL, sparse_lengths, survey
+from cse.runtime.solvers.regression.columns import PANEL, all_products, first_copies, sparse_lengths, survey
 from cse.runtime.solvers.regression.state import Cells, Columns, Work
 
 FIRST_CAPACITY = 128
 # From this many entries on, the first pass repays starting threads.
 THREADED_ENTRIES = 1 << 20
-# The coarse copy and the cache take at most this share of the design's memory, or else so many bytes.
-CACHE_SHARE, SMALL_BYTES = 0.7, 1 << 22
+# The coarse copy and the cache take at most this share of the design's memory, less what is kept for each
+# entry of eta; or else so many bytes.
+CACHE_SHARE, ROW_BYTES, SMALL_BYTES = 0.9, 200, 1 << 21
 # Centring a product afterwards loses the digits by which a column's mean exceeds its spread.
 FARTHEST_MEAN = 1e5
 
@@ -55,7 +56,12 @@ def columns_of(design: Design, responses: int, is_symmetric: bool) -> Columns:
     is_far = bool(np.any(np.abs(centres) * size**0.5 * (lengths > 0) > FARTHEST_MEAN * lengths))
     noise = (1e-12 * lengths + (0.0 if is_far else 1e-14 * size**0.5) * np.abs(centres)) * factors
     # Memory that is never written costs nothing, so the cache is as large as it may ever be.
-    spare = max(SMALL_BYTES, CACHE_SHARE * matrix.nbytes - coarse.nbytes) // (8 * size) if is_cached else 0
+    spare = (
+        max(SMALL_BYTES, CACHE_SHARE * matrix.nbytes - coarse.nbytes - ROW_BYTES * size * responses)
+        // (8 * size)
+        if is_cached
+        else 0
+    )
     cache = np.empty((width + 1 if is_far else min(int(spare), width + 1), size))
     lists = np.empty(width + 1, np.int64), np.full(width + 1, -1)
     norms = lengths * factors
@@ -72,6 +78,18 @@ def columns_of(design: Design, responses: int, is_symmetric: bool) -> Columns:
         cache,
         *lists,
     )
+
+
+def duplicates_of(columns: Columns) -> tuple[Array, Array]:
+    """The sparse columns that repeat another, and those others. Counts of rare words have very many."""
+    width, size = len(columns.sparse[2]) - 1, round(columns.norms[-1] ** 2)
+    if width < 1:
+        return np.empty(0, int), np.empty(0, int)
+    keys = np.empty((1, width + 1))
+    all_products(columns, np.random.default_rng(0).random((1, size)), keys)
+    firsts = first_copies(columns.sparse, np.argsort(keys[0, :-1]), keys[0])
+    copies = np.flatnonzero((firsts != np.arange(width)) & (columns.factors[firsts] == columns.factors[:-1]))
+    return copies, firsts[copies]
 
 
 class Coefficients:
@@ -145,4 +163,6 @@ def _balls_of(support: ConvexSet) -> EuclideanBalls | None:
 def empty_work(count: int) -> Work:
     hessian, factor = np.empty((2, *[min(FIRST_CAPACITY, count)] * 2))
     slots = np.empty((at.VALUE_ROWS, count)), np.empty((at.INDEX_ROWS, count), np.int64)
-    return Work(*slots, hessian, factor, np.zeros(at.COUNTS, np.int64), np.zeros(at.NUMBERS))
+    return Work(
+        *slots, hessian, factor, np.empty((0, 0, 0)), np.zeros(at.COUNTS, np.int64), np.zeros(at.NUMBERS)
+    )

@@ -18,6 +18,8 @@ from cse.runtime.solvers.regression.workspace import Workspace
 
 # Steps that may pass with no new low in the gap. From a cold start the working set takes several to fill.
 PATIENCE = 40
+# A gap below this share of `tol` is not worth one more step.
+SHARP = 1e-3
 
 
 class ProximalNewton(Iterate[BlockSolution]):
@@ -26,14 +28,17 @@ class ProximalNewton(Iterate[BlockSolution]):
 
     def __init__(self, model: Model, regression: Regression, space: Workspace, job: Job) -> None:
         self.model, self.regression, self.space = model, regression, space
-        space.prepare(space.coefficients.bounds(model.support, regression.slope), regression.ridge, job)
+        space.prepare(space.penalty(model.support, regression), job)
         space.begin()
-        self.screened_at = math.inf
+        self.screened_at, self.is_optimal = math.inf, False
 
     def advance(self) -> float:
         self.space.step()
         self.iterations, self.residual = self.iterations + 1, abs(self.space.gap)
-        return 0.0 if self.space.is_optimal else math.inf
+        # The error in theta is like the gap's root, and one step more all but squares a gap that is just met.
+        was_optimal, self.is_optimal = self.is_optimal, self.space.is_optimal
+        is_sharp = was_optimal or self.residual <= SHARP * self.space.work.numbers[at.TOL] * self.space.scale
+        return 0.0 if self.is_optimal and is_sharp else math.inf
 
     def screen(self) -> None:
         """Later residuals are no further from the optimal one, so within twice the radius of this one.

@@ -81,6 +81,8 @@ class Work(NamedTuple):
     hessian: Array
     # The Cholesky factor for the slots in `indices[FACTORED]`. It may have no rows.
     factor: Array
+    # For each response, the weighted Gram matrix of all the features, if those are few. Otherwise empty.
+    grams: Array
     counts: Array
     numbers: Array
 
@@ -92,8 +94,8 @@ STEP, STEP_IMAGE, SEARCH, IMAGE, TRIED, TRIED_IMAGE, SCRATCH, VALUE_ROWS = range
 COEFFICIENT, CELL, END, PLACE, TWIN_PLACE, RESPONSE, TWIN_RESPONSE, FACTORED, MARK, INDEX_ROWS = range(10)
 # `counts`. BUILT slots are in the Hessian, and CACHED features in the cache. While the working set
 # IS_CLOSED, all other cells are barred. IS_TIGHT asks for subproblems to be solved to rounding.
-SIZE, FEATURES, CACHED, BUILT, RANK, VIOLATORS, IS_SCANNED, IS_QUADRATIC, IS_TIGHT, WASTED = range(10)
-IS_CLOSED, ITERATIONS, COUNTS = range(10, 13)
+SIZE, FEATURES, CACHED, BUILT, RANK, VIOLATORS, IS_QUADRATIC, IS_TIGHT, IS_CLOSED, WASTED = range(10)
+ITERATIONS, COUNTS = range(10, 12)
 # `numbers`. TERMS adds the sizes of the objective's terms, and BOUND is the best dual value.
 LOSS, PENALTY, TERMS, BOUND, SATURATED, SCALE, TOL, DAMPING, MOVED, DECREASE = range(10)
 SLOPE_SIZE, LAST_VALUE, EARLIER_VALUE, NUMBERS = range(10, 14)

@@ -32,13 +32,9 @@ def _excess(cells: Cells, g: int, stretch: float, caution: float) -> float:
 
 @vector_kernel
 def scan(columns: Columns, rows: Rows, cells: Cells, work: Work, residual: Array) -> None:
-    """Bring z up to date with `residual`: exactly on the working set and on the violators, which it lists."""
+    """Bring z up to date with `residual`: exactly on the working set. It lists the violators."""
     z, doubt, width, size = cells.z, cells.doubt, len(columns.norms), work.counts[at.SIZE]
-    coefficients, violators, is_bounded = (
-        work.indices[at.COEFFICIENT],
-        cells.violators,
-        len(columns.coarse) > 0,
-    )
+    coefficients, is_bounded = work.indices[at.COEFFICIENT], len(columns.coarse) > 0
     is_open = not work.counts[at.IS_CLOSED]
     if is_open and is_bounded:
         _carry_over(columns, rows, cells, residual)
@@ -118,7 +114,7 @@ def _suspects(cells: Cells, stretch: float, caution: float) -> int:
 
 @vector_kernel
 def _refine(columns: Columns, rows: Rows, cells: Cells, residual: Array, count: int) -> int:
-    """Multiply the suspects in 16 bits, and exactly those that remain. Returns how many those are."""
+    """Multiply the suspects in 16 bits, and exactly the close calls. Returns how many may violate."""
     (responses, size), width = residual.shape, len(columns.norms)
     units, lengths = np.zeros((responses, columns.coarse.shape[1]), np.float32), np.empty((2, responses))
     for k in range(responses):
@@ -151,8 +147,11 @@ def _refine(columns: Columns, rows: Rows, cells: Cells, residual: Array, count: 
             kept += (z[j] + doubt[j] > upper[j]) | (z[j] - doubt[j] < lower[j])
     column = rows.vectors[at.SPARE, 0]
     for g in suspects[:kept]:
+        is_sure = _excess(cells, g, 1.0, -30.0) > 0
         for c in cells.members[cells.starts[g] : cells.starts[g + 1]]:
-            if doubt[c] > 0:
+            if is_sure:  # the far end of its range gives a true dual bound, and nearly as good a one
+                z[c], doubt[c] = z[c] + np.copysign(doubt[c], z[c]), 2 * doubt[c]
+            elif doubt[c] > 0:
                 gather(columns, c % width, column)
                 z[c], doubt[c] = dot(column, residual[c // width], size), 0.0
     return kept
@@ -270,18 +269,16 @@ def evict(columns: Columns, cells: Cells, work: Work) -> None:
         indices[at.END, a] -= old - a
         cells.slots[indices[at.COEFFICIENT, a]] = a
         used[indices[at.PLACE, a]] = used[max(indices[at.TWIN_PLACE, a], 0)] = True
-    features = columns.features[: len(used)].copy()
-    counts[at.SIZE], counts[at.BUILT], counts[at.RANK], counts[at.FEATURES], counts[at.CACHED] = (
-        count,
-        0,
-        0,
-        0,
-        0,
-    )
+    features, cached = columns.features[: len(used)].copy(), min(counts[at.CACHED], len(columns.cache))
+    counts[at.BUILT] = counts[at.RANK] = counts[at.FEATURES] = counts[at.CACHED] = 0
+    counts[at.SIZE] = count
     for place in range(len(used)):
         columns.places[features[place]] = -1
         if used[place]:
-            _place(columns, work, features[place])
+            lower = _place(columns, work, features[place])
+            if place < cached:
+                copy(columns.cache[lower], columns.cache[place], columns.cache.shape[1] * (lower < place))
+                counts[at.CACHED] = lower + 1
     for a in range(count):
         for row in range(at.PLACE, at.PLACE + 1 + (indices[at.TWIN_PLACE, a] >= 0)):
             indices[row, a] = columns.places[features[indices[row, a]]]

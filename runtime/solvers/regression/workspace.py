@@ -6,7 +6,8 @@ import math
 import numpy as np
 
 from cse.errors import NoSolutionError
-from cse.runtime.core.arrays import Array, Values
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import Certificate, Nonzeros
 from cse.runtime.generators.regression import CURVATURE, SLOPE, Regression
@@ -19,6 +20,7 @@ from cse.runtime.solvers.regression.preparation import (
     SMALL_BYTES,
     Coefficients,
     columns_of,
+    duplicates_of,
     empty_work,
 )
 from cse.runtime.solvers.regression.saturation import saturated_loss
@@ -29,6 +31,8 @@ from cse.runtime.solvers.regression.state import Rows
 PASSES = {False: 10, True: 200}
 # A larger face is solved without its factor, unless that never changes; a larger Hessian is not formed.
 FACTORED_SLOTS, HESSIAN_SLOTS = 600, 3000
+# With so many responses, or with no cache, a Gram matrix of all the features beats products column by column.
+MANY_RESPONSES = 8
 # A restricted fit is over once a step gains less than this share of the scale. If rows are then still losing
 # curvature, in steps that have not shortened for so many turns, it is running away.
 EXHAUSTED, RUNAWAY_STEPS, RESTRICTED_STEPS = 1e-10, 3, 200
@@ -46,6 +50,7 @@ class Workspace:
         (size, width), nothing = design.matrix.shape, NO_MATRIX
         self.coefficients = Coefficients(width, responses, design.has_intercept, model.mirrored)
         self.columns = columns_of(design, responses, model.mirrored)
+        self.duplicates = duplicates_of(self.columns)
         self.cells, self.work = self.coefficients.cells(model.support), empty_work(self.coefficients.count)
         weights = np.empty(0) if design.weights is None else np.array(design.weights, float)
         offset = (
@@ -82,6 +87,24 @@ class Workspace:
         )
         return is_same and old.constants == new.constants and all(map(np.array_equal, old.data, new.data))
 
+    def penalty(self, support: ConvexSet, regression: Regression) -> Array:
+        """The bounds, and below them the ridge. A copy of a column with the same box is barred.
+
+        Its z is its original's, so the gap still covers it.
+        """
+        coefficients = self.coefficients
+        table = np.vstack(
+            [coefficients.bounds(support, regression.slope), coefficients.spread(regression.ridge, 0.0, 0.0)]
+        )
+        if len(self.duplicates[0]) and not (self.cells.has_balls or coefficients.is_symmetric):
+            starts = coefficients.intercepts[:, None] - coefficients.width
+            copies, firsts = ((starts + each).ravel() for each in self.duplicates)
+            is_alike = np.logical_and.reduce([row[copies] == row[firsts] for row in table]) & (
+                table[at.RIDGE, copies] == 0
+            )
+            table[at.LOWER, copies[is_alike]], table[at.UPPER, copies[is_alike]] = -np.inf, np.inf
+        return table
+
     def forked(self) -> "Workspace":
         """A copy for another thread. The two share the design, and each takes half the cache."""
         other, cache, half = copy.copy(self), self.columns.cache, len(self.columns.cache) // 2
@@ -110,9 +133,9 @@ class Workspace:
             )
         return (bounds[: at.RADIUS] == 0) & is_free
 
-    def prepare(self, bounds: Array, ridge: Values, job: Job) -> None:
+    def prepare(self, penalty: Array, job: Job) -> None:
         """Refuses a problem with no minimum. Only the unpenalised directions can cause that."""
-        ridge = self.coefficients.spread(ridge, 0.0, 0.0)
+        bounds, ridge = penalty[: at.RIDGE], penalty[at.RIDGE]
         free, counts, numbers = self.unpenalised(bounds, ridge), self.work.counts, self.work.numbers
         is_beyond_intercepts = (
             np.count_nonzero(free) > 2 * self.coefficients.has_intercept * self.coefficients.responses
@@ -184,7 +207,7 @@ class Workspace:
         newton.begin(self.columns, self.rows, self.cells, self.work, 0.0)
 
     def step(self) -> None:
-        while not newton.step(self.columns, self.rows, self.cells, self.work):
+        while not newton.step(self.columns, self.rows, self.cells, self.work, True):
             self.make_room()
 
     def make_room(self) -> None:
@@ -197,7 +220,14 @@ class Workspace:
         )
         if 0 < len(columns.cache) < features:  # so many columns are read as quickly in place
             self.columns = columns._replace(cache=columns.cache[:0].copy(), coarse=columns.coarse[:0].copy())
-            self.cells.doubt[...], counts[at.IS_SCANNED] = 0.0, False
+            self.cells.doubt[...] = 0.0
+        is_direct = not len(self.columns.cache) or self.coefficients.responses >= MANY_RESPONSES
+        is_narrow = 4 * width <= rows and not len(columns.sparse[2]) and not self.regression.loss.is_coupled
+        if is_direct and is_narrow and not len(work.grams) and 4 * features > width:
+            self.work = work = work._replace(
+                grams=np.empty((self.coefficients.responses, width + 1, width + 1))
+            )
+            counts[at.BUILT] = 0
         if 0 < len(work.hessian) < size:
             starts = columns.sparse[2]
             listed = columns.features[:features]
@@ -206,7 +236,7 @@ class Workspace:
             is_formed = size <= HESSIAN_SLOTS and size**2 <= max(
                 8 * entries * self.coefficients.responses, 1 << 16
             )
-            is_factored = size <= FACTORED_SLOTS or (counts[at.IS_QUADRATIC] and not self.cells.has_balls)
+            is_factored = size <= FACTORED_SLOTS or counts[at.IS_QUADRATIC] or self.cells.has_balls
             capacity, built = min(3 * size // 2, self.coefficients.count), counts[at.BUILT]
             hessian = np.empty((capacity, capacity)) if is_formed else NO_MATRIX
             hessian[:built, :built] = work.hessian[:built, :built] if is_formed else 0.0
