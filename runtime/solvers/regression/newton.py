@@ -4,7 +4,7 @@ import numpy as np
 
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.solution import ROUNDINGS
-from cse.runtime.generators.regression import CURVATURE, SLOPE, VALUE
+from cse.runtime.generators.regression import COUPLING, CURVATURE, SLOPE, VALUE
 from cse.runtime.native.borrowing import borrowed
 from cse.runtime.native.jit import inlined, vector_kernel
 from cse.runtime.solvers.regression import state as at
@@ -18,6 +18,8 @@ from cse.runtime.solvers.regression.working_set import admit, evict, foresee, lo
 # The Hessian is taken again when it mispredicts this share of the change in the residual, or when the steps
 # that a fresh one would have spared have cost as much: one step for so many working features.
 STALE, FEATURES_PER_STEP = 0.2, 48
+# A step moves eta by at most this multiple of its size, since a nearly flat model holds only nearby.
+LONGEST_MOVE = 8
 # A path leaves a value to the driver after this many steps.
 STEPS_PER_VALUE = 40
 # Why `walk` returns.
@@ -92,8 +94,11 @@ def _freeze(rows: Rows, work: Work) -> None:
     usual = curvature.sum() / curvature.size or length_of(rows.current[SLOPE]) / (
         1 + length_of(rows.vectors[at.ETA])
     )
+    # A coupled Hessian is a difference, which rounding could make indefinite.
+    raised = 1 + 1e-13 * (len(rows.frozen) > COUPLING)
     for k in range(len(curvature)):
         for i in range(curvature.shape[1]):
+            curvature[k, i] *= raised
             counts = not len(rows.weights) or rows.weights[i] > 0
             curvature[k, i] += counts * (damping + (curvature[k, i] == 0) * 1e-10 * usual)
     work.counts[at.RANK] = work.counts[at.WASTED] = 0
@@ -123,7 +128,14 @@ def _line_search(rows: Rows, work: Work) -> float:
     values, numbers, vectors, count = work.values, work.numbers, rows.vectors, work.counts[at.SIZE]
     eta, move, point = vectors[at.ETA].ravel(), vectors[at.MOVE].ravel(), vectors[at.POINT].ravel()
     theta, start, length = values[at.THETA], values[at.START], 1.0
+    farthest = largest = 0.0
+    for i in range(0 if work.counts[at.IS_QUADRATIC] else len(eta)):
+        farthest, largest = max(farthest, abs(move[i])), max(largest, abs(eta[i]))
+    shorter = min(LONGEST_MOVE * (1 + largest) / farthest, 1.0)
     for _ in range(100):
+        length *= shorter
+        for a in range(count if shorter < 1 else 0):
+            theta[a] = start[a] + shorter * (theta[a] - start[a])
         for i in range(len(eta)):
             point[i] = eta[i] + length * move[i]
         loss = evaluate(rows, vectors[at.POINT], rows.current)
@@ -132,9 +144,7 @@ def _line_search(rows: Rows, work: Work) -> float:
             copy(eta, point, len(eta))
             _record(rows, work, loss)
             return length
-        length *= 0.4
-        for a in range(count):
-            theta[a] = start[a] + 0.4 * (theta[a] - start[a])
+        shorter = 0.4
     copy(theta, start, count)
     evaluate(rows, vectors[at.ETA], rows.current)
     return 0.0

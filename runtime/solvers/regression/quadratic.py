@@ -177,7 +177,7 @@ def _newton_direction(columns: Columns, rows: Rows, work: Work, goal: float, has
         curvature, floor = dot(search, guess, size), 0.0
         for a in range(0 if is_factored else size):
             floor += RAISED * values[at.DIAGONAL, a] * search[a] ** 2
-        floor = product / (4 if has_balls else 1) if is_factored else floor
+        floor = product / (30 if has_balls else 1) if is_factored else floor
         is_flat = not curvature > floor
         if not floor > 0 and is_flat:
             return
@@ -188,8 +188,10 @@ def _newton_direction(columns: Columns, rows: Rows, work: Work, goal: float, has
         for a in range(size):
             miss[a] -= length * guess[a]
             wrong += abs(miss[a]) > goal * values[at.ALLOWED, a]
-        if is_flat or not wrong or (is_factored and not has_balls):
+        if not wrong or (is_factored and not has_balls):
             return
+        if is_flat:
+            break
         earlier = product
     work.counts[at.RANK] = 0  # the balls have turned too far since it was factored
 
@@ -231,7 +233,7 @@ def _follow(columns: Columns, rows: Rows, work: Work) -> int:
 def minimise(columns: Columns, rows: Rows, work: Work, has_balls: bool) -> None:
     """Until each slot is within what is allowed. With no factor, less will do while theta moves far."""
     is_factored, numbers = len(work.factor) > 0, work.numbers
-    numbers[at.DECREASE], stopped, start = 0.0, 0, 0.0
+    numbers[at.DECREASE], stopped, start, solved = 0.0, 0, 0.0, np.inf
     for _ in range(ROUNDS):
         on_face, off_face = _measure(work)
         start = start or max(on_face, off_face)
@@ -240,6 +242,8 @@ def minimise(columns: Columns, rows: Rows, work: Work, has_balls: bool) -> None:
             and not work.counts[at.IS_QUADRATIC]
         )
         if max(on_face, off_face) <= (max(0.03 * start, 1.0) if is_far and not is_factored else 1.0):
+            return
+        if on_face >= solved and off_face <= 1:  # only rounding is left, and a singular face would magnify it
             return
         may_enter = stopped == 0 or on_face <= 1 or (not is_factored and off_face > on_face)
         has_entered = stopped < 0 or (off_face > 1 and may_enter)
@@ -251,3 +255,4 @@ def minimise(columns: Columns, rows: Rows, work: Work, has_balls: bool) -> None:
             share = LOOSE if (has_entered or stopped) and not is_factored else CLOSE
             _newton_direction(columns, rows, work, max(share * on_face, 0.5), has_balls)
         stopped = _follow(columns, rows, work) if on_face > 1 else 0
+        solved = on_face if is_factored and on_face > 1 and not (stopped or has_balls) else np.inf

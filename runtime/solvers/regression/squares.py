@@ -1,5 +1,6 @@
 """Quadratic losses, as sums of squares that keep their digits, and on fewer rows where that saves time."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,6 +9,7 @@ import scipy.linalg
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.design import Design
 from cse.runtime.generators.regression import CURVATURE, SLOPE, VALUE, Loss, Regression
+from cse.runtime.parallel.threads import ThreadPool, allowed, single_threaded_blas
 
 STRIP_ENTRIES = 1 << 17
 # The Gram matrix costs about one pass over the design for every so many columns.
@@ -61,28 +63,41 @@ def as_squares(regression: Regression, tilt: Array | None, passes: int) -> Resta
     is_tall = (
         isinstance(design.matrix, np.ndarray) and 2 * width < rows and width <= passes * COLUMNS_PER_PASS
     )
-    return (is_tall and np.all(bend == bend[0]) and _compressed(restated, target, bend[0])) or restated
+    if not (is_tall and np.all(bend == bend[0])):
+        return restated
+    # After a call, the threads of BLAS would spin on the cores that the path needs.
+    threads = allowed()
+    with single_threaded_blas() if threads == 2 and width > 64 else nullcontext():
+        return _compressed(restated, target, bend[0], threads if allowed() == 1 else 1) or restated
 
 
-def _compressed(restated: Restated, target: Array, weights: Array) -> Restated | None:
+def _compressed(restated: Restated, target: Array, weights: Array, threads: int) -> Restated | None:
     """With R'R the weighted Gram matrix, R serves as the design. None if R would be inaccurate."""
     design = restated.regression.design
     matrix, (rows, width) = design.matrix, design.matrix.shape
     # Products are taken about a point near the means, and then moved to the means themselves.
     origin = matrix[:: 1 + rows // 64].mean(axis=0, dtype=float) * design.has_intercept
     origin = np.where(matrix[0] == matrix[rows // 2], matrix[0] * design.has_intercept, origin)
-    roots, height = np.sqrt(weights), max(STRIP_ENTRIES // width, 256)
-    gram = np.zeros((width + len(target) + 1,) * 2, order="F")
-    strip = np.empty((min(height, rows), len(gram)))
-    for top in range(0, rows, height):
-        part = strip[: min(height, rows - top)]
-        np.subtract(matrix[top : top + height], origin, out=part[:, :width])
-        part[:, width:-1], part[:, -1] = target.T[top : top + height], 1.0
-        if np.any(roots != 1):
-            part *= roots[top : top + height, None]
-        gram = scipy.linalg.blas.dsyrk(1.0, part.T, beta=1.0, c=gram, overwrite_c=True)
+    count, roots = width + len(target) + 1, np.sqrt(weights) if np.any(weights != 1) else None
+
+    def gram_of(start: int, stop: int) -> Array:
+        """Of these rows of the design, the target and a column of ones."""
+        height = max(STRIP_ENTRIES // width, 256)
+        gram, strip = np.zeros((count, count)), np.empty((min(height, stop - start), count))
+        for top in range(start, stop, height):
+            own, part = slice(top, min(top + height, stop)), strip[: stop - top]
+            np.subtract(matrix[own], origin, out=part[:, :width])
+            part[:, width:-1], part[:, -1] = target.T[own], 1.0
+            if roots is not None:
+                part *= roots[own, None]
+            gram += part.T @ part
+        return gram
+
+    halves = [0, rows // 2, rows] if matrix.size > 2 * STRIP_ENTRIES else [0, rows]
+    with ThreadPool(threads) as pool:
+        gram = np.sum(pool.map(gram_of, halves, halves[1:]), axis=0)
     means, raw = gram[:-1, -1] / gram[-1, -1] * design.has_intercept, gram.diagonal()[:width].copy()
-    gram = scipy.linalg.blas.dsyr(-gram[-1, -1], means, a=gram[:-1, :-1])
+    gram = gram[:-1, :-1] - np.outer(gram[-1, -1] * means, means)
     is_constant = raw == 0
     gram[np.flatnonzero(is_constant), np.flatnonzero(is_constant)] = 1.0
     factor, failed = scipy.linalg.lapack.dpotrf(gram[:width, :width])

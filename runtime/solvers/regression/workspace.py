@@ -33,9 +33,9 @@ PASSES = {False: 10, True: 200}
 FACTORED_SLOTS, HESSIAN_SLOTS = 600, 3000
 # With so many responses, or with no cache, a Gram matrix of all the features beats products column by column.
 MANY_RESPONSES = 8
-# A restricted fit is over once a step gains less than this share of the scale. If rows are then still losing
-# curvature, in steps that have not shortened for so many turns, it is running away.
-EXHAUSTED, RUNAWAY_STEPS, RESTRICTED_STEPS = 1e-10, 3, 200
+# A restricted fit is over once a step gains less than this share of the scale, unless rows are still losing
+# curvature. If they do so for so many steps more, and the loss stays low far beyond, it is running away.
+EXHAUSTED, RUNAWAY_STEPS, RESTRICTED_STEPS = 1e-9, 3, 200
 
 
 class Workspace:
@@ -171,23 +171,26 @@ class Workspace:
         bounds, counts, numbers = self.cells.bounds, self.work.counts, self.work.numbers
         bounds[: at.RADIUS] = np.where(free, 0.0, [[-np.inf], [np.inf]])
         bounds[at.RADIUS] = self.cells.ridge[...] = counts[at.RANK] = 0
-        numbers[at.TOL], earlier, streak = EXHAUSTED / 100, np.inf, 0
+        numbers[at.TOL] = EXHAUSTED / 1e4
+        trail: list[tuple[float, Array]] = []
         self._enter(np.flatnonzero(free.all(axis=0)))
         counts[at.IS_CLOSED] = np.array_equal(*free)
         self.begin()
+        eta = self.rows.vectors[at.ETA]
         for _ in range(RESTRICTED_STEPS):
             counts[at.BUILT], curvature = 0, self.rows.current[CURVATURE].copy()
             self.step()
-            is_fading = (1.5 * self.rows.current[CURVATURE] < curvature).any()
-            streak, earlier = (
-                (streak + 1) * (is_fading and numbers[at.MOVED] > 0.8 * earlier),
-                numbers[at.MOVED],
-            )
             is_exhausted = numbers[at.DECREASE] <= EXHAUSTED * numbers[at.SCALE] and not counts[at.VIOLATORS]
-            if is_exhausted and streak >= RUNAWAY_STEPS:
-                raise NoSolutionError(self._runaway(job))
-            if (is_exhausted and not streak) or (job and job.is_over):
-                break
+            is_fading = (1.5 * self.rows.current[CURVATURE] < curvature).any()
+            trail = [*trail, (numbers[at.LOSS], eta.copy())] if is_exhausted else []
+            if (is_exhausted and not is_fading) or (job and job.is_over):
+                return
+            if len(trail) > RUNAWAY_STEPS:
+                loss, start = trail[0]
+                beyond = newton.evaluate(self.rows, eta + 10 * (eta - start), self.rows.trial)
+                if beyond <= loss + 1e-14 * numbers[at.TERMS]:
+                    raise NoSolutionError(self._runaway(job))
+                return
 
     def _runaway(self, job: Job | None) -> str:
         size, width = self.work.counts[at.SIZE], self.coefficients.width
@@ -282,7 +285,10 @@ class Workspace:
             return None
         if restated.centres is not None:
             features, responses = np.divmod(positions, own.shape[1])
-            np.subtract.at(own, (fits, responses), entries * restated.centres[features])
+            shifts = np.bincount(
+                fits * own.shape[1] + responses, entries * restated.centres[features], own.size
+            )
+            own = own - shifts.reshape(own.shape)
         if self.source.loss.ignores_shifts:
             return own - own.mean(axis=1, keepdims=True)
         return own if restated.level is None else own + restated.level
