@@ -235,6 +235,7 @@ def update_factor(work: Work) -> None:
     for position in range(rank, stop):
         row = factor[position]
         _face_row(work, rank, position, row)
+        row[position] *= 1 + DEPENDENT  # as above: on a singular face, rounding would grow from row to row
         _forward(factor, row, position)
         pivot = row[position] - dot(row, row, position)
         row[position] = np.sqrt(

@@ -101,7 +101,7 @@ def _compressed(restated: Restated, target: Array, weights: Array, threads: int)
     is_constant = raw == 0
     gram[np.flatnonzero(is_constant), np.flatnonzero(is_constant)] = 1.0
     factor, failed = scipy.linalg.lapack.dpotrf(gram[:width, :width])
-    if failed or not np.all(factor.diagonal() ** 2 >= LEAST_PIVOT * raw):
+    if failed or not np.all(factor.diagonal() ** 2 >= LEAST_PIVOT * raw) or np.isinf(raw).any():
         return None
     shorter = scipy.linalg.solve_triangular(factor, gram[:width, width:], trans="T", check_finite=False)
     factor[is_constant] = 0.0

@@ -179,17 +179,20 @@ class Workspace:
         eta = self.rows.vectors[at.ETA]
         for _ in range(RESTRICTED_STEPS):
             counts[at.BUILT], curvature = 0, self.rows.current[CURVATURE].copy()
+            is_damped = numbers[at.DAMPING] > 0
             self.step()
-            is_exhausted = numbers[at.DECREASE] <= EXHAUSTED * numbers[at.SCALE] and not counts[at.VIOLATORS]
+            is_hindered = is_damped or counts[at.VIOLATORS]
+            is_exhausted = numbers[at.DECREASE] <= EXHAUSTED * numbers[at.SCALE] and not is_hindered
             is_fading = (1.5 * self.rows.current[CURVATURE] < curvature).any()
             trail = [*trail, (numbers[at.LOSS], eta.copy())] if is_exhausted else []
             if (is_exhausted and not is_fading) or (job and job.is_over):
                 return
             if len(trail) > RUNAWAY_STEPS:
                 loss, start = trail[0]
-                beyond = newton.evaluate(self.rows, eta + 10 * (eta - start), self.rows.trial)
-                if beyond <= loss + 1e-14 * numbers[at.TERMS]:
-                    raise NoSolutionError(self._runaway(job))
+                for origin in (start, self.rows.offset if self.rows.offset.size else 0.0):
+                    beyond = newton.evaluate(self.rows, eta + 10 * (eta - origin), self.rows.trial)
+                    if beyond <= loss + 1e-14 * numbers[at.TERMS]:
+                        raise NoSolutionError(self._runaway(job))
                 return
 
     def _runaway(self, job: Job | None) -> str:
