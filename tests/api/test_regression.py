@@ -78,7 +78,7 @@ def test_every_form_of_design_agrees(tmp_path):
 
 @pytest.mark.parametrize("form", [np.float32, pd.DataFrame, scipy.sparse.csc_array])
 def test_a_design_is_not_copied(form):
-    values = np.random.default_rng(1).normal(size=(500, 4000))
+    values = np.random.default_rng(1).normal(size=(1000, 4000))
     values[np.abs(values) < 1] = 0
     design, y = form(values), values[:, 0]
     for arguments in ({"X": design, "y": y}, {"data": design, "response": y}):

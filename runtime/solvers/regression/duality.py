@@ -163,7 +163,8 @@ def improve_bound(columns: Columns, rows: Rows, cells: Cells, work: Work, size: 
     if share < 1:
         bound = share * bound + (1 - share) * numbers[at.SATURATED] if holds_zero else -np.inf
     bound -= _ridge_conjugate(cells, work, working, share) + _ridge_conjugate(cells, work, violators, share)
-    if bound > numbers[at.BOUND]:
+    # A bound above the objective owes that to the rounding of an earlier, longer step.
+    if bound > numbers[at.BOUND] or numbers[at.BOUND] > numbers[at.LOSS] + numbers[at.PENALTY]:
         numbers[at.BOUND], best, flat = bound, rows.vectors[at.BEST].ravel(), residual.ravel()
         for i in range(len(best)):
             best[i] = share * flat[i]

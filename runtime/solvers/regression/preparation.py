@@ -20,8 +20,8 @@ FIRST_CAPACITY = 128
 # From this many entries on, the first pass repays starting threads.
 THREADED_ENTRIES = 1 << 20
 # The coarse copy and the cache take at most this share of the design's memory, less what is kept for each
-# entry of eta; or else so many bytes.
-CACHE_SHARE, ROW_BYTES, SMALL_BYTES = 0.9, 200, 1 << 21
+# entry of eta and of theta; or else so many bytes.
+CACHE_SHARE, ROW_BYTES, COLUMN_BYTES, SMALL_BYTES = 0.9, 200, 500, 1 << 21
 # Centring a product afterwards loses the digits by which a column's mean exceeds its spread.
 FARTHEST_MEAN = 1e5
 
@@ -56,12 +56,8 @@ def columns_of(design: Design, responses: int, is_symmetric: bool) -> Columns:
     is_far = bool(np.any(np.abs(centres) * size**0.5 * (lengths > 0) > FARTHEST_MEAN * lengths))
     noise = (1e-12 * lengths + (0.0 if is_far else 1e-14 * size**0.5) * np.abs(centres)) * factors
     # Memory that is never written costs nothing, so the cache is as large as it may ever be.
-    spare = (
-        max(SMALL_BYTES, CACHE_SHARE * matrix.nbytes - coarse.nbytes - ROW_BYTES * size * responses)
-        // (8 * size)
-        if is_cached
-        else 0
-    )
+    taken = coarse.nbytes + (ROW_BYTES * size + COLUMN_BYTES * width) * responses
+    spare = max(SMALL_BYTES, CACHE_SHARE * matrix.nbytes - taken) // (8 * size) if is_cached else 0
     cache = np.empty((width + 1 if is_far else min(int(spare), width + 1), size))
     lists = np.empty(width + 1, np.int64), np.full(width + 1, -1)
     norms = lengths * factors

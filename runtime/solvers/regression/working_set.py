@@ -42,7 +42,7 @@ def scan(columns: Columns, rows: Rows, cells: Cells, work: Work, residual: Array
         all_products(columns, residual, z.reshape(-1, width))
         for c in range(len(cells.twins)):
             z[c] += z[cells.twins[c]] if cells.twins[c] >= 0 else 0.0
-    if len(columns.cache) or not is_open:
+    if len(columns.cache) or is_bounded or not is_open:
         correlate(columns, work, residual, work.values[at.Z])
         for a in range(size):
             z[coefficients[a]], doubt[coefficients[a]] = (

@@ -108,9 +108,9 @@ class Workspace:
     def forked(self) -> "Workspace":
         """A copy for another thread. The two share the design, and each takes half the cache."""
         other, cache, half = copy.copy(self), self.columns.cache, len(self.columns.cache) // 2
-        own = {"features": self.columns.features.copy(), "places": self.columns.places.copy()}
+        own = self.columns._replace(features=self.columns.features.copy(), places=self.columns.places.copy())
         is_whole = len(cache) == len(self.columns.norms) and cache.nbytes <= SMALL_BYTES
-        other.columns = self.columns._replace(cache=np.empty_like(cache) if is_whole else cache[half:], **own)
+        other.columns = own._replace(cache=np.empty_like(cache) if is_whole else cache[half:])
         self.columns = self.columns._replace(cache=cache if is_whole else cache[: max(half, 1)])
         other.rows, other.cells = copy.deepcopy((self.rows, self.cells))
         other.work, size = empty_work(self.coefficients.count), self.work.counts[at.SIZE]
