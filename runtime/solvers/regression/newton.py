@@ -117,9 +117,9 @@ def _allow(columns: Columns, work: Work, size: float) -> None:
             count
         )
         rounding = 0.2 * size * columns.noise[columns.features[work.indices[at.PLACE, a]]]
-        values[at.ALLOWED, a] = max(
-            share * min(width, 1e300), np.sqrt(budget * values[at.RIDGE, a] / count), rounding, 1e-300
-        )
+        ridge = values[at.RIDGE, a]  # the dual bound pays for a miss there, and elsewhere shrinks it away
+        miss = np.sqrt(budget * ridge / count) if ridge > 0 else share * min(width, 1e300)
+        values[at.ALLOWED, a] = max(miss, rounding, 1e-300)
 
 
 @vector_kernel

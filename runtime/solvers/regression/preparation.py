@@ -22,6 +22,8 @@ THREADED_ENTRIES = 1 << 20
 # The coarse copy and the cache take at most this share of the design's memory, less what is kept for each
 # entry of eta and of theta; or else so many bytes.
 CACHE_SHARE, ROW_BYTES, COLUMN_BYTES, SMALL_BYTES = 0.9, 200, 500, 1 << 21
+# A working set seldom has more features than this for each row.
+FEATURES_PER_ROW = 20
 # Centring a product afterwards loses the digits by which a column's mean exceeds its spread.
 FARTHEST_MEAN = 1e5
 
@@ -58,7 +60,7 @@ def columns_of(design: Design, responses: int, is_symmetric: bool) -> Columns:
     # Memory that is never written costs nothing, so the cache is as large as it may ever be.
     taken = coarse.nbytes + (ROW_BYTES * size + COLUMN_BYTES * width) * responses
     spare = max(SMALL_BYTES, CACHE_SHARE * matrix.nbytes - taken) // (8 * size) if is_cached else 0
-    cache = np.empty((width + 1 if is_far else min(int(spare), width + 1), size))
+    cache = np.empty((width + 1 if is_far else min(int(spare), width + 1, FEATURES_PER_ROW * size), size))
     lists = np.empty(width + 1, np.int64), np.full(width + 1, -1)
     norms = lengths * factors
     return Columns(
