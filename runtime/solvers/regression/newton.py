@@ -168,7 +168,7 @@ def step(columns: Columns, rows: Rows, cells: Cells, work: Work, always_bounds: 
     size = length_of(target)
     _allow(columns, work, size)
     copy(values[at.START], values[at.THETA], count)
-    minimise(columns, rows, work, cells.has_balls)
+    minimise(columns, rows, work, cells.has_balls and values[at.RADIUS, :count].any())
     for a in range(count):
         values[at.STEP, a] = values[at.THETA, a] - values[at.START, a]
     predict(columns, work, values[at.STEP], vectors[at.MOVE])
@@ -185,7 +185,9 @@ def step(columns: Columns, rows: Rows, cells: Cells, work: Work, always_bounds: 
         )
     if always_bounds or counts[at.ITERATIONS] % 2 or remaining < 2 * numbers[at.TOL] * numbers[at.SCALE]:
         # A slope is rounded like the numbers that it came from, such as the response, however small it gets.
-        improve_bound(columns, rows, cells, work, size + expected + 0.03 * numbers[at.SLOPE_SIZE])
+        # A wild step excuses nothing.
+        change = min(expected, 10 * (size + numbers[at.SLOPE_SIZE]))
+        improve_bound(columns, rows, cells, work, size + change + 0.03 * numbers[at.SLOPE_SIZE])
     numbers[at.MOVED] = length * moved
     counts[at.ITERATIONS] += 1
     counts[at.WASTED] += not (counts[at.VIOLATORS] or is_optimal(work))

@@ -255,4 +255,4 @@ def minimise(columns: Columns, rows: Rows, work: Work, has_balls: bool) -> None:
             share = LOOSE if (has_entered or stopped) and not is_factored else CLOSE
             _newton_direction(columns, rows, work, max(share * on_face, 0.5), has_balls)
         stopped = _follow(columns, rows, work) if on_face > 1 else 0
-        solved = on_face if is_factored and on_face > 1 and not (stopped or has_balls) else np.inf
+        solved = on_face if is_factored and on_face > 1 and not stopped else np.inf

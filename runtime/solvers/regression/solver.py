@@ -30,14 +30,18 @@ class ProximalNewton(Iterate[BlockSolution]):
         self.model, self.regression, self.space = model, regression, space
         space.prepare(space.penalty(model.support, regression), job)
         space.begin()
-        self.screened_at, self.is_optimal = math.inf, False
+        self.screened_at, self.is_optimal, self.fell_at = math.inf, False, 0
 
     def advance(self) -> float:
+        numbers = self.space.work.numbers
+        before = numbers[at.LOSS] + numbers[at.PENALTY]
         self.space.step()
+        if before - numbers[at.LOSS] - numbers[at.PENALTY] > numbers[at.TOL] * self.space.scale:
+            self.fell_at = self.iterations
         self.iterations, self.residual = self.iterations + 1, abs(self.space.gap)
         # The error in theta is like the gap's root, and one step more all but squares a gap that is just met.
         was_optimal, self.is_optimal = self.is_optimal, self.space.is_optimal
-        is_sharp = was_optimal or self.residual <= SHARP * self.space.work.numbers[at.TOL] * self.space.scale
+        is_sharp = was_optimal or self.residual <= SHARP * numbers[at.TOL] * self.space.scale
         return 0.0 if self.is_optimal and is_sharp else math.inf
 
     def screen(self) -> None:
@@ -59,7 +63,8 @@ class ProximalNewton(Iterate[BlockSolution]):
         return BlockSolution(self.model.layout, theta, z, certificate, self.iterations, intercept=intercept)
 
     def patience(self, record_at: int, records: int) -> float:
-        return PATIENCE
+        # Far from the solution the bound may stand still while the objective falls.
+        return PATIENCE + max(self.fell_at - record_at, 0)
 
 
 def workspace_for(model: Model, job: Job, is_path: bool = False) -> Workspace:

@@ -34,7 +34,7 @@ FACTORED_SLOTS, HESSIAN_SLOTS = 600, 3000
 # With so many responses, or with no cache, a Gram matrix of all the features beats products column by column.
 MANY_RESPONSES = 8
 # A restricted fit is over once a step gains less than this share of the scale, unless rows are still losing
-# curvature. If they do so for so many steps more, and the loss stays low far beyond, it is running away.
+# curvature. If the same do so for so many steps more, and the loss stays low far beyond, it is running away.
 EXHAUSTED, RUNAWAY_STEPS, RESTRICTED_STEPS = 1e-9, 3, 200
 
 
@@ -176,16 +176,16 @@ class Workspace:
         self._enter(np.flatnonzero(free.all(axis=0)))
         counts[at.IS_CLOSED] = np.array_equal(*free)
         self.begin()
-        eta = self.rows.vectors[at.ETA]
+        eta, fading = self.rows.vectors[at.ETA], np.zeros(0, bool)
         for _ in range(RESTRICTED_STEPS):
             counts[at.BUILT], curvature = 0, self.rows.current[CURVATURE].copy()
             is_damped = numbers[at.DAMPING] > 0
             self.step()
             is_hindered = is_damped or counts[at.VIOLATORS]
             is_exhausted = numbers[at.DECREASE] <= EXHAUSTED * numbers[at.SCALE] and not is_hindered
-            is_fading = (1.5 * self.rows.current[CURVATURE] < curvature).any()
+            fading = (1.5 * self.rows.current[CURVATURE] < curvature) & (fading if trail else True)
             trail = [*trail, (numbers[at.LOSS], eta.copy())] if is_exhausted else []
-            if (is_exhausted and not is_fading) or (job and job.is_over):
+            if (is_exhausted and not fading.any()) or (job and job.is_over):
                 return
             if len(trail) > RUNAWAY_STEPS:
                 loss, start = trail[0]

@@ -121,3 +121,39 @@ def test_a_level_with_one_outcome_needs_a_penalty(seed):
         with pytest.raises(cse.NoSolutionError, match="column 0"):
             estimator.fit(y, X=X, lam=0.1, weights=[0, 1, 1, 1])
         assert estimator.fit(y + (np.arange(200) == 0), X=X, lam=0).status == "optimal"
+
+
+def declared(loss, support, more=""):
+    return cse.compile(
+        f"estimator own {{\n input y : vector(n)\n design X : matrix(n, p) with intercept\n param lam >= 0\n"
+        f" {more}\n loss {loss}\n support {support}\n}}"
+    )
+
+
+GROUPS = {"support": "norm(z[g]) <= lam for g in groups", "more": "param groups : partition(p, m)"}
+
+
+@pytest.mark.parametrize("lam", [0, 1e-8, 1e-5])
+def test_groups_on_a_singular_face_interpolate(lam):
+    estimator = declared("sum(huber(eta[i] - y[i], 1))", **GROUPS)
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        X, y = random.normal(size=(20, 30)), random.normal(size=20)
+        fit = estimator.fit(y, X=X, lam=lam, groups=np.arange(30) // 3)
+        exact = np.linalg.lstsq(X, y)[0].reshape(10, 3)
+        assert fit.objective <= lam * np.linalg.norm(exact, axis=1).sum() + 1e-6 and fit.gap < 1e-6
+
+
+def test_a_squared_hinge_attains_its_minimum_on_separable_classes():
+    estimator = declared("sum(max(1 - y[i] * eta[i], 0) ^ 2)", "abs(z[j]) <= lam")
+    for seed in range(10):
+        X = np.random.default_rng(seed).normal(size=(40, 30))
+        assert estimator.fit(np.sign(X[:, 0]), X=X, lam=0).objective < 1e-6
+
+
+def test_huber_goes_on_while_the_objective_falls():
+    estimator = declared("sum(huber(eta[i] - y[i], 0.5))", "abs(z[j]) <= lam")
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        X, y = random.normal(size=(40, 60)), 1000 * random.normal(size=40)
+        assert estimator.fit(y, X=X, lam=1e-3).status == "optimal"
