@@ -36,7 +36,9 @@ class ProximalNewton(Iterate[BlockSolution]):
         numbers = self.space.work.numbers
         before = numbers[at.LOSS] + numbers[at.PENALTY]
         self.space.step()
-        if before - numbers[at.LOSS] - numbers[at.PENALTY] > numbers[at.TOL] * self.space.scale:
+        fall = before - numbers[at.LOSS] - numbers[at.PENALTY]
+        # With no bound below, a fall may have no end.
+        if fall > numbers[at.TOL] * self.space.scale and numbers[at.BOUND] > -math.inf:
             self.fell_at = self.iterations
         self.iterations, self.residual = self.iterations + 1, abs(self.space.gap)
         # The error in theta is like the gap's root, and one step more all but squares a gap that is just met.
