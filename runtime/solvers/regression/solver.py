@@ -33,10 +33,9 @@ class ProximalNewton(Iterate[BlockSolution]):
         self.screened_at, self.is_optimal, self.fell_at = math.inf, False, 0
 
     def advance(self) -> float:
-        numbers = self.space.work.numbers
-        before = numbers[at.LOSS] + numbers[at.PENALTY]
+        numbers, before = self.space.work.numbers, self.space.objective
         self.space.step()
-        fall = before - numbers[at.LOSS] - numbers[at.PENALTY]
+        fall = before - self.space.objective
         # With no bound below, a fall may have no end.
         if fall > numbers[at.TOL] * self.space.scale and numbers[at.BOUND] > -math.inf:
             self.fell_at = self.iterations
@@ -59,8 +58,9 @@ class ProximalNewton(Iterate[BlockSolution]):
     def certify(self, stop: str | None) -> BlockSolution:
         space, numbers = self.space, self.space.work.numbers
         theta, intercept = space.answer()
-        objective = numbers[at.LOSS] + numbers[at.PENALTY]
-        certificate = space.certificate(objective, space.gap, numbers[at.TERMS], self.regression.constant)
+        certificate = space.certificate(
+            space.objective, space.gap, numbers[at.TERMS], self.regression.constant
+        )
         z = self.model.support.project(space.dual() - self.regression.slope)
         return BlockSolution(self.model.layout, theta, z, certificate, self.iterations, intercept=intercept)
 

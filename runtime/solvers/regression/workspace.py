@@ -252,9 +252,12 @@ class Workspace:
         newton.has_room(self.columns, self.work)
 
     @property
+    def objective(self) -> float:
+        return float(self.work.numbers[at.LOSS] + self.work.numbers[at.PENALTY])
+
+    @property
     def gap(self) -> float:
-        numbers = self.work.numbers
-        return float(numbers[at.LOSS] + numbers[at.PENALTY] - numbers[at.BOUND])
+        return self.objective - float(self.work.numbers[at.BOUND])
 
     @property
     def is_optimal(self) -> bool:
