@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -90,6 +90,8 @@ class BlockSolution:
     solver: int = 0
     # For a design with an intercept, its value for each column of eta.
     intercept: Array | None = None
+    # If theta is a sum of named parts, the flat values of each on the layout.
+    summands: Mapping[str, Array] | None = None
 
     @property
     def theta(self) -> Array:
