@@ -14,10 +14,14 @@ from cse.dsl.diagnostics import Source, Span
 
 Size = str | int
 Shape = tuple[Size, ...]
-# What `max(v)`, `huber(r, delta)` and `logsumexp(v)` become in a `Call`. No atom can take these names.
+# What `max(v)`, `huber`, `logsumexp`, `hypot` and `transpose` become in a `Call`. No atom can take these names.
 LARGEST = "largest entry"
 HUBER = "Huber function"
 LOGSUMEXP = "log-sum-exp"
+# Entry by entry, the Euclidean norm of the arguments, which are scalars or have the call's shape.
+HYPOT = "Euclidean length"
+# Of a matrix, or of each matrix of a stack.
+TRANSPOSE = "matrix transpose"
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,13 @@ class Unknown(Expr):
     """With a design, `eta` has the input's shape, and in outputs `intercept` has that of one row of it."""
 
     name: Literal["theta", "z", "eta", "intercept"]
+
+
+@dataclass(frozen=True)
+class PartValue(Expr):
+    """In an output, one of the parts that theta is the sum of."""
+
+    name: str
 
 
 @dataclass(frozen=True)
@@ -124,9 +135,12 @@ Subscript = Position | Members | All
 
 @dataclass(frozen=True)
 class Entry(Expr):
-    """Part of an array, with one subscript for each axis."""
+    """Part of an array, with one subscript for each axis.
 
-    array: Unknown | Given
+    Subscripts move inwards where they can, so `array` is a name, or a formula that mixes entries, such as `@`.
+    """
+
+    array: Expr
     subscripts: tuple[Subscript, ...]
 
 
@@ -221,6 +235,25 @@ class Type:
     kind: Literal["real", "int", "vector", "symmetric", "matrix", "stack", "partition", "graph"]
     shape: Shape = ()
     groups: Size | None = None
+
+
+@dataclass(frozen=True)
+class Part(Node):
+    """A summand of theta. In `support`, theta and z mean this part, and have its `space`."""
+
+    name: str
+    space: Type
+    support: SetExpr
+
+
+@dataclass(frozen=True)
+class Parts(SetExpr):
+    """Theta is the sum of the parts and each pays its own penalty, so the set is the intersection of theirs.
+
+    A part has theta's shape. A `matrix` part of a symmetric theta counts as the mean of itself and its transpose.
+    """
+
+    parts: tuple[Part, ...]
 
 
 @dataclass(frozen=True)
@@ -342,7 +375,7 @@ def walk(node: Node) -> Iterator[Node]:
 
 def varies(node: Node) -> bool:
     """Whether `node` depends on theta or z."""
-    return any(isinstance(part, Unknown) for part in walk(node))
+    return any(isinstance(part, Unknown | PartValue) for part in walk(node))
 
 
 def names_read(*nodes: Node) -> list[str]:
@@ -361,7 +394,7 @@ def own_entries(*nodes: Node) -> Iterator[Entry]:
     for node in nodes:
         if isinstance(node, Entry):
             yield node
-        elif not isinstance(node, Sum):
+        if not isinstance(node, Sum):
             yield from own_entries(*children(node))
 
 
@@ -391,7 +424,7 @@ def free_indices(node: Node) -> set[str]:
     match node:
         case IndexValue(name) | GroupSize(name):
             return {name}
-        case Entry(subscripts=subscripts):
-            return {place.index for place in subscripts if place.index}
+        case Entry(array, subscripts):
+            return {place.index for place in subscripts if place.index} | free_indices(array)
     bound = {index.name for index in node.indices} if isinstance(node, Sum | Constraint) else set()
     return {name for child in children(node) for name in free_indices(child)} - bound

@@ -94,10 +94,12 @@ class Indexer:
             if index.size == self.rows and not index.partition:
                 yield self.weights[grid.indices[index.name]]
 
-    def _type(self, array: tree.Unknown | tree.Given) -> tree.Type:
+    def _type(self, array: tree.Expr) -> tree.Type:
         if isinstance(array, tree.Unknown):
             return self.response if array.name == "eta" else self.space
-        return self.types[array.name]
+        if isinstance(array, tree.Given):
+            return self.types[array.name]
+        return tree.Type(("vector", "matrix", "stack")[len(array.shape) - 1], array.shape)
 
     def _block_on(self, array: tree.Type, axis: int) -> np.ndarray | None:
         """The block's members if this axis runs over the variables."""

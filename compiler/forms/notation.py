@@ -102,7 +102,13 @@ def spelled(node: ast.Node | ast.Subscript) -> str:
     match node:
         case ast.Number(value):
             return readable.number(value)
-        case ast.Given(name) | ast.Unknown(name) | ast.IndexValue(name) | ast.Members(name):
+        case (
+            ast.Given(name)
+            | ast.Unknown(name)
+            | ast.PartValue(name)
+            | ast.IndexValue(name)
+            | ast.Members(name)
+        ):
             return name
         case ast.GroupSize(index):
             return f"size({index})"
@@ -113,7 +119,7 @@ def spelled(node: ast.Node | ast.Subscript) -> str:
         case ast.Call(function, arguments):
             return f"{'max' if function == ast.LARGEST else function}({', '.join(map(spelled, arguments))})"
         case ast.Entry(array, subscripts):
-            return f"{array.name}[{','.join(map(spelled, subscripts))}]"
+            return f"{spelled(array)}[{','.join(map(spelled, subscripts))}]"
         case ast.Position(index, offset):
             return f"{index}{offset:+d}" if index and offset else index or str(offset)
         case ast.Sum(body, _, conditions):
