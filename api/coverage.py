@@ -30,14 +30,14 @@ class Coverage:
         return registry.program_of(self.name, self.sources)
 
     @cached_property
-    def sets(self) -> list[tree.Constrained]:
+    def sets(self) -> list[tuple[tree.Constrained, tree.Type]]:
         return doubtful_sets(self.program)
 
     @cached_property
     def names(self) -> list[str]:
         """The sizes and parameters that decide which entries are mentioned."""
         names = [size for size in self.program.space.shape if isinstance(size, str)]
-        for node in (node for each in self.sets for node in tree.walk(each)):
+        for node in (node for each, _ in self.sets for node in tree.walk(each)):
             if isinstance(node, tree.Condition):
                 names += [part.name for part in tree.walk(node) if isinstance(part, tree.Given)]
             elif isinstance(node, tree.Index):
@@ -53,8 +53,8 @@ class Coverage:
             return
         types = tree.declared_types(self.program)
         actual = Actual(types, vars(params) | dict(zip(self.names, values)), 0, 0)
-        for constrained in self.sets:
-            missing = unmentioned(constrained, self.program.space, actual)
+        for constrained, space in self.sets:
+            missing = unmentioned(constrained, space, actual)
             if count := np.count_nonzero(missing):
                 first = ",".join(map(str, np.unravel_index(missing.argmax(), missing.shape)))
                 shown = [f"{n} = {v:g}" for n, v in zip(self.names, values) if isinstance(v, int | float)]

@@ -71,6 +71,8 @@ def _code(node: ast.Expr, expand: bool) -> str:
             return "params._intercept"
         case ast.Unknown():
             return "theta"
+        case ast.PartValue(name):
+            return f'params._summands["{name}"]'
         case ast.Given(name=name, rows=rows) if name == rows:
             return "params._design.total_weight"
         case ast.Given(name=name):

@@ -14,7 +14,7 @@ from cse.dsl.diagnostics import Source, Span
 
 Size = str | int
 Shape = tuple[Size, ...]
-# What `max(v)`, `huber`, `logsumexp`, `hypot` and `transpose` become in a `Call`. No atom can take these names.
+# What `max(v)`, `huber`, `logsumexp`, `hypot` and `transpose` become in a `Call`: names no atom can take.
 LARGEST = "largest entry"
 HUBER = "Huber function"
 LOGSUMEXP = "log-sum-exp"
@@ -137,7 +137,7 @@ Subscript = Position | Members | All
 class Entry(Expr):
     """Part of an array, with one subscript for each axis.
 
-    Subscripts move inwards where they can, so `array` is a name, or a formula that mixes entries, such as `@`.
+    Subscripts move inwards where they can, so `array` is a name, or a formula that mixes entries, like `@`.
     """
 
     array: Expr
@@ -250,7 +250,7 @@ class Part(Node):
 class Parts(SetExpr):
     """Theta is the sum of the parts and each pays its own penalty, so the set is the intersection of theirs.
 
-    A part has theta's shape. A `matrix` part of a symmetric theta counts as the mean of itself and its transpose.
+    Parts have theta's shape. A `matrix` part of a symmetric theta counts as its mean with its transpose.
     """
 
     parts: tuple[Part, ...]
@@ -356,6 +356,13 @@ def declared_types(program: TypedProgram) -> dict[str, Type]:
     design = {program.design.name: program.design.type} if program.design else {}
     parameters = {parameter.name: parameter.type for parameter in program.parameters}
     return parameters | {program.input.name: program.input.space} | design
+
+
+def supports(program: TypedProgram) -> list[tuple[SetExpr, Type]]:
+    """The support or each part's set, with the type that theta and z have in it."""
+    if isinstance(program.support, Parts):
+        return [(part.support, part.space) for part in program.support.parts]
+    return [(program.support, program.space)]
 
 
 def children(node: Node) -> Iterator[Node]:

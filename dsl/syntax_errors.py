@@ -40,6 +40,7 @@ _FORMS = {
     "generator": "generator sum_squares(theta) / 2 subject to theta[i] <= 1",
     "symmetry": "symmetry signs",
     "support": "support abs(z[i,j]) <= lam for i != j, z[i,i] == 0",
+    "part": "part hidden support eig(z) <= mu",
     "output": "output precision = -theta",
 }
 _DESCRIPTIONS = {
@@ -79,6 +80,8 @@ def bad_token(source: Source, error: UnexpectedToken, parser: Lark) -> SpecError
     if statement in SOFT_STATEMENTS and previous is starts[-1] and earlier[-2:-1] == [","]:
         cause = f"after a comma, `{statement}` is read as a name"
         return refusal(_span(source, earlier[-2]), cause, "Remove this comma.")
+    if previous == "part" and token in ("support", ":") and "a name" in expected:
+        return refusal(_span(source, token), "a part needs a name", f"For example: `{_FORMS['part']}`.")
     if token in KEYWORDS and "a name" in expected and previous and previous.line == token.line:
         cause = f"expected a name, but `{token}` is a keyword"
         if previous in _FORMS or token not in _FORMS:

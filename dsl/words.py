@@ -12,7 +12,7 @@ KEYWORDS = (
     *("subject", "to", "for", "in", "and", "free"),
 )
 # These words may also be names.
-SOFT_STATEMENTS = ("design", "unknown", "loss")
+SOFT_STATEMENTS = ("design", "unknown", "loss", "part")
 SOFT_KEYWORDS = (*SOFT_STATEMENTS, "with", "intercept")
 RESERVED_VALUES = ("theta", "z", "inf")
 FIT_ARGUMENTS = ("self", "x")

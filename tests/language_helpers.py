@@ -55,7 +55,7 @@ def show(node):
             return ", ".join(map(show, node))
         case typed.Number(value):
             return f"{value:g}"
-        case typed.Unknown(name) | typed.Given(name):
+        case typed.Unknown(name) | typed.Given(name) | typed.PartValue(name):
             return name
         case typed.IndexValue(name):
             return f"#{name}"
@@ -87,6 +87,8 @@ def show(node):
             return f"polar({'; '.join(map(show, constraints))})"
         case typed.Minkowski(parts):
             return "(" + " + ".join(map(show, parts)) + ")"
+        case typed.Parts(parts):
+            return "; ".join(f"part {p.name} : {show(p.space)} in {show(p.support)}" for p in parts)
         case typed.Scaled(factor, base):
             return f"{show(factor)} * {show(base)}"
         case typed.Dual(penalty):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -36,10 +36,29 @@ class Evaluation(Lowering):
 
     model: Tolerant
 
-    def __init__(self, indexer: Indexer, declared: Declared, theta: np.ndarray) -> None:
-        model = Tolerant(float(np.abs(theta).max()))
+    def __init__(
+        self,
+        indexer: Indexer,
+        declared: Declared,
+        theta: np.ndarray,
+        parts: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        self.parts = dict(parts or {})
+        model = Tolerant(max(float(np.abs(each).max()) for each in (theta, *self.parts.values())))
         super().__init__(model, indexer, declared, Leaf(0), np.arange(theta.size).reshape(theta.shape))
         self.theta = theta
+
+    def normalise(self) -> None:
+        """Divide theta and its parts by their size."""
+        size, self.model.size = self.model.size, 1.0
+        self.theta, self.parts = self.theta / size, {name: part / size for name, part in self.parts.items()}
+
+    def summand(self, part: tree.Part, every_column: np.ndarray) -> Lowering:
+        if not self.parts:
+            return super().summand(part, every_column)
+        own = Evaluation(self.indexer, self.declared, self.parts[part.name])
+        own.model = self.model
+        return own
 
     def unknown(self, coordinates: tuple[np.ndarray, ...] = ()) -> Value:
         return constant(self.theta[coordinates])

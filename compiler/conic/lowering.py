@@ -64,6 +64,15 @@ class Lowering:
         self.leaf, self.columns = leaf, columns
         # With a design, whoever lowers the generator sets this first.
         self.eta = constant([])
+        # Those of theta's parts, once the support is lowered.
+        self.summands: dict[str, Lowering] = {}
+
+    def summand(self, part: tree.Part, every_column: np.ndarray) -> Lowering:
+        """A part of theta, with variables numbered by `every_column`. It is zero where theta is dropped."""
+        kept = self.columns >= 0
+        columns = np.full(kept.shape, -1)
+        distinct, columns[kept] = np.unique(every_column[kept], return_inverse=True)
+        return Lowering(self.model, self.indexer, self.declared, self.model.leaf(len(distinct)), columns)
 
     def unknown(self, coordinates: tuple[np.ndarray, ...] = ()) -> Value:
         return entries_of(self.leaf, self.columns[coordinates])

@@ -6,7 +6,7 @@ import operator
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -48,6 +48,8 @@ class ConicSolution:
     iterations: int
     stop: str | None = None
     intercept: np.ndarray | None = None
+    # The parts that theta is the sum of, by name.
+    summands: dict[str, np.ndarray] | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Lowered:
     columns: np.ndarray
     cone_sides: list[int]
     intercept: Value | None = None
+    summands: Mapping[str, Lowering] = field(default_factory=dict)
 
 
 def solve(
@@ -93,7 +96,9 @@ def solve(
         zero = np.zeros(x.shape)
         level = np.zeros(x.shape[1:]).ravel() if program.design and program.design.has_intercept else None
         objective = _or_inf(value(zero, intercept=level, seconds=VALUING_SECONDS))
-        return ConicSolution(zero, x.astype(float), objective, False, iterations, stop, level)
+        parts = program.support.parts if isinstance(program.support, tree.Parts) else ()
+        summands = {part.name: zero.copy() for part in parts} or None
+        return ConicSolution(zero, x.astype(float), objective, False, iterations, stop, level, summands)
 
     if monotonic() >= deadline:
         _check_size(program, x, params, keep)
@@ -118,6 +123,8 @@ def solve(
     if _is_mirrored(program):
         z = (z + z.swapaxes(-1, -2)) / 2
     intercept = _solved(lowered.intercept, outcome.solution) if lowered.intercept else None
+    summands = {name: _summand(part, outcome.solution) for name, part in lowered.summands.items()} or None
+    value = partial(value, summands=summands)
     least = float(outcome.solution.opt_val)
     slope = z if program.design or program.is_loss else x - z
     if not outcome.stop and np.abs(slope * theta).sum() > RUNAWAY * max(1.0, abs(least)):
@@ -129,12 +136,14 @@ def solve(
         # The solver's own figure is as accurate. It stands in where theta is a rounding outside a domain.
         objective = value(theta, intercept=intercept, seconds=0.0, slack=np.inf)
         objective = objective if np.isfinite(objective) else least
-        return ConicSolution(theta, z, objective, True, outcome.iterations, None, intercept)
+        return ConicSolution(theta, z, objective, True, outcome.iterations, None, intercept, summands)
     seconds = max(deadline - monotonic(), VALUING_SECONDS)
     objective = value(theta, intercept=intercept, seconds=seconds) if np.isfinite(theta).all() else np.nan
     if np.isnan(objective) and outcome.stop:
         return at_zero(outcome.iterations, outcome.stop)
-    return ConicSolution(theta, z, _or_inf(objective), False, outcome.iterations, outcome.stop, intercept)
+    return ConicSolution(
+        theta, z, _or_inf(objective), False, outcome.iterations, outcome.stop, intercept, summands
+    )
 
 
 def _solved(value: Value, solution: Any) -> np.ndarray:
@@ -142,6 +151,11 @@ def _solved(value: Value, solution: Any) -> np.ndarray:
     leaves = {leaf: weights for leaf, weights in value.terms.items() if isinstance(leaf, Leaf)}
     parts = (weights @ np.ravel(solution.primal_vars[leaf.variable.id]) for leaf, weights in leaves.items())
     return sum(parts, value.offset.ravel())
+
+
+def _summand(part: Lowering, solution: Any) -> np.ndarray:
+    values = _within_bounds(np.ravel(solution.primal_vars[part.leaf.variable.id]), part.leaf)
+    return np.append(values, 0.0)[part.columns]  # a dropped entry has the column -1
 
 
 def _or_inf(objective: float) -> float:
@@ -155,6 +169,7 @@ def evaluate(
     theta: np.ndarray,
     *,
     intercept: np.ndarray | None = None,
+    summands: Mapping[str, np.ndarray] | None = None,
     members: np.ndarray | None = None,
     declared: Declared | None = None,
     seconds: float = np.inf,
@@ -163,8 +178,9 @@ def evaluate(
     """The objective at `theta`, which is infinite if that misses a constraint by more than `slack`.
 
     A term that is itself a minimum takes a conic solver. If that fails, or needs more `seconds`, this is NaN.
+    Given `summands` must add up to `theta`. Without them, theta is shared among its parts at the least cost.
     """
-    point = Evaluation(_indexer(program, x, params, members), declared or {}, theta)
+    point = Evaluation(_indexer(program, x, params, members), declared or {}, theta, summands)
     every_column, _ = _number_entries(x.shape, _is_mirrored(program), None)
     with _quietly():
         if design := point.indexer.design:
@@ -176,7 +192,7 @@ def evaluate(
             point.require(constraint)
         if size := point.model.size:
             # The penalty is homogeneous, and a conic solver's tolerances suit numbers near 1.
-            point.theta, point.model.size = theta / size, 1.0
+            point.normalise()
             value += support_function(program.support, point, every_column) * size
         if point.model.violation > slack or not np.isfinite(value.offset).all():
             return np.inf
@@ -247,7 +263,9 @@ def lower(
         tie = generator.leaf.variable == penalty.leaf.variable
         constraints += [tie, *_pin_unused(generator.leaf, penalty.leaf)]
         problem = cp.Problem(cp.Minimize(cp.sum(objective)), constraints)
-    return Lowered(problem, (generator.leaf, penalty.leaf), tie, columns, model.cone_sides, intercept)
+    return Lowered(
+        problem, (generator.leaf, penalty.leaf), tie, columns, model.cone_sides, intercept, penalty.summands
+    )
 
 
 def _indexer(

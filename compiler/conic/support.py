@@ -30,6 +30,8 @@ def support_function(node: tree.SetExpr, theta: Lowering, every_column: np.ndarr
             return constant([0.0])
         case tree.Minkowski(parts):
             return sum((support_function(part, theta, every_column) for part in parts), constant([0.0]))
+        case tree.Parts(parts):
+            return _shared(parts, theta, every_column)
         case tree.Scaled(factor, base):
             return theta.model.weighted(
                 support_function(base, theta, every_column), theta.scalar(factor).offset
@@ -39,6 +41,20 @@ def support_function(node: tree.SetExpr, theta: Lowering, every_column: np.ndarr
             return theta.declared_form(name, theta.unknown(), constants, node.span)
     assert isinstance(node, tree.Constrained)
     return _constrained(node, theta, every_column)
+
+
+def _shared(parts: tuple[tree.Part, ...], theta: Lowering, every_column: np.ndarray) -> Value:
+    """What the parts pay, given that they add up to theta."""
+    cost, rest = constant([0.0]), theta.unknown()
+    for part in parts:
+        is_mirrored_later = part.space != theta.indexer.space
+        columns = rest.positions if is_mirrored_later else every_column
+        own = theta.summands[part.name] = theta.summand(part, columns)
+        cost += support_function(part.support, own, columns)
+        value = own.unknown()
+        rest -= (value + value.transposed()) * 0.5 if is_mirrored_later else value
+    theta.model.zero(rest.take(np.unique(every_column, return_index=True)[1]))
+    return cost
 
 
 def _constrained(node: tree.Constrained, theta: Lowering, every_column: np.ndarray) -> Value:

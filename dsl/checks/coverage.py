@@ -34,6 +34,7 @@ from cse.dsl.program import (
     children,
     declared_types,
     range_checks,
+    supports,
     walk,
 )
 from cse.errors import SpecError
@@ -61,16 +62,15 @@ def unmentioned(constrained: Constrained, space: Type, trial: TrialSizes) -> np.
     return ~mentioned
 
 
-def doubtful_sets(program: TypedProgram) -> list[Constrained]:
-    """Those that may leave an entry out at some sizes or parameter values."""
-    space, doubtful = program.space, []
-    types = declared_types(program)
-    for node in walk(program.support):
+def doubtful_sets(program: TypedProgram) -> list[tuple[Constrained, Type]]:
+    """Those that may leave an entry out at some sizes or parameter values, each with the type of its `z`."""
+    types, doubtful = declared_types(program), []
+    for node, space in ((node, space) for support, space in supports(program) for node in walk(support)):
         if isinstance(node, Constrained) and not all(map(_is_plain, node.constraints)):
             merged = [_merged(*pair) for pair in combinations(node.constraints, 2)]
             plain = replace(node, constraints=tuple(c for c in (*node.constraints, *merged) if _is_plain(c)))
             if any(unmentioned(plain, space, trial).any() for trial in trials(plain, (), space, types)):
-                doubtful.append(node)
+                doubtful.append((node, space))
     return doubtful
 
 

@@ -9,6 +9,7 @@ from cse.dsl.checks.declarations import Namespace, check_input, check_parameter
 from cse.dsl.checks.definitions import SetDefinition
 from cse.dsl.checks.designs import check_design, check_intercept, check_space, predictors
 from cse.dsl.checks.expressions import expression, scalar
+from cse.dsl.checks.parts import check_part_statements, declare_parts
 from cse.dsl.checks.scope import Budget, Scope, measure
 from cse.dsl.checks.sets import whole_set
 from cse.dsl.diagnostics import Source, refusal
@@ -20,6 +21,9 @@ from cse.dsl.program import (
     InputStatement,
     OutputStatement,
     Parameter,
+    Part,
+    Parts,
+    SetExpr,
     Statistic,
     Symmetry,
     TypedProgram,
@@ -82,6 +86,7 @@ def _estimator(
     values: dict[str, Expr] = predictors(design, given) if design else {}
     for name, declared in names.types.items():
         values[name] = Given(name, shape=declared.shape, rows=rows, span=node.span)
+    values |= declare_parts(node.every("part"), space, names)
     hidden = None if design or is_loss else given.name
     scope = Scope(space, hidden, names.types, values, sets, vocabulary, Budget(), "generator")
 
@@ -94,17 +99,15 @@ def _estimator(
     symmetry = Symmetry("none", span=node.parts[0].span)
     if "symmetry" in statements:
         symmetry = _symmetry(statements["symmetry"], scope, "`theta`" if design else "input")
-    support = whole_set(statements["support"].parts[0], scope)
-    measure(support, statements["support"].span)
     # A condition may read the data, which are then tried like unbounded parameters.
     data = [Parameter(each.name, names.types[each.name], span=each.span) for each in (given, design) if each]
-    check_coverage(support, (*parameters, *data), scope)
+    support = _support(node, (*parameters, *data), scope)
     outputs = _outputs(node, names, scope)
     quoted = node.first("string")
     description = " ".join(quoted.word[1:-1].split()) if quoted else ""
-    parts = (given, parameters, generator, symmetry, support, outputs)
+    fields = (given, parameters, generator, symmetry, support, outputs)
     return TypedProgram(
-        node.parts[0].word, description, *parts, sources, space, design, is_loss, span=node.span
+        node.parts[0].word, description, *fields, sources, space, design, is_loss, span=node.span
     )
 
 
@@ -116,6 +119,9 @@ def _statements(node: Syntax) -> dict[str, Syntax]:
         optional |= {"generator", "symmetry"}
     if node.first("design"):
         optional.add("symmetry")
+    if node.first("part"):
+        check_part_statements(node)
+        optional.add("support")
     for kind, merge in _MERGES.items():
         found = node.every(kind)
         if len(found) > 1:
@@ -163,6 +169,23 @@ def _symmetry(statement: Syntax, scope: Scope, acted_on: str) -> Symmetry:
         cause = f"the group `{name.word}` does not act on a `{kind}` {acted_on}"
         raise refusal(name.span, cause, f"Choose from: {fitting}.", (note,))
     return Symmetry(name.word, span=statement.span)
+
+
+def _support(node: Syntax, tried: tuple[Parameter, ...], scope: Scope) -> SetExpr:
+    def checked(statement: Syntax, scope: Scope) -> SetExpr:
+        support = whole_set(statement.parts[-1], scope)
+        measure(support, statement.span)
+        check_coverage(support, tried, scope)
+        return support
+
+    if statement := node.first("support"):
+        return checked(statement, scope)
+    parts = []
+    for statement in node.every("part"):
+        name = statement.parts[0].word
+        space = scope.types[name]
+        parts.append(Part(name, space, checked(statement, replace(scope, space=space)), span=statement.span))
+    return Parts(tuple(parts), span=replace(parts[0].span, end=parts[-1].span.end))
 
 
 def _outputs(node: Syntax, names: Namespace, scope: Scope) -> tuple[OutputStatement, ...]:

@@ -19,6 +19,7 @@ from cse.dsl.program import (
     IndexValue,
     Negate,
     Number,
+    PartValue,
     Sum,
     Unknown,
     varies,
@@ -139,6 +140,9 @@ def _name(node: Syntax, scope: Scope) -> Expr:
         raise scope.refuse(span, "`intercept` can be used only in an output", fix)
     if isinstance(value, Unknown) and value.name == "eta" and scope.place not in ("generator", "output"):
         raise scope.refuse(span, f"`eta` cannot appear in {place}", "Use it in the generator or the loss.")
+    if isinstance(value, PartValue) and scope.place != "output":
+        fix = "In a part's own set, `theta` and `z` mean that part. Elsewhere `theta` is the sum of them all."
+        raise scope.refuse(span, f"the part `{word}` can be named only in an output", fix)
     if scope.is_partition(value):
         cause = f"`{word}` is a partition, not a value"
         raise scope.refuse(span, cause, f"Run over its groups with `for g in {word}`.")
@@ -147,7 +151,7 @@ def _name(node: Syntax, scope: Scope) -> Expr:
     if isinstance(value, Given) and not value.shape and scope.place in ("condition", "declaration"):
         value = replace(value, rows=None)
     scope.budget.spend(measure(value, span) - 1, span)
-    return replace(value, span=span) if isinstance(value, Given | Unknown) else value
+    return replace(value, span=span) if isinstance(value, Given | Unknown | PartValue) else value
 
 
 def _undeclared(node: Syntax, scope: Scope) -> SpecError:

@@ -21,6 +21,7 @@ from cse.dsl.program import (
     Members,
     Negate,
     Number,
+    PartValue,
     Position,
     Shape,
     Size,
@@ -221,7 +222,7 @@ def _select(array: Expr, subscripts: tuple[Subscript, ...], shape: Shape, span: 
         return array
     _check_indexable(array, span, scope)
     match array:
-        case Unknown() | Given():
+        case Unknown() | Given() | PartValue():
             return Entry(array, subscripts, shape=shape, span=span)
         case Entry(named, earlier):
             later = iter(subscripts)

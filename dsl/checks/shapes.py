@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from cse.dsl.checks.arithmetic import is_entrywise, operands
 from cse.dsl.checks.scope import Scope
 from cse.dsl.diagnostics import Span
-from cse.dsl.program import Call, Entry, Expr, Given, Position, Shape, Unknown
+from cse.dsl.program import Call, Entry, Expr, Given, PartValue, Position, Shape, Unknown
 
 
 def describe(shape: Shape) -> str:
@@ -46,7 +46,7 @@ def is_symmetric(value: Expr, scope: Scope) -> bool:
     match value:
         case Unknown(name):
             return name in ("theta", "z") and scope.space.kind in ("symmetric", "stack")
-        case Given(name):
+        case Given(name) | PartValue(name):
             return scope.types[name].kind in ("symmetric", "stack", "graph")
         case Entry(array, (*_, row, column)):
             return is_symmetric(array, scope) and row == column and not isinstance(row, Position)
