@@ -4,9 +4,9 @@ from cse.compiler.dense import dense_code, number_code
 from cse.compiler.emit.formulas import NumpyPrinter
 from cse.compiler.emit.writer import call, sequence
 from cse.compiler.forms.construction import LAYOUT, CellLabels, Construct, ValuesOn
-from cse.compiler.forms.pieces import Piece
+from cse.compiler.forms.pieces import Piece, composes
 from cse.compiler.forms.scalars import ProgramContext
-from cse.compiler.forms.sets import Pieces, composes
+from cse.compiler.forms.sets import Pieces
 from cse.compiler.forms.symbols import ByDiagonal
 from cse.compiler.forms.term_patterns import ALL, SINGLE, Cell
 from cse.dsl import program as ast

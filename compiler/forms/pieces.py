@@ -267,7 +267,7 @@ class Ball(NormBall):
         """A Euclidean ball keeps the direction of each cell, and so of all cells within it."""
         is_nested = join(earlier.cell, self.cell) == self.cell
         keeps_direction = (
-            self.order == 2 and is_nested and not isinstance(earlier, Intersection | RowDifferences)
+            self.order == 2 and is_nested and not isinstance(earlier, Intersection | Member | RowDifferences)
         )
         return keeps_direction or super().may_follow(earlier)
 
@@ -288,9 +288,62 @@ class SpectralBox(Bounded):
 
 
 @dataclass(frozen=True)
+class Member(Piece):
+    """The sum of `pieces`, as one set of an intersection. With a `name` it is the set of a part of theta.
+
+    With `is_matrix`, the pieces are sets of matrices that need not be symmetric, and this is their
+    symmetric members. Its share of theta is the mean of such a matrix and its transpose.
+    """
+
+    pieces: tuple[Piece, ...]
+    name: str | None = None
+    is_matrix: bool = False
+    stage = 85
+
+    @classmethod
+    def of(cls, pieces: tuple[Piece, ...], name: str | None = None, is_matrix: bool = False) -> "Member":
+        cell = join(*(piece.cell for piece in pieces))
+        # Mirror images tie a cell to its transpose, and so rows to columns.
+        return cls((*cell[:-2], ALL, ALL) if is_matrix else cell, pieces, name, is_matrix)
+
+    @property
+    def has_cell_test(self) -> bool:  # type: ignore[override]
+        return not self.is_matrix and all(piece.has_cell_test for piece in self.pieces)
+
+    def own(self, context: ProgramContext) -> ProgramContext:
+        """The context of its pieces."""
+        return context.unmirrored() if self.is_matrix else context
+
+    def times(self, factor: Formula) -> Piece:
+        return replace(self, pieces=tuple(piece.times(factor) for piece in self.pieces))
+
+    def describe(self, context: ProgramContext) -> str:
+        return " + ".join(piece.describe(self.own(context)) for piece in self.pieces)
+
+    def construct(self, context: ProgramContext) -> Construct:
+        total, *others = (piece.construct(self.own(context)) for piece in self.pieces)
+        if others:
+            total = Construct("MinkowskiSum", total, *others, composes=composes(self.pieces) or None)
+        return Construct("MatrixSet", LAYOUT, total) if self.is_matrix else total
+
+    def holds_zero(self, context: ProgramContext, diagonal: bool) -> bool:
+        return all(piece.holds_zero(self.own(context), diagonal) for piece in self.pieces)
+
+
+@dataclass(frozen=True)
 class Intersection(Piece):
+    """Theta is a sum with one term for each of `parts`. The parts of a program are all named `Member`s."""
+
     parts: tuple[Piece, ...]
     stage = 90
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(part.name for part in self.parts if isinstance(part, Member) and part.name)
+
+    @property
+    def has_cell_test(self) -> bool:  # type: ignore[override]
+        return all(part.has_cell_test for part in self.parts)
 
     def times(self, factor: Formula) -> Piece:
         return replace(self, parts=tuple(part.times(factor) for part in self.parts))
@@ -299,7 +352,8 @@ class Intersection(Piece):
         return f"the intersection of {' and '.join(part.describe(context) for part in self.parts)}"
 
     def construct(self, context: ProgramContext) -> Construct:
-        return Construct("SetIntersection", *(part.construct(context) for part in self.parts))
+        members = (part.construct(context) for part in self.parts)
+        return Construct("SetIntersection", *members, names=self.names or None)
 
     def holds_zero(self, context: ProgramContext, diagonal: bool) -> bool:
         return all(part.holds_zero(context, diagonal) for part in self.parts)
@@ -324,3 +378,8 @@ class Opaque(Piece):
 
     def holds_zero(self, context: ProgramContext, diagonal: bool) -> bool:
         return False
+
+
+def composes(pieces: tuple[Piece, ...]) -> bool:
+    """Whether the prox of the sum is each piece's prox in turn."""
+    return all(later.may_follow(earlier) for k, later in enumerate(pieces) for earlier in pieces[:k])

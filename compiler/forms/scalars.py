@@ -1,8 +1,9 @@
 """From typed expressions to sympy formulas. No text is parsed on the way."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 import sympy
@@ -90,6 +91,13 @@ class ProgramContext:
             self._declare_data(program.input.name, program.input.space, response)
         if program.design:
             self._declare_data(program.design.name, program.design.type, ANYTHING)
+
+    def unmirrored(self) -> "ProgramContext":
+        """The same declarations, for a matrix of theta's shape that need not be symmetric."""
+        context = copy.copy(self)
+        context.mirrored = False
+        context.space = replace(self.space, kind="matrix") if self.space.kind == "symmetric" else self.space
+        return context
 
     def _declare_data(self, name: str, declared: ast.Type, values: Range) -> None:
         signs = {"nonnegative": True} if values[0] >= 0 else {}

@@ -3,12 +3,14 @@
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import sympy
 
 from cse.compiler.extensions import registry
+from cse.compiler.forms.distances import box_and_ball
 from cse.compiler.forms.pieces import (
     Ball,
     Bounded,
@@ -16,6 +18,7 @@ from cse.compiler.forms.pieces import (
     Chain,
     Clique,
     Intersection,
+    Member,
     NormBall,
     Opaque,
     Piece,
@@ -62,9 +65,9 @@ def _pieces(context: ProgramContext, node: ast.SetExpr) -> Iterable[Piece]:
         case ast.Scaled(factor=factor, base=base):
             return [piece.times(context.formula(factor)) for piece in _pieces(context, base)]
         case ast.Constrained(constraints=constraints):
-            return intersection(
-                context, [or_opaque(context, c.span, constraint_piece, c) for c in constraints]
-            )
+            return intersection(context, [or_opaque(context, c.span, _member, c) for c in constraints])
+        case ast.Parts(parts=named):
+            return _named_parts(context, named)
         case ast.Dual(penalty=penalty):
             return [
                 or_opaque(context, term.span, penalty_piece, term)
@@ -75,6 +78,30 @@ def _pieces(context: ProgramContext, node: ast.SetExpr) -> Iterable[Piece]:
             return [or_opaque(context, c.span, polar_piece, c) for c in constraints]
     assert isinstance(node, ast.Registered)
     return [_declared(context, node)]
+
+
+def _named_parts(context: ProgramContext, parts: tuple[ast.Part, ...]) -> Pieces:
+    members = []
+    for part in parts:
+        is_matrix = context.mirrored and part.space.kind == "matrix"
+        pieces = normal_set(context.unmirrored() if is_matrix else context, part.support)
+        if opaque := [piece for piece in pieces if isinstance(piece, Opaque)]:
+            return (opaque[0],)
+        members.append(Member.of(pieces, part.name, is_matrix))
+    return (Intersection(join(*(member.cell for member in members)), tuple(members)),)
+
+
+def _member(context: ProgramContext, constraint: ast.Constraint) -> Piece:
+    """One constraint, as a piece or else as a sum of pieces."""
+    with suppress(Unsupported):
+        return constraint_piece(context, constraint)
+    if not context.mirrored:
+        return Member.of(summed(context, box_and_ball(context, constraint)))
+    # The columns of a symmetric matrix overlap, but not those of a matrix.
+    piece = _member(context.unmirrored(), constraint)
+    if isinstance(piece, SpectralBox):  # there it would bound singular values
+        raise Unsupported
+    return Member.of(piece.pieces if isinstance(piece, Member) else (piece,), is_matrix=True)
 
 
 def or_opaque(context: ProgramContext, span: ast.Span, convert: Callable[..., Piece], node: object) -> Piece:
@@ -303,8 +330,11 @@ def _empty_with(context: ProgramContext, total: Box, summand: Box) -> Box:
 
 def intersection(context: ProgramContext, pieces: Iterable[Piece]) -> Pieces:
     parts = _merged(pieces, sympy.Max, sympy.Min)
-    if len(parts) == 1 or isinstance(parts[-1], Opaque):
-        return (parts[-1],)
+    last = parts[-1]
+    if isinstance(last, Opaque) or (len(parts) == 1 and not isinstance(last, Member)):
+        return (last,)
+    if len(parts) == 1 and isinstance(last, Member) and not last.is_matrix:
+        return last.pieces
     products = [part for part in parts if isinstance(part, Box | Ball) and part.cell[-1] == SINGLE]
     if context.mirrored and len(products) == len(parts) and (summands := _as_summands(products)):
         return summands
@@ -325,8 +355,3 @@ def _as_summands(parts: Sequence[Bounded]) -> Pieces | None:
         replace(part, lower=part.lower.map(own, flags, counts), upper=part.upper.map(own, flags, counts))
         for part, flags in zip(parts, binds)
     )
-
-
-def composes(pieces: Pieces) -> bool:
-    """Whether the prox of the sum is each piece's prox in turn."""
-    return all(later.may_follow(earlier) for k, later in enumerate(pieces) for earlier in pieces[:k])

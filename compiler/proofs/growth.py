@@ -6,6 +6,7 @@ import sympy
 
 from cse.compiler.forms.pieces import (
     Intersection,
+    Member,
     Piece,
     RegisteredSet,
 )
@@ -36,7 +37,7 @@ def growth(context: ProgramContext, pieces: Pieces, name: str) -> Growth:
 
 def _of_piece(context: ProgramContext, piece: Piece, name: str, level: Formula) -> Growth:
     match piece:
-        case Intersection(parts=parts):
+        case Intersection(parts=parts) | Member(pieces=parts):
             return growth(context, parts, name)
         case RegisteredSet(arguments=arguments) if name in ast.names_read(*arguments):
             return "declared"

@@ -285,6 +285,18 @@ def whole(space: tuple[int, ...]) -> Layout:
     return Blocks.tile(space, rows, rows if space[-1] == space[-2] else np.arange(space[-1]))
 
 
+def symmetrised(layout: Layout, values: Array) -> Array:
+    if isinstance(layout, Blocks):
+        result = np.empty(len(values))
+        for mean, matrices in zip(layout.matrices(result), layout.matrices(values)):
+            np.add(matrices, matrices.mT, out=mean)
+        return result / 2
+    *layers, rows, columns = layout.index
+    mirror = np.empty(layout.size, np.int64)
+    mirror[np.lexsort([columns, rows, *layers])] = np.lexsort([rows, columns, *layers])
+    return (values + values[mirror]) / 2
+
+
 @kernel
 def _gather(layers: Array, rows: Array, heights: Array, columns: Array, widths: Array, out: Array) -> None:
     position = 0

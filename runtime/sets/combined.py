@@ -1,11 +1,10 @@
-"""Sums and intersections, by block coordinate ascent over their parts."""
+"""Sums of sets, by block coordinate ascent over their parts."""
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from cse.errors import NoSolutionError
-from cse.runtime.core.arrays import SLACK, Array, largest
+from cse.runtime.core.arrays import Array, largest
 from cse.runtime.core.convex import ConvexSet, Function
 
 PASSES = 30
@@ -95,64 +94,3 @@ class MinkowskiSum(Combined):
     def outside(self, x: Array) -> Array:
         self.multipliers = []
         return super().outside(x)
-
-
-class SetIntersection(Combined):
-    """An intersection of sets. Its penalty is the cheapest way to share theta among their penalties."""
-
-    parts: tuple[ConvexSet, ...]
-
-    def __init__(self, *parts: ConvexSet) -> None:
-        self.parts = parts
-        self.shares: list[Array] = []
-
-    def outside(self, x: Array) -> Array:
-        return np.logical_or.reduce([part.outside(x) for part in self.parts])
-
-    def prox(self, v: Array, step: float) -> Array:
-        self.shares = self.shares or [np.zeros(len(v)) for _ in self.parts]
-        rest = v - sum(self.shares)
-        first_change = None
-        for _ in range(PASSES):
-            change = 0.0
-            for k, part in enumerate(self.parts):
-                released = rest + self.shares[k]
-                share = part.prox(released, step)
-                change = max(change, largest(share - self.shares[k]))
-                rest, self.shares[k] = released - share, share
-            first_change = first_change or change
-            if change <= max(1e-15 * largest(v), 1e-2 * first_change) or self.is_over():
-                break
-        return np.sum(self.shares, axis=0)
-
-    def value(self, theta: Array) -> float:
-        """An upper bound from the last prox's shares; one part takes up any difference."""
-        costs = [part.value(share) for part, share in zip(self.parts, self.shares)]
-        difference = theta - np.sum(self.shares, axis=0)
-        if largest(difference) <= SLACK * largest(theta):
-            return sum(costs)
-        return sum(costs) + min(part.value(difference) for part in self.parts)
-
-    def feasible_dual(self, z: Array) -> Array | None:
-        """Project on the first part, then shrink toward 0 until the others agree."""
-        z = self.parts[0].project(z)
-        distance = max(largest(part.prox(z, 1.0)) for part in self.parts)
-        shrinkage = distance / (largest(z) or 1.0)
-        while distance > SLACK * largest(z):
-            if shrinkage > 1:
-                self._require_nonempty()
-                return None
-            z, shrinkage = z * (1 - shrinkage), 2 * shrinkage
-            distance = max(largest(part.prox(z, 1.0)) for part in self.parts)
-        return z
-
-    def _require_nonempty(self) -> None:
-        """Shares that add up to 0 at a negative cost prove the parts disjoint."""
-        costs = [part.value(share) for part, share in zip(self.parts, self.shares)]
-        total = np.sum(self.shares, axis=0)
-        for k, (part, share) in enumerate(zip(self.parts, self.shares)):
-            balanced = [*costs[:k], part.value(share - total), *costs[k + 1 :]]
-            if sum(balanced) < -1e3 * SLACK * sum(map(abs, balanced + costs)):
-                raise NoSolutionError(
-                    "the problem is unbounded: the support set is empty, as no z meets all its constraints."
-                )

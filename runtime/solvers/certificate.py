@@ -8,7 +8,7 @@ import numpy as np
 from cse.errors import NoSolutionError
 from cse.runtime.core.arrays import EPSILON, SLACK, Array, largest
 from cse.runtime.core.convex import ConvexSet, Function, GeneratorTerm
-from cse.runtime.core.layout import Blocks, Layout
+from cse.runtime.core.layout import Layout, symmetrised
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution, Certificate
 from cse.runtime.sets.combined import MinkowskiSum
@@ -76,18 +76,6 @@ class Model:
             scale = objective
         sizes = abs(terms[0]) + abs(fit) + abs(terms[1]) + abs(bound) + hidden
         return Certificate(objective, objective - bound, scale, sizes if np.isfinite(sizes) else 0.0)
-
-
-def symmetrised(layout: Layout, values: Array) -> Array:
-    if isinstance(layout, Blocks):
-        result = np.empty(len(values))
-        for mean, matrices in zip(layout.matrices(result), layout.matrices(values)):
-            np.add(matrices, matrices.mT, out=mean)
-        return result / 2
-    *layers, rows, columns = layout.index
-    mirror = np.empty(layout.size, np.int64)
-    mirror[np.lexsort([columns, rows, *layers])] = np.lexsort([rows, columns, *layers])
-    return (values + values[mirror]) / 2
 
 
 def primal_point(model: Model, penalty: MinkowskiSum, own: Array) -> tuple[Array, tuple[float, float]]:

@@ -7,8 +7,9 @@ import pytest
 from cse.errors import InputError
 from cse.runtime.core.layout import Vector, whole
 from cse.runtime.sets.balls import CrossPolytopes, EuclideanBalls
-from cse.runtime.sets.combined import MinkowskiSum, SetIntersection
+from cse.runtime.sets.combined import MinkowskiSum
 from cse.runtime.sets.differences import Chains, Cliques
+from cse.runtime.sets.intersections import SetIntersection
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.sets.spectral import SpectralIntervals
 from cse.runtime.sets.stencils import Stencils

@@ -1,0 +1,96 @@
+"""Intersections of sets, whose penalty is the cheapest way to share theta among theirs."""
+
+import numpy as np
+
+from cse.errors import NoSolutionError
+from cse.runtime.core.arrays import SLACK, Array, largest
+from cse.runtime.core.convex import ConvexSet
+from cse.runtime.core.layout import Layout, symmetrised
+from cse.runtime.sets.combined import PASSES, Combined
+
+
+class MatrixSet(Combined):
+    """In an intersection of symmetric matrices, a set of matrices that need not be symmetric.
+
+    Its methods are those of that set. Theta gets the mean of its share and the transpose.
+    """
+
+    def __init__(self, layout: Layout, region: ConvexSet) -> None:
+        self.layout, self.region, self.parts = layout, region, (region,)
+
+    def value(self, theta: Array) -> float:
+        return self.region.value(theta)
+
+    def prox(self, v: Array, step: float) -> Array:
+        return self.region.prox(v, step)
+
+    def to_domain(self, theta: Array) -> Array:
+        return self.region.to_domain(theta)
+
+
+def in_theta(part: ConvexSet, share: Array) -> Array:
+    """What a share adds to theta."""
+    return symmetrised(part.layout, share) if isinstance(part, MatrixSet) else share
+
+
+class SetIntersection(Combined):
+    """Its prox is block coordinate descent on the shares. `names` are those of a program's parts."""
+
+    parts: tuple[ConvexSet, ...]
+
+    def __init__(self, *parts: ConvexSet, names: tuple[str, ...] = ()) -> None:
+        self.parts, self.names = parts, names
+        self.shares: list[Array] = []
+
+    def outside(self, x: Array) -> Array:
+        return np.logical_or.reduce([part.outside(x) for part in self.parts])
+
+    def prox(self, v: Array, step: float) -> Array:
+        self.shares = self.shares or [np.zeros(len(v)) for _ in self.parts]
+        rest = v - self._total()
+        first_change = None
+        for _ in range(PASSES):
+            change = 0.0
+            for k, part in enumerate(self.parts):
+                share = part.prox(rest + self.shares[k], step)
+                change = max(change, largest(share - self.shares[k]))
+                rest, self.shares[k] = rest - in_theta(part, share - self.shares[k]), share
+            first_change = first_change or change
+            if change <= max(1e-15 * largest(v), 1e-2 * first_change) or self.is_over():
+                break
+        return self._total()
+
+    def _total(self) -> Array:
+        return np.sum(list(map(in_theta, self.parts, self.shares)), axis=0)
+
+    def value(self, theta: Array) -> float:
+        """An upper bound from the last prox's shares; one part takes up any difference."""
+        costs = [part.value(share) for part, share in zip(self.parts, self.shares)]
+        difference = theta - self._total()
+        if largest(difference) <= SLACK * largest(theta):
+            return sum(costs)
+        return sum(costs) + min(part.value(difference) for part in self.parts)
+
+    def feasible_dual(self, z: Array) -> Array | None:
+        """Project on the first part, then shrink toward 0 until the others agree."""
+        z = in_theta(self.parts[0], self.parts[0].project(z))
+        distance = max(largest(part.prox(z, 1.0)) for part in self.parts)
+        shrinkage = distance / (largest(z) or 1.0)
+        while distance > SLACK * largest(z):
+            if shrinkage > 1:
+                self._require_nonempty()
+                return None
+            z, shrinkage = z * (1 - shrinkage), 2 * shrinkage
+            distance = max(largest(part.prox(z, 1.0)) for part in self.parts)
+        return z
+
+    def _require_nonempty(self) -> None:
+        """Shares that add up to 0 at a negative cost prove the parts disjoint."""
+        costs = [part.value(share) for part, share in zip(self.parts, self.shares)]
+        total = self._total()
+        for k, (part, share) in enumerate(zip(self.parts, self.shares)):
+            balanced = [*costs[:k], part.value(share - total), *costs[k + 1 :]]
+            if sum(balanced) < -1e3 * SLACK * sum(map(abs, balanced + costs)):
+                raise NoSolutionError(
+                    "the problem is unbounded: the support set is empty, as no z meets all its constraints."
+                )
