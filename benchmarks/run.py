@@ -5,7 +5,7 @@ import sys
 
 SUITES = (
     *("logdet", "untuned", "spectral", "ising", "stacks", "clustering", "vectors", "programs"),
-    *("regression", "selection", "routes", "startup", "scale", "cluster"),
+    *("regression", "literature", "selection", "routes", "startup", "scale", "cluster"),
 )
 
 if __name__ == "__main__":
