@@ -25,12 +25,15 @@ def artefact_of(source: Source, folder: Path, name: str | None) -> store.Artefac
 
 
 def _compile(key: str, source: Source, folder: Path, name: str | None) -> store.Artefact:
-    """A program that uses extensions is stored under a key that changes with their source."""
+    """A program that uses extensions is stored under a key that changes with their source.
+
+    So is one that uses a built-in which an extension may come to hide.
+    """
     from cse import extensions
 
     extensions.load_installed()
     extended_key = digest(key, *sorted(extensions.FINGERPRINTS.values()))
-    if extensions.FINGERPRINTS and (artefact := store.fetch(extended_key)):
+    if artefact := store.fetch(extended_key):
         return artefact
     from cse.compiler.driver import compile_source
 
@@ -39,5 +42,10 @@ def _compile(key: str, source: Source, folder: Path, name: str | None) -> store.
     artefact = store.Artefact(
         program.name, program.description, compiled.proof, compiled.module, program.sources
     )
-    store.keep(extended_key if set(compiled.declarations) & set(extensions.FINGERPRINTS) else key, artefact)
+    store.keep(
+        extended_key
+        if set(compiled.declarations) & set(extensions.FINGERPRINTS) or compiled.may_be_hidden
+        else key,
+        artefact,
+    )
     return artefact

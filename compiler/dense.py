@@ -26,6 +26,8 @@ _FUNCTIONS = {
     ast.LARGEST: "np.max",
     ast.HUBER: "functions.huber",
     ast.LOGSUMEXP: "functions.logsumexp",
+    ast.HYPOT: "functions.hypot",
+    ast.TRANSPOSE: "functions.transpose",
     "diag": "np.diag",
     "eig": "np.linalg.eigvalsh",
     "sv": "np.linalg.svdvals",
@@ -95,6 +97,8 @@ def _code(node: ast.Expr, expand: bool) -> str:
             )
         case ast.Binary(operator, left, right):
             return _binary(operator, _code(left, expand), _code(right, expand))
+        case ast.Call(ast.FACTOR, (matrix,)):
+            return f"functions.factor({dense_code(matrix)}, {ast.matrix_name(matrix)!r})"
         case ast.Call(function, arguments):
             name = _FUNCTIONS.get(function) or f"functions.resolve({registry.ATOMS[function].value!r})"
             first, *others = (dense_code(argument, expand) for argument in arguments)

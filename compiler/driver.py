@@ -12,6 +12,8 @@ from cse.compiler.planning.plan import make_plan
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Source
 from cse.dsl.loader import read_programs
+from cse.dsl.syntax import parse
+from cse.dsl.words import SOFT_FUNCTIONS
 from cse.errors import SpecError, suggestion
 
 # sympy's caches are shared by all threads, and proofs that overlap can get wrong arithmetic from them.
@@ -25,6 +27,12 @@ class Compiled:
     module: str
     # The names of the registered groups, sets and atoms that it uses.
     declarations: tuple[str, ...]
+
+    @property
+    def may_be_hidden(self) -> bool:
+        """Whether it calls a built-in whose name an extension may take."""
+        nodes = (node for source in self.program.sources for item in parse(source) for node in item.walk())
+        return any(node.callee in SOFT_FUNCTIONS for node in nodes)
 
 
 def compile_source(source: Source, folder: Path | None, name: str | None) -> Compiled:

@@ -22,6 +22,8 @@ LOGSUMEXP = "log-sum-exp"
 HYPOT = "Euclidean length"
 # Of a matrix, or of each matrix of a stack.
 TRANSPOSE = "matrix transpose"
+# A square R with R'R = S, for a constant S. `quad_form(v, S)` becomes `sum_squares(R @ v)`.
+FACTOR = "matrix factor"
 
 
 @dataclass(frozen=True)
@@ -394,6 +396,12 @@ def names_read(*nodes: Node) -> list[str]:
         elif isinstance(part, Sum | Constraint):
             names |= {name for index in part.indices for name in (index.size, index.partition)}
     return sorted(name for name in names if isinstance(name, str) and name.isidentifier())
+
+
+def matrix_name(matrix: Expr) -> str:
+    """For messages about the matrix of a quadratic form."""
+    names = dict.fromkeys(part.name for part in walk(matrix) if isinstance(part, Given))
+    return f"{'' if isinstance(matrix, Given) else 'the matrix made from '}{' and '.join(names)}"
 
 
 def own_entries(*nodes: Node) -> Iterator[Entry]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cse.dsl.program import HUBER
+from cse.dsl.program import HUBER, HYPOT
 
 
 @dataclass(frozen=True)
@@ -58,4 +58,8 @@ def huber(residual: Any, delta: Any) -> Any:
     return clipped * (size - clipped / 2)
 
 
-ENTRYWISE: dict[str, Callable[..., Any]] = {**SCALAR_FUNCTIONS, HUBER: huber}
+def hypot(*values: Any) -> Any:
+    return reduce(np.hypot, values, 0.0)
+
+
+ENTRYWISE: dict[str, Callable[..., Any]] = {**SCALAR_FUNCTIONS, HUBER: huber, HYPOT: hypot}

@@ -12,7 +12,7 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _DEFINITIONS = ("import", "set", "estimator")
 _CHARACTER_FIXES = {
     '"': 'Close the text with a second `"`.',
-    "'": "Text goes in double quotes. There is no transpose.",
+    "'": "Text goes in double quotes. For a transpose, write `transpose(M)`.",
     ";": "Remove it: statements need no separator, and constraints are separated by commas.",
     "|": "Write `abs(...)` or `norm(...)`.",
     "&": "Join conditions with `and`, and constraints with commas.",

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from cse.dsl.program import HUBER, LOGSUMEXP
 from cse.dsl.scalar_functions import SCALAR_FUNCTIONS
 
 STATEMENTS = ("input", "param", "generator", "symmetry", "support", "output")
@@ -41,7 +40,7 @@ FUNCTIONS = (
 )
 SET_FUNCTIONS = ("dual", "polar")
 # A user's own set or atom may take one of these names, and then hides the function.
-SOFT_FUNCTIONS = {"huber": HUBER, "logsumexp": LOGSUMEXP}
+SOFT_FUNCTIONS = ("huber", "logsumexp", "hypot", "transpose", "quad_form")
 
 # What each statistic gives for one table: a type, and the side of the table along each of its axes.
 _PAIRS = ("covariance", "correlation", "second_moment", "spearman", "kendall", "normal_scores")

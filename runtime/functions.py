@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import math
 import pkgutil
 from collections.abc import Callable
@@ -12,13 +13,18 @@ import numpy as np
 import scipy.sparse
 
 from cse.errors import InputError, SpecError
-from cse.runtime.core.arrays import Array, Values
+from cse.runtime.core.arrays import EPSILON, Array, Values
 
 if TYPE_CHECKING:
     from cse.runtime.core.layout import Layout
 
 # Registered functions by address, which serves even those that no import can reach.
 KERNELS: dict[str, Callable[..., Any]] = {}
+
+# Negative eigenvalues this small beside the largest are a covariance's rounding, as in single precision.
+SEMIDEFINITE = 1e-6
+# The last factor, under the digest of its matrix. Each block of a fit, and each fit of a path, asks for it.
+_last_factor: tuple[bytes, Array] = b"", np.zeros(0)
 
 
 def resolve(address: str) -> Callable[..., Any]:
@@ -60,6 +66,36 @@ def minimum(*values: Values) -> Values:
 
 def huber(residual: Values, delta: Values) -> Values:
     return scipy.special.huber(delta, residual)
+
+
+def hypot(*values: Values) -> Values:
+    return functools.reduce(np.hypot, values)
+
+
+def transpose(matrices: Array) -> Array:
+    return matrices.mT
+
+
+def factor(matrix: Array, name: str) -> Array:
+    """A square R for which R'R is the symmetric `matrix`."""
+    global _last_factor
+    matrix = np.ascontiguousarray(matrix, float)
+    key, (last, root) = hashlib.sha256(matrix.data).digest(), _last_factor
+    if key == last:
+        return root
+    try:
+        root = np.linalg.cholesky(matrix).T
+    except np.linalg.LinAlgError:
+        values, vectors = np.linalg.eigh(matrix)
+        if not values[0] >= -SEMIDEFINITE * values[-1]:
+            raise InputError(
+                f"{name} must be positive semidefinite for its quadratic form to be convex, "
+                f"but its eigenvalues run from {values[0]:.3g} to {values[-1]:.3g}"
+            ) from None
+        # The root of a zero's rounding would be far above rounding.
+        root = (vectors * np.sqrt(np.where(values > len(values) * EPSILON * values[-1], values, 0.0))).T
+    _last_factor = key, root
+    return root
 
 
 def logsumexp(values: Values) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import pkgutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
@@ -130,20 +131,24 @@ class Lowering:
             case tree.Given(name) if not node.shape:
                 return constant(np.zeros(len(grid)) + self.indexer.number(name, grid))
             case tree.Given() | tree.Unknown():
-                everything = (tree.All(),) * len(node.shape)
-                return self._lower(tree.Entry(node, everything, shape=node.shape, span=node.span), grid)
+                return self._lower(_all_entries(node), grid)
             case tree.Entry(tree.Unknown("eta")):
                 return self.eta[self.indexer.coordinates(node, grid)]
             case tree.Entry(tree.Unknown()):
                 return self.unknown(self.indexer.coordinates(node, grid))
             case tree.Entry(tree.Given(name)):
                 return constant(self.indexer.look_up(name, self.indexer.coordinates(node, grid)))
+            case tree.Entry():
+                return self._entry_of_formula(node, grid)
             case tree.IndexValue(name):
                 return constant(grid.indices[name])
             case tree.GroupSize(index, partition):
                 return constant(self.indexer.groups(partition, cut=False)[2][grid.indices[index]])
             case tree.Negate(operand):
                 return -self.value(operand, grid)
+            case tree.Binary("@") if grid.cut and self.indexer.members is not None and not tree.varies(node):
+                # A block of a product is not the product of the blocks.
+                return self._lower(_all_entries(node), grid)
             case tree.Binary("@"):
                 return self._matrix_product(node, grid)
             case tree.Binary(_, left, right):
@@ -159,6 +164,13 @@ class Lowering:
             case tree.Call():
                 return self._call(node, grid)
         raise no_form(node.span)
+
+    def _entry_of_formula(self, node: tree.Entry, grid: IndexGrid) -> Value:
+        """The formula is lowered once for each value of the indices that it reads, and never on a block."""
+        read = [np.zeros(len(grid)), *(grid.indices[name] for name in sorted(tree.free_indices(node.array)))]
+        _, first, which = np.unique(read, axis=1, return_index=True, return_inverse=True)
+        arrays = self.value(node.array, replace(grid.select(first), cut=False))
+        return arrays[(which.reshape(-1, *[1] * len(node.shape)), *self.indexer.coordinates(node, grid))]
 
     def _grids(self, owner: tree.Sum | tree.Constraint, outer: IndexGrid) -> Iterator[IndexGrid]:
         for grid in self.indexer.grids(owner, outer):
@@ -264,6 +276,13 @@ class Lowering:
                 weights = self.indexer.entry_weights(first, grid)
                 shift = 0.0 if weights is None else np.log(weights)
                 return formulas.row_log_sum_exp(self.value(first, grid) + shift, span)
+            case tree.TRANSPOSE, ():
+                return self.value(first, grid).transposed()
+            case tree.FACTOR, ():
+                factor = pkgutil.resolve_name("cse.runtime.functions:factor")
+                return constant(
+                    [factor(matrix, tree.matrix_name(first)) for matrix in self.value(first, grid).offset]
+                )
         if not is_entrywise(node) and self.indexer.entry_weights(first, grid) is not None:
             raise InputError(
                 f"sample_weight has no meaning for `{span.text}`, which is not a total over the rows"
@@ -294,6 +313,9 @@ class Lowering:
                 return -reduce(larger, [-argument for argument in arguments])
             case tree.HUBER:
                 return self._huber(*_aligned(*arguments), span)
+            case tree.HYPOT:
+                squares = (formulas.power(side, 2, span) for side in arguments)
+                return formulas.power(reduce(lambda a, b: operator.add(*_aligned(a, b)), squares), 0.5, span)
             case "diag":
                 return diagonal(value)
             case "trace":
@@ -350,6 +372,10 @@ class Lowering:
                 return self.value(node, alone).reshape(-1)
 
             yield Spectrum(self.model, matrices[row], call.function == "sv", call.span), formula
+
+
+def _all_entries(array: tree.Expr) -> tree.Entry:
+    return tree.Entry(array, (tree.All(),) * len(array.shape), shape=array.shape, span=array.span)
 
 
 def _then(first: Formula, second: Formula) -> Formula:

@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 
 from cse.compiler.conic import no_form
-from cse.compiler.conic.formulas import ROUNDING, Applied, entrywise, power
+from cse.compiler.conic.formulas import Applied, entrywise, power
 from cse.compiler.conic.limits import reserve_cones
 from cse.compiler.conic.model import ConicModel, diagonal_blocks
 from cse.compiler.conic.values import (
@@ -37,17 +37,15 @@ def _times_identity(scalar: Value, side: int) -> Value:
     return scalar.spread((side,)).added_into(np.arange(side) * (side + 1), side**2).reshape(side, side)
 
 
-def _require_affine(matrix: Value, span: Span, symmetric: bool) -> None:
+def _affine(matrix: Value, span: Span, symmetric: bool) -> Value:
+    """The checker has shown the symmetry, but the two triangles of a product may differ by rounding."""
     if not matrix.is_affine:
         raise no_form(span, "its argument must be affine")
-    if symmetric:
-        skew = matrix - matrix.transposed()
-        if skew.terms or np.abs(skew.offset).max() > ROUNDING * np.abs(matrix.offset).max():
-            raise no_form(span, "its argument must be symmetric")
+    return (matrix + matrix.transposed()) * 0.5 if symmetric else matrix
 
 
 def log_determinant(model: ConicModel, matrix: Value, span: Span) -> Value:
-    _require_affine(matrix, span, symmetric=True)
+    matrix = _affine(matrix, span, symmetric=True)
     singles, blocks = diagonal_blocks(matrix)
     result = total(entrywise("log", singles, span))
     for block in blocks:
@@ -60,7 +58,7 @@ class Spectrum:
     """The eigenvalues or singular values of one affine matrix."""
 
     def __init__(self, model: ConicModel, matrix: Value, singular: bool, span: Span) -> None:
-        _require_affine(matrix, span, symmetric=not singular)
+        matrix = _affine(matrix, span, symmetric=not singular)
         self.model, self.matrix, self.singular, self.span = model, matrix, singular, span
         self.count = min(matrix.shape)
         # The singular values are the largest eigenvalues of the dilation.

@@ -4,7 +4,7 @@ from cse.dsl import program as ast
 from cse.dsl.checks.arithmetic import constant
 from cse.dsl.scalar_functions import SCALAR_FUNCTIONS
 
-_KEEP_DEGREE = ("norm", "trace", "diag", "eig", "sv", ast.LARGEST)
+_KEEP_DEGREE = ("norm", "trace", "diag", "eig", "sv", ast.LARGEST, ast.HYPOT, ast.TRANSPOSE)
 
 
 def degree(node: ast.Expr) -> float | None:
@@ -12,9 +12,14 @@ def degree(node: ast.Expr) -> float | None:
     if not ast.varies(node):
         return 0.0
     match node:
-        case ast.Unknown() | ast.Entry():
+        case ast.Unknown():
             return 1.0
-        case ast.Negate(operand=inner) | ast.Sum(body=inner) | ast.Call("norm", (inner, _)):
+        case (
+            ast.Entry(array=inner)
+            | ast.Negate(operand=inner)
+            | ast.Sum(body=inner)
+            | ast.Call("norm", (inner, _))
+        ):
             return degree(inner)
         case ast.Binary("+" | "-", left, right):
             return _common(left, right)

@@ -167,12 +167,12 @@ class ProgramContext:
                 return _index(scope, name)
             case ast.GroupSize(index=index, partition=partition):
                 return GroupSizeEntry.named("size", partition=partition, positive=True)(_index(scope, index))
-            case ast.Entry(array=ast.Given(name=name), subscripts=subscripts):
+            case ast.Entry(array, subscripts) if not ast.varies(array) and not ast.free_indices(array):
                 free = iter(_last(scope.free, len(node.shape)))
                 places = [
                     position(s, scope) if isinstance(s, ast.Position) else next(free) for s in subscripts
                 ]
-                return self.parameter(name, *places)
+                return self.formula(array, IndexValues(free=tuple(places)))
             case ast.Negate(operand=operand):
                 return -self.formula(operand, scope, known)
             case ast.Binary(operator=operator, left=left, right=right) if operator != "@":
@@ -185,6 +185,8 @@ class ProgramContext:
                 return self._applied(node, getattr(sympy, SCALAR_FUNCTIONS[function].sympy), values)
             case ast.Call(ast.HUBER, arguments):
                 return self._applied(node, huber, [self.formula(part, scope, known) for part in arguments])
+            case ast.Call(ast.HYPOT, arguments):
+                return self._applied(node, _hypot, [self.formula(part, scope, known) for part in arguments])
         return self._constant(node, scope)
 
     def _applied(self, node: ast.Expr, rule: Callable[..., Formula], values: list[Formula]) -> Formula:
@@ -215,6 +217,10 @@ class ProgramContext:
         if node.shape:
             return ConstantEntry.named(spelled(node), node=node, **known)(*_last(scope.free, len(node.shape)))
         return ScalarConstant.of(spelled(node), node, **known)
+
+
+def _hypot(*sides: Formula) -> Formula:
+    return sympy.sqrt(sum(side**2 for side in sides))
 
 
 def position(subscript: ast.Position, scope: IndexValues) -> Formula:

@@ -93,13 +93,15 @@ def _leaf(context: ProgramContext, leaf: ast.Expr, symmetric_use: bool) -> Curva
     if isinstance(leaf, ast.Binary):
         varying = [side for side in (leaf.left, leaf.right) if ast.varies(side)]
         return AFFINE if len(varying) == 1 and curvature(context, varying[0]).is_affine else UNKNOWN
+    if isinstance(leaf, ast.Entry):
+        return curvature(context, leaf.array)
     assert isinstance(leaf, ast.Call)
     if leaf.function == ast.LARGEST:
         return replace(curvature(context, leaf.arguments[0], symmetric_use=True), concave=False)
     if leaf.function == ast.LOGSUMEXP:
         return Curvature(curvature(context, leaf.arguments[0], symmetric_use=True).convex, False)
     inner = curvature(context, leaf.arguments[0])
-    if leaf.function == "diag":
+    if leaf.function in ("diag", ast.TRANSPOSE):
         return inner
     if not inner.is_affine or any(map(ast.varies, leaf.arguments[1:])):
         return UNKNOWN
@@ -139,6 +141,8 @@ def _has_sign(core: Formula, sign: int, unknowns: Mapping[Formula, Curvature], r
         return all(convex(sign * part) for part in core.args[1:])
     elif sign > 0 and isinstance(core, sympy.log) and _is_log_convex(core.args[0], unknowns, ranges):
         return True
+    if sign > 0 and _is_power_of_a_length(core, unknowns, ranges):
+        return True
     for inner in _inner_parts(core, unknowns):
         outer = sign * core.xreplace({inner: T})
         low, high = range_of(inner, ranges)
@@ -166,6 +170,16 @@ def _is_log_convex(total: Formula, unknowns: Mapping[Formula, Curvature], ranges
         if range_of(factor, ranges)[0] < 0 or not (core == 1 or exponential):
             return False
     return True
+
+
+def _is_power_of_a_length(core: Formula, unknowns: Mapping[Formula, Curvature], ranges: Ranges) -> bool:
+    """The Euclidean length of convex sizes is convex, and so are its powers from the first on."""
+    if not (core.is_Pow and core.base.is_Add and core.exp.is_number and 2 * core.exp >= 1):
+        return False
+    terms = [term.as_independent(*unknowns, as_Add=False) for term in core.base.args]
+    return all(range_of(part, ranges)[0] >= 0 for term in terms for part in term) and all(
+        _is_convex(sympy.sqrt(square), unknowns, ranges) for _, square in terms
+    )
 
 
 def _inner_parts(formula: Formula, unknowns: Mapping[Formula, Curvature]) -> Iterator[Formula]:

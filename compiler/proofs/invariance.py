@@ -133,6 +133,8 @@ def _ignores_row_order(context: ProgramContext, group: registry.Group, clause: C
     """Rows are reached only by plain indices that nothing else reads, except to ask if two are equal."""
     nodes = list(ast.walk(clause.as_sum()))
     entries = [node for node in [*nodes, *clause.entries] if isinstance(node, ast.Entry)]
+    if any(ast.varies(entry) and not is_reference(entry) for entry in entries):
+        return False
     firsts = [entry.subscripts[0] for entry in entries if is_reference(entry)]
     if any(first not in (ast.All(), ast.Position(first.index or "")) for first in firsts):
         return False
@@ -162,7 +164,7 @@ def _keeps_rows(context: ProgramContext, group: registry.Group, node: ast.Binary
     arrays = [part for part in ast.children(node) if isinstance(part, ast.Expr) and part.shape]
     moving = {_has_rows(part) for part in arrays}
     return len(moving) < 2 and not (
-        isinstance(node, ast.Call) and node.function in ("eig", "logdet", "trace", "diag")
+        isinstance(node, ast.Call) and node.function in ("eig", "logdet", "trace", "diag", ast.TRANSPOSE)
     )
 
 

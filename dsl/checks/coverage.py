@@ -110,8 +110,8 @@ def _mark(node: Node, grid: Grid, diagonal: bool, trial: TrialSizes, mentioned: 
         mentioned |= np.eye(mentioned.shape[-1], dtype=bool) if diagonal else True
     elif isinstance(node, Entry):
         if not isinstance(node.array, Unknown):
-            return
-        if len(places := [s for s in node.subscripts if isinstance(s, Position)]) == mentioned.ndim:
+            _mark(node.array, grid, False, trial, mentioned)
+        elif len(places := [s for s in node.subscripts if isinstance(s, Position)]) == mentioned.ndim:
             mentioned[tuple(coordinate(place, grid) for place in places)] = True
         else:
             entries = _entries(node, grid, trial, mentioned.shape)

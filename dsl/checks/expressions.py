@@ -8,6 +8,7 @@ from typing import Any
 from cse.dsl.checks.arithmetic import check_arithmetic, number
 from cse.dsl.checks.functions import apply, check_count
 from cse.dsl.checks.indices import close_indices, entry, open_indices
+from cse.dsl.checks.roots import as_length
 from cse.dsl.checks.scope import Scope, measure
 from cse.dsl.checks.shapes import common_shape, describe, product_shape
 from cse.dsl.program import (
@@ -65,14 +66,13 @@ def expression(node: Syntax, scope: Scope) -> Expr:
                     if node.parts[0].word == "+"
                     else Negate(operand, shape=operand.shape, span=node.span)
                 )
-            case "binary":
-                return _binary(node, scope)
+            case "binary" | "call":
+                value = _binary(node, scope) if node.kind == "binary" else _call(node, scope)
+                return value if scope.place == "output" else as_length(value)
             case "entry":
                 # A condition may compare labels, as in `groups[i] == groups[j]`.
                 read = argument if scope.place == "condition" else expression
                 return entry(read(node.parts[0], scope), node, scope)
-            case "call":
-                return _call(node, scope)
     raise _not_a_value(node, scope)
 
 

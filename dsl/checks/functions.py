@@ -3,18 +3,28 @@
 import math
 
 from cse.dsl.checks.arithmetic import check_arithmetic, constant
+from cse.dsl.checks.matrices import is_symmetric, quadratic_form, trace_of_product, transpose
 from cse.dsl.checks.scope import Scope
-from cse.dsl.checks.shapes import common_shape, describe, is_symmetric
+from cse.dsl.checks.shapes import common_shape, describe
 from cse.dsl.diagnostics import Span
-from cse.dsl.program import HUBER, LARGEST, LOGSUMEXP, Binary, Call, Expr, Negate, Number, Shape, Sum, varies
+from cse.dsl.program import (
+    HUBER,
+    HYPOT,
+    LARGEST,
+    LOGSUMEXP,
+    Binary,
+    Call,
+    Expr,
+    Negate,
+    Number,
+    Shape,
+    Sum,
+    varies,
+)
 from cse.dsl.scalar_functions import SCALAR_FUNCTIONS
 from cse.dsl.words import FUNCTIONS, OUTPUT_FUNCTIONS
 
-_TRACES = (
-    "For `trace(B @ theta)`, write `sum(B * theta)`; "
-    "for `trace(theta @ S @ theta)`, `sum_squares(R @ theta)` with S = R'R."
-)
-_COUNTS = {"norm": (1, 2), "ising": (1, 2), "outer": (2,), "huber": (2,)}
+_COUNTS = {"norm": (1, 2), "ising": (1, 2), "outer": (2,), "huber": (2,), "quad_form": (2,)}
 
 
 def check_count(name: str, found: int, allowed: tuple[int, ...], span: Span, scope: Scope) -> None:
@@ -31,6 +41,8 @@ def apply(name: str, arguments: tuple[Expr, ...], span: Span, scope: Scope) -> E
         spectral = " For the trace of an inverse, write `sum(1 / eig(M))` subject to `eig(M) >= 0`."
         fix = "Move it to an `output` statement." + (spectral if name == "inv" else "")
         raise scope.refuse(span, f"`{name}` can be used only in an output", fix)
+    if name == "hypot":
+        return _hypot(arguments, span, scope)
     if name not in SCALAR_FUNCTIONS or not SCALAR_FUNCTIONS[name].is_variadic:
         check_count(name, len(arguments), _COUNTS.get(name, (1,)), span, scope)
     elif len(arguments) < 2:
@@ -42,6 +54,12 @@ def apply(name: str, arguments: tuple[Expr, ...], span: Span, scope: Scope) -> E
         return call
     if name == "huber":
         return _huber(arguments, span, scope)
+    if name == "transpose":
+        return transpose(arguments[0], span, scope)
+    if name == "quad_form":
+        return quadratic_form(arguments[0], arguments[1], span, scope)
+    if name == "trace" and _is_square_product(arguments[0]):
+        return trace_of_product(arguments[0], span, scope)
     if name == "logsumexp":
         if not arguments[0].shape:
             fix = "Give it a whole array or a slice, as in `sum(logsumexp(eta[i,:]))`."
@@ -54,6 +72,19 @@ def apply(name: str, arguments: tuple[Expr, ...], span: Span, scope: Scope) -> E
         check_arithmetic(square, scope)
         return square
     return Call(name, arguments, shape=_result_shape(name, arguments, span, scope), span=span)
+
+
+def _is_square_product(value: Expr) -> bool:
+    return isinstance(value, Binary) and value.operator == "@" and value.shape[1:] == value.shape[:1]
+
+
+def _hypot(arguments: tuple[Expr, ...], span: Span, scope: Scope) -> Call:
+    if len(arguments) < 2:
+        fix = "It works entry by entry. For the length of one array, write `norm(a)`."
+        raise scope.refuse(span, f"`hypot` takes two or more arguments, not {len(arguments)}", fix)
+    call = Call(HYPOT, arguments, shape=common_shape(arguments, span, scope), span=span)
+    check_arithmetic(call, scope)
+    return call
 
 
 def _huber(arguments: tuple[Expr, ...], span: Span, scope: Scope) -> Call:
@@ -129,9 +160,11 @@ def _result_shape(name: str, arguments: tuple[Expr, ...], span: Span, scope: Sco
             raise scope.refuse(value.span, cause, "Give both axes one size.")
         return shape
     if not is_symmetric(value, scope):
-        hint = _TRACES if name == "trace" else "`sv` takes any matrix."
+        hint = "Or write `sum(M[i,i])`." if name in ("trace", "diag") else "`sv` takes any matrix."
         cause = f"`{name}` needs a symmetric matrix, but this is {describe(shape)} that need not be symmetric"
-        raise scope.refuse(value.span, cause, f"Declare its arrays as `symmetric(p)`. {hint}")
+        raise scope.refuse(
+            value.span, cause, f"Declare its arrays as `symmetric(p)`, or add its `transpose`. {hint}"
+        )
     if name == "ising" and len(arguments) == 2 and (varies(arguments[1]) or arguments[1].shape != shape[:1]):
         cause = f"the means in `ising` must be a constant vector({shape[0]})"
         fix = f"Declare `param m : vector({shape[0]}) >= -1 <= 1` and write `ising(theta, m)`."

@@ -11,6 +11,7 @@ from cse.dsl.checks.shapes import describe
 from cse.dsl.diagnostics import Span
 from cse.dsl.limits import MAX_INDICES, MAX_INTEGER
 from cse.dsl.program import (
+    TRANSPOSE,
     All,
     Binary,
     Call,
@@ -21,7 +22,6 @@ from cse.dsl.program import (
     Members,
     Negate,
     Number,
-    PartValue,
     Position,
     Shape,
     Size,
@@ -210,31 +210,28 @@ def _check_indexable(array: Expr, span: Span, scope: Scope) -> None:
         cause = f"`{array.function}` cannot be indexed"
         fix = f"Use all the values at once, as in `{array.span.text} <= 1`, or add them with `sum`."
         raise scope.refuse(span, cause, fix)
-    if isinstance(array, Entry) and any(isinstance(subscript, Members) for subscript in array.subscripts):
+    if any(str(size).startswith("size(") for size in array.shape):
         raise scope.refuse(
             span, "a group cannot be indexed further", "Use the whole group, as in `norm(z[g])`."
         )
 
 
 def _select(array: Expr, subscripts: tuple[Subscript, ...], shape: Shape, span: Span, scope: Scope) -> Expr:
-    """Move the subscripts inwards, to the named arrays."""
+    """Move the subscripts inwards, to the named arrays or as far as they go."""
     if not array.shape:
         return array
     _check_indexable(array, span, scope)
     match array:
-        case Unknown() | Given() | PartValue():
-            return Entry(array, subscripts, shape=shape, span=span)
         case Entry(named, earlier):
             later = iter(subscripts)
             merged = tuple(next(later) if isinstance(subscript, All) else subscript for subscript in earlier)
             return Entry(named, merged, shape=shape, span=span)
         case Call("diag", (matrix,)) if not shape:
             return _select(matrix, subscripts * 2, shape, span, scope)
+        case Call(function, (matrix,)) if function == TRANSPOSE and len(matrix.shape) == 2 and len(shape) < 2:
+            return _select(matrix, subscripts[::-1], shape, span, scope)
     if not is_entrywise(array) or any(part.shape not in ((), array.shape) for part in operands(array)):
-        cause = "only named arrays, and entrywise formulas of them, can be indexed"
-        raise scope.refuse(
-            span, cause, "Use the value whole: functions work entry by entry, and `sum` adds all entries."
-        )
+        return Entry(array, subscripts, shape=shape, span=span)
     parts = [_select(part, subscripts, shape, span, scope) for part in operands(array)]
     match array:
         case Binary(operator):

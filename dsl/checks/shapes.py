@@ -1,11 +1,10 @@
-"""How shapes combine, and which values are symmetric."""
+"""How shapes combine."""
 
 from collections.abc import Sequence
 
-from cse.dsl.checks.arithmetic import is_entrywise, operands
 from cse.dsl.checks.scope import Scope
 from cse.dsl.diagnostics import Span
-from cse.dsl.program import Call, Entry, Expr, Given, PartValue, Position, Shape, Unknown
+from cse.dsl.program import Expr, Shape
 
 
 def describe(shape: Shape) -> str:
@@ -39,19 +38,3 @@ def product_shape(left: Expr, right: Expr, span: Span, scope: Scope) -> Shape:
         fix = f"The left side needs {right.shape[0]} columns, but it has {left.shape[1]}."
         raise scope.refuse(span, cause, fix)
     return (left.shape[0], *right.shape[1:])
-
-
-def is_symmetric(value: Expr, scope: Scope) -> bool:
-    """Whether `value` is a symmetric matrix, or a stack of them, whatever the data."""
-    match value:
-        case Unknown(name):
-            return name in ("theta", "z") and scope.space.kind in ("symmetric", "stack")
-        case Given(name) | PartValue(name):
-            return scope.types[name].kind in ("symmetric", "stack", "graph")
-        case Entry(array, (*_, row, column)):
-            return is_symmetric(array, scope) and row == column and not isinstance(row, Position)
-        case Call("inv" | "partial" | "offdiagonal", (matrix,)):
-            return is_symmetric(matrix, scope)
-        case Call("outer", (left, right)):
-            return left == right
-    return is_entrywise(value) and all(is_symmetric(part, scope) for part in operands(value) if part.shape)
