@@ -24,6 +24,14 @@ HYPOT = "Euclidean length"
 TRANSPOSE = "matrix transpose"
 # A square R with R'R = S, for a constant S. `quad_form(v, S)` becomes `sum_squares(R @ v)`.
 FACTOR = "matrix factor"
+SPELLINGS = {
+    LARGEST: "max",
+    HUBER: "huber",
+    LOGSUMEXP: "logsumexp",
+    HYPOT: "hypot",
+    TRANSPOSE: "transpose",
+    FACTOR: "factor",
+}
 
 
 @dataclass(frozen=True)

@@ -117,7 +117,7 @@ def spelled(node: ast.Node | ast.Subscript) -> str:
         case ast.Binary(operator, left, right):
             return f"({spelled(left)} {operator} {spelled(right)})"
         case ast.Call(function, arguments):
-            return f"{'max' if function == ast.LARGEST else function}({', '.join(map(spelled, arguments))})"
+            return f"{ast.SPELLINGS.get(function, function)}({', '.join(map(spelled, arguments))})"
         case ast.Entry(array, subscripts):
             return f"{spelled(array)}[{','.join(map(spelled, subscripts))}]"
         case ast.Position(index, offset):

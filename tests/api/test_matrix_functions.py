@@ -8,7 +8,7 @@ from conic_programs import correlation, minimum, normal
 import cse
 from cse.errors import InputError, SpecError
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*cvxpy")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(cvxpy|uncertified)")
 
 P = 4
 X, A, S = normal(P, P), normal(P, P, seed=1), correlation(P)
