@@ -18,7 +18,9 @@ def warn_before(program: CompiledProgram, request: Request, backend: str, stackl
         raise InputError(f"there is no backend {backend!r}. {suggestion(str(backend), BACKENDS)}")
     request.warn(stacklevel)
     if backend == "native" and not program.is_native:
-        message = f"no native solver covers '{program.name}', so cvxpy runs; explain() says why"
+        message = (
+            f"no native solver covers '{program.name}', so cvxpy runs, which is slower; explain() says why"
+        )
         warnings.warn(message, FallbackWarning, stacklevel)
 
 

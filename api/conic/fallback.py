@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -16,21 +16,22 @@ from cse.compiler.extensions import registry
 from cse.dsl.program import TypedProgram
 from cse.errors import NoSolutionError
 from cse.runtime.core import memory
-from cse.runtime.core.arrays import Array, largest
+from cse.runtime.core.arrays import SLACK, Array, largest
 from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.layout import Blocks, Layout
 from cse.runtime.core.problem import Job
 from cse.runtime.core.signature import Params
-from cse.runtime.core.solution import BlockSolution
+from cse.runtime.core.solution import ROUNDINGS, BlockSolution, Certificate
 from cse.runtime.functions import resolve
 from cse.runtime.inputs.stored import EntrySource
 from cse.runtime.parallel.threads import in_background
-from cse.runtime.solvers.certificate import uncertified
 from cse.runtime.solvers.protocols import Subproblem
 
 TIDYING_STEPS = (1e-2, 1e-4, 1e-6)
 # Tidying may move theta by this share, and raise the objective by that one: a conic solver's accuracy.
 LONGEST_MOVE, AS_GOOD = 1e-4, 1e-8
+# `tol` cannot be relative to an optimum of 0, so it is relative to at least this share of the input's size.
+LEAST_SCALE = 0.1
 # How long past its time limit a solver has to hand over its last point.
 GRACE_SECONDS = 1.0
 
@@ -42,6 +43,8 @@ class ConicCall:
     answer: ConicSolution
     x: Array
     positions: Array
+    # What `tol` is relative to, given the objective.
+    scale: Callable[[float], float]
     members: Array | None = None
 
 
@@ -53,6 +56,8 @@ class ConicSolver:
     sources: tuple[tuple[Any, ...], ...]
     is_separable: bool
     support: Callable[[Layout, Params], ConvexSet] | None = None
+    # Whether `tol` is relative to the number of variables, and not to the objective.
+    per_variable: bool = False
 
     @cached_property
     def program(self) -> TypedProgram:
@@ -64,37 +69,47 @@ class ConicSolver:
             pieces = list(self._block_by_block(x, layout, params, job))
         else:
             pieces = [self._together(x, layout, params, job)]
-        theta, z = np.empty(layout.size), np.empty(layout.size)
-        for piece in pieces:
-            kept = piece.positions >= 0
-            theta[piece.positions[kept]], z[piece.positions[kept]] = (
-                piece.answer.theta[kept],
-                piece.answer.z[kept],
-            )
-        answers = [piece.answer for piece in pieces]
-        objective = sum(answer.objective for answer in answers)
-        intercept = answers[0].intercept
-        stop = next((answer.stop for answer in answers if answer.stop), None)
-        if self.support and not stop and np.isfinite(objective):
-            size = abs(objective) + float(np.abs(theta) @ (np.abs(z) + np.abs(x.take(layout))))
-            for tidy in _tidied(theta, z, self.support(layout, params)):
-                value = sum(
-                    value_at(
-                        self.program,
-                        p.x,
-                        params,
-                        np.append(tidy, 0.0)[p.positions],
-                        job,
-                        members=p.members,
-                        intercept=intercept,
-                    )
-                    for p in pieces
-                )
-                if value <= objective + AS_GOOD * size:
-                    theta, objective = tidy, value
-                    break
-        part = uncertified(layout, theta, z, objective, max(answer.iterations for answer in answers), stop)
-        return replace(part, intercept=intercept)
+        part = _assembled(pieces, layout)
+        if not self.support or part.stop not in (None, "uncertified") or part.certificate.objective == np.inf:
+            return part
+        theta, z, before = part.theta, part.z, part.certificate
+        size = abs(before.objective) + float(np.abs(theta) @ (np.abs(z) + np.abs(x.take(layout))))
+        for tidy in _tidied(theta, z, self.support(layout, params)):
+            moved = [
+                self._moved(piece, np.append(tidy, 0.0)[piece.positions], params, job) for piece in pieces
+            ]
+            if all(moved):
+                tidied = _assembled([piece for piece in moved if piece], layout)
+                after = tidied.certificate
+                is_as_good = after.objective <= before.objective + AS_GOOD * size
+                if after.meets(job.tol) or (is_as_good and not before.meets(job.tol)):
+                    return tidied
+        return part
+
+    def _moved(self, piece: ConicCall, theta: Array, params: Params, job: Job) -> ConicCall | None:
+        """The answer at `theta` or, if that breaks a constraint, at a feasible point with its zeros."""
+        answer, aim = piece.answer, job.tol * piece.scale(piece.answer.objective) / 4
+        value = np.inf
+        if not answer.summands:  # they would no longer add up to theta
+            where = {"members": piece.members, "intercept": answer.intercept}
+            value = value_at(self.program, piece.x, params, theta, job, slack=SLACK, gap=aim, **where)
+        moved = replace(answer, theta=theta, objective=value) if value < np.inf else None
+        moved = moved or answer.with_zeros((theta == 0) | (answer.theta == 0))
+        return moved and replace(piece, answer=moved)
+
+    def _solve(
+        self, x: Array, positions: Array, params: Params, job: Job, variables: int, **restriction: Any
+    ) -> ConicCall:
+        size = largest(np.ravel(vars(params).get(self.program.input.name, x))) or 1.0
+
+        def scale(objective: float) -> float:
+            return variables if self.per_variable else max(abs(objective), LEAST_SCALE * min(size, size**2))
+
+        def target(upper: float, lower: float) -> float:
+            return max(job.tol * scale(upper), ROUNDINGS * abs(upper)) / 2
+
+        answer = solve_conic(self.program, x, params, job, target=target, **restriction)
+        return ConicCall(answer, x, positions, scale, restriction.get("members"))
 
     def _block_by_block(
         self, x: EntrySource, layout: Blocks, params: Params, job: Job
@@ -111,8 +126,9 @@ class ConicSolver:
                     return {"x": block[..., :side, :side], "members": members[:side]}
 
                 with self._sized(params, len(members), corner, is_total=False):
-                    answer = solve_conic(self.program, block, params, job, members=members)
-                yield ConicCall(answer, block, positions, members)
+                    variables = block.size // len(members)
+                    piece = self._solve(block, positions, params, job, variables, members=members)
+                yield piece
 
     def _together(self, x: EntrySource, layout: Layout, params: Params, job: Job) -> ConicCall:
         with limits.within(memory.available()):
@@ -131,10 +147,9 @@ class ConicSolver:
             return {"x": dense, "keep": keep}
 
         with self._sized(params, math.isqrt(layout.size), corner, is_total=True):
-            answer = solve_conic(
-                self.program, dense, params, job, keep=None if layout.is_whole else positions >= 0
-            )
-        return ConicCall(answer, dense, positions)
+            keep = None if layout.is_whole else positions >= 0
+            variables = layout.variables if self.per_variable and len(layout.space) > 1 else layout.size
+            return self._solve(dense, positions, params, job, variables, keep=keep)
 
     @contextmanager
     def _sized(
@@ -159,6 +174,33 @@ class ConicSolver:
             error = memory.BlockTooLarge(str(refusal), limit=side)
             error.is_total = is_total
             raise error from None
+
+
+def _assembled(pieces: list[ConicCall], layout: Layout) -> BlockSolution:
+    answers = [piece.answer for piece in pieces]
+
+    def flat(arrays: Iterable[Array]) -> Array:
+        values = np.empty(layout.size)
+        for piece, array in zip(pieces, arrays):
+            values[piece.positions[piece.positions >= 0]] = array[piece.positions >= 0]
+        return values
+
+    total = Certificate(0.0, 0.0, 0.0, 0.0)
+    for piece, answer in zip(pieces, answers):
+        terms = abs(answer.objective) + abs(answer.bound) if answer.bound > -np.inf else 0.0
+        total += Certificate(
+            answer.objective, answer.objective - answer.bound, piece.scale(answer.objective), terms
+        )
+    stop = next(
+        (answer.stop for answer in answers if answer.stop), "uncertified" if total.gap == np.inf else None
+    )
+    theta, z = flat(answer.theta for answer in answers), flat(answer.z for answer in answers)
+    names = answers[0].summands or ()
+    summands = {name: flat((answer.summands or {})[name] for answer in answers) for name in names} or None
+    iterations = max(answer.iterations for answer in answers)
+    return BlockSolution(
+        layout, theta, z, total, iterations, stop, intercept=answers[0].intercept, summands=summands
+    )
 
 
 def _tidied(theta: Array, z: Array, support: ConvexSet) -> Iterator[Array]:

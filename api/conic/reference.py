@@ -1,6 +1,5 @@
 """The cvxpy backend: the unreduced program, lowered straight from its text."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -33,10 +32,7 @@ def solve_reference(program: CompiledProgram, problem: Problem) -> Solution:
     reduction = no_reduction(problem.x)
     constant = program.original.constant
     offset = constant(problem, reduction) if constant and program.original.model else 0.0
-    start: Callable[[Subproblem, Job], BlockSolution] = partial(_polished_answer, program, problem, offset)
-    if program.signature.design:  # splitting, which polishes, has no step for a design
-        start = ConicSolver(program.name, program.sources, False, program.support)
-    solvers = [Solver("cvxpy", start)]
+    solvers = [Solver("cvxpy", partial(_polished_answer, program, problem, offset))]
     solve = partial(drive, solvers, program.original.model, problem.x, reduction.layout, problem.params)
     return conclude(solvers, lambda job: [solve(job)], problem, reduction)
 
@@ -44,11 +40,16 @@ def solve_reference(program: CompiledProgram, problem: Problem) -> Solution:
 def _polished_answer(
     program: CompiledProgram, problem: Problem, constant: float, whole: Subproblem, job: Job
 ) -> BlockSolution:
-    """cvxpy's answer. A few splitting steps give it exact zeros and a gap, if they confirm its objective."""
-    answer, layout = conic_answer(program, problem), whole.layout
-    theta, z = answer.theta.ravel(), answer.z.ravel()
-    part = uncertified(layout, theta, z, answer.objective, answer.iterations, answer.stop)
-    if program.original.model and not answer.stop:
+    """cvxpy's answer. A few splitting steps give it exact zeros and a smaller gap, if they confirm it."""
+    # Splitting has no step for a design, and gives a certificate of its own to all else that has a model.
+    polishes = program.original.model and not program.signature.design
+    conic, layout = ConicSolver(program.name, program.sources, False, program.support), whole.layout
+    part = None if polishes else conic(whole, job)
+    if part is None:
+        answer = conic_answer(program, problem)
+        theta, z = answer.theta.ravel(), answer.z.ravel()
+        part = uncertified(layout, theta, z, answer.objective, answer.iterations, answer.stop)
+    if polishes and not answer.stop:
         x = problem.x.take(layout)
         step = (largest(theta) or 1.0) / (largest(x) or 1.0)
         for steps in (POLISHING_STEPS, DOUBTING_STEPS):
@@ -64,6 +65,8 @@ def _polished_answer(
             not answer.converged and certificate.objective < answer.objective
         ):
             part = replace(polished, certificate=certificate, stop=stop)
+        if not part.certificate.meets(job.tol) and not job.is_over:
+            part = min(part, conic(whole, job), key=lambda each: each.certificate.gap)
     if program.result == "clusters":
         from cse.runtime.solvers.clustering.solver import clustered
 

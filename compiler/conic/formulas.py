@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import cvxpy as cp
@@ -63,6 +64,12 @@ class Applied(ConicAtom):
     def is_odd(self) -> bool:
         return self.function == "power" and self.exponent > 0 and self.exponent % 2 == 1
 
+    @property
+    def _is_ratio(self) -> bool:
+        """Whether second-order cones give the power exactly. For any other, cvxpy must use power cones."""
+        ratio = Fraction(self.exponent).limit_denominator(32)
+        return abs(ratio) <= 16 and abs(ratio - self.exponent) <= 2 * np.spacing(abs(self.exponent))
+
     def combine(self, weights: sparse.csr_array, curvature: int) -> cp.Expression:
         used = np.unique(weights.indices)
         argument = self.argument[used]
@@ -87,12 +94,14 @@ class Applied(ConicAtom):
         argument = base.expression(CONCAVE if self.exponent < 1 else EITHER)
         if self.is_even and self.exponent != 2:
             argument = cp.abs(argument)
-        return cp.power(argument, self.exponent)
+        return cp.power(argument, self.exponent, approx=self._is_ratio)
 
     def _norms(self, rows: cp.Expression) -> cp.Expression:
         if self.exponent == 2:
             return cp.norm(rows, 2, axis=1)
-        return cp.hstack([cp.pnorm(rows[row], self.exponent) for row in range(rows.shape[0])])
+        return cp.hstack(
+            [cp.pnorm(rows[row], self.exponent, approx=self._is_ratio) for row in range(rows.shape[0])]
+        )
 
 
 def _never_below_zero(value: Value) -> bool:

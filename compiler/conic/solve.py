@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import operator
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -14,7 +14,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from cse.compiler.conic.backends import Caller, choose_solvers, run, until
+from cse.compiler.conic.backends import Answer, Caller, Target, choose_solvers, run, until
 from cse.compiler.conic.designs import predictor, reserve_design
 from cse.compiler.conic.evaluation import Evaluation
 from cse.compiler.conic.indexing import Indexer
@@ -35,6 +35,8 @@ RUNAWAY = 1e6
 FEASIBLE = 1e-7
 # Seconds past its time limit in which a solver's last point may be valued.
 VALUING_SECONDS = 1.0
+# An entry this far below the largest may be what the solver has left of a zero.
+DUST = 1e-9
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,10 @@ class ConicSolution:
     intercept: np.ndarray | None = None
     # The parts that theta is the sum of, by name.
     summands: dict[str, np.ndarray] | None = None
+    # A checked bound below the optimum. It is finite only if theta is feasible and z is in C, to rounding.
+    bound: float = -np.inf
+    # A feasible point nearby that is exactly 0 where a mask is true, if one is found.
+    with_zeros: Callable[[np.ndarray], ConicSolution | None] = lambda mask: None
 
 
 @dataclass(frozen=True)
@@ -78,13 +84,14 @@ def solve(
     max_iter: int | None = None,
     solver: str | None = None,
     call: Caller = operator.call,
+    target: Target | None = None,
 ) -> ConicSolution:
     """Solve `program` for the input `x`, with the parameters and sizes in `params`.
 
     Where `keep` is False, theta is 0 and z is x: the lift that a valid reduction puts in C. `members`
     restricts a symmetric or stack problem to one diagonal block, and `x` is then that block. `declared`
     gives the cvxpy forms of registered sets and atoms. `solver` forces "CLARABEL" or "SCS". If a limit
-    stops the solver before it has a point, theta is zero.
+    stops the solver before it has a point, theta is zero. With a `target` for the gap, the answer is certified.
 
     With a design or a loss, data in `params` come first, and `x` then gives only theta's shape and the lift.
     """
@@ -110,40 +117,74 @@ def solve(
         return at_zero(0, "time_limit")
     with _quietly():
         solvers = choose_solvers(lowered.cone_sides, solver)
-        outcome = run(lowered.problem, solvers, tol, deadline, max_iter, call)
-    columns, kept = lowered.columns, lowered.columns >= 0
-    theta, z = np.zeros(x.shape), np.array(x, dtype=float)
-    if outcome.solution is None:
+        outcome = run(lowered.problem, solvers, tol, deadline, max_iter, call, target)
+    if outcome.primal is None or outcome.dual is None:
         return at_zero(outcome.iterations, outcome.stop)
-    values = np.ravel(outcome.solution.primal_vars[lowered.copies[0].variable.id])
-    multipliers = np.ravel(outcome.solution.dual_vars[lowered.tie.id])
-    values = _within_bounds(values, *lowered.copies)
-    theta[kept] = values[columns[kept]]
+    columns, kept = lowered.columns, lowered.columns >= 0
+    z, multipliers = np.array(x, dtype=float), np.ravel(outcome.dual.record.dual_vars[lowered.tie.id])
     z[kept] = multipliers[columns[kept]] / np.bincount(columns[kept])[columns[kept]]
     if _is_mirrored(program):
         z = (z + z.swapaxes(-1, -2)) / 2
-    intercept = _solved(lowered.intercept, outcome.solution) if lowered.intercept else None
-    summands = {name: _summand(part, outcome.solution) for name, part in lowered.summands.items()} or None
-    value = partial(value, summands=summands)
-    least = float(outcome.solution.opt_val)
+
+    def read(answer: Answer) -> ConicSolution:
+        record = answer.record
+        values = _within_bounds(np.ravel(record.primal_vars[lowered.copies[0].variable.id]), *lowered.copies)
+        theta = np.append(values, 0.0)[columns]
+        intercept = _solved(lowered.intercept, record) if lowered.intercept else None
+        summands = {name: _summand(part, record) for name, part in lowered.summands.items()} or None
+        at_theta = partial(value, theta, intercept=intercept, summands=summands)
+        is_feasible = answer.value < np.inf
+        if is_feasible or (outcome.converged and not target):
+            # The conic figure stands in where theta is a rounding outside a domain, or a term is a minimum.
+            objective = at_theta(seconds=0.0, slack=np.inf)
+            if not np.isfinite(objective):
+                objective = answer.value if is_feasible else outcome.value
+        else:
+            seconds = max(deadline - monotonic(), VALUING_SECONDS)
+            objective = at_theta(seconds=seconds) if np.isfinite(theta).all() else np.nan
+            if np.isnan(objective) and outcome.stop:
+                return at_zero(outcome.iterations, outcome.stop)
+        ending = outcome.converged, outcome.iterations, outcome.stop
+        found = ConicSolution(theta, z, _or_inf(objective), *ending, intercept, summands)
+        if not is_feasible:
+            return found
+        return replace(found, bound=outcome.bounds[1], with_zeros=partial(with_zeros, answer))
+
+    def with_zeros(answer: Answer, mask: np.ndarray) -> ConicSolution | None:
+        zeros = {leaf.variable.id: columns[mask & kept] for leaf in lowered.copies}
+        with _quietly():
+            moved = answer.made_feasible(deadline, zeros)
+        return read(moved) if moved.value < np.inf else None
+
+    is_certified = bool(target and outcome.meets(target))
+    with _quietly():
+        answer = _swept(outcome.primal, outcome.bounds[1], lowered, deadline) if is_certified else None
+    found = read(answer or outcome.primal)
     slope = z if program.design or program.is_loss else x - z
-    if not outcome.stop and np.abs(slope * theta).sum() > RUNAWAY * max(1.0, abs(least)):
+    is_far = np.abs(slope * found.theta).sum() > RUNAWAY * max(1.0, abs(outcome.value))
+    if is_far and not (outcome.stop or is_certified):
         raise NoSolutionError(
             f"The problem has no solution, or is too ill-conditioned for cvxpy: theta grew to "
-            f"{np.abs(theta).max():.0e} along a direction in which the objective is almost flat."
+            f"{np.abs(found.theta).max():.0e} along a direction in which the objective is almost flat."
         )
-    if outcome.converged:
-        # The solver's own figure is as accurate. It stands in where theta is a rounding outside a domain.
-        objective = value(theta, intercept=intercept, seconds=0.0, slack=np.inf)
-        objective = objective if np.isfinite(objective) else least
-        return ConicSolution(theta, z, objective, True, outcome.iterations, None, intercept, summands)
-    seconds = max(deadline - monotonic(), VALUING_SECONDS)
-    objective = value(theta, intercept=intercept, seconds=seconds) if np.isfinite(theta).all() else np.nan
-    if np.isnan(objective) and outcome.stop:
-        return at_zero(outcome.iterations, outcome.stop)
-    return ConicSolution(
-        theta, z, _or_inf(objective), False, outcome.iterations, outcome.stop, intercept, summands
-    )
+    return found
+
+
+def _swept(answer: Answer, bound: float, lowered: Lowered, deadline: float) -> Answer | None:
+    """The answer without the dust in theta and its parts, if that is feasible and at most doubles the gap."""
+    leaves = [*lowered.copies, *(part.leaf for part in lowered.summands.values())]
+    sizes = {
+        leaf.variable.id: np.abs(np.ravel(answer.record.primal_vars[leaf.variable.id])) for leaf in leaves
+    }
+    largest = max(each.max() for each in sizes.values())
+    # All of theta may be dust beside the solver's own unit.
+    for floor in [np.inf] * bool(largest < np.sqrt(DUST)) + [DUST * largest]:
+        zeros = {key: np.flatnonzero(each <= floor) for key, each in sizes.items()}
+        if any(sizes[key][at].any() for key, at in zeros.items()):
+            swept = answer.made_feasible(deadline, zeros)
+            if swept.value - answer.value <= answer.value - bound:
+                return swept
+    return None
 
 
 def _solved(value: Value, solution: Any) -> np.ndarray:
@@ -174,10 +215,12 @@ def evaluate(
     declared: Declared | None = None,
     seconds: float = np.inf,
     slack: float = FEASIBLE,
+    gap: float | None = None,
 ) -> float:
     """The objective at `theta`, which is infinite if that misses a constraint by more than `slack`.
 
     A term that is itself a minimum takes a conic solver. If that fails, or needs more `seconds`, this is NaN.
+    With a `gap` to aim at, it is valued from above, at a feasible point.
     Given `summands` must add up to `theta`. Without them, theta is shared among its parts at the least cost.
     """
     point = Evaluation(_indexer(program, x, params, members), declared or {}, theta, summands)
@@ -203,11 +246,14 @@ def evaluate(
         problem = cp.Problem(
             cp.Minimize(cp.sum((value.varying * (1 / unit)).expression(CONVEX))), constraints
         )
+        solvers = choose_solvers(point.model.cone_sides, None)
+        target = None if gap is None else lambda upper, lower: gap / unit
         try:
-            outcome = run(problem, choose_solvers(point.model.cone_sides, None), 1e-8, monotonic() + seconds)
+            outcome = run(problem, solvers, 1e-8, monotonic() + seconds, target=target)
         except NoSolutionError:
             return np.nan
-    return value.offset.item() + unit * outcome.solution.opt_val if outcome.converged else np.nan
+    least = outcome.bounds[0] if target else outcome.value if outcome.converged else np.inf
+    return value.offset.item() + unit * least if least < np.inf else np.nan
 
 
 def loss_at(

@@ -18,7 +18,10 @@ def formulation_code(writer: Writer, plan: Plan, problem: NormalProblem, prefix:
     if solver is CONIC:
         support = "support" if problem.has_projection else None
         source = repr(plan.program.name), "SOURCES"
-        starts = [call(starts[0], *source, support=support, is_separable=_is_apart(plan))]
+        per_variable = scale_of(plan.unreduced) == "variables" or None
+        starts = [
+            call(starts[0], *source, support=support, is_separable=_is_apart(plan), per_variable=per_variable)
+        ]
     else:
         model = _write_model(writer, problem, scale_of(plan.unreduced), prefix)
     solvers = [

@@ -178,8 +178,7 @@ def test_the_fallback_is_reduced_and_says_so(kind, generator, group, lam):
     assert FallbackWarning in [warning.category for warning in caught]
     assert fit.solver == "cvxpy"
     assert fit.objective == pytest.approx(best, abs=1e-5)
-    expected = ("uncertified", np.inf) if fit.theta.any() else ("optimal", pytest.approx(0, abs=1e-10))
-    assert (fit.status, fit.gap) == expected
+    assert fit.status == "optimal"
     assert not fit.theta[fit.reduction.x == 0].any()
 
 
@@ -194,7 +193,7 @@ def test_the_fallback_solves_blocks_apart():
     with pytest.warns():
         fit = estimator.fit(case.x, **case.arguments)
     assert "each block is solved apart" in estimator.explain()
-    assert (fit.solver, fit.status) == ("cvxpy", "uncertified")
+    assert (fit.solver, fit.status) == ("cvxpy", "optimal")
     assert len(set(fit.labels)) > 1
     assert fit.objective == pytest.approx(best, abs=1e-5)
 
