@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from cse.compiler.conic import limits
+from cse.compiler.conic.repair import ROUNDING
 from cse.compiler.conic.solve import ConicSolution, evaluate, lower, solve
 from cse.compiler.extensions import registry
 from cse.dsl.program import TypedProgram
 from cse.errors import NoSolutionError
 from cse.runtime.core import memory
-from cse.runtime.core.arrays import SLACK, Array, largest
+from cse.runtime.core.arrays import Array, largest
 from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.layout import Blocks, Layout
 from cse.runtime.core.problem import Job
@@ -92,10 +93,10 @@ class ConicSolver:
         value = np.inf
         if not answer.summands:  # they would no longer add up to theta
             where = {"members": piece.members, "intercept": answer.intercept}
-            value = value_at(self.program, piece.x, params, theta, job, slack=SLACK, gap=aim, **where)
+            value = value_at(self.program, piece.x, params, theta, job, slack=ROUNDING, gap=aim, **where)
         moved = replace(answer, theta=theta, objective=value) if value < np.inf else None
         moved = moved or answer.with_zeros((theta == 0) | (answer.theta == 0))
-        return moved and replace(piece, answer=moved)
+        return replace(piece, answer=moved) if moved else None
 
     def _solve(
         self, x: Array, positions: Array, params: Params, job: Job, variables: int, **restriction: Any

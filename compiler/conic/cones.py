@@ -66,7 +66,7 @@ class Cones:
             missing = np.where(values < -4 * EPSILON * values[:, -1:], -values, 0.0)
             point[group.rows] += group.packed(vectors * missing[:, None] @ vectors.mT)
         point[self.exponential] = _inside_exponential(*point[self.exponential].T)
-        point[self.power] = _inside_power(*point[self.power].T, self.alpha)
+        point[self.power] = _inside_power(self.alpha, *point[self.power].T)
         return point
 
     def directions(self, point: np.ndarray) -> Directions:
@@ -133,7 +133,7 @@ def _inside_exponential(x: np.ndarray, y: np.ndarray, z: np.ndarray) -> np.ndarr
     return _nearest(np.c_[x, y, z], lowered, raised, np.c_[np.minimum(x, 0), 0 * y, z])
 
 
-def _inside_power(x: np.ndarray, y: np.ndarray, z: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+def _inside_power(alpha: np.ndarray, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> np.ndarray:
     """The cone is `x^alpha y^(1 - alpha) >= abs(z)`."""
     x, y = np.maximum(x, 0), np.maximum(y, 0)
     mean = x**alpha * y ** (1 - alpha)

@@ -20,6 +20,7 @@ LEAST_ROOM, MOST_ROOM = 0.1, 100.0
 REGULARISATION = 1e-11
 
 
+@np.errstate(all="ignore")
 def repair(
     matrix: sparse.csr_array,
     target: np.ndarray,

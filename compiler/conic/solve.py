@@ -91,7 +91,7 @@ def solve(
     Where `keep` is False, theta is 0 and z is x: the lift that a valid reduction puts in C. `members`
     restricts a symmetric or stack problem to one diagonal block, and `x` is then that block. `declared`
     gives the cvxpy forms of registered sets and atoms. `solver` forces "CLARABEL" or "SCS". If a limit
-    stops the solver before it has a point, theta is zero. With a `target` for the gap, the answer is certified.
+    stops the solver before it has a point, theta is zero. A `target` for the gap asks for a certificate.
 
     With a design or a loss, data in `params` come first, and `x` then gives only theta's shape and the lift.
     """
