@@ -49,12 +49,14 @@ def number_code(value: float) -> str:
     return repr(int(value)) if value.is_integer() and abs(value) < 1e15 else repr(value)
 
 
-def _size(size: ast.Size) -> str:
-    return str(size) if isinstance(size, int) else f"params.{size}"
+def size_code(size: ast.Size) -> str:
+    if isinstance(size, int):
+        return str(size)
+    return f"params.{size}" if size.isidentifier() else f"getattr(params, {size!r})"
 
 
 def _shape(shape: ast.Shape) -> str:
-    return f"({', '.join(map(_size, shape))}{',' if len(shape) == 1 else ''})"
+    return f"({', '.join(map(size_code, shape))}{',' if len(shape) == 1 else ''})"
 
 
 def dense_code(node: ast.Expr, expand: bool = True) -> str:
@@ -97,8 +99,11 @@ def _code(node: ast.Expr, expand: bool) -> str:
             )
         case ast.Binary(operator, left, right):
             return _binary(operator, _code(left, expand), _code(right, expand))
+        case ast.LeastWeight(weights, space):
+            where = f"{ast.array_name(weights)!r}, {_shape(space.shape)}, {space.kind == 'symmetric'}"
+            return f"functions.slope_weights({dense_code(weights)}, {where})[-1:].sum()"
         case ast.Call(ast.FACTOR, (matrix,)):
-            return f"functions.factor({dense_code(matrix)}, {ast.matrix_name(matrix)!r})"
+            return f"functions.factor({dense_code(matrix)}, {ast.array_name(matrix)!r})"
         case ast.Call(function, arguments):
             name = _FUNCTIONS.get(function) or f"functions.resolve({registry.ATOMS[function].value!r})"
             first, *others = (dense_code(argument, expand) for argument in arguments)
@@ -184,9 +189,9 @@ def _binary(operator: str, left: str, right: str) -> str:
 
 def _loops(owner: ast.Sum | ast.Constraint) -> str:
     """The clauses of a comprehension over the index values that count."""
-    loops = [f"for {_index(index.name)} in range({_size(index.size)})" for index in owner.indices]
+    loops = [f"for {_index(index.name)} in range({size_code(index.size)})" for index in owner.indices]
     shifted = [(place, size) for place, size in ast.range_checks(owner) if place.offset and place.index]
-    tests = [f"0 <= {_subscript(place)} < {_size(size)}" for place, size in shifted]
+    tests = [f"0 <= {_subscript(place)} < {size_code(size)}" for place, size in shifted]
     tests += [
         f"{dense_code(test.left)} {test.operator} {dense_code(test.right)}" for test in owner.conditions
     ]

@@ -13,7 +13,7 @@ from cse.dsl import program as ast
 from cse.dsl.diagnostics import Source
 from cse.dsl.loader import read_programs
 from cse.dsl.syntax import parse
-from cse.dsl.words import SOFT_FUNCTIONS
+from cse.dsl.words import SOFT_FUNCTIONS, SOFT_SETS
 from cse.errors import SpecError, suggestion
 
 # sympy's caches are shared by all threads, and proofs that overlap can get wrong arithmetic from them.
@@ -32,7 +32,7 @@ class Compiled:
     def may_be_hidden(self) -> bool:
         """Whether it calls a built-in whose name an extension may take."""
         nodes = (node for source in self.program.sources for item in parse(source) for node in item.walk())
-        return any(node.callee in SOFT_FUNCTIONS for node in nodes)
+        return any(node.callee in (*SOFT_FUNCTIONS, *SOFT_SETS) for node in nodes)
 
 
 def compile_source(source: Source, folder: Path | None, name: str | None) -> Compiled:

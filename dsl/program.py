@@ -12,6 +12,7 @@ from typing import Literal
 
 from cse.dsl.diagnostics import Source, Span
 
+# A number, a name, or the text of a `SizeFormula`.
 Size = str | int
 Shape = tuple[Size, ...]
 # What `max(v)`, `huber`, `logsumexp`, `hypot` and `transpose` become in a `Call`: names no atom can take.
@@ -231,6 +232,24 @@ class Polar(SetExpr):
 
 
 @dataclass(frozen=True)
+class Slope(SetExpr):
+    """The k-th largest size in theta pays the k-th weight.
+
+    In a symmetric matrix the pairs i < j are ranked, both triangles pay, and the diagonal is not penalised.
+    """
+
+    weights: Expr
+
+
+@dataclass(frozen=True)
+class LeastWeight(Expr):
+    """Of `slope(weights)` in `space`. The normal form makes it, and its code checks all the weights."""
+
+    weights: Expr
+    space: Type
+
+
+@dataclass(frozen=True)
 class Registered(SetExpr):
     """A set declared from Python."""
 
@@ -264,6 +283,14 @@ class Parts(SetExpr):
     """
 
     parts: tuple[Part, ...]
+
+
+@dataclass(frozen=True)
+class SizeFormula(Node):
+    """A size made from named ones. Shapes hold its `text`, and so does a fit's list of sizes."""
+
+    text: str
+    value: Expr
 
 
 @dataclass(frozen=True)
@@ -346,6 +373,7 @@ class TypedProgram(Node):
     space: Type
     design: DesignStatement | None = None
     is_loss: bool = False
+    size_formulas: tuple[SizeFormula, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -406,10 +434,12 @@ def names_read(*nodes: Node) -> list[str]:
     return sorted(name for name in names if isinstance(name, str) and name.isidentifier())
 
 
-def matrix_name(matrix: Expr) -> str:
-    """For messages about the matrix of a quadratic form."""
-    names = dict.fromkeys(part.name for part in walk(matrix) if isinstance(part, Given))
-    return f"{'' if isinstance(matrix, Given) else 'the matrix made from '}{' and '.join(names)}"
+def array_name(array: Expr) -> str:
+    """For messages about the values of a constant array."""
+    if isinstance(array, Given):
+        return array.name
+    names = dict.fromkeys(part.name for part in walk(array) if isinstance(part, Given))
+    return f"the array made from {' and '.join(names) or 'numbers'}"
 
 
 def own_entries(*nodes: Node) -> Iterator[Entry]:

@@ -39,8 +39,9 @@ FUNCTIONS = (
     *("sum", "size", "sum_squares", "norm", "trace", "logdet", "diag", "eig", "sv", "ising"),
 )
 SET_FUNCTIONS = ("dual", "polar")
-# A user's own set or atom may take one of these names, and then hides the function.
+# A user's own set or atom may take one of these names, and then hides the built-in.
 SOFT_FUNCTIONS = ("huber", "logsumexp", "hypot", "transpose", "quad_form")
+SOFT_SETS = ("slope",)
 
 # What each statistic gives for one table: a type, and the side of the table along each of its axes.
 _PAIRS = ("covariance", "correlation", "second_moment", "spearman", "kendall", "normal_scores")

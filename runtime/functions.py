@@ -98,6 +98,27 @@ def factor(matrix: Array, name: str) -> Array:
     return root
 
 
+def slope_weights(weights: Values, name: str, shape: tuple[int, ...], is_symmetric: bool) -> Array:
+    """A weight for each entry that `slope` ranks in a theta of this shape."""
+    count = shape[0] * (shape[0] - 1) // 2 if is_symmetric else math.prod(shape)
+    if np.ndim(weights) and len(weights) != count:
+        ranked = "pairs i < j" if is_symmetric else "entries of theta"
+        raise InputError(
+            f"slope needs a weight for each of the {count} {ranked}, but {name} has {len(weights)}"
+        )
+    weights = np.broadcast_to(np.asarray(weights, float), count)
+    for k in np.flatnonzero(~(weights >= 0) | np.isinf(weights))[:1]:
+        raise InputError(
+            f"the weights of slope must be finite and not negative, but {name} is {weights[k]:g} at {k}"
+        )
+    for k in np.flatnonzero(weights[1:] > weights[:-1])[:1]:
+        raise InputError(
+            f"the weights of slope must not increase, but {name} rises from {weights[k]} to {weights[k + 1]} "
+            f"at {k + 1}. Sort them with the largest first."
+        )
+    return weights
+
+
 def logsumexp(values: Values) -> float:
     return float(scipy.special.logsumexp(values))
 

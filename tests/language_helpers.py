@@ -91,6 +91,8 @@ def show(node):
             return "; ".join(f"part {p.name} : {show(p.space)} in {show(p.support)}" for p in parts)
         case typed.Scaled(factor, base):
             return f"{show(factor)} * {show(base)}"
+        case typed.Slope(weights):
+            return f"slope({show(weights)})"
         case typed.Dual(penalty):
             return f"dual({show(penalty)})"
         case typed.Type(kind, shape, groups):

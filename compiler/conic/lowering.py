@@ -62,7 +62,7 @@ class Lowering:
         self, model: ConicModel, indexer: Indexer, declared: Declared, leaf: Leaf, columns: np.ndarray
     ) -> None:
         self.model, self.indexer, self.declared = model, indexer, declared
-        self.leaf, self.columns = leaf, columns
+        self.leaf, self.columns, self.space = leaf, columns, indexer.space
         # With a design, whoever lowers the generator sets this first.
         self.eta = constant([])
         # Those of theta's parts, once the support is lowered.
@@ -281,7 +281,7 @@ class Lowering:
             case tree.FACTOR, ():
                 factor = pkgutil.resolve_name("cse.runtime.functions:factor")
                 return constant(
-                    [factor(matrix, tree.matrix_name(first)) for matrix in self.value(first, grid).offset]
+                    [factor(matrix, tree.array_name(first)) for matrix in self.value(first, grid).offset]
                 )
         if not is_entrywise(node) and self.indexer.entry_weights(first, grid) is not None:
             raise InputError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pkgutil
 from typing import Any
 
 import cvxpy as cp
@@ -11,10 +12,10 @@ from scipy.sparse.csgraph import connected_components
 
 from cse.compiler.conic.formulas import entrywise
 from cse.compiler.conic.indexing import IndexGrid
-from cse.compiler.conic.limits import triangle
+from cse.compiler.conic.limits import BYTES_PER_ROW, reserve, triangle
 from cse.compiler.conic.lowering import Lowering
 from cse.compiler.conic.model import ConicModel, mirrored
-from cse.compiler.conic.values import Leaf, Value, constant, entries_of, total
+from cse.compiler.conic.values import CvxpyValue, Leaf, Value, constant, entries_of, total
 from cse.dsl import program as tree
 from cse.dsl.diagnostics import Span
 
@@ -36,6 +37,8 @@ def support_function(node: tree.SetExpr, theta: Lowering, every_column: np.ndarr
             return theta.model.weighted(
                 support_function(base, theta, every_column), theta.scalar(factor).offset
             )
+        case tree.Slope(weights):
+            return _sorted_norm(theta, weights)
         case tree.Registered(name, arguments):
             constants = [theta.value(argument, IndexGrid())[0] for argument in arguments]
             return theta.declared_form(name, theta.unknown(), constants, node.span)
@@ -47,14 +50,35 @@ def _shared(parts: tuple[tree.Part, ...], theta: Lowering, every_column: np.ndar
     """What the parts pay, given that they add up to theta."""
     cost, rest = constant([0.0]), theta.unknown()
     for part in parts:
-        is_mirrored_later = part.space != theta.indexer.space
+        is_mirrored_later = part.space != theta.space
         columns = rest.positions if is_mirrored_later else every_column
         own = theta.summands[part.name] = theta.summand(part, columns)
+        own.space = part.space
         cost += support_function(part.support, own, columns)
         value = own.unknown()
         rest -= (value + value.transposed()) * 0.5 if is_mirrored_later else value
     theta.model.zero(rest.take(np.unique(every_column, return_index=True)[1]))
     return cost
+
+
+def _sorted_norm(theta: Lowering, weights: tree.Expr) -> Value:
+    is_symmetric = theta.space.kind == "symmetric"
+    shape = tuple(map(theta.indexer.length, theta.space.shape))
+    check = pkgutil.resolve_name("cse.runtime.functions:slope_weights")
+    values = check(
+        theta.value(weights, IndexGrid(cut=False)).offset[0], tree.array_name(weights), shape, is_symmetric
+    )
+    entries = theta.unknown()
+    entries = entries[np.triu_indices(entries.shape[0], 1)] * 2 if is_symmetric else entries.reshape(-1)
+    if not entries.terms:
+        return constant([np.sort(np.abs(entries.offset))[::-1] @ values[: entries.size]])
+    entries = entries[entries.counts > 0]  # the others are dropped, so they rank last
+    values = values[: entries.size]
+    # cvxpy has a constraint for each entry and each distinct weight.
+    reserve(
+        BYTES_PER_ROW * entries.size * len(np.unique(values)), f"the sorted norm of {entries.size:,} entries"
+    )
+    return entries_of(CvxpyValue(cp.dotsort(cp.abs(entries.expression()), values), weights.span))
 
 
 def _constrained(node: tree.Constrained, theta: Lowering, every_column: np.ndarray) -> Value:

@@ -2,7 +2,7 @@
 
 import sympy
 
-from cse.compiler.dense import dense_code, number_code, scalar_code
+from cse.compiler.dense import dense_code, number_code, scalar_code, size_code
 from cse.compiler.forms.notation import ATOM, POWER, PRODUCT, Printed, Printer
 from cse.compiler.forms.stable import Stable
 from cse.compiler.forms.symbols import (
@@ -40,7 +40,7 @@ class NumpyPrinter(Printer):
             return "params._design.total_weight"
         if isinstance(symbol, ScalarConstant):
             return dense_code(symbol.node)
-        return f"params.{symbol.name}" if isinstance(symbol, ScalarParameter) else symbol.name
+        return size_code(symbol.name) if isinstance(symbol, ScalarParameter) else symbol.name
 
     def entry(self, entry: ArrayEntry) -> str:
         if entry in self.names:

@@ -56,6 +56,15 @@ def signature_code(writer: Writer, plan: Plan) -> str:
         ordered_from=ordered_from(program),
     )
     parameters = sequence(list(map(parameter, program.parameters)))
+    sizes = [
+        call(
+            "DerivedSize",
+            repr(size.text),
+            f"lambda params: {dense_code(size.value)}",
+            repr(tuple(ast.names_read(size))),
+        )
+        for size in program.size_formulas
+    ]
     coverage = None
     if doubtful_sets(program):
         coverage = call(writer.kernel("cse.coverage:Coverage"), repr(program.name), "SOURCES")
@@ -64,6 +73,7 @@ def signature_code(writer: Writer, plan: Plan) -> str:
         "Signature",
         declared,
         parameters,
+        sizes=sequence(sizes) if sizes else None,
         coverage=coverage,
         design=design and _declared(design.name, design.type, design.statistic),
         has_intercept=(design and design.has_intercept) or None,

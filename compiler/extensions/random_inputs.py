@@ -18,6 +18,10 @@ class Refuted(Exception):
     """Carries the claim that failed, then the evidence."""
 
 
+class Misfit(Refuted):
+    """A function raised or returned the wrong shape, as it would if an argument had the wrong size."""
+
+
 @dataclass(frozen=True)
 class RandomInputs:
     context: ProgramContext
@@ -42,10 +46,11 @@ class RandomInputs:
             with np.errstate(all="ignore"):
                 result = np.asarray(function(point.copy(), *more, *self.arguments), float)
         except Exception as error:
-            raise Refuted(f"its {role} fails", f"at {show(point)} it raised {error!r}") from None
+            raise Misfit(f"its {role} fails", f"at {show(point)} it raised {error!r}") from None
         if result.shape != wanted or np.isnan(result).any() or (wanted and np.isinf(result).any()):
             expected = f"finite numbers of shape {wanted}" if wanted else "one number"
-            raise Refuted(f"its {role} must return {expected}", f"at {show(point)} it gave {show(result)}")
+            fault = Refuted if result.shape == wanted else Misfit
+            raise fault(f"its {role} must return {expected}", f"at {show(point)} it gave {show(result)}")
         if wanted and self.is_symmetric:
             require(close(result, result.mT), f"its {role} must be symmetric", point=point, result=result)
         return result if wanted else float(result)

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from cse.compiler.extensions import registry
 from cse.compiler.forms.construction import LAYOUT, CellLabels, Construct, ValuesOn
-from cse.compiler.forms.notation import interval_text, readable
+from cse.compiler.forms.notation import PRODUCT, interval_text, readable, spelled
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.symbols import (
     INFINITY,
@@ -207,6 +207,39 @@ class Box(Bounded):
         return isinstance(earlier, Chain | Clique) and not (
             self.lower.depends_on(earlier.axis) or self.upper.depends_on(earlier.axis)
         )
+
+
+@dataclass(frozen=True)
+class SortedBall(Piece):
+    """`factor * slope(weights)`. With `above_least`, a box beside it takes the least weight off all."""
+
+    weights: ast.Expr
+    factor: Formula
+    above_least: bool
+    stage, has_cell_test = 55, False
+
+    def times(self, factor: Formula) -> Piece:
+        return replace(self, factor=factor * self.factor)
+
+    def describe(self, context: ProgramContext) -> str:
+        weights = spelled(self.weights)
+        text = f"slope({weights} - min({weights}))" if self.above_least else f"slope({weights})"
+        return text if self.factor == 1 else f"{readable(self.factor, PRODUCT)} * {text}"
+
+    def construct(self, context: ProgramContext) -> Construct:
+        options = {"is_symmetric": context.mirrored or None, "above_least": self.above_least or None}
+        name = ast.array_name(self.weights)
+        return Construct("SortedL1Ball", LAYOUT, self.weights, name, self.factor, **options)
+
+    def is_closed_under_zeroing(self) -> bool:
+        return True
+
+    def may_follow(self, earlier: Piece) -> bool:
+        """Its prox keeps signs and zeros, which is all that a box needs."""
+        return isinstance(earlier, Box)
+
+    def intervals(self, level: Formula) -> list[Interval] | None:
+        return None if level.name in ast.names_read(self.weights) else [(negated(self.factor), self.factor)]
 
 
 @dataclass(frozen=True)

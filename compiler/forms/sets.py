@@ -11,6 +11,7 @@ import sympy
 
 from cse.compiler.extensions import registry
 from cse.compiler.forms.distances import box_and_ball
+from cse.compiler.forms.notation import spelled
 from cse.compiler.forms.pieces import (
     Ball,
     Bounded,
@@ -24,6 +25,7 @@ from cse.compiler.forms.pieces import (
     Piece,
     RegisteredSet,
     RowDifferences,
+    SortedBall,
     SpectralBox,
     Stencil,
     WeightedBall,
@@ -39,6 +41,7 @@ from cse.compiler.forms.symbols import (
     Formula,
     IndexedConstant,
     Interval,
+    ScalarConstant,
     T,
     Unsupported,
     When,
@@ -76,8 +79,25 @@ def _pieces(context: ProgramContext, node: ast.SetExpr) -> Iterable[Piece]:
             ]
         case ast.Polar(constraints=constraints):
             return [or_opaque(context, c.span, polar_piece, c) for c in constraints]
+        case ast.Slope(weights):
+            return _slope(context, weights)
     assert isinstance(node, ast.Registered)
     return [_declared(context, node)]
+
+
+def _slope(context: ProgramContext, weights: ast.Expr) -> list[Piece]:
+    """Every entry pays at least the least weight. That is a box, by which reductions screen."""
+    if isinstance(weights, ast.Binary) and weights.operator == "*":
+        level, rest = sorted((weights.left, weights.right), key=lambda side: len(side.shape))
+        if rest.shape and not level.shape and context.is_nonnegative(factor := context.formula(level)):
+            return [piece.times(factor) for piece in _slope(context, rest)]
+    ball = SortedBall((ALL,) * len(context.axes), weights, ONE, above_least=not context.program.design)
+    if not ball.above_least:
+        return [ball]
+    least = ast.LeastWeight(weights, context.space, span=weights.span)
+    off = ScalarConstant.of(f"min({spelled(weights)})", least, nonnegative=True)
+    bound = ByDiagonal(off, ZERO if context.mirrored else off)
+    return [Box((SINGLE,) * len(context.axes), bound.map(operator.neg), bound), ball]
 
 
 def _named_parts(context: ProgramContext, parts: tuple[ast.Part, ...]) -> Pieces:

@@ -2,7 +2,8 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice, product
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,6 +19,7 @@ Function = Callable[[np.ndarray, SimpleNamespace], float]
 TRIALS = 150
 # Evaluations of single terms that the trials of one size may take.
 WORK = 100_000
+LARGEST_SIZE = 2000
 
 
 def numeric(formula: ast.Expr | None, constraints: tuple[ast.Constraint, ...]) -> Function:
@@ -36,10 +38,17 @@ def numeric(formula: ast.Expr | None, constraints: tuple[ast.Constraint, ...]) -
 
 
 def sample_params(
-    context: ProgramContext, random: np.random.Generator, size: int, rows: int = 0
+    context: ProgramContext,
+    random: np.random.Generator,
+    size: int,
+    rows: int = 0,
+    sizes: Mapping[str, int] | None = None,
 ) -> SimpleNamespace:
-    """Small sizes, parameters within their bounds, and any data that formulas read. `rows` is a design's."""
-    params: dict[str, Any] = {}
+    """Small sizes, parameters within their bounds, and any data that formulas read. `rows` is a design's.
+
+    Sizes are `size`, unless `sizes` has them or a formula needs them larger.
+    """
+    params: dict[str, Any] = dict(sizes or {})
     given, design = context.program.input, context.program.design
     if design and rows and isinstance(name := design.type.shape[0], str) and name not in context.space.shape:
         params[name] = rows
@@ -47,6 +56,7 @@ def sample_params(
     def sized(shape: ast.Shape) -> tuple[int, ...]:
         return tuple(n if isinstance(n, int) else params.setdefault(n, size) for n in shape)
 
+    params |= _sizes_in_formulas(context.program.size_formulas, size, params)
     sized(context.space.shape)
     for parameter in context.program.parameters:
         kind, shape = parameter.type.kind, sized(parameter.type.shape)
@@ -86,6 +96,20 @@ def sample_params(
         )
         params["_intercept"] = None
     return SimpleNamespace(**params)
+
+
+def _sizes_in_formulas(
+    formulas: tuple[ast.SizeFormula, ...], least: int, fixed: Mapping[str, int]
+) -> dict[str, int]:
+    """The first sizes from `least` on at which all formulas are whole and positive; else they are rounded."""
+    names = [name for name in ast.names_read(*formulas) if name not in fixed]
+    rules = {formula.text: numeric(formula.value, ()) for formula in formulas}
+    for chosen in islice(product(range(least, least + 12), repeat=len(names)), 2000):
+        sizes = dict(zip(names, chosen))
+        values = {text: rule(np.empty(0), SimpleNamespace(**fixed, **sizes)) for text, rule in rules.items()}
+        if all(value >= 1 and value.is_integer() for value in values.values()):
+            break
+    return sizes | {text: round(min(max(value, 1), LARGEST_SIZE)) for text, value in values.items()}
 
 
 def _samples(

@@ -6,11 +6,11 @@ from typing import Any
 
 from cse.dsl.checks.arithmetic import RELATIONS, constant, whole
 from cse.dsl.checks.definitions import check_word
-from cse.dsl.checks.expressions import scalar
+from cse.dsl.checks.expressions import expression, scalar
 from cse.dsl.checks.scope import Scope
 from cse.dsl.diagnostics import refusal
 from cse.dsl.limits import MAX_DECLARATIONS, MAX_INTEGER
-from cse.dsl.program import Bound, Expr, InputStatement, Parameter, Size, Statistic, Type
+from cse.dsl.program import Bound, Expr, InputStatement, Parameter, Size, SizeFormula, Statistic, Type
 from cse.dsl.syntax import Syntax
 from cse.dsl.words import (
     DESIGN_NAMES,
@@ -22,7 +22,7 @@ from cse.dsl.words import (
     TABLE_PARTS,
     keyword_fix,
 )
-from cse.errors import suggestion
+from cse.errors import SpecError, suggestion
 
 # What a statistic gives for a stack, with one value for each class.
 _PER_CLASS: dict[str, Any] = {"real": "vector", "vector": "matrix", "symmetric": "stack"}
@@ -46,6 +46,7 @@ class Namespace:
         self.has_design = has_design
         self.types: dict[str, Type] = {}
         self.sizes: set[str] = set()
+        self.formulas: dict[str, Syntax] = {}
         self._declared: dict[str, tuple[str, Syntax]] = {}
 
     def declare(self, name: Syntax, role: str) -> None:
@@ -89,7 +90,7 @@ class Namespace:
             cause = f"`{kind}` takes {count} argument{'' if count == 1 else 's'}, not {len(arguments)}"
             raise refusal(node.span, cause, f"Write `{form}`.")
         if kind == "stack":
-            if arguments[1].kind != "type" or arguments[1].parts[0].word != "symmetric":
+            if arguments[1].callee != "symmetric":
                 raise refusal(arguments[1].span, "a stack holds symmetric matrices", f"Write `{form}`.")
             return Type(kind, (self._size(arguments[0]), *self.type(arguments[1], is_input).shape))
         sizes = tuple(self._size(argument) for argument in arguments)
@@ -101,17 +102,49 @@ class Namespace:
         return Type(kind, sizes * 2 if kind in ("symmetric", "graph") else sizes)
 
     def _size(self, node: Syntax) -> Size:
+        node = node.bare
         if node.kind == "number" and whole(float(node.word)) and float(node.word) >= 1:
             return int(float(node.word))
-        if len(node.parts) != 1:
-            cause = f"a size is a name, or a whole number from 1 to {MAX_INTEGER:,}"
-            raise refusal(node.span, cause, "A name such as `n` takes its value from the data.")
-        name = node.parts[0]
-        if name.word not in self.sizes:
-            self.declare(name, "a size")
-            self.sizes.add(name.word)
-            self.types[name.word] = Type("int")
-        return name.word
+        if node.kind == "binary" and any(part.kind == "name" for part in node.walk()):
+            text = _formula_text(node)
+            self.formulas.setdefault(text, node)
+            return text
+        if node.kind != "name":
+            raise _not_a_size(node)
+        if node.word not in self.sizes:
+            self.declare(node, "a size")
+            self.sizes.add(node.word)
+            self.types[node.word] = Type("int")
+        return node.word
+
+
+def _not_a_size(node: Syntax) -> SpecError:
+    cause = f"a size is a name, a whole number from 1 to {MAX_INTEGER:,}, or arithmetic on named sizes"
+    return refusal(node.span, cause, "A name such as `n` takes its value from the data, as does `n - 1`.")
+
+
+def _formula_text(node: Syntax) -> str:
+    """With regular spaces, since sizes are the same when their texts are."""
+    if node.kind in ("name", "number"):
+        return node.word
+    if node.kind == "parentheses":
+        return f"({_formula_text(node.parts[0])})"
+    if node.kind != "binary":
+        raise _not_a_size(node)
+    left, operator, right = node.parts
+    return f"{_formula_text(left)} {operator.word} {_formula_text(right)}"
+
+
+def check_size_formulas(names: Namespace, scope: Scope) -> tuple[SizeFormula, ...]:
+    for node in names.formulas.values():
+        for name in node.walk():
+            if name.kind == "name" and name.word not in names.sizes:
+                cause = f"`{name.word}` is not the size of any array, so it cannot be part of a size"
+                raise refusal(name.span, cause, f"Use it alone in a type too, as in `vector({name.word})`.")
+    scope = replace(scope, place="declaration")
+    return tuple(
+        SizeFormula(text, expression(node, scope), span=node.span) for text, node in names.formulas.items()
+    )
 
 
 def check_input(statement: Syntax, names: Namespace) -> InputStatement:

@@ -8,7 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from cse.dsl.diagnostics import refusal
 from cse.dsl.program import Vocabulary
 from cse.dsl.syntax import Syntax
-from cse.dsl.words import FUNCTIONS, RESERVED_VALUES, SET_FUNCTIONS, SOFT_FUNCTIONS, keyword_fix
+from cse.dsl.words import FUNCTIONS, RESERVED_VALUES, SET_FUNCTIONS, SOFT_FUNCTIONS, SOFT_SETS, keyword_fix
 from cse.errors import suggestion
 
 
@@ -65,7 +65,15 @@ def _definition(item: Syntax, visible: dict[str, SetDefinition]) -> SetDefinitio
 
 
 def _check_calls(own: list[SetDefinition], visible: dict[str, SetDefinition], vocabulary: Vocabulary) -> None:
-    known = {*FUNCTIONS, *SOFT_FUNCTIONS, *SET_FUNCTIONS, *visible, *vocabulary.sets, *vocabulary.atoms}
+    known = {
+        *FUNCTIONS,
+        *SOFT_FUNCTIONS,
+        *SOFT_SETS,
+        *SET_FUNCTIONS,
+        *visible,
+        *vocabulary.sets,
+        *vocabulary.atoms,
+    }
     for definition in own:
         for node in definition.body.walk():
             if node.callee and node.callee not in known:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from cse.dsl.checks.constraints import constraints
 from cse.dsl.checks.coverage import check_coverage
-from cse.dsl.checks.declarations import Namespace, check_input, check_parameter
+from cse.dsl.checks.declarations import Namespace, check_input, check_parameter, check_size_formulas
 from cse.dsl.checks.definitions import SetDefinition
 from cse.dsl.checks.designs import check_design, check_intercept, check_space, predictors
 from cse.dsl.checks.expressions import expression, scalar
@@ -106,8 +106,9 @@ def _estimator(
     quoted = node.first("string")
     description = " ".join(quoted.word[1:-1].split()) if quoted else ""
     fields = (given, parameters, generator, symmetry, support, outputs)
+    sizes = check_size_formulas(names, scope)
     return TypedProgram(
-        node.parts[0].word, description, *fields, sources, space, design, is_loss, span=node.span
+        node.parts[0].word, description, *fields, sources, space, design, is_loss, sizes, span=node.span
     )
 
 

@@ -26,7 +26,7 @@ from cse.dsl.program import (
     varies,
 )
 from cse.dsl.syntax import Syntax
-from cse.dsl.words import FUNCTIONS, RESERVED_VALUES, SET_FUNCTIONS, SOFT_FUNCTIONS
+from cse.dsl.words import FUNCTIONS, RESERVED_VALUES, SOFT_FUNCTIONS
 from cse.errors import SpecError, suggestion
 
 # For each place: its name in messages, the unknown that it may use, and what to do instead of another.
@@ -210,11 +210,10 @@ def _call(node: Syntax, scope: Scope) -> Expr:
             raise scope.refuse(written[0].span, "`size` takes an index that runs over groups", fix)
         return GroupSize(slot.name, slot.partition, span=node.span)
     known = scope.functions()
-    sets = (*SET_FUNCTIONS, *scope.sets, *scope.vocabulary.sets)
     if name.word in known:
         check = argument if name.word in scope.vocabulary.atoms else expression
         return apply(name.word, tuple(check(part, scope) for part in written), node.span, scope)
-    if name.word in sets:
+    if name.word in scope.set_names():
         raise _not_a_value(node, scope)
     if name.word in scope.values or name.word in RESERVED_VALUES:
         fix = f"Index with brackets, as in `{name.word}[i]`, and multiply with `*`."

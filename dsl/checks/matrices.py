@@ -1,8 +1,9 @@
 """Transposes, which values are symmetric, and the products that are quadratic forms."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import reduce
+from typing import Protocol
 
 from cse.dsl.checks.arithmetic import is_entrywise, operands
 from cse.dsl.checks.scope import Scope
@@ -20,17 +21,28 @@ from cse.dsl.program import (
     PartValue,
     Position,
     Sum,
+    Type,
     Unknown,
     varies,
 )
 
 
-def is_symmetric(value: Expr, scope: Scope) -> bool:
+class Typed(Protocol):
+    """The types of theta and of the named arrays."""
+
+    @property
+    def space(self) -> Type: ...
+
+    @property
+    def types(self) -> Mapping[str, Type]: ...
+
+
+def is_symmetric(value: Expr, scope: Typed) -> bool:
     """Whether `value` is a symmetric matrix, or a stack of them, whatever the data."""
     return len(value.shape) > 1 and _key(value, False, scope) == _key(value, True, scope)
 
 
-def _key(value: Expr, flipped: bool, scope: Scope) -> Hashable:
+def _key(value: Expr, flipped: bool, scope: Typed) -> Hashable:
     """`value`, or its transpose, with the transposes moved inwards and without the order of terms."""
     match value:
         case _ if not value.shape:
@@ -56,7 +68,7 @@ def _key(value: Expr, flipped: bool, scope: Scope) -> Hashable:
     return value, flipped and not _is_declared_symmetric(value, scope)
 
 
-def _is_declared_symmetric(value: Expr, scope: Scope) -> bool:
+def _is_declared_symmetric(value: Expr, scope: Typed) -> bool:
     match value:
         case Unknown(name):
             return name in ("theta", "z") and scope.space.kind in ("symmetric", "stack")

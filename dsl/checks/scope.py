@@ -12,7 +12,7 @@ from cse.dsl.diagnostics import Span, refusal
 from cse.dsl.limits import MAX_DEPTH, MAX_NODES
 from cse.dsl.program import Expr, Given, Node, Size, Type, Vocabulary, children
 from cse.dsl.syntax import Syntax, too_deep
-from cse.dsl.words import FUNCTIONS, SOFT_FUNCTIONS
+from cse.dsl.words import FUNCTIONS, SET_FUNCTIONS, SOFT_FUNCTIONS, SOFT_SETS
 from cse.errors import SpecError
 
 Place = Literal["declaration", "generator", "constraint", "dual", "polar", "constant", "condition", "output"]
@@ -83,6 +83,11 @@ class Scope:
         """The names that can be called for a value."""
         soft = [name for name in SOFT_FUNCTIONS if name not in self.sets and name not in self.vocabulary.sets]
         return list(dict.fromkeys((*FUNCTIONS, *soft, *self.vocabulary.atoms)))
+
+    def set_names(self) -> list[str]:
+        """The names that can be called for a set."""
+        soft = [name for name in SOFT_SETS if name not in self.vocabulary.atoms]
+        return list(dict.fromkeys((*SET_FUNCTIONS, *soft, *self.sets, *self.vocabulary.sets)))
 
     def partitions(self) -> list[str]:
         return [name for name, value in self.values.items() if self.is_partition(value)]

@@ -4,12 +4,23 @@ from dataclasses import replace
 
 from cse.dsl.checks.arithmetic import check_arithmetic, constant
 from cse.dsl.checks.constraints import constraints
-from cse.dsl.checks.expressions import argument, scalar
+from cse.dsl.checks.expressions import argument, expression, scalar
 from cse.dsl.checks.functions import check_count
 from cse.dsl.checks.scope import Scope, measure
-from cse.dsl.program import Binary, Constrained, Dual, Minkowski, Number, Polar, Registered, Scaled, SetExpr
+from cse.dsl.checks.shapes import describe
+from cse.dsl.program import (
+    Binary,
+    Constrained,
+    Dual,
+    Minkowski,
+    Number,
+    Polar,
+    Registered,
+    Scaled,
+    SetExpr,
+    Slope,
+)
 from cse.dsl.syntax import Syntax
-from cse.dsl.words import SET_FUNCTIONS
 from cse.errors import SpecError, suggestion
 
 _FORMS = "Write constraints on `z` such as `{ abs(z[i]) <= lam }`, or give the penalty as `dual(...)`."
@@ -48,9 +59,7 @@ def _is_set(node: Syntax, scope: Scope) -> bool:
     if node.kind in ("binary", "unary"):
         return any(_is_set(part, scope) for part in node.parts)
     name = node.callee or (node.word if node.word not in scope.values else "")
-    return (
-        node.kind == "braces" or name in SET_FUNCTIONS or name in scope.sets or name in scope.vocabulary.sets
-    )
+    return node.kind == "braces" or name in scope.set_names()
 
 
 def _not_a_set(node: Syntax, scope: Scope) -> SpecError:
@@ -58,7 +67,7 @@ def _not_a_set(node: Syntax, scope: Scope) -> SpecError:
         return scope.refuse(node.span, "constraints need braces when sets are combined", "Write `{ ... }`.")
     for part in node.walk():
         if part.callee and part.callee not in scope.functions():
-            known = (*SET_FUNCTIONS, *scope.sets, *scope.vocabulary.sets)
+            known = scope.set_names()
             return scope.refuse(
                 part.parts[0].span, f"there is no set `{part.callee}`", suggestion(part.callee, known)
             )
@@ -100,6 +109,8 @@ def _call(node: Syntax, scope: Scope) -> SetExpr:
         return Polar(constraints(written, replace(scope, place="polar")), span=node.span)
 
     definition = scope.sets.get(name)
+    if definition is None and name not in scope.vocabulary.sets:
+        return _slope(node, scope)
     count = len(definition.formals) if definition else scope.vocabulary.sets[name]
     check_count(name, len(written), (count,), node.span, scope)
     arguments = tuple(argument(part, replace(scope, place="constant")) for part in written)
@@ -110,3 +121,19 @@ def _call(node: Syntax, scope: Scope) -> SetExpr:
     values = dict(zip(definition.formals, arguments))
     inner = replace(scope, values=values, sets=definition.visible, calls=(*scope.calls, node))
     return whole_set(definition.body, inner)
+
+
+def _slope(node: Syntax, scope: Scope) -> Slope:
+    check_count("slope", len(node.parts[1:]), (1,), node.span, scope)
+    if scope.space.kind == "stack":
+        cause = "`slope` ranks the entries of a vector or a matrix, but this is a stack"
+        raise scope.refuse(node.span, cause, "Register a set from Python to rank them as you need.")
+    weights = expression(node.parts[1], replace(scope, place="constant"))
+    measure(weights, node.span)
+    if len(weights.shape) > 1:
+        cause = f"the weights of `slope` are a vector, but this is {describe(weights.shape)}"
+        rows, columns = scope.space.shape[0], scope.space.shape[-1]
+        counts = {"vector": rows, "matrix": f"{rows} * {columns}", "symmetric": f"{rows} * ({rows} - 1) / 2"}
+        fix = f"Declare them as `vector({counts[scope.space.kind]})`, with the largest first."
+        raise scope.refuse(node.parts[1].span, cause, fix)
+    return Slope(weights, span=node.span)

@@ -72,6 +72,32 @@ class Declaration:
 
 
 @dataclass(frozen=True)
+class DerivedSize:
+    """A size written as a formula of the sizes that it `reads`. `Params` holds it under its `text`."""
+
+    text: str
+    formula: Callable[[Params], float]
+    reads: tuple[str, ...]
+
+    def bind(self, params: Params, arrays: Sequence[Declaration]) -> None:
+        """Once its sizes are known, give it a value or check the one that an array gave it."""
+        scope = vars(params)
+        if not all(name in scope for name in self.reads):
+            return
+        with np.errstate(all="ignore"):
+            value = float(self.formula(params))
+        where = f"with {', '.join(f'{name} = {scope[name]}' for name in self.reads)}"
+        size = round(value) if 0.5 < value < 2**53 else 0
+        if not size or not math.isclose(size, value, rel_tol=1e-14):
+            raise InputError(f"{where}, the size {self.text} is {value:g}, not a positive whole number")
+        if scope.setdefault(self.text, size) != size:
+            names = " and ".join(each.name for each in arrays if self.text in (*each.shape, each.groups))
+            raise InputError(
+                f"{where}, the size {self.text} of {names} must be {size}, but it is {scope[self.text]}"
+            )
+
+
+@dataclass(frozen=True)
 class Signature:
     input: Declaration
     parameters: tuple[Declaration, ...]
@@ -89,6 +115,7 @@ class Signature:
     is_probability: bool = False
     # The generator's terms in eta read the response, so eta alone gives no mean.
     slope_reads_input: bool = False
+    sizes: tuple[DerivedSize, ...] = ()
 
     @property
     def space(self) -> Declaration:
@@ -116,9 +143,11 @@ class Signature:
         if self.design or self.is_loss:
             y = scope[self.input.name] = checked.dense()
             checked = self._moments(y, values, params, labels) if self.design else Dense(np.zeros(y.shape))
+        self._derive_sizes(params)
         for parameter in self.parameters:
             if (value := values.get(parameter.name)) is not None:
                 scope[parameter.name] = converted(parameter, value, params, self.labels_of(parameter, labels))
+                self._derive_sizes(params)
         for parameter in self.parameters:
             if parameter.name not in scope:
                 scope[parameter.name] = default_of(parameter, params)
@@ -131,6 +160,10 @@ class Signature:
         if self.check:
             self.check(params)
         return checked, params
+
+    def _derive_sizes(self, params: Params) -> None:
+        for size in self.sizes:
+            size.bind(params, [each for each in (self.input, self.design, *self.parameters) if each])
 
     def _moments(self, y: Array, values: Mapping[str, Any], params: Params, labels: Labels) -> Input:
         declared = self.design
