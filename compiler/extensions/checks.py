@@ -86,7 +86,7 @@ class Use:
             # The functions may need a size such as p * (p - 1) / 2, so each count of entries gets a turn.
             entries = math.prod(n if isinstance(n, int) else size for n in self.arguments[0].shape)
             faults = []
-            for length in range(min(entries, 300) + 1, 0, -1) if self.unrelated_sizes else (size,):
+            for length in range(min(entries, 300), 0, -1) if self.unrelated_sizes else (size,):
                 try:
                     self._try(random, size, dict.fromkeys(self.unrelated_sizes, length))
                     break

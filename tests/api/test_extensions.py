@@ -10,6 +10,7 @@ from pathlib import Path
 import cvxpy as cp
 import numpy as np
 import pytest
+from scipy import special
 
 import cse
 
@@ -137,6 +138,80 @@ def test_an_atom_with_only_a_gradient(conjugate):
     shrunk = X - np.clip(X, -1, 1)
     assert fit.reduction.kind == "hard thresholding" and fit.status == "optimal"
     assert fit.theta == pytest.approx(shrunk / (2 * shrunk @ shrunk) ** (1 / 3), abs=1e-3)
+
+
+def test_a_gradient_with_kinks_stands_in_for_a_prox():
+    random = np.random.default_rng(0)
+    design = random.standard_normal((500, 50))
+    y = 3 * design[:, :3].sum(axis=1) + random.standard_t(2, 500)
+    cse.register(
+        cse.Atom(
+            "trial_atom",
+            lambda t, a, b: special.huber(1.345, a @ t - b).sum(),
+            gradient=lambda t, a, b: a.T @ np.clip(a @ t - b, -1.345, 1.345),
+            arguments=2,
+        )
+    )
+    params = "param A : matrix(m, n) param y : vector(m)"
+    estimator = program("trial_atom(theta, A, y)", "abs(z) <= lam", "none", params=params)
+    fit, theta = estimator.fit(np.zeros(50), A=design, y=y, lam=67), cp.Variable(50)
+    least = minimum(cp.sum(cp.huber(design @ theta - y, 1.345)) / 2 + 67 * cp.norm1(theta))
+    assert fit.status == "optimal" and fit.objective == pytest.approx(least, rel=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*(cvxpy|uncertified)")
+@pytest.mark.parametrize(
+    ("term", "arguments"),
+    [
+        ("trial_atom(theta @ w - 1, 2)", lambda t, w: [t @ w - 1]),
+        ("sum(trial_atom(theta[i+1,:] - theta[i,:] + w, 2))", lambda t, w: [t[1] - t[0] + w]),
+        ("sum(trial_atom(theta[:,j], 2 + 0 * w[j]))", lambda t, w: [t[:, j] for j in range(4)]),
+    ],
+)
+def test_an_atom_takes_any_affine_argument(term, arguments):
+    cse.register(
+        cse.Atom(
+            "trial_atom",
+            lambda t, c: c * np.linalg.norm(t),
+            lambda v, step, c: v * max(0, 1 - step * c / max(np.linalg.norm(v), 1e-300)),
+            arguments=1,
+            spaces="vector",
+            cvxpy=lambda t, c: c * cp.norm(t),
+        )
+    )
+    x, w, theta = X.reshape(2, 4), np.array([0.5, -1, 0.2, 1]), cp.Variable((2, 4))
+    terms = 2 * sum(map(cp.norm, arguments(theta, w)))
+    least = minimum(cp.sum_squares(theta - x) / 2 + terms + 0.1 * cp.sum(cp.abs(theta))) - X @ X / 2
+    rest = "abs(z) <= lam", "none", "matrix(n, d)", "param w : vector(d)"
+    fit = program(f"sum_squares(theta) / 2 + {term}", *rest).fit(x, w=w, lam=0.1)
+    assert fit.objective == pytest.approx(least, abs=1e-5)
+    with pytest.raises(cse.SpecError, match="does not take this argument"):
+        program("trial_atom(theta, 2)", *rest)
+
+
+@pytest.mark.parametrize("size", ["m", "p * (p - 1) / 2"])
+def test_a_set_is_tried_with_arguments_of_the_size_that_it_needs(size):
+    def bounds(z, w):
+        upper = np.zeros(z.shape)
+        upper[np.triu_indices(len(z), 1)] = w
+        return upper + upper.T
+
+    def compiled(slack):
+        cse.register(
+            cse.Set(
+                "trial_set",
+                lambda t, w: np.sum(bounds(t, w) * np.abs(t)),
+                lambda z, w: np.clip(z, -bounds(z, w), slack * bounds(z, w)),
+                arguments=1,
+                spaces="symmetric",
+            )
+        )
+        params = f"param w : vector({size}) >= 0"
+        return program("sum_squares(theta) / 2", "trial_set(w)", "none", "symmetric(p)", params)
+
+    assert compiled(1).fit(np.full((3, 3), 2.0), w=[0.5, 1, 3], lam=0).theta[0].tolist() == [2, 1.5, 1]
+    with pytest.raises(cse.SpecError, match="disagrees with its projection"):
+        compiled(2)
 
 
 def test_a_separable_atom_is_solved_block_by_block():
