@@ -1,5 +1,6 @@
 """Code for a problem as solvers see it: its model, its solver, and what they leave out."""
 
+from cse.compiler.emit.entry_formulas import formula_model_code
 from cse.compiler.emit.generators import generator_code
 from cse.compiler.emit.objective_offset import doubtful_radii, omitted_by_cvxpy, omitted_values
 from cse.compiler.emit.regression import regression_code
@@ -24,6 +25,8 @@ def formulation_code(writer: Writer, plan: Plan, problem: NormalProblem, prefix:
         ]
     else:
         model = _write_model(writer, problem, scale_of(plan.unreduced), prefix)
+    if solver.compiles_formulas:
+        starts[0] = call(starts[0], formula_model_code(writer, change.problem if change else problem, prefix))
     solvers = [
         call(
             "Solver",

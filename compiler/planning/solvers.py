@@ -9,6 +9,7 @@ from cse.compiler.forms.generators import Coupling
 from cse.compiler.forms.pieces import Ball, Box, Chain, Intersection, Piece, RowDifferences
 from cse.compiler.forms.symbols import INFINITY, ZERO, T
 from cse.compiler.forms.term_patterns import ALL, SINGLE
+from cse.compiler.planning.entry_formulas import log_det_and_formula
 from cse.compiler.planning.normal_form import Substitution, substitutions
 from cse.compiler.planning.problem import NormalProblem
 
@@ -30,6 +31,8 @@ class SolverSpec:
     is_one_pass: bool = False
     # The module that has the functions of its `PathSolver`.
     path: str | None = None
+    # Whether `kernel` is a class, to be given the model in which the formulas of entries are compiled.
+    compiles_formulas: bool = False
 
     @property
     def chain(self) -> list["SolverSpec"]:
@@ -193,6 +196,15 @@ SOLVERS = [
         _is_joint_log_det,
         copies=15,
         then=SPLITTING,
+    ),
+    SolverSpec(
+        "log-det with formulas",
+        "block coordinate ascent on x - z, with Newton steps and the compiled prox of each entry's formula",
+        "cse.runtime.solvers.logdet.formula_solver:FormulaSolver",
+        lambda problem: log_det_and_formula(problem) is not None and problem.is_box,
+        releases_gil=True,
+        then=SPLITTING,
+        compiles_formulas=True,
     ),
     SolverSpec(
         "low-rank splitting",

@@ -18,7 +18,8 @@ from cse.runtime.native.jit import inlined, inner_kernel, kernel, vector_kernel
 from cse.runtime.native.simd import LANES, aligned, load, store, transpose_tile, zeros
 from cse.runtime.parallel import spin_workers
 from cse.runtime.solvers.logdet import rows
-from cse.runtime.solvers.logdet.panel import FAR, Regressions, update_panel
+from cse.runtime.solvers.logdet.formula_column import Formulas
+from cse.runtime.solvers.logdet.panel import Regressions, update_panel
 from cse.runtime.solvers.logdet.rows import COLUMN, WORK_ROWS, Matrices
 
 UPDATE, COMMIT = range(2)
@@ -50,6 +51,7 @@ def sweep(
     scratch: Scratch,
     tolerance: float,
     relaxation: float,
+    formulas: Formulas | None,
     begin: int,
     end: int,
     offset: int,
@@ -71,7 +73,7 @@ def sweep(
             spin_workers.post(mailboxes, step)
             for worker in range(workers):
                 if spin_workers.must_do(mailboxes, worker):
-                    take_step(matrices, regressions, scratch, tolerance, relaxation, step, worker)
+                    take_step(matrices, regressions, scratch, tolerance, relaxation, formulas, step, worker)
         for worker in range(workers):
             first, base = mailboxes[worker, FIRST], filled
             for j in range(first, min(first + LANES, size)):
@@ -96,13 +98,14 @@ def assist(
     scratch: Scratch,
     tolerance: float,
     relaxation: float,
+    formulas: Formulas | None,
     worker: int,
 ) -> None:
     while True:
         step = spin_workers.next_step(scratch[-1], worker)
         if step < 0:
             return
-        take_step(matrices, regressions, scratch, tolerance, relaxation, step, worker)
+        take_step(matrices, regressions, scratch, tolerance, relaxation, formulas, step, worker)
 
 
 @inlined
@@ -112,6 +115,7 @@ def take_step(
     scratch: Scratch,
     tolerance: float,
     relaxation: float,
+    formulas: Formulas | None,
     step: int,
     worker: int,
 ) -> None:
@@ -122,7 +126,7 @@ def take_step(
         return
     if step == UPDATE:
         own = work[worker * WORK_ROWS :], lists[worker * 3 :], members[worker], weights[worker]
-        update_panel(matrices, regressions, first, shift, *own, tolerance, relaxation)
+        update_panel(matrices, regressions, first, shift, *own, tolerance, relaxation, formulas)
         return
     rows.copy_panel(w, width, first + shift, first)
     for left in range(0, width, LANES):
@@ -145,16 +149,19 @@ def _redo_crossing(
 ) -> None:
     """Recompute the panel at `first` where it crosses that at `left`, as if that had been updated first."""
     w, (members, weights), start = matrices[0], found, 0
+    for k in range(LANES):  # the first rows of `work` keep what the panel found
+        store(work, k // 2, k % 2 * LANES, load(w, first + k, left))
     transpose_tile(w, left, first, w, first, left)
     for j in range(first, min(first + LANES, len(counts))):
         fresh = zeros(w)
         for entry in range(start, start + counts[j]):
             fresh = fresh + load(w, members[entry], left) * weights[entry]
         store(work, COLUMN, left, fresh)
-        for entry in range(start, start + counts[j]):
-            if left <= members[entry] < left + LANES and weights[entry] != 0:
-                work[COLUMN, members[entry]] = -FAR if weights[entry] > 0 else FAR  # onto its bound
         rows.relax(matrices, j, j, left, left + LANES, work, relaxation)
+        row, half = divmod(j - first, 2)
+        for entry in range(start, start + counts[j]):
+            if left <= members[entry] < left + LANES and weights[entry] != 0:  # back onto its bound
+                w[j, members[entry]] = work[row, half * LANES + members[entry] - left]
         start += counts[j]
     transpose_tile(w, first, left, w, left, first)
 

@@ -61,7 +61,7 @@ class BlockResult:
 def solve_block(block: Block, job: Job, tol: float, quick: bool) -> BlockResult:
     """If `quick`, first in single precision from an unchecked start, which nearly always serves."""
     size = block.size
-    if _is_pinned(block):
+    if not block.formulas and _is_pinned(block):
         return _inverted(block)
     quick = quick and np.ptp(np.log10(block.roots)) < SINGLE_RANGE
     stages = [(np.float32, True), (np.float64, True), (np.float64, False)][not quick :]
@@ -77,7 +77,9 @@ def solve_block(block: Block, job: Job, tol: float, quick: bool) -> BlockResult:
             require_room(copies + 2 * is_checked, size * size, f"a block of {size:,} variables")
             with quiet():
                 state = State(block, precision, state, pool, shares if relaxed and not is_checked else 1)
-            if is_checked:
+            if is_checked and block.formulas:
+                _raise_diagonal(state)
+            elif is_checked:
                 _make_definite(state, job)
             answer, stop = converge(BlockAscent(state, job, tol, relaxed), tol, job.exhausted)
             if answer and stop != STALLED:
@@ -123,24 +125,29 @@ def _certify(
     state: State, tol: float, stop: str | None = None, dense: bool = False, polishes: bool = False
 ) -> BlockResult:
     block, size, pivots = state.block, state.size, state.pivots.copy()
-    places, values, bounds = state.precision()
-    if polishes:
+    found = state.precision()
+    places, values, bounds, diagonal, extra, slopes = found
+    if polishes and not block.formulas:
         values, pivots = polished(state.w[:size, :size], places, values, pivots)
     terms = 2 * values * bounds
-    linear, sizes = pivots.sum() + terms.sum(), pivots.sum() + np.abs(terms).sum()
+    linear, sizes = pivots @ diagonal + terms.sum(), pivots @ diagonal + np.abs(terms).sum() + abs(extra)
     dual = partial(_dual, block, state.w, places, values)
     if dense or _is_dense(state):
         (x, *limits), z = block.whole(), np.zeros((size, size))
         steps.write_dual(x, *limits, block.roots, state.w, places, values, z)
-        logdet, of_w = steps.dense_logdets(x, z, block.roots, places, values, pivots, np.empty_like(z))
+        if slopes is not None:
+            z[tuple(places)] = slopes
+        logdet, of_w = steps.dense_logdets(
+            x, z, block.roots, places, values, pivots, diagonal, np.empty_like(z)
+        )
         gap = linear - logdet - of_w - size
     else:
         precision = _by_rows(places, values, pivots)
-        residual = state.residual(precision, places, bounds)
+        residual = state.residual(precision, found)
         gap = residual**2 / (2 * (1 - residual)) if residual < 1 else np.inf
         is_final = stop or Certificate(0.0, gap, size, sizes).meets(tol)
         logdet = sparse_cholesky.logdet(precision) if is_final else 0.0
-    certificate = Certificate(linear - logdet, np.inf if np.isnan(gap + logdet) else gap, size, sizes)
+    certificate = Certificate(linear + extra - logdet, np.inf if np.isnan(gap + logdet) else gap, size, sizes)
     return BlockResult(pivots, places, values, dual, certificate, state.sweeps)
 
 
@@ -189,9 +196,17 @@ def _make_definite(state: State, job: Job) -> None:
     state.tighten(max(1e-3 * least, 1e-15))
 
 
+def _raise_diagonal(state: State) -> None:
+    """With formulas W need not start within its intervals: each column's update brings it in."""
+    square = state.w[: state.size, : state.size]
+    if (least := _least_eigenvalue(square)) < SINGULAR:
+        square[np.diag_indices(state.size)] += 0.1 - least
+    state.tighten(max(1e-3 * least, 1e-6))
+
+
 def _ceiling(state: State) -> float:
     """For a definite K and any W within the bounds, its least eigenvalue times tr K is at most <K, W>."""
-    places, values, bounds = state.precision()
+    places, values, bounds, *_ = state.precision()
     is_definite = not np.isnan(sparse_cholesky.logdet(_by_rows(places, values, state.pivots)))
     return 1 + 2 * (values @ bounds) / state.pivots.sum() if is_definite else np.inf
 
@@ -235,7 +250,9 @@ def _inverted(block: Block) -> BlockResult:
     inverse = (inverse + inverse.T) / 2
     places = np.array(np.nonzero(np.tril(inverse, -1)))
     values, pivots = inverse[tuple(places)], inverse.diagonal().copy()
-    logdet, of_w = steps.dense_logdets(x, z, block.roots, places, values, pivots, np.empty((size, size)))
+    logdet, of_w = steps.dense_logdets(
+        x, z, block.roots, places, values, pivots, np.ones(size), np.empty((size, size))
+    )
     linear = float(np.vdot(inverse, w))
     if np.isnan(logdet + of_w):
         raise Singular(w)

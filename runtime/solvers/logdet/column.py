@@ -23,7 +23,7 @@ def solve_column(gram: Array, size: int, work: Array, tolerance: float) -> None:
 
     If that is slow, G is ill-conditioned, and exact solves take the place of conjugate gradients.
     """
-    _multiply(gram, size, work, B, FITTED)
+    multiply(gram, size, work, B, FITTED)
     for attempt in range(MAX_ROUNDS):
         if not _residual(size, work, tolerance):
             break
@@ -36,7 +36,7 @@ def solve_column(gram: Array, size: int, work: Array, tolerance: float) -> None:
 
 
 @inner_kernel
-def _multiply(gram: Array, size: int, work: Array, source: int, target: int) -> None:
+def multiply(gram: Array, size: int, work: Array, source: int, target: int) -> None:
     for start in range(0, size, LANES):
         first = second = third = fourth = zeros(work)
         for k in range(0, size, 4):
@@ -75,7 +75,7 @@ def _conjugate_gradients(gram: Array, size: int, work: Array, tolerance: float) 
         store(work, DIRECTION, start, residual)
         norm += total(residual * residual)
     for _ in range(GRADIENT_STEPS):
-        _multiply(gram, size, work, DIRECTION, IMAGE)
+        multiply(gram, size, work, DIRECTION, IMAGE)
         curvature = squares = zeros(work)
         for start in range(0, size, LANES):
             curvature = curvature + load(work, DIRECTION, start) * load(work, IMAGE, start)

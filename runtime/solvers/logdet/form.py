@@ -9,11 +9,13 @@ import numpy as np
 
 from cse.runtime.core.arrays import Array, as_bounds, as_vector, read_only
 from cse.runtime.core.layout import Blocks, Layout, Subset
+from cse.runtime.generators import compiled
 from cse.runtime.generators.formula import Quadratic
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.inputs.stored import EntrySource
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solvers.certificate import Model
+from cse.runtime.solvers.logdet.formula_column import Formulas
 
 
 class Entries(NamedTuple):
@@ -22,6 +24,17 @@ class Entries(NamedTuple):
     x: Array
     lower: Array
     upper: Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class FormulaModel(Model):
+    """Its generator is `-weight * logdet(-theta)`, and these are added off and on the diagonal.
+
+    `off` is given on the whole layout, and `on` on its diagonal.
+    """
+
+    off: compiled.CompiledFormula
+    on: compiled.CompiledFormula
 
 
 @dataclass(frozen=True)
@@ -42,8 +55,11 @@ class StandardForm:
         return cls(side, weight, formula.b, at_one - formula.b * side - weight * math.log(weight))
 
     def entries(self, x: Array, model: Model) -> Entries:
-        """For -logdet(theta), x and z change sign."""
+        """For -logdet(theta), x and z change sign. A formula widens the bounds by its slopes at 0."""
         assert isinstance(model.support, Intervals)
+        if isinstance(model, FormulaModel):
+            lower, upper, _ = compiled.at_zero(model.off.plus(*model.support.off_diagonal), len(x))
+            return Entries(read_only(x), lower, upper)
         lower, upper = as_bounds(*model.support.off_diagonal)
         return (
             Entries(read_only(-x), -upper, -lower) if self.side > 0 else Entries(read_only(x), lower, upper)
@@ -68,13 +84,16 @@ class Block:
         form: StandardForm,
         layout: Blocks,
         layer: int,
+        formulas: Formulas | None = None,
     ) -> None:
         self.source, self.model_on, self.form, self.layout, self.layer = source, model_on, form, layout, layer
         self.size = len(layout.rows)
         on_diagonal = self._subset(np.arange(self.size), np.arange(self.size))
         model = model_on(on_diagonal)
         self.own, self.diagonal = form.entries(source.take(on_diagonal), model), form.diagonal(model)
-        self.variances = self.own.x - self.diagonal
+        self.variances, self.formulas = self.own.x - self.diagonal, formulas
+        if formulas:
+            self.variances = formulas.roots[formulas.block[1] :][: self.size] ** -2
         self.has_constant_bounds = len(self.own.lower) < self.size
         with np.errstate(all="ignore"):
             self.roots = 1 / np.sqrt(self.variances)

@@ -9,8 +9,9 @@ import numpy as np
 from cse.runtime.core.arrays import Array
 from cse.runtime.native.jit import inner_kernel, vector_kernel
 from cse.runtime.native.simd import LANES, aligned, padded, store, transpose_tile
-from cse.runtime.solvers.logdet import rows
+from cse.runtime.solvers.logdet import formula_column, rows
 from cse.runtime.solvers.logdet.column import FITTED, HIGH, LOW, B, solve_column
+from cse.runtime.solvers.logdet.formula_column import EXACT, Formulas
 from cse.runtime.solvers.logdet.rows import ACTIVE, COLUMN, STORED_AT, TARGET, USED, WEIGHT, Matrices
 
 # An entry outside its bounds by at most this many tolerances is clipped, and joins the active set next sweep.
@@ -34,17 +35,27 @@ def update_panel(
     new_weights: Array,
     tolerance: float,
     relaxation: float,
+    formulas: Formulas | None,
 ) -> None:
-    """For each column: solve its lasso on the active set, add the violators, and repeat."""
+    """For each column: solve its lasso on the active set, add the violators, and repeat.
+
+    Without `formulas`, numba compiles none of the branches for them.
+    """
     w, s, lower, upper, factors = matrices
     starts, counts, members, weights, pivots, changes = regressions
     active, stored_at, last, filled = lists[ACTIVE], lists[STORED_AT], min(first + LANES, len(counts)), 0
     gram = aligned(np.empty(LANES * LANES + LANES, w.dtype), LANES, LANES)
     rows.copy_panel(w, len(s), first, first + shift)
+    if formulas is not None:
+        benches = formula_column.new_benches(formulas, len(s))
+        exact = benches[0][EXACT]
     for j in range(first, last):
         row, bounds, count, solved = j + shift, j if len(upper) > 1 else 0, counts[j], counts[j]
         for k in range(count):
             active[k], work[B, k] = members[starts[j] + k], weights[starts[j] + k]
+            if formulas is not None:
+                exact[k] = weights[starts[j] + k]
+        diagonal = earlier = np.float64(w[row, j])
         while True:
             if len(gram) < count:
                 room = padded(count + count // 2) | LANES
@@ -57,22 +68,40 @@ def update_panel(
                 work[LOW, k] = max(s[j, m] - factors[j] * upper[bounds, m], -FAR)
                 work[HIGH, k] = min(s[j, m] - factors[j] * lower[bounds, m], FAR)
             _gather(w, active, stored_at, count, first, j, gram)
-            solve_column(gram, count, work, tolerance)
+            if formulas is None:
+                solve_column(gram, count, work, tolerance)
+            else:
+                for k in range(solved, count):
+                    exact[k] = 0
+                pivots[j], diagonal = formula_column.solve(
+                    formulas, benches, j, s, active, gram, count, work, pivots[j], tolerance
+                )
             explained = _new_column(w, len(s), work, lists, count, first, j, shift)
             work[COLUMN, j], solved = s[j, j], count
+            if formulas is not None:  # these may lie outside their intervals, and NaN violates none
+                work[COLUMN, j] = np.nan
+                for k in range(solved):
+                    work[COLUMN, np.uint64(active[k])] = np.nan
             count, worst = rows.add_violators(matrices, j, work, active, count, tolerance)
             if worst <= TOLERATED * tolerance or count == solved:
                 break
-        diagonal = work[COLUMN, j] = w[row, j]
-        pivots[j] = 1 / (diagonal - explained)
+        work[COLUMN, j], pivot = w[row, j], 1 / (diagonal - explained)
+        if formulas is None:
+            pivots[j] = pivot
+        else:
+            for k in range(solved):
+                work[COLUMN, np.uint64(active[k])] = work[TARGET, k]
         change = rows.relax(matrices, j, row, np.int64(0), len(s), work, relaxation)
-        changes[j], w[row, j] = pivots[j] * change if 0 < pivots[j] < np.inf else np.nan, diagonal
+        change = pivots[j] * (change + pivots[j] * (diagonal - earlier) ** 2 / 2)
+        changes[j], w[row, j] = change if 0 < pivot < np.inf else np.nan, diagonal
         if np.isnan(changes[j]):
             return
         counts[j] = -filled
         for k in range(count):
             if k >= solved or work[B, k] != 0:
                 new_members[filled], new_weights[filled] = active[k], work[B, k] if k < solved else 0.0
+                if formulas is not None:
+                    new_weights[filled] = exact[k] if k < solved else 0.0
                 filled += 1
             if k < solved and work[B, k] != 0:
                 w[row, active[k]] = work[TARGET, k]

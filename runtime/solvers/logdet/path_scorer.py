@@ -55,7 +55,7 @@ def _walk(
         for is_cold in range(int(np.isnan(last)), 2):
             answer = np.zeros((2, len(x))) if is_cold else guess(before, older, last, newer, value)
             closeness = 0.0 if is_cold else CLOSENESS
-            small.solve_blocks(x, lower, upper, diagonal, sizes, tol, limit, closeness, answer, report)
+            small.solve_blocks(x, lower, upper, diagonal, sizes, tol, limit, None, closeness, answer, report)
             if report[0, small.GAP] < np.inf:
                 break
         if not report[0, small.GAP] < np.inf:

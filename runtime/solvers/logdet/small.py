@@ -5,8 +5,9 @@ import numpy as np
 from cse.runtime.core.arrays import Array
 from cse.runtime.native.jit import inlined, kernel
 from cse.runtime.native.simd import LANES, aligned, padded
-from cse.runtime.solvers.logdet import steps
+from cse.runtime.solvers.logdet import formula_steps, steps
 from cse.runtime.solvers.logdet.ascent import sweep, workspace
+from cse.runtime.solvers.logdet.formula_column import Formulas
 
 OBJECTIVE, GAP, TERMS, SWEEPS = range(4)
 # From a good guess, one sweep leaves a gap far below its change.
@@ -26,6 +27,7 @@ def solve_blocks(
     sizes: Array,
     tol: float,
     limit: int,
+    formulas: Formulas | None,
     closeness: float,
     answer: Array,
     report: Array,
@@ -50,13 +52,19 @@ def solve_blocks(
         for j in range(size):
             z[j, j] = diagonal[first + j if len(diagonal) > 1 else 0]
             roots[j] = 1 / np.sqrt(matrix[j, j] - z[j, j])
+            if formulas is not None:
+                roots[j] = formulas.roots[first + j]
             units -= 2 * np.log(roots[j])
         report[block, GAP] = 0.0 if size == 1 and np.isfinite(units) else np.inf
         report[block, OBJECTIVE] = report[block, TERMS] = 1.0
+        if formulas is not None:
+            formulas.block[0], formulas.block[1], formulas.block[2] = offset, first, size
+            report[block, OBJECTIVE] += formulas.alone[first]
+            report[block, TERMS] += abs(formulas.alone[first])
         if size == 1:
             precision[0, 0] = roots[0] * roots[0]
         elif np.isfinite(units):
-            _solve(matrix, low, high, roots, tol, limit, closeness, precision, z, report[block])
+            _solve(matrix, low, high, roots, tol, limit, formulas, closeness, precision, z, report[block])
         report[block, OBJECTIVE] += units
         report[block, TERMS] += abs(units)
         offset, first = stop, first + size
@@ -70,6 +78,7 @@ def _solve(
     roots: Array,
     tol: float,
     limit: int,
+    formulas: Formulas | None,
     closeness: float,
     precision: Array,
     z: Array,
@@ -86,27 +95,48 @@ def _solve(
         factors[k] = roots[k] if rows == 1 else 1.0
     origin = np.int64(0)  # a literal would compile each callee once more
     matrices = w, s, low, high, factors
-    steps.start_rows(matrices, steps.scale_strip(x, lower, upper, roots, origin, matrices), origin, size)
+    excess, diagonal = steps.scale_strip(x, lower, upper, roots, origin, matrices), np.empty(size)
+    for j in range(size):
+        pivots[j] = diagonal[j] = 1
+    if formulas is None:
+        steps.start_rows(matrices, excess, origin, size)
+    else:
+        formula_steps.start_rows(w, s, excess, origin, size)
     room, filled = size * size if closeness else 0, 0
     counts, members, weights = np.zeros(size, np.int64), np.empty(room, np.int64), np.empty(room)
     starts, scratch = np.zeros(size, np.int64), np.empty((size, size))
     for j in range(size if closeness else 0):
-        starts[j] = filled
+        starts[j], pivots[j] = filled, precision[j, j] / (roots[j] * roots[j])
         for k in range(size):
             if k != j:
                 place = (j, k) if rows > 1 else (0, 0)
                 w[j, k] = (x[j, k] - min(max(z[j, k], lower[place]), upper[place])) * roots[j] * roots[k]
+                if formulas is not None:
+                    w[j, k] = (x[j, k] - z[j, k]) * roots[j] * roots[k] if precision[j, k] else w[j, k]
                 members[filled] = k
                 weights[filled] = -precision[j, k] * roots[j] / (precision[j, j] * roots[k])
                 filled, counts[j] = filled + (precision[j, k] != 0), counts[j] + (precision[j, k] != 0)
                 precision[j, k] = 0
+        if formulas is not None:  # K W is the identity
+            w[j, j] = 1 / pivots[j]
+            for entry in range(starts[j], filled):
+                w[j, j] += weights[entry] * w[j, members[entry]]
     spare = workspace(s, origin + 1)
     control, forecast = steps.new_control(closeness or steps.FIRST_TOLERANCE), 1.0
     for count in range(limit):
         regressions = starts, counts, members, weights, pivots, changes
         tolerance, relaxation = control[steps.TOLERANCE], control[steps.RELAXATION]
         members, weights = sweep(
-            matrices, regressions, spare, tolerance, relaxation, origin, height // LANES, origin, origin
+            matrices,
+            regressions,
+            spare,
+            tolerance,
+            relaxation,
+            formulas,
+            origin,
+            height // LANES,
+            origin,
+            origin,
         )
         steps.adapt(control, changes, pivots, 1e-15)
         change = control[steps.NEXT_CHANGE] * (WARM_FORECAST if closeness and not count else 1.0)
@@ -122,18 +152,24 @@ def _solve(
         ):
             continue
         steps.write_dual(x, lower, upper, roots, w, places, values, z)
-        linear = terms = 0.0
+        extra = 0.0
+        if formulas is not None:
+            slopes, diagonal, extra = formula_steps.settle(formulas, w, s, places, values, pivots)
+            for entry in range(len(values)):
+                j, k = places[0, entry], places[1, entry]
+                z[j, k] = z[k, j] = slopes[entry]
+        linear, terms = 0.0, abs(extra)
         for j in range(size):
-            linear, terms = linear + pivots[j], terms + pivots[j]
+            linear, terms = linear + pivots[j] * diagonal[j], terms + pivots[j] * diagonal[j]
         for entry in range(len(values)):
             j, k = places[0, entry], places[1, entry]
             term = 2 * values[entry] * (x[j, k] - z[j, k]) * roots[j] * roots[k]
             linear, terms = linear + term, terms + abs(term)
-        of_precision, of_w = steps.dense_logdets(x, z, roots, places, values, pivots, scratch)
+        of_precision, of_w = steps.dense_logdets(x, z, roots, places, values, pivots, diagonal, scratch)
         gap = linear - of_precision - of_w - size
         if gap <= tol * size:
             report[OBJECTIVE], report[GAP], report[TERMS], report[SWEEPS] = (
-                linear - of_precision,
+                linear + extra - of_precision,
                 gap,
                 terms,
                 count + 1,

@@ -17,6 +17,7 @@ from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.logdet import small
 from cse.runtime.solvers.logdet.block import SINGULAR, BlockResult, Singular, solve_block
 from cse.runtime.solvers.logdet.form import Block, StandardForm
+from cse.runtime.solvers.logdet.formula_column import Formulas
 from cse.runtime.solvers.logdet.warm_start import WarmStart
 from cse.runtime.solvers.protocols import Subproblem
 
@@ -33,6 +34,7 @@ class Batch:
     model_on: Callable[[Layout], Model]
     form: StandardForm
     job: Job
+    formulas: Formulas | None = None
 
     @property
     def tol(self) -> float:
@@ -41,15 +43,23 @@ class Batch:
     def entries(self, layer: int, number: int) -> slice:
         return slice(*(layer * self.layout.area + self.layout.starts[0][number : number + 2]))
 
+    def block(self, layer: int, number: int) -> Block:
+        layout, formulas = self.layout, self.formulas
+        if formulas:
+            first = layer * len(layout.rows) + layout.starts[1][number]
+            place = self.entries(layer, number).start, first, layout.heights[number]
+            formulas = formulas._replace(block=np.array(place, np.int64))
+        return Block(self.x, self.model_on, self.form, layout.part(number, number + 1), layer, formulas)
 
-def start(problem: Subproblem, job: Job) -> BlockSolution:
+
+def start(problem: Subproblem, job: Job, formulas: Formulas | None = None) -> BlockSolution:
     """Small blocks go to one kernel together. Large ones, and any that it fails on, go one by one."""
     layout, model_on = problem.layout, problem.model_on
     assert isinstance(layout, Blocks)
     is_small = layout.heights[0] <= SMALL_SIZE
     model = model_on(layout if is_small else nowhere(layout.space))
     form = StandardForm.of(model)
-    batch = Batch(problem.source, layout, model_on, form, job)
+    batch = Batch(problem.source, layout, model_on, form, job, formulas)
     part = _solve_small(batch, model) if is_small else _solve_large(batch)
     count, found, weight = layout.variables, part.certificate, form.weight
     certificate = Certificate(
@@ -74,7 +84,8 @@ def _solve_small(batch: Batch, model: Model) -> BlockSolution:
     sizes = layout.heights if layout.classes == 1 else np.tile(layout.heights, layout.classes)
     trail = kept["trail"] = kept.get("trail") or WarmStart(sizes)
     entries = form.entries(batch.x.take(layout), model)
-    (precision, z), report = trail.solve(job.value, *entries, form.diagonal(model), batch.tol, limit)
+    diagonal = form.diagonal(model)
+    (precision, z), report = trail.solve(job.value, *entries, diagonal, batch.tol, limit, batch.formulas)
     rows, stop = report.tolist(), None
     for number, row in enumerate(rows):
         if row[small.GAP] == np.inf:
@@ -110,7 +121,7 @@ def _joined(duals: list[Callable[[], Array]]) -> Array:
 
 def _solve_one(batch: Batch, layer: int, number: int) -> tuple[Nonzeros, BlockResult]:
     """K among the batch's entries, and the answer with its certificate and z unscaled."""
-    block = Block(batch.x, batch.model_on, batch.form, batch.layout.part(number, number + 1), layer)
+    block = batch.block(layer, number)
     size, variances, roots, job = block.size, block.variances, block.roots, batch.job
     for j in np.flatnonzero(~((variances > 0) & (variances < np.inf)))[:1]:
         name = job.name(block.layout.rows[j])

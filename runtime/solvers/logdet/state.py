@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -13,12 +13,26 @@ from cse.runtime.core.problem import Job
 from cse.runtime.native.simd import LANES, aligned, mirror_rows
 from cse.runtime.parallel import spin_workers
 from cse.runtime.parallel.threads import ThreadPool
-from cse.runtime.solvers.logdet import ascent, sparse, steps
+from cse.runtime.solvers.logdet import ascent, formula_steps, sparse, steps
 from cse.runtime.solvers.logdet.form import Block
 
 STRIP_ENTRIES = 1 << 18
 # A sweep comes back to Python about this often, for Ctrl-C and the time limit.
 SECONDS_AWAY = 0.1
+
+
+class Precision(NamedTuple):
+    """The places and values of K below the diagonal, and the entries of W that go with them and the pivots.
+
+    The last two are for formulas: what they add to the objective, and the unscaled x - W at `places`.
+    """
+
+    places: Array
+    values: Array
+    bounds: Array
+    diagonal: Array
+    extra: float = 0.0
+    slopes: Array | None = None
 
 
 class State:
@@ -54,6 +68,8 @@ class State:
             self.w[:height] = earlier.w[:height]
             self.starts, self.pivots, self.control = earlier.starts, earlier.pivots, earlier.control
             self.counts, self.members, self.weights = earlier.counts, earlier.members, earlier.weights
+        elif block.formulas:
+            self.each_strip(partial(formula_steps.start_rows, self.w, self.s, excess))
         else:
             self.each_strip(partial(steps.start_rows, self._arrays, excess))
 
@@ -91,7 +107,8 @@ class State:
         """Returns the total change: NaN if W became indefinite, and infinite if the time ran out midway."""
         relaxation = self.control[steps.RELAXATION] if relaxed else 1.0
         scratch = *self.scratch[:-1], np.zeros_like(self.scratch[-1])
-        arguments = self._arrays, self._regressions, scratch, self.control[steps.TOLERANCE], relaxation
+        settings = self.control[steps.TOLERANCE], relaxation, self.block.formulas
+        arguments = self._arrays, self._regressions, scratch, *settings
         batches, filled = [(self.members, self.weights)], len(self.members)
         begin, rounds = 0, ascent.round_count(self.size, self.workers)
         with spin_workers.helpers_running(self.pool, partial(ascent.assist, *arguments), scratch[-1]):
@@ -112,22 +129,30 @@ class State:
             self.is_sound = False
         return change if begin == rounds or np.isnan(change) else np.inf
 
-    def precision(self) -> tuple[Array, Array, Array]:
-        """The places and values of K below the diagonal, and the bound of W that goes with each."""
+    def precision(self) -> Precision:
         places, values = steps.read_precision(self._regressions)
-        x, lower, upper = self.block.scaled_pairs(*places)
-        return places, values, x - np.where(values < 0, upper, lower)
+        (x, lower, upper), formulas = self.block.scaled_pairs(*places), self.block.formulas
+        if formulas is None:
+            return Precision(places, values, x - np.where(values < 0, upper, lower), np.ones(self.size))
+        slopes, diagonal, extra = formula_steps.settle(formulas, self.w, self.s, places, values, self.pivots)
+        bounds = x - slopes * self.block.roots[places[0]] * self.block.roots[places[1]]
+        return Precision(places, values, bounds, diagonal, extra, slopes)
 
-    def residual(self, precision: scipy.sparse.csr_array, places: Array, bounds: Array) -> float:
-        """A bound on the norm of K W - I, once W is set to `bounds` at `places` and clipped elsewhere."""
+    def residual(self, precision: scipy.sparse.csr_array, found: Precision) -> float:
+        """A bound on the norm of K W - I, once W is set as `found` says, and clipped elsewhere."""
+        places, bounds = found.places, found.bounds
         by_rows = precision.indptr, precision.indices, precision.data
         squares = sum(self.each_strip(partial(sparse.residual_squares, self.w, *by_rows)))
         near = np.concatenate(
             self.each_strip(lambda *ends: sparse.near_bounds(*self._arrays, *ends).copy())
         ).T
+        if self.block.formulas:  # where K has an entry, W may lie outside its interval
+            key = np.array([self.size, 1])
+            near = near[:, ~np.isin(key @ near, key @ places)]
         x, lower, upper = self.block.scaled_pairs(*near)
         z = x - self.w[tuple(near)]
         moves = np.sum((z - np.clip(z, lower, upper)) ** 2) + np.sum((self.w[tuple(places)] - bounds) ** 2)
+        moves += np.sum((self.w.diagonal()[: self.size] - found.diagonal) ** 2) / 2
         return np.sqrt(squares) + np.sqrt(2 * moves) * abs(precision).sum(axis=1).max()
 
 

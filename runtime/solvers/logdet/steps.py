@@ -110,9 +110,16 @@ def is_settled(weights: Array, edges: int) -> bool:
 
 @vector_kernel
 def dense_logdets(
-    x: Array, z: Array, roots: Array, places: Array, values: Array, pivots: Array, scratch: Array
+    x: Array,
+    z: Array,
+    roots: Array,
+    places: Array,
+    values: Array,
+    pivots: Array,
+    diagonal: Array,
+    scratch: Array,
 ) -> tuple[float, float]:
-    """The log-determinants of K and of the W that z gives; NaN for one that is not positive definite."""
+    """The log-determinants of K, and of the W that z and `diagonal` give; NaN for an indefinite one."""
     for j in range(len(scratch)):
         for k in range(j):
             scratch[j, k] = 0
@@ -123,7 +130,7 @@ def dense_logdets(
     for j in range(len(scratch)):
         for k in range(j):
             scratch[j, k] = (x[j, k] - z[j, k]) * roots[j] * roots[k]
-        scratch[j, j] = 1
+        scratch[j, j] = diagonal[j]
     return of_precision, cholesky(scratch)
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from cse.runtime.core.arrays import Array
 from cse.runtime.native.jit import kernel
 from cse.runtime.solvers.logdet import small
+from cse.runtime.solvers.logdet.formula_column import Formulas
 
 # The tolerance of the first sweep from a guess. It may be the last too, and must not miss a new edge.
 CLOSENESS = 5e-8
@@ -18,11 +19,19 @@ class WarmStart:
         self.known: list[tuple[float, Array]] = []
 
     def solve(
-        self, value: float, x: Array, lower: Array, upper: Array, diagonal: Array, tol: float, limit: int
+        self,
+        value: float,
+        x: Array,
+        lower: Array,
+        upper: Array,
+        diagonal: Array,
+        tol: float,
+        limit: int,
+        formulas: Formulas | None,
     ) -> tuple[Array, Array]:
         """The answer and the report of `small.solve_blocks`. A guess that gives trouble is given up."""
         arguments, report = (
-            (x, lower, upper, diagonal, self.sizes, tol, limit),
+            (x, lower, upper, diagonal, self.sizes, tol, limit, formulas),
             np.zeros((len(self.sizes), 4)),
         )
         if self.known:
