@@ -46,7 +46,7 @@ def automatic_grid(sweep: Sweep, steps: int | None = None) -> Grid:
     if program.result == "clusters":
         problem = sweep.problem_at(min(sweep.levels.lowest + 1, sweep.levels.highest))
         return Grid(np.unique(cluster_grids.automatic_grid(sweep.program, problem, over, steps)))
-    if not program.support:
+    if not program.support and not (sweep.graph and over in program.reducer.reads):
         raise InputError(f"no grid can be derived from the set of '{sweep.program.name}': list {over}")
     lowest, problem = sweep.levels.lowest, sweep.request.problem
     graph = sweep.graph if sweep.is_large else None
@@ -155,11 +155,12 @@ def _rise_by_fitting(sweep: Sweep, layout: Layout) -> float:
 def _rise(sweep: Sweep, layout: Layout, values: Array, size: float, least: float) -> float:
     """How far the top is above the lowest level for these entries, if that is more than `least`."""
     program, lowest, highest = sweep.program, sweep.levels.lowest, sweep.levels.highest
+    # Linkage tests a set that can be built on tiles, where C itself may tie all entries together.
+    is_tested = sweep.graph and sweep.over in program.reducer.reads
+    support = sweep.graph.reducer.support if sweep.graph and is_tested else program.support_on
 
     def excess(rise: float) -> Array:
-        left = program.support_on(layout, sweep.problem_at(min(lowest + rise, highest)).params).prox(
-            values, 1.0
-        )
+        left = support(layout, sweep.problem_at(min(lowest + rise, highest)).params).prox(values, 1.0)
         if sweep.is_symmetric and not program.signature.design:
             left = np.array(left)
             left[layout.diagonal.positions] = 0

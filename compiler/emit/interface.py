@@ -109,7 +109,8 @@ def levels_code(plan: Plan) -> str | None:
     program, problem = plan.program, plan.unreduced
     in_set, in_generator = ast.names_read(program.support), ast.names_read(program.generator)
     names = [p.name for p in program.parameters if p.type.kind == "real" and p.name in in_set]
-    proved = {name: f'"{growth(problem.context, problem.pieces, name)}"' for name in names}
+    pieces = plan.rule.screen.pieces if plan.rule.screen else problem.pieces
+    proved = {name: f'"{growth(problem.context, pieces, name)}"' for name in names}
     return mapping({n: call("Level", proved[n], in_generator=n in in_generator or None) for n in names})
 
 

@@ -3,7 +3,8 @@
 from cse.compiler.emit.interface import names_code
 from cse.compiler.emit.sets import cells_code, piece_code, set_code
 from cse.compiler.emit.writer import Writer, call
-from cse.compiler.forms.term_patterns import SINGLE
+from cse.compiler.forms.pieces import RowDifferences
+from cse.compiler.forms.term_patterns import ALL, SINGLE
 from cse.compiler.planning.plan import Plan
 from cse.compiler.proofs.reduction import order_direction
 from cse.dsl import program as ast
@@ -11,7 +12,9 @@ from cse.dsl import program as ast
 
 def reducer_code(writer: Writer, plan: Plan) -> str | None:
     rule, kind = plan.rule, f'"{plan.rule.kind}"'
-    reads = names_code(ast.names_read(plan.program.support))
+    tested_nodes = rule.screen.tested if rule.screen else (plan.program.support,)
+    partitions = [tag for tag in rule.cell if tag not in (SINGLE, ALL)]
+    reads = names_code(sorted({*ast.names_read(*tested_nodes), *partitions}))
     if rule.method == "none":
         return None
     if rule.method == "screening":
@@ -26,7 +29,7 @@ def reducer_code(writer: Writer, plan: Plan) -> str | None:
         return call("Diagonaliser", kind)
     tested = _write_cell_test(writer, plan)
     common = {"reads": reads, "reduces_input": None if rule.reduces_input else False, "keep": "keep"}
-    grouped = rule.tests_cells and rule.cell[-2:][0] != SINGLE
+    grouped = rule.cell[-2:][0] != SINGLE
     if rule.method == "blocks":
         return call(
             "SingleLinkage", kind, **common, support=tested, tied=f'"{rule.cell[-1]}"' if grouped else None
@@ -36,17 +39,21 @@ def reducer_code(writer: Writer, plan: Plan) -> str | None:
     if rule.method == "diagonal":
         return call("Diagonaliser", kind, **common)
     is_one_pass = plan.solver.is_one_pass and plan.reduced is plan.unreduced
-    return call("Thresholding", kind, **common, defer=is_one_pass or None)
+    fuses = any(isinstance(piece, RowDifferences) for piece in plan.unreduced.pieces)
+    return call("Thresholding", kind, **common, defer=is_one_pass or None, fuses=fuses or None)
 
 
 def _write_cell_test(writer: Writer, plan: Plan) -> str:
     """Returns the name of the function that builds the set under test."""
     rule, context = plan.rule, plan.reduced.context
-    tests = []
+    tests, tested = [], "screen" if rule.screen else "support"
+    if rule.screen:
+        about = "A cell may go when x lies in this set there."
+        writer.function("screen(layout, params)", about, f"return {set_code(context, rule.screen.pieces)}")
     if rule.method == "diagonal":
         tests.append(f"{set_code(context, plan.reduced.pieces)}.outside(x)")
-    elif rule.tests_cells:
-        outside = "support(layout, params).outside(x)"
+    else:
+        outside = f"{tested}(layout, params).outside(x)"
         whole_cells = set(rule.cell) != {SINGLE} and rule.method != "blocks"
         tests.append(f"spread({outside}, {cells_code(context, rule.cell)})" if whole_cells else outside)
     if rule.box is not None:
@@ -61,4 +68,4 @@ def _write_cell_test(writer: Writer, plan: Plan) -> str:
         "The entries that dual feasibility does not let go.",
         f"return {' & '.join(tests)}",
     )
-    return "support" if rule.tests_cells else "intervals"
+    return tested

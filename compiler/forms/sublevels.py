@@ -61,7 +61,7 @@ def undone(context: ProgramContext, formula: Formula, lower: Formula, upper: For
         binding = [part for part in formula.args if part.has(T) or not context.is_nonnegative(upper - part)]
         lows, highs = zip(*(undone(context, part, lower, upper) for part in binding))
         return sympy.Max(*lows), sympy.Min(*highs)
-    if formula.is_Pow and formula.exp.is_positive and (formula.exp.is_even or isinstance(inner, sympy.Abs)):
+    if formula.is_Pow and formula.exp.is_positive and (formula.exp.is_even or inner.is_nonnegative):
         if not context.is_nonnegative(upper):
             raise Unsupported
         return undone(context, sympy.Abs(inner), lower, upper ** (1 / formula.exp))

@@ -1,11 +1,14 @@
 """Invariance under a group, from the structure of an expression. Each function gives its reason, or None."""
 
+from dataclasses import dataclass
+
 import sympy
 
 from cse.compiler.extensions import registry
 from cse.compiler.forms.generators import SeparableTerm, quadratic_slope
 from cse.compiler.forms.scalars import ProgramContext, anywhere, leaves
 from cse.compiler.forms.symbols import COORDINATE, Formula, T, Unsupported, negated
+from cse.compiler.forms.term_patterns import ALL, Cell
 from cse.compiler.forms.terms import Clause, as_multiple, as_norm, is_matrix, is_reference, subscripts_of
 from cse.compiler.proofs.calculus import is_zero
 from cse.dsl import program as ast
@@ -14,6 +17,22 @@ from cse.dsl.checks.arithmetic import is_entrywise
 _SPECTRAL = ("eig", "sv", "logdet", "trace")
 # How a value moves under the group: not at all, or with the sign of the entries that a key names.
 FIXED = "fixed"
+_SIGN_GROUPS = {"entries": "signs", "blocks": "switching", "rows and columns": "row_column_signs"}
+
+
+@dataclass(frozen=True)
+class CellFlips(registry.Group):
+    """The sign changes that treat each `cell` as one. They average to the masks that drop whole cells."""
+
+    method: registry.Masks = "entries"
+    cell: Cell = ()
+
+    @classmethod
+    def of(cls, context: ProgramContext, method: registry.Masks, cell: Cell) -> "CellFlips":
+        signs = registry.GROUPS[_SIGN_GROUPS[method]]
+        spaces = (context.space.kind, "matrix")  # a part of a symmetric theta may be any matrix
+        within = dict.fromkeys(spaces, signs.within.get(context.space.kind, ()))
+        return cls(signs.name, signs.action, dict.fromkeys(spaces, method), within, method=method, cell=cell)
 
 
 def entrywise_reason(context: ProgramContext, group: registry.Group, terms: SeparableTerm) -> str | None:
@@ -64,7 +83,7 @@ def _motion(context: ProgramContext, group: registry.Group, node: ast.Expr) -> o
     if not ast.varies(node):
         return FIXED
     if is_reference(node):
-        return _key(context, group, node)
+        return flip_key(context, group, node)
     if is_entrywise(node):
         return _formula_motion(context, group, node)
     if (norm := as_norm(node)) is not None:
@@ -73,6 +92,8 @@ def _motion(context: ProgramContext, group: registry.Group, node: ast.Expr) -> o
             return FIXED
     if isinstance(node, ast.Sum):
         return FIXED if _motion(context, group, node.body) == FIXED else None
+    if isinstance(node, ast.Binary) and (operand := _mixed_within_cells(context, group, node)):
+        return flip_key(context, group, operand)
     if not isinstance(node, ast.Call):
         varying = [side for side in ast.children(node) if isinstance(side, ast.Expr)]
         return FIXED if all(_motion(context, group, side) == FIXED for side in varying) else None
@@ -95,13 +116,25 @@ def _motion(context: ProgramContext, group: registry.Group, node: ast.Expr) -> o
     return FIXED if whole and registry.implied(group, context.space.kind, claims) else None
 
 
-def _key(context: ProgramContext, group: registry.Group, reference: ast.Expr) -> object:
+def _mixed_within_cells(context: ProgramContext, group: registry.Group, node: ast.Binary) -> ast.Expr | None:
+    """The reference in a product that adds up entries of one cell only, as `D @ theta` does for columns."""
+    if not isinstance(group, CellFlips) or context.mirrored or group.method == "blocks":
+        return None
+    for axis, own, other in ((0, node.right, node.left), (-1, node.left, node.right)):
+        if is_reference(own) and not ast.varies(other) and len(other.shape) == 2:
+            is_mixed = subscripts_of(own)[axis] == ast.All() and group.cell[axis] == ALL
+            return own if is_mixed else None
+    return None
+
+
+def flip_key(context: ProgramContext, group: registry.Group, reference: ast.Expr) -> object:
     subscripts = subscripts_of(reference)
     if group.rotates:
         moving = subscripts[-2:]
         return moving if set(moving) == {ast.All()} else None
     if group.masks[context.space.kind] != "blocks":
-        return subscripts
+        cell = group.cell if isinstance(group, CellFlips) else ()
+        return tuple(place for place, tag in zip(subscripts, cell) if tag != ALL) if cell else subscripts
     row, column = subscripts[-2:]
     return FIXED if row == column and isinstance(row, ast.Position) else (row, column)
 

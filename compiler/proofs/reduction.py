@@ -5,14 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from cse.compiler.extensions import registry
-from cse.compiler.forms.degrees import degree
 from cse.compiler.forms.generators import GeneratorForm, as_spectral
 from cse.compiler.forms.notation import readable
 from cse.compiler.forms.pieces import (
     Ball,
     Box,
     Chain,
-    Intersection,
     Opaque,
     Piece,
     RegisteredSet,
@@ -23,10 +21,11 @@ from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces
 from cse.compiler.forms.symbols import INFINITY, ZERO
 from cse.compiler.forms.term_patterns import ALL, SINGLE, Cell, join
-from cse.compiler.forms.terms import Clause, is_reference, subscripts_of
 from cse.compiler.proofs.claims import ProofStep, quoted
+from cse.compiler.proofs.screens import Screen, best_screen, screen_on
+from cse.compiler.proofs.separability import adds_over_blocks
 from cse.compiler.proofs.wording import AVERAGING, describe_cells, describe_set, outside_interval
-from cse.dsl import program as ast
+from cse.dsl.diagnostics import Span
 
 _MINIMAL = "yes: least squares is one of the estimators that it serves, and its solution {} Qx"
 Method = Literal[
@@ -38,15 +37,15 @@ Method = Literal[
 class ReductionRule:
     """A derived reduction.
 
-    A mask keeps the cells in which x leaves the set, if `tests_cells`, and of those only the entries in
-    which it leaves `box`, if there is one.
+    A mask keeps the cells in which x leaves C, or `screen` if there is one. Of those it keeps only the
+    entries in which x leaves `box`, if there is one.
     """
 
     method: Method = "none"
     kind: str = "none"
     statement: str = "keep everything"
     cell: Cell = ()
-    tests_cells: bool = True
+    screen: Screen | None = None
     box: Box | None = None
     reduces_input: bool = True
     is_separable: bool = False
@@ -83,57 +82,58 @@ def _no_reduction(averaging: ProofStep, obstacle: str | None) -> ReductionRule:
 
 
 def _mask(
-    context: ProgramContext, masks: Method, averaging: ProofStep, generator: GeneratorForm, pieces: Pieces
+    context: ProgramContext,
+    masks: Literal["entries", "blocks", "rows and columns"],
+    averaging: ProofStep,
+    generator: GeneratorForm,
+    pieces: Pieces,
 ) -> ReductionRule:
-    cell = join(*(piece.cell for piece in pieces))
-    box = next((piece for piece in pieces if isinstance(piece, Box)), None)
-    others = [piece for piece in pieces if piece is not box]
-    exception = box if others and all(piece.is_closed_under_zeroing() for piece in others) else None
-    tests_cells = can_drop_cells(masks, cell, pieces)
-    if not tests_cells and exception is None:
-        return _no_reduction(averaging, _obstacle(context, masks, pieces))
-    if tests_cells and masks != "entries":
-        exception = None
+    cell, screen, box = join(*(piece.cell for piece in pieces)), None, None
+    if not _can_drop_cells(masks, cell, pieces):
+        if not (found := best_screen(context, masks)):
+            return _no_reduction(averaging, _obstacle(context, masks, pieces))
+        cell, screen = found
+    tested = screen.pieces if screen else pieces
+    # Masks that pass may be applied one after another.
+    if masks == "entries" and set(cell) != {SINGLE}:
+        match screen_on(context, masks, (SINGLE,) * len(cell)):
+            case Screen(pieces=(Box() as intervals,)):
+                box = intervals
 
     reasons = [describe_set(context, pieces)]
-    if tests_cells:
+    if screen and screen.absorbed:
+        reasons.append(f"no such mask raises {quoted(*screen.absorbed)}, so it may count as part of A")
+    if screen:
+        reasons.append(f"a cell may be zeroed when x lies in {describe_set(context, tested)[5:]}")
+    else:
         reasons.append(
             f"C is a product over {describe_cells(context, cell)}; a cell may be zeroed when x lies in it"
         )
-    if exception is not None:
+    if box is not None:
         reasons.append(
             "an entry in its interval may go alone, since the rest of C is closed under zeroing entries"
         )
-    if tests_cells and masks == "blocks" and cell[-1] != SINGLE:
+    if masks == "blocks" and cell[-1] != SINGLE:
         reasons.append("the diagonal stays and no cell may be cut, so each group stays in one block")
-    reduces_input = all(piece.holds_zero(context, diagonal=masks != "blocks") for piece in pieces)
+    reduces_input = all(piece.holds_zero(context, diagonal=masks != "blocks") for piece in tested)
     invariance = "0 lies in every cell that can go, so x may be replaced by Qx"
     if not reduces_input:
         invariance = "0 is not known to lie in every cell that can go, so theta is reduced and x is not"
-    is_separable, separability = separates(context, masks, generator, cell if not tests_cells else None)
+    is_separable, separability = _separates(masks, generator, screen.ties if screen else ())
     steps = (
         averaging,
         ProofStep("Dual feasibility", True, tuple(reasons)),
         ProofStep("Dual invariance", reduces_input, (invariance,)),
     )
     rule = ReductionRule(
-        masks,
-        cell=cell,
-        tests_cells=tests_cells,
-        box=exception,
-        reduces_input=reduces_input,
-        is_separable=is_separable,
+        masks, cell=cell, screen=screen, box=box, reduces_input=reduces_input, is_separable=is_separable
     )
-    tested = pieces if tests_cells else (box,) if box else ()
     return replace(_named(context, rule, tested), steps=(*steps, separability))
 
 
-def can_drop_cells(masks: Method, cell: Cell, pieces: Pieces) -> bool:
+def _can_drop_cells(masks: Method, cell: Cell, pieces: Pieces) -> bool:
     """Whether the group has a mask that zeroes some cell whole, and the cell has a test."""
-    parts = [
-        part for piece in pieces for part in (piece.parts if isinstance(piece, Intersection) else (piece,))
-    ]
-    if not all(part.has_cell_test for part in parts):
+    if not all(piece.has_cell_test for piece in pieces):
         return False
     if masks == "blocks":
         return cell[-1] == cell[-2] != ALL
@@ -156,7 +156,11 @@ def _named(context: ProgramContext, rule: ReductionRule, tested: Pieces) -> Redu
     """The rule is already fixed; this only finds the words for it."""
     first = tested[0]
     shape = "cells"
-    if len(tested) == 1 and isinstance(first, Box):
+    if (
+        len(tested) == 1
+        and isinstance(first, Box)
+        and (rule.method != "entries" or set(rule.cell) == {SINGLE})
+    ):
         bounded = (first.lower.off != -INFINITY, first.upper.off != INFINITY)
         shape = {(False, True): "above", (True, False): "below"}.get(bounded, "interval")
         test = outside_interval(context, first)
@@ -179,31 +183,29 @@ def _named(context: ProgramContext, rule: ReductionRule, tested: Pieces) -> Redu
             isinstance(first, Box) or (isinstance(first, Ball) and first.order == 2)
         )
         minimal = _MINIMAL.format("determines")
-        minimal = minimal if provable and rule.reduces_input and rule.tests_cells else "not established"
+        minimal = minimal if provable and rule.reduces_input and not rule.screen else "not established"
     else:
         kind = {"above": "SLT+", "below": "SLT-"}.get(shape, "SLT")
         kind = kind if rule.method == "blocks" else f"bipartite {kind}"
         ends = "variables i and j" if rule.method == "blocks" else "row i and column j"
         statement = f"link {ends} when {test}; keep the blocks of the connected components"
         minimal = "an open question: no smaller mask of this kind passes, but another statistic might"
-        minimal = minimal if rule.tests_cells else "not established"
+        minimal = minimal if not rule.screen else "not established"
     if not rule.reduces_input:
         kind = "screening of theta" if rule.method == "entries" else "block splitting of theta"
     return replace(rule, kind=kind, statement=statement, minimal=minimal)
 
 
-def separates(
-    context: ProgramContext, masks: Method, generator: GeneratorForm, joint_cell: Cell | None
-) -> tuple[bool, ProofStep]:
+def _separates(masks: Method, generator: GeneratorForm, ties: tuple[Span, ...]) -> tuple[bool, ProofStep]:
     """Whether blocks can be solved apart."""
 
     def verdict(is_separable: bool, holds: bool, reason: str) -> tuple[bool, ProofStep]:
         return is_separable, ProofStep("Separability", holds, (reason,))
 
-    if joint_cell is not None:
-        return verdict(False, False, "the penalty ties the blocks together, so they are solved jointly")
+    if ties:
+        return verdict(False, False, f"{quoted(*ties)} ties the blocks together, so they are solved jointly")
     for clause, _, slot in generator.clauses:
-        if slot not in ("spectral", "entrywise") and not _adds_over_blocks(clause):
+        if slot not in ("spectral", "entrywise") and not adds_over_blocks(clause):
             return verdict(
                 False, False, f"{quoted(clause.span)} does not add over blocks, so they are solved jointly"
             )
@@ -214,36 +216,6 @@ def separates(
     if masks == "entries":
         return verdict(False, True, "all terms add over cells, and the kept cells are solved in one pass")
     return verdict(True, True, "all terms add over blocks, so each block is solved apart")
-
-
-def _adds_over_blocks(clause: Clause) -> bool:
-    calls = [
-        part
-        for part in ast.walk(clause.body)
-        if isinstance(part, ast.Call) and part.function in registry.ATOMS
-    ]
-    if calls:
-        return all(registry.ATOMS[call.function].separable for call in calls) and _is_linear_in(
-            clause.body, calls[0]
-        )
-    # Otherwise each term must read one position of the matrix, and vanish with it.
-    entries = [part for part in ast.walk(clause.body) if isinstance(part, ast.Entry) and is_reference(part)]
-    unknowns = sum(isinstance(part, ast.Unknown) for part in ast.walk(clause.body))
-    places = {subscripts_of(entry)[-2:] for entry in entries}
-    own = {ast.Position(index.name) for index in clause.indices}
-    return (
-        unknowns == len(entries)
-        and len(places) == 1
-        and set(places.pop()) <= own
-        and (degree(clause.body) or 0) > 0
-    )
-
-
-def _is_linear_in(node: ast.Expr, call: ast.Call) -> bool:
-    if isinstance(node, ast.Binary) and node.operator in "*/":
-        inner, factor = (node.left, node.right) if ast.varies(node.left) else (node.right, node.left)
-        return not ast.varies(factor) and _is_linear_in(inner, call)
-    return node == call
 
 
 def _factors_in_basis_of_x(context: ProgramContext, generator: GeneratorForm, pieces: Pieces) -> bool:

@@ -35,7 +35,8 @@ class Level:
     """How a real parameter enters the set C, while the others stay fixed.
 
     C is proved to grow with a "monotone" level, and with an "affine" one its bounds also move in a straight
-    line. A "declared" level goes into a registered set, whose author alone can tell.
+    line. A "declared" level goes into a registered set, whose author alone can tell. Where the
+    reduction tests another set in place of C, this is said of that set.
     """
 
     growth: Literal["affine", "monotone", "declared", "unknown"]

@@ -131,7 +131,7 @@ class Solution:
 
     @property
     def labels(self) -> Array:
-        clusters = self.parts[0].clusters if self.parts else None
+        clusters = self.parts[0].clusters if self.parts else self.reduction.clusters
         return self.reduction.labels if clusters is None else clusters
 
     @property

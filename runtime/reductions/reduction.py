@@ -24,6 +24,9 @@ CellTest = Callable[[Array, Layout, Params], Array]
 class Reduction:
     """A mask: the solution is 0 outside `layout`. If `reduces_input`, x may be set to 0 there too."""
 
+    # Where a solver would find clusters of rows, but nothing is left to solve, those clusters.
+    clusters: Array | None = None
+
     def __init__(
         self, kind: str, source: Input, layout: Layout, labels: Array | None, reduces_input: bool = True
     ) -> None:
@@ -125,11 +128,13 @@ Member = tuple[Reducer, Problem, Reduction]
 class Thresholding(Reducer):
     """Under `signs` any entries may go, so the mask is the cell test itself.
 
-    With `defer`, solving costs less than gathering what a large mask keeps.
+    With `defer`, solving costs less than gathering what a large mask keeps. With `fuses`, a fit's labels
+    are clusters of rows.
     """
 
     keep: CellTest
     defer: bool = False
+    fuses: bool = False
 
     def reduce(self, problem: Problem) -> Reduction:
         x, everything = problem.x, whole(problem.x.shape)
@@ -137,7 +142,10 @@ class Thresholding(Reducer):
             later = partial(replace(self, defer=False).reduce, replace(problem, job=problem.job.clock()))
             return Deferred(self.kind, x, later, self.reduces_input)
         kept = self.keep(x.take(everything), everything, problem.params)
-        return Reduction(self.kind, x, everything.select(np.flatnonzero(kept)), None, self.reduces_input)
+        mask = Reduction(self.kind, x, everything.select(np.flatnonzero(kept)), None, self.reduces_input)
+        if self.fuses and not mask.layout.size:
+            mask.clusters = np.zeros(x.shape[0], int)
+        return mask
 
     def serves(self, shared: Reduction, own: Reduction, problem: Problem) -> bool:
         return bool(np.all(shared.labels[(own.labels == 0) | _kept_from(shared, self, problem)] == 0))
