@@ -28,6 +28,8 @@ FIELDS = {"CLARABEL": "xsz", "SCS": "xsy"}
 # Past this many operations for each factorisation of the semidefinite cones, SCS is the quicker.
 INTERIOR_POINT_WORK = 2e8
 SMALLEST_TOLERANCE = 1e-13
+# With costs above this, a solver can take its first large multipliers for a proof that there is no solution.
+HIGH_COST = 1e4
 SCS_ITERATIONS = 100_000
 # SCS handles Ctrl-C itself, and cvxpy reports that as a solver's failure.
 SCS_INTERRUPTED = -5
@@ -206,7 +208,9 @@ def _attempt(
     max_iter: int | None,
     call: Caller,
     is_checked: bool,
+    unit: float = 1.0,
 ) -> Outcome:
+    """The solver sees the objective divided by `unit`."""
     if monotonic() >= deadline:
         raise TimeoutError
     with until(deadline):
@@ -217,10 +221,15 @@ def _attempt(
         settings[seconds] = max(deadline - monotonic(), 1e-6)
     if max_iter is not None:
         settings[steps] = max_iter
-    raw = call(partial(chain.solve_via_data, problem, data, warm_start=solver == "SCS", solver_opts=settings))
+    shown = data | {key: data[key] / unit for key in ("c", "P") if key in data}
+    raw = call(
+        partial(chain.solve_via_data, problem, shown, warm_start=solver == "SCS", solver_opts=settings)
+    )
     if solver == "SCS" and raw["info"]["status_val"] == SCS_INTERRUPTED:
         raise KeyboardInterrupt
     solution = chain.invert(raw, inverse)
+    if solution.status in (cp.UNBOUNDED, cp.INFEASIBLE) and (cost := np.abs(shown["c"]).max()) > HIGH_COST:
+        return _attempt(problem, solver, settings, tol, deadline, max_iter, call, is_checked, cost)
     if solution.status == cp.UNBOUNDED:
         raise NoSolutionError("The problem has no solution: its objective is unbounded below.")
     if solution.status == cp.INFEASIBLE:
@@ -236,6 +245,7 @@ def _attempt(
     stop = "max_iter" if max_iter is not None and iterations >= max_iter else stop
     converged = present and accurate
     point = Point(*(np.asarray(raw[key] if solver == "SCS" else getattr(raw, key)) for key in FIELDS[solver]))
+    point = replace(point, y=unit * point.y)
     # Where Clarabel breaks down, its last point is often its best. Only a check can tell.
     if not (present or (is_checked and solver == "CLARABEL" and np.isfinite(point.x).all())):
         return Outcome(None, None, np.nan, False, stop, iterations)
@@ -249,5 +259,5 @@ def _attempt(
         return chain.invert(SimpleNamespace(x=point.x, z=point.y, obj_val=0.0, **known), inverse)
 
     primal, dual = (Answer(data, solver, point, invert, unchecked) for unchecked in (np.inf, -np.inf))
-    value = float(solution.opt_val) if present else np.nan
+    value = float(unit * solution.opt_val + (1 - unit) * primal.record.opt_val) if present else np.nan
     return Outcome(primal, dual, value, converged, None if converged else stop, iterations)

@@ -39,6 +39,7 @@ ENTRYWISE: dict[str, tuple[Callable[..., Any], Callable[..., Any], int]] = {
     "positive": (lambda t: np.maximum(t, 0), cp.pos, CONVEX),
 }
 ROUNDING = 1e-12
+LARGE = 30.0
 
 
 @dataclass(eq=False)
@@ -94,6 +95,9 @@ class Applied(ConicAtom):
         argument = base.expression(CONCAVE if self.exponent < 1 else EITHER)
         if self.is_even and self.exponent != 2:
             argument = cp.abs(argument)
+        # A power's cones compare its base with 1, so a large base would cost the solver its accuracy.
+        if self.exponent != 2 and (unit := _data_size(base)) > LARGE:
+            return cp.power(argument / unit, self.exponent, approx=self._is_ratio) * unit**self.exponent
         return cp.power(argument, self.exponent, approx=self._is_ratio)
 
     def _norms(self, rows: cp.Expression) -> cp.Expression:
@@ -102,6 +106,15 @@ class Applied(ConicAtom):
         return cp.hstack(
             [cp.pnorm(rows[row], self.exponent, approx=self._is_ratio) for row in range(rows.shape[0])]
         )
+
+
+def _data_size(value: Value) -> float:
+    """The typical size of the constants in `value`, also within functions that keep their unit."""
+    sizes = [float(np.abs(value.offset).mean())]
+    for atom, weights in value.terms.items():
+        if isinstance(atom, Applied) and atom.function in ("abs", "positive", "norm", "max"):
+            sizes.append(_data_size(atom.argument) * float(abs(weights).sum()) / value.size)
+    return max(sizes)
 
 
 def _never_below_zero(value: Value) -> bool:

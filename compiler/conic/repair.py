@@ -17,7 +17,7 @@ STEPS, PATIENCE, CG_STEPS = 60, 8, 300
 # As multiples of the residual: the room that a point on the boundary is taken to have, and the most that
 # counts. Their ratio bounds the condition of the metric.
 LEAST_ROOM, MOST_ROOM = 0.1, 100.0
-REGULARISATION = 1e-11
+WIDEST_SPREAD, REGULARISATION = 3e4, 1e-11
 
 
 @np.errstate(all="ignore")
@@ -38,7 +38,7 @@ def repair(
     lengths = np.sqrt(matrix.multiply(matrix).sum(axis=1))
     lengths[lengths == 0] = 1
     normalised = sparse.csr_array(sparse.diags_array(1 / lengths) @ matrix)
-    record, record_at = np.inf, 0
+    record, record_at, spread = np.inf, 0, 1.0
     for step in range(STEPS):
         if not np.isfinite(point).all():
             break
@@ -50,25 +50,33 @@ def repair(
         residual = np.where(is_off | (np.abs(residual) > 4 * EPSILON * terms), residual, 0.0) / lengths
         if (size := np.abs(residual).max()) < record / 2:
             record, record_at = size, step
+        elif step > record_at + 1:  # badly scaled equations need more of the true metric
+            spread = min(30 * spread, WIDEST_SPREAD)
         if step > record_at + PATIENCE or monotonic() >= deadline or not np.isfinite(size):
             break
         try:
-            point = point + _least_change(normalised, residual, point[free:], cones, deadline)
+            point = point + _least_change(normalised, residual, point[free:], cones, spread, deadline)
         except (TimeoutError, RuntimeError):  # the second is a pivot of zero
             break
     return None
 
 
 def _least_change(
-    matrix: sparse.csr_array, residual: np.ndarray, point: np.ndarray, cones: Cones, deadline: float
+    matrix: sparse.csr_array,
+    residual: np.ndarray,
+    point: np.ndarray,
+    cones: Cones,
+    spread: float,
+    deadline: float,
 ) -> np.ndarray:
     """The step that removes `residual` and is shortest in the barrier's metric, so it spares the boundary."""
     count, width = matrix.shape
     free, size = width - cones.size, np.abs(residual).max()
-    point, reach = point + LEAST_ROOM * size * cones.centre(), MOST_ROOM * size
+    least, reach = size * LEAST_ROOM / spread, size * MOST_ROOM * spread
+    point, damping = point + least * cones.centre(), REGULARISATION / spread
     metrics = [(group.rows, group.metric(point, reach)) for group in cones.matrices]
     # A semidefinite cone's metric is dense, so the factor has the identity in its place.
-    plain = np.r_[np.ones(free), np.full(cones.size, LEAST_ROOM / MOST_ROOM)]
+    plain = np.r_[np.ones(free), np.full(cones.size, least / reach)]
     for rows, _ in metrics:
         plain[free + rows] = 1
     blocks = [sparse.diags_array(plain)]
@@ -90,7 +98,7 @@ def _least_change(
             step[free + rows] = metric(step[free:])
         return step
 
-    normal = LinearOperator((count, count), lambda v: matrix @ step_of(v) + REGULARISATION * v, dtype=float)
+    normal = LinearOperator((count, count), lambda v: matrix @ step_of(v) + damping * v, dtype=float)
     inverse = LinearOperator((count, count), lambda v: factor.solve(np.r_[padding, v])[-count:], dtype=float)
     multipliers, _ = cg(normal, residual / size, rtol=1e-5, maxiter=CG_STEPS, M=inverse)
     return size * step_of(multipliers)

@@ -83,3 +83,27 @@ def test_zeros_are_exact_and_constraints_hold_to_rounding():
     assert np.abs(fit.z).max() <= 0.6 + 1e-13
     inside = np.abs(fit.z) < 0.59
     assert inside.any() and not fit.theta[inside].any()
+
+
+@pytest.mark.parametrize(
+    ("loss", "power", "x_unit", "y_unit"),
+    [
+        ("norm(y - eta)", 1, 1e-5, 1e-6),
+        ("sum(abs(y - eta)^1.5)", 1.5, 1, 1e4),
+        ("norm(y - eta)^3", 3, 1, 1e3),
+    ],
+)
+def test_the_units_of_the_data_do_not_matter(loss, power, x_unit, y_unit):
+    estimator = cse.compile(f"""estimator e {{
+      input y : vector(n)   design X : matrix(n, p) with intercept   param lam >= 0
+      loss {loss}   support abs(z[j]) <= lam
+    }}""")
+    random = np.random.default_rng(0)
+    X = random.normal(size=(60, 10))
+    y = X[:, 0] + random.normal(size=60)
+    plain = estimator.fit(X=X, y=y, lam=0.1, backend="cvxpy")
+    scaled = estimator.fit(
+        X=X * x_unit, y=y * y_unit, lam=0.1 * x_unit * y_unit ** (power - 1), backend="cvxpy"
+    )
+    assert scaled.status == "optimal"
+    assert scaled.objective == pytest.approx(plain.objective * y_unit**power, rel=1e-7)
