@@ -1,0 +1,177 @@
+"""ADMM on the graph form, with a cached factorisation and Anderson acceleration.
+
+Parikh and Boyd (2014), with a penalty for each term that follows how far its multiplier travels.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cse.runtime.core.arrays import Array, Values
+from cse.runtime.core.layout import Layout
+from cse.runtime.core.problem import Job
+from cse.runtime.core.signature import Params
+from cse.runtime.core.solution import BlockSolution
+from cse.runtime.graph.certificate import Certifier
+from cse.runtime.graph.form import GraphBuilder, GraphForm, Term
+from cse.runtime.graph.systems import NormalEquations
+from cse.runtime.solvers.anderson import Anderson
+from cse.runtime.solvers.certificate import Scale
+from cse.runtime.solvers.protocols import Iterate, Subproblem
+from cse.runtime.solvers.splitting import HISTORY_ENTRIES, RELAXATION
+
+# An equality is held this much more firmly than the firmest other term.
+FIRM = 1e3
+# No penalty strays further than this factor from the common one.
+SPREAD = 30.0
+
+
+@dataclass(frozen=True)
+class GraphProblem:
+    """What an emitted module says of its graph form. If it `subtracts`, the objective has `-<x, theta>`."""
+
+    build: Callable[[Layout, Params], GraphBuilder]
+    scale: Scale
+    subtracts: bool = True
+
+    def read(self, problem: Subproblem, job: Job) -> Certifier:
+        x = problem.source.take(problem.layout) if self.subtracts else np.zeros(problem.layout.size)
+        form = self.build(problem.layout, problem.params).finish(x)
+        return Certifier(form, NormalEquations(form), self.scale, x, job)
+
+
+def start(graph: GraphProblem, problem: Subproblem, job: Job) -> "Admm | None":
+    certifier = graph.read(problem, job)
+    return Admm(certifier, job) if certifier.form.terms else None
+
+
+class Admm(Iterate[BlockSolution]):
+    """A quadratic term is minimised exactly with the unknowns. Each other one has the state `w + y / weight`."""
+
+    def __init__(self, certifier: Certifier, job: Job) -> None:
+        self.certifier, self.job, self.form = certifier, job, certifier.form
+        terms = self.form.terms
+        self.split = [k for k, term in enumerate(terms) if term.outer.curvature is None]
+        self.units = _row_units(self.form)
+        self.kept = job.recalled("admm", self.form.layout)
+        lengths = [len(term.offset) for term in terms]
+        if self.kept.get("lengths") == lengths:
+            self.u, self.w, self.y, self.penalties = self.kept.pop("start")
+        else:
+            self.u, self.w, self.y = np.zeros(self.form.size), *([np.zeros(n) for n in lengths] for _ in "wy")
+            self.penalties = np.full(len(terms), _first_penalty(self.form, self.units))
+        self.kept["lengths"] = None
+        self.images = [term.image(self.u) for term in terms]
+        self.ends = np.cumsum([0] + [lengths[k] for k in self.split])
+        size = max(int(self.ends[-1]), 1)
+        self.accelerator = Anderson(int(self.ends[-1]), int(np.clip(HISTORY_ENTRIES // size, 2, 10)))
+        self.due, self.marks = 3, (list(self.w), list(self.y))
+        self.best: BlockSolution | None = None
+        self.plain_at: int | None = None
+        self._refactor()
+
+    def _refactor(self) -> None:
+        terms = self.form.terms
+        loose = [self.penalties[k] for k in self.split if not terms[k].outer.is_equality]
+        firm = FIRM * max(loose, default=self.penalties.max())
+        self.weights: list[Values] = [
+            (firm if term.outer.is_equality else penalty) * unit if term.outer.curvature is None else term.outer.curvature
+            for term, penalty, unit in zip(terms, self.penalties, self.units)
+        ]
+        self.system = self.certifier.equations.weighted(self.weights)
+        self.roots = {k: np.sqrt(self.weights[k]) for k in self.split}
+        parts = [self.roots[k] * self.w[k] + self.y[k] / self.roots[k] for k in self.split]
+        self.state = np.concatenate([np.empty(0), *parts])
+        self.accelerator.reset()
+
+    def advance(self) -> float:
+        if self.iterations:
+            self._move_state()
+        self.iterations += 1
+        terms, w, y, weights = self.form.terms, self.w, self.y, self.weights
+        for k, first, last in zip(self.split, self.ends, self.ends[1:]):
+            v = self.state[first:last] / self.roots[k]
+            w[k] = terms[k].outer.prox(v, 1 / weights[k])
+            y[k] = weights[k] * (v - w[k])
+        pull = -self.form.linear
+        for k, term in enumerate(terms):
+            slope = y[k] + weights[k] * (self.images[k] - w[k]) if k in self.roots else _slope(term, self.images[k])
+            pull = pull - term.map.adjoint(slope)
+        self.u = self.u + self.system.solve(pull, 1e-3)
+        self.images = [term.image(self.u) for term in terms]
+        self.miss = np.concatenate([np.empty(0), *(self.roots[k] * (self.images[k] - w[k]) for k in self.split)])
+        self.residual = float(np.linalg.norm(self.miss))
+        size = float(np.linalg.norm(self.state)) or 1.0
+        return self.residual / size if np.isfinite(self.residual + self.u.sum()) else np.nan
+
+    def _move_state(self) -> None:
+        if self.iterations >= self.due and self._tune():
+            self._refactor()
+        else:
+            step = RELAXATION * self.miss
+            self.state = self.accelerator.next(self.state + step, step)
+
+    def _tune(self) -> bool:
+        """Whether the penalties have moved far enough to be worth a new factorisation."""
+        self.due = self.iterations + 8 + self.iterations // 4
+        (w, y), self.marks = self.marks, (list(self.w), list(self.y))
+        loose = [k for k in self.split if not self.form.terms[k].outer.is_equality]
+        if not loose:
+            return False
+        primal, dual = (
+            np.array([np.linalg.norm((now[k] - then[k]) * self.roots[k] ** power) for k in loose])
+            for now, then, power in ((self.w, w, 1), (self.y, y, -1))
+        )
+        whole = np.linalg.norm(primal), np.linalg.norm(dual)
+        if not sum(whole) > 1e-13 * np.linalg.norm(self.state):
+            return False
+        common = np.clip(whole[1] / max(whole[0], 1e-300), 1e-4, 1e4)
+        own = (dual + 0.1 * whole[1] + 1e-300) / (primal + 0.1 * whole[0] + 1e-300)
+        penalties = self.penalties[loose] * np.sqrt(np.clip(own, 1e-4, 1e4))
+        centre = np.exp(np.mean(np.log(penalties)))
+        penalties = np.clip(penalties, centre / SPREAD, centre * SPREAD)
+        if np.abs(np.log(penalties / self.penalties[loose])).max() < np.log(1.7):
+            return False
+        self.penalties[loose] = penalties
+        return True
+
+    def patience(self, record_at: int, records: int) -> float:
+        return 1000 + record_at
+
+    def wait(self) -> int:
+        return 0
+
+    def certify(self, stop: str | None) -> BlockSolution | None:
+        terms = self.form.terms
+        w = [self.w[k] if k in self.roots else image for k, image in enumerate(self.images)]
+        y = [self.y[k] if k in self.roots else _slope(terms[k], image) for k, image in enumerate(self.images)]
+        for part in self.certifier.solutions(self.u, w, y, self.system):
+            if part.certificate.meets(self.job.tol):
+                self.kept.update(start=(self.u, self.w, self.y, self.penalties), lengths=list(map(len, w)))
+                return replace(part, iterations=self.iterations)
+            if self.best is None or not self.best.certificate.gap < part.certificate.gap:
+                self.best = part
+        return self.best and replace(self.best, iterations=self.iterations)
+
+
+def _slope(term: Term, image: Array) -> Array:
+    return term.outer.curvature * image + term.outer.formula.b
+
+
+def _row_units(form: GraphForm) -> list[Values]:
+    """Weights that give the rows like sizes. They differ within a term only where its rows differ widely."""
+    ones = np.ones(form.size)
+    means = [np.mean(term.map.squared(ones)) for term in form.terms]
+    columns = sum(t.map.squared.adjoint(np.ones(len(t.offset))) / mean for t, mean in zip(form.terms, means))
+    units: list[Values] = []
+    for term, mean in zip(form.terms, means):
+        rows = term.map.squared(columns.mean() / np.where(columns > 0, columns, 1.0))
+        rows = np.where(rows > 0, rows, rows.max())
+        units.append(1 / rows if term.outer.is_separable and rows.max() > 100 * rows.min() else 1 / mean)
+    return units
+
+
+def _first_penalty(form: GraphForm, units: list[Values]) -> float:
+    curved = [np.mean(t.outer.curvature / unit) for t, unit in zip(form.terms, units) if t.outer.curvature is not None]
+    return float(max(curved, default=0.0)) or 1.0

@@ -1,0 +1,184 @@
+"""A feasible point and a true gap for the graph form, from any solver's nearly optimal iterates.
+
+The dual problem is to maximise `constant + sum of <y_k, b_k> - f_k*(y_k)` where `sum of L_k' y_k = -linear`.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from cse.runtime.core.arrays import SLACK, Array, Values
+from cse.runtime.core.problem import Job
+from cse.runtime.core.solution import BlockSolution, Certificate
+from cse.runtime.graph.faces import onto_face
+from cse.runtime.graph.feasibility import Retreat, Vectors, inner_point, typical_size
+from cse.runtime.graph.form import GraphForm
+from cse.runtime.graph.systems import NormalEquations, WeightedSystem, conjugate_gradients
+from cse.runtime.solvers.certificate import Scale
+
+# What a multiplier with a bounded domain takes of the dual residual, beside one that can move freely.
+RESTRAINED = 1e-6
+
+
+class Valued(NamedTuple):
+    """A primal or dual point with its objective, and the size of that objective's terms."""
+
+    point: Array | Vectors
+    value: float
+    terms: float
+
+
+class Certifier:
+    """`weights` say how firmly each term's rows are held, in any units: the penalties of ADMM will do."""
+
+    def __init__(self, form: GraphForm, equations: NormalEquations, scale: Scale, x: Array, job: Job) -> None:
+        self.form, self.equations, self.scale, self.x, self.job = form, equations, scale, x, job
+        self.retreats: tuple[Retreat[Valued], Retreat[Valued]] = Retreat(), Retreat()
+        self.primal_anchor: Array | None = None
+        self.dual_anchor: Vectors | None = None
+        self.searches = [0, 0]
+        self.equalities = [np.full(len(term.offset), term.outer.is_equality) for term in form.terms]
+        self.dual_system: WeightedSystem | None = None
+
+    def solutions(self, u: Array, w: Vectors, y: Vectors, system: WeightedSystem) -> Iterator[BlockSolution]:
+        """`w` comes from each term's prox, and `y` is its subgradient there. Those with most structure first."""
+        dual = self.dual(u, y, system)
+        for held in self._faces(w):
+            if primal := self.primal(onto_face(self.form, u, w, held), w, system):
+                yield self.solution(primal, dual, y)
+
+    def _faces(self, w: Vectors) -> Iterator[list[Array]]:
+        terms = self.form.terms
+        stuck = [term.outer.stuck(own) | held for term, own, held in zip(terms, w, self.equalities)]
+        if any((own != held).any() for own, held in zip(stuck, self.equalities)):
+            yield stuck
+        # The prox of a term on theta itself has that term's exact rank.
+        for number, term in enumerate(terms):
+            is_plain = not term.outer.is_separable and len(term.map.simple_rows[0]) == len(term.offset)
+            if is_plain and not term.outer.is_smooth and not stuck[number].any():
+                yield [held | (k == number) for k, held in enumerate(self.equalities)]
+        yield self.equalities
+
+    def objective(self, u: Array) -> Valued | None:
+        """None if u is not feasible."""
+        form, u = self.form, u.copy()
+        for tighten in form.tighteners:
+            tighten(u)
+        values = [form.constant, float(form.linear @ u)]
+        for term in sorted(form.terms, key=lambda term: not term.outer.is_separable):
+            values.append(term.outer.value(term.image(u), term.rounding(u)))
+            if not np.isfinite(values[-1]):
+                return None
+        return Valued(u, sum(values), sum(map(abs, values)))
+
+    def primal(self, u: Array, w: Vectors, system: WeightedSystem) -> Valued | None:
+        if found := self.objective(u):
+            return found
+        if self.primal_anchor is None and self._may_search(0):
+            self.primal_anchor = self._primal_anchor(w, system)
+        if (anchor := self.primal_anchor) is None:
+            return None
+        return self.retreats[0](lambda share: self.objective(u + share * (anchor - u)))
+
+    def _may_search(self, side: int) -> bool:
+        """There may be no inner point, so the searches for one grow ever rarer."""
+        self.searches[side] += 1
+        return self.searches[side] in (1, 8, 64)
+
+    def _primal_anchor(self, w: Vectors, system: WeightedSystem) -> Array | None:
+        form, u = self.form, np.zeros(self.form.size)
+        terms, weights = form.terms, system.weights
+
+        def project(targets: Vectors) -> Vectors:
+            misses = zip(terms, weights, targets)
+            u[:] += system.solve(sum(t.map.adjoint(weight * (own - t.image(u))) for t, weight, own in misses), 1e-8)
+            return [own if t.outer.is_equality else t.image(u) for t, own in zip(terms, w)] 
+
+        sizes = [typical_size(own) or typical_size(np.concatenate(w)) or 1.0 for own in w]
+        start = [own if term.outer.is_equality else np.zeros(len(own)) for term, own in zip(terms, w)]
+        if inner_point(start, project, [term.outer.inside for term in terms], sizes, lambda: self.job.is_over) is None:
+            return None
+        return onto_face(form, u, w, self.equalities)
+
+    def bound(self, u: Array, y: Vectors) -> Valued | None:
+        """None if y is not feasible. What rounding leaves of its equations is charged at the size of u."""
+        form = self.form
+        residual = self._residual(y)
+        sizes = sum((t.map.absolute.adjoint(np.abs(own)) for t, own in zip(form.terms, y)), np.abs(form.linear))
+        if (np.abs(residual) > SLACK * (sizes + sizes.mean())).any():
+            return None
+        values = [form.constant, -float(np.abs(residual) @ np.abs(u))]
+        for term, own in sorted(zip(form.terms, y), key=lambda pair: not pair[0].outer.is_separable):
+            values += [float(own @ term.offset), -term.outer.conjugate(own, SLACK * (np.abs(own) + np.abs(own).mean()))]
+            if not np.isfinite(values[-1]):
+                return None
+        return Valued(y, sum(values), sum(map(abs, values)))
+
+    def _residual(self, y: Vectors) -> Array:
+        return sum((term.map.adjoint(own) for term, own in zip(self.form.terms, y)), self.form.linear)
+
+    def _balanced(self, y: Vectors, system: WeightedSystem) -> Vectors:
+        """The nearest multipliers that meet the dual's equations."""
+        for _ in range(2):
+            move = conjugate_gradients(system.apply, system.inverse, self._residual(y), 1e-8, 300)
+            y = [own - weight * t.map(move) for t, own, weight in zip(self.form.terms, y, system.weights)]
+        return y
+
+    def dual(self, u: Array, y: Vectors, system: WeightedSystem) -> Valued | None:
+        if self._absorbing is not None:
+            if self.dual_system is None:
+                self.dual_system = self.equations.weighted([a * b for a, b in zip(self._absorbing, system.weights)])
+            balanced = self._balanced(y, self.dual_system)
+        else:
+            balanced = self._balanced(y, system)
+        if found := self.bound(u, balanced):
+            return found
+        if self.dual_anchor is None and self._may_search(1):
+            terms, scales = self.form.terms, [np.sqrt(np.mean(weight)) for weight in system.weights]
+            restricted = [own / scale for term, own, scale in zip(terms, y, scales) if not term.outer.is_equality]
+            usual = typical_size(np.concatenate([np.zeros(1), *restricted])) or 1.0
+            self.dual_anchor = inner_point(
+                [np.zeros(len(own)) for own in y],
+                lambda point: self._balanced(point, system),
+                [term.outer.dual_inside for term in terms],
+                [typical_size(own) or usual * scale for own, scale in zip(y, scales)],
+                lambda: self.job.is_over,
+            )
+        if (anchor := self.dual_anchor) is None:
+            return None
+        return self.retreats[1](lambda share: self.bound(u, [a + share * (b - a) for a, b in zip(balanced, anchor)]))
+
+    @cached_property
+    def _absorbing(self) -> list[Values] | None:
+        """Each term's share of the dual residual, if smooth terms can take much of it.
+
+        If they read every unknown on its own they take it all, and the other multipliers stay feasible.
+        """
+        terms, is_read = self.form.terms, np.zeros(self.form.size, bool)
+        if not any(term.outer.is_smooth for term in terms):
+            return None
+        for term in terms:
+            if term.outer.is_smooth:
+                rows, unknowns, _ = term.map.simple_rows
+                curvature = 1.0 if term.outer.curvature is None else term.outer.curvature
+                is_read[unknowns[np.broadcast_to(curvature, len(term.offset))[rows] > 0]] = True
+        rest = 0.0 if is_read.all() else RESTRAINED
+        return [1.0 if term.outer.is_smooth else rest for term in terms]
+
+    def solution(self, primal: Valued, dual: Valued | None, y: Sequence[Array]) -> BlockSolution:
+        form, x, u = self.form, self.x, np.asarray(primal.point)
+        scale = {
+            "variables": lambda: float(form.layout.variables if len(form.layout.space) > 1 else form.layout.size),
+            "least squares": lambda: primal.value + float(x @ x) / 2,
+        }.get(self.scale, lambda: primal.value)()
+        gap, terms = (primal.value - dual.value, primal.terms + dual.terms) if dual else (np.inf, 0.0)
+        return BlockSolution(
+            form.layout,
+            form.theta(u),
+            form.z(list(dual.point) if dual else y),
+            Certificate(primal.value, gap, scale, terms),
+            intercept=form.intercept and form.intercept(u).reshape(form.layout.space[1:]),
+            summands={name: each(u) for name, each in form.summands.items()} or None,
+        )

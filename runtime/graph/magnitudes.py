@@ -1,0 +1,120 @@
+"""Functions of norms, eigenvalues and singular values.
+
+A symmetric function of these magnitudes inherits its prox, its conjugate and its domains from the function of
+the magnitudes alone (Lewis, 1995), so one class lifts them all.
+"""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from cse.runtime.core.arrays import Array, Values, largest
+from cse.runtime.core.layout import Blocks
+from cse.runtime.graph.functions import Outer
+from cse.runtime.linear.spectra import Spectra
+from cse.runtime.native.union_find import connected
+
+Rule = Callable[[Array], Array]
+
+
+class Magnitudes(Protocol):
+    size: int
+
+    def values(self, w: Array) -> Array: ...
+
+    def map(self, w: Array, rule: Rule) -> Array:
+        """w with the same directions, and `rule` applied to its magnitudes."""
+
+
+class Norms:
+    """The Euclidean norm of each cell."""
+
+    def __init__(self, cells: Array, size: int) -> None:
+        self.cells, self.size = cells, size
+
+    def values(self, w: Array) -> Array:
+        return np.sqrt(np.bincount(self.cells, w * w, self.size))
+
+    def map(self, w: Array, rule: Rule) -> Array:
+        norms = self.values(w)
+        return w * np.divide(rule(norms), norms, out=np.zeros(self.size), where=norms > 0)[self.cells]
+
+
+class Spectrum:
+    """The eigenvalues or singular values of matrices of one shape, with the blocks of `pattern` apart.
+
+    Its vectors hold only the entries in `kept`, which lie within those blocks.
+    """
+
+    def __init__(self, pattern: Array, singular: bool) -> None:
+        count, height, width = pattern.shape
+        matrix, row, column = np.nonzero(pattern)
+        nodes = height + width if singular else height
+        labels = connected(count * nodes, matrix * nodes + row, (matrix + 1) * nodes - width + column)
+        labels = labels.reshape(count, nodes)
+        rows, columns = labels[:, :height].ravel(), labels[:, -width:].ravel()
+        heights, widths = (np.bincount(side, minlength=labels.max() + 1) for side in (rows, columns))
+        # Blocks of one shape go together, and those with no entries go.
+        order = np.lexsort([widths, heights])
+        order = order[(heights * widths)[order] > 0]
+        place = np.full(len(heights), len(order))
+        place[order] = np.arange(len(order))
+        heights, widths = heights[order], widths[order]
+        rows, columns = (
+            np.argsort(place[side], kind="stable")[: sizes.sum()]
+            for side, sizes in ((rows, heights), (columns, widths))
+        )
+        layout = Blocks((count * height, count * width), rows, heights, columns, widths)
+        self.spectra = Spectra(layout, singular)
+        self.kept = layout.index[0] * width + layout.index[1] % width
+        # Each matrix has its full number of values. Those that no block fills are 0.
+        owners = np.repeat(rows[layout.starts[1][:-1]] // height, np.minimum(heights, widths))
+        by_owner = np.argsort(owners, kind="stable")
+        ranks = np.arange(len(owners)) - np.searchsorted(owners[by_owner], owners[by_owner])
+        self.slots = np.empty(len(owners), np.int64)
+        self.slots[by_owner] = owners[by_owner] * min(height, width) + ranks
+        self.size = count * min(height, width)
+
+    def _placed(self, values: Array) -> Array:
+        placed = np.zeros(self.size)
+        placed[self.slots] = values
+        return placed
+
+    def values(self, w: Array) -> Array:
+        return self._placed(self.spectra.values(w))
+
+    def map(self, w: Array, rule: Rule) -> Array:
+        return self.spectra.map(w, lambda values: rule(self._placed(values))[self.slots])
+
+
+class OfMagnitudes(Outer):
+    """`scalar` of the magnitudes. For norms and singular values it is even."""
+
+    def __init__(self, scalar: Outer, magnitudes: Magnitudes) -> None:
+        self.scalar, self.magnitudes, self.is_smooth = scalar, magnitudes, scalar.is_smooth
+
+    def prox(self, v: Array, step: Values) -> Array:
+        return self.magnitudes.map(v, lambda sizes: self.scalar.prox(sizes, step))
+
+    def value(self, w: Array, slack: Values) -> float:
+        return self._measured(self.scalar.value, w, slack)
+
+    def conjugate(self, y: Array, slack: Values) -> float:
+        return self._measured(self.scalar.conjugate, y, slack)
+
+    def _measured(self, measure: Callable[[Array, Values], float], w: Array, slack: Values) -> float:
+        sizes = self.magnitudes.values(w)
+        return measure(sizes, largest(slack) * max(largest(sizes) / (largest(w) or 1.0), 1.0))
+
+    def inside(self, w: Array, margin: float) -> Array:
+        return self.magnitudes.map(w, lambda sizes: self.scalar.inside(sizes, margin))
+
+    def dual_inside(self, y: Array, margin: float) -> Array:
+        return self.magnitudes.map(y, lambda sizes: self.scalar.dual_inside(sizes, margin))
+
+    def stuck(self, w: Array) -> Array:
+        if not isinstance(self.magnitudes, Norms):
+            return super().stuck(w)
+        norms = self.magnitudes.values(w)
+        return (self.scalar.stuck(norms) & (norms == 0))[self.magnitudes.cells]
