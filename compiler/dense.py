@@ -182,6 +182,14 @@ def entries_code(node: ast.Expr, axes: str) -> str:
     return _code(node, False)
 
 
+def function_code(node: ast.Expr, operands: list[str]) -> str:
+    """An entrywise operation, given the code of its operands."""
+    if isinstance(node, ast.Binary):
+        return _binary(node.operator, *operands)
+    assert isinstance(node, ast.Call)
+    return f"{_FUNCTIONS[node.function]}({', '.join(operands)})"
+
+
 def _binary(operator: str, left: str, right: str) -> str:
     function = {"/": "np.divide", "^": "np.float_power"}.get(operator)
     return f"{function}({left}, {right})" if function else f"({left} {operator} {right})"

@@ -19,6 +19,7 @@ from cse.compiler.forms.generators import (
 from cse.compiler.forms.stable import stable
 from cse.compiler.forms.symbols import COORDINATE, INFINITY, ArrayEntry, Formula, T
 from cse.compiler.planning.problem import NormalProblem
+from cse.dsl import program as ast
 
 Y = sympy.Symbol("y", real=True)
 
@@ -72,7 +73,12 @@ def _write_formula(
     # Read each array once, not at every evaluation.
     arrays = sorted(formula.atoms(ArrayEntry) | (formula.free_symbols & set(COORDINATE.values())), key=str)
     names = {array: f"coefficient_{k}" for k, array in enumerate(arrays)}
-    show = NumpyPrinter("layout", names)
+    built = formula_code(NumpyPrinter("layout", names), formula, lower, upper)
+    body = [f"{local} = {everywhere(array)}" for array, local in names.items() if f"{local}" in built]
+    writer.function(f"{name}(layout, params)", about, *body, f"return {built}")
+
+
+def formula_code(show: NumpyPrinter, formula: Formula, lower: Formula, upper: Formula) -> str:
     bounds = {
         "lower": None if lower == -INFINITY else show(lower),
         "upper": None if upper == INFINITY else show(upper),
@@ -80,21 +86,18 @@ def _write_formula(
     value = stable(formula)
     if (coefficients := quadratic_slope(formula)) is not None:
         given = {letter: show(part) for letter, part in zip("abc", coefficients) if part != 0}
-        built = call("Quadratic", value=f"lambda t: {show(value)}", **given, **bounds)
-    else:
-        slope, curvature = (value.diff(T, order).replace(sympy.DiracDelta, lambda *_: 0) for order in (1, 2))
-        inverse = _inverse(slope)
-        built = call(
-            "Formula",
-            value=f"lambda t: {show(value)}",
-            slope=f"lambda t: {show(slope)}",
-            curvature=f"lambda t: {show(curvature)}",
-            inverse_slope=None if inverse is None else f"lambda y: {show(inverse)}",
-            smooth=None if is_smooth(formula) else False,
-            **bounds,
-        )
-    body = [f"{local} = {everywhere(array)}" for array, local in names.items() if f"{local}" in built]
-    writer.function(f"{name}(layout, params)", about, *body, f"return {built}")
+        return call("Quadratic", value=f"lambda t: {show(value)}", **given, **bounds)
+    slope, curvature = (value.diff(T, order).replace(sympy.DiracDelta, lambda *_: 0) for order in (1, 2))
+    inverse = _inverse(slope)
+    return call(
+        "Formula",
+        value=f"lambda t: {show(value)}",
+        slope=f"lambda t: {show(slope)}",
+        curvature=f"lambda t: {show(curvature)}",
+        inverse_slope=None if inverse is None else f"lambda y: {show(inverse)}",
+        smooth=None if is_smooth(formula) else False,
+        **bounds,
+    )
 
 
 def _inverse(slope: Formula) -> Formula | None:
@@ -116,14 +119,17 @@ def coupling_code(writer: Writer, term: Coupling | OfLinearMap, name: str) -> st
         matrix = dense_code(term.matrix)
         formula = f"{name}(whole((len({matrix}), *layout.space[1:])), params)"
         return call("Composed", matrix, formula, columns="layout.size // layout.space[0]")
-    atom = registry.ATOMS[term.name]
-    arguments = [dense_code(argument) for argument in term.arguments]
-    if atom.kernel:
-        built = call(writer.kernel(atom.kernel), "layout", *arguments)
-    else:
-        kernels = {name: getattr(atom, name) for name in ("value", "prox", "gradient", "conjugate")}
-        addresses = {name: address and repr(address) for name, address in kernels.items()}
-        built = call("DeclaredAtom", "layout", sequence(arguments), separable=atom.separable, **addresses)
+    built = atom_code(writer, term.name, term.arguments, "layout")
     if term.weight == term.factor == 1:
         return built
     return call("Rescaled", built, everywhere(term.weight), everywhere(term.factor))
+
+
+def atom_code(writer: Writer, name: str, constants: tuple[ast.Expr, ...], layout: str) -> str:
+    atom, arguments = registry.ATOMS[name], [dense_code(argument) for argument in constants]
+    if atom.kernel:
+        return call(writer.kernel(atom.kernel), layout, *arguments)
+    kernels = {name: getattr(atom, name) for name in ("value", "prox", "gradient", "conjugate")}
+    addresses = {name: address and repr(address) for name, address in kernels.items()}
+    is_apart = atom.separable and layout == "layout"
+    return call("DeclaredAtom", layout, sequence(arguments), separable=is_apart, **addresses)

@@ -43,7 +43,7 @@ def write_graph(writer: Writer, context: ProgramContext, plan: GraphPlan) -> str
 
 @dataclass(frozen=True)
 class Place:
-    """The variable that holds some points, and the code of each coordinate of the array that is read there."""
+    """The variable that holds some points, and the code of an array's coordinates, with @ for that."""
 
     points: str = "Points()"
     axes: tuple[str, ...] = ()
@@ -81,7 +81,9 @@ class GraphCode:
         at, (body,) = self.scope(Place(), term.scope), term.magnitude.arguments
         weight = NumpyPrinter("layout", {WEIGHT: f"{at.points}.weights"})(term.formulas[0])
         values = self.value(body, at)
-        self.say(f"graph.add_linear({values if ast.varies(body) else f'{at.points}.spread({values})'}, {weight})")
+        self.say(
+            f"graph.add_linear({values if ast.varies(body) else f'{at.points}.spread({values})'}, {weight})"
+        )
 
     def add_penalty(self, context: ProgramContext, penalty: Penalty, is_matrix: bool) -> None:
         array = self.unknowns["theta"]
@@ -129,7 +131,9 @@ class GraphCode:
         show = self.printer(term, at)
         if term.kind == "curve":
             names = ", ".join(show.names.values())
-            return call("Curve", f"lambda {names}: {formula_code(show, *term.formulas)}", *show.names.values())
+            return call(
+                "Curve", f"lambda {names}: {formula_code(show, *term.formulas)}", *show.names.values()
+            )
         if term.kind == "atom":
             (atom,) = term.magnitude.arguments
             assert isinstance(atom, ast.Call)
@@ -159,7 +163,9 @@ class GraphCode:
         shape = f"({', '.join(map(size_code, first.shape))})"
         return call("of_spectra", scalar, *arguments, shape, singular=magnitude.kind == "sv" or None)
 
-    def scope(self, outer: Place, clause: Clause, edges: ast.Entry | None = None, over_entries: bool = True) -> Place:
+    def scope(
+        self, outer: Place, clause: Clause, edges: ast.Entry | None = None, over_entries: bool = True
+    ) -> Place:
         """The points of a sum or a constraint, within `outer`."""
         code = outer.points if outer == Place() else f"{outer.points}.inner()"
         ends = [place.index for place in edges.subscripts] if edges else []
@@ -182,7 +188,9 @@ class GraphCode:
 
     def weighing(self, name: str, size: ast.Size) -> str:
         design = self.program.design
-        return f'.weighted(params._design.weights, "{name}")' if design and size == design.type.shape[0] else ""
+        return (
+            f'.weighted(params._design.weights, "{name}")' if design and size == design.type.shape[0] else ""
+        )
 
     def over_axes(self, at: Place, array: ast.Expr, is_weighted: bool = True) -> Place:
         """Adds an index for each axis of `array`."""
@@ -195,7 +203,9 @@ class GraphCode:
 
     def extension(self, name: str, size: ast.Size, array: ast.Expr, is_weighted: bool) -> str:
         for entry in ast.walk(array):
-            for place, length in zip(entry.subscripts, entry.array.shape) if isinstance(entry, ast.Entry) else ():
+            for place, length in (
+                zip(entry.subscripts, entry.array.shape) if isinstance(entry, ast.Entry) else ()
+            ):
                 if isinstance(place, ast.Members) and size == f"size({place.index})":
                     code = f'.within("{name}", params.{place.partition}, "{place.index}")'
                     return code + (self.weighing(name, length) if is_weighted else "")
@@ -205,7 +215,7 @@ class GraphCode:
         return self.value(array, self.over_axes(Place(self.bind("at", f"{at.points}.inner()")), array, False))
 
     def value(self, node: ast.Expr, at: Place) -> str:
-        """The entry of `node` at each point. It is affine if it varies, and otherwise an array or a number."""
+        """The entry of `node` at each point. It is affine if it varies, else an array or a number."""
         at = at if node.shape else Place(at.points)
         places = ", ".join(at.coordinates())
         match node:
@@ -228,7 +238,11 @@ class GraphCode:
                 return f"(-{self.value(inner, at)})"
             case ast.Binary("+" | "-" | "*" | "/" as operator, left, right) if ast.varies(node):
                 return f"({self.value(left, at)} {operator} {self.value(right, at)})"
-            case _ if not ast.varies(node) and not ast.free_indices(node) and not (is_entrywise(node) and node.shape):
+            case _ if (
+                not ast.varies(node)
+                and not ast.free_indices(node)
+                and not (is_entrywise(node) and node.shape)
+            ):
                 return f"pick({dense_code(node)}, {places})" if node.shape else f"({dense_code(node)})"
             case ast.Binary("@"):
                 return self.product(node, at)
@@ -238,7 +252,9 @@ class GraphCode:
                 return self.value(inner, replace(at, axes=(*at.axes[:-2], *at.axes[:-3:-1])))
             case _ if (total := as_sum(node)) is not None:
                 entries = tuple(ast.own_entries(total.body, *total.conditions))
-                inner_at = self.scope(at, Clause(total.body, total.span, total.indices, total.conditions, entries))
+                inner_at = self.scope(
+                    at, Clause(total.body, total.span, total.indices, total.conditions, entries)
+                )
                 return self.bind("total", f"{inner_at.points}.total({self.value(total.body, inner_at)})")
             case ast.Call() if ast.varies(node):
                 return self.bound(node, at)
@@ -269,7 +285,11 @@ class GraphCode:
 
     def _whole(self, node: ast.Expr) -> str:
         factors = ["None", "None"]
-        while isinstance(node, ast.Binary) and node.operator == "@" and not self.weighing("", node.right.shape[0]):
+        while (
+            isinstance(node, ast.Binary)
+            and node.operator == "@"
+            and not self.weighing("", node.right.shape[0])
+        ):
             side = int(ast.varies(node.left))
             if factors[side] != "None":
                 break
@@ -287,7 +307,9 @@ class GraphCode:
         """A new unknown in place of a maximum or a minimum."""
         first = node.arguments[0]
         if node.function == ast.LARGEST and (matrix := eigenvalues_of(first)) is not None:
-            return self.bind("top", f"graph.top_eigenvalue({self.entries(matrix, at)}, {size_code(matrix.shape[0])})")
+            return self.bind(
+                "top", f"graph.top_eigenvalue({self.entries(matrix, at)}, {size_code(matrix.shape[0])})"
+            )
         within = Place(self.bind("at", f"{at.points}.inner()"), at.axes)
         if node.function in (ast.LARGEST, "norm"):
             within = self.over_axes(within, first)
@@ -296,10 +318,14 @@ class GraphCode:
         else:
             pieces = [self.value(each, within) for each in node.arguments]
         sign = "-" if node.function == "min" else ""
-        return self.bind("bound", sign + call("graph.maximum", within.points, *(sign + each for each in pieces)))
+        return self.bind(
+            "bound", sign + call("graph.maximum", within.points, *(sign + each for each in pieces))
+        )
 
 
 def _position(place: ast.Position, size: ast.Size) -> str:
     if place.index is None:
         return f"@.fixed({place.offset}, {size_code(size)})"
-    return f'@["{place.index}"]' + (f" {'+' if place.offset > 0 else '-'} {abs(place.offset)}" if place.offset else "")
+    return f'@["{place.index}"]' + (
+        f" {'+' if place.offset > 0 else '-'} {abs(place.offset)}" if place.offset else ""
+    )

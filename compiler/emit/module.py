@@ -10,7 +10,6 @@ from cse.compiler.emit.solvers import formulation_code
 from cse.compiler.emit.writer import Writer, call
 from cse.compiler.forms.pieces import RowDifferences
 from cse.compiler.planning.plan import Plan, atoms_of, objective_text, scale_of
-from cse.compiler.planning.solvers import CONIC
 
 
 def emit(plan: Plan) -> str:
@@ -55,7 +54,7 @@ def _result_kind(plan: Plan, is_low_rank: bool) -> str:
         return "clusters"
     if is_low_rank and space != "stack":
         return "components" if space == "symmetric" else "singular vectors"
-    if plan.solver is not CONIC and (kinds := [atom.result for atom in atoms_of(problem) if atom.result]):
+    if plan.solver.reads == "model" and (kinds := [atom.result for atom in atoms_of(problem) if atom.result]):
         return kinds[0]
     return space if space in ("vector", "matrix") else "network"
 

@@ -57,8 +57,8 @@ def _omitted_bounds(problem: NormalProblem) -> list[str]:
     return parts + [_if_nothing_is_kept(f"indicator(0, {cap})") for cap in doubtful]
 
 
-def omitted_by_cvxpy(plan: Plan) -> list[str]:
-    """cvxpy sees all of A, unless the mask is empty and it never runs."""
+def omitted_when_empty(plan: Plan) -> list[str]:
+    """cvxpy and the graph form have all of A, unless the mask is empty and no solver runs."""
     if plan.rule.method not in ("entries", "rows and columns"):
         return []
     generator = plan.program.generator

@@ -2,7 +2,8 @@
 
 from cse.compiler.emit.entry_formulas import formula_model_code
 from cse.compiler.emit.generators import generator_code
-from cse.compiler.emit.objective_offset import doubtful_radii, omitted_by_cvxpy, omitted_values
+from cse.compiler.emit.graph import write_graph
+from cse.compiler.emit.objective_offset import doubtful_radii, omitted_values, omitted_when_empty
 from cse.compiler.emit.regression import regression_code
 from cse.compiler.emit.sets import everywhere, set_code, values_code
 from cse.compiler.emit.writer import Writer, call, sequence
@@ -10,21 +11,21 @@ from cse.compiler.forms.losses import reads
 from cse.compiler.planning.normal_form import Substitution
 from cse.compiler.planning.plan import Plan, scale_of
 from cse.compiler.planning.problem import NormalProblem
-from cse.compiler.planning.solvers import CONIC, choose
+from cse.compiler.planning.solvers import SolverSpec, choose, has_model
 
 
 def formulation_code(writer: Writer, plan: Plan, problem: NormalProblem, prefix: str = "") -> str:
-    (solver, change), model, constant = choose(problem), None, None
-    starts = [writer.kernel(each.kernel) for each in solver.chain]
-    if solver is CONIC:
-        support = "support" if problem.has_projection else None
-        source = repr(plan.program.name), "SOURCES"
-        per_variable = scale_of(plan.unreduced) == "variables" or None
-        starts = [
-            call(starts[0], *source, support=support, is_separable=_is_apart(plan), per_variable=per_variable)
-        ]
-    else:
-        model = _write_model(writer, problem, scale_of(plan.unreduced), prefix)
+    (solver, change), model, graph, constant = choose(problem), None, None, None
+    scale = scale_of(plan.unreduced)
+    if solver.reads == "model" or (has_model(problem) and not plan.program.design):
+        model = _write_model(writer, problem, scale, prefix)
+    if any(each.reads == "graph" for each in solver.chain):
+        assert problem.graph
+        built = write_graph(writer, problem.context, problem.graph)
+        subtracts = not (plan.program.is_loss or plan.program.design)
+        graph = "GRAPH"
+        writer.statement(f"GRAPH = {call('GraphProblem', built, repr(scale), subtracts=subtracts)}")
+    starts = [_start_code(writer, plan, problem, each) for each in solver.chain]
     if solver.compiles_formulas:
         starts[0] = call(starts[0], formula_model_code(writer, change.problem if change else problem, prefix))
     solvers = [
@@ -38,7 +39,7 @@ def formulation_code(writer: Writer, plan: Plan, problem: NormalProblem, prefix:
         )
         for each, start in zip(solver.chain, starts)
     ]
-    parts = omitted_by_cvxpy(plan) if solver is CONIC else omitted_values(problem)
+    parts = omitted_values(problem) if solver.reads == "model" else omitted_when_empty(plan)
     if parts and not plan.program.design:
         constant, about = f"{prefix}constant", "The part of A that no solver sees."
         params, x = "problem.params", plan.program.input.name
@@ -46,14 +47,30 @@ def formulation_code(writer: Writer, plan: Plan, problem: NormalProblem, prefix:
             params = f"problem.with_values(**{{{x!r}: problem.x.dense()}}).params"
         body = f"params = {params}", f"return float({' + '.join(parts)})"
         writer.function(f"{constant}(problem, reduction)", about, *body)
-    is_separable = _is_apart(plan) or None
+    # The graph form finds the blocks of each matrix by itself.
+    is_separable = (_is_apart(plan) and solver.reads != "graph") or None
     return call(
         "Formulation",
         sequence(solvers),
         model=model,
+        graph=graph,
         is_separable=is_separable,
         constant=constant,
         rescaled=change and _rescaled_code(writer, change, prefix),
+    )
+
+
+def _start_code(writer: Writer, plan: Plan, problem: NormalProblem, solver: SolverSpec) -> str:
+    start = writer.kernel(solver.kernel)
+    if solver.reads != "text":
+        return start if solver.reads == "model" else f"GRAPH.solved_by({start})"
+    return call(
+        start,
+        repr(plan.program.name),
+        "SOURCES",
+        support="support" if problem.has_projection else None,
+        is_separable=_is_apart(plan),
+        per_variable=scale_of(plan.unreduced) == "variables" or None,
     )
 
 
@@ -95,5 +112,5 @@ def _write_model(writer: Writer, problem: NormalProblem, scale: str, prefix: str
 def _is_apart(plan: Plan) -> bool:
     # cvxpy sees the generator whole, so it would count a constant once for each block.
     return plan.rule.is_separable and not (
-        plan.solver is CONIC and (omitted_values(plan.reduced) or not plan.reduced.context.mirrored)
+        plan.solver.reads != "model" and (omitted_values(plan.reduced) or not plan.reduced.context.mirrored)
     )

@@ -21,6 +21,9 @@ _FUNCTION_HOMES = {
     "whole": "cse.runtime.core.layout",
     "left_out": "cse.runtime.reductions.reduction",
     "edges_of": "cse.runtime.sets.flows",
+    "product": "cse.runtime.graph.affine",
+    "of_norms": "cse.runtime.graph.terms",
+    "of_spectra": "cse.runtime.graph.terms",
     "elementary": "cse.runtime.native",
     **dict.fromkeys(
         ("VALUE", "SLOPE", "CURVATURE", "DIRECTION", "COUPLING"), "cse.runtime.generators.regression"

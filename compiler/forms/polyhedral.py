@@ -66,7 +66,9 @@ def _is_computable(node: ast.Expr) -> bool:
         case ast.Call("norm", (inner, ast.Number(2))) | ast.Entry(inner) | ast.Call("diag", (inner,)):
             return _is_computable(inner)
     is_simple = is_entrywise(node) or isinstance(node, ast.Binary)
-    return is_simple and all(isinstance(each, ast.Expr) and _is_computable(each) for each in ast.children(node))
+    return is_simple and all(
+        isinstance(each, ast.Expr) and _is_computable(each) for each in ast.children(node)
+    )
 
 
 def _signed(shape: int | None, sign: int) -> int | None:

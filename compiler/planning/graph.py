@@ -232,7 +232,9 @@ def _magnitude(context: ProgramContext, core: ast.Expr) -> tuple[Magnitude, int]
             magnitude = Magnitude("norm", (inner,), Clause(inner, core.span))
         case ast.Call(ast.HYPOT, arguments):
             magnitude = Magnitude("norm", arguments)
-        case ast.Call(function, arguments) if function in registry.ATOMS and not registry.ATOMS[function].kernel:
+        case ast.Call(function, arguments) if (
+            function in registry.ATOMS and not registry.ATOMS[function].kernel
+        ):
             return _checked(context, Magnitude("atom", (core,)), arguments[:1]), 1
         case _ if (total := as_sum(core)) is not None:
             match _weighted(context, total.body):
@@ -312,4 +314,6 @@ def _is_sublinear(formula: Formula) -> bool:
     if formula.is_Mul:
         varying = [factor for factor in formula.args if factor.has(T)]
         return len(varying) == 1 and _is_sublinear(varying[0])
-    return isinstance(formula, sympy.Add | sympy.Abs | sympy.Max | sympy.Min) and all(map(_is_sublinear, formula.args))
+    return isinstance(formula, sympy.Add | sympy.Abs | sympy.Max | sympy.Min) and all(
+        map(_is_sublinear, formula.args)
+    )

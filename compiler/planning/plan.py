@@ -21,7 +21,7 @@ from cse.compiler.forms.symbols import ZERO, ByDiagonal, T
 from cse.compiler.planning.designs import design_problem
 from cse.compiler.planning.problem import NormalProblem
 from cse.compiler.planning.regression import of_linear_map
-from cse.compiler.planning.solvers import CONIC, SolverSpec, choose
+from cse.compiler.planning.solvers import SolverSpec, choose
 from cse.compiler.proofs import wording
 from cse.compiler.proofs.claims import ProofStep, prove_convexity, prove_symmetry
 from cse.compiler.proofs.reduction import ReductionRule, derive
@@ -68,7 +68,7 @@ def make_plan(program: ast.TypedProgram) -> Plan:
         return _plan(context, normal_generator(context, program.generator), program.symmetry.group)
     if (generator := split_loss(context)) is not None:
         plan = _plan(context, generator, program.symmetry.group)
-        if plan.solver is not CONIC:  # cvxpy reads the loss as it is written
+        if plan.solver.reads == "model":  # the others read the loss as it is written
             step = ProofStep(
                 "Input", None, (f"the loss is A(theta) - <{program.input.name}, theta> plus a constant",)
             )
@@ -92,6 +92,8 @@ def _plan(context: ProgramContext, generator: GeneratorForm, symmetry: str) -> P
     if rule.method == "pooling":
         nothing = ByDiagonal.constant(ZERO)
         reduced = replace(original, pieces=(Box(pieces[0].cell, nothing, nothing),))
+    if reduced is not original:
+        reduced = replace(reduced, is_as_written=False)
     return Plan(program, reduced, rule, choose(reduced)[0], claims, original)
 
 

@@ -1,12 +1,14 @@
 """A problem in normal form, which is what solvers are matched on."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from cse.compiler.forms.generators import GeneratorForm, SeparableTerm, quadratic_slope
 from cse.compiler.forms.pieces import Box, Opaque
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces
 from cse.compiler.forms.symbols import Formula
+from cse.compiler.planning.graph import GraphPlan, graph_plan
 from cse.compiler.planning.regression import RegressionForm
 from cse.compiler.proofs.losses import ResponseRange
 
@@ -23,6 +25,12 @@ class NormalProblem:
     regression: RegressionForm | None = None
     # What a design's response must keep to.
     ranges: tuple[ResponseRange, ...] = ()
+    # Whether the program's text states this very problem, and no reduction has put another in its place.
+    is_as_written: bool = True
+
+    @cached_property
+    def graph(self) -> GraphPlan | None:
+        return graph_plan(self.context) if self.is_as_written else None
 
     @property
     def main(self) -> SeparableTerm:

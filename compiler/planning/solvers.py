@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from cse.compiler.extensions import registry
 from cse.compiler.forms.generators import Coupling
@@ -33,6 +34,8 @@ class SolverSpec:
     path: str | None = None
     # Whether `kernel` is a class, to be given the model in which the formulas of entries are compiled.
     compiles_formulas: bool = False
+    # What it is given: the model built from the normal forms, the graph form, or the program's text.
+    reads: Literal["model", "graph", "text"] = "model"
 
     @property
     def chain(self) -> list["SolverSpec"]:
@@ -110,12 +113,12 @@ def _is_plain_atom(problem: NormalProblem) -> bool:
     return isinstance(term, Coupling) and (term.weight, term.factor) == (1, 1) and problem.is_box
 
 
-def _is_native(problem: NormalProblem) -> bool:
+def has_model(problem: NormalProblem) -> bool:
     return problem.has_projection and "opaque" not in problem.terms
 
 
 def _fuses(problem: NormalProblem) -> bool:
-    return _is_native(problem) and any(isinstance(piece, RowDifferences) for piece in problem.pieces)
+    return has_model(problem) and any(isinstance(piece, RowDifferences) for piece in problem.pieces)
 
 
 CONIC = SolverSpec(
@@ -123,12 +126,21 @@ CONIC = SolverSpec(
     "some term has no prox that the compiler knows, so the reduced problem goes to a conic solver",
     "cse.conic.fallback:ConicSolver",
     lambda problem: True,
+    reads="text",
+)
+ADMM = SolverSpec(
+    "ADMM",
+    "each term is a simple function of a linear map, and gets its own prox; one factorisation ties them",
+    "cse.runtime.graph.admm:start",
+    lambda problem: problem.graph is not None,
+    then=CONIC,
+    reads="graph",
 )
 SPLITTING = SolverSpec(
     "splitting",
     "accelerated Douglas-Rachford between the prox of the generator and that of the penalty",
     "cse.runtime.solvers.splitting:start",
-    _is_native,
+    has_model,
     copies=26,
 )
 REGRESSION = SolverSpec(
@@ -169,7 +181,7 @@ SOLVERS = [
         "for least squares the solution is one prox of the penalty",
         "cse.runtime.solvers.direct:least_squares",
         lambda problem: (
-            _is_native(problem)
+            has_model(problem)
             and _is_least_squares(problem)
             and not isinstance(problem.pieces[0], Intersection)
         ),
@@ -219,12 +231,13 @@ SOLVERS = [
         "the penalty's prox if that is feasible, else gradient steps on the floor's low-rank multiplier",
         "cse.runtime.solvers.eigenvalue_floor:start",
         lambda problem: (
-            _is_native(problem) and _is_floored(problem) and not isinstance(problem.pieces[0], Intersection)
+            has_model(problem) and _is_floored(problem) and not isinstance(problem.pieces[0], Intersection)
         ),
         copies=19,
         then=SPLITTING,
     ),
     SPLITTING,
+    ADMM,
     CONIC,
 ]
 
@@ -232,7 +245,7 @@ SOLVERS = [
 def choose(problem: NormalProblem) -> tuple[SolverSpec, Substitution | None]:
     """The first solver that takes the problem, as it is written or after a change of variables."""
     if problem.context.program.design:
-        return REGRESSION if REGRESSION.needs(problem) else CONIC, None
+        return next(solver for solver in (REGRESSION, ADMM, CONIC) if solver.needs(problem)), None
     changes = [None, *substitutions(problem)]
     return next(
         (solver, change)

@@ -24,6 +24,7 @@ from cse.runtime.solvers.rescaling import RescaledModel
 
 if TYPE_CHECKING:
     from cse.runtime.core.likelihood import LogLikelihood
+    from cse.runtime.graph.problem import GraphProblem
 
 ResultKind = Literal[
     "vector", "matrix", "network", "ising", "components", "singular vectors", "clusters", "regression"
@@ -58,11 +59,12 @@ class Output:
 
 @dataclass(frozen=True)
 class Formulation:
-    """A problem as solvers see it. It has no `model` if only cvxpy covers it."""
+    """A problem as solvers see it. With neither a `model` nor a `graph`, only cvxpy covers it."""
 
     # In the order of hand-overs.
     solvers: tuple[Solver, ...]
     model: Callable[[Layout, Params], Model] | None = None
+    graph: "GraphProblem | None" = None
     is_separable: bool = False
     # The part of A that no solver sees.
     constant: Callable[[Problem, Reduction], float] | None = None
@@ -96,7 +98,8 @@ class CompiledProgram:
 
     @property
     def is_native(self) -> bool:
-        return (self.reduced or self.original).model is not None
+        form = self.reduced or self.original
+        return bool(form.model or form.graph)
 
     def model_on(self, layout: Layout, params: Params) -> Model:
         assert self.original.model, "only a program with a native solver has a model"

@@ -3,22 +3,17 @@
 Parikh and Boyd (2014), with a penalty for each term that follows how far its multiplier travels.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from cse.runtime.core.arrays import Array, Values
-from cse.runtime.core.layout import Layout
 from cse.runtime.core.problem import Job
-from cse.runtime.core.signature import Params
 from cse.runtime.core.solution import BlockSolution
 from cse.runtime.graph.certificate import Certifier
-from cse.runtime.graph.form import GraphBuilder, GraphForm, Term
-from cse.runtime.graph.systems import NormalEquations
+from cse.runtime.graph.form import GraphForm, Term
 from cse.runtime.solvers.anderson import Anderson
-from cse.runtime.solvers.certificate import Scale
-from cse.runtime.solvers.protocols import Iterate, Subproblem
+from cse.runtime.solvers.protocols import Iterate
 from cse.runtime.solvers.splitting import HISTORY_ENTRIES, RELAXATION
 
 # An equality is held this much more firmly than the firmest other term.
@@ -27,27 +22,12 @@ FIRM = 1e3
 SPREAD = 30.0
 
 
-@dataclass(frozen=True)
-class GraphProblem:
-    """What an emitted module says of its graph form. If it `subtracts`, the objective has `-<x, theta>`."""
-
-    build: Callable[[Layout, Params], GraphBuilder]
-    scale: Scale
-    subtracts: bool = True
-
-    def read(self, problem: Subproblem, job: Job) -> Certifier:
-        x = problem.source.take(problem.layout) if self.subtracts else np.zeros(problem.layout.size)
-        form = self.build(problem.layout, problem.params).finish(x)
-        return Certifier(form, NormalEquations(form), self.scale, x, job)
-
-
-def start(graph: GraphProblem, problem: Subproblem, job: Job) -> "Admm | None":
-    certifier = graph.read(problem, job)
-    return Admm(certifier, job) if certifier.form.terms else None
+def start(certifier: Certifier, job: Job) -> "Admm":
+    return Admm(certifier, job)
 
 
 class Admm(Iterate[BlockSolution]):
-    """A quadratic term is minimised exactly with the unknowns. Each other one has the state `w + y / weight`."""
+    """Quadratic terms are minimised with the unknowns. Each other has the state `w + y / weight`."""
 
     def __init__(self, certifier: Certifier, job: Job) -> None:
         self.certifier, self.job, self.form = certifier, job, certifier.form
@@ -76,7 +56,9 @@ class Admm(Iterate[BlockSolution]):
         loose = [self.penalties[k] for k in self.split if not terms[k].outer.is_equality]
         firm = FIRM * max(loose, default=self.penalties.max())
         self.weights: list[Values] = [
-            (firm if term.outer.is_equality else penalty) * unit if term.outer.curvature is None else term.outer.curvature
+            (firm if term.outer.is_equality else penalty) * unit
+            if term.outer.curvature is None
+            else term.outer.curvature
             for term, penalty, unit in zip(terms, self.penalties, self.units)
         ]
         self.system = self.certifier.equations.weighted(self.weights)
@@ -96,11 +78,17 @@ class Admm(Iterate[BlockSolution]):
             y[k] = weights[k] * (v - w[k])
         pull = -self.form.linear
         for k, term in enumerate(terms):
-            slope = y[k] + weights[k] * (self.images[k] - w[k]) if k in self.roots else _slope(term, self.images[k])
+            slope = (
+                y[k] + weights[k] * (self.images[k] - w[k])
+                if k in self.roots
+                else _slope(term, self.images[k])
+            )
             pull = pull - term.map.adjoint(slope)
         self.u = self.u + self.system.solve(pull, 1e-3)
         self.images = [term.image(self.u) for term in terms]
-        self.miss = np.concatenate([np.empty(0), *(self.roots[k] * (self.images[k] - w[k]) for k in self.split)])
+        self.miss = np.concatenate(
+            [np.empty(0), *(self.roots[k] * (self.images[k] - w[k]) for k in self.split)]
+        )
         self.residual = float(np.linalg.norm(self.miss))
         size = float(np.linalg.norm(self.state)) or 1.0
         return self.residual / size if np.isfinite(self.residual + self.u.sum()) else np.nan
@@ -126,7 +114,6 @@ class Admm(Iterate[BlockSolution]):
         whole = np.linalg.norm(primal), np.linalg.norm(dual)
         if not sum(whole) > 1e-13 * np.linalg.norm(self.state):
             return False
-        common = np.clip(whole[1] / max(whole[0], 1e-300), 1e-4, 1e4)
         own = (dual + 0.1 * whole[1] + 1e-300) / (primal + 0.1 * whole[0] + 1e-300)
         penalties = self.penalties[loose] * np.sqrt(np.clip(own, 1e-4, 1e4))
         centre = np.exp(np.mean(np.log(penalties)))
@@ -173,5 +160,9 @@ def _row_units(form: GraphForm) -> list[Values]:
 
 
 def _first_penalty(form: GraphForm, units: list[Values]) -> float:
-    curved = [np.mean(t.outer.curvature / unit) for t, unit in zip(form.terms, units) if t.outer.curvature is not None]
+    curved = [
+        np.mean(t.outer.curvature / unit)
+        for t, unit in zip(form.terms, units)
+        if t.outer.curvature is not None
+    ]
     return float(max(curved, default=0.0)) or 1.0

@@ -43,7 +43,7 @@ class Certifier:
         self.dual_system: WeightedSystem | None = None
 
     def solutions(self, u: Array, w: Vectors, y: Vectors, system: WeightedSystem) -> Iterator[BlockSolution]:
-        """`w` comes from each term's prox, and `y` is its subgradient there. Those with most structure first."""
+        """Those with most structure first. `w` is each term's prox, and `y` its subgradient there."""
         dual = self.dual(u, y, system)
         for held in self._faces(w):
             if primal := self.primal(onto_face(self.form, u, w, held), w, system):
@@ -93,12 +93,19 @@ class Certifier:
 
         def project(targets: Vectors) -> Vectors:
             misses = zip(terms, weights, targets)
-            u[:] += system.solve(sum(t.map.adjoint(weight * (own - t.image(u))) for t, weight, own in misses), 1e-8)
-            return [own if t.outer.is_equality else t.image(u) for t, own in zip(terms, w)] 
+            u[:] += system.solve(
+                sum(t.map.adjoint(weight * (own - t.image(u))) for t, weight, own in misses), 1e-8
+            )
+            return [own if t.outer.is_equality else t.image(u) for t, own in zip(terms, w)]
 
         sizes = [typical_size(own) or typical_size(np.concatenate(w)) or 1.0 for own in w]
         start = [own if term.outer.is_equality else np.zeros(len(own)) for term, own in zip(terms, w)]
-        if inner_point(start, project, [term.outer.inside for term in terms], sizes, lambda: self.job.is_over) is None:
+        if (
+            inner_point(
+                start, project, [term.outer.inside for term in terms], sizes, lambda: self.job.is_over
+            )
+            is None
+        ):
             return None
         return onto_face(form, u, w, self.equalities)
 
@@ -106,12 +113,17 @@ class Certifier:
         """None if y is not feasible. What rounding leaves of its equations is charged at the size of u."""
         form = self.form
         residual = self._residual(y)
-        sizes = sum((t.map.absolute.adjoint(np.abs(own)) for t, own in zip(form.terms, y)), np.abs(form.linear))
+        sizes = sum(
+            (t.map.absolute.adjoint(np.abs(own)) for t, own in zip(form.terms, y)), np.abs(form.linear)
+        )
         if (np.abs(residual) > SLACK * (sizes + sizes.mean())).any():
             return None
         values = [form.constant, -float(np.abs(residual) @ np.abs(u))]
         for term, own in sorted(zip(form.terms, y), key=lambda pair: not pair[0].outer.is_separable):
-            values += [float(own @ term.offset), -term.outer.conjugate(own, SLACK * (np.abs(own) + np.abs(own).mean()))]
+            values += [
+                float(own @ term.offset),
+                -term.outer.conjugate(own, SLACK * (np.abs(own) + np.abs(own).mean())),
+            ]
             if not np.isfinite(values[-1]):
                 return None
         return Valued(y, sum(values), sum(map(abs, values)))
@@ -129,7 +141,9 @@ class Certifier:
     def dual(self, u: Array, y: Vectors, system: WeightedSystem) -> Valued | None:
         if self._absorbing is not None:
             if self.dual_system is None:
-                self.dual_system = self.equations.weighted([a * b for a, b in zip(self._absorbing, system.weights)])
+                self.dual_system = self.equations.weighted(
+                    [a * b for a, b in zip(self._absorbing, system.weights)]
+                )
             balanced = self._balanced(y, self.dual_system)
         else:
             balanced = self._balanced(y, system)
@@ -137,7 +151,9 @@ class Certifier:
             return found
         if self.dual_anchor is None and self._may_search(1):
             terms, scales = self.form.terms, [np.sqrt(np.mean(weight)) for weight in system.weights]
-            restricted = [own / scale for term, own, scale in zip(terms, y, scales) if not term.outer.is_equality]
+            restricted = [
+                own / scale for term, own, scale in zip(terms, y, scales) if not term.outer.is_equality
+            ]
             usual = typical_size(np.concatenate([np.zeros(1), *restricted])) or 1.0
             self.dual_anchor = inner_point(
                 [np.zeros(len(own)) for own in y],
@@ -148,7 +164,9 @@ class Certifier:
             )
         if (anchor := self.dual_anchor) is None:
             return None
-        return self.retreats[1](lambda share: self.bound(u, [a + share * (b - a) for a, b in zip(balanced, anchor)]))
+        return self.retreats[1](
+            lambda share: self.bound(u, [a + share * (b - a) for a, b in zip(balanced, anchor)])
+        )
 
     @cached_property
     def _absorbing(self) -> list[Values] | None:
@@ -170,7 +188,9 @@ class Certifier:
     def solution(self, primal: Valued, dual: Valued | None, y: Sequence[Array]) -> BlockSolution:
         form, x, u = self.form, self.x, np.asarray(primal.point)
         scale = {
-            "variables": lambda: float(form.layout.variables if len(form.layout.space) > 1 else form.layout.size),
+            "variables": lambda: float(
+                form.layout.variables if len(form.layout.space) > 1 else form.layout.size
+            ),
             "least squares": lambda: primal.value + float(x @ x) / 2,
         }.get(self.scale, lambda: primal.value)()
         gap, terms = (primal.value - dual.value, primal.terms + dual.terms) if dual else (np.inf, 0.0)

@@ -1,4 +1,4 @@
-"""A feasible point near an almost feasible one: project on the equalities, then move toward an inner point."""
+"""Making an almost feasible point feasible, by moving it toward one that is well inside."""
 
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
@@ -9,7 +9,7 @@ from cse.runtime.core.arrays import Array, largest
 
 Point = TypeVar("Point")
 Vectors = list[Array]
-# The margins, as shares of each term's typical size, at which an inner point is sought, and the steps for each.
+# The margins at which an inner point is sought, as shares of each term's size, and the steps for each.
 MARGINS, STEPS = (0.3, 0.03, 3e-3, 3e-4, 1e-5), 25
 # The shares of the inner point that are tried lie on this geometric ladder.
 RUNGS = 48
@@ -31,12 +31,16 @@ def inner_point(
         for _ in range(STEPS):
             point = project(state)
             checks = zip(insides, point, sizes)
-            if all(largest(inside(w, margin * size / 4) - w) <= 1e-9 * margin * size for inside, w, size in checks):
+            if all(
+                largest(inside(w, margin * size / 4) - w) <= 1e-9 * margin * size
+                for inside, w, size in checks
+            ):
                 return point
             if is_over():
                 return None
             state = [
-                s + inside(2 * w - s, margin * size) - w for inside, s, w, size in zip(insides, state, point, sizes)
+                s + inside(2 * w - s, margin * size) - w
+                for inside, s, w, size in zip(insides, state, point, sizes)
             ]
     return None
 

@@ -70,7 +70,9 @@ class GraphBuilder:
     """First the unknown, then the generator's terms, then `start_support` and those of the penalty."""
 
     def __init__(self, layout: Layout, mirrored: bool) -> None:
-        require_room(COPIES, math.prod(layout.space), "a problem with a linear map, which reads all of theta,")
+        require_room(
+            COPIES, math.prod(layout.space), "a problem with a linear map, which reads all of theta,"
+        )
         self.layout, self.mirrored = layout, mirrored
         self.variables: list[Variable] = []
         self.compositions: list[Composition] = []
@@ -95,7 +97,9 @@ class GraphBuilder:
     def _array(self, mirrored: bool) -> Affine:
         """A new array of theta's shape, which is 0 outside the layout."""
         space, size = self.layout.space, self.layout.size
-        placed = scipy.sparse.csr_array((np.ones(size), (self.positions, np.arange(size))), (math.prod(space), size))
+        placed = scipy.sparse.csr_array(
+            (np.ones(size), (self.positions, np.arange(size))), (math.prod(space), size)
+        )
         return self._new(_basis(self.layout, mirrored)).mapped(placed).shaped(*space)
 
     def unknown(self) -> Affine:
@@ -103,7 +107,7 @@ class GraphBuilder:
         return self.theta
 
     def part(self, name: str, is_matrix: bool = False) -> Affine:
-        """Adds it to `theta`. With `is_matrix` it is not symmetric, and counts as its mean with its transpose."""
+        """Adds it to `theta`. If it `is_matrix`, it counts as its mean with its transpose."""
         space, array = self.layout.space, self._array(self.mirrored and not is_matrix)
         share = array
         if is_matrix:
@@ -131,7 +135,9 @@ class GraphBuilder:
 
     def add_linear(self, values: Affine | Array, weights: Values = 1.0) -> None:
         row = np.broadcast_to(weights, (1, len(values))).astype(float)
-        self.linear += values.mapped(scipy.sparse.csr_array(row)) if isinstance(values, Affine) else row @ values
+        self.linear += (
+            values.mapped(scipy.sparse.csr_array(row)) if isinstance(values, Affine) else row @ values
+        )
 
     def add(self, term: Composition) -> None:
         """Entries on which the term is constant or linear need no iteration, and leave it here."""
@@ -197,7 +203,9 @@ class GraphBuilder:
         basis = _basis(whole(self.layout.space), self.mirrored and not is_matrix)
         return Affine.of(Variable(0, basis)).shaped(*self.layout.space)
 
-    def add_support(self, array: Affine, z: Affine, constraints: Sequence[Composition], factor: float) -> None:
+    def add_support(
+        self, array: Affine, z: Affine, constraints: Sequence[Composition], factor: float
+    ) -> None:
         """`factor` times the support function at `array` of the z that meet the constraints.
 
         That is the least cost of sharing the array among them. Bounds on single entries take what is left.
@@ -209,7 +217,10 @@ class GraphBuilder:
         for outer, argument in constraints:
             if isinstance(outer, Interval):
                 rows, entries, slopes = LinearMap(argument, count).simple_rows
-                ends = [np.broadcast_to(end, len(argument)) - argument.offset for end in (outer.lower, outer.upper)]
+                ends = [
+                    np.broadcast_to(end, len(argument)) - argument.offset
+                    for end in (outer.lower, outer.upper)
+                ]
                 low, high = np.sort([end[rows] / slopes for end in ends], axis=0)
                 np.maximum.at(lower, entries, low)
                 np.minimum.at(upper, entries, high)

@@ -18,8 +18,8 @@ STEEP = 1e20
 class Outer:
     """The f of a term `f(L u + b)`.
 
-    `value` and `conjugate` are infinite further than `slack` outside their domains. `inside` and `dual_inside`
-    project on those domains, less a `margin` along each edge that has an inside.
+    `value` and `conjugate` are infinite further than `slack` outside their domains. `inside` and
+    `dual_inside` project on those domains, less a `margin` along each edge that has an inside.
     """
 
     # Whether it adds over entries. A step may then differ from entry to entry.

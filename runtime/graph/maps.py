@@ -58,7 +58,9 @@ class LinearMap:
     @property
     def entries(self) -> int:
         """About how many numbers `matrix` stores."""
-        return self.explicit.size + sum(_entries(source) + inner.entries for _, source, inner in self.products)
+        return self.explicit.size + sum(
+            _entries(source) + inner.entries for _, source, inner in self.products
+        )
 
     def bounding(self, power: int = 1) -> "LinearMap":
         """The map with this power of the size of each coefficient, which bounds what rounding can do."""
@@ -102,7 +104,9 @@ def in_best_format(matrix: Any) -> Any:
 
 def _widened(matrix: Any, start: int, columns: int) -> Any:
     matrix = matrix.tocsr()
-    return scipy.sparse.csr_array((matrix.data, matrix.indices + start, matrix.indptr), (matrix.shape[0], columns))
+    return scipy.sparse.csr_array(
+        (matrix.data, matrix.indices + start, matrix.indptr), (matrix.shape[0], columns)
+    )
 
 
 def _factor_sizes(source: Product) -> list[int]:

@@ -42,13 +42,24 @@ def factor(matrix: Any) -> Inverse:
 
 
 def scaled_rows(matrix: Any, factors: Array) -> Any:
-    return factors[:, None] * matrix if isinstance(matrix, np.ndarray) else scipy.sparse.diags_array(factors) @ matrix
+    return (
+        factors[:, None] * matrix
+        if isinstance(matrix, np.ndarray)
+        else scipy.sparse.diags_array(factors) @ matrix
+    )
 
 
 def vstacked(matrices: Sequence[Any], columns: int) -> Any:
-    if any(isinstance(matrix, np.ndarray) and len(matrix) * 4 > sum(m.shape[0] for m in matrices) for matrix in matrices):
-        return np.vstack([matrix if isinstance(matrix, np.ndarray) else matrix.toarray() for matrix in matrices])
-    return scipy.sparse.vstack([scipy.sparse.csr_array((0, columns)), *map(scipy.sparse.csr_array, matrices)], "csr")
+    if any(
+        isinstance(matrix, np.ndarray) and len(matrix) * 4 > sum(m.shape[0] for m in matrices)
+        for matrix in matrices
+    ):
+        return np.vstack(
+            [matrix if isinstance(matrix, np.ndarray) else matrix.toarray() for matrix in matrices]
+        )
+    return scipy.sparse.vstack(
+        [scipy.sparse.csr_array((0, columns)), *map(scipy.sparse.csr_array, matrices)], "csr"
+    )
 
 
 def conjugate_gradients(apply: Inverse, inverse: Inverse, b: Array, tol: float, limit: int) -> Array:
@@ -128,7 +139,10 @@ class NormalEquations:
         by_unknowns, by_rows = (
             (size, matrix.shape[0])
             if is_dense
-            else (np.square(counts, dtype=float).sum() for counts in (np.diff(matrix.indptr), np.bincount(matrix.indices)))
+            else (
+                np.square(counts, dtype=float).sum()
+                for counts in (np.diff(matrix.indptr), np.bincount(matrix.indices))
+            )
         )
         if is_dense or min(by_unknowns, by_rows) > MOST_ENTRIES:
             require_room(4, min(matrix.shape) ** 2, "the factor of a problem's linear maps")
@@ -161,11 +175,13 @@ class WeightedSystem:
         return abs(float(miss @ self.inverse(miss))) <= 1e-10 * float(b @ u)
 
     def solve(self, b: Array, tol: float) -> Array:
-        return self.inverse(b) if self.is_exact else conjugate_gradients(self.apply, self.inverse, b, tol, 200)
+        return (
+            self.inverse(b) if self.is_exact else conjugate_gradients(self.apply, self.inverse, b, tol, 200)
+        )
 
 
 class Grams(NamedTuple):
-    """L'L is `factor` times the map from theta to `left @ theta @ right`, or near it. None is the identity."""
+    """L'L takes theta to `factor * left @ theta @ right`, or near it. None is the identity."""
 
     left: Array | None
     right: Array | None
@@ -181,7 +197,9 @@ def _grams(term: Term, form: GraphForm) -> Grams | None:
     is_diagonal = gram.nnz == np.count_nonzero(gram.diagonal())
     if isinstance(source, Product):
         inner = source.inner.blocks.get(form.variables[0])
-        is_plain = len(source.inner.blocks) == 1 and inner is not None and source.inner.shape == (height, width)
+        is_plain = (
+            len(source.inner.blocks) == 1 and inner is not None and source.inner.shape == (height, width)
+        )
         if not (is_diagonal and is_plain and inner.nnz == np.count_nonzero(inner.diagonal())):
             return None
         left = None if source.left is None else source.left.T @ source.left
@@ -212,7 +230,10 @@ class Kronecker:
         else:
             self.left, self.right = map(_eigenvectors, sides)
         self.spectra = [
-            (each.factor * _along(self.left, each.left, self.shape[0]), _along(self.right, each.right, self.shape[1]))
+            (
+                each.factor * _along(self.left, each.left, self.shape[0]),
+                _along(self.right, each.right, self.shape[1]),
+            )
             for each in grams
         ]
 
