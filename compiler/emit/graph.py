@@ -177,10 +177,10 @@ class GraphCode:
             code += "" if index.partition else self.weighing(index.name, index.size)
         at = Place(self.bind("at", code))
         shifts = {(place.index, place.offset, size) for place, size in ast.positions(clause.entries)}
-        for index, offset, size in sorted(shifts, key=str):
-            if index and offset:
+        for name, offset, size in sorted(shifts, key=str):
+            if name and offset:
                 limit = f"< {size_code(size)} - {offset}" if offset > 0 else f">= {-offset}"
-                self.say(f"{at.points} = {at.points}.where({at.column(index)} {limit})")
+                self.say(f"{at.points} = {at.points}.where({at.column(name)} {limit})")
         for test in clause.conditions:
             left, right = (self.value(side, at) for side in (test.left, test.right))
             self.say(f"{at.points} = {at.points}.where({left} {test.operator} {right})")

@@ -158,7 +158,9 @@ def _of_one_magnitude(context: ProgramContext, scope: Clause, weight: Formula) -
         (
             node
             for symbol, node in coefficients
-            if _is_edge(context, node, scope) and formula.xreplace({symbol: ZERO}) == 0
+            if isinstance(node, ast.Entry)
+            and _is_edge(context, node, scope)
+            and formula.xreplace({symbol: ZERO}) == 0
         ),
         None,
     )

@@ -4,6 +4,7 @@ Parikh and Boyd (2014), with a penalty for each term that follows how far its mu
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -143,14 +144,16 @@ class Admm(Iterate[BlockSolution]):
 
 
 def _slope(term: Term, image: Array) -> Array:
-    return term.outer.curvature * image + term.outer.formula.b
+    return term.outer.curvature * image + term.outer.tilt
 
 
 def _row_units(form: GraphForm) -> list[Values]:
     """Weights that give the rows like sizes. They differ within a term only where its rows differ widely."""
     ones = np.ones(form.size)
     means = [np.mean(term.map.squared(ones)) for term in form.terms]
-    columns = sum(t.map.squared.adjoint(np.ones(len(t.offset))) / mean for t, mean in zip(form.terms, means))
+    columns: Any = sum(
+        t.map.squared.adjoint(np.ones(len(t.offset))) / mean for t, mean in zip(form.terms, means)
+    )
     units: list[Values] = []
     for term, mean in zip(form.terms, means):
         rows = term.map.squared(columns.mean() / np.where(columns > 0, columns, 1.0))

@@ -92,10 +92,8 @@ class Certifier:
         terms, weights = form.terms, system.weights
 
         def project(targets: Vectors) -> Vectors:
-            misses = zip(terms, weights, targets)
-            u[:] += system.solve(
-                sum(t.map.adjoint(weight * (own - t.image(u))) for t, weight, own in misses), 1e-8
-            )
+            misses = [weight * (own - t.image(u)) for t, weight, own in zip(terms, weights, targets)]
+            u[:] += system.solve(form.adjoint(misses), 1e-8)
             return [own if t.outer.is_equality else t.image(u) for t, own in zip(terms, w)]
 
         sizes = [typical_size(own) or typical_size(np.concatenate(w)) or 1.0 for own in w]
@@ -129,7 +127,7 @@ class Certifier:
         return Valued(y, sum(values), sum(map(abs, values)))
 
     def _residual(self, y: Vectors) -> Array:
-        return sum((term.map.adjoint(own) for term, own in zip(self.form.terms, y)), self.form.linear)
+        return self.form.adjoint(y) + self.form.linear
 
     def _balanced(self, y: Vectors, system: WeightedSystem) -> Vectors:
         """The nearest multipliers that meet the dual's equations."""
@@ -199,6 +197,6 @@ class Certifier:
             form.theta(u),
             form.z(list(dual.point) if dual else y),
             Certificate(primal.value, gap, scale, terms),
-            intercept=form.intercept and form.intercept(u).reshape(form.layout.space[1:]),
+            intercept=form.intercept(u).reshape(form.layout.space[1:]) if form.intercept else None,
             summands={name: each(u) for name, each in form.summands.items()} or None,
         )

@@ -7,7 +7,7 @@ import scipy.sparse
 
 from cse.runtime.core.arrays import Array
 from cse.runtime.graph.form import GraphForm
-from cse.runtime.graph.systems import conjugate_gradients, factor, vstacked
+from cse.runtime.graph.systems import Inverse, conjugate_gradients, factor, vstacked
 from cse.runtime.native.union_find import connected
 
 # More general equations than this, if they are dense or fill in, take conjugate gradients and no factor.
@@ -30,9 +30,9 @@ def onto_face(form: GraphForm, u: Array, targets: Sequence[Array], held: Sequenc
         chosen = mask[rows]
         values[unknowns[chosen]], is_fixed[unknowns[chosen]] = (wanted[rows] / slopes)[chosen] + 0.0, True
         rest[rows] = False
-        rows, *pairs = term.map.differences
+        rows, *ends = term.map.differences
         chosen = mask[rows] & (wanted[rows] == 0)
-        ties.append(np.array(pairs)[:, chosen])
+        ties.append(np.array(ends)[:, chosen])
         rest[rows[chosen]] = False
         if rest.any():
             equations.append((term, np.flatnonzero(rest), wanted[rest]))
@@ -51,17 +51,17 @@ def onto_face(form: GraphForm, u: Array, targets: Sequence[Array], held: Sequenc
     def image(point: Array) -> Array:
         return np.concatenate([term.map(point)[rows] for term, rows, _ in equations])
 
-    ends = np.cumsum([len(rows) for _, rows, _ in equations])
+    stops = np.cumsum([len(rows) for _, rows, _ in equations])
 
     def adjoint(y: Array) -> Array:
         pulls = (
             term.map.adjoint(np.bincount(rows, own, len(term.offset)))
-            for (term, rows, _), own in zip(equations, np.split(y, ends[:-1]))
+            for (term, rows, _), own in zip(equations, np.split(y, stops[:-1]))
         )
         return sum(pulls, np.zeros(size))
 
-    inverse = np.copy
-    if ends[-1] <= MOST_ROWS and not any(term.map.products for term, _, _ in equations):
+    inverse: Inverse = np.copy
+    if stops[-1] <= MOST_ROWS and not any(term.map.products for term, _, _ in equations):
         spread = scipy.sparse.csr_array((np.sqrt(freedom)[labels], labels, np.arange(size + 1)))
         matrix = vstacked([term.map.matrix[rows] for term, rows, _ in equations], size) @ spread
         inverse = factor(matrix @ matrix.T)

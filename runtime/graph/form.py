@@ -59,11 +59,13 @@ class GraphForm:
     def size(self) -> int:
         return len(self.linear)
 
+    def adjoint(self, duals: Sequence[Array]) -> Array:
+        return sum((term.map.adjoint(y) for term, y in zip(self.terms, duals)), np.zeros(self.size))
+
     def z(self, duals: Sequence[Array]) -> Array:
         """The point of C that multipliers give, if they are feasible."""
-        pulls = (term.map.adjoint(y) for term, y in zip(self.terms[: self.generator_terms], duals))
-        first = self.variables[0]
-        return first.basis @ -sum(pulls, self.generator_linear)[first.unknowns]
+        pull, first = self.generator_linear + self.adjoint(duals[: self.generator_terms]), self.variables[0]
+        return first.basis @ -pull[first.unknowns]
 
 
 class GraphBuilder:

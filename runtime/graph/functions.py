@@ -27,8 +27,9 @@ class Outer:
     # Whether it is curved, so that its conjugate is finite all round its slopes.
     is_smooth = False
     is_equality = False
-    # Its curvature, if it is a quadratic with no bounds.
+    # If it is a quadratic with no bounds, its slope is `curvature * w + tilt`.
     curvature: Values | None = None
+    tilt: Values = 0.0
 
     def prox(self, v: Array, step: Values) -> Array:
         raise NotImplementedError
@@ -175,7 +176,7 @@ class Curve(Outer):
         self.is_smooth = formula.smooth
         is_free = np.all(np.isinf(formula.lower) & np.isinf(formula.upper))
         if isinstance(formula, Quadratic) and is_free and not np.any(formula.c):
-            self.curvature = formula.a
+            self.curvature, self.tilt = formula.a, formula.b
 
     def prox(self, v: Array, step: Values) -> Array:
         return self.formula.argmin(v / step, 1 / step)
@@ -203,14 +204,14 @@ class Curve(Outer):
         return Curve(self.build, *_selected(entries, *self.coefficients))
 
     @np.errstate(all="ignore")
-    def _slopes(self, size: int) -> list[Values]:
+    def _slopes(self, size: int) -> tuple[Values, Values]:
         """The ends of the conjugate's domain."""
         ends = []
         for side, bound in ((-1, self.formula.lower), (1, self.formula.upper)):
             far, further = (self.formula.slope(np.full(size, side * reach)) for reach in (FAR, FAR**2))
             is_level = np.isinf(bound) & (np.abs(far) < STEEP) & (np.abs(further - far) * STEEP < 1)
             ends.append(np.where(is_level, further, side * np.inf))
-        return ends
+        return ends[0], ends[1]
 
 
 class Budget(Outer):

@@ -29,16 +29,23 @@ def factor(matrix: Any) -> Inverse:
     """The inverse of a semidefinite matrix, with a slight ridge."""
     diagonal = matrix.diagonal()
     ridge = RIDGE * np.where(diagonal > 0, diagonal, diagonal.max(initial=0.0) or 1.0)
-    if not isinstance(matrix, np.ndarray) and matrix.nnz == np.count_nonzero(diagonal):
+    if _is_diagonal(matrix):
         return lambda b: b / (diagonal + ridge)
     matrix = in_best_format(matrix)
     if isinstance(matrix, np.ndarray) or len(diagonal) <= SMALL_SIDE:
-        dense = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
-        lower = factors.factored(np.linalg.cholesky, dense + np.diag(ridge))
+        lower = factors.factored(np.linalg.cholesky, _dense(matrix) + np.diag(ridge))
         return lambda b: scipy.linalg.lapack.dpotrs(lower.T, b)[0]
     shifted = scipy.sparse.csc_array(matrix + scipy.sparse.diags_array(ridge))
     options = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.0, "options": {"SymmetricMode": True}}
     return factors.factored(lambda square: scipy.sparse.linalg.splu(square, **options), shifted).solve
+
+
+def _is_diagonal(matrix: Any) -> bool:
+    return not isinstance(matrix, np.ndarray) and matrix.nnz == np.count_nonzero(matrix.diagonal())
+
+
+def _dense(matrix: Any) -> Array:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def scaled_rows(matrix: Any, factors: Array) -> Any:
@@ -54,9 +61,7 @@ def vstacked(matrices: Sequence[Any], columns: int) -> Any:
         isinstance(matrix, np.ndarray) and len(matrix) * 4 > sum(m.shape[0] for m in matrices)
         for matrix in matrices
     ):
-        return np.vstack(
-            [matrix if isinstance(matrix, np.ndarray) else matrix.toarray() for matrix in matrices]
-        )
+        return np.vstack(list(map(_dense, matrices)))
     return scipy.sparse.vstack(
         [scipy.sparse.csr_array((0, columns)), *map(scipy.sparse.csr_array, matrices)], "csr"
     )
@@ -194,18 +199,15 @@ def _grams(term: Term, form: GraphForm) -> Grams | None:
     if others or np.square(np.diff(block.indptr), dtype=float).sum() > 20 * (block.shape[1] + block.shape[0]):
         return None
     gram = scipy.sparse.csr_array(block.T @ block)
-    is_diagonal = gram.nnz == np.count_nonzero(gram.diagonal())
+    is_diagonal = _is_diagonal(gram)
     if isinstance(source, Product):
-        inner = source.inner.blocks.get(form.variables[0])
-        is_plain = (
-            len(source.inner.blocks) == 1 and inner is not None and source.inner.shape == (height, width)
-        )
-        if not (is_diagonal and is_plain and inner.nnz == np.count_nonzero(inner.diagonal())):
+        inner: Any = source.inner.blocks.get(form.variables[0])
+        is_plain = len(source.inner.blocks) == 1 and source.inner.shape == (height, width)
+        if not (is_diagonal and is_plain and inner is not None and _is_diagonal(inner)):
             return None
-        left = None if source.left is None else source.left.T @ source.left
-        right = None if source.right is None else source.right @ source.right.T
-        dense = [each.toarray() if scipy.sparse.issparse(each) else each for each in (left, right)]
-        return Grams(*dense, gram.diagonal().mean() * np.mean(inner.diagonal() ** 2))
+        left = None if source.left is None else _dense(source.left.T @ source.left)
+        right = None if source.right is None else _dense(source.right @ source.right.T)
+        return Grams(left, right, gram.diagonal().mean() * np.mean(inner.diagonal() ** 2))
     if is_diagonal:
         return Grams(None, None, gram.diagonal().mean())
     left, right = gram[::width][:, ::width], gram[:width][:, :width]
@@ -224,7 +226,7 @@ class Kronecker:
     def __init__(self, form: GraphForm, grams: Sequence[Grams]) -> None:
         self.basis, self.shape = form.variables[0].basis, form.layout.space
         self.is_symmetric = self.basis.shape[0] != self.basis.shape[1]
-        sides = [[each[side] for each in grams if each[side] is not None] for side in (0, 1)]
+        sides: list[Any] = [[each[side] for each in grams if each[side] is not None] for side in (0, 1)]
         if self.is_symmetric:
             self.left = self.right = _eigenvectors(sides[0] + sides[1])
         else:
@@ -238,7 +240,7 @@ class Kronecker:
         ]
 
     def inverse(self, weights: Sequence[Values]) -> Inverse:
-        values = sum(np.mean(weight) * np.outer(*pair) for weight, pair in zip(weights, self.spectra))
+        values: Any = sum(np.mean(weight) * np.outer(*pair) for weight, pair in zip(weights, self.spectra))
         values = (values + values.T) / 2 if self.is_symmetric else values
         values = np.maximum(values, RIDGE * values.max())
         back = [None if vectors is None else vectors.T for vectors in (self.left, self.right)]
@@ -251,7 +253,9 @@ class Kronecker:
 
 
 def _eigenvectors(grams: Sequence[Array]) -> Array | None:
-    return factors.eigh(sum(gram / (np.trace(gram) or 1.0) for gram in grams))[1] if grams else None
+    return (
+        factors.eigh(np.sum([gram / (np.trace(gram) or 1.0) for gram in grams], axis=0))[1] if grams else None
+    )
 
 
 def _along(vectors: Array | None, gram: Array | None, side: int) -> Array:
