@@ -1,15 +1,14 @@
 """Each solver declares what it needs; the first whose needs are met is chosen."""
 
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from cse.compiler.extensions import registry
-from cse.compiler.forms.generators import Coupling
-from cse.compiler.forms.pieces import Ball, Box, Chain, Intersection, Piece, RowDifferences
+from cse.compiler.forms.generators import Coupling, is_smooth
+from cse.compiler.forms.pieces import Ball, Box, Chain, Clique, Intersection, Piece, RowDifferences, composes
 from cse.compiler.forms.symbols import INFINITY, ZERO, T
-from cse.compiler.forms.term_patterns import ALL, SINGLE
+from cse.compiler.forms.term_patterns import ALL
 from cse.compiler.planning.entry_formulas import log_det_and_formula
 from cse.compiler.planning.normal_form import Substitution, substitutions
 from cse.compiler.planning.problem import NormalProblem
@@ -56,29 +55,26 @@ def _is_log_det(problem: NormalProblem) -> bool:
     return half_line and slope[0] == 0 and bool(slope[2].is_negative) and problem.context.mirrored
 
 
-def _is_joint_log_det(problem: NormalProblem) -> bool:
-    """Log-determinants with a box, differences and a Euclidean ball across the stack, off the diagonal."""
-    main, slope = problem.main, problem.slope("ij")
-    if problem.context.space.kind != "stack" or problem.terms != ["spectral"] or slope is None or main.total:
+def _is_block_log_det(problem: NormalProblem) -> bool:
+    """Log-determinants and a smooth formula of the entries, with cells that span classes or groups."""
+    main, slope, entrywise = problem.main, problem.slope("ij"), problem.generator.entrywise
+    if problem.terms not in (["spectral"], ["spectral", "entrywise"]) or slope is None or main.total:
         return False
 
     def fits(piece: Piece) -> bool:
-        if (
-            not isinstance(piece, Box | Chain | Ball)
-            or piece.lower.depends_on("c")
-            or piece.upper.depends_on("c")
-        ):
-            return False
-        across = piece.cell == (ALL, SINGLE, SINGLE) and (not isinstance(piece, Ball) or piece.order == 2)
-        even = piece.lower == piece.upper.map(operator.neg) and not piece.upper.off.has(INFINITY)
-        return piece.holds_zero(problem.context, False) and (
-            isinstance(piece, Box) or (across and even and piece.upper.on == 0)
-        )
+        if isinstance(piece, Ball):
+            return piece.cell[-1] == piece.cell[-2] != ALL
+        is_across = isinstance(piece, Chain | Clique) and piece.axis == "c"
+        return (is_across or isinstance(piece, Box)) and piece.holds_zero(problem.context, is_across)
 
-    barrier = (main.lower.off, main.upper.off, *slope[:2]) == (-INFINITY, 0, 0, 0) and bool(
-        slope[2].is_negative
+    barrier = (main.lower.off, main.upper.off, *slope[:2]) == (-INFINITY, 0, 0, 0) and slope[2].is_negative
+    is_smooth_beside = entrywise.is_unconstrained and all(map(is_smooth, entrywise.formula))
+    # A linear term is better taken out of x.
+    is_smooth_beside &= not entrywise.spans or any(f.diff(T, 2) != 0 for f in entrywise.formula)
+    is_one_prox = composes(problem.pieces) and sum(isinstance(piece, Ball) for piece in problem.pieces) <= 1
+    return bool(barrier and problem.context.mirrored and is_smooth_beside and is_one_prox) and all(
+        map(fits, problem.pieces)
     )
-    return barrier and all(map(fits, problem.pieces))
 
 
 def _is_fantope(problem: NormalProblem) -> bool:
@@ -202,14 +198,6 @@ SOLVERS = [
         releases_gil=True,
     ),
     SolverSpec(
-        "joint log-det",
-        "block coordinate ascent on x - z, one column of all classes at a time",
-        "cse.runtime.solvers.joint_logdet.solver:start",
-        _is_joint_log_det,
-        copies=15,
-        then=SPLITTING,
-    ),
-    SolverSpec(
         "log-det with formulas",
         "block coordinate ascent on x - z, with Newton steps and the compiled prox of each entry's formula",
         "cse.runtime.solvers.logdet.formula_solver:FormulaSolver",
@@ -217,6 +205,14 @@ SOLVERS = [
         releases_gil=True,
         then=SPLITTING,
         compiles_formulas=True,
+    ),
+    SolverSpec(
+        "block log-det",
+        "block coordinate ascent on x - z, one column or one group's columns of all classes at a time",
+        "cse.runtime.solvers.block_logdet.solver:start",
+        _is_block_log_det,
+        copies=15,
+        then=SPLITTING,
     ),
     SolverSpec(
         "low-rank splitting",

@@ -1,6 +1,7 @@
 """Sums of sets, by block coordinate ascent over their parts."""
 
 from collections.abc import Callable, Iterator
+from functools import reduce
 
 import numpy as np
 
@@ -88,6 +89,8 @@ class MinkowskiSum(Combined):
         return None if any(member is None for member in members) else np.sum(np.array(members), axis=0)
 
     def project(self, v: Array) -> Array:
+        if self.composes:
+            return v - reduce(lambda theta, part: part.prox(theta, 1.0), self.parts, v)
         self.prox(v, 1.0)
         return np.sum(self.multipliers, axis=0)
 

@@ -73,6 +73,14 @@ def fuse_lines(v: Array, lines: Array, lower: Array, upper: Array, theta: Array)
     linear. Its knots stand in a deque, each with the change of slope there. A step clips it.
     """
     length = lines.shape[1]
+    if length == 2:
+        for line in range(len(lines)):
+            first, second = v[lines[line, 0]], v[lines[line, 1]]
+            low, high = lower[line if len(lower) > 1 else 0], upper[line if len(upper) > 1 else 0]
+            mean, half = (first + second) / 2, (second - first) / 2
+            half -= min(max(half, low), high)
+            theta[lines[line, 0]], theta[lines[line, 1]] = mean - half, mean + half
+        return
     knots, bends = np.empty(2 * length + 2), np.empty(2 * length + 2)
     floors, ceilings = np.empty(length), np.empty(length)
     for line in range(len(lines)):

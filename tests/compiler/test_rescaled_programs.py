@@ -97,7 +97,7 @@ UNEVEN_BOX = "{ -lam <= z[i,j] <= mu / 3 }"
             "sum(-logdet(theta[c,:,:]) + 6 * trace(theta[c,:,:]))",
             "none",
             "dual(lam * sum(norm(theta[:,i,j]) for i != j))",
-            "joint log-det",
+            "block log-det",
         ),
     ],
 )

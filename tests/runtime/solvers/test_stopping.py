@@ -17,9 +17,9 @@ from cse.runtime.parallel import scheduler, threads
 from cse.runtime.reductions import linkage, streaming
 from cse.runtime.reductions.scan import Scan
 from cse.runtime.sets.stencils import Stencils
+from cse.runtime.solvers.block_logdet import ascent
+from cse.runtime.solvers.block_logdet import block as stacks
 from cse.runtime.solvers.ising.states import States
-from cse.runtime.solvers.joint_logdet import ascent
-from cse.runtime.solvers.joint_logdet import solver as stacks
 
 pytestmark = pytest.mark.filterwarnings("ignore::cse.errors.DataWarning")
 

@@ -1,0 +1,157 @@
+"""The solver for `sum(-weights[c] * logdet(-theta[c]))`, with cells that span classes or groups.
+
+A smooth formula of the entries may stand beside it. Each sweep sees its quadratic model at the last theta.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from cse.runtime.core.arrays import EPSILON, Array
+from cse.runtime.core.layout import Blocks
+from cse.runtime.core.problem import Job
+from cse.runtime.core.solution import BlockSolution
+from cse.runtime.generators.entrywise import Entrywise
+from cse.runtime.generators.formula import Formula, Quadratic
+from cse.runtime.generators.spectral import Spectral
+from cse.runtime.linear import factors
+from cse.runtime.linear.lapack import cholesky
+from cse.runtime.solvers.block_logdet import cells
+from cse.runtime.solvers.block_logdet.block import PanelBlock
+from cse.runtime.solvers.block_logdet.numbers import Pieces
+from cse.runtime.solvers.certificate import Model
+from cse.runtime.solvers.divergence import no_variance, not_definite
+from cse.runtime.solvers.protocols import Iterate, Subproblem
+
+# A projected step of this length, in units of the least variance, takes z to the face that theta asks for.
+NUDGE = 0.1
+
+
+def start(problem: Subproblem, job: Job) -> "PanelAscent":
+    return PanelAscent(*problem.read(), job)
+
+
+class PanelAscent(Iterate[BlockSolution]):
+    """It breaks down if it has no definite start, and then leaves the problem to the next solver."""
+
+    usual_limit = 1000
+
+    def __init__(self, x: Array, model: Model, job: Job) -> None:
+        layout, generator = model.layout, model.generator
+        assert isinstance(layout, Blocks) and isinstance(generator, Spectral)
+        assert isinstance(generator.formula, Quadratic)
+        self.x, self.model, self.layout, self.job = x, model, layout, job
+        self.formula = next((each for each in model.extras if isinstance(each, Entrywise)), None)
+        layers = layout.spectrum.axis("c") if len(layout.space) == 3 else np.zeros(layout.variables)
+        firsts = np.unique(layers, return_index=True)[1]
+        self.weights = np.broadcast_to(-generator.formula.c, layers.shape)[firsts] + 0.0
+        self.offset = float(generator.formula.values(-np.ones(len(layers))).sum())
+        self.spans = [slice(*ends) for ends in pairwise(layout.starts[0])]
+        pieces = Pieces.of(layout, model.support)
+        if self.formula:
+            pieces.numbers[cells.RIDGE] = 0.0
+        self.blocks = [
+            PanelBlock(own, pieces.on_block(span, own.shape[-1]), self.weights)
+            for own, span in zip(self._by_block(x), self.spans)
+        ]
+        for number, block in enumerate(self.blocks if not self.formula else ()):
+            self._require_bounded(number, block)
+        self.is_sound = all(block.is_sound for block in self.blocks)
+
+    def _by_block(self, values: Array) -> Iterator[Array]:
+        for span, size in zip(self.spans, self.layout.heights):
+            yield values.reshape(self.layout.classes, -1)[:, span].reshape(-1, size, size)
+
+    def _joined(self, blocks: list[Array]) -> Array:
+        rows = [block.reshape(len(block), -1) for block in blocks]
+        return (rows[0] if len(rows) == 1 else np.hstack(rows)).ravel()
+
+    @np.errstate(all="ignore")
+    def _quadratic_model(self, theta: Array) -> tuple[Array, Array]:
+        """x less the linear term of the formula's model, and the model's curvature."""
+        assert self.formula
+        ridge = self.formula.by_region(theta, _curvature)
+        return self.x - self.formula.by_region(theta, _slope) + ridge * theta, ridge
+
+    def _require_bounded(self, number: int, block: PanelBlock) -> None:
+        """Refuse a block that the cells plainly cannot make definite."""
+        x, job, given = self.x, self.job, block.pieces.numbers
+        off = ~np.eye(block.size, dtype=bool)
+
+        def costs(where: Array, *kinds: int) -> bool:
+            return any(np.any((given[kind] != 0) & where) for kind in kinds if kind in given)
+
+        differences = (cells.PAIRS,) if cells.PAIRS in given else (cells.FALL, cells.RISE)
+        for layer, k in np.argwhere(block.variances <= 0)[:1]:
+            if not (block.grouping.bases or costs(~off, cells.RADIUS, *differences)):
+                name = job.name(self.layout.rows[self.layout.starts[1][number] + block.grouping.order[k]])
+                raise no_variance(name, block.variances[layer, k], layer if block.classes > 1 else None)
+        if not block.is_sound:
+            return
+        if costs(off, cells.LOWER, cells.UPPER) or costs(off | ~off, cells.RADIUS):
+            return
+        # Differences move x between classes and keep its total.
+        fuses, stack = costs(off | ~off, *differences), block.v()
+        for layer, v in enumerate([stack.sum(axis=0)] if fuses else stack):
+            sizes = np.sqrt(v.diagonal())
+            if factors.factored(np.linalg.eigvalsh, v / np.outer(sizes, sizes))[0] <= 16 * EPSILON * len(v):
+                raise not_definite(x, self.model, job, number, None if fuses else layer)
+
+    def advance(self) -> float:
+        if not self.is_sound:
+            return np.nan
+        regions = self.formula.regions if self.formula else ()
+        if not all(self.iterations and isinstance(formula, Quadratic) for _, formula in regions):
+            model = self._quadratic_model(self._joined([block.theta() for block in self.blocks]))
+            for block, x, ridge in zip(self.blocks, *map(self._by_block, model)):
+                block.set_quadratic(x, ridge)
+        self.iterations += 1
+        self.residual = sum(block.sweep(self.job) for block in self.blocks)
+        if not self.residual < np.inf:
+            return self.residual
+        return sum(block.forecast for block in self.blocks) / self.layout.variables
+
+    def patience(self, record_at: int, records: int) -> float:
+        return 25
+
+    def certify(self, stop: str | None) -> BlockSolution | None:
+        # With no time left for another solver, any feasible point is the answer.
+        is_late = stop == "time_limit"
+        if not self.is_sound or (np.isnan(self.residual) and not is_late):
+            return None
+        for share in (1.0, 0.5, 0.0) if is_late else (1.0,):
+            theta = self._joined([block.theta(share) for block in self.blocks])
+            if np.isfinite(value := self.offset - self._logdet(-theta)):
+                break
+        x, bound, support, weights = self.x, self.offset, self.model.support, self.weights
+        if self.formula:
+            # The formula's slope is its part of the dual point, where Fenchel's equality gives its conjugate.
+            slope, extra = self.formula.by_region(theta, _slope), self.formula.value(theta)
+            x, value, bound = x - slope, value + extra, bound + extra - float(slope @ theta)
+        z = theta * (NUDGE * min((block.variances**2 / weights[:, None]).min() for block in self.blocks))
+        z += x
+        z -= self._joined([block.v() for block in self.blocks])
+        z = support.project(z)
+        if self.blocks[0].grouping.spans_groups or len(self.blocks) > 1:
+            z = self.model.symmetrised(z)
+        bound += self._logdet(x - z) + len(self.layout.rows) * weights @ (1 - np.log(weights))
+        if not (np.isfinite(value + bound) or is_late):
+            return None
+        terms = value, support.value(theta)
+        certificate = self.model.certificate(self.x, theta, terms, bound if np.isfinite(bound) else -np.inf)
+        return BlockSolution(self.layout, theta, z, certificate, self.iterations)
+
+    def _logdet(self, values: Array) -> float:
+        """The weighted sum over the classes, or NaN if one is not definite. Overwrites `values`."""
+        layers = (zip(self.weights, block) for block in self._by_block(values))
+        return sum(weight * factors.factored(cholesky, layer) for each in layers for weight, layer in each)
+
+
+def _slope(formula: Formula, t: Array) -> Array:
+    slope = formula.a * t + formula.b if isinstance(formula, Quadratic) else formula.slope(t)
+    return np.broadcast_to(slope, t.shape)
+
+
+def _curvature(formula: Formula, t: Array) -> Array:
+    return np.broadcast_to(formula.a if isinstance(formula, Quadratic) else formula.curvature(t), t.shape)

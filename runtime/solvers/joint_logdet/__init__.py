@@ -1,1 +1,0 @@
-"""Log-determinants of several classes, joined by a cell across the stack."""
