@@ -136,11 +136,12 @@ def test_groups_of_many_variables_meet_their_conditions(size, single, stretch, m
     monkeypatch.setattr(block, "SINGLE_ENTRIES", 0 if single else np.inf)
     monkeypatch.setattr(block, "STRETCH_ENTRIES", stretch)
     random = np.random.default_rng(size)
-    x, groups, lam = covariances(random, 1, 75, 50)[0], random.permutation(75) // size, 0.13 * size
+    x, groups = covariances(random, 1, 75, 50)[0], random.permutation(75) // size
+    members = np.eye(groups.max() + 1)[groups]
+    lam = np.quantile(np.sqrt(members.T @ x**2 @ members), 0.35) / 3
     estimator = program(False, WITHIN[0][0], None, None)
     fit = estimator.fit(x, lam=lam, groups=groups, w=np.ones(x.shape), u=np.ones(1), tol=1e-13)
     assert (fit.solver, fit.status) == ("block log-det", "optimal")
-    members = np.eye(groups.max() + 1)[groups]
     of_theta, of_z = (np.sqrt(members.T @ each**2 @ members) for each in (fit.theta, fit.z))
     radii = 3 * lam * (1 - np.eye(len(of_z)))
     assert (of_z <= radii + 1e-12).all() and 0 < np.count_nonzero(of_theta * radii) < np.count_nonzero(radii)
