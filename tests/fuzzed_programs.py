@@ -6,6 +6,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from composed_programs import Composed
 from random_programs import SPACES, case_of, given_of, parsed, random_case
 
 import cse
@@ -38,6 +39,9 @@ PARTS = {
     "matrix": ["sv($)", "$[i,:]", "$[:,j]", "$[i+1,j] - $[i,j]", "X @ $", "$[g,:]", "$[i,0]", "$ - w"],
     "stack": ["eig($[c,:,:])", "$[:,i,j]", "$[c,i,i]", "$[c+1,i,j] - $[c,i,j]", "$[0,i,j]", "$[c,:,:]"],
 }
+PARTS["vector"] += ["(X @ $)[k]", "transpose(X) @ X @ $"]
+PARTS["symmetric"] += ["eig(X @ $ @ transpose(X))", "$ @ w + w @ $", "trace(w @ $)", "(X @ $)[k,j]"]
+PARTS["matrix"] += ["transpose($)", "eig($ @ transpose(w) + w @ transpose($))", "(X @ $)[k,:]"]
 
 
 class Grammar:
@@ -68,7 +72,7 @@ class Grammar:
             lambda: f"({inner()} {self.one(*'+-*/')} {self.number()})",
             lambda: f"({self.number()} {self.one(*'+-***/^')} {inner()})",
             lambda: f"({inner()} {self.one(*'+++-*/')} {inner()})",
-            lambda: f"{self.one('max', 'max', 'min')}({inner()}, {self.one(inner, self.number)})",
+            lambda: f"{self.one('max', 'max', 'min', 'hypot')}({inner()}, {self.one(inner, self.number)})",
         )
 
     def quantified(self, text):
@@ -144,7 +148,7 @@ KINDRED = [
         "intercept",
     ],
     ["generator", "loss"],
-    ["max", "min", "huber"],
+    ["max", "min", "huber", "hypot", "quad_form"],
     [
         "abs",
         "exp",
@@ -160,13 +164,19 @@ KINDRED = [
         "logdet",
         "trace",
         "logsumexp",
+        "transpose",
+        "slope",
     ],
 ]
 
 
+def _written(seed):
+    return Composed(seed).text("none") if seed % 2 else random_case(seed // 2).text
+
+
 def mutant(seed):
     draw = random.Random(seed)
-    tokens = list(draw.choice(PROGRAMS) if seed % 2 else tokens_of(random_case(seed // 2).text))
+    tokens = list(draw.choice(PROGRAMS) if seed % 2 else tokens_of(_written(seed // 2)))
     for _ in range(draw.choice((1, 1, 2, 3))):
         place, start = draw.randrange(len(tokens)), draw.randrange(len(tokens))
         edits = [], [draw.choice(TOKENS)], [tokens[place], draw.choice(TOKENS)], tokens[start : start + 4]

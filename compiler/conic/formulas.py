@@ -80,7 +80,7 @@ class Applied(ConicAtom):
         elif self.function == "power":
             expression = self._power(argument, concave=curvature * weights.sum() < 0)
         elif self.function == "norm":
-            expression = self._norms(argument.shaped())
+            expression = self._norms(_with_known_signs(argument, self.span).shaped())
         else:
             rowwise = {"max": cp.max, "log_sum_exp": cp.log_sum_exp}[self.function]
             expression = rowwise(argument.shaped(CONVEX), axis=1)
@@ -115,6 +115,15 @@ def _data_size(value: Value) -> float:
         if isinstance(atom, Applied) and atom.function in ("abs", "positive", "norm", "max"):
             sizes.append(_data_size(atom.argument) * float(abs(weights).sum()) / value.size)
     return max(sizes)
+
+
+def _with_known_signs(value: Value, span: Span) -> Value:
+    """cvxpy has one sign for a whole array. Beside convex sizes, affine entries must be sizes too."""
+    if value.is_affine:
+        return value
+    curved = Value(value.offset, {atom: w for atom, w in value.terms.items() if not isinstance(atom, Leaf)})
+    is_affine = curved.counts.reshape(value.shape) == 0
+    return entrywise("abs", value * is_affine, span) + value * ~is_affine
 
 
 def _never_below_zero(value: Value) -> bool:
