@@ -119,6 +119,11 @@ class Call(Expr):
 
 
 @dataclass(frozen=True)
+class RootOfWeight(Call):
+    """The `sqrt` of a square's weight, which the checker took. The weight must be proved not negative."""
+
+
+@dataclass(frozen=True)
 class Position:
     """The subscript `index + offset`, or the fixed position `offset` when there is no index."""
 

@@ -180,6 +180,9 @@ class ProgramContext:
                 return self._applied(node, _ARITHMETIC[operator], values)
             case ast.Call(function=function, arguments=arguments) if function in SCALAR_FUNCTIONS:
                 values = [self.formula(part, scope, known) for part in arguments]
+                if isinstance(node, ast.RootOfWeight) and not self.is_nonnegative(values[0]):
+                    cause = "if this is negative, the root of the sum of squares is not convex"
+                    raise refusal(node.span, cause, "bound its parameters, as in `param w >= 0`")
                 if function == "max" and values[1:] == [-values[0]]:
                     function, values = "abs", values[:1]
                 return self._applied(node, getattr(sympy, SCALAR_FUNCTIONS[function].sympy), values)

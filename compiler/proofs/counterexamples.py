@@ -83,6 +83,7 @@ def sample_params(
             params[parameter.name] = (
                 round(float(value)) if kind == "int" else value if shape else float(value)
             )
+    _meet_requirements(context.program, params)
     if design or context.program.is_loss:
         # Nearly every loss takes responses between 0 and 1.
         y = random.integers(0, 3, sized(given.space.shape)) / 2
@@ -96,6 +97,18 @@ def sample_params(
         )
         params["_intercept"] = None
     return SimpleNamespace(**params)
+
+
+def _meet_requirements(program: ast.TypedProgram, params: dict[str, Any]) -> None:
+    """Sort the weights of `slope`, and make the matrices of quadratic forms semidefinite."""
+    for node in ast.walk(program):
+        is_slope = isinstance(node, ast.Slope)
+        if is_slope or (isinstance(node, ast.Call) and node.function == ast.FACTOR):
+            for name in ast.names_read(node):
+                if np.ndim(value := params.get(name, 0)) == 1 and is_slope:
+                    params[name] = np.sort(np.abs(value))[::-1]
+                elif np.ndim(value) == 2 and np.array_equal(value, value.T) and not is_slope:
+                    params[name] = value @ value / len(value)
 
 
 def _sizes_in_formulas(

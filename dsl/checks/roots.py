@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from cse.dsl.checks.arithmetic import constant
 from cse.dsl.diagnostics import Span
-from cse.dsl.program import HYPOT, Binary, Call, Expr, Number, Sum, varies
+from cse.dsl.program import HYPOT, Binary, Call, Expr, Number, RootOfWeight, Sum, varies
 
 
 def as_length(node: Expr) -> Expr:
@@ -29,10 +29,10 @@ def _length(sides: list[Expr], span: Span) -> Expr:
 
 
 def _sides(total: Expr, span: Span) -> list[Expr] | None:
-    """Values whose squares add up to `total`. The proofs see to it that the constants are not negative."""
+    """Values whose squares add up to `total`."""
 
-    def root(value: Expr) -> Expr:
-        return Call("sqrt", (value,), shape=value.shape, span=span)
+    def root(weight: Expr) -> Expr:
+        return RootOfWeight("sqrt", (weight,), shape=weight.shape, span=weight.span)
 
     def scaled(inner: Expr, factor: Expr) -> list[Expr] | None:
         assert isinstance(total, Binary)
@@ -63,5 +63,5 @@ def _sides(total: Expr, span: Span) -> list[Expr] | None:
             if length.shape and not indices and not conditions:
                 return [Call("norm", (length, two), span=span)]
             squares = Binary("^", length, two, shape=length.shape, span=span)
-            return [root(total if len(sides) == 1 else replace(total, body=squares))]
+            return [Call("sqrt", (total if len(sides) == 1 else replace(total, body=squares),), span=span)]
     return None

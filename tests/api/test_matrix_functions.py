@@ -89,6 +89,7 @@ def test_a_congruence_of_a_symmetric_theta_is_symmetric():
         ("quad_form(theta, A)", "constant symmetric"),
         ("sum(hypot(abs(theta) - 1, transpose(theta)))", "convex"),
         ("sum(sqrt(theta^2 + (c - 1) * transpose(theta)^2))", "convex"),
+        ("sqrt(sum(A * theta^2))", "not convex"),
         ("trace(theta @ S @ theta)", "convex"),
     ],
 )
@@ -130,3 +131,7 @@ def test_one_varying_square_stays_a_scalar_formula():
         slope = fit.theta + fit.theta / np.hypot(1, fit.theta) + 0.1 * np.sign(fit.theta)
         assert "cvxpy" not in fit.solver
         np.testing.assert_allclose(slope[fit.theta != 0], X[fit.theta != 0], atol=1e-4)
+
+
+def test_verify_draws_a_semidefinite_matrix():
+    assert len(cse.compile(QUADRATIC).verify(trials=2).trials) == 2

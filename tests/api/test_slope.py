@@ -79,6 +79,11 @@ def test_equal_weights_give_the_graphical_lasso():
     np.testing.assert_allclose(cse.compile(NETWORK).fit(x, lam=0.2, tol=1e-10).theta, lasso.theta, atol=1e-4)
 
 
+def test_verify_draws_sorted_weights():
+    report = cse.compile(NETWORK).verify(trials=3)
+    assert report and len(report.trials) == 3 and not report.notes
+
+
 def test_a_level_is_selected():
     samples = normal(60, 5) + normal(60, 1, seed=1) * [1, 1, 0, 0, 0]
     fit = cse.compile(NETWORK).select(data=samples, w=np.linspace(1.5, 1, 10))
