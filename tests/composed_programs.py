@@ -382,10 +382,8 @@ class Composed:
         )
         value = self.objective(theta, parts, level).value
         # Short of the optimum, a term that is itself a minimum may be valued from above.
-        error = abs(value - fit.objective) if fit.status == "optimal" else value - fit.objective
-        assert error <= slack + fit.gap * (fit.status == "optimal"), (
-            f"the objective is {value}, not {fit.objective}"
-        )
+        error = abs(value - fit.objective) - fit.gap if fit.status == "optimal" else value - fit.objective
+        assert error <= slack, f"the objective is {value}, not {fit.objective}"
         if np.isfinite(fit.gap):
             # By Moreau's identity, this is minus half the squared distance from z to C.
             parts = self.unknowns()

@@ -9,7 +9,7 @@ import sympy
 
 from cse.compiler.extensions import registry
 from cse.compiler.forms.notation import spelled
-from cse.compiler.forms.pieces import Box, NormBall, Piece, RegisteredSet, SpectralBox
+from cse.compiler.forms.pieces import Box, NormBall, Piece, RegisteredSet, SortedBall, SpectralBox
 from cse.compiler.forms.polyhedral import AFFINE, CONVEX, bend
 from cse.compiler.forms.scalars import ProgramContext, anywhere, operands
 from cse.compiler.forms.sets import normal_set
@@ -100,7 +100,7 @@ def _penalties(context: ProgramContext, node: ast.SetExpr, factor: Formula) -> l
         case ast.Polar(constraints):
             return [_constraint(context, each) for each in constraints]
     pieces = normal_set(context, node)
-    if all(isinstance(piece, Box | NormBall | SpectralBox | RegisteredSet) for piece in pieces):
+    if all(isinstance(piece, Box | NormBall | SpectralBox | SortedBall | RegisteredSet) for piece in pieces):
         return [piece.times(factor) for piece in pieces]
     if not isinstance(node, ast.Constrained):
         raise Unsupported

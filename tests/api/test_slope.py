@@ -97,6 +97,8 @@ def test_regression():
       param w : vector(p) loss sum_squares(y - eta) / 2 support slope(w) }""").fit(y, X=design, w=w)
     least = minimum(cp.sum_squares(y - design @ t - level) / 2 + sorted_norm(t, w))
     assert fit.objective == pytest.approx(least, abs=1e-4)
+    assert fit.status == "optimal" and fit.solver != "cvxpy"
+    assert np.array_equal(fit.theta == 0, np.abs(t.value) < 1e-5)
 
 
 @pytest.mark.parametrize("options", [{}, {"lam": 1e3}, {"backend": "cvxpy"}])
