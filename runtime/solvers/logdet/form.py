@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cse.runtime.core.arrays import Array, as_bounds, as_vector, read_only
+from cse.runtime.core.arrays import Array, Values, as_bounds, as_vector, read_only
 from cse.runtime.core.layout import Blocks, Layout, Subset
 from cse.runtime.generators import compiled
 from cse.runtime.generators.formula import Quadratic
@@ -28,11 +28,12 @@ class Entries(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class FormulaModel(Model):
-    """Its generator is `-weight * logdet(-theta)`, and these are added off and on the diagonal.
+    """A is `weight` times the generator, which is `-logdet(-theta)`, plus formulas off and on the diagonal.
 
-    `off` is given on the whole layout, and `on` on its diagonal.
+    `off` is given on the whole layout, and the others on its diagonal. `weight` may vary with the class.
     """
 
+    weight: Values
     off: compiled.CompiledFormula
     on: compiled.CompiledFormula
 

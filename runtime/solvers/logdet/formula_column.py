@@ -32,7 +32,7 @@ LARGEST_PIVOT = 1e12
 
 
 class Formulas(NamedTuple):
-    """The terms off and on the diagonal of a batch. theta is `-weight * K`, once K is unscaled by `roots`.
+    """The terms off and on the diagonal of a batch. theta is `-weights * K`, once K is unscaled by `roots`.
 
     The penalty on the diagonal includes `-x * theta`. `block` holds the first entry, the first variable and
     the size of the block in hand. `alone` is what `settle` would add for each variable in a block of its own.
@@ -40,7 +40,7 @@ class Formulas(NamedTuple):
 
     off: Penalised
     on: Penalised
-    weight: float
+    weights: Array
     roots: Array
     alone: Array
     block: Array
@@ -75,8 +75,8 @@ def solve(
     Where b is not 0, its interval in `work` closes on the entry of W that goes with it.
     """
     own, bench, _, corner = benches
-    off, weight, (origin, first, size) = formulas.off, formulas.weight, formulas.block
-    root = formulas.roots[first + j]
+    off, origin, first, size = formulas.off, formulas.block[0], formulas.block[1], formulas.block[2]
+    weight, root = formulas.weights[first], formulas.roots[first + j]
     for k in range(count):
         compiled.read(off, origin + j * size + active[k], bench, k)
         own[UNIT, k], own[CENTRE, k] = root * formulas.roots[first + active[k]], s[j, active[k]]
@@ -132,7 +132,8 @@ def _score(
 ) -> tuple[float, float]:
     """Evaluate the formulas. Returns the best pivot, given that t'G t is `squares`, and the objective."""
     own, bench, _, corner = benches
-    weight, unit = formulas.weight, formulas.weight * root * root
+    weight = formulas.weights[formulas.block[1]]
+    unit = weight * root * root
     compiled.evaluate(formulas.off, bench, count, count < 0)
     earlier, variance = corner[THETA, 0, 0], -corner[LOW, 0, 0] * root * root
     if corner[CURVATURE, 0, 0] == 0 and variance > 0:  # the answer, if the diagonal has no formula

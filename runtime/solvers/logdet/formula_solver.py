@@ -29,16 +29,20 @@ class FormulaSolver:
         assert isinstance(model, FormulaModel) and isinstance(model.support, Intervals)
         form, off = StandardForm.of(model), model.off.plus(*model.support.off_diagonal)
         on = model.on.plus(form.diagonal(model) - problem.source.take(layout.diagonal), 0.0)
-        (roots, alone), at_zero = np.empty((2, layout.variables)), compiled.at_zero(off, layout.size)
+        (weights, roots, alone), at_zero = np.empty((3, layout.variables)), compiled.at_zero(off, layout.size)
+        weights[:] = model.weight
         left, right, values = at_zero if at_zero.shape[1] == 1 else _off_diagonal(at_zero, layout)
-        if np.isnan(left + values).any() or not formula_steps.solve_alone(on, form.weight, roots, alone):
+        if np.isnan(left + values).any() or not formula_steps.solve_alone(on, weights, roots, alone):
             return None
-        formulas = Formulas(off, on, form.weight, roots, alone, np.zeros(3, np.int64))
+        formulas = Formulas(off, on, weights, roots, alone, np.zeros(3, np.int64))
         part = solver.start(problem, job, formulas)
         # A fit that ends early can have zeros where the formula allows none.
         if part.stop and ((left == np.inf) | (right == -np.inf)).any():
             return None
+        if part.stop == "max_iter" and not job.max_iter:  # slow where K is nearly singular, unlike splitting
+            return None
         constant = float(values.sum()) * (layout.size - layout.variables if len(values) == 1 else 1)
+        constant -= float(weights @ np.log(weights))
         if model.off.has_edges or model.on.has_edges:
             part = replace(part, primal=_snapped(part, formulas))
         return replace(part, dual=partial(_dual, part, model), certificate=part.certificate.shifted(constant))

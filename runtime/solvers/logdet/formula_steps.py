@@ -16,14 +16,17 @@ from cse.runtime.solvers.logdet.formula_column import Formulas, new_benches
 
 
 @kernel
-def solve_alone(on: Penalised, weight: float, roots: Array, alone: Array) -> bool:
+def solve_alone(on: Penalised, weights: Array, roots: Array, alone: Array) -> bool:
     """Each variable as a block of its own. That scales the problem. False if one has no solution."""
     bench = compiled.new_bench(on, np.int64(1))
     for j in range(len(roots)):
         compiled.read(on, j, bench, np.int64(0))
+        weight = weights[j]
         guess = weight / bench[LOW, 0, 0] if -np.inf < bench[LOW, 0, 0] < 0 else -1.0
         bench[THETA, 0, 0] = compiled.snapped(guess, bench, 0, on.first_data)
-        if not (bench[THETA, 0, 0] < 0 and bench[compiled.LOWER, 0, 0] <= bench[compiled.UPPER, 0, 0]):
+        if not (
+            weight > 0 > bench[THETA, 0, 0] and bench[compiled.LOWER, 0, 0] <= bench[compiled.UPPER, 0, 0]
+        ):
             return False
         theta = compiled.prox(on, bench, 0.0, 0.0, weight, 0.0)
         if not -1e100 < theta < 0:
@@ -49,7 +52,8 @@ def settle(
 
     Last, what the objective has beyond <K, W> - logdet K and the formula's values at 0 off the diagonal.
     """
-    off, on, weight, all_roots, _, (origin, first, size) = formulas
+    off, on, weights, all_roots, _, (origin, first, size) = formulas
+    weight = weights[first]
     roots, slopes, diagonal, extra = all_roots[first:], np.empty(len(values)), np.empty(size), 0.0
     bench = compiled.new_bench(off, min(len(values), CHUNK))
     for begin in range(0, len(values), CHUNK):

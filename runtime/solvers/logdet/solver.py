@@ -1,6 +1,7 @@
 """The solver for `-weight * logdet(-theta) + slope * trace(theta)` with a product of intervals."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -34,14 +35,26 @@ class Batch:
     model_on: Callable[[Layout], Model]
     form: StandardForm
     job: Job
-    formulas: Formulas | None = None
+    # Of each class's log-determinant.
+    weights: list[float]
+    formulas: Formulas | None
 
     @property
     def tol(self) -> float:
-        return self.job.tol / max(self.form.weight, 1.0)
+        return self.job.tol / max(*self.weights, 1.0)
 
     def entries(self, layer: int, number: int) -> slice:
         return slice(*(layer * self.layout.area + self.layout.starts[0][number : number + 2]))
+
+    @property
+    def block_weights(self) -> list[float]:
+        return [weight for weight in self.weights for _ in range(len(self.layout.heights))]
+
+    def weighted(self, *columns: Sequence[float]) -> Certificate:
+        """From the objective, the gap and the terms of each block."""
+        weights = self.block_weights
+        objective, gap, terms = (sum(map(operator.mul, weights, column)) for column in columns)
+        return Certificate(objective, gap, 0.0, terms)
 
     def block(self, layer: int, number: int) -> Block:
         layout, formulas = self.layout, self.formulas
@@ -59,12 +72,11 @@ def start(problem: Subproblem, job: Job, formulas: Formulas | None = None) -> Bl
     is_small = layout.heights[0] <= SMALL_SIZE
     model = model_on(layout if is_small else nowhere(layout.space))
     form = StandardForm.of(model)
-    batch = Batch(problem.source, layout, model_on, form, job, formulas)
+    weights = formulas.weights[:: len(layout.rows)].tolist() if formulas else [form.weight] * layout.classes
+    batch = Batch(problem.source, layout, model_on, form, job, weights, formulas)
     part = _solve_small(batch, model) if is_small else _solve_large(batch)
-    count, found, weight = layout.variables, part.certificate, form.weight
-    certificate = Certificate(
-        weight * found.objective + count * form.constant, weight * found.gap, count, weight * found.terms
-    )
+    count, found = layout.variables, part.certificate
+    certificate = Certificate(found.objective + count * form.constant, found.gap, count, found.terms)
     dual = part.dual if form.side < 0 and not form.slope else partial(_restored, part, form)
     return BlockSolution(layout, part.primal, dual, certificate, part.iterations, part.stop)
 
@@ -95,19 +107,21 @@ def _solve_small(batch: Batch, model: Model) -> BlockSolution:
             precision[nonzeros.positions] = nonzeros.values
             proof = found.certificate
             row[:], stop = (proof.objective, proof.gap, proof.terms, found.sweeps), stop or found.stop
-    objectives, gaps, terms, sweeps = zip(*rows)
-    theta = precision * (form.side * form.weight) + 0.0
-    return BlockSolution(
-        layout, theta, z, Certificate(sum(objectives), sum(gaps), 0.0, sum(terms)), int(max(sweeps)), stop
-    )
+    *proofs, sweeps = zip(*rows)
+    theta = precision * (form.side * batch.weights[0]) + 0.0
+    for layer, weight in enumerate(batch.weights[1:], 1):
+        own = slice(layer * layout.area, (layer + 1) * layout.area)
+        theta[own] = precision[own] * (form.side * weight) + 0.0
+    return BlockSolution(layout, theta, z, batch.weighted(*proofs), int(max(sweeps)), stop)
 
 
 def _solve_large(batch: Batch) -> BlockSolution:
     places = np.ndindex(batch.layout.classes, len(batch.layout.heights))
     nonzeros, answers = zip(*(_solve_one(batch, *place) for place in places))
-    values = batch.form.side * batch.form.weight * np.concatenate([n.values for n in nonzeros])
+    values = batch.form.side * np.concatenate([w * n.values for w, n in zip(batch.block_weights, nonzeros)])
     theta = Nonzeros(np.concatenate([n.positions for n in nonzeros]), values)
-    certificate = sum((answer.certificate for answer in answers[1:]), answers[0].certificate)
+    proofs = [answer.certificate for answer in answers]
+    certificate = batch.weighted(*zip(*((proof.objective, proof.gap, proof.terms) for proof in proofs)))
     stop = next((answer.stop for answer in answers if answer.stop), None)
     dual = partial(_joined, [answer.dual for answer in answers])
     return BlockSolution(

@@ -46,6 +46,7 @@ TERMS = {
     "kink": over_pairs("abs(@ - target[i,j])", lambda t, w, c, b: cp.abs(t - c)),
     "dead zone": over_pairs("max(abs(@) - b, 0)", lambda t, w, c, b: cp.pos(cp.abs(t) - b)),
     "curved kink": over_pairs("max(@^2, b^2)", lambda t, w, c, b: cp.maximum(t**2, b**2)),
+    "unlisted kink": over_pairs("max(@^4, b^4)", lambda t, w, c, b: cp.maximum(t**4, b**4)),
     "barrier": over_pairs("-log(b + @)", lambda t, w, c, b: -cp.log(b + t)),
     "pole at zero": over_pairs("-log(@) / 100", lambda t, w, c, b: -cp.log(t) / 100),
     "squares": ("+ mu * sum_squares(theta)", lambda t, v: (v["mu"] * cp.sum_squares(t), [])),
@@ -155,13 +156,15 @@ def test_a_large_block_meets_the_optimality_conditions(workers, tol, monkeypatch
     assert np.abs(missed).max() < 10 * np.sqrt(tol * size)
 
 
-def test_screened_blocks_of_a_stack_in_another_scale_and_sign():
+@pytest.mark.parametrize("small_size", [128, 0])
+def test_screened_blocks_of_a_stack_in_another_scale_and_sign(small_size, monkeypatch):
+    monkeypatch.setattr("cse.runtime.solvers.logdet.solver.SMALL_SIZE", small_size)
     text = """estimator e {
       input x : stack(k, symmetric(p))
       param lam >= 0
       param w : vector(k) >= 0
-      generator -3 * sum(logdet(theta[c,:,:])) + sum(w[c] * cosh(theta[c,i,j]) for i != j)
-        subject to theta[c,i,i] <= 2.5
+      generator -sum((2 + w[c]) * logdet(2 * theta[c,:,:])) + sum(w[c] * cosh(theta[c,i,j]) for i != j)
+        subject to theta[c,i,i] <= 1.5
       symmetry switching
       support abs(z[c,i,j]) <= lam for i != j, z[c,i,i] == 0
     }"""
@@ -174,10 +177,10 @@ def test_screened_blocks_of_a_stack_in_another_scale_and_sign():
     for own, weight in zip(x, w):
         k = cp.Variable((7, 7), symmetric=True)
         terms = weight * (cp.exp(off(k)) + cp.exp(-off(k))) / 2 + lam * cp.abs(off(k))
-        objective = -3 * cp.log_det(k) + cp.trace(own @ k) + cp.sum(terms)
-        optimum += cp.Problem(cp.Minimize(objective), [cp.diag(k) <= 2.5]).solve(cp.CLARABEL)
+        objective = -(2 + weight) * cp.log_det(2 * k) + cp.trace(own @ k) + cp.sum(terms)
+        optimum += cp.Problem(cp.Minimize(objective), [cp.diag(k) <= 1.5]).solve(cp.CLARABEL)
     assert fit.objective == pytest.approx(optimum, abs=1e-5)
-    assert fit.theta.diagonal(axis1=1, axis2=2).max() == 2.5
+    assert fit.theta.diagonal(axis1=1, axis2=2).max() == 1.5
 
 
 @pytest.mark.parametrize("criterion", ["ebic", "cv"])
