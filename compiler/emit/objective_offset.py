@@ -20,7 +20,8 @@ def omitted_values(problem: NormalProblem) -> list[str]:
     # A mask never drops an entry at which the formula is undefined at 0.
     at_zero = form.entrywise.formula.map(lambda formula: value_at(formula, ZERO).xreplace({sympy.nan: ZERO}))
     if at_zero.off != 0 or at_zero.on != 0:
-        parts.append(f"left_out(reduction, lambda layout: {values_code(at_zero)})")
+        off = "" if at_zero.is_uniform else f", lambda layout: {everywhere(at_zero.off)}"
+        parts.append(f"left_out(reduction, lambda layout: {values_code(at_zero)}{off})")
     parts += _omitted_bounds(problem)
     # An outside atom sees the whole array, unless the mask is empty and no solver runs.
     if any(not atom.kernel for atom in atoms_of(problem)):

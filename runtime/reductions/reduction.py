@@ -166,13 +166,23 @@ def _kept_from(shared: Reduction, reducer: Reducer, problem: Problem) -> Array:
 
 
 @np.errstate(all="ignore")  # the formula may be undefined at 0 on the entries that stay
-def left_out(reduction: Reduction, value_at_zero: Callable[[Layout], Values]) -> float:
-    """What an entrywise formula adds on the entries that the mask sets to 0."""
+def left_out(
+    reduction: Reduction,
+    value_at_zero: Callable[[Layout], Values],
+    off_diagonal: Callable[[Layout], Values] | None = None,
+) -> float:
+    """What an entrywise formula adds on the entries that the mask sets to 0.
+
+    `off_diagonal` gives the same values there, and may be one number where the diagonal has another.
+    """
     layout = reduction.layout
     if layout.is_whole:
         return 0.0
+    if off_diagonal and isinstance(layout, Blocks) and len(layout.rows) == layout.space[-1]:
+        value_at_zero = off_diagonal
     if np.ndim(value := value_at_zero(nowhere(layout.space))) == 0:
         return float(value * (np.prod(layout.space) - layout.size))
     dropped = np.ones(layout.space, bool)
     layout.put(dropped, np.zeros(layout.size, bool))
-    return float(np.sum(value_at_zero(whole(layout.space).select(np.flatnonzero(dropped)))))
+    with np.errstate(all="ignore"):  # it need have no value where the mask keeps an entry
+        return float(np.sum(value_at_zero(whole(layout.space)), where=dropped.ravel()))

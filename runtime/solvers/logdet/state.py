@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from cse.runtime.core.arrays import Array
+from cse.runtime.core.arrays import Array, pick
 from cse.runtime.core.problem import Job
 from cse.runtime.native.simd import LANES, aligned, mirror_rows
 from cse.runtime.parallel import spin_workers
@@ -147,8 +147,7 @@ class State:
             self.each_strip(lambda *ends: sparse.near_bounds(*self._arrays, *ends).copy())
         ).T
         if self.block.formulas:  # where K has an entry, W may lie outside its interval
-            key = np.array([self.size, 1])
-            near = near[:, ~np.isin(key @ near, key @ places)]
+            near = near[:, pick(precision, *near) == 0]
         x, lower, upper = self.block.scaled_pairs(*near)
         z = x - self.w[tuple(near)]
         moves = np.sum((z - np.clip(z, lower, upper)) ** 2) + np.sum((self.w[tuple(places)] - bounds) ** 2)
