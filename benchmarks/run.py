@@ -4,7 +4,7 @@ import importlib
 import sys
 
 SUITES = (
-    *("logdet", "untuned", "spectral", "ising", "stacks", "clustering", "vectors", "programs"),
+    *("logdet", "extra_terms", "untuned", "spectral", "ising", "stacks", "clustering", "vectors", "programs"),
     *("regression", "literature", "selection", "routes", "startup", "scale", "cluster"),
 )
 

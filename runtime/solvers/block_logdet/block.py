@@ -93,10 +93,7 @@ class PanelBlock:
     def _tabulate(self) -> None:
         """A kind of number that is the same off the diagonal takes one row of the table."""
         size, v = self.size, self.iterates.v
-        rows = {
-            kind: _distinct_rows(values, kind == cells.X)
-            for kind, values in self.given.items()
-        }
+        rows = {kind: _distinct_rows(values, kind == cells.X) for kind, values in self.given.items()}
         table = np.zeros((sum(each[..., 0].size for each in rows.values()), v.shape[2]), v.dtype)
         places = np.zeros((cells.KINDS, self.classes, size), np.int64)
         diagonals, top = np.zeros(places.shape, v.dtype), 0
