@@ -6,7 +6,17 @@ from typing import Literal
 
 from cse.compiler.extensions import registry
 from cse.compiler.forms.generators import Coupling, is_smooth
-from cse.compiler.forms.pieces import Ball, Box, Chain, Clique, Intersection, Piece, RowDifferences, composes
+from cse.compiler.forms.pieces import (
+    Ball,
+    Box,
+    Chain,
+    Clique,
+    Intersection,
+    Piece,
+    RowDifferences,
+    Stencil,
+    composes,
+)
 from cse.compiler.forms.symbols import INFINITY, ZERO, T
 from cse.compiler.forms.term_patterns import ALL
 from cse.compiler.planning.entry_formulas import log_det_and_formula
@@ -113,6 +123,12 @@ def has_model(problem: NormalProblem) -> bool:
     return problem.has_projection and "opaque" not in problem.terms
 
 
+def _has_exact_terms(problem: NormalProblem) -> bool:
+    """Whether the prox of the penalty must iterate, although that of each of its terms need not."""
+    iterate = any(isinstance(piece, Intersection | Stencil) for piece in problem.pieces)
+    return not (iterate or composes(problem.pieces))
+
+
 def _fuses(problem: NormalProblem) -> bool:
     return has_model(problem) and any(isinstance(piece, RowDifferences) for piece in problem.pieces)
 
@@ -165,6 +181,14 @@ SOLVERS = [
             and _is_least_squares(problem)
             and problem.main.formula.off == T**2 / 2
         ),
+    ),
+    SolverSpec(
+        "dual ascent",
+        "accelerated Dykstra steps, each one prox of every term of the penalty in turn",
+        "cse.runtime.solvers.dykstra:start",
+        lambda problem: has_model(problem) and _is_least_squares(problem) and _has_exact_terms(problem),
+        copies=24,
+        then=SPLITTING,
     ),
     SolverSpec(
         "splitting with flows",

@@ -63,6 +63,10 @@ class ConvexSet(Function):
         """A mask that is False on all of a cell only if that part of `x` lies in the cell."""
         return self.prox(x, 1.0) != 0
 
+    def ties(self, theta: Array) -> Iterator[tuple[Array, Array]]:
+        """Pairs of positions whose difference is penalised, and is 0 in theta."""
+        yield from ()
+
     def feasible_dual(self, z: Array) -> Array | None:
         """Turn the dual point of the last prox into a true member of C, if it is not one already."""
         return z

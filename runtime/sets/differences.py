@@ -1,5 +1,7 @@
 """Penalties on differences along the lines of one axis: the fused lasso and order cones."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from cse.runtime.core.arrays import SLACK, Array, Values, as_vector, largest, read_only, times
@@ -39,6 +41,9 @@ class Chains(ConvexSet):
     def to_domain(self, theta: Array) -> Array:
         return theta if np.isfinite(self.value(theta)) else self.prox(theta, 0.0)
 
+    def ties(self, theta: Array) -> Iterator[tuple[Array, Array]]:
+        yield _equal_neighbours(theta, self.lines)
+
 
 class Cliques(ConvexSet):
     """Every pair of entries on a line along `axis` costs `weight` times their distance."""
@@ -64,6 +69,14 @@ class Cliques(ConvexSet):
         fuse_lines(read_only(theta.copy()), ranked, as_vector(-np.inf), as_vector(0.0), theta)
         return theta
 
+    def ties(self, theta: Array) -> Iterator[tuple[Array, Array]]:
+        yield _equal_neighbours(theta, np.take_along_axis(self.lines, np.argsort(theta[self.lines]), axis=1))
+
+
+def _equal_neighbours(theta: Array, lines: Array) -> tuple[Array, Array]:
+    is_equal = np.diff(theta[lines]) == 0
+    return lines[:, :-1][is_equal], lines[:, 1:][is_equal]
+
 
 @kernel
 def fuse_lines(v: Array, lines: Array, lower: Array, upper: Array, theta: Array) -> None:
@@ -83,45 +96,49 @@ def fuse_lines(v: Array, lines: Array, lower: Array, upper: Array, theta: Array)
         return
     knots, bends = np.empty(2 * length + 2), np.empty(2 * length + 2)
     floors, ceilings = np.empty(length), np.empty(length)
+    # Unsigned indices spare a test for negative ones at every read.
+    one, middle = np.uint64(1), np.uint64(length + 1)
     for line in range(len(lines)):
+        places, first = lines[line], line * (length - 1)
+        lows, highs = lower[first if len(lower) > 1 else 0 :], upper[first if len(upper) > 1 else 0 :]
         # No flow exceeds `reach`. A bound beyond it counts as infinite, or its size would round v away.
         reach = 0.0
         for k in range(length):
-            reach = max(reach, abs(v[lines[line, k]]))
-        for step in range(line * (length - 1), (line + 1) * (length - 1)):
-            reach = max(reach, lower[step if len(lower) > 1 else 0], -upper[step if len(upper) > 1 else 0])
+            floors[k] = v[np.uint64(places[k])]
+            reach = max(reach, abs(floors[k]))
+        for k in range(length - 1 if len(lower) > 1 or len(upper) > 1 else min(length - 1, 1)):
+            reach = max(reach, lows[k if len(lower) > 1 else 0], -highs[k if len(upper) > 1 else 0])
         reach *= 8 * length
-        head = tail = length + 1
+        head = tail = middle
         left_slope = right_slope = left_offset = right_offset = 0.0
-        for k in range(length):
+        for k in range(np.uint64(length)):
             left_slope += 1
             right_slope += 1
-            left_offset -= v[lines[line, k]]
-            right_offset -= v[lines[line, k]]
+            left_offset -= floors[k]
+            right_offset -= floors[k]
             low = high = 0.0
-            if k < length - 1:
-                step = line * (length - 1) + k
-                low, high = lower[step if len(lower) > 1 else 0], upper[step if len(upper) > 1 else 0]
+            if k + one < np.uint64(length):
+                low, high = lows[k] if len(lower) > 1 else lows[0], highs[k] if len(upper) > 1 else highs[0]
                 low, high = -np.inf if low < -reach else low, np.inf if high > reach else high
             while head < tail and left_slope * knots[head] + left_offset < low:
                 left_slope += bends[head]
                 left_offset -= bends[head] * knots[head]
-                head += 1
-            while head < tail and right_slope * knots[tail - 1] + right_offset > high:
-                tail -= 1
+                head += one
+            while head < tail and right_slope * knots[tail - one] + right_offset > high:
+                tail -= one
                 right_slope -= bends[tail]
                 right_offset += bends[tail] * knots[tail]
-            floors[k] = (low - left_offset) / left_slope
-            ceilings[k] = max(floors[k], (high - right_offset) / right_slope)
+            floor = floors[k] = (low - left_offset) / left_slope
+            ceiling = ceilings[k] = max(floor, (high - right_offset) / right_slope)
             if low > -np.inf:
-                head -= 1
-                knots[head], bends[head] = floors[k], left_slope
+                head -= one
+                knots[head], bends[head] = floor, left_slope
                 left_slope, left_offset = 0.0, low
             if high < np.inf:
-                knots[tail], bends[tail] = ceilings[k], -right_slope
-                tail += 1
+                knots[tail], bends[tail] = ceiling, -right_slope
+                tail += one
                 right_slope, right_offset = 0.0, high
         current = floors[length - 1]
         for k in range(length - 1, -1, -1):
-            current = min(max(current, floors[k]), ceilings[k])
-            theta[lines[line, k]] = current
+            current = min(max(current, floors[np.uint64(k)]), ceilings[np.uint64(k)])
+            theta[np.uint64(places[np.uint64(k)])] = current

@@ -1,6 +1,6 @@
 """The set whose penalty is a weighted sum of norms of row differences."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -72,6 +72,13 @@ class Flows(ConvexSet):
         self.held, self.tol = [network.flows / step for network in networks], self.tol / 3
         self.z = self.assembled([network.x - network.u for network in networks]).reshape(-1) / step
         return (self.assembled([each.centres[each.labels] for each in found]) + centre).reshape(-1)
+
+    def ties(self, theta: Array) -> Iterator[tuple[Array, Array]]:
+        places = self.rows(np.arange(len(theta)))
+        first, second = places[self.edges.ends[:, 0]], places[self.edges.ends[:, 1]]
+        is_equal = theta[first] == theta[second]
+        is_equal = is_equal if self.order == 1 else is_equal.all(axis=1)
+        yield first[is_equal].ravel(), second[is_equal].ravel()
 
     def feasible_dual(self, z: Array) -> Array:
         return self.z
