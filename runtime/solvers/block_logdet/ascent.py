@@ -108,16 +108,17 @@ def sweep(
     dust: float,
     begin: int,
     end: int,
-) -> float:
-    """Update these groups' panels. Returns about how much that raised the dual, or NaN on a breakdown.
+) -> tuple[float, float]:
+    """Update these groups' panels. Moves far below `dust` are dropped.
 
-    `tolerance` is in the same units, for one variable. Moves far below `dust` are dropped.
+    Returns about how much the dual rose, or NaN on a breakdown; `tolerance` is in the same units, for one
+    variable. Then the products, for each class, that were spent on panels which did not converge.
     """
     v, _, _, marks, work, wide, lists = iterates
     starts, classes, width, groups = numbers.starts, len(v), v.shape[2], len(marks)
     rows, misses = v.reshape(classes, -1), np.zeros(groups)
     gram = aligned(np.empty(classes * LANES + LANES, v.dtype), classes, LANES)
-    change, pending = 0.0, starts[begin]
+    change, wasted, pending = 0.0, 0.0, starts[begin]
     for group in range(begin, end):
         low, high = starts[group], starts[group + 1]
         whole, allowed = Panel(classes, high - low, width, groups), tolerance * (high - low)
@@ -129,11 +130,13 @@ def sweep(
                 room = (panel.width + LANES) ** 2
                 gram = aligned(np.empty(classes * room + LANES, v.dtype), classes, room)
             _gather(iterates, penalty, panel, pending, low, gram)
-            if not inner.solve_panel(
+            steps = inner.solve_panel(
                 work, gram, lists, square, numbers.class_weights, penalty, panel, allowed
-            ):
-                return np.nan
+            )
+            if not steps:
+                return np.nan, wasted
             count = lists[STARTS, panel.groups]
+            wasted += steps * panel.columns * float(count) ** 2 if steps >= inner.MAX_STEPS else 0
             for c in range(classes):
                 factors = REGRESSION, c * panel.columns * panel.width, panel.width
                 out = wide, COLUMN, c * panel.columns * width, width
@@ -149,7 +152,7 @@ def sweep(
         if high - pending >= LANES or group == end - 1:
             _mirror(v, pending, high)
             pending = high
-    return change
+    return change, wasted
 
 
 @inner_kernel

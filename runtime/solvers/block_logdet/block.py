@@ -1,5 +1,7 @@
 """One block's iterates: their start, their precision, and the settings of each sweep."""
 
+import math
+
 import numpy as np
 
 from cse.runtime.core.arrays import EPSILON, Array, Values
@@ -18,10 +20,15 @@ SINGLE_FLOOR, SINGLE_PATIENCE = 1e-10, 3
 TIGHTNESS, FIRST_TOLERANCE, CAREFUL_TOLERANCE = 1e-3, 3e-4, 1e-10
 # Over-relaxation rises by RISE, up to a cap, whenever a sweep's change is more than SLOW times the last.
 FIRST_RELAXATION, RISE, SLOW, CAP = 1.2, 0.125, 0.07, 1.45
+# Once panels too ill-conditioned to converge have cost this many matrix products, splitting is quicker.
+WASTE = 100
 
 
 class PanelBlock:
-    """`forecast` is the change expected of the next sweep, which is about the gap."""
+    """`forecast` is the change expected of the next sweep, which is about the gap.
+
+    After a breakdown it starts again carefully: in double precision, with exact panels and no relaxation.
+    """
 
     def __init__(self, x: Array, pieces: Pieces, class_weights: Array) -> None:
         self.pieces, self.class_weights = pieces, class_weights
@@ -38,10 +45,10 @@ class PanelBlock:
         # A singular group has an eigenvalue of either sign.
         least = 16 * EPSILON * self.size * self.variances.max() if self.grouping.bases else 0.0
         self.is_sound = bool(np.all((self.variances > least) & (self.variances < np.inf)))
-        self.is_careful, self.forecast = False, np.inf
+        self.is_careful, self.forecast, self.wasted = False, np.inf, 0.0
         if self.is_sound:
-            is_moderate = np.abs(np.log([self.variances, self.variances / class_weights[:, None]])).max()
-            self._start(x.size > SINGLE_ENTRIES and is_moderate < np.log(SINGLE_RANGE))
+            extreme = np.abs(np.log([self.variances, self.variances / class_weights[:, None]])).max()
+            self._start(x.size > SINGLE_ENTRIES and extreme < np.log(SINGLE_RANGE))
 
     def _start(self, is_single: bool) -> None:
         """V is x shrunk toward its diagonal as far as C allows, and theta is diagonal."""
@@ -53,9 +60,8 @@ class PanelBlock:
             np.multiply(self.x, 1 - within, out=v, where=owners[:, None] == owners, casting="same_kind")
         v[self.own], self.iterates.theta[self.own] = self.variances, self._diagonal_theta()
         self.iterates.precisions[:, : self.size] = 1 / self.variances
-        self.tolerance = (
-            CAREFUL_TOLERANCE if self.is_careful else FIRST_TOLERANCE
-        ) * self.class_weights.mean()
+        self.tolerance = CAREFUL_TOLERANCE if self.is_careful else FIRST_TOLERANCE
+        self.tolerance *= self.class_weights.mean()
         self.relaxation, self.changes = 1.0, list[float]()
 
     def _diagonal_theta(self) -> Array:
@@ -68,8 +74,8 @@ class PanelBlock:
         extent = classes * int(np.diff(starts).max()) * width + 3 * LANES
 
         def zeros(*shape: int) -> Array:
-            buffer: Array = np.zeros(np.prod(shape) + LANES, dtype)
-            return aligned(buffer, np.prod(shape[:-1]), shape[-1]).reshape(shape)
+            buffer: Array = np.zeros(math.prod(shape) + LANES, dtype)
+            return aligned(buffer, math.prod(shape[:-1]), shape[-1]).reshape(shape)
 
         self.iterates = ascent.Iterates(
             zeros(classes, width, width),
@@ -125,7 +131,10 @@ class PanelBlock:
         for begin in range(0, groups, stride):
             if begin and job.is_over:
                 return np.inf
-            change += ascent.sweep(*arguments, begin, min(begin + stride, groups))
+            gained, wasted = ascent.sweep(*arguments, begin, min(begin + stride, groups))
+            change, self.wasted = change + gained, self.wasted + wasted
+            if self.wasted > WASTE * self.size**3:
+                return np.nan
             if not 0 <= change < np.inf:
                 if self.is_careful:
                     return np.nan

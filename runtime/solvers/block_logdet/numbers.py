@@ -1,4 +1,4 @@
-"""A model's penalty as arrays, and the order and bases in which a block's variables are solved for."""
+"""A model as the kernels need it: its numbers as matrices, with the variables in the order of their groups."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -13,6 +13,9 @@ from cse.runtime.sets.balls import Balls, EuclideanBalls
 from cse.runtime.sets.differences import Chains, Cliques
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solvers.block_logdet import cells
+
+# Small blocks are solved together up to this many variables, since setting one up costs more than solving it.
+BUNDLE_SIZE = 48
 
 
 @dataclass(frozen=True)
@@ -43,14 +46,44 @@ class Pieces:
                 numbers[cells.RADIUS] = part.radii[labels]
         return cls(numbers, labels, is_euclidean)
 
-    def on_block(self, entries: slice, size: int) -> "Pieces":
+    def on(self, bundle: "Bundle") -> "Pieces":
         """With matrices in place of rows."""
+        numbers = {
+            kind: bundle.matrices(values) if isinstance(values, np.ndarray) and values.ndim else values
+            for kind, values in self.numbers.items()
+        }
+        return Pieces(
+            numbers, None if self.labels is None else bundle.matrices(self.labels), self.is_euclidean
+        )
 
-        def cut(values: Array) -> Array:
-            return values[:, entries].reshape(-1, size, size) if np.ndim(values) else values
 
-        numbers = {kind: cut(np.asarray(values)) for kind, values in self.numbers.items()}
-        return Pieces(numbers, None if self.labels is None else cut(self.labels), self.is_euclidean)
+class Bundle:
+    """The blocks from `first` up to `stop`, as one block-diagonal matrix for each class."""
+
+    def __init__(self, layout: Blocks, first: int, stop: int) -> None:
+        self.entries, self.rows = (slice(starts[first], starts[stop]) for starts in layout.starts[:2])
+        self.owners = np.repeat(np.arange(first, stop), layout.heights[first:stop])
+        self.mask = self.owners[:, None] == self.owners if stop > first + 1 else None
+
+    @classmethod
+    def all_of(cls, layout: Blocks) -> list["Bundle"]:
+        ends, firsts = layout.starts[1], [0]
+        while firsts[-1] < len(layout.heights):
+            fitting = int(np.searchsorted(ends, ends[firsts[-1]] + BUNDLE_SIZE, side="right")) - 1
+            firsts.append(max(fitting, firsts[-1] + 1))
+        return [cls(layout, *ends) for ends in pairwise(firsts)]
+
+    def matrices(self, rows: Array) -> Array:
+        """From rows over the whole layout. It may be a view."""
+        shape = len(rows), len(self.owners), len(self.owners)
+        if self.mask is None:
+            return rows[:, self.entries].reshape(shape)
+        matrices = np.zeros(shape, rows.dtype)
+        matrices[:, self.mask] = rows[:, self.entries]
+        return matrices
+
+    def flattened(self, matrices: Array) -> Array:
+        return matrices.reshape(len(matrices), -1) if self.mask is None else matrices[:, self.mask]
 
 
 class Grouping:

@@ -40,20 +40,20 @@ def solve_panel(
     penalty: Penalty,
     panel: Panel,
     tolerance: float,
-) -> bool:
+) -> int:
     """Proximal gradient steps of Barzilai and Borwein's length, until Z is `tolerance` from SLOPE.
 
-    Returns False on a breakdown. `square` is scratch for a matrix of the group's size.
+    Returns how many it took, or 0 on a breakdown. `square` is scratch for a matrix of the group's size.
     """
     size = panel.classes * panel.columns * panel.width
     for at in range(0, size, LANES):
         store(work, TRIAL, at, load(work, THETA, at))
     step, credit, is_even = FIRST_STEP, 0.0, not penalty.spans_groups
-    for attempt in range(MAX_STEPS):
+    for attempt in range(2 * MAX_STEPS):
         is_definite = _evaluate(work, gram, lists, square, class_weights, panel)
         if attempt == 0:
             if not is_definite:
-                return False
+                return 0
             tolerance += (8 * penalty.epsilon) ** 2 * _choose_metric(work, class_weights, penalty, panel)
             _accept(work, size)
         elif not is_definite:
@@ -62,9 +62,9 @@ def solve_panel(
             length, bend, residual = _measure(work, panel)
             # The trapezoid rule for the smooth part, and the subgradient inequality for the penalty.
             rise = bend / 2 - length / step
-            if residual <= tolerance or (rise <= credit and attempt > MAX_STEPS - 20):
+            if residual <= tolerance or (rise <= credit and attempt >= MAX_STEPS):
                 _accept(work, size)
-                return True
+                return attempt
             if rise <= credit:
                 _accept(work, size)
                 credit, step = MEMORY * (credit - rise), length / bend if bend > 0 else step
@@ -79,7 +79,7 @@ def solve_panel(
         for at in range(0, size, LANES):
             store(work, Z, at, load(work, Z, at) - load(work, POINT, at))
             store(work, TRIAL, at, load(work, POINT, at) * load(work, SOFTNESS, at) * step)
-    return False
+    return 0
 
 
 @inner_kernel

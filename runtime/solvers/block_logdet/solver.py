@@ -4,7 +4,6 @@ A smooth formula of the entries may stand beside it. Each sweep sees its quadrat
 """
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from cse.runtime.linear import factors
 from cse.runtime.linear.lapack import cholesky
 from cse.runtime.solvers.block_logdet import cells
 from cse.runtime.solvers.block_logdet.block import PanelBlock
-from cse.runtime.solvers.block_logdet.numbers import Pieces
+from cse.runtime.solvers.block_logdet.numbers import Bundle, Pieces
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.divergence import no_variance, not_definite
 from cse.runtime.solvers.protocols import Iterate, Subproblem
@@ -47,24 +46,23 @@ class PanelAscent(Iterate[BlockSolution]):
         firsts = np.unique(layers, return_index=True)[1]
         self.weights = np.broadcast_to(-generator.formula.c, layers.shape)[firsts] + 0.0
         self.offset = float(generator.formula.values(-np.ones(len(layers))).sum())
-        self.spans = [slice(*ends) for ends in pairwise(layout.starts[0])]
+        self.bundles = Bundle.all_of(layout)
         pieces = Pieces.of(layout, model.support)
         if self.formula:
             pieces.numbers[cells.RIDGE] = 0.0
         self.blocks = [
-            PanelBlock(own, pieces.on_block(span, own.shape[-1]), self.weights)
-            for own, span in zip(self._by_block(x), self.spans)
+            PanelBlock(own, pieces.on(bundle), self.weights)
+            for own, bundle in zip(self._split(x), self.bundles)
         ]
-        for number, block in enumerate(self.blocks if not self.formula else ()):
-            self._require_bounded(number, block)
+        for bundle, block in zip(self.bundles, self.blocks if not self.formula else ()):
+            self._require_bounded(bundle, block)
         self.is_sound = all(block.is_sound for block in self.blocks)
 
-    def _by_block(self, values: Array) -> Iterator[Array]:
-        for span, size in zip(self.spans, self.layout.heights):
-            yield values.reshape(self.layout.classes, -1)[:, span].reshape(-1, size, size)
+    def _split(self, values: Array) -> Iterator[Array]:
+        return (bundle.matrices(values.reshape(self.layout.classes, -1)) for bundle in self.bundles)
 
     def _joined(self, blocks: list[Array]) -> Array:
-        rows = [block.reshape(len(block), -1) for block in blocks]
+        rows = [bundle.flattened(block) for bundle, block in zip(self.bundles, blocks)]
         return (rows[0] if len(rows) == 1 else np.hstack(rows)).ravel()
 
     @np.errstate(all="ignore")
@@ -74,29 +72,28 @@ class PanelAscent(Iterate[BlockSolution]):
         ridge = self.formula.by_region(theta, _curvature)
         return self.x - self.formula.by_region(theta, _slope) + ridge * theta, ridge
 
-    def _require_bounded(self, number: int, block: PanelBlock) -> None:
+    def _require_bounded(self, bundle: Bundle, block: PanelBlock) -> None:
         """Refuse a block that the cells plainly cannot make definite."""
-        x, job, given = self.x, self.job, block.pieces.numbers
-        off = ~np.eye(block.size, dtype=bool)
+        given, own = block.pieces.numbers, np.eye(block.size, dtype=bool)
 
-        def costs(where: Array, *kinds: int) -> bool:
+        def costs(where: Array | bool, *kinds: int) -> bool:
             return any(np.any((given[kind] != 0) & where) for kind in kinds if kind in given)
 
         differences = (cells.PAIRS,) if cells.PAIRS in given else (cells.FALL, cells.RISE)
         for layer, k in np.argwhere(block.variances <= 0)[:1]:
-            if not (block.grouping.bases or costs(~off, cells.RADIUS, *differences)):
-                name = job.name(self.layout.rows[self.layout.starts[1][number] + block.grouping.order[k]])
+            if not (block.grouping.bases or costs(own, cells.RADIUS, *differences)):
+                name = self.job.name(self.layout.rows[bundle.rows][block.grouping.order[k]])
                 raise no_variance(name, block.variances[layer, k], layer if block.classes > 1 else None)
-        if not block.is_sound:
-            return
-        if costs(off, cells.LOWER, cells.UPPER) or costs(off | ~off, cells.RADIUS):
+        if not block.is_sound or costs(~own, cells.LOWER, cells.UPPER) or costs(True, cells.RADIUS):
             return
         # Differences move x between classes and keep its total.
-        fuses, stack = costs(off | ~off, *differences), block.v()
+        fuses, stack = costs(True, *differences), block.v()
         for layer, v in enumerate([stack.sum(axis=0)] if fuses else stack):
             sizes = np.sqrt(v.diagonal())
-            if factors.factored(np.linalg.eigvalsh, v / np.outer(sizes, sizes))[0] <= 16 * EPSILON * len(v):
-                raise not_definite(x, self.model, job, number, None if fuses else layer)
+            correlation = v / np.outer(sizes, sizes)
+            if factors.factored(np.linalg.eigvalsh, correlation)[0] <= 16 * EPSILON * len(v):
+                number = bundle.owners[np.abs(factors.eigh(correlation)[1][:, 0]).argmax()]
+                raise not_definite(self.x, self.model, self.job, number, None if fuses else layer)
 
     def advance(self) -> float:
         if not self.is_sound:
@@ -104,7 +101,7 @@ class PanelAscent(Iterate[BlockSolution]):
         regions = self.formula.regions if self.formula else ()
         if not all(self.iterations and isinstance(formula, Quadratic) for _, formula in regions):
             model = self._quadratic_model(self._joined([block.theta() for block in self.blocks]))
-            for block, x, ridge in zip(self.blocks, *map(self._by_block, model)):
+            for block, x, ridge in zip(self.blocks, *map(self._split, model)):
                 block.set_quadratic(x, ridge)
         self.iterations += 1
         self.residual = sum(block.sweep(self.job) for block in self.blocks)
@@ -133,7 +130,7 @@ class PanelAscent(Iterate[BlockSolution]):
         z += x
         z -= self._joined([block.v() for block in self.blocks])
         z = support.project(z)
-        if self.blocks[0].grouping.spans_groups or len(self.blocks) > 1:
+        if any(block.grouping.spans_groups for block in self.blocks):
             z = self.model.symmetrised(z)
         bound += self._logdet(x - z) + len(self.layout.rows) * weights @ (1 - np.log(weights))
         if not (np.isfinite(value + bound) or is_late):
@@ -144,7 +141,7 @@ class PanelAscent(Iterate[BlockSolution]):
 
     def _logdet(self, values: Array) -> float:
         """The weighted sum over the classes, or NaN if one is not definite. Overwrites `values`."""
-        layers = (zip(self.weights, block) for block in self._by_block(values))
+        layers = (zip(self.weights, block) for block in self._split(values))
         return sum(weight * factors.factored(cholesky, layer) for each in layers for weight, layer in each)
 
 

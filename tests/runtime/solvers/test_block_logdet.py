@@ -6,6 +6,7 @@ from itertools import combinations, pairwise
 import cvxpy as cp
 import numpy as np
 import pytest
+from scipy.linalg import block_diag
 
 import cse
 from cse.runtime.solvers.block_logdet import block
@@ -164,3 +165,19 @@ def test_a_singular_group_is_refused():
     x = covariances(np.random.default_rng(0), 1, SIZE, 30)[0][np.ix_(*[[0, 1, 0, 3, 4, 5]] * 2)]
     with pytest.raises(cse.NoSolutionError, match="unbounded"):
         program(False, WITHIN[0][0], None, None).fit(x, lam=0.1, groups=GROUPS, w=WEIGHTS, u=np.ones(1))
+
+
+def test_small_blocks_are_solved_together_as_they_are_apart():
+    random, sizes = np.random.default_rng(3), [50, 9, 5, *[3] * 14, 1, 1]
+    pieces = [covariances(random, 2, size, 60) for size in sizes]
+    x = np.array([block_diag(*(piece[c] for piece in pieces)) for c in range(2)])
+    fused, arguments = cse.load("fused_graphical_lasso"), {"lam": 0.1, "lam2": 0.05, "tol": 1e-12}
+    fit, apart = fused.fit(x, **arguments), [fused.fit(piece, **arguments).theta for piece in pieces]
+    assert (fit.solver, fit.status) == ("block log-det", "optimal")
+    assert np.allclose(fit.theta, [block_diag(*(each[c] for each in apart)) for c in range(2)], atol=1e-4)
+
+
+def test_panels_that_do_not_converge_are_left_to_splitting():
+    x = covariances(np.random.default_rng(4), 2, 30, 6)
+    fit = cse.load("joint_graphical_lasso").fit(x, lam=1e-4, lam2=1e-4)
+    assert (fit.solver, fit.status) == ("splitting", "optimal")
