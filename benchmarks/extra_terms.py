@@ -1,7 +1,7 @@
 """The graphical lasso with one more term, as a multiple of its own time."""
 
 import numpy as np
-from harness import best_time, correlation
+from harness import DATA, best_time, correlation, samples
 
 import cse
 
@@ -15,6 +15,16 @@ estimator extra {{
   symmetry switching
   support abs(z[i,j]) <= lam for i != j, z[i,i] == 0
 }}
+"""
+GROUPED = """
+estimator grouped {
+  input x : symmetric(p)
+  param lam >= 0
+  param groups : partition(p, m)
+  generator -logdet(-theta)
+  symmetry switching
+  support dual(lam * sum(norm(theta[g,h]) for g in groups and h in groups and g != h))
+}
 """
 FORMULAS = {
     "ridge": "+ 0.1 * sum(theta[i,j]^2 for i != j)",
@@ -50,5 +60,33 @@ def formulas():
             report_multiple(f"{name} {lam}, {term}", seconds, plain_seconds, fit)
 
 
+def groups():
+    """Each at the level that matches the lasso's on a block of typical size."""
+    plain, grouped = cse.load("graphical_lasso"), cse.compile(GROUPED)
+    for name, lam in CASES:
+        x = correlation(name)
+        labels = np.load(DATA / "stocks.npz")["sectors"] if name == "stocks" else np.arange(len(x)) // 5
+        labels = np.unique(labels, return_inverse=True)[1]
+        seconds, fit = timed(grouped, x, lam=lam * len(x) / (labels.max() + 1), groups=labels)
+        report_multiple(f"{name} {lam}, groups", seconds, timed(plain, x, lam=lam)[0], fit)
+
+
+def classes():
+    """Against one graphical lasso for each class."""
+    labels, genes = np.load(DATA / "breastcancer.npz")["labels"], samples("breastcancer")
+    stacks = {
+        "breastcancer": [genes[labels == label] for label in np.unique(labels)],
+        "stocks in 3 periods": np.array_split(samples("stocks"), 3),
+    }
+    for name, tables in stacks.items():
+        x = np.array([np.corrcoef(table, rowvar=False) for table in tables])
+        plain_seconds = sum(timed(cse.load("graphical_lasso"), each, lam=0.3)[0] for each in x)
+        for kind in ("joint", "fused"):
+            seconds, fit = timed(cse.load(f"{kind}_graphical_lasso"), x, lam=0.3, lam2=0.1)
+            report_multiple(f"{name}, {kind}", seconds, plain_seconds, fit)
+
+
 def main():
     formulas()
+    groups()
+    classes()

@@ -21,7 +21,8 @@ TIGHTNESS, FIRST_TOLERANCE, CAREFUL_TOLERANCE = 1e-3, 3e-4, 1e-10
 # Over-relaxation rises by RISE, up to a cap, whenever a sweep's change is more than SLOW times the last.
 FIRST_RELAXATION, RISE, SLOW, CAP = 1.2, 0.125, 0.07, 1.45
 # Once panels too ill-conditioned to converge have cost this many matrix products, splitting is quicker.
-WASTE = 100
+# It has one step for all variables, so that holds only for variances within this factor of each other.
+WASTE, EVEN = 100, 30
 
 
 class PanelBlock:
@@ -133,7 +134,7 @@ class PanelBlock:
                 return np.inf
             gained, wasted = ascent.sweep(*arguments, begin, min(begin + stride, groups))
             change, self.wasted = change + gained, self.wasted + wasted
-            if self.wasted > WASTE * self.size**3:
+            if self.wasted > WASTE * self.size**3 and self.variances.max() < EVEN * self.variances.min():
                 return np.nan
             if not 0 <= change < np.inf:
                 if self.is_careful:

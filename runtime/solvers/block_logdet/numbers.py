@@ -1,4 +1,4 @@
-"""A model as the kernels need it: its numbers as matrices, with the variables in the order of their groups."""
+"""A model as the kernels need it: matrices of numbers, with the variables in the order of their groups."""
 
 from dataclasses import dataclass
 from itertools import pairwise
