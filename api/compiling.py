@@ -1,11 +1,19 @@
 """From a program's text to its stored artefact. The compiler is imported only when the cache misses."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cse import store
 from cse.dsl.diagnostics import Source
-from cse.runtime.modules import digest
+from cse.runtime.modules import digest, load_program
+
+if TYPE_CHECKING:
+    from cse.compiler.driver import Compiled
+    from cse.runtime.core.program import CompiledProgram
 
 
 def recompiled(artefact: store.Artefact) -> store.Artefact:
@@ -20,24 +28,41 @@ def recompiled(artefact: store.Artefact) -> store.Artefact:
 
 
 def artefact_of(source: Source, folder: Path, name: str | None) -> store.Artefact:
-    key = digest(source.text, str(name), str(folder) if "import" in source.text else "")
-    return store.fetch(key) or _compile(key, source, folder, name)
+    def build() -> Compiled:
+        from cse.compiler.driver import compile_source
+
+        return compile_source(source, folder, name)
+
+    return _stored(digest(source.text, str(name), str(folder) if "import" in source.text else ""), build)
 
 
-def _compile(key: str, source: Source, folder: Path, name: str | None) -> store.Artefact:
-    """A program that uses extensions is stored under a key that changes with their source.
+def masked(program: CompiledProgram) -> CompiledProgram:
+    """The program for the observed cells alone. It is compiled when some are first missing."""
 
-    So is one that uses a built-in which an extension may come to hide.
-    """
+    def build() -> Compiled:
+        from cse.compiler.driver import compile_program
+        from cse.compiler.extensions.registry import program_of
+        from cse.compiler.planning.masking import masked_sources
+
+        sources = masked_sources(program_of(program.name, program.sources))
+        return compile_program(program_of(program.name, sources))
+
+    return load_program(
+        program.name, _stored(digest("masked", program.name, repr(program.sources)), build).module
+    )
+
+
+def _stored(key: str, build: Callable[[], Compiled]) -> store.Artefact:
+    """A program that uses extensions is stored under a key that changes with their source."""
+    if artefact := store.fetch(key):
+        return artefact
     from cse import extensions
 
     extensions.load_installed()
     extended_key = digest(key, *sorted(extensions.FINGERPRINTS.values()))
-    if artefact := store.fetch(extended_key):
+    if extensions.FINGERPRINTS and (artefact := store.fetch(extended_key)):
         return artefact
-    from cse.compiler.driver import compile_source
-
-    compiled = compile_source(source, folder, name)
+    compiled = build()
     program = compiled.program
     artefact = store.Artefact(
         program.name, program.description, compiled.proof, compiled.module, program.sources

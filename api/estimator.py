@@ -95,20 +95,20 @@ class Estimator:
         if isinstance(x, SharedReduction):
             request, reduction = x.serve(self.program, arguments, executor)
         else:
-            request = read_request(
-                self.program, x, arguments, ("backend", "progress", "executor"), stream=True
-            )
-        warn_before(self.program, request, backend, stacklevel=3)
+            options = ("backend", "progress", "executor")
+            request = read_request(self.program, x, arguments, options, stream=True, takes_variant=True)
+        program = request.variant or self.program
+        warn_before(program, request, backend, stacklevel=3)
         problem = with_executor(request.problem, executor)
         if progress:
             announce(f"read an input of shape {problem.x.shape}")
             if problem.reduce and backend == "native":
-                reduction = reduction or self.program.reduce(problem)
+                reduction = reduction or program.reduce(problem)
                 announce(f"solving on {reduction}")
-        solution = solve(self.program, problem, reduction if problem.reduce else None, backend)
+        solution = solve(program, problem, reduction if problem.reduce else None, backend)
         if progress:
             announce(f"{solution.status} after {solution.iterations} iterations, gap {solution.gap:.2g}")
-        return warned(make_fit(self.program, request, solution))
+        return warned(make_fit(program, request, solution))
 
     def path(
         self,

@@ -6,11 +6,14 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
+from cse.compiling import masked
 from cse.data.designs import Schema
 from cse.data.naming import Names
 from cse.data.reading import READING_OPTIONS, USUAL, Reading
 from cse.data.statistics import STATISTICS
+from cse.data.summaries import KEPT
 from cse.errors import InputError
 from cse.labels import Labelled, aligned, group_names, is_pandas, labelled_input, names_of
 from cse.regression import Observations, read_observations
@@ -32,13 +35,17 @@ _whole = lru_cache(maxsize=4)(whole)
 
 @dataclass(frozen=True)
 class Request:
-    """`axes` are those of theta. A regression has a `schema` and no `samples`: see `Problem.on_rows`."""
+    """`axes` are those of theta. A regression has a `schema` and no `samples`: see `Problem.on_rows`.
+
+    If cells are missing, the problem may be that of a `variant` of the program that was asked.
+    """
 
     problem: Problem
     axes: tuple[Names, ...]
     samples: Samples | None
     notes: tuple[str, ...] = ()
     schema: Schema | None = None
+    variant: CompiledProgram | None = None
 
     def warn(self, stacklevel: int) -> None:
         warn_of(self.notes, stacklevel + 1)
@@ -57,6 +64,7 @@ def read_request(
     options: tuple[str, ...] = (),
     signature: Signature | None = None,
     stream: bool = False,
+    takes_variant: bool = False,
 ) -> Request:
     """`options` names what the caller has taken out of `arguments`, for suggestions.
 
@@ -91,25 +99,34 @@ def read_request(
     if data is None and usual and usual.keeps_rows:
         data, x = x, None
     samples, splits = None, isinstance(program.reducer, SingleLinkage)
-    deadline = deadline_of(values)
+    deadline, may_mask = deadline_of(values), takes_variant and program.is_maskable and missing is None
     if data is not None:
-        job = Job(0, deadline=deadline)
-        samples = read_samples(
-            signature, data, statistic, missing or "error", classes, stream and splits, reading, job
-        )
+        job, rule = Job(0, deadline=deadline), missing or (KEPT if may_mask or signature.mask else "error")
+        samples = read_samples(signature, data, statistic, rule, classes, stream and splits, reading, job)
     elif statistic is not None or classes is not None or missing not in (None, "error") or reading != USUAL:
         raise InputError(
             "statistic=, missing=, classes=, columns=, exclude=, transpose= and na_values= describe samples: "
             f"pass data= in place of {declared.name}"
         )
     labelled = samples.input() if samples else labelled_input(declared, x)
+    variant = masked(program) if may_mask and _lacks_cells(declared.name, labelled.values) else None
+    if variant and variant.signature.mask:
+        parameters = (*signature.parameters, variant.signature.mask)
+        signature = replace(signature, parameters=parameters, is_loss=variant.signature.is_loss)
+    elif missing == "error" and signature.mask and _lacks_cells(declared.name, labelled.values):
+        raise InputError(f'{declared.name} has missing values, which missing="error" refuses')
     values = parameter_values(signature, values, labelled.axes, samples, deadline)
     problem = pose(signature, labelled.values, values, program.tol, labelled.axes[-1])
     problem.job.deadline = deadline
     notes = samples.notes() if samples else ()
     if samples is None and usual and usual.has_scale and not isinstance(x, Labelled):
         notes = _unequal_variances(declared.name, problem.x)
-    return Request(problem, labelled.axes, samples, notes)
+    return Request(problem, labelled.axes, samples, notes, variant=variant)
+
+
+def _lacks_cells(name: str, x: Any) -> bool:
+    """What a sparse matrix does not store is 0, and not missing."""
+    return not isinstance(x, Input) and not issparse(x) and bool(np.isnan(as_array(name, x)).any())
 
 
 def _regression_request(

@@ -140,6 +140,10 @@ class SharedReduction(Versioned):
         values = {p.name: self.params[p.name] for p in signature.parameters if p.name in self.params}
         values |= {name: value for name, value in arguments.items() if value is not None}
         values = parameter_values(signature, values, base.axes, base.samples)
+        if (mask := self._first.signature.mask) or signature.mask:
+            if not (mask and signature.mask):
+                raise InputError("no one reduction serves both, as only one of them takes missing cells")
+            values[signature.mask.name] = getattr(base.problem.params, mask.name)
         unweighted = replace(signature, input=replace(declared, weighted_by=None))
         problem = pose(unweighted, base.problem.x, values, program.tol, base.axes[-1])
         if np.any(_class_weights(program, problem) != _class_weights(self._first, base.problem)):

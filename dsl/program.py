@@ -394,6 +394,11 @@ class Vocabulary:
     atoms: Mapping[str, int] = field(default_factory=dict)
 
 
+def mask_of(program: TypedProgram) -> str | None:
+    """The parameter that says which cells were observed."""
+    return next((p.name for p in program.parameters if p.statistic and p.statistic.name == "observed"), None)
+
+
 def declared_types(program: TypedProgram) -> dict[str, Type]:
     """Those of the parameters, the input and the design, by name."""
     design = {program.design.name: program.design.type} if program.design else {}

@@ -53,6 +53,8 @@ INPUT_STATISTICS: dict[str, tuple[Any, ...]] = {
 STATISTICS: dict[str, tuple[Any, ...]] = INPUT_STATISTICS | {
     "scale": ("vector", "columns"),
     "neighbours": ("graph", "rows", "rows"),
+    "column_neighbours": ("graph", "columns", "columns"),
+    "observed": ("matrix", "rows", "columns"),
     "class_sizes": ("real",),
 }
 # The two parts of a regression's table, and the statement that takes each.

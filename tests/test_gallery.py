@@ -1,5 +1,7 @@
 """Each published estimator, at a small size, against a cvxpy model written by hand."""
 
+import re
+
 import published
 import pytest
 
@@ -16,20 +18,26 @@ def assert_agrees(name, natural):
     if not model.lifted:
         objective, violation = model.score_fit(fit)
         assert objective == pytest.approx(fit.objective, abs=slack) and violation < 1e-7
-    if fit.solver != "cvxpy":
-        assert fit.status == "optimal"
-        rough = estimator.fit(**case.arguments, tol=1e-2)
-        assert rough.objective - rough.gap <= optimum + slack <= rough.objective + 2 * slack
+    assert fit.status == "optimal"
+    rough = estimator.fit(**case.arguments, tol=1e-2)
+    assert rough.objective - rough.gap <= optimum + slack <= rough.objective + 2 * slack
 
 
-@pytest.mark.filterwarnings("ignore::cse.errors.FallbackWarning", "ignore::cse.errors.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore::cse.errors.FallbackWarning")
 @pytest.mark.parametrize("name", sorted(path.stem for path in published.GALLERY.glob("*.cse")))
 def test_gallery(name):
     assert_agrees(name, natural=True)
 
 
+def test_the_index_and_the_cases_cover_the_gallery():
+    listed = re.findall(r"\]\((\w+)\.cse\)", (published.GALLERY / "README.md").read_text(encoding="utf-8"))
+    assert (
+        sorted(listed) == sorted(published.CASES) == sorted(p.stem for p in published.GALLERY.glob("*.cse"))
+    )
+
+
 @pytest.mark.skipif(not published.PLAIN.exists(), reason="no plain spellings beside the checkout")
-@pytest.mark.filterwarnings("ignore::cse.errors.FallbackWarning", "ignore::cse.errors.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore::cse.errors.FallbackWarning")
 @pytest.mark.parametrize("name", published.ALIASES.values())
 def test_plain_spelling(name):
     assert_agrees(name, natural=False)

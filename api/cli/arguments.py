@@ -50,7 +50,11 @@ problem_options = [
     click.option(
         "--statistic", metavar="NAME", help="How samples become x, in place of the program's choice."
     ),
-    click.option("--missing", type=click.Choice(["error", "pairwise", "complete"]), help="[default: error]"),
+    click.option(
+        "--missing",
+        type=click.Choice(["error", "pairwise", "complete"]),
+        help="[default: error, unless the estimator takes missing cells]",
+    ),
     click.option("--classes", metavar="COLUMN", help="The column that gives each sample's class."),
     _list_option("--response", "A,B", "The column or columns that a regression predicts; @FILE reads them."),
     click.option("--design", metavar="FILE", help="With --input, the design itself."),

@@ -17,11 +17,12 @@ def report_path(path: ClusterPath, clusters: int | None, report: Report) -> None
     """`clusters` asks for a cut."""
     cut = None if clusters is None else clustering(path.cut(clusters))
     summary, labels = _summary(path, cut), None if cut is None else cut.labels
+    beside = cut.plot if cut and path.program.bicluster_graphs else partial(path.plot, labels=labels)
     report.deliver(
         summary,
         _text(path, summary),
         lambda: _tables(path, cut),
-        lambda: [partial(draw, labels=labels) for draw in (path.dendrogram, path.plot)],
+        lambda: [partial(path.dendrogram, labels=labels), beside],
         summary["status"] == "optimal" and not path.stop_reason,
     )
 

@@ -8,9 +8,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from cse.clusters.labels import cluster_labels, is_fully_fused, penalty
 from cse.errors import InputError
 from cse.runtime.core.arrays import Array, largest
-from cse.runtime.core.layout import whole
 from cse.runtime.core.problem import Problem
 from cse.runtime.core.program import CompiledProgram
 from cse.runtime.reductions.links import LevelRange
@@ -41,18 +41,15 @@ def automatic_grid(program: CompiledProgram, problem: Problem, over: str, steps:
 def first_guess(program: CompiledProgram, problem: Problem, over: str) -> float:
     """The value at which the penalty of x itself equals its spread."""
     x = problem.x.dense()
-    centred = x - x.mean(axis=0)
+    seen = program.signature.observed_cells(problem.params, x.shape)
+    centred = seen * (x - x.sum(axis=0) / np.maximum(seen.sum(axis=0), 1))
     size = largest(centred) or 1.0
-    cost = penalty(program, problem.with_values(**{over: 1.0}), centred / size)
+    cost = penalty(program, problem.with_values(**{over: 1.0}).params, centred / size)
     return size * float(np.sum((centred / size) ** 2)) / cost if 0 < cost < math.inf else size
 
 
-def penalty(program: CompiledProgram, problem: Problem, theta: Array) -> float:
-    return float(program.support_on(whole(problem.x.shape), problem.params).value(theta.ravel()))
-
-
 class Scouts:
-    """The number of clusters at each value tried."""
+    """The number of clusters at each value tried, with those of the columns if they have any."""
 
     def __init__(self, program: CompiledProgram, problem: Problem, over: str) -> None:
         self.program, self.over = program, over
@@ -60,6 +57,7 @@ class Scouts:
         self.levels = LevelRange.of(program, over, problem.params)
         if self.levels.highest <= 0:
             raise InputError(f"an automatic grid needs positive values of {over}: list its values")
+        self.axes = (0, 1) if program.bicluster_graphs else (0,)
         self.counts: dict[float, int] = {}
         self.fully_fused: set[float] = set()
         self.is_late = False
@@ -72,13 +70,15 @@ class Scouts:
         problem = self.problem.with_values(**{self.over: value})
         solution = self.program.solve(problem)
         self.is_late = solution.status == "time_limit"
-        self.counts[value] = int(solution.labels.max()) + 1
-        if self.counts[value] == 1 or penalty(self.program, problem, solution.theta) == 0:
+        self.counts[value] = sum(
+            int(cluster_labels(self.program, problem.params, solution, axis).max()) + 1 for axis in self.axes
+        )
+        if is_fully_fused(self.program, problem.params, solution):
             self.fully_fused.add(value)
 
     def find_ends(self) -> None:
         """Stride down and then up, lengthening the stride for as long as nothing changes."""
-        distinct = len(np.unique(self.problem.x.dense(), axis=0))
+        distinct = sum(np.unique(self.problem.x.dense(), axis=axis).shape[axis] for axis in self.axes)
         self.visit(self.start)
         for direction in (-1, 1):
             value, stride = self.start, STRIDE

@@ -1,6 +1,7 @@
 """The graph of nearest neighbours. It is built on the sorted distinct points, so row order cannot matter."""
 
 import time
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -9,6 +10,8 @@ import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from cse.clusters.incomplete import links_of
+from cse.data.naming import places
 from cse.data.reading import AS_GIVEN
 from cse.data.tables import as_table
 from cse.errors import InputError, LimitError
@@ -32,7 +35,8 @@ GRACE_SECONDS = 5.0
 def neighbours(x: Any, k: int = 10, connect: bool = True) -> scipy.sparse.csr_array:
     """Affinities exp(-d^2 / (2 mean d^2)) between each row and its `k` nearest, ties included.
 
-    The mean is over these edges. `connect` then joins the components by their closest pairs.
+    The mean is over these edges. `connect` then joins the components by their closest pairs. With
+    missing cells, d^2 is summed over the columns that two rows share, and scaled up to all columns.
     """
     return neighbours_by(np.inf, x, k, connect)
 
@@ -41,10 +45,14 @@ def neighbours_by(deadline: float, x: Any, k: int = 10, connect: bool = True) ->
     """`neighbours`, unless the search runs well past `deadline`."""
     if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:
         raise InputError(f"k must be a positive whole number, but it is {k!r}")
-    rows = points_of(x)
-    k = min(k, len(rows) - 1)
+    rows = np.asarray(as_table(x, AS_GIVEN, rows_are_input=True).values, np.float64)
+    k, absent = min(k, len(rows) - 1), np.isnan(rows)
+    if (empty := np.flatnonzero(absent.all(axis=1))).size:
+        raise InputError(f"Every value is missing in {places('row', empty, None)}, which has no neighbours.")
     # A power of two changes no ratio, and keeps squares from overflowing.
-    rows = np.ldexp(rows, -np.frexp(np.abs(rows).max())[1])
+    rows = np.ldexp(rows, -np.frexp(np.nanmax(np.abs(rows)))[1])
+    if absent.any():
+        return _of_incomplete(rows[:, ~absent.all(axis=0)], k, connect, deadline)
     points, first, place, copies = np.unique(
         rows, axis=0, return_index=True, return_inverse=True, return_counts=True
     )
@@ -70,6 +78,23 @@ def neighbours_by(deadline: float, x: Any, k: int = 10, connect: bool = True) ->
     return _through_hubs(first[one], first[other], weights * pairs, first[place.ravel()])
 
 
+def _of_incomplete(rows: Array, k: int, connect: bool, deadline: float) -> scipy.sparse.csr_array:
+    if len(rows) == 1:
+        return scipy.sparse.csr_array((1, 1))
+    one, other, squares, is_near = links_of(rows, k, connect, partial(_require_time, deadline))
+    mean = squares[is_near].sum() / max(is_near.sum(), 1) or squares.sum() / max(len(squares), 1) or 1.0
+    half = scipy.sparse.csr_array((kernel(squares / (2 * mean)), (one, other)), shape=(len(rows),) * 2)
+    return half + half.T
+
+
+def _require_time(deadline: float) -> None:
+    if time.time() > deadline + GRACE_SECONDS:
+        raise LimitError(
+            "time_limit ran out in the search for neighbours, which is slow with many columns: "
+            "use fewer, such as principal components, or pass affinities of your own"
+        )
+
+
 def points_of(x: Any) -> Array:
     table = as_table(x, AS_GIVEN, rows_are_input=True)
     values = np.asarray(table.values, np.float64)
@@ -92,11 +117,7 @@ def _query(tree: KDTree, points: Array, width: int, deadline: float) -> tuple[Ar
     distances, found = np.empty((len(points), width)), np.empty((len(points), width), np.intp)
     first, count = 0, 16
     while first < len(points):
-        if time.time() > deadline + GRACE_SECONDS:
-            raise LimitError(
-                "time_limit ran out in the search for neighbours, which is slow with many columns: "
-                "use fewer, such as principal components, or pass affinities of your own"
-            )
+        _require_time(deadline)
         started, some = time.perf_counter(), slice(first, first + count)
         distances[some], found[some] = tree.query(points[some], range(1, width + 1))
         is_quick = time.perf_counter() - started < QUERY_SECONDS

@@ -13,7 +13,8 @@ import numpy as np
 
 from cse.backends import solve
 from cse.clusters import hierarchy
-from cse.clusters.grids import DEEPEST, HIGHEST, STRIDE, first_guess, penalty
+from cse.clusters.grids import DEEPEST, HIGHEST, STRIDE, first_guess
+from cse.clusters.labels import cluster_labels, is_fully_fused
 from cse.errors import InputError
 from cse.fit import Fit
 from cse.results.clusters import clustering
@@ -94,7 +95,7 @@ class ClusterPath(Path):
         effort = max(CLOSER_ITERATIONS, 2 * first.iterations)
         job = replace(problem.job, tol=problem.job.tol * CLOSER, max_iter=effort, memory=None)
         second = solve(self.program, replace(problem, job=job), None, self.sweep.backend)
-        return (second if second.gap < first.gap else first).labels
+        return cluster_labels(self.program, problem.params, second if second.gap < first.gap else first)
 
     @property
     def is_tree(self) -> bool:
@@ -158,8 +159,8 @@ class ClusterPath(Path):
         return PathPoint.of(value, self.at(value))
 
     def _is_fully_fused(self, step: PathPoint) -> bool:
-        theta = clustering(step.fit).cluster_centers[step.fit.labels]
-        return step.value > 0 and penalty(self.program, self.sweep.problem_at(step.value), theta) == 0
+        output = step.fit.output
+        return step.value > 0 and is_fully_fused(self.program, output.params, output.solution)
 
     def _require_level(self) -> None:
         if self.over not in self.program.levels:
@@ -169,6 +170,9 @@ class ClusterPath(Path):
         """A row for each fit."""
         table = super().frame().drop(columns="nonzeros")
         table.insert(1, "clusters", self.n_clusters, allow_duplicates=True)
+        if self.program.bicluster_graphs:
+            counts = [clustering(fit).counts()["column_clusters"] for fit in self]
+            table.insert(2, "column_clusters", counts, allow_duplicates=True)
         return table
 
     def dendrogram(self, ax: Axes | None = None, labels: Any = None) -> Axes:

@@ -67,7 +67,7 @@ def _polished_answer(
             part = replace(polished, certificate=certificate, stop=stop)
         if not part.certificate.meets(job.tol) and not job.is_over:
             part = min(part, conic(whole, job), key=lambda each: each.certificate.gap)
-    if program.result == "clusters":
+    if program.result == "clusters" and not program.bicluster_graphs:
         from cse.runtime.solvers.clustering.solver import clustered
 
         part = clustered(part, program.support_on(layout, problem.params))

@@ -145,8 +145,29 @@ def _neighbours(samples: Samples, deadline: float) -> Any:
     return neighbours_by(deadline, values if samples.statistic.keeps_rows else values.T)
 
 
+def _column_neighbours(samples: Samples, deadline: float) -> Any:
+    """Scaled so that the penalties on rows and on columns have one size (Chi, Allen and Baraniuk, 2017)."""
+    from cse.clusters.nearest import neighbours_by
+
+    values = samples.summaries[0].table.values
+    rows, columns = neighbours_by(deadline, values), neighbours_by(deadline, values.T)
+    if not (rows.nnz and columns.nnz):
+        return columns
+    return columns * (rows.sum() / columns.sum() * np.sqrt(values.shape[1] / len(values)))
+
+
+def _observed(samples: Samples, deadline: float) -> None:
+    """The signature finds the mask, as it does for an input that comes from no table."""
+
+
 # Only parameters take these, as they depend on how the input was made.
-DERIVED = {"class_sizes": _class_sizes, "scale": _scale, "neighbours": _neighbours}
+DERIVED: dict[str, Callable[[Samples, float], Any]] = {
+    "class_sizes": _class_sizes,
+    "scale": _scale,
+    "neighbours": _neighbours,
+    "column_neighbours": _column_neighbours,
+    "observed": _observed,
+}
 
 
 def statistic_named(name: object) -> SampleStatistic:

@@ -14,6 +14,8 @@ from cse.runtime.core.memory import require_room
 from cse.runtime.core.problem import Job
 
 MISSING_RULES = ("error", "complete", "pairwise")
+# The rule for a program that takes the rows with their missing cells.
+KEPT = "kept"
 Notes = tuple[str, ...]
 
 
@@ -109,13 +111,20 @@ def require_rule(missing: object) -> None:
 
 def _usable_rows(table: Table, statistic: SampleStatistic, missing: str) -> tuple[Table, Array | None, Notes]:
     """The rows to use, which of their cells are present (None if all are), and a note on rows left out."""
-    require_rule(missing)
+    require_rule("error" if isinstance(missing, str) and missing == KEPT else missing)
     absent = np.isnan(table.values)
     if not absent.any():
         return table, None, ()
     empty = np.flatnonzero(absent.all(axis=0))
     if empty.size:
         raise InputError(f"Every value is missing in {places('column', empty, table.columns)}.")
+    if missing == KEPT and statistic.keeps_rows:
+        if (empty := np.flatnonzero(absent.all(axis=1))).size:
+            raise InputError(
+                f"Every value is missing in {places('row', empty, table.rows)}, so nothing can be estimated "
+                "there. Leave such rows out."
+            )
+        return table, None, ()
     if missing == "pairwise" and statistic.pairwise:
         return table, ~absent, ()
     if missing != "complete":

@@ -1,13 +1,15 @@
 """Pictures. Each function draws on `ax`, or on a new figure, and returns the axes."""
 
-from cse.plots.curves import bootstrap, path, selection
+from cse.plots.curves import bootstrap, changes, path, selection
 from cse.plots.graphs import layout, network
 from cse.plots.matrices import heatmap, matrix
+from cse.plots.tables import table, trend
 from cse.plots.trees import dendrogram
 from cse.plots.vectors import coefficients, vector
 
 __all__ = [
     "bootstrap",
+    "changes",
     "coefficients",
     "dendrogram",
     "heatmap",
@@ -16,5 +18,7 @@ __all__ = [
     "network",
     "path",
     "selection",
+    "table",
+    "trend",
     "vector",
 ]

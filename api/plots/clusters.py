@@ -68,7 +68,7 @@ def centroid_paths(path: ClusterPath, ax: Axes | None = None, labels: Any = None
     groups = _groups(labels, size)
     ax = axes(ax)
     stages = [(step.value, step.fit.labels, clustering(step.fit).cluster_centers) for step in path.points]
-    if program.least_squares:  # with no penalty, theta predicts x exactly
+    if program.least_squares and not program.signature.mask:  # with no penalty, theta predicts x exactly
         (a, b), x = program.least_squares(path[0].output.params), path[0].output.solution.x.dense()
         stages.insert(0, (0.0, np.arange(size), (x.reshape(size, -1) - b) / a))
     first = stages[0][2][stages[0][1]]

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from cse.errors import InputError
+from cse.fit import unshadowed
 from cse.plots.canvas import NEGATIVE, POSITIVE, axes, legend, name_ticks
+from cse.plots.matrices import heatmap
+from cse.plots.tables import trends
 from cse.results.networks import edge_name
 from cse.runtime.core.arrays import Array
 
@@ -15,6 +19,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from cse.fit import Fit
+    from cse.results.arrays import NetworkSequenceFit
+    from cse.results.tables import CompletionFit
     from cse.tuning.bootstrap import Bootstrap
     from cse.tuning.paths import Path
     from cse.tuning.selection import Selection
@@ -24,7 +30,12 @@ SCORES = {"ebic": "EBIC", "cv": "held-out loss", "stars": "instability"}
 
 
 def path(path: Path, ax: Axes | None = None) -> Axes:
-    """A curve for each edge, or each entry of a vector. The largest few are coloured and named."""
+    """A curve for each edge, or each entry of a vector. The largest few are coloured and named.
+
+    A completed table has a curve for each singular value, and trends are drawn over their data.
+    """
+    if path.program.result == "trend":
+        return trends(path, ax)
     order = np.argsort(path.values)
     values, fits = np.asarray(path.values)[order], [path[k] for k in order]
     output, names, positions, weights = zip(*map(_entries, fits))
@@ -52,6 +63,9 @@ def path(path: Path, ax: Axes | None = None) -> Axes:
 def _entries(fit: Fit) -> tuple[str, list[Any], Array, Array]:
     """The output's name, the names along its axes, and the flat positions and values of its nonzeros."""
     shape = fit.output.solution.x.shape
+    if fit.output.program.result == "completion":
+        own = cast("CompletionFit", unshadowed(fit))
+        return "singular value", [range(1, min(shape) + 1)], np.arange(own.rank), own.singular_values
     names: list[Any] = [axis or range(size) for axis, size in zip(fit.output.axes, shape)]
     if len(shape) == 1:
         (positions,), values = fit.output.triplets("theta")
@@ -59,6 +73,32 @@ def _entries(fit: Fit) -> tuple[str, list[Any], Array, Array]:
     network = fit.output.network()
     positions = np.ravel_multi_index(network.coordinates, shape)
     return network.output.replace("_", " "), names, positions, network.weights
+
+
+def changes(fit: Fit, ax: Axes | None = None, *, most: int = 30) -> Axes:
+    """A row for each of the `most` edges that move furthest along a stack, under a bar for each step."""
+    if fit.output.program.result != "network" or not fit.output.program.signature.input.ordered_from:
+        raise InputError("this fit has no classes in order, so nothing changes along it")
+    network = fit.output.network()
+    deviations = cast("NetworkSequenceFit", unshadowed(fit)).deviations()["deviation"].to_numpy()
+    pairs, rows = np.unique(np.column_stack(network.ends), axis=0, return_inverse=True)
+    weights = np.zeros((len(pairs), len(network.classes)))
+    weights[rows.ravel(), network.coordinates[0]] = network.weights
+    shown = np.argsort(-np.ptp(weights, axis=1), kind="stable")[:most]
+    shown = shown[np.argsort(weights[shown].argmax(axis=1), kind="stable")]
+    ax = heatmap(weights[shown] if len(shown) else np.zeros((1, weights.shape[1])), ax=ax)
+    ax.set_aspect("auto")
+    name_ticks(ax.yaxis, [edge_name(*(network.nodes[k] for k in pair)) for pair in pairs[shown]])
+    name_ticks(ax.xaxis, network.classes, rotation=90)
+    ax.set_xlabel(
+        f"{network.output.replace('_', ' ')}: {len(shown):,} of {len(pairs):,} edges", parse_math=False
+    )
+    above = ax.inset_axes((0, 1.02, 1, 0.2), sharex=ax)
+    above.bar(np.arange(len(deviations)) + 0.5, deviations, 0.6, color="0.4")
+    above.set(ylabel="deviation", xlim=(-0.5, weights.shape[1] - 0.5))
+    above.tick_params(labelbottom=False, bottom=False, labelsize=8)
+    above.spines[["top", "right"]].set_visible(False)
+    return ax
 
 
 def selection(selection: Selection, ax: Axes | None = None) -> Axes:

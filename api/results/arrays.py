@@ -8,15 +8,21 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy.sparse
 
 from cse.errors import DataWarning, InputError
 from cse.fit import Fit, Panel
-from cse.runtime.core.arrays import Array
+from cse.results.networks import entry_table
+from cse.runtime.core.arrays import Array, largest, pick
 from cse.runtime.core.layout import Blocks
+from cse.runtime.solvers.certificate import DUST
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+
+# A longer sequence of networks is drawn by its changes.
+MOST_NETWORKS = 6
 
 
 class VectorFit(Fit):
@@ -66,6 +72,68 @@ class NetworkFit(MatrixFit):
     def counts(self) -> dict[str, int]:
         coordinates, _ = self.output.triplets("theta")
         return {"edges": int(np.sum(coordinates[-2] < coordinates[-1]))}
+
+
+class NetworkSequenceFit(NetworkFit):
+    """A stack whose order has a meaning, such as time."""
+
+    def changes(self) -> pd.DataFrame:
+        """A row for each edge whose entry of theta differs from that in the class before.
+
+        `before` and `after` are its weights, which for partial correlations also move with the diagonal.
+        """
+        places, network = self._steps[0], self.output.network()
+        (step, source, target), shape = places[:, places[1] < places[2]], network.shape
+        weights = scipy.sparse.csr_array(
+            (network.weights, (network.coordinates[0], network.ends[0] * shape[1] + network.ends[1])),
+            (shape[0], shape[1] ** 2),
+        )
+        before, after = (pick(weights, step - back, source * shape[1] + target) for back in (1, 0))
+        return entry_table((step, source, target), network.axes, before=before, after=after)
+
+    def deviations(self) -> pd.DataFrame:
+        """For each class but the first: theta's distance from the one before, and the edges that changed."""
+        import pandas as pd
+
+        ((step, source, target), moves), classes = self._steps, self.output.network().classes
+        columns = {
+            "deviation": np.sqrt(np.bincount(step, moves**2, len(classes))),
+            "changed": np.bincount(step[source < target], minlength=len(classes)),
+        }
+        return pd.DataFrame(columns, pd.Index(classes, name="class", tupleize_cols=False)).iloc[1:]
+
+    @cached_property
+    def _steps(self) -> tuple[Array, Array]:
+        """The coordinates of the entries of theta that differ from those in the class before, and by what."""
+        ((layer, source, target), values), (m, p, _) = (
+            self.output.triplets("theta"),
+            self.output.shape("theta"),
+        )
+        theta = scipy.sparse.csr_array((values, (layer, source.astype(np.int64) * p + target)), (m, p * p))
+        moves = (theta[1:] - theta[:-1]).sorted_indices().tocoo()
+        moved = np.abs(moves.data) > DUST * largest(values)
+        return np.array([moves.row + 1, *np.divmod(moves.col, p)], np.int64)[:, moved], moves.data[moved]
+
+    def plot(self, ax: Axes | None = None, **options: Any) -> Axes:
+        """Draw `cse.plots.network`, or with many classes and no options `cse.plots.changes`."""
+        from cse.plots import changes
+
+        is_long = self.output.shape("theta")[0] > MOST_NETWORKS
+        return changes(self, ax) if is_long and not options else super().plot(ax, **options)
+
+    def panels(self, picture: str, order: Callable[[], Array | None]) -> list[Panel]:
+        is_long = self.output.shape("theta")[0] > MOST_NETWORKS
+        return (
+            [self.plot, partial(super().plot)]
+            if is_long and picture != "matrix"
+            else super().panels(picture, order)
+        )
+
+    def files(self) -> dict[str, pd.DataFrame | str]:
+        return super().files() | {
+            "changes.csv": self.changes(),
+            "deviations.csv": self.deviations().reset_index(),
+        }
 
 
 class IsingFit(NetworkFit):

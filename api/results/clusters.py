@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cse.fit import Fit, unshadowed
+from cse.clusters.labels import cluster_labels
+from cse.fit import Fit, Panel, unshadowed
 from cse.results.arrays import MatrixFit, VectorFit
 from cse.runtime.core.arrays import Array
+from cse.runtime.core.memory import require_room
 from cse.runtime.native.partitions import renumber
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
 
 
 class ClusterFit(Fit):
@@ -51,6 +55,61 @@ class MatrixClusterFit(ClusterFit, MatrixFit):
 
 class VectorClusterFit(ClusterFit, VectorFit):
     """Each row is a single number."""
+
+
+class BiclusterFit(MatrixClusterFit):
+    """`labels` has the cluster of each row, and `column_labels` that of each column."""
+
+    @property
+    def labels(self) -> Array:
+        return self._labels[0]
+
+    @property
+    def column_labels(self) -> Array:
+        return self._labels[1]
+
+    @cached_property
+    def _labels(self) -> list[Array]:
+        output = self.output
+        return [cluster_labels(output.program, output.params, output.solution, axis) for axis in (0, 1)]
+
+    @property
+    def cluster_centers(self) -> Array:
+        return self.theta[renumber(self.labels)[1]]
+
+    @property
+    def orders(self) -> tuple[Array, Array]:
+        """The rows and the columns, cluster by cluster, with similar clusters side by side."""
+        return _order(self.theta, self.labels), _order(self.theta.T, self.column_labels)
+
+    def counts(self) -> dict[str, int]:
+        return {"clusters": self.n_clusters, "column_clusters": int(self.column_labels.max()) + 1}
+
+    def plot(self, ax: Axes | None = None, **options: Any) -> Axes:
+        """Draw `cse.plots.table`."""
+        from cse.plots import table
+
+        return table(self, ax, **options)
+
+    def panels(self, picture: str, order: Callable[[], Array | None]) -> list[Panel]:
+        return [partial(self.plot, values="data"), self.plot]
+
+    def files(self) -> dict[str, pd.DataFrame | str]:
+        import pandas as pd
+
+        names = list(self.names or range(len(self.column_labels)))
+        labels = pd.DataFrame({"name": names, "cluster": self.column_labels})
+        return super().files() | {"column_labels.csv": labels}
+
+
+def _order(rows: Array, labels: Array) -> Array:
+    from scipy.cluster.hierarchy import leaves_list, linkage
+
+    if (count := labels.max() + 1) < 3:
+        return np.argsort(labels, kind="stable")
+    require_room(1, count**2, f"putting {count:,} clusters in order")
+    leaves = leaves_list(linkage(rows[renumber(labels)[1]], "average"))
+    return np.argsort(np.argsort(leaves)[labels], kind="stable")
 
 
 def clustering(fit: Fit) -> ClusterFit:

@@ -2,10 +2,11 @@
 
 from cse.fit import Fit, outputs_first
 from cse.request import Request
-from cse.results.arrays import IsingFit, MatrixFit, NetworkFit, VectorFit
-from cse.results.clusters import MatrixClusterFit, VectorClusterFit
+from cse.results.arrays import IsingFit, MatrixFit, NetworkFit, NetworkSequenceFit, VectorFit
+from cse.results.clusters import BiclusterFit, MatrixClusterFit, VectorClusterFit
 from cse.results.components import ComponentsFit, SingularVectorsFit
 from cse.results.regression import RegressionFit, RegressionNetworkFit
+from cse.results.tables import CompletionFit, TrendFit
 from cse.runtime.core.program import CompiledProgram, ResultKind
 from cse.runtime.core.solution import Solution
 
@@ -18,6 +19,8 @@ KINDS: dict[ResultKind, type[Fit]] = {
     "singular vectors": SingularVectorsFit,
     "clusters": MatrixClusterFit,
     "regression": RegressionFit,
+    "trend": TrendFit,
+    "completion": CompletionFit,
 }
 
 
@@ -25,6 +28,10 @@ def make_fit(program: CompiledProgram, request: Request, solution: Solution) -> 
     kind = KINDS[program.result]
     if kind is MatrixClusterFit and len(solution.x.shape) == 1:
         kind = VectorClusterFit
+    elif program.bicluster_graphs:
+        kind = BiclusterFit
+    elif kind is NetworkFit and program.signature.input.ordered_from:
+        kind = NetworkSequenceFit
     elif program.signature.design:
         kind = RegressionNetworkFit if program.signature.space.is_symmetric else RegressionFit
     return outputs_first(kind(program, request, solution))

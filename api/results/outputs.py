@@ -46,6 +46,13 @@ class FitOutput:
         return next(name for name in self.names if self.shape(name) == self.solution.x.shape)
 
     @property
+    def data(self) -> Array:
+        """The input, with NaN in its missing cells."""
+        signature, x = self.program.signature, self.solution.x
+        values = getattr(self.params, signature.input.name) if signature.is_loss else x.dense()
+        return np.where(signature.observed_cells(self.params, x.shape), values, np.nan)
+
+    @property
     def largest_part(self) -> int:
         return max((part.layout.size for part in self.solution.parts), default=0)
 

@@ -19,6 +19,7 @@ from cse.runtime.sets.intervals import Intervals
 from cse.tuning.interruptible_loop import Stopped
 from cse.tuning.options import require_count
 from cse.tuning.sweep import Limits, Sweep
+from cse.tuning.trend_grids import level_range
 
 STEPS, FEWEST_STEPS, LOWEST_SHARE = 100, 30, 0.01
 # Past WHOLE_SIZE variables a grid reaches ever less far, as dense fits cost more, but still to so many links.
@@ -48,6 +49,9 @@ def automatic_grid(sweep: Sweep, steps: int | None = None) -> Grid:
         return Grid(np.unique(cluster_grids.automatic_grid(sweep.program, problem, over, steps)))
     if not program.support and not (sweep.graph and over in program.reducer.reads):
         raise InputError(f"no grid can be derived from the set of '{sweep.program.name}': list {over}")
+    if program.result == "trend" and (ends := level_range(sweep)):
+        return Grid(np.geomspace(min(ends[0], sweep.levels.highest), ends[1], steps or STEPS // 2))
+    steps = steps or (FEWEST_STEPS if program.result == "completion" else None)
     lowest, problem = sweep.levels.lowest, sweep.request.problem
     graph = sweep.graph if sweep.is_large else None
     most, rises = LINKS_PER_VARIABLE * (size := problem.x.shape[-1]), np.empty(0)

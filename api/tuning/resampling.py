@@ -21,7 +21,6 @@ from cse.runtime.core.problem import Job, Problem, Varied, pose
 from cse.runtime.core.program import CompiledProgram
 from cse.runtime.inputs.gram import Gram
 from cse.runtime.inputs.stored import Dense, Input
-from cse.runtime.reductions.fusion import Fuser
 from cse.runtime.reductions.reduction import Thresholding
 from cse.samples import Samples
 from cse.tuning.sweep import Limits, Screen, Sweep
@@ -217,7 +216,8 @@ def can_hold_out_entries(program: CompiledProgram) -> bool:
     Neighbours are found from all the entries of a row, so a clustering would have seen those held out.
     """
     predicts = program.least_squares is not None or program.result in ("components", "singular vectors")
-    return predicts and not program.signature.design and not isinstance(program.reducer, Fuser | Thresholding)
+    is_apart = program.result == "clusters" or isinstance(program.reducer, Thresholding)
+    return predicts and not program.signature.design and not is_apart
 
 
 def advice_for_rows(program: CompiledProgram) -> str:

@@ -68,7 +68,7 @@ class SingleFit(Segment):
 
     @property
     def edges(self) -> list[int]:
-        return [self.sweep.edge_count(self.only)]
+        return [self.sweep.edge_count(self.values[0], self.only)]
 
     @property
     def theta(self) -> Any:

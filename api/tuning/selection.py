@@ -183,7 +183,13 @@ class Search:
     def selection(self) -> Selection:
         request, scores = self.sweep.request, self.scores
         design = request.problem.params._design if self.sweep.program.signature.design else None
-        n = design.total_weight if design else request.samples and request.samples.n
+        n = (
+            design.total_weight
+            if design
+            else request.samples.n
+            if request.samples
+            else request.problem.x.shape[0]
+        )
         details: dict[str, Any] = {"n": n} | self.criterion.details(scores)
         return Selection(
             by=self.method.by,
@@ -207,7 +213,7 @@ class Search:
             warnings.warn(warning, stacklevel=4)
         if self.verdict.doubt:
             warnings.warn(self.verdict.doubt, ConvergenceWarning if self.stop else DataWarning, 4)
-        if not self.sweep.edge_count(fit.output.solution) and selection.p > 1:
+        if not self.sweep.edge_count(self.best, fit.output.solution) and selection.p > 1:
             chosen = f"the fit chosen by {selection.by}, at {selection.over}={self.best:.6g}"
             message = f"{chosen}, has no {self.sweep.counted}"
             warnings.warn(message + self.criterion.advice_if_empty, DataWarning, 4)

@@ -14,7 +14,9 @@ from cse.errors import InputError, LimitError, NoSolutionError
 from cse.fit import Fit
 from cse.request import Request
 from cse.results.kinds import make_fit
+from cse.results.tables import nonzero_spectrum
 from cse.runtime.core.arrays import Array
+from cse.runtime.core.knots import differences_in, knots_of
 from cse.runtime.core.layout import Blocks, whole
 from cse.runtime.core.problem import Job, OutOfTime, Problem, Varied
 from cse.runtime.core.program import CompiledProgram, Level
@@ -205,7 +207,7 @@ class Sweep:
             raise Stopped("too_large" if isinstance(error, LimitError) else "no_solution", error) from None
         if solution.status == "time_limit":
             raise self._past("time_limit", value, "the time ran out")
-        if limits.max_edges is not None and (edges := self.edge_count(solution)) > limits.max_edges:
+        if limits.max_edges is not None and (edges := self.edge_count(value, solution)) > limits.max_edges:
             raise self.too_dense(value, edges)
         return solution
 
@@ -222,13 +224,19 @@ class Sweep:
     @property
     def counted(self) -> str:
         """What `edge_count` counts."""
-        return "edges" if self.is_symmetric else "nonzeros"
+        usual = "edges" if self.is_symmetric else "nonzeros"
+        return {"trend": "knots", "completion": "rank"}.get(self.program.result, usual)
 
     def _past(self, limit: str, value: float, what: str) -> Stopped:
         return Stopped(limit, LimitError(f"at {self.over}={value:g} {what}, which is past {limit}"))
 
-    def edge_count(self, solution: Solution) -> int:
-        """Nonzero pairs of a symmetric theta, and otherwise its nonzero entries."""
+    def edge_count(self, value: float, solution: Solution) -> int:
+        """A trend's knots, a completion's rank, a symmetric theta's nonzero pairs, or else its nonzeros."""
+        if self.program.result == "trend":
+            terms = differences_in(self.program.support, len(solution.theta), self.problem_at(value).params)
+            return len(knots_of(terms, solution.theta))
+        if self.program.result == "completion":
+            return len(nonzero_spectrum(solution.theta))
         symmetric, count = self.is_symmetric, 0
         for part in solution.parts:
             if isinstance(part.primal, np.ndarray):

@@ -30,7 +30,8 @@ def open_sweep(
     over, backend, max_block, max_edges = (arguments.pop(name, None) for name in own)
     over = _varied_name(program, over, arguments)
     varied, values = Varied.of(signature, over, arguments), arguments.pop(over, None)
-    request = read_request(program, x, arguments, signature=varied.others, stream=True)
+    request = read_request(program, x, arguments, signature=varied.others, stream=True, takes_variant=True)
+    program = request.variant or program
     request = replace(request, problem=with_executor(request.problem, executor))
     limits = Limits(max_block, max_edges)
     if max_edges is not None and program.result == "clusters":

@@ -37,7 +37,7 @@ def trace(
     if walk.stop and walk.stop.reason in ("too_large", "no_solution"):
         warnings.warn(f"the path ends after {len(fits)} fits: {walk.stop.error}", ConvergenceWarning, 3)
     warn_of_inexact(fits)
-    kind = ClusterPath if program.result == "clusters" else Path
+    kind = ClusterPath if sweep.program.result == "clusters" else Path
     return kind(sweep, values, found, walk.stop_reason)
 
 

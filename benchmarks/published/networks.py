@@ -213,5 +213,5 @@ def differential_network(full, natural):
         objective = loss + lam * cp.sum(cp.abs(theta))
         return Model(objective, [theta, product], [product == R1 @ theta], lifted=True)
 
-    arguments = {"S1": S1, "S2": S2} if natural else {"R1": R1, "R2t": R2t}
+    arguments = {"R1": R1, "R2": R2t.T} if natural else {"R1": R1, "R2t": R2t}
     return Case({"x": S1 - S2, "lam": lam} | arguments, model)

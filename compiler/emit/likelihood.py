@@ -9,6 +9,7 @@ from cse.compiler.emit.writer import Writer, call
 from cse.compiler.forms.generators import Coupling
 from cse.compiler.planning.likelihood import design_terms, likelihood_of
 from cse.compiler.planning.problem import NormalProblem
+from cse.dsl import program as ast
 
 
 def likelihood_code(writer: Writer, problem: NormalProblem) -> str | None:
@@ -38,6 +39,11 @@ def likelihood_code(writer: Writer, problem: NormalProblem) -> str | None:
         path_scorer=f"{writer.kernel(scorer)}.of" if has_scorer else None,
         **shared,
     )
+
+
+def trend_code(writer: Writer, program: ast.TypedProgram) -> str:
+    mask, kernel = ast.mask_of(program), writer.kernel("cse.runtime.core.knots:TrendLikelihood")
+    return call(kernel, support="support", may_fuse=True, mask=mask and f'"{mask}"')
 
 
 def _design_code(writer: Writer, problem: NormalProblem) -> str:

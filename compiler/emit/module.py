@@ -2,14 +2,18 @@
 
 import textwrap
 
-from cse.compiler.emit.interface import levels_code, outputs_code, signature_code, sources_code
-from cse.compiler.emit.likelihood import likelihood_code
+from cse.compiler.emit.interface import levels_code, names_code, outputs_code, signature_code, sources_code
+from cse.compiler.emit.likelihood import likelihood_code, trend_code
 from cse.compiler.emit.reducers import reducer_code
 from cse.compiler.emit.sets import everywhere, set_code
 from cse.compiler.emit.solvers import formulation_code
 from cse.compiler.emit.writer import Writer, call
-from cse.compiler.forms.pieces import RowDifferences
+from cse.compiler.forms.fusions import bicluster_graphs
+from cse.compiler.forms.pieces import Chain, RowDifferences, SpectralBox, Stencil
+from cse.compiler.forms.symbols import INFINITY
+from cse.compiler.planning.masking import is_maskable, observed_slope
 from cse.compiler.planning.plan import Plan, atoms_of, objective_text, scale_of
+from cse.dsl import program as ast
 
 
 def emit(plan: Plan) -> str:
@@ -18,19 +22,22 @@ def emit(plan: Plan) -> str:
     scale = scale_of(problem)
     is_low_rank = scale == "linear" and bool(problem.generator.spectral.spans)
     fuses = any(isinstance(piece, RowDifferences) for piece in problem.pieces)
+    kind, graphs = _result_kind(plan, is_low_rank), bicluster_graphs(program)
     built = call(
         "CompiledProgram",
         name=f'"{program.name}"',
         signature=signature_code(writer, plan),
         tol=1e-9 if scale == "deviance" else 1e-5 if is_low_rank else 1e-6 if fuses else 1e-8,
         support=_write_support(writer, plan),
-        likelihood=likelihood_code(writer, problem),
+        likelihood=trend_code(writer, program) if kind == "trend" else likelihood_code(writer, problem),
         levels=levels_code(plan),
         reducer=reducer_code(writer, plan),
         original=formulation_code(writer, plan, problem),
         reduced=None if plan.reduced is problem else formulation_code(writer, plan, plan.reduced, "reduced_"),
         outputs=outputs_code(program),
-        result=f'"{_result_kind(plan, is_low_rank)}"',
+        result=f'"{kind}"',
+        bicluster_graphs=names_code(graphs) if graphs and kind == "clusters" else None,
+        is_maskable=is_maskable(problem) or None,
         spectrum_bounds=_bounds_code(plan) if is_low_rank else None,
         least_squares=_least_squares_code(plan, scale),
         module="__name__",
@@ -50,8 +57,20 @@ def _result_kind(plan: Plan, is_low_rank: bool) -> str:
     problem, space = plan.unreduced, plan.program.space.kind
     if plan.program.design:
         return "regression"
-    if plan.rule.method == "fusion":
+    pieces, is_masked = {type(piece) for piece in problem.pieces}, ast.mask_of(plan.program) is not None
+    is_whole, is_squares = plan.rule.method == "none", scale_of(problem) == "least squares"
+    if plan.rule.method == "fusion" or (is_masked and is_whole and pieces == {RowDifferences}):
         return "clusters"
+    if bicluster_graphs(plan.program):
+        return "clusters"
+    if is_masked and pieces == {SpectralBox}:
+        return "completion"
+    bounds = [
+        bound.off for p in problem.pieces if isinstance(p, Chain | Stencil) for bound in (p.lower, p.upper)
+    ]
+    is_order = any(bound.has(INFINITY, -INFINITY) for bound in bounds)
+    if space == "vector" and is_squares and pieces <= {Chain, Stencil} and not is_order:
+        return "trend"
     if is_low_rank and space != "stack":
         return "components" if space == "symmetric" else "singular vectors"
     if plan.solver.reads == "model" and (kinds := [atom.result for atom in atoms_of(problem) if atom.result]):
@@ -69,7 +88,7 @@ def _bounds_code(plan: Plan) -> str | None:
 def _least_squares_code(plan: Plan, scale: str) -> str | None:
     if scale == "least squares":
         return "lambda params: (1, 0)"
-    slope, terms = plan.unreduced.slope(), plan.unreduced.terms
+    slope, terms = observed_slope(plan.unreduced), plan.unreduced.terms
     if scale != "objective" or plan.program.design or not slope or {"couplings", "opaque"} & {*terms}:
         return None
     a, b, c = slope

@@ -44,6 +44,8 @@ def split_loss(context: ProgramContext) -> GeneratorForm | None:
         (off, has_off), (on, has_on) = map(_own_part, form.entrywise.formula, (x, on_diagonal))
     except Unsupported:
         return None
+    for seen in (entry for entry in off.atoms(ParameterEntry) if entry.name == ast.mask_of(program)):
+        off, on = (part.subs(seen * x, x) for part in (off, on))  # x is 0 wherever the mask is
     own = ByDiagonal(off, on)
     constants: tuple[Clause, ...] = ()
     if has_off or has_on:

@@ -19,6 +19,7 @@ from cse.compiler.forms.sets import Pieces, normal_set
 from cse.compiler.forms.split_loss import split_loss
 from cse.compiler.forms.symbols import ZERO, ByDiagonal, T
 from cse.compiler.planning.designs import design_problem
+from cse.compiler.planning.masking import observed_slope
 from cse.compiler.planning.problem import NormalProblem
 from cse.compiler.planning.regression import of_linear_map
 from cse.compiler.planning.solvers import SolverSpec, choose
@@ -136,7 +137,8 @@ def scale_of(problem: NormalProblem) -> str:
         barrier and not generator.spectral.formula.off.has(T * sympy.log(T))
     ):
         return "variables"
-    slope = quadratic_slope(problem.main.formula.off)
+    is_masked = ast.mask_of(problem.context.program) is not None
+    slope = observed_slope(problem) if is_masked else quadratic_slope(problem.main.formula.off)
     if slope is None or slope[2] != 0 or generator.couplings or generator.opaque:
         return "objective"
     return "linear" if slope[0] == 0 else "least squares" if slope[:2] == (1, 0) else "objective"

@@ -235,6 +235,8 @@ def check_statistic(statement: Syntax, has_design: bool = False) -> Statistic | 
 def _check_source(node: Syntax, declared: Type, given: InputStatement) -> None:
     """Refuse a parameter whose type is not what its statistic gives for the input's samples."""
     name, space = node.parts[0].word, given.space
+    if name == "observed":
+        return _check_mask(node, declared, given)
     classes = space.shape[:1] if space.kind == "stack" else ()
     kind, *sides = STATISTICS[name]
     if not sides and not classes:
@@ -251,6 +253,18 @@ def _check_source(node: Syntax, declared: Type, given: InputStatement) -> None:
     if declared != wanted:
         cause = f"`{name}` gives a `{spelled(wanted)}` here, but the parameter is `{spelled(declared)}`"
         raise refusal(node.span, cause, f"Declare the parameter as `{spelled(wanted)}`.")
+
+
+def _check_mask(node: Syntax, declared: Type, given: InputStatement) -> None:
+    source = given.statistic.name if given.statistic else "rows"
+    if given.space.kind not in ("vector", "matrix") or source != "rows":
+        cause = "`observed` marks the cells of a vector or a matrix that is the data itself"
+        raise refusal(node.span, cause, 'For other inputs, a fit takes missing="pairwise" or "complete".')
+    if declared != given.space:
+        cause = (
+            f"`observed` gives a `{spelled(given.space)}` here, but the parameter is `{spelled(declared)}`"
+        )
+        raise refusal(node.span, cause, f"Declare the parameter as `{spelled(given.space)}`.")
 
 
 def spelled(declared: Type) -> str:

@@ -17,6 +17,11 @@ class Function:
 
     is_over: Callable[[], bool] = staticmethod(lambda: False)
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether it is known to be 0 everywhere, as a term that a parameter has switched off is."""
+        return False
+
     def value(self, theta: Array) -> float:
         """Infinite outside the domain, beyond rounding."""
         raise NotImplementedError

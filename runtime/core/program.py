@@ -27,7 +27,16 @@ if TYPE_CHECKING:
     from cse.runtime.graph.problem import GraphProblem
 
 ResultKind = Literal[
-    "vector", "matrix", "network", "ising", "components", "singular vectors", "clusters", "regression"
+    "vector",
+    "matrix",
+    "network",
+    "ising",
+    "components",
+    "singular vectors",
+    "clusters",
+    "regression",
+    "trend",
+    "completion",
 ]
 
 
@@ -95,6 +104,10 @@ class CompiledProgram:
     spectrum_bounds: Callable[[Params], tuple[float, float]] | None = None
     # For least squares in any spelling, the a and b with which `a * theta + b` predicts x.
     least_squares: Callable[[Params], tuple[float, float]] | None = None
+    # Whether an input with missing cells has a program of its own, with the squares of the others alone.
+    is_maskable: bool = False
+    # If clusters are of columns as well as rows, the parameters that link the rows and the columns.
+    bicluster_graphs: tuple[str, str] | None = None
 
     @property
     def is_native(self) -> bool:

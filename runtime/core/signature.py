@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from numbers import Real
 from types import SimpleNamespace
 from typing import Any
@@ -130,6 +130,14 @@ class Signature:
         own = [each.name for each in (self.input, self.design, *self.parameters)]
         return tuple(name for name in ROW_OPTIONS if name not in own)
 
+    @cached_property
+    def mask(self) -> Declaration | None:
+        """The parameter that is 1 in the input's observed cells and 0 in its missing ones."""
+        return next((each for each in self.parameters if each.statistic == "observed"), None)
+
+    def observed_cells(self, params: Params, shape: tuple[int, ...]) -> Array:
+        return np.broadcast_to(getattr(params, self.mask.name) if self.mask else 1, shape) != 0
+
     def with_only(self, parameters: Sequence[Declaration]) -> "Signature":
         """For binding what is known before the other parameters have values."""
         check = self.check and partial(_check_if_bound, self.check)
@@ -138,6 +146,8 @@ class Signature:
     def bind(self, x: Any, values: Mapping[str, Any], labels: Labels = None) -> tuple[Input, Params]:
         """Check everything. `labels` name the last axis of x, or the design's columns, in messages."""
         params = Params()
+        if self.mask and not isinstance(x, Input):
+            x, values = self._masked(self.mask, x, values)
         checked = self._input(x, params, None if self.design else labels)
         scope = vars(params)
         if self.design or self.is_loss:
@@ -164,6 +174,21 @@ class Signature:
     def _derive_sizes(self, params: Params) -> None:
         for size in self.sizes:
             size.bind(params, [each for each in (self.input, self.design, *self.parameters) if each])
+
+    def _masked(
+        self, mask: Declaration, x: Any, values: Mapping[str, Any]
+    ) -> tuple[Array, Mapping[str, Any]]:
+        """x with 0 in each cell that is NaN or that a given mask hides, and the values with that mask."""
+        x, sizes = routes.as_array(self.input.name, x), Params()
+        _bind_shape(self.input, x.shape, sizes)
+        seen = ~np.isnan(x)
+        if (given := values.get(mask.name)) is not None:
+            given = np.broadcast_to(routes.as_array(mask.name, converted(mask, given, sizes, None)), x.shape)
+            require_all(mask.name, given, (given == 0) | (given == 1), "it must be 0 or 1", None)
+            seen &= given == 1
+        if not seen.any():
+            raise InputError(f"every value of {self.input.name} is missing")
+        return np.where(seen, x, 0.0), {**values, mask.name: seen.astype(float)}
 
     def _moments(self, y: Array, values: Mapping[str, Any], params: Params, labels: Labels) -> Input:
         declared = self.design

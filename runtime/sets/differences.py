@@ -26,6 +26,10 @@ class Chains(ConvexSet):
             layout, *(bound[first].ravel() if np.ndim(bound) else bound for bound in (lower, upper))
         )
 
+    @property
+    def is_idle(self) -> bool:
+        return not any(map(np.any, self.steps.bounds))
+
     def value(self, theta: Array) -> float:
         steps = np.diff(theta[self.lines]).ravel()
         if np.isinf(value := self.steps.value(steps)):  # an order may hold only to rounding

@@ -31,7 +31,8 @@ class Stencils(ConvexSet):
             np.broadcast_to(end, layout.size)[windows[:, 0]] + 0.0 for end in (lower, upper)
         )
         self.costs, self.width = Intervals(layout, self.lower, self.upper), len(taps)
-        entries = np.tile(np.array(taps, float), len(windows))
+        self.taps = np.array(taps, float)
+        entries = np.tile(self.taps, len(windows))
         rows = np.arange(0, windows.size + 1, len(taps))
         self.matrix = scipy.sparse.csr_array((entries, windows.ravel(), rows), (len(windows), layout.size))
         self.transposed = self.matrix.T.tocsr()
@@ -41,6 +42,10 @@ class Stencils(ConvexSet):
             band[: len(band) - offset] = gram.diagonal(offset)
         # For each flow in the last prox: -1 on its lower bound, 1 on its upper bound, 0 between them.
         self.sides = np.zeros(len(windows))
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.lower.any() or self.upper.any())
 
     def value(self, theta: Array) -> float:
         differences = self.matrix @ theta

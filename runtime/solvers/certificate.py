@@ -45,7 +45,8 @@ class Model:
         parts: tuple[Function, ...] = (self.support,)
         composes = True
         if isinstance(self.support, MinkowskiSum):
-            parts, composes = self.support.parts, self.support.composes
+            parts = tuple(part for part in self.support.parts if not part.is_idle) or self.support.parts[:1]
+            composes = self.support.composes or len(parts) == 1
         tidy = None if isinstance(self.support, Intervals) else self.symmetrised
         penalty = MinkowskiSum(*parts, *self.extras, composes=composes and not self.extras, tidy=tidy)
         penalty.stop_when(lambda: job.is_over)

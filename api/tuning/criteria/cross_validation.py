@@ -47,7 +47,8 @@ class CrossValidation(Resampled):
             raise InputError(f"one_se must be True or False, but it is {one_se!r:.60}")
         require_count("seed", seed, 0)
         samples = sweep.request.samples
-        by_entries = can_hold_out_entries(sweep.program) and samples and samples.statistic.keeps_rows
+        is_the_data = samples.statistic.keeps_rows if samples else not sweep.is_symmetric
+        by_entries = can_hold_out_entries(sweep.program) and is_the_data
         draws = folds_of_entries(sweep, cv, seed) if by_entries else _folds_of_rows(sweep, cv)
         if len(draws.items) < 1 + one_se:
             raise InputError(f"cv gives {len(draws.items)} folds, which is too few")
@@ -87,7 +88,7 @@ def _test_losses(resampler: TableResampler, fold: tuple[Rows, Rows], *leg: Any) 
                 loss = program.likelihood.held_out_loss(problem, solution, test)
             else:
                 loss = unpenalised(program.support, problem, solution, held_out)
-            return [(loss, sweep.edge_count(solution))]
+            return [(loss, sweep.edge_count(segment.values[0], solution))]
 
         return measure
 

@@ -66,7 +66,7 @@ class Ebic(Criterion):
         shape = sweep.request.problem.x.shape
         self.sizes, self.p = _sample_sizes(sweep, n), shape[-1]
         self._likelihood, self._n = program.likelihood, float(self.sizes.sum())
-        candidates = math.prod(shape) if program.signature.design else self.p**2
+        candidates = math.prod(shape) if program.signature.design or len(shape) == 1 else self.p**2
         self._per_edge = math.log(self._n) + 2 * float(ebic_gamma) * math.log(candidates)
         self._scored: dict[float, list[float]] = {}
         self._ahead: Iterator[Scored] = iter(())
@@ -173,7 +173,11 @@ class Ebic(Criterion):
         return {"n": self._n}
 
     def warnings(self) -> list[Warning]:
-        is_given = self.sweep.request.samples is None and not self.sweep.program.signature.design
+        is_given = (
+            self.sweep.is_symmetric
+            and self.sweep.request.samples is None
+            and not self.sweep.program.signature.design
+        )
         if is_given and (self.sizes == (p := self.p)).all():
             return [DataWarning(f"n = {p} equals p = {p}; n is the number of samples, not of variables")]
         return []
@@ -194,6 +198,8 @@ def _sample_sizes(sweep: Sweep, n: Any) -> Array:
             raise InputError(
                 f"EBIC counts a row as often as its weight, which makes {n:g} samples in all: pass n= (--n)"
             )
+    if n is None and sweep.program.result == "trend":
+        n = int(sweep.program.signature.observed_cells(sweep.request.problem.params, shape).sum())
     if n is None and samples is None:
         raise InputError(
             f"EBIC needs the number of samples behind x, which has p = {shape[-1]} variables: "

@@ -1,6 +1,7 @@
 """Cross-validation that holds out entries of x, where x is the rows themselves.
 
-A fold's entries are replaced by what a fit predicts for them, and x is fitted again.
+A program with a mask takes a fold's entries as missing. For another they are replaced by what a fit predicts
+for them, and x is fitted again.
 """
 
 from collections.abc import Sequence
@@ -86,18 +87,37 @@ def _test_errors(sweep: Sweep, held: Array, values: Sequence[float], _: Any, sta
     def step(value: float) -> tuple[list[tuple[float, int]], list[str]]:
         nonlocal start
         entries, solution, status, start = predict(sweep, value, held, start)
-        return [(float(np.mean((truth - entries) ** 2)), sweep.edge_count(solution))], [status]
+        return [(float(np.mean((truth - entries) ** 2)), sweep.edge_count(value, solution))], [status]
 
     return replace(leg_of(map(step, values)), kept=start)
 
 
+def _masked_errors(sweep: Sweep, held: Array, values: Sequence[float], *_: Any) -> Leg:
+    problem, mask, line = sweep.request.problem, sweep.program.signature.mask, sweep.program.least_squares
+    assert mask and line
+    x, seen = problem.x.dense(), getattr(problem.params, mask.name).copy()
+    truth = x.flat[held]
+    x.flat[held] = seen.flat[held] = 0
+    problem = replace(problem.with_values(**{mask.name: seen}), x=Dense(x))
+    sweep = replace(sweep, request=replace(sweep.request, problem=problem), memory={})
+
+    def step(value: float) -> tuple[list[tuple[float, int]], list[str]]:
+        solution, (a, b) = sweep.solve(value), line(sweep.problem_at(value).params)
+        error = float(np.mean((truth - a * solution.theta.flat[held] - b) ** 2))
+        return [(error, sweep.edge_count(value, solution))], [solution.status]
+
+    return leg_of(map(step, values))
+
+
 def folds_of_entries(sweep: Sweep, cv: Any, seed: int) -> Draws:
-    """The entries are dealt at random. A fold's loss is the mean squared error on its own."""
+    """The observed entries are dealt at random. A fold's loss is the mean squared error on its own."""
     problem = sweep.request.problem
     require_count("for folds of entries, cv", cv, 2)
-    if cv > (size := int(np.prod(problem.x.shape))):
+    observed = np.flatnonzero(sweep.program.signature.observed_cells(problem.params, problem.x.shape))
+    if cv > (size := len(observed)):
         raise InputError(f"{size} entries are too few for {cv} folds")
     job = replace(problem.job, executor=None)
     request = replace(sweep.request, problem=replace(problem, job=replace(job, parent=job)), samples=None)
-    folds = np.array_split(random_stream(seed).permutation(size), cv)
-    return Draws(_test_errors, replace(sweep, request=request), job, folds)
+    folds = np.array_split(observed[random_stream(seed).permutation(size)], cv)
+    work = _masked_errors if sweep.program.signature.mask and sweep.program.least_squares else _test_errors
+    return Draws(work, replace(sweep, request=request), job, folds)

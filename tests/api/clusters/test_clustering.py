@@ -159,7 +159,7 @@ def test_tree_affinities(tree):
     ("call", "message"),
     [
         (lambda: cse.neighbours(points(0), k=0), "k must be"),
-        (lambda: cse.neighbours([[0, 1], [np.nan, 2]]), r"x\[1, 0\] is nan"),
+        (lambda: cse.neighbours([[0, 1], [np.nan, np.nan]]), "missing in row 1"),
         (lambda: cse.affinities.gaussian(points(0), scale=0), "scale must be"),
         (lambda: cse.affinities.unit(points(0)), "number of rows"),
         (lambda: cse.affinities.from_tree(TREE, 0), "epsilon must be"),
