@@ -109,7 +109,7 @@ INDEXED_MAPS = {
     "matrix": [
         ("$[i,j+1] - $[i,j]", lambda t: t[:, 1:] - t[:, :-1]),
         ("(A @ $)[k,j]", lambda t: A @ t),
-        ("sum($[i,:]) + 0 * wn[i]", lambda t: cp.sum(t, axis=1)),
+        ("wn[i] * sum($[i,:])", lambda t: cp.multiply(ARRAYS["wn"][1], cp.sum(t, axis=1))),
     ],
     "symmetric": [("$[i,j]", lambda t: t), ("$[i+1,j] - $[i,j]", lambda t: t[1:] - t[:-1])],
     "stack": [("$[c,i,j]", lambda t: t), ("$[c+1,i,j] - $[c,i,j]", lambda t: t[N:] - t[:-N])],
