@@ -208,7 +208,9 @@ def _core(context: ProgramContext, body: ast.Expr) -> ast.Expr | None:
 
     def parts(node: ast.Expr) -> Iterator[ast.Expr]:
         if ast.varies(node):
-            if not is_entrywise(node) or bend(context, node) == AFFINE:
+            is_length = isinstance(node, ast.Call) and node.function == ast.HYPOT
+            is_length = is_length and sum(map(ast.varies, ast.children(node))) > 1
+            if not is_entrywise(node) or is_length or bend(context, node) == AFFINE:
                 yield node
             for child in ast.children(node) if is_entrywise(node) else ():
                 assert isinstance(child, ast.Expr)

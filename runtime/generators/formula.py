@@ -76,15 +76,15 @@ class Formula:
             return np.where(np.isnan(slope), self.slope(side * 1e-50), slope)
         return slope
 
-    def argmin(self, y: Array, weight: float) -> Array:
+    def argmin(self, y: Array, weight: Values) -> Array:
         """Minimise `f(t) + weight * t^2 / 2 - y * t`. Infinite where no minimiser exists."""
         with np.errstate(all="ignore"):
             plain = self._plain_newton(y, weight) if self.smooth else None
             return self._newton(y, weight) if plain is None else plain
 
-    def _plain_newton(self, y: Array, weight: float) -> Array | None:
+    def _plain_newton(self, y: Array, weight: Values) -> Array | None:
         """Without safeguards a step costs a third as much, and a prox seldom needs them. None if it does."""
-        t = np.clip(y / (weight or 1.0), self.lower, self.upper)
+        t = np.clip(y / np.where(weight, weight, 1.0), self.lower, self.upper)
         for _ in range(PLAIN_STEPS):
             bend = self.curvature(t) + weight
             move = (self.slope(t) + weight * t - y) / bend
@@ -102,7 +102,7 @@ class Formula:
             return np.zeros(t.shape, bool)
         return np.maximum(np.minimum(t - self.lower, self.upper - t), abs(move)) < BESIDE * abs(t)
 
-    def _newton(self, y: Array, weight: float) -> Array:
+    def _newton(self, y: Array, weight: Values) -> Array:
         """Newton's method inside a bracket. It works on |t|, on the side of 0 where the root lies."""
         left, right = self.slopes_at_zero(len(y))
         side = np.where(y > right, 1.0, np.where(y < left, -1.0, 0.0))
@@ -115,8 +115,8 @@ class Formula:
         far = np.where((near > 0) & (excess(near * (1 + INSIDE)) >= 0), near, far)
         near = np.where(np.isfinite(far) & (excess(far * (1 - INSIDE)) <= 0), far, near)
         bracketed = np.isfinite(far)
-        guess = np.abs(y) / (weight or 1.0)
-        if self.inverse_slope is not None and not weight:
+        guess = np.abs(y) / np.where(weight, weight, 1.0)
+        if self.inverse_slope is not None and not np.any(weight):
             guess = side * self.inverse_slope(y)
         size = np.where((near < guess) & (guess < far), guess, _between(near, far))
         done = near == far
@@ -137,7 +137,9 @@ class Formula:
             useful = (near < target) & (target < far) & (np.abs(move) < earlier_move / 2)
             target = np.where(done, size, np.where(useful, target, _between(near, far)))
             earlier_move, last_move, size = last_move, np.abs(target - size), target
-        if self.smooth and not weight:  # a slope that has levelled off at y reaches it only in the limit
+        if self.smooth and not np.any(
+            weight
+        ):  # a slope that has levelled off at y reaches it only in the limit
             open_ended = np.isinf(np.where(side > 0, self.upper, self.lower))
             bracketed &= ~(open_ended & (size > 0) & (excess(2 * size) <= 0))
         return np.where(bracketed, side * size, side * np.inf)
@@ -172,7 +174,7 @@ class Quadratic(Formula):
     def levelled(self, t: Array) -> list[Array]:
         return []
 
-    def argmin(self, y: Array, weight: float) -> Array:
+    def argmin(self, y: Array, weight: Values) -> Array:
         a, pull = self.a + weight, y - self.b
         with np.errstate(all="ignore"):
             if np.any(self.c):
