@@ -18,10 +18,9 @@ def warn_before(program: CompiledProgram, request: Request, backend: str, stackl
         raise InputError(f"there is no backend {backend!r}. {suggestion(str(backend), BACKENDS)}")
     request.warn(stacklevel)
     if backend == "native" and not program.is_native:
-        message = (
-            f"no native solver covers '{program.name}', so cvxpy runs, which is slower; explain() says why"
-        )
-        warnings.warn(message, FallbackWarning, stacklevel)
+        cause = program.fallback_cause or "all its terms"
+        message = f"no native solver takes {cause} in '{program.name}', so cvxpy runs, which is slower"
+        warnings.warn(f"{message}; explain() says more", FallbackWarning, stacklevel)
 
 
 def solve(

@@ -1,6 +1,7 @@
 """The compiler in one call."""
 
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,8 +10,10 @@ from cse.compiler.emit.module import emit
 from cse.compiler.extensions import registry
 from cse.compiler.extensions.checks import try_declarations
 from cse.compiler.planning.plan import make_plan
+from cse.compiler.planning.slowdown import obvious_slowdown, slowdown
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Source
+from cse.dsl.limits import MAX_PROOF_STEPS
 from cse.dsl.loader import read_programs
 from cse.dsl.syntax import parse
 from cse.dsl.words import SOFT_FUNCTIONS, SOFT_SETS
@@ -40,9 +43,16 @@ def compile_source(source: Source, folder: Path | None, name: str | None) -> Com
 
 
 def compile_program(program: ast.TypedProgram) -> Compiled:
-    with _algebra, limited_effort(program):
-        plan = make_plan(program)
-        proof, module = plan.explanation(), emit(plan)
+    with _algebra:
+        with limited_effort(program):
+            plan = make_plan(program)
+            cause = obvious_slowdown(plan)
+        # The search is only advice, so it has a smaller limit, at which it merely stops.
+        with suppress(SpecError), limited_effort(program, MAX_PROOF_STEPS // 4):
+            cause = slowdown(plan)
+        with limited_effort(program):
+            proof = plan.explanation(*([cause.step] if cause else []))
+            module = emit(plan, cause.cause if cause else None)
     return Compiled(
         program, proof, module, (program.symmetry.group, *try_declarations(plan.unreduced.context))
     )

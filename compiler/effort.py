@@ -26,7 +26,7 @@ class _Exhausted(BaseException):
 
 
 @contextmanager
-def limited_effort(program: ast.TypedProgram) -> Iterator[None]:
+def limited_effort(program: ast.TypedProgram, limit: int | None = None) -> Iterator[None]:
     calls = steps = 0
 
     def count(frame: FrameType, event: str, _: object) -> None:
@@ -39,7 +39,7 @@ def limited_effort(program: ast.TypedProgram) -> Iterator[None]:
         if calls % _STRIDE == 0 and frame.f_globals.get("__name__", "").startswith(_ALGEBRA):
             steps += _STRIDE
             # Python drops an error that is raised while a generator is being discarded.
-            if steps > MAX_PROOF_STEPS and not frame.f_code.co_flags & inspect.CO_GENERATOR:
+            if steps > (limit or MAX_PROOF_STEPS) and not frame.f_code.co_flags & inspect.CO_GENERATOR:
                 raise _Exhausted
 
     if is_free := sys.getprofile() is None:  # a profiler keeps the hook

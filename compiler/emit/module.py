@@ -16,7 +16,7 @@ from cse.compiler.planning.plan import Plan, atoms_of, objective_text, scale_of
 from cse.dsl import program as ast
 
 
-def emit(plan: Plan) -> str:
+def emit(plan: Plan, fallback_cause: str | None = None) -> str:
     writer, program, problem = Writer(), plan.program, plan.unreduced
     writer.statement(f"SOURCES = {sources_code(program)}")
     scale = scale_of(problem)
@@ -40,6 +40,7 @@ def emit(plan: Plan) -> str:
         is_maskable=is_maskable(problem) or None,
         spectrum_bounds=_bounds_code(plan) if is_low_rank else None,
         least_squares=_least_squares_code(plan, scale),
+        fallback_cause=repr(fallback_cause) if fallback_cause and plan.solver.reads == "text" else None,
         module="__name__",
         sources="SOURCES",
     )
@@ -102,7 +103,7 @@ def _header(plan: Plan) -> str:
     rows = {
         "Loss" if program.is_loss else "A": program.generator.span.text.partition(" ")[2],
         "C": program.support.span.text,
-        "Reduction": f"{plan.rule.kind}: {plan.rule.statement}",
+        "Reduction": f"{plan.rule.kind}: {'; '.join(plan.rule.statements)}",
         "Solver": f"{plan.solver.name}: {plan.solver.method}",
     }
     table = [

@@ -2,7 +2,7 @@
 
 import sympy
 
-from cse.compiler.forms.symbols import INFINITY, ArrayEntry, Formula, GroupSizeEntry, Test
+from cse.compiler.forms.symbols import ArrayEntry, Formula, Test
 from cse.dsl import program as ast
 
 # How tightly a piece of text binds.
@@ -21,6 +21,9 @@ class Printer:
         if formula.is_number:
             value = float(formula) if formula.is_extended_real else float("nan")
             return self.number(value), SUM if value < 0 else ATOM
+        return self.compound(formula)
+
+    def compound(self, formula: Formula) -> Printed:
         if formula.is_Symbol:
             return self.symbol(formula), ATOM
         if isinstance(formula, ArrayEntry):
@@ -58,8 +61,6 @@ class Printer:
         return symbol.name
 
     def entry(self, entry: ArrayEntry) -> str:
-        if isinstance(entry, GroupSizeEntry):
-            return "size(g)"
         return f"{entry.name}[{','.join(map(self, entry.args))}]"
 
     def test(self, comparison: str) -> Printed:
@@ -83,20 +84,6 @@ class Printer:
 readable = Printer()
 
 
-def interval_text(subject: str, lower: Formula, upper: Formula) -> str:
-    if lower == upper:
-        return f"{subject} == {readable(upper)}"
-    if lower == -INFINITY:
-        return f"{subject} free" if upper == INFINITY else f"{subject} <= {readable(upper)}"
-    if lower == -upper:
-        return f"abs({subject}) <= {readable(upper)}"
-    return (
-        f"{subject} >= {readable(lower)}"
-        if upper == INFINITY
-        else f"{readable(lower)} <= {subject} <= {readable(upper)}"
-    )
-
-
 def spelled(node: ast.Node | ast.Subscript) -> str:
     """An expression as a program could write it. Its span will not do, as the checker rewrites some."""
     match node:
@@ -117,12 +104,17 @@ def spelled(node: ast.Node | ast.Subscript) -> str:
         case ast.Binary(operator, left, right):
             return f"({spelled(left)} {operator} {spelled(right)})"
         case ast.Call(function, arguments):
-            return f"{ast.SPELLINGS.get(function, function)}({', '.join(map(spelled, arguments))})"
+            return f"{ast.SPELLINGS.get(function, function)}({', '.join(map(_bare, arguments))})"
         case ast.Entry(array, subscripts):
             return f"{spelled(array)}[{','.join(map(spelled, subscripts))}]"
         case ast.Position(index, offset):
             return f"{index}{offset:+d}" if index and offset else index or str(offset)
         case ast.Sum(body, _, conditions):
             tests = " and ".join(f"{spelled(c.left)} {c.operator} {spelled(c.right)}" for c in conditions)
-            return f"sum({spelled(body)}{tests and ' for '}{tests})"
+            return f"sum({_bare(body)}{tests and ' for '}{tests})"
     return ":"
+
+
+def _bare(node: ast.Expr) -> str:
+    """With no brackets round the whole."""
+    return spelled(node)[1:-1] if isinstance(node, ast.Binary | ast.Negate) else spelled(node)

@@ -8,10 +8,8 @@ from typing import ClassVar
 
 from cse.compiler.extensions import registry
 from cse.compiler.forms.construction import LAYOUT, CellLabels, Construct, ValuesOn
-from cse.compiler.forms.notation import PRODUCT, interval_text, readable, spelled
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.symbols import (
-    INFINITY,
     ONE,
     ByDiagonal,
     Formula,
@@ -20,7 +18,7 @@ from cse.compiler.forms.symbols import (
     negated,
     scaled,
 )
-from cse.compiler.forms.term_patterns import ALL, Cell, cell_text, join
+from cse.compiler.forms.term_patterns import ALL, Cell, join
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Span
 
@@ -35,9 +33,6 @@ class Piece:
     has_cell_test: ClassVar[bool] = True
 
     def times(self, factor: Formula) -> "Piece":
-        raise NotImplementedError
-
-    def describe(self, context: ProgramContext) -> str:
         raise NotImplementedError
 
     def construct(self, context: ProgramContext) -> Construct:
@@ -80,14 +75,6 @@ class Bounded(Piece):
     def intervals(self, level: Formula) -> list[Interval] | None:
         return list(zip(self.lower, self.upper))
 
-    def _bounds_text(self, subject: str) -> str:
-        text = self._interval_text(subject, self.lower.off, self.upper.off)
-        on_diagonal = self._interval_text(subject, self.lower.on, self.upper.on).replace("i,j", "i,i")
-        return text if self.is_uniform else f"{text} for i != j, {on_diagonal}"
-
-    def _interval_text(self, subject: str, lower: Formula, upper: Formula) -> str:
-        return interval_text(subject, lower, upper)
-
 
 @dataclass(frozen=True)
 class Stencil(Bounded):
@@ -96,11 +83,6 @@ class Stencil(Bounded):
     axis: str
     taps: tuple[Formula, ...]
     stage = 0
-
-    def describe(self, context: ProgramContext) -> str:
-        return (
-            f"the flows u through the differences {self.taps} along {self.axis} with {self._bounds_text('u')}"
-        )
 
     def construct(self, context: ProgramContext) -> Construct:
         return Construct("Stencils", LAYOUT, self.axis, self.taps, self.lower, self.upper)
@@ -113,9 +95,6 @@ class Chain(Bounded):
     axis: str
     stage = 10
 
-    def describe(self, context: ProgramContext) -> str:
-        return f"the flows u between neighbours along {self.axis} with {self._bounds_text('u')}"
-
     def construct(self, context: ProgramContext) -> Construct:
         return Construct("Chains", LAYOUT, self.axis, self.lower, self.upper)
 
@@ -126,9 +105,6 @@ class Clique(Bounded):
 
     axis: str
     stage = 20
-
-    def describe(self, context: ProgramContext) -> str:
-        return f"the flows u between all pairs along {self.axis} with {self._bounds_text('u')}"
 
     def construct(self, context: ProgramContext) -> Construct:
         return Construct("Cliques", LAYOUT, self.axis, self.upper)
@@ -145,9 +121,6 @@ class RowDifferences(Piece):
 
     def times(self, factor: Formula) -> Piece:
         return replace(self, weight=factor * self.weight)
-
-    def describe(self, context: ProgramContext) -> str:
-        return f"the flows between rows i < j of dual norm at most {readable(self.weight)}"
 
     def construct(self, context: ProgramContext) -> Construct:
         edges = Construct("edges_of", LAYOUT, ScalarParameter(self.graph) if self.graph else 1.0)
@@ -171,9 +144,6 @@ class RegisteredSet(Piece):
     def times(self, factor: Formula) -> Piece:
         return replace(self, factor=factor * self.factor)
 
-    def describe(self, context: ProgramContext) -> str:
-        return f"{self.name} (its cells and invariances are declared, not proved)"
-
     def construct(self, context: ProgramContext) -> Construct:
         declared = registry.SETS[self.name]
         kernels = {"support": declared.support, "projection": declared.projection, "prox": declared.prox}
@@ -192,9 +162,6 @@ class Box(Bounded):
     """An interval for each entry."""
 
     stage = 50
-
-    def describe(self, context: ProgramContext) -> str:
-        return f"{{ {self._bounds_text(cell_text(context, 'z'))} }}"
 
     def construct(self, context: ProgramContext) -> Construct:
         on = ValuesOn("diagonal", self.lower.on), ValuesOn("diagonal", self.upper.on)
@@ -220,11 +187,6 @@ class SortedBall(Piece):
 
     def times(self, factor: Formula) -> Piece:
         return replace(self, factor=factor * self.factor)
-
-    def describe(self, context: ProgramContext) -> str:
-        weights = spelled(self.weights)
-        text = f"slope({weights} - min({weights}))" if self.above_least else f"slope({weights})"
-        return text if self.factor == 1 else f"{readable(self.factor, PRODUCT)} * {text}"
 
     def construct(self, context: ProgramContext) -> Construct:
         options = {"is_symmetric": context.mirrored or None, "above_least": self.above_least or None}
@@ -258,13 +220,6 @@ class NormBall(Bounded):
         """Shrinking keeps signs, which is all that a box needs."""
         return isinstance(earlier, Box)
 
-    def _ball_text(self, entries: str) -> str:
-        norm = f"norm({entries}{', 1' if self.order == 1 else ''})"
-        return f"{{ {self._bounds_text(norm)} }}"
-
-    def _interval_text(self, subject: str, lower: Formula, upper: Formula) -> str:
-        return f"{subject} <= {readable(upper)}"
-
 
 @dataclass(frozen=True)
 class WeightedBall(NormBall):
@@ -272,9 +227,6 @@ class WeightedBall(NormBall):
 
     weights: Formula
     stage = 60
-
-    def describe(self, context: ProgramContext) -> str:
-        return self._ball_text(f"{cell_text(context, 'z', self.cell)} / ({readable(self.weights)})")
 
     def construct(self, context: ProgramContext) -> Construct:
         return Construct(
@@ -288,9 +240,6 @@ class WeightedBall(NormBall):
 @dataclass(frozen=True)
 class Ball(NormBall):
     stage = 70
-
-    def describe(self, context: ProgramContext) -> str:
-        return self._ball_text(cell_text(context, "z", self.cell))
 
     def construct(self, context: ProgramContext) -> Construct:
         name = "EuclideanBalls" if self.order == 2 else "CrossPolytopes"
@@ -310,10 +259,6 @@ class SpectralBox(Bounded):
     """An interval for each eigenvalue, or in a rectangular matrix each singular value."""
 
     stage, has_cell_test = 80, False
-
-    def describe(self, context: ProgramContext) -> str:
-        subject, lower = ("eig(z)", self.lower.off) if context.mirrored else ("sv(z)", -INFINITY)
-        return f"{{ {interval_text(subject, lower, self.upper.off)} }}"
 
     def construct(self, context: ProgramContext) -> Construct:
         bounds = ValuesOn("spectrum", self.lower.off), ValuesOn("spectrum", self.upper.off)
@@ -350,9 +295,6 @@ class Member(Piece):
     def times(self, factor: Formula) -> Piece:
         return replace(self, pieces=tuple(piece.times(factor) for piece in self.pieces))
 
-    def describe(self, context: ProgramContext) -> str:
-        return " + ".join(piece.describe(self.own(context)) for piece in self.pieces)
-
     def construct(self, context: ProgramContext) -> Construct:
         total, *others = (piece.construct(self.own(context)) for piece in self.pieces)
         if others:
@@ -381,9 +323,6 @@ class Intersection(Piece):
     def times(self, factor: Formula) -> Piece:
         return replace(self, parts=tuple(part.times(factor) for part in self.parts))
 
-    def describe(self, context: ProgramContext) -> str:
-        return f"the intersection of {' and '.join(part.describe(context) for part in self.parts)}"
-
     def construct(self, context: ProgramContext) -> Construct:
         members = (part.construct(context) for part in self.parts)
         return Construct("SetIntersection", *members, names=self.names or None)
@@ -405,9 +344,6 @@ class Opaque(Piece):
 
     def times(self, factor: Formula) -> Piece:
         return self
-
-    def describe(self, context: ProgramContext) -> str:
-        return "a convex set with no known projection"
 
     def holds_zero(self, context: ProgramContext, diagonal: bool) -> bool:
         return False

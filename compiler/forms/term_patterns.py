@@ -262,13 +262,3 @@ def join(*cells: Cell) -> Cell:
     """The smallest cell that is a union of cells of each kind."""
     spans = [set(tags) - {SINGLE} for tags in zip(*cells)]
     return tuple(SINGLE if not tags else tags.pop() if len(tags) == 1 else ALL for tags in spans)
-
-
-def cell_text(context: ProgramContext, name: str, cell: Cell | None = None) -> str:
-    """As in `z[:,j]`. Without a cell, one entry."""
-    tags, groups = cell or (SINGLE,) * len(context.axes), iter("gh")
-    places = [
-        axis if tag == SINGLE else ":" if tag == ALL else next(groups)
-        for axis, tag in zip(context.axes, tags)
-    ]
-    return name if set(places) == {":"} else f"{name}[{','.join(places)}]"

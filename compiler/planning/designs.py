@@ -9,10 +9,10 @@ import sympy
 from cse.compiler.extensions import registry
 from cse.compiler.forms.generators import GeneratorForm, normal_generator
 from cse.compiler.forms.losses import RowLoss, UnsupportedTerm, is_by_entry, row_loss
-from cse.compiler.forms.notation import interval_text, readable
 from cse.compiler.forms.ranges import ANYTHING
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import normal_set
+from cse.compiler.forms.symbols import COORDINATE
 from cse.compiler.forms.term_patterns import join
 from cse.compiler.forms.terms import Clause
 from cse.compiler.planning.problem import NormalProblem
@@ -26,8 +26,9 @@ from cse.compiler.proofs.losses import (
     is_differentiable,
     response_ranges,
 )
-from cse.compiler.proofs.reduction import ReductionRule
-from cse.compiler.proofs.wording import describe_cells, describe_set
+from cse.compiler.proofs.names import Names
+from cse.compiler.proofs.reduction import ReductionRule, no_reduction
+from cse.compiler.proofs.rules import Outside, cells_text, interval_text
 from cse.dsl import program as ast
 
 # A loss may be convex only for such responses, as `y * exp(-eta)` is. The fit then checks them.
@@ -54,8 +55,7 @@ def design_problem(program: ast.TypedProgram) -> tuple[NormalProblem, tuple[Proo
         problem = replace(problem, regression=regression, pieces=pieces)
         rule = _safe_screening(problem)
     except Unsuited as obstacle:
-        reasons = (str(obstacle), "so the whole problem goes to a conic solver")
-        rule = ReductionRule(steps=(ProofStep("Screening", False, reasons),))
+        rule = no_reduction(f"safe screening does not apply: {obstacle}")
     if problem.ranges or problem.regression:
         claims.append(ProofStep("Response", None, _response(problem)))
     return problem, tuple(claims), rule
@@ -97,38 +97,49 @@ def _smoothness(loss: RowLoss) -> str:
 
 
 def _response(problem: NormalProblem) -> tuple[str, ...]:
-    given = problem.context.program.input
+    given, names = problem.context.program.input, Names(problem.context).along_rows()
+    row = names.index["i"]
     subjects = {
-        "entries": f"{given.name}[{'i,j' if given.space.shape[1:] else 'i'}]",
-        "totals": f"sum({given.name}[i,:])",
-        "norms": f"norm({given.name}[i,:])",
+        "entries": f"{given.name}[{row}{',' + names.index['j'] if given.space.shape[1:] else ''}]",
+        "totals": f"sum({given.name}[{row},:])",
+        "norms": f"norm({given.name}[{row},:])",
     }
-    rules = [interval_text(subjects[each.of], each.lower, each.upper) for each in problem.ranges]
+    rules = [interval_text(names, subjects[each.of], each.lower, each.upper) for each in problem.ranges]
     if not rules:
         return ("no value is ruled out",)
-    why = "the closed range of the slope" if problem.context.response == ANYTHING else "convexity"
-    return (f"{why} asks for {' and '.join(rules)}; a fit names the first row that fails",)
+    why = "the range of the loss's slope" if problem.context.response == ANYTHING else "convexity"
+    return (f"{why} asks for {' and '.join(rules)}; a fit names the first row outside that",)
 
 
 def _safe_screening(problem: NormalProblem) -> ReductionRule:
     context, regression = problem.context, problem.regression
     assert regression
-    cells = describe_cells(context, join(*(piece.cell for piece in problem.pieces)))
-    reasons = [describe_set(context, problem.pieces), f"C is a product over {cells}"]
+    names, design = Names(context), context.program.design
+    assert design
+    cell = join(*(piece.cell for piece in problem.pieces))
+    cells, half = cells_text(names, cell), "the symmetric part of " if context.mirrored else ""
+    reasons = [
+        f"C is a product over {cells}, and theta is 0 on a cell if z lies strictly inside it",
+        f"z is {half}{design.name}' times the residual at the solution",
+    ]
+    keep, test = names.on(cell).of("theta"), Outside(names, "z", relation=">=")(problem.pieces, cell)
     if regression.bound is None:
-        reasons.append(
-            "no bound on the curvature is known, so the solver keeps a working set, and at the end checks "
-            "that X'r lies in every cell outside it, where r is the residual"
+        reasons.append("no bound on the curvature is known, so the solver keeps a working set of cells")
+        statements = (
+            f"keep {keep} only when {test}",
+            "every cell outside the working set is checked at the end",
         )
-        statement = "drop a cell when the final check finds X'r inside it"
     else:
         bound = sympy.Add(*(sympy.Mul(*product) for product in regression.bound))
-        over = ", at its largest" if any(symbol.name in "ij" for symbol in bound.free_symbols) else ""
+        over = ", at its largest" if bound.has(*COORDINATE.values()) else ""
         reasons.append(
-            f"the curvature is at most L = {readable(bound)}{over}, so the optimal residual lies within "
-            "sqrt(2 L gap) of a feasible residual r"
+            f"the curvature is at most L = {names.along_rows()(bound)}{over}, so the residual at the "
+            "solution lies within sqrt(2 * L * gap) of a feasible one"
         )
-        statement = "drop a cell when X'r stays inside it over that ball"
-    minimal = "no group averages here, so the input stays whole and only theta is reduced"
+        statements = (
+            f"keep {keep} only when, for some residual in that ball, {test}",
+            "all other entries of theta are 0",
+        )
+    minimal = "no: with a design the data stay whole, and only theta is reduced"
     steps = (ProofStep("Screening", True, tuple(reasons)),)
-    return ReductionRule("screening", "safe screening", statement, minimal=minimal, steps=steps)
+    return ReductionRule("screening", "safe screening", statements, minimal=minimal, steps=steps)

@@ -41,20 +41,24 @@ class Plan:
     # Whether the generator is the whole data term, so that solvers subtract nothing.
     is_loss: bool = False
 
-    def explanation(self) -> str:
+    def explanation(self, *notes: ProofStep) -> str:
         program, rule = self.program, self.rule
-        title = f"{program.name}: minimise {objective_text(program)}"
-        outcome = [
-            ProofStep("Reduction", None, (f"{rule.kind}: {rule.statement}",)),
-            ProofStep("Minimal", None, (rule.minimal,)),
-            ProofStep("Solver", None, (f"{self.solver.name}: {self.solver.method}",)),
-        ]
-        return wording.layout(title, [list(self.claims), list(rule.steps), outcome])
+        meaning = "h_C is the penalty" if program.is_loss else "A is the generator, and h_C the penalty"
+        title = f"{program.name}: minimise {objective_text(program)}\n{meaning} that the support set C gives"
+        outcome = [ProofStep("Reduction", None, (rule.title, *rule.statements))]
+        outcome += [ProofStep("Minimal", None, (rule.minimal,))] if rule.minimal else []
+        outcome += [ProofStep("Solver", None, (f"{self.solver.name}: {self.solver.method}",)), *notes]
+        sections = [wording.index_owners(program), list(self.claims), list(rule.steps), outcome]
+        return wording.layout(title, sections)
 
 
 def objective_text(program: ast.TypedProgram) -> str:
     if program.design is None:
-        return "loss(theta) + h_C(theta)" if program.is_loss else "A(theta) - <x, theta> + h_C(theta)"
+        return (
+            "loss(theta) + h_C(theta)"
+            if program.is_loss
+            else f"A(theta) - <{program.input.name}, theta> + h_C(theta)"
+        )
     term = "loss(eta, theta)" if program.is_loss else f"A(eta, theta) - <{program.input.name}, eta>"
     intercept = " + intercept" if program.design.has_intercept else ""
     return f"{term} + h_C(theta), where eta = {program.design.name} @ theta{intercept}"

@@ -46,6 +46,9 @@ class SolverSpec:
     # What it is given: the model built from the normal forms, the graph form, or the program's text.
     reads: Literal["model", "graph", "text"] = "model"
 
+    # Whether it takes what is left of a kind of problem, so that `explain()` says what would be faster.
+    is_general: bool = False
+
     @property
     def chain(self) -> list["SolverSpec"]:
         return [self, *(self.then.chain if self.then else ())]
@@ -135,7 +138,7 @@ def _fuses(problem: NormalProblem) -> bool:
 
 CONIC = SolverSpec(
     "cvxpy",
-    "some term has no prox that the compiler knows, so the reduced problem goes to a conic solver",
+    "a general conic solver takes the problem as it is written",
     "cse.conic.fallback:ConicSolver",
     lambda problem: True,
     reads="text",
@@ -195,6 +198,7 @@ SOLVERS = [
         "accelerated Douglas-Rachford, with dual ascent on flows for the prox of the penalty",
         "cse.runtime.solvers.clustering.solver:any_generator",
         _fuses,
+        is_general=True,
     ),
     SolverSpec(
         "closed form",

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cse.compiler.extensions import registry
 from cse.compiler.forms.degrees import degree
-from cse.compiler.forms.generators import GeneratorForm, SeparableTerm, as_spectral
+from cse.compiler.forms.generators import FREE, GeneratorForm, SeparableTerm, as_spectral
 from cse.compiler.forms.losses import reads_eta
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.terms import Clause, terms
@@ -17,7 +17,7 @@ from cse.errors import SpecError
 
 @dataclass(frozen=True)
 class ProofStep:
-    """One line of a proof. `holds` is None where there is nothing to check."""
+    """One line of a proof. `holds` is true for a check that passes. No other verdict is printed."""
 
     name: str
     holds: bool | None
@@ -28,18 +28,27 @@ def quoted(*spans: Span) -> str:
     return ", ".join(f"`{text}`" for text in dict.fromkeys(span.text for span in spans))
 
 
+def located(program: ast.TypedProgram, *spans: Span) -> str:
+    """Each with its line, and its file if that is not the program's own."""
+    files = ["" if span.source == program.span.source else f" of {span.source.name}" for span in spans]
+    return " and ".join(f"`{span.text}` (line {span.line}{file})" for span, file in zip(spans, files))
+
+
 def prove_convexity(context: ProgramContext, form: GeneratorForm) -> ProofStep:
     reasons = []
     entrywise, spectral = form.entrywise, form.spectral
     if spectral.spans and (merged := as_spectral(entrywise)):
         entrywise, spectral = SeparableTerm(), spectral + merged
-    for scalar, of in ((entrywise, "each entry"), (spectral, "the spectrum")):
+    for scalar, of in (
+        (entrywise, "entry"),
+        (spectral, "eigenvalue" if context.mirrored else "singular value"),
+    ):
         if scalar.spans and not _is_convex(
             context, scalar, singular=scalar is spectral and not context.mirrored
         ):
             raise unproved_generator(context, scalar.spans[0])
         if scalar.spans:
-            reasons.append(f"{quoted(*scalar.spans)}: a convex formula of {of}, on an interval")
+            reasons.append(f"{quoted(*scalar.spans)}: {_why_convex(scalar, of)}")
     for clause, operator, slot in form.clauses:
         # An interval is convex, except that singular values may only be bounded above.
         if slot == "entrywise" or (slot == "spectral" and (context.mirrored or not operator)):
@@ -54,10 +63,21 @@ def prove_convexity(context: ProgramContext, form: GeneratorForm) -> ProofStep:
         trusted = any(atom.kernel is None for atom in atoms)
         reasons.append(
             f"{quoted(clause.span)}: "
-            + ("declared, not proved" if trusted else "by the rules of composition")
+            + ("declared, not proved" if trusted else "convex by the rules of composition")
         )
     require_convex_set(context, context.program.support)
     return ProofStep("Convexity", True, tuple(dict.fromkeys(reasons)) or ("the generator is constant",))
+
+
+def _why_convex(scalar: SeparableTerm, of: str) -> str:
+    bounds = set(zip(scalar.lower, scalar.upper)) != {FREE}
+    if set(scalar.formula) != {0}:
+        text = f"a sum of convex functions, one of each {of}" + (", each on an interval" if bounds else "")
+        return text + (", and a bound on their total" if scalar.total else "")
+    limits = [f"each {of}"] * bounds + ["their total" if bounds else f"the total over every {of}"] * bool(
+        scalar.total
+    )
+    return f"{' and '.join(limits)} must lie in an interval" if limits else "constant"
 
 
 def unproved_generator(context: ProgramContext, span: Span) -> SpecError:

@@ -75,7 +75,7 @@ def clause_reason(
             return f"{atom.name} is invariant" + ("" if atom.kernel else " (declared, not proved)")
     if any(isinstance(call, ast.Call) and call.function in _SPECTRAL for call in ast.walk(clause.body)):
         return "it depends on theta only through its spectrum, which the group keeps"
-    return "it depends on theta only through sizes that the group keeps"
+    return "it depends on theta only through absolute values, norms or products that the group keeps"
 
 
 def _motion(context: ProgramContext, group: registry.Group, node: ast.Expr) -> object:

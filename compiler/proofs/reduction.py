@@ -1,17 +1,16 @@
 """The four checks. The group says which projections average; the set's cells say which of them x allows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from cse.compiler.extensions import registry
 from cse.compiler.forms.generators import GeneratorForm, as_spectral
-from cse.compiler.forms.notation import readable
+from cse.compiler.forms.omission import set_terms
 from cse.compiler.forms.pieces import (
     Ball,
     Box,
     Chain,
-    Opaque,
     Piece,
     RegisteredSet,
     RowDifferences,
@@ -22,12 +21,24 @@ from cse.compiler.forms.sets import Pieces
 from cse.compiler.forms.symbols import INFINITY, ZERO
 from cse.compiler.forms.term_patterns import ALL, SINGLE, Cell, join
 from cse.compiler.proofs.claims import ProofStep, quoted
+from cse.compiler.proofs.names import Names
+from cse.compiler.proofs.rules import Outside, cells_text, fusion_test
 from cse.compiler.proofs.screens import Screen, best_screen, screen_on
 from cse.compiler.proofs.separability import adds_over_blocks
-from cse.compiler.proofs.wording import AVERAGING, describe_cells, describe_set, outside_interval
 from cse.dsl.diagnostics import Span
 
-_MINIMAL = "yes: least squares is one of the estimators that it serves, and its solution {} Qx"
+_MINIMAL = "yes: least squares is one of the estimators that it serves, and its solution {} the reduced {}"
+_AVERAGING = {
+    "entries": "zeroing any entries is an average of sign flips",
+    "blocks": "zeroing all entries between blocks of variables is an average of sign flips",
+    "rows and columns": "zeroing all entries between blocks of rows and columns is an average of sign flips",
+    "means": "replacing any rows by their mean is an average of permutations",
+}
+_SPELT_OUT = {
+    "SLT": "single-linkage thresholding",
+    "SLT+": "single-linkage thresholding from above",
+    "SLT-": "single-linkage thresholding from below",
+}
 Method = Literal[
     "none", "entries", "blocks", "rows and columns", "diagonal", "pooling", "fusion", "screening"
 ]
@@ -43,14 +54,20 @@ class ReductionRule:
 
     method: Method = "none"
     kind: str = "none"
-    statement: str = "keep everything"
+    # The rule, and then what follows from it.
+    statements: tuple[str, ...] = ("the whole problem is solved",)
     cell: Cell = ()
     screen: Screen | None = None
     box: Box | None = None
     reduces_input: bool = True
     is_separable: bool = False
-    minimal: str = "there is nothing to minimise"
+    minimal: str | None = None
     steps: tuple[ProofStep, ...] = field(default=(), compare=False)
+
+    @property
+    def title(self) -> str:
+        meaning = _SPELT_OUT.get(self.kind.removeprefix("bipartite "))
+        return f"{self.kind} ({meaning})" if meaning else self.kind
 
 
 def derive(
@@ -58,11 +75,13 @@ def derive(
 ) -> ReductionRule:
     masks = group.masks[context.space.kind]
     if masks == "nothing":
-        return _no_reduction(ProofStep("Averaging", None, ("with no symmetry, only Q = I averages",)), None)
+        return no_reduction("no symmetry is used")
     if group.rotates and _factors_in_basis_of_x(context, generator, pieces):
         return _diagonal(context, pieces[0])
     through = ("its sign changes are enough",) if group.rotates else ()
-    averaging = ProofStep("Averaging", True, (AVERAGING[masks], *through))
+    averaging = ProofStep(
+        "Averaging", True, (f"{_AVERAGING[masks]}, so it never raises the generator", *through)
+    )
     if masks == "means":
         return _means(context, averaging, generator, pieces)
     return _mask(context, masks, averaging, generator, pieces)
@@ -73,12 +92,8 @@ def _all_hold(*reasons: Sequence[str]) -> tuple[ProofStep, ...]:
     return tuple(ProofStep(name, True, tuple(why)) for name, why in zip(checks, reasons, strict=True))
 
 
-def _no_reduction(averaging: ProofStep, obstacle: str | None) -> ReductionRule:
-    feasibility = ProofStep(
-        "Dual feasibility", False if obstacle else None, (obstacle or "nothing is dropped",)
-    )
-    idle = [ProofStep(name, None, ("nothing is dropped",)) for name in ("Dual invariance", "Separability")]
-    return ReductionRule(steps=(averaging, feasibility, *idle))
+def no_reduction(because: str) -> ReductionRule:
+    return ReductionRule(statements=(f"the whole problem is solved, since {because}",))
 
 
 def _mask(
@@ -91,7 +106,7 @@ def _mask(
     cell, screen, box = join(*(piece.cell for piece in pieces)), None, None
     if not _can_drop_cells(masks, cell, pieces):
         if not (found := best_screen(context, masks)):
-            return _no_reduction(averaging, _obstacle(context, masks, pieces))
+            return no_reduction(_obstacle(context, masks))
         cell, screen = found
     tested = screen.pieces if screen else pieces
     # Masks that pass may be applied one after another.
@@ -100,35 +115,39 @@ def _mask(
             case Screen(pieces=(Box() as intervals,)):
                 box = intervals
 
-    reasons = [describe_set(context, pieces)]
-    if screen and screen.absorbed:
-        reasons.append(f"no such mask raises {quoted(*screen.absorbed)}, so it may count as part of A")
-    if screen:
-        reasons.append(f"a cell may be zeroed when x lies in {describe_set(context, tested)[5:]}")
-    else:
-        reasons.append(
-            f"C is a product over {describe_cells(context, cell)}; a cell may be zeroed when x lies in it"
-        )
-    if box is not None:
-        reasons.append(
-            "an entry in its interval may go alone, since the rest of C is closed under zeroing entries"
-        )
-    if masks == "blocks" and cell[-1] != SINGLE:
-        reasons.append("the diagonal stays and no cell may be cut, so each group stays in one block")
+    names = Names(context)
     reduces_input = all(piece.holds_zero(context, diagonal=masks != "blocks") for piece in tested)
-    invariance = "0 lies in every cell that can go, so x may be replaced by Qx"
+    invariance = f"0 lies in every cell that can go, so {names.input} may be set to 0 there too"
     if not reduces_input:
-        invariance = "0 is not known to lie in every cell that can go, so theta is reduced and x is not"
+        invariance = (
+            f"0 may lie outside a cell that can go, so only theta is set to 0 there, and not {names.input}"
+        )
     is_separable, separability = _separates(masks, generator, screen.ties if screen else ())
-    steps = (
-        averaging,
-        ProofStep("Dual feasibility", True, tuple(reasons)),
-        ProofStep("Dual invariance", reduces_input, (invariance,)),
-    )
     rule = ReductionRule(
         masks, cell=cell, screen=screen, box=box, reduces_input=reduces_input, is_separable=is_separable
     )
-    return replace(_named(context, rule, tested), steps=(*steps, separability))
+    feasibility = ProofStep("Dual feasibility", True, tuple(_why_feasible(names, rule, tested)))
+    steps = averaging, feasibility, ProofStep("Dual invariance", reduces_input, (invariance,)), separability
+    return replace(_named(names, rule, tested), steps=steps)
+
+
+def _why_feasible(names: Names, rule: ReductionRule, tested: Pieces) -> Iterator[str]:
+    screen, subject = rule.screen or Screen(), "the rest of C" if rule.screen else "C"
+    if screen.absorbed:
+        yield f"zeroing whole cells never raises {quoted(*screen.absorbed)}, which may join the generator"
+    for span in screen.flat:
+        yield f"{quoted(span)} still holds when an entry of z moves to where its own term is 0"
+    if screen.is_intersection:
+        yield "C is an intersection, so an entry may be zeroed when every one of the sets allows it"
+    else:
+        cells = cells_text(names, join(*(piece.cell for piece in tested)))
+        yield f"{subject} is a product over {cells}; a cell may be zeroed when {names.input} lies in it"
+    if any(isinstance(piece, RegisteredSet) for piece in tested):
+        yield "the cells and invariances of a registered set are declared, not proved"
+    if rule.box is not None:
+        yield "an entry in its own interval may go alone, since zeroing it never raises the other terms"
+    if rule.method == "blocks" and rule.cell[-1] != SINGLE:
+        yield "the diagonal stays and no cell may be cut, so each group stays in one block"
 
 
 def _can_drop_cells(masks: Method, cell: Cell, pieces: Pieces) -> bool:
@@ -142,30 +161,45 @@ def _can_drop_cells(masks: Method, cell: Cell, pieces: Pieces) -> bool:
     )
 
 
-def _obstacle(context: ProgramContext, masks: Method, pieces: Pieces) -> str:
-    for piece in pieces:
-        if isinstance(piece, Opaque):
-            return f"{quoted(piece.span)} has no cells that the compiler can test"
-    reason = (
-        "that cell holds the diagonal, which stays" if masks == "blocks" else "no part of it can go alone"
-    )
-    return f"{describe_set(context, pieces)}; it ties all entries into one cell, and {reason}"
+def _obstacle(context: ProgramContext, masks: Method) -> str:
+    program = context.program
+    ties = [span for span, own in set_terms(context, program.support) if [type(p) for p in own] != [Box]]
+    zeros = "entries" if masks == "entries" else "blocks"
+    penalty = quoted(*ties or [program.support.span])
+    return f"no test of {program.input.name} is known that finds zero {zeros} under {penalty}"
 
 
-def _named(context: ProgramContext, rule: ReductionRule, tested: Pieces) -> ReductionRule:
+def _statements(names: Names, rule: ReductionRule, tested: Pieces) -> tuple[str, ...]:
+    outside, unit = Outside(names, names.input, is_between=rule.method == "blocks"), rule.cell
+    if rule.method == "entries":
+        kept = f"keep {names.on(unit).of('theta')} when {outside(tested, unit)}"
+        if rule.box is None:
+            return kept, "all other entries of theta are 0"
+        within = f"of those, keep {names.of('theta')} when {outside((rule.box,), rule.box.cell)}"
+        return kept, within, "all other entries of theta are 0"
+    unit = (ALL,) * (len(unit) - 2) + unit[-2:]
+    first, second = map(names.on(unit).place, "ij")
+    if rule.method == "blocks":
+        ends = f"{'variables' if unit[-1] == SINGLE else 'groups'} {first} and {second}"
+    else:
+        ends = " and ".join(
+            f"{line} {place}"
+            if tag == SINGLE
+            else f"all {line}s"
+            if tag == ALL
+            else f"the {line}s in {place}"
+            for line, tag, place in zip(("row", "column"), unit, (first, second))
+        )
+    return f"link {ends} when {outside(tested, unit)}", "theta is 0 between the connected components"
+
+
+def _named(names: Names, rule: ReductionRule, tested: Pieces) -> ReductionRule:
     """The rule is already fixed; this only finds the words for it."""
-    first = tested[0]
-    shape = "cells"
-    if (
-        len(tested) == 1
-        and isinstance(first, Box)
-        and (rule.method != "entries" or set(rule.cell) == {SINGLE})
-    ):
+    first, shape = tested[0], "cells"
+    is_by_entry = rule.method != "entries" or set(rule.cell) == {SINGLE}
+    if len(tested) == 1 and isinstance(first, Box) and is_by_entry:
         bounded = (first.lower.off != -INFINITY, first.upper.off != INFINITY)
         shape = {(False, True): "above", (True, False): "below"}.get(bounded, "interval")
-        test = outside_interval(context, first)
-    else:
-        test = "x lies outside the cell" + (" and the entry outside its interval" if rule.box else "")
     if rule.method == "entries":
         kind = {"interval": "hard thresholding", "cells": "block thresholding"}.get(
             shape, "one-sided thresholding"
@@ -178,22 +212,19 @@ def _named(context: ProgramContext, rule: ReductionRule, tested: Pieces) -> Redu
             kind = "positive part" if shape == "above" else "negative part"
         if set(rule.cell) == {ALL} and isinstance(first, RegisteredSet):
             kind = "all or nothing"
-        statement = f"keep an entry when {test}"
         provable = len(tested) == 1 and (
             isinstance(first, Box) or (isinstance(first, Ball) and first.order == 2)
         )
-        minimal = _MINIMAL.format("determines")
+        minimal = _MINIMAL.format("determines", names.input)
         minimal = minimal if provable and rule.reduces_input and not rule.screen else "not established"
     else:
         kind = {"above": "SLT+", "below": "SLT-"}.get(shape, "SLT")
         kind = kind if rule.method == "blocks" else f"bipartite {kind}"
-        ends = "variables i and j" if rule.method == "blocks" else "row i and column j"
-        statement = f"link {ends} when {test}; keep the blocks of the connected components"
-        minimal = "an open question: no smaller mask of this kind passes, but another statistic might"
+        minimal = "an open question: no finer blocks pass these checks, but another kind of reduction might"
         minimal = minimal if not rule.screen else "not established"
     if not rule.reduces_input:
         kind = "screening of theta" if rule.method == "entries" else "block splitting of theta"
-    return replace(rule, kind=kind, statement=statement, minimal=minimal)
+    return replace(rule, kind=kind, statements=_statements(names, rule, tested), minimal=minimal)
 
 
 def _separates(masks: Method, generator: GeneratorForm, ties: tuple[Span, ...]) -> tuple[bool, ProofStep]:
@@ -202,19 +233,20 @@ def _separates(masks: Method, generator: GeneratorForm, ties: tuple[Span, ...]) 
     def verdict(is_separable: bool, holds: bool, reason: str) -> tuple[bool, ProofStep]:
         return is_separable, ProofStep("Separability", holds, (reason,))
 
+    tied = (
+        f"ties the {'kept entries' if masks == 'entries' else 'blocks'} together, so they are solved jointly"
+    )
     if ties:
-        return verdict(False, False, f"{quoted(*ties)} ties the blocks together, so they are solved jointly")
+        return verdict(False, False, f"{quoted(*ties)} {tied}")
     for clause, _, slot in generator.clauses:
         if slot not in ("spectral", "entrywise") and not adds_over_blocks(clause):
-            return verdict(
-                False, False, f"{quoted(clause.span)} does not add over blocks, so they are solved jointly"
-            )
+            return verdict(False, False, f"{quoted(clause.span)} {tied}")
     if generator.spectral.total or generator.entrywise.total:
         return verdict(
             False, True, "all terms add over blocks, but for the bound on a total: they share its multiplier"
         )
     if masks == "entries":
-        return verdict(False, True, "all terms add over cells, and the kept cells are solved in one pass")
+        return verdict(False, True, "all terms add over cells, so only the kept ones are solved")
     return verdict(True, True, "all terms add over blocks, so each block is solved apart")
 
 
@@ -226,20 +258,26 @@ def _factors_in_basis_of_x(context: ProgramContext, generator: GeneratorForm, pi
 
 def _diagonal(context: ProgramContext, piece: Piece) -> ReductionRule:
     assert isinstance(piece, SpectralBox)
-    basis = "eigenvectors" if context.mirrored else "singular vectors"
-    steps = _all_hold(
-        [f"sign changes along the {basis} of x average to keeping the diagonal in that basis"],
-        [describe_set(context, (piece,)), "in that basis C is an interval for each value"],
-        ["x is diagonal in its own basis, and 0 lies in every cell that can go"],
-        ["the generator depends only on the spectrum, so a vector problem is left"],
+    names, (basis, value) = (
+        Names(context),
+        ("eigenvectors", "eigenvalue") if context.mirrored else ("singular vectors", "singular value"),
     )
+    x = names.input
+    steps = _all_hold(
+        [f"sign changes along the {basis} of {x} average to keeping the diagonal in that basis"],
+        [f"in that basis C is an interval for each {value}"],
+        [f"{x} is diagonal in its own basis, and 0 lies in every cell that can go"],
+        [f"the generator depends only on the {value}s, so a problem in those is left"],
+    )
+    shared = f"theta has the {basis} of {x}"
     if context.mirrored:
-        statement = "solve for the eigenvalues; none is dropped, as the diagonal stays"
-        return ReductionRule("diagonal", statement=statement, steps=steps)
-    statement = f"keep a singular value when it exceeds {readable(piece.upper.off)}"
-    minimal = _MINIMAL.format("determines")
+        return ReductionRule(
+            "diagonal", statements=(f"{shared}, and every eigenvalue is solved for",), steps=steps
+        )
+    statements = f"keep a singular value when sv({x}) > {names(piece.upper.off)}", shared
+    minimal = _MINIMAL.format("determines", x)
     return ReductionRule(
-        "diagonal", "spectral thresholding", statement, (SINGLE,), minimal=minimal, steps=steps
+        "diagonal", "spectral thresholding", statements, (SINGLE,), minimal=minimal, steps=steps
     )
 
 
@@ -255,25 +293,29 @@ def order_direction(pieces: Pieces) -> int:
 def _means(
     context: ProgramContext, averaging: ProofStep, generator: GeneratorForm, pieces: Pieces
 ) -> ReductionRule:
-    described = describe_set(context, pieces)
+    names = Names(context)
+    x = names.input
     if context.space.kind == "vector" and order_direction(pieces) and not generator.opaque:
         steps = _all_hold(
             averaging.reasons,
-            [described, "within a pool of adjacent violators, x - Qx lies in C"],
-            ["averaging neighbours maps C into itself, so x may be replaced by Qx"],
-            ["Qx is in order, and so is its solution with no penalty"],
+            [f"C holds theta in order, and {x} less the mean of its pool of adjacent violators lies in C"],
+            [f"averaging neighbours maps C into itself, so {x} may be pooled too"],
+            [f"the pooled {x} is in order, and so is its solution with no constraint"],
         )
-        statement = "replace each pool of adjacent violators by its mean"
-        return ReductionRule("pooling", "pooling", statement, minimal=_MINIMAL.format("is"), steps=steps)
+        statements = (f"replace each pool of adjacent violators in {x} by its mean",)
+        return ReductionRule("pooling", "pooling", statements, minimal=_MINIMAL.format("is", x), steps=steps)
     if len(pieces) == 1 and isinstance(pieces[0], RowDifferences):
-        test = "dual_norm(x[i,:] - x[j,:]) <= size(F) * r[i,j] - sum(abs(r[i,k] - r[j,k]) for k outside F)"
         steps = _all_hold(
             averaging.reasons,
-            [described, f"with r those bounds, a set F of rows passes if {test} in it"],
-            ["the same test lets the flows within F absorb x - Qx"],
-            ["no flow joins the components of the graph"],
+            ["in a set that passes the test below, the pull between members can balance all other pulls"],
+            [f"it also absorbs their deviations from the set's mean, so {x} may be averaged too"],
+            ["the penalty joins no two components of its graph"],
         )
-        statement = "replace each set of rows that passes by its mean"
         minimal = "no: the test is only sufficient, and the solver finds and certifies the other fusions"
-        return ReductionRule("fusion", "fusion", statement, minimal=minimal, steps=steps)
-    return _no_reduction(averaging, f"{described}; no mean of rows is known to keep x - C")
+        return ReductionRule(
+            "fusion", "fusion", (fusion_test(names, pieces[0]),), minimal=minimal, steps=steps
+        )
+    penalty = quoted(context.program.support.span)
+    return no_reduction(
+        f"{penalty} is neither an order nor one sum of distances between rows, under which means are safe"
+    )

@@ -41,10 +41,11 @@ class Screen:
 
     pieces: Pieces = ()
     tested: tuple[ast.Node, ...] = ()
-    # The terms that no mask raises, the sets whose screens were intersected, and what ties blocks together.
+    # The terms that no mask raises, the bounds that an entry can leave alone, and what ties blocks together.
     absorbed: tuple[Span, ...] = ()
-    intersected: tuple[Span, ...] = ()
+    flat: tuple[Span, ...] = ()
     ties: tuple[Span, ...] = ()
+    is_intersection: bool = False
 
     def __add__(self, other: "Screen") -> "Screen":
         return Screen(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values())))
@@ -137,7 +138,7 @@ def _meet(
     if not drops_diagonal:
         sums = [tuple(map(_free_on_the_diagonal, pieces)) for pieces in sums]
     pieces = intersection(context, [each[0] if len(each) == 1 else Member.of(each) for each in sums])
-    return replace(total, pieces=pieces, intersected=tuple(span for span, _ in members))
+    return replace(total, pieces=pieces, is_intersection=True)
 
 
 def _free_on_the_diagonal(piece: Piece) -> Piece:
@@ -252,7 +253,7 @@ def _where_flat(context: ProgramContext, flips: CellFlips, constraint: ast.Const
     # A sum of sums could count the dropped entries, as through the exponential of an inner one.
     is_shallow = all(all(map(is_reference, leaves(_inside(leaf)))) for leaf in leaves(clause.body))
     ties = () if is_shallow and lies_in_one_block(clause) else (clause.span,)
-    return Screen((box,), tuple(flat), intersected=(clause.span,), ties=ties)
+    return Screen((box,), tuple(flat), flat=(clause.span,), ties=ties)
 
 
 def _cores(context: ProgramContext, clause: Clause) -> Iterator[Clause]:

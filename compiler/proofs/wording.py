@@ -1,55 +1,69 @@
-"""Sets and cells in a statistician's words, and the layout of a proof."""
+"""The layout of a proof, and what it says of the program's indices."""
 
+import re
 import textwrap
 
-from cse.compiler.forms.notation import readable
-from cse.compiler.forms.pieces import (
-    Box,
-    Piece,
-)
-from cse.compiler.forms.scalars import ProgramContext
-from cse.compiler.forms.term_patterns import ALL, SINGLE, Cell, cell_text
-from cse.compiler.proofs.claims import ProofStep
+from cse.compiler.proofs.claims import ProofStep, quoted
+from cse.dsl import program as ast
 
 WIDTH = 100
-AVERAGING = {
-    "entries": "zeroing any entries is an average of sign flips, so it never raises A",
-    "blocks": "zeroing all entries between blocks of variables is an average of sign flips, "
-    "so it never raises A",
-    "rows and columns": "zeroing all entries between blocks of rows and columns is an average of sign flips, "
-    "so it never raises A",
-    "means": "replacing any rows by their mean is an average of permutations, so it never raises A",
-}
+# What is kept on one line: a short quotation, a closing formula, or brackets with none inside.
+_UNBROKEN = re.compile(r"(?<!\S)`[^`]{1,68}`|\b(abs|norm)\(.{1,66}$|\([^()]{1,50}\)")
 
 
-def outside_interval(context: ProgramContext, box: Box) -> str:
-    entry, lower, upper = cell_text(context, "x"), box.lower.off, box.upper.off
-    if lower == -upper:
-        return f"abs({entry}) > {readable(upper)}"
-    sides = [(f"{entry} < {readable(lower)}", lower), (f"{entry} > {readable(upper)}", upper)]
-    return " or ".join(text for text, bound in sides if not bound.is_infinite)
+def index_owners(program: ast.TypedProgram) -> list[ProofStep]:
+    """Where sums are nested, in each other or in a constraint, which of them runs over each index."""
 
+    def owners(node: ast.Node) -> list[ast.Sum | ast.Constraint]:
+        """The outermost below `node`. The checker makes sums of its own, which the author never saw."""
+        found: list[ast.Sum | ast.Constraint] = []
+        for child in ast.children(node):
+            is_sum = isinstance(child, ast.Sum) and re.match(r"sum\s*\(", child.span.text)
+            if isinstance(child, ast.Sum | ast.Constraint) and (is_sum or isinstance(child, ast.Constraint)):
+                found.append(child)
+            else:
+                found += owners(child)
+        return found
 
-def describe_set(context: ProgramContext, pieces: tuple[Piece, ...]) -> str:
-    return f"C is {' + '.join(piece.describe(context) for piece in pieces)}"
+    def said(owner: ast.Sum | ast.Constraint) -> list[str]:
+        # The checker numbers an index that would capture another.
+        written = [i.name if i.name in owner.span.text else i.name.rpartition("_")[0] for i in owner.indices]
+        names = " and ".join(filter(None, written))
+        if isinstance(owner, ast.Constraint):
+            text = f"holds for each {names}" if names else "has no index of its own"
+        elif names:
+            text = f"runs over {names}"
+        else:
+            text = "has no index of its own, and adds up " + ("entries" if owner.body.shape else "one term")
+        return [f"{quoted(owner.span)} {text}", *(line for inner in owners(owner) for line in said(inner))]
 
-
-def describe_cells(context: ProgramContext, cell: Cell) -> str:
-    if set(cell) == {SINGLE}:
-        return "single entries"
-    return "one cell" if set(cell) == {ALL} else f"the cells {cell_text(context, 'z', cell)}"
+    nests = [
+        owner
+        for owner in owners(program)
+        if any(inner.indices for inner in owners(owner))
+        or (owner.indices and owners(owner))
+        or any(map(owners, owners(owner)))
+    ]
+    lines = tuple(dict.fromkeys(line for owner in nests for line in said(owner)))
+    return [ProofStep("Indices", None, lines)] if lines else []
 
 
 def layout(title: str, sections: list[list[ProofStep]]) -> str:
     """Names on the left, then the verdict, then one reason to a paragraph."""
     lines = [title]
-    for section in sections:
+    for section in filter(None, sections):
         lines.append("")
         for step in section:
-            lead = f"{step.name:<17}{'' if step.holds is None else 'holds' if step.holds else 'fails':<7}"
+            lead = f"{step.name:<17}{'holds' if step.holds else '':<7}"
             for reason in step.reasons:
+                unbroken = _UNBROKEN.sub(lambda found: found[0].replace(" ", "\N{NO-BREAK SPACE}"), reason)
                 lines += textwrap.wrap(
-                    reason, WIDTH, initial_indent=lead, subsequent_indent=" " * 26, break_on_hyphens=False
+                    unbroken,
+                    WIDTH,
+                    initial_indent=lead,
+                    subsequent_indent=" " * 26,
+                    break_on_hyphens=False,
+                    break_long_words=False,
                 )
                 lead = " " * 24
-    return "\n".join(lines)
+    return "\n".join(lines).replace("\N{NO-BREAK SPACE}", " ")

@@ -108,6 +108,8 @@ class CompiledProgram:
     is_maskable: bool = False
     # If clusters are of columns as well as rows, the parameters that link the rows and the columns.
     bicluster_graphs: tuple[str, str] | None = None
+    # Where cvxpy solves the program, the terms that send it there.
+    fallback_cause: str | None = None
 
     @property
     def is_native(self) -> bool:

@@ -206,8 +206,12 @@ def test_the_first_row_out_of_range_is_named(statement, bad, message):
     ("statement", "support", "cause"),
     [
         ("loss sum(abs(y - eta))", None, "`sum(abs(y - eta))` is not proved to have a slope"),
-        ("loss sum(max(0, 1 - y * eta)) + sum_squares(eta)", None, "fails `sum(max(0, 1 - y * eta))` is not"),
-        ("loss sum(max(1, eta)^2) + sum(exp(-eta))", None, "fails `sum(max(1, eta)^2)` is not"),
+        (
+            "loss sum(max(0, 1 - y * eta)) + sum_squares(eta)",
+            None,
+            "apply: `sum(max(0, 1 - y * eta))` is not",
+        ),
+        ("loss sum(max(1, eta)^2) + sum(exp(-eta))", None, "apply: `sum(max(1, eta)^2)` is not"),
         ("loss sum(abs(y - eta)^1.5)", None, "finite curvature"),
         ("generator -sum(log(-eta))", None, "finite curvature"),
         ("loss norm(y - eta)", None, "`norm(y - eta)` is neither"),
@@ -221,7 +225,7 @@ def test_the_first_row_out_of_range_is_named(statement, bad, message):
 def test_the_fallback_names_its_cause(statement, support, cause):
     text = " ".join(estimator(statement, support=support).explain().split())
     assert cause in text
-    assert "Solver cvxpy" in text
+    assert "Cause no faster solver takes" in text
 
 
 @pytest.mark.parametrize(
