@@ -186,7 +186,7 @@ class Curve(Outer):
         return np.inf if inside is None else float(self.formula.values(inside).sum())
 
     def conjugate(self, y: Array, slack: Values) -> float:
-        inside = _within(y, *self._slopes(len(y)), slack)
+        inside = _within(y, *self.slopes(len(y)), slack)
         if inside is None or not np.isfinite(best := self.formula.argmin(inside, 0.0)).all():
             return np.inf
         return float(inside @ best - self.formula.values(best).sum())
@@ -195,7 +195,7 @@ class Curve(Outer):
         return _clipped(w, self.formula.lower, self.formula.upper, margin)
 
     def dual_inside(self, y: Array, margin: float) -> Array:
-        return _clipped(y, *self._slopes(len(y)), margin)
+        return _clipped(y, *self.slopes(len(y)), margin)
 
     def stuck(self, w: Array) -> Array:
         return (w == self.formula.lower) | (w == self.formula.upper) | ((w == 0) & (not self.is_smooth))
@@ -204,7 +204,7 @@ class Curve(Outer):
         return Curve(self.build, *_selected(entries, *self.coefficients))
 
     @np.errstate(all="ignore")
-    def _slopes(self, size: int) -> tuple[Values, Values]:
+    def slopes(self, size: int) -> tuple[Values, Values]:
         """The ends of the conjugate's domain."""
         ends = []
         for side, bound in ((-1, self.formula.lower), (1, self.formula.upper)):

@@ -87,7 +87,14 @@ class LinearMap:
         return rows[is_difference], columns[::2][is_difference], columns[1::2][is_difference]
 
     def _rows_of_length(self, length: int) -> tuple[Array, Array, Array]:
-        matrix = scipy.sparse.csr_array(self.shape if self.products else self.explicit)
+        matrix = self.shape if self.products else self.explicit
+        if isinstance(matrix, np.ndarray):  # its long rows would be slow to convert
+            matrix = (
+                matrix * short[:, None]
+                if (short := np.count_nonzero(matrix, axis=1) == length).any()
+                else self.shape
+            )
+        matrix = scipy.sparse.csr_array(matrix)
         rows = np.flatnonzero(np.diff(matrix.indptr) == length)
         places = (matrix.indptr[rows, None] + np.arange(length)).ravel()
         return rows, matrix.indices[places], matrix.data[places]
