@@ -20,6 +20,7 @@ from cse.compiler.forms.pieces import (
 from cse.compiler.forms.symbols import INFINITY, ZERO, T
 from cse.compiler.forms.term_patterns import ALL
 from cse.compiler.planning.entry_formulas import log_det_and_formula
+from cse.compiler.planning.graph import GraphTerm
 from cse.compiler.planning.normal_form import Substitution, substitutions
 from cse.compiler.planning.problem import NormalProblem
 
@@ -136,6 +137,21 @@ def _fuses(problem: NormalProblem) -> bool:
     return has_model(problem) and any(isinstance(piece, RowDifferences) for piece in problem.pieces)
 
 
+def _is_separable(problem: NormalProblem) -> bool:
+    """Whether each term of the graph form adds over its entries."""
+    return problem.graph is not None and all(
+        isinstance(term, Box)
+        or (isinstance(term, GraphTerm) and term.magnitude.kind == "entries" and term.kind != "budget")
+        for term in problem.graph.terms
+    )
+
+
+def _has_long_rows(problem: NormalProblem) -> bool:
+    """Higher differences, or a matrix times a vector theta, on which splitting converges slowly."""
+    has_product = "couplings" in problem.terms and problem.context.space.kind == "vector"
+    return has_product or any(isinstance(piece, Stencil) for piece in problem.pieces)
+
+
 CONIC = SolverSpec(
     "cvxpy",
     "a general conic solver takes the problem as it is written",
@@ -149,6 +165,14 @@ ADMM = SolverSpec(
     "cse.runtime.graph.admm:start",
     lambda problem: problem.graph is not None,
     then=CONIC,
+    reads="graph",
+)
+INTERIOR = SolverSpec(
+    "interior point",
+    "each term adds over the entries of a linear map: predictor-corrector steps, then a solve on their face",
+    "cse.runtime.graph.interior:start",
+    _is_separable,
+    then=ADMM,
     reads="graph",
 )
 SPLITTING = SolverSpec(
@@ -200,6 +224,7 @@ SOLVERS = [
         _fuses,
         is_general=True,
     ),
+    replace(INTERIOR, needs=lambda problem: _has_long_rows(problem) and _is_separable(problem)),
     SolverSpec(
         "closed form",
         "for least squares the solution is one prox of the penalty",
@@ -261,6 +286,7 @@ SOLVERS = [
         then=SPLITTING,
     ),
     SPLITTING,
+    INTERIOR,
     ADMM,
     CONIC,
 ]
@@ -269,7 +295,7 @@ SOLVERS = [
 def choose(problem: NormalProblem) -> tuple[SolverSpec, Substitution | None]:
     """The first solver that takes the problem, as it is written or after a change of variables."""
     if problem.context.program.design:
-        return next(solver for solver in (REGRESSION, ADMM, CONIC) if solver.needs(problem)), None
+        return next(solver for solver in (REGRESSION, INTERIOR, ADMM, CONIC) if solver.needs(problem)), None
     changes = [None, *substitutions(problem)]
     return next(
         (solver, change)

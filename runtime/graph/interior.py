@@ -16,7 +16,7 @@ from cse.runtime.graph.interior_rows import rows_of
 from cse.runtime.graph.interior_steps import Candidate, Mehrotra
 from cse.runtime.solvers.protocols import Iterate
 
-# Products with a matrix on each side fill in, so beyond this many entries ADMM does better with their factors.
+# A product with a matrix theta fills in, so beyond this many entries ADMM does better with its factors.
 MOST_ENTRIES = 300_000
 # Steps that may be spent, once the gap is small enough, in search of exact zeros.
 EXTRA_STEPS = 6

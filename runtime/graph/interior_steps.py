@@ -60,7 +60,7 @@ class Mehrotra:
         self.has_formula = np.repeat([piece.formula is not None for piece in pieces], sizes)
         self.rigid = self.unbounded & ~self.has_formula & (np.arange(len(self.offset)) >= self.split)
         self.is_bent = np.repeat([bool(p.formula and not _is_quadratic(p.formula)) for p in pieces], sizes)
-        self.blocked = 0
+        self.blocked, self.damping = 0, 1.0
         self.system = NewtonSystem([piece.matrix for piece in pieces], self.rigid)
         self._start()
 
@@ -225,7 +225,7 @@ class Mehrotra:
         curvature = self._derivative("curvature", t)
         spring = self._swapped(1 / self.usual, self.usual)
         # An equality or a flat formula has only this to keep the equations regular.
-        self.least, self.damping = REGULARISATION * spring * self.unbounded, 1.0
+        self.least = REGULARISATION * spring * self.unbounded
         nothing = np.zeros(len(self.at))
         self.enter(State(np.zeros(len(self.cost)), t, nothing, nothing))
         is_soft = ~self.unbounded | self.is_bent
@@ -275,4 +275,4 @@ def _is_quadratic(formula: Formula) -> bool:
 
 def _typical(sizes: Array) -> float:
     """The mean of those that are not 0."""
-    return float(sizes.sum()) / max(np.count_nonzero(sizes), 1)
+    return float(sizes.sum()) / max(int(np.count_nonzero(sizes)), 1)

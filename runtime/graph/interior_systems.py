@@ -11,7 +11,6 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
-from scipy.sparse.linalg import splu
 
 from cse.runtime.core.arrays import Array, largest
 from cse.runtime.core.memory import require_room

@@ -1,6 +1,6 @@
 """LU factorisation of a narrow band, with row exchanges. LAPACK's spends its time on calls at such widths.
 
-Row i of `bands` holds the matrix's columns from `i - width` to `i + 2 * width`; exchanges fill the last third.
+Row i of `bands` holds the matrix's columns from `i - width` to `i + 2 * width`. Exchanges fill the end.
 """
 
 import numpy as np

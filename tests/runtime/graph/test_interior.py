@@ -104,7 +104,7 @@ def test_units_do_not_matter(x_unit, y_unit):
 
 
 def test_a_cubic_trend_keeps_its_digits():
-    """Above the largest useful level the fit is the least-squares cubic, which squared equations would miss."""
+    """At a high level the fit is the least-squares cubic, which squared equations would miss."""
     estimator = trend("theta[i+4] - 4 * theta[i+3] + 6 * theta[i+2] - 4 * theta[i+1] + theta[i]")
     t = np.linspace(-1, 1, 2000)
     x = np.sin(4 * t) + np.random.default_rng(0).normal(size=len(t)) / 3
