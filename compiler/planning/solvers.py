@@ -147,9 +147,14 @@ def _is_separable(problem: NormalProblem) -> bool:
 
 
 def _has_long_rows(problem: NormalProblem) -> bool:
-    """Higher differences, or a matrix times a vector theta, on which splitting converges slowly."""
+    """Higher differences, or a matrix times a vector theta, on which splitting converges slowly.
+
+    Least squares with second differences is one prox, which is quicker. Beyond them it loses its digits.
+    """
+    taps = [len(piece.taps) for piece in problem.pieces if isinstance(piece, Stencil)]
+    is_one_prox = _is_least_squares(problem) and len(problem.pieces) == 1 and max(taps, default=0) <= 3
     has_product = "couplings" in problem.terms and problem.context.space.kind == "vector"
-    return has_product or any(isinstance(piece, Stencil) for piece in problem.pieces)
+    return has_product or (bool(taps) and not is_one_prox)
 
 
 CONIC = SolverSpec(
