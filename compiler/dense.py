@@ -102,6 +102,8 @@ def _code(node: ast.Expr, expand: bool) -> str:
         case ast.LeastWeight(weights, space):
             where = f"{ast.array_name(weights)!r}, {_shape(space.shape)}, {space.kind == 'symmetric'}"
             return f"functions.slope_weights({dense_code(weights)}, {where})[-1:].sum()"
+        case ast.Call(ast.PADDED, (array,)):
+            return f"functions.padded({dense_code(array)}, {_shape(node.shape)})"
         case ast.Call(ast.FACTOR, (matrix,)):
             return f"functions.factor({dense_code(matrix)}, {ast.array_name(matrix)!r})"
         case ast.Call(function, arguments):

@@ -6,9 +6,9 @@ attached to the sum or constraint that owns it. Nodes compare and hash without t
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, fields
-from typing import Literal
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, TypeVar
 
 from cse.dsl.diagnostics import Source, Span
 
@@ -25,6 +25,8 @@ HYPOT = "Euclidean length"
 TRANSPOSE = "matrix transpose"
 # A square R with R'R = S, for a constant S. `quad_form(v, S)` becomes `sum_squares(R @ v)`.
 FACTOR = "matrix factor"
+# A named array with its last entries repeated, up to the call's shape. A condition keeps indices off them.
+PADDED = "padded array"
 SPELLINGS = {
     LARGEST: "max",
     HUBER: "huber",
@@ -38,6 +40,9 @@ SPELLINGS = {
 @dataclass(frozen=True)
 class Node:
     span: Span = field(compare=False, repr=False, kw_only=True)
+
+
+AnyNode = TypeVar("AnyNode", bound=Node)
 
 
 @dataclass(frozen=True)
@@ -419,6 +424,15 @@ def children(node: Node) -> Iterator[Node]:
         for child in value if isinstance(value, tuple) else (value,):
             if isinstance(child, Node):
                 yield child
+
+
+def with_children(node: AnyNode, change: Callable[[Any], Node]) -> AnyNode:
+    def changed(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(changed, value))
+        return change(value) if isinstance(value, Node) else value
+
+    return replace(node, **{member.name: changed(getattr(node, member.name)) for member in fields(node)})
 
 
 def walk(node: Node) -> Iterator[Node]:

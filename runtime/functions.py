@@ -46,6 +46,10 @@ def full(value: Values, shape: tuple[int, ...]) -> Array:
     return value.toarray()
 
 
+def padded(array: Array, shape: tuple[int, ...]) -> Array:
+    return np.pad(array, [(0, wanted - length) for wanted, length in zip(shape, array.shape)], mode="edge")
+
+
 def part(array: Array, *subscripts: Any) -> Values:
     """Index each axis on its own, by a position, a mask, or None for all of it."""
     for axis, subscript in reversed(list(enumerate(subscripts))):

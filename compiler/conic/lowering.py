@@ -278,6 +278,10 @@ class Lowering:
                 return formulas.row_log_sum_exp(self.value(first, grid) + shift, span)
             case tree.TRANSPOSE, ():
                 return self.value(first, grid).transposed()
+            case tree.PADDED, ():
+                ends = zip(map(self.indexer.length, node.shape), map(self.indexer.length, first.shape))
+                places = [np.minimum(np.arange(wanted), length - 1) for wanted, length in ends]
+                return self.value(first, grid)[np.ix_(np.arange(len(grid)), *places)]
             case tree.FACTOR, ():
                 factor = pkgutil.resolve_name("cse.runtime.functions:factor")
                 return constant(

@@ -103,6 +103,8 @@ def spelled(node: ast.Node | ast.Subscript) -> str:
             return f"(-{spelled(operand)})"
         case ast.Binary(operator, left, right):
             return f"({spelled(left)} {operator} {spelled(right)})"
+        case ast.Call(ast.PADDED, (array,)):
+            return spelled(array)
         case ast.Call(function, arguments):
             return f"{ast.SPELLINGS.get(function, function)}({', '.join(map(_bare, arguments))})"
         case ast.Entry(array, subscripts):

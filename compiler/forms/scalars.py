@@ -186,6 +186,14 @@ class ProgramContext:
                 if function == "max" and values[1:] == [-values[0]]:
                     function, values = "abs", values[:1]
                 return self._applied(node, getattr(sympy, SCALAR_FUNCTIONS[function].sympy), values)
+            case ast.Call(ast.PADDED, (ast.Given(name),)):
+                entry = self.formula(node.arguments[0], scope)
+                signs = dict.fromkeys(
+                    (s for s in ("positive", "nonnegative") if getattr(entry, f"is_{s}")), True
+                )
+                padded = ConstantEntry.named(name, node=node, real=True, **signs)
+                self.ranges[padded] = self.range(entry)
+                return padded(*_last(scope.free, len(node.shape)))
             case ast.Call(ast.HUBER, arguments):
                 return self._applied(node, huber, [self.formula(part, scope, known) for part in arguments])
             case ast.Call(ast.HYPOT, arguments):

@@ -8,6 +8,7 @@ from cse.dsl.checks.expressions import conditions, expression, subject
 from cse.dsl.checks.indices import close_indices, open_indices
 from cse.dsl.checks.scope import Scope, measure
 from cse.dsl.checks.shapes import common_shape
+from cse.dsl.checks.short_axes import with_padding
 from cse.dsl.program import (
     All,
     Constraint,
@@ -52,7 +53,8 @@ def _clause(clause: Syntax, scope: Scope) -> list[Constraint]:
         if len(links) > 1:
             scope.budget.spend(measure(link, clause.span), clause.span)
         used = _indices_used(link)
-        result.append(replace(link, indices=tuple(index for index in indices if index.name in used)))
+        own = tuple(index for index in indices if index.name in used)
+        result.append(with_padding(replace(link, indices=own), scope))
     return result
 
 

@@ -11,6 +11,7 @@ from cse.dsl.checks.indices import close_indices, entry, open_indices
 from cse.dsl.checks.roots import as_length
 from cse.dsl.checks.scope import Scope, measure
 from cse.dsl.checks.shapes import common_shape, describe, product_shape
+from cse.dsl.checks.short_axes import with_padding
 from cse.dsl.program import (
     Binary,
     Condition,
@@ -229,4 +230,4 @@ def _sum(node: Syntax, scope: Scope) -> Sum:
     inner, slots = open_indices(clause, scope, is_sum=True)
     body = expression(subject(clause), inner)
     tests = conditions(clause, inner)
-    return Sum(body, close_indices(slots, scope), tests, span=node.span)
+    return with_padding(Sum(body, close_indices(slots, scope), tests, span=node.span), scope)

@@ -8,6 +8,7 @@ from cse.dsl.checks.arithmetic import is_entrywise, operands, whole
 from cse.dsl.checks.definitions import check_word
 from cse.dsl.checks.scope import Scope, Slot
 from cse.dsl.checks.shapes import describe
+from cse.dsl.checks.short_axes import shortfall
 from cse.dsl.diagnostics import Span
 from cse.dsl.limits import MAX_INDICES, MAX_INTEGER
 from cse.dsl.program import (
@@ -163,6 +164,9 @@ def _subscript(node: Syntax, size: Size, scope: Scope) -> Subscript:
         return Members(slot.name, slot.partition)
     if slot.size is None:
         slot.size, slot.sized_at = size, node.span
+    if not slot.partition and slot.size != size and shortfall(slot.size)[0] == shortfall(size)[0]:
+        slot.size = shortfall(size)[0]
+        return Position(slot.name, offset)
     if slot.size == size:
         return Position(slot.name, offset)
     word = slot.first_use.text

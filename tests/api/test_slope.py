@@ -165,3 +165,43 @@ def test_a_formula_is_checked_against_the_data():
 def test_a_formula_reads_only_sizes(size, message):
     with pytest.raises(SpecError, match=message):
         denoiser(size=size)
+
+
+@pytest.mark.parametrize(
+    ("space", "size", "penalty", "written"),
+    [
+        ("vector(n)", "vector(n - 1)", "sum(w[i] * abs(theta[i+1] - theta[i]))", cp.diff),
+        ("vector(n)", "vector(n - 1)", "sum(abs(theta[i] - theta[i-1]) * w[i-1])", cp.diff),
+        ("vector(n)", "vector(n - 1)", "sum(w[i] * abs(theta[i]))", lambda t: t[:-1]),
+        (
+            "vector(n)",
+            "vector(n - 2)",
+            "sum(w[i] * abs(theta[i+2] - 2 * theta[i+1] + theta[i]))",
+            lambda t: cp.diff(t, 2),
+        ),
+        ("vector(n)", "vector(n - 1)", "sum(w[i] * abs(theta[i+1] + theta[0]))", lambda t: t[1:] + t[0]),
+        (
+            "matrix(n, d)",
+            "matrix(n - 1, d - 1)",
+            "sum(sum(w[i,j] * abs(theta[i,j])) for i)",
+            lambda t: t[:-1, :-1],
+        ),
+    ],
+)
+def test_weights_may_be_fewer_than_the_values_of_their_index(space, size, penalty, written):
+    x = normal(6) if space == "vector(n)" else normal(4, 3)
+    t = cp.Variable(x.shape)
+    w = np.abs(normal(*written(t).shape, seed=1)) / 2
+    cost = cp.sum(cp.multiply(w, cp.abs(written(t))))
+    least = minimum(cp.sum_squares(t - x) / 2 + cost) - (x**2).sum() / 2
+    estimator = cse.compile(f"""estimator e {{ input x : {space} param w : {size} >= 0
+      generator sum_squares(theta) / 2 symmetry signs support dual({penalty}) output cost = {penalty} }}""")
+    for options in ({}, {"backend": "cvxpy"}):
+        fit = estimator.fit(x, w=w, **options)
+        assert fit.objective == pytest.approx(least, abs=1e-6)
+        assert fit.cost == pytest.approx(cost.value, abs=1e-3)
+
+
+def test_short_weights_leave_the_last_entry_unmentioned():
+    with pytest.raises(SpecError, match="no constraint mentions"):
+        denoiser(size="n - 1", support="abs(z[i]) <= w[i]")
