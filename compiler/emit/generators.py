@@ -63,11 +63,11 @@ def _entrywise(writer: Writer, scalar: SeparableTerm, prefix: str) -> str:
 
 def _scalar_formula(writer: Writer, name: str, scalar: SeparableTerm, at: str, on: bool = False) -> str:
     about = "; ".join(dict.fromkeys(f"line {span.line}: {span.text}" for span in scalar.spans)) or "zero"
-    _write_formula(writer, name, f"From {about}.", *(part.on if on else part.off for part in scalar.parts))
+    write_formula(writer, name, f"From {about}.", *(part.on if on else part.off for part in scalar.parts))
     return f"{name}({at}, params)"
 
 
-def _write_formula(
+def write_formula(
     writer: Writer, name: str, about: str, formula: Formula, lower: Formula, upper: Formula
 ) -> None:
     # Read each array once, not at every evaluation.
@@ -113,7 +113,7 @@ def _inverse(slope: Formula) -> Formula | None:
 
 def coupling_code(writer: Writer, term: Coupling | OfLinearMap, name: str) -> str:
     if isinstance(term, OfLinearMap):
-        _write_formula(
+        write_formula(
             writer, name, "The formula for each entry of the product.", term.formula, -INFINITY, INFINITY
         )
         matrix = dense_code(term.matrix)

@@ -1,13 +1,14 @@
 """Code for the generator of a regression, and for the check of its response."""
 
-from cse.compiler.dense import dense_code
 from cse.compiler.emit.formulas import NumpyPrinter
 from cse.compiler.emit.losses import LossCode
 from cse.compiler.emit.sets import values_code
 from cse.compiler.emit.writer import Writer, call, sequence
-from cse.compiler.forms.losses import reads
+from cse.compiler.forms.losses import RowLoss, reads
 from cse.compiler.forms.notation import PRODUCT
+from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.symbols import COORDINATE, ZERO, ArrayEntry, ByDiagonal, Formula
+from cse.compiler.forms.terms import Clause
 from cse.compiler.planning.problem import NormalProblem
 from cse.compiler.planning.regression import loss_clauses
 from cse.compiler.proofs.losses import CurvatureBound
@@ -18,37 +19,18 @@ on_entries = NumpyPrinter("entries")
 def regression_code(writer: Writer, problem: NormalProblem) -> str:
     form, program = problem.regression, problem.context.program
     assert form
-    code = LossCode(form.loss)
-    code.write(
-        writer, "loss", f"The value, slope and curvature of the loss (line {program.generator.span.line})."
-    )
-    facts = {"is_coupled": bool(form.loss.row) or None, "is_quadratic": code.is_quadratic or None}
-    # A slope whose total is the same at every eta is flat along the ones, once the response has that total.
-    facts["ignores_shifts"] = any(r.of == "totals" and r.lower == r.upper for r in problem.ranges) or None
-    writer.statement(f"LOSS = {call('Loss', 'loss', **facts)}")
-    # Through a formula, where the number of rows stands for their total weight.
-    totals = [term.as_sum() if term.indices or term.body.shape else term.body for term in form.constants]
-    constants = [on_entries(problem.context.formula(total)) for total in totals]
-    if form.matrix is None:
-        design, shape = "params._design", f"params.{program.input.name}.shape"
-    else:
-        design, shape = "Design(matrix)", "(len(matrix), *layout.space[1:])"
-    if at_zero := _unless_zero(form.at_zero):
-        constants.append(f"np.broadcast_to({at_zero}, layout.size).sum()")
     built = call(
         "Regression",
-        design,
+        "params._design",
         "LOSS",
         columns="layout.space[1]" if problem.context.axes == "ij" else 1,
-        data=sequence(list(map(on_entries, code.data))),
-        constants=sequence(list(map(on_entries, code.constants))) if code.constants else None,
-        ridge=_unless_zero(form.ridge),
-        slope=_unless_zero(form.slope),
-        constant=f"float({' + '.join(constants)})" if constants else None,
-        curvature_bound=None if form.bound is None else _bound_code(form.bound),
+        **loss_code(writer, problem, form.loss, "LOSS"),
+        ridge=unless_zero(form.ridge),
+        slope=unless_zero(form.slope),
+        constant=constant_code(problem.context, form.constants, form.at_zero),
+        curvature_bound=bound_code(form.bound),
     )
-    body = [f"matrix = np.ascontiguousarray({dense_code(form.matrix)}, float)"] if form.matrix else []
-    body += [f"entries = whole({shape})"] if "entries." in built else []
+    body = [f"entries = whole(params.{program.input.name}.shape)"] if "entries." in built else []
     writer.function(
         "regression(layout, params)",
         "The loss on the rows, and the terms in theta.",
@@ -58,16 +40,42 @@ def regression_code(writer: Writer, problem: NormalProblem) -> str:
     return "regression(layout, params)"
 
 
-def _unless_zero(values: ByDiagonal) -> str | None:
+def loss_code(writer: Writer, problem: NormalProblem, loss: RowLoss, name: str) -> dict[str, str | None]:
+    """Writes the `Loss` of this name, and returns the arguments that a `Regression` passes it."""
+    code, line = LossCode(loss), problem.context.program.generator.span.line
+    code.write(writer, name.lower(), f"The value, slope and curvature of the loss (line {line}).")
+    facts = {"is_coupled": bool(loss.row) or None, "is_quadratic": code.is_quadratic or None}
+    # A slope whose total is the same at every eta is flat along the ones, once the response has that total.
+    facts["ignores_shifts"] = any(r.of == "totals" and r.lower == r.upper for r in problem.ranges) or None
+    writer.statement(f"{name} = {call('Loss', name.lower(), **facts)}")
+    return {
+        "data": sequence(list(map(on_entries, code.data))),
+        "constants": sequence(list(map(on_entries, code.constants))) if code.constants else None,
+    }
+
+
+def constant_code(context: ProgramContext, terms: tuple[Clause, ...], at_zero: ByDiagonal) -> str | None:
+    """The total of these terms, and of `at_zero` over the entries of theta."""
+    # Through a formula, where the number of rows stands for their total weight.
+    totals = [term.as_sum() if term.indices or term.body.shape else term.body for term in terms]
+    constants = [on_entries(context.formula(total)) for total in totals]
+    if each := unless_zero(at_zero):
+        constants.append(f"np.broadcast_to({each}, layout.size).sum()")
+    return f"float({' + '.join(constants)})" if constants else None
+
+
+def unless_zero(values: ByDiagonal) -> str | None:
     return None if set(values) == {ZERO} else values_code(values)
 
 
-def _bound_code(bound: CurvatureBound) -> str:
+def bound_code(bound: CurvatureBound | None) -> str | None:
     def largest(factor: Formula) -> str:
         varies = factor.has(ArrayEntry, *COORDINATE.values())
         return f"float(np.max({on_entries(factor)}))" if varies else on_entries(factor, PRODUCT)
 
-    return " + ".join(" * ".join(largest(f) for f in product if f != 1) or "1" for product in bound)
+    if bound is None:
+        return None
+    return " + ".join(" * ".join(largest(f) for f in product if f != 1) or "1" for product in bound) or "0"
 
 
 def is_probability(problem: NormalProblem) -> bool:

@@ -6,6 +6,7 @@ from cse.compiler.emit.graph import write_graph
 from cse.compiler.emit.objective_offset import doubtful_radii, omitted_values, omitted_when_empty
 from cse.compiler.emit.regression import regression_code
 from cse.compiler.emit.sets import everywhere, set_code, values_code
+from cse.compiler.emit.smooth import write_smooth
 from cse.compiler.emit.writer import Writer, call, sequence
 from cse.compiler.forms.losses import reads
 from cse.compiler.planning.normal_form import Substitution
@@ -25,6 +26,9 @@ def formulation_code(writer: Writer, plan: Plan, problem: NormalProblem, prefix:
         subtracts = not (plan.program.is_loss or plan.program.design)
         graph = "GRAPH"
         writer.statement(f"GRAPH = {call('GraphProblem', built, repr(scale), subtracts=subtracts)}")
+    # Solvers that hand over to each other must agree on whether A has its constants.
+    omits_constants = solver.reads == "model" or solver.chain[-1].reads == "model"
+    smooth = write_smooth(writer, problem, not omits_constants) if solver.reads == "smooth" else None
     starts = [_start_code(writer, plan, problem, each) for each in solver.chain]
     if solver.compiles_formulas:
         starts[0] = call(starts[0], formula_model_code(writer, change.problem if change else problem, prefix))
@@ -39,7 +43,7 @@ def formulation_code(writer: Writer, plan: Plan, problem: NormalProblem, prefix:
         )
         for each, start in zip(solver.chain, starts)
     ]
-    parts = omitted_values(problem) if solver.reads == "model" else omitted_when_empty(plan)
+    parts = omitted_values(problem) if omits_constants else omitted_when_empty(plan)
     if parts and not plan.program.design:
         constant, about = f"{prefix}constant", "The part of A that no solver sees."
         params, x = "problem.params", plan.program.input.name
@@ -53,6 +57,7 @@ def formulation_code(writer: Writer, plan: Plan, problem: NormalProblem, prefix:
         "Formulation",
         sequence(solvers),
         model=model,
+        smooth=smooth,
         graph=graph,
         is_separable=is_separable,
         constant=constant,
@@ -62,6 +67,8 @@ def formulation_code(writer: Writer, plan: Plan, problem: NormalProblem, prefix:
 
 def _start_code(writer: Writer, plan: Plan, problem: NormalProblem, solver: SolverSpec) -> str:
     start = writer.kernel(solver.kernel)
+    if solver.reads == "smooth":
+        return call("partial", start, "smooth_model")
     if solver.reads != "text":
         return start if solver.reads == "model" else f"GRAPH.solved_by({start})"
     return call(
@@ -99,7 +106,6 @@ def _write_model(writer: Writer, problem: NormalProblem, scale: str, prefix: str
     support = set_code(problem.context, problem.pieces) if prefix else "support(layout, params)"
     options = {
         "extras": sequence(extras) if extras else None,
-        "regression": regression_code(writer, problem) if problem.regression and not has_design else None,
         "mirrored": (problem.context.mirrored and not problem.is_vector) or None,
     }
     model = call("Model", "layout", main, support, scale=f'"{scale}"', **options)

@@ -11,6 +11,7 @@ WIDTH = 110
 
 # What emitted code reads from the runtime by a bare name. Classes need no list: see `_class_homes`.
 _FUNCTION_HOMES = {
+    "partial": "functools",
     "functions": "cse.runtime",
     "pick": "cse.runtime.core.arrays",
     "ratio": "cse.runtime.core.arrays",

@@ -58,7 +58,7 @@ def response_entry(context: ProgramContext) -> Formula:
 
 def row_loss(context: ProgramContext, clauses: list[Clause]) -> RowLoss:
     """The terms that read eta, less the product with the response if the program leaves that unsaid."""
-    rows = _on_rows(context)
+    rows = on_rows(context)
     entry = ZERO if context.program.is_loss else -response_entry(context) * T
     inner, outer = None, ZERO
     for clause in clauses:
@@ -87,7 +87,7 @@ def constant_by_row(context: ProgramContext, clause: Clause) -> Formula | None:
         with suppress(Unsupported):
             parts = terms(rewritten(clause.body, as_eta))
             if all(map(is_by_entry, parts)):
-                formula = sum(entry_formula(_on_rows(context), part) for part in parts)
+                formula = sum(entry_formula(on_rows(context), part) for part in parts)
                 return sympy.sympify(formula).xreplace({T: response_entry(context)})
     return None
 
@@ -112,7 +112,7 @@ def entry_formula(context: ProgramContext, clause: Clause) -> Formula:
     return printable(test * value)
 
 
-def _on_rows(context: ProgramContext) -> ProgramContext:
+def on_rows(context: ProgramContext) -> ProgramContext:
     """The same declarations, with eta in the place of theta."""
     rows = copy.copy(context)
     rows.space = context.program.input.space
@@ -125,7 +125,7 @@ def _by_row(rows: ProgramContext, clause: Clause) -> tuple[Formula, Formula]:
     found = leaves(clause.body)
     if len(found) != 1 or clause.body.shape or rows.axes != "ij":
         raise Unsupported
-    total, value = _as_total(found[0])
+    total, value = as_total(found[0])
     own = tuple(index for index in clause.indices if index.name in ast.free_indices(total))
     others = [index for index in clause.indices if index not in own]
     if len(own) != 1 or [(index.size, index.partition) for index in others] not in (
@@ -154,7 +154,7 @@ def _by_row(rows: ProgramContext, clause: Clause) -> tuple[Formula, Formula]:
     return entry_formula(rows, summand), printable(outer)
 
 
-def _as_total(leaf: ast.Expr) -> tuple[ast.Sum, Formula]:
+def as_total(leaf: ast.Expr) -> tuple[ast.Sum, Formula]:
     """A sum, and `leaf` as a formula of it."""
     value = TOTAL
     match leaf:

@@ -17,6 +17,7 @@ from cse.compiler.forms.term_patterns import join
 from cse.compiler.forms.terms import Clause
 from cse.compiler.planning.problem import NormalProblem
 from cse.compiler.planning.regression import Unsuited, loss_clauses, smooth_loss, with_design
+from cse.compiler.planning.smooth import smooth_form
 from cse.compiler.proofs.claims import ProofStep, prove_convexity, prove_symmetry, quoted, unproved_generator
 from cse.compiler.proofs.curvature import curvature
 from cse.compiler.proofs.losses import (
@@ -55,6 +56,7 @@ def design_problem(program: ast.TypedProgram) -> tuple[NormalProblem, tuple[Proo
         problem = replace(problem, regression=regression, pieces=pieces)
         rule = _safe_screening(problem)
     except Unsuited as obstacle:
+        problem = replace(problem, smooth=smooth_form(context, problem.pieces))
         rule = no_reduction(f"safe screening does not apply: {obstacle}")
     if problem.ranges or problem.regression:
         claims.append(ProofStep("Response", None, _response(problem)))

@@ -21,7 +21,7 @@ from cse.compiler.forms.symbols import ZERO, ByDiagonal, T
 from cse.compiler.planning.designs import design_problem
 from cse.compiler.planning.masking import observed_slope
 from cse.compiler.planning.problem import NormalProblem
-from cse.compiler.planning.regression import of_linear_map
+from cse.compiler.planning.smooth import smooth_form
 from cse.compiler.planning.solvers import SolverSpec, choose
 from cse.compiler.proofs import wording
 from cse.compiler.proofs.claims import ProofStep, prove_convexity, prove_symmetry
@@ -90,7 +90,7 @@ def _plan(context: ProgramContext, generator: GeneratorForm, symmetry: str) -> P
     rule = derive(context, group, generator, pieces)
     original = NormalProblem(context, _with_one_spectral_term(context, generator), pieces)
     if rule.method == "none":
-        original = replace(original, regression=of_linear_map(context, generator, pieces))
+        original = replace(original, smooth=smooth_form(context, pieces))
     reduced = original
     if rule.method == "diagonal":
         reduced = NormalProblem(context, _on_the_spectrum(context, generator), _boxes(pieces), is_vector=True)

@@ -10,6 +10,7 @@ from cse.compiler.forms.sets import Pieces
 from cse.compiler.forms.symbols import Formula
 from cse.compiler.planning.graph import GraphPlan, graph_plan
 from cse.compiler.planning.regression import RegressionForm
+from cse.compiler.planning.smooth import SmoothForm
 from cse.compiler.proofs.losses import ResponseRange
 
 
@@ -23,6 +24,8 @@ class NormalProblem:
     is_vector: bool = False
     # If the regression solver takes it.
     regression: RegressionForm | None = None
+    # If its generator has smooth losses of products with theta, and no design's solver has taken it.
+    smooth: SmoothForm | None = None
     # What a design's response must keep to.
     ranges: tuple[ResponseRange, ...] = ()
     # Whether the program's text states this very problem, and no reduction has put another in its place.

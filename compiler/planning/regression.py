@@ -2,26 +2,22 @@
 
 from dataclasses import dataclass, replace
 
-from cse.compiler.forms.generators import GeneratorForm, OfLinearMap, quadratic_slope
+from cse.compiler.forms.generators import GeneratorForm, quadratic_slope
 from cse.compiler.forms.losses import RowLoss, UnsupportedTerm, constant_by_row, reads_eta, row_loss
 from cse.compiler.forms.pieces import Ball, Box, Opaque
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces, summed
-from cse.compiler.forms.stable import derivative, stable
+from cse.compiler.forms.stable import derivative
 from cse.compiler.forms.symbols import INFINITY, ZERO, ByDiagonal, Formula, When, value_at
 from cse.compiler.forms.term_patterns import SINGLE
 from cse.compiler.forms.terms import Clause
 from cse.compiler.proofs.claims import quoted
 from cse.compiler.proofs.losses import CurvatureBound, curvature_bound, is_smooth_loss
-from cse.dsl import program as ast
 
 
 @dataclass(frozen=True)
 class RegressionForm:
-    """The loss, plus `ridge * theta^2 / 2 + slope * theta + at_zero` by entry, plus the `constants`.
-
-    Without a design, eta is `matrix @ theta`.
-    """
+    """The loss, plus `ridge * theta^2 / 2 + slope * theta + at_zero` by entry, plus the `constants`."""
 
     loss: RowLoss
     bound: CurvatureBound | None
@@ -29,7 +25,6 @@ class RegressionForm:
     slope: ByDiagonal
     at_zero: ByDiagonal
     constants: tuple[Clause, ...] = ()
-    matrix: ast.Expr | None = None
 
 
 class Unsuited(Exception):
@@ -66,24 +61,9 @@ def with_design(
         raise Unsuited(f"{quoted(context.program.generator.formula.span)} is linear in eta")
     by_row = {clause: constant_by_row(context, clause) for clause in form.constants}
     loss = replace(loss, entry=loss.entry + sum(part for part in by_row.values() if part is not None))
-    pieces = summed(context, [*pieces, _signs(context, form)])
+    pieces = summed(context, [*pieces, signs(context, form)])
     constants = tuple(clause for clause, part in by_row.items() if part is None)
     return replace(_regression(context, form, loss, pieces), constants=constants), pieces
-
-
-def of_linear_map(context: ProgramContext, form: GeneratorForm, pieces: Pieces) -> RegressionForm | None:
-    """For a generator that is written in `X @ theta`."""
-    maps = [term for term in form.couplings if isinstance(term, OfLinearMap)]
-    is_alone = len(maps) == len(form.clauses) and len({term.matrix for term in maps}) == 1
-    if not is_alone or not form.entrywise.is_unconstrained or len(maps[0].matrix.shape) != 2:
-        return None
-    loss = RowLoss(stable(sum(term.formula for term in maps)))
-    if not is_smooth_loss(context, loss) or derivative(derivative(loss.entry)) == 0:
-        return None
-    try:
-        return replace(_regression(context, form, loss, pieces), matrix=maps[0].matrix)
-    except Unsuited:
-        return None
 
 
 def _regression(
@@ -94,12 +74,12 @@ def _regression(
     if off is None or on is None or off[2] != 0 or on[2] != 0:
         raise Unsuited(f"{quoted(*form.entrywise.spans)} is more than a ridge and a linear term")
     ridge, slope = ByDiagonal(off[0], on[0]), ByDiagonal(off[1], on[1])
-    _require_cells(context, pieces, has_ridge=all(part.is_positive for part in ridge))
+    require_cells(context, pieces, has_ridge=all(part.is_positive for part in ridge))
     at_zero = formula.map(lambda part: value_at(part, ZERO))
     return RegressionForm(loss, curvature_bound(context, loss), ridge, slope, at_zero)
 
 
-def _signs(context: ProgramContext, form: GeneratorForm) -> Box:
+def signs(context: ProgramContext, form: GeneratorForm) -> Box:
     def slope_past(end: Formula, infinity: Formula) -> Formula:
         if isinstance(end, When):
             return When(end.args[0], *(slope_past(choice, infinity) for choice in end.args[1:]))
@@ -112,7 +92,7 @@ def _signs(context: ProgramContext, form: GeneratorForm) -> Box:
     return Box((SINGLE,) * len(context.axes), lower, upper)
 
 
-def _require_cells(context: ProgramContext, pieces: Pieces, has_ridge: bool) -> None:
+def require_cells(context: ProgramContext, pieces: Pieces, has_ridge: bool) -> None:
     support = quoted(next((p.span for p in pieces if isinstance(p, Opaque)), context.program.support.span))
     others = [piece for piece in pieces if not isinstance(piece, Box)]
     if others and context.mirrored:

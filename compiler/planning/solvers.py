@@ -17,12 +17,15 @@ from cse.compiler.forms.pieces import (
     Stencil,
     composes,
 )
+from cse.compiler.forms.scalars import ProgramContext
+from cse.compiler.forms.sets import Pieces
 from cse.compiler.forms.symbols import INFINITY, ZERO, T
 from cse.compiler.forms.term_patterns import ALL
 from cse.compiler.planning.entry_formulas import log_det_and_formula
 from cse.compiler.planning.graph import GraphTerm
 from cse.compiler.planning.normal_form import Substitution, substitutions
 from cse.compiler.planning.problem import NormalProblem
+from cse.compiler.planning.smooth import SmoothForm, is_quadratic, is_regression
 
 
 @dataclass(frozen=True)
@@ -44,8 +47,8 @@ class SolverSpec:
     path: str | None = None
     # Whether `kernel` is a class, to be given the model in which the formulas of entries are compiled.
     compiles_formulas: bool = False
-    # What it is given: the model built from the normal forms, the graph form, or the program's text.
-    reads: Literal["model", "graph", "text"] = "model"
+    # What it is given: the model built from the normal forms, the smooth or the graph form, or the text.
+    reads: Literal["model", "smooth", "graph", "text"] = "model"
 
     # Whether it takes what is left of a kind of problem, so that `explain()` says what would be faster.
     is_general: bool = False
@@ -133,6 +136,10 @@ def _has_exact_terms(problem: NormalProblem) -> bool:
     return not (iterate or composes(problem.pieces))
 
 
+def _smooth_is(test: Callable[[ProgramContext, SmoothForm, Pieces], bool], problem: NormalProblem) -> bool:
+    return problem.smooth is not None and test(problem.context, problem.smooth, problem.pieces)
+
+
 def _fuses(problem: NormalProblem) -> bool:
     return has_model(problem) and any(isinstance(piece, RowDifferences) for piece in problem.pieces)
 
@@ -195,14 +202,36 @@ REGRESSION = SolverSpec(
     releases_gil=True,
     path="cse.runtime.solvers.regression.paths",
 )
-SOLVERS = [
-    replace(
-        REGRESSION,
-        kernel="cse.runtime.solvers.regression.solver:start_from_moments",
-        releases_gil=False,
-        path=None,
-        then=SPLITTING,
+# For smooth losses of products with theta. Each that suits a problem hands over to the next.
+SMOOTH_SOLVERS = [
+    SolverSpec(
+        REGRESSION.name,
+        REGRESSION.method,
+        "cse.runtime.solvers.regression.moments:start",
+        lambda problem: (
+            _smooth_is(is_regression, problem)
+            and (problem.context.axes == "i" or not _smooth_is(is_quadratic, problem))
+        ),
+        reads="smooth",
     ),
+    SolverSpec(
+        "coordinate descent",
+        "sweeps and Newton steps on a working set of entries, with the Gram matrices of the products",
+        "cse.runtime.solvers.smooth.descent:start",
+        lambda problem: _smooth_is(is_quadratic, problem),
+        copies=20,
+        reads="smooth",
+    ),
+    SolverSpec(
+        "proximal gradient",
+        "accelerated steps along the gradient of the losses, each followed by the prox of the other terms",
+        "cse.runtime.solvers.smooth.gradient:start",
+        lambda problem: not _smooth_is(is_quadratic, problem),
+        copies=20,
+        reads="smooth",
+    ),
+]
+SOLVERS = [
     SolverSpec(
         "flows",
         "dual ascent on the flow along each edge, with coarse steps across large clusters",
@@ -299,6 +328,11 @@ SOLVERS = [
 
 def choose(problem: NormalProblem) -> tuple[SolverSpec, Substitution | None]:
     """The first solver that takes the problem, as it is written or after a change of variables."""
+    if problem.smooth:
+        solver = choose(replace(problem, smooth=None))[0]
+        for each in reversed(SMOOTH_SOLVERS):
+            solver = replace(each, then=solver) if each.needs(problem) else solver
+        return solver, None
     if problem.context.program.design:
         return next(solver for solver in (REGRESSION, INTERIOR, ADMM, CONIC) if solver.needs(problem)), None
     changes = [None, *substitutions(problem)]

@@ -68,11 +68,12 @@ class Output:
 
 @dataclass(frozen=True)
 class Formulation:
-    """A problem as solvers see it. With neither a `model` nor a `graph`, only cvxpy covers it."""
+    """A problem as solvers see it. With no `model`, `smooth` or `graph`, only cvxpy covers it."""
 
     # In the order of hand-overs.
     solvers: tuple[Solver, ...]
     model: Callable[[Layout, Params], Model] | None = None
+    smooth: Callable[[Layout, Params], Model] | None = None
     graph: "GraphProblem | None" = None
     is_separable: bool = False
     # The part of A that no solver sees.
@@ -114,7 +115,7 @@ class CompiledProgram:
     @property
     def is_native(self) -> bool:
         form = self.reduced or self.original
-        return bool(form.model or form.graph)
+        return bool(form.model or form.smooth or form.graph)
 
     def model_on(self, layout: Layout, params: Params) -> Model:
         assert self.original.model, "only a program with a native solver has a model"

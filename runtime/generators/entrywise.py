@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from cse.errors import NoSolutionError
-from cse.runtime.core.arrays import EPSILON, SLACK, Array, largest
+from cse.runtime.core.arrays import EPSILON, SLACK, Array, Values, largest
 from cse.runtime.core.convex import GeneratorTerm
 from cse.runtime.core.layout import Layout
-from cse.runtime.generators.formula import Formula
+from cse.runtime.generators.formula import Formula, Quadratic
 
 
 class Entrywise(GeneratorTerm):
@@ -139,3 +139,13 @@ class Entrywise(GeneratorTerm):
         reach = np.abs(np.stack([self.argmin(typical), self.argmin(-typical)]))
         reach = reach[np.isfinite(reach) & (reach > 0)]
         return np.zeros(len(x)), float(np.median(reach)) / size if len(reach) else 1.0
+
+
+class Restricted(Entrywise):
+    """A formula of the entries at which `test` is not 0. The others cost nothing and have no bounds."""
+
+    def __init__(self, layout: Layout, test: Values, formula_on: Callable[[Layout], Formula]) -> None:
+        super().__init__(layout, Quadratic(value=lambda t: 0.0))
+        is_chosen = np.broadcast_to(test, layout.size) != 0
+        chosen = layout.select(np.flatnonzero(is_chosen))
+        self.regions = [(np.flatnonzero(~is_chosen), self.formula), (chosen.positions, formula_on(chosen))]

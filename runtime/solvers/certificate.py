@@ -1,7 +1,7 @@
 """The duality gap for any generator and set."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -13,9 +13,6 @@ from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution, Certificate
 from cse.runtime.sets.combined import MinkowskiSum
 from cse.runtime.sets.intervals import Intervals
-
-if TYPE_CHECKING:
-    from cse.runtime.generators.regression import Regression
 
 # What `tol` is relative to.
 Scale = Literal["variables", "least squares", "linear", "objective", "deviance"]
@@ -37,8 +34,6 @@ class Model:
     scale: Scale
     extras: tuple[Function, ...] = ()
     mirrored: bool = False
-    # The same A for the regression solver, if it is a loss of `X @ theta`.
-    regression: "Regression | None" = None
 
     def penalty(self, job: Job) -> MinkowskiSum:
         """Everything but the main generator, as one function."""

@@ -15,6 +15,8 @@ from cse.runtime.solvers.certificate import Model
 
 # Eigenvalues that span more than this are lost to rounding in the solver's one step for all variables.
 WIDEST_SPAN = 1e12
+FALLS = "the problem is unbounded: the objective keeps falling as theta grows"
+UNATTAINED = "the objective has no minimum: it never stops falling as theta grows"
 
 
 def require_attained(x: Array, model: Model, job: Job, theta: Array) -> None:
@@ -25,8 +27,7 @@ def require_attained(x: Array, model: Model, job: Job, theta: Array) -> None:
     for direction in (each for term in (model.generator, *model.extras) for each in term.escapes(theta)):
         slope, size = _recession(x, model, direction)
         if slope <= SLACK * size < np.inf:
-            cause = "the objective has no minimum: it never stops falling as theta grows"
-            raise unbounded(x, model, job, direction, cause)
+            raise unbounded(x, model, job, direction, UNATTAINED)
 
 
 def falls_without_end(x: Array, model: Model, direction: Array) -> bool:

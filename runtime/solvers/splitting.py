@@ -15,7 +15,7 @@ from cse.runtime.core.solution import BlockSolution
 from cse.runtime.inputs.stored import require_squares
 from cse.runtime.solvers.anderson import Anderson
 from cse.runtime.solvers.certificate import Model, Unattained, dual_point, primal_point
-from cse.runtime.solvers.divergence import falls_without_end, require_attained, unbounded
+from cse.runtime.solvers.divergence import FALLS, falls_without_end, require_attained, unbounded
 from cse.runtime.solvers.protocols import Iterate, Restart, Subproblem
 
 RELAXATION = 1.6
@@ -25,7 +25,6 @@ RUNAWAY = 1e13
 SUSPECT = 1e3
 NEGLIGIBLE = 1e-9
 HISTORY_ENTRIES = 1 << 25
-FALLS = "the problem is unbounded: the objective keeps falling as theta grows"
 INFEASIBLE = "the problem is infeasible: no theta meets both the generator and the penalty."
 
 

@@ -1,16 +1,10 @@
 """The regression solver as the driver sees it."""
 
 import math
-from dataclasses import replace
 
-import numpy as np
-import scipy.linalg
-
-from cse.errors import NoSolutionError
-from cse.runtime.core.arrays import Array, Values
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution
-from cse.runtime.generators.regression import SLOPE, Regression
+from cse.runtime.generators.regression import Regression
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.protocols import Iterate, Subproblem
 from cse.runtime.solvers.regression import state as at
@@ -82,45 +76,3 @@ def start(problem: Subproblem, job: Job) -> ProximalNewton:
     model = problem.model_on(problem.layout)
     assert isinstance(model.generator, Regression)
     return ProximalNewton(model, model.generator, workspace_for(model, job), job)
-
-
-def start_from_moments(problem: Subproblem, job: Job) -> ProximalNewton | None:
-    """For `A(X @ theta) - <x, theta>`, as the regression on a response y with `X'y = x`.
-
-    Declines if x is out of X's reach by more than C holds, or if there seems to be no solution.
-    """
-    x, model = problem.read()
-    regression, memory = model.regression, {} if job.memory is None else job.memory
-    assert regression is not None
-    try:
-        known = memory.get("moments")
-        if known is None or not (np.array_equal(known[0], x) and known[1].serves(regression)):
-            response, rest = _response(regression, x)
-            space = Workspace(model, regression, response, job.memory is not None)
-            known = memory["moments"] = x, space, rest
-        slope = regression.slope - known[2]
-        if np.any(model.support.outside(np.zeros(len(x)) - slope) & (np.asarray(regression.ridge) == 0)):
-            return None
-        return ProximalNewton(model, replace(regression, slope=slope), known[1], job)
-    except NoSolutionError:
-        return None
-
-
-def _response(regression: Regression, x: Array) -> tuple[Array, Values]:
-    """The y nearest the slope at 0 whose X'y is nearest x, and what it leaves of x beyond rounding."""
-    matrix = regression.design.matrix
-    regression.design.require_finite()
-    response, x = (
-        regression.at(np.zeros((len(matrix), regression.columns)))[SLOPE].T,
-        x.reshape(matrix.shape[1], -1),
-    )
-    lengths = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))[:, None]
-    units = 1 / np.where(lengths > 0, lengths, np.inf)
-    scaled, is_wide = matrix * units.T, len(matrix) < len(x)
-    inverse = scipy.linalg.pinvh(scaled @ scaled.T if is_wide else scaled.T @ scaled, check_finite=False)
-    for _ in range(3):  # refinement wins back the digits that the Gram matrix loses
-        rest = units * (x - matrix.T @ response)
-        response = response + (inverse @ (scaled @ rest) if is_wide else scaled @ (inverse @ rest))
-    rest = x - matrix.T @ response
-    rest[np.abs(rest) <= 1e-13 * lengths * np.linalg.norm(response)] = 0
-    return np.array(response.T, order="C"), rest.ravel()

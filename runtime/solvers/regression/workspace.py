@@ -153,6 +153,11 @@ class Workspace:
         counts[at.IS_TIGHT] = numbers[at.SATURATED] == -np.inf
         # The bounds of the other cells assume that they hold 0.
         shifted = np.flatnonzero((bounds[at.LOWER] > 0) | (bounds[at.UPPER] < 0))
+        flat = shifted[ridge[shifted] == 0]
+        is_curved = np.all((ridge > 0) | np.isinf(bounds[: at.RADIUS]).all(axis=0))
+        if self.is_tilted and len(shifted) and (len(flat) or is_curved):
+            # One such cell in the working set rules out the shrinkage of z that would need that.
+            shifted, counts[at.IS_TIGHT] = (flat if len(flat) else shifted)[:1], True
         self._enter(
             np.append(
                 shifted, self.coefficients.intercepts[: self.coefficients.has_intercept * len(bounds.T)]

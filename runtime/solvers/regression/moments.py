@@ -1,0 +1,114 @@
+"""The regression solver for `A(X @ theta) - <x, theta>`, where no response is given.
+
+What a response y with `X'y = x` accounts for becomes part of the loss, and the rest of x moves C. Finding y
+takes a Gram matrix. Without it, the gap is finite only once the optimality conditions hold to rounding.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.linalg
+
+from cse.errors import NoSolutionError
+from cse.runtime.core.arrays import Array, Values
+from cse.runtime.core.convex import ConvexSet
+from cse.runtime.core.problem import Job
+from cse.runtime.core.solution import BlockSolution
+from cse.runtime.generators.regression import SLOPE, Regression
+from cse.runtime.generators.smooth import Smooth
+from cse.runtime.sets.intervals import Intervals
+from cse.runtime.solvers.certificate import Model
+from cse.runtime.solvers.protocols import ModelBuilder, Subproblem
+from cse.runtime.solvers.regression import state as at
+from cse.runtime.solvers.regression.solver import ProximalNewton
+from cse.runtime.solvers.regression.squares import COLUMNS_PER_PASS
+from cse.runtime.solvers.regression.workspace import PASSES, Workspace
+from cse.runtime.solvers.smooth import kernels
+from cse.runtime.solvers.smooth.descent import entry_table
+from cse.runtime.solvers.smooth.duality import read
+
+# With no bound below, a fall of the objective counts as progress for only so many steps.
+UNBOUNDED_STEPS = 100
+# A set that holds neither this number nor its opposite leaves some direction unpenalised.
+SMALL = 1e-100
+
+
+class NewtonFromMoments(ProximalNewton):
+    def __init__(
+        self, model: Model, regression: Regression, space: Workspace, job: Job, is_moved: bool
+    ) -> None:
+        super().__init__(replace(model, support=_with_signs(model)), regression, space, job)
+        self.support, self.is_moved = model.support, is_moved
+
+    def advance(self) -> float:
+        space, before = self.space, self.space.objective
+        estimate = super().advance()
+        if self.is_moved:  # the loss no longer says how much there is to gain
+            space.work.numbers[at.SCALE] = abs(space.objective + space.constant)
+            if before - space.objective > 1e-6 * space.scale and self.iterations < UNBOUNDED_STEPS:
+                self.fell_at = self.iterations
+        return estimate
+
+    def certify(self, stop: str | None) -> BlockSolution:
+        part = super().certify(stop)
+        return (
+            part if self.support is self.model.support else replace(part, dual=self.support.project(part.z))
+        )
+
+
+def _with_signs(model: Model) -> ConvexSet:
+    """The set takes over the signs that the generator asks of theta."""
+    if not model.extras:
+        return model.support
+    table = entry_table(model, 0.0)
+    lower = np.where(table[kernels.LOWER] == 0, -np.inf, table[kernels.LOW])
+    return Intervals(model.layout, lower, np.where(table[kernels.UPPER] == 0, np.inf, table[kernels.HIGH]))
+
+
+def start(build: ModelBuilder, problem: Subproblem, job: Job) -> ProximalNewton | None:
+    """Declines if there seems to be no solution, or if it could not tell."""
+    x, model = read(build, problem)
+    smooth, memory = model.generator, {} if job.memory is None else job.memory
+    assert isinstance(smooth, Smooth)
+    regression = replace(smooth.losses[0].regression, ridge=smooth.ridge, constant=smooth.constant)
+    x, support, is_flat = x - smooth.slope, model.support, np.asarray(smooth.ridge) == 0
+    # A loss that levels off may have no minimum along a direction that is not penalised.
+    may_level_off = not regression.loss.is_quadratic and any(
+        np.any(support.outside(np.full(len(x), side)) & is_flat) for side in (-SMALL, SMALL)
+    )
+    try:
+        known = memory.get("moments")
+        if known is None or not (np.array_equal(known[0], x) and known[1].serves(regression)):
+            shape, is_path = regression.design.matrix.shape, job.memory is not None
+            response, rest = np.zeros((regression.columns, shape[0])), x
+            if x.any() and (may_level_off or min(shape) <= PASSES[is_path] * COLUMNS_PER_PASS):
+                response, rest = _response(regression, x)
+            known = memory["moments"] = x, Workspace(model, regression, response, is_path), rest
+        is_beyond = support.outside(known[2])
+        if may_level_off and np.any(is_beyond & is_flat):
+            return None
+        return NewtonFromMoments(
+            model, replace(regression, slope=-known[2]), known[1], job, bool(is_beyond.any())
+        )
+    except NoSolutionError:
+        return None
+
+
+def _response(regression: Regression, x: Array) -> tuple[Array, Values]:
+    """The y nearest the slope at 0 whose X'y is nearest x, and what it leaves of x beyond rounding."""
+    matrix = regression.design.matrix
+    regression.design.require_finite()
+    response, x = (
+        regression.at(np.zeros((len(matrix), regression.columns)))[SLOPE].T,
+        x.reshape(matrix.shape[1], -1),
+    )
+    lengths = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))[:, None]
+    units = 1 / np.where(lengths > 0, lengths, np.inf)
+    scaled, is_wide = matrix * units.T, len(matrix) < len(x)
+    inverse = scipy.linalg.pinvh(scaled @ scaled.T if is_wide else scaled.T @ scaled, check_finite=False)
+    for _ in range(3):  # refinement wins back the digits that the Gram matrix loses
+        rest = units * (x - matrix.T @ response)
+        response = response + (inverse @ (scaled @ rest) if is_wide else scaled @ (inverse @ rest))
+    rest = x - matrix.T @ response
+    rest[np.abs(rest) <= 1e-13 * lengths * np.linalg.norm(response)] = 0
+    return np.array(response.T, order="C"), rest.ravel()

@@ -1,0 +1,226 @@
+"""Quadratic losses with terms of single entries, by coordinate descent and Newton steps on a working set.
+
+A concave function of the loss, such as its root, weights the quadratic by its slope. That lies above it.
+"""
+
+import numpy as np
+
+from cse.runtime.core.arrays import Array, Values, largest
+from cse.runtime.core.problem import Job
+from cse.runtime.core.solution import BlockSolution
+from cse.runtime.generators.entrywise import Entrywise
+from cse.runtime.generators.formula import Formula, Quadratic, require_ordered
+from cse.runtime.generators.smooth import VANISHED
+from cse.runtime.sets.intervals import Intervals
+from cse.runtime.solvers.certificate import Model
+from cse.runtime.solvers.divergence import FALLS, unbounded
+from cse.runtime.solvers.protocols import Iterate, ModelBuilder, Subproblem
+from cse.runtime.solvers.smooth import kernels as at
+from cse.runtime.solvers.smooth.duality import Certifier, Subgradients, read
+from cse.runtime.solvers.smooth.faces import WorkingSet
+from cse.runtime.solvers.smooth.gram import Gram
+from cse.runtime.solvers.smooth.multipliers import Multipliers, bounds_of
+
+# At least so many entries may enter at once, and as many as there are nonzeros.
+ENTRANTS, PASSES = 32, 3
+# Newton's steps add a share of the diagonal to the Hessian. The least keeps a singular face solvable.
+FIRST_DAMPING, LEAST_DAMPING = 1e-4, 1e-13
+# By what factor conjugate gradients cut the miss: while the face still changes, and once it has settled.
+LOOSE, CLOSE = 0.1, 3e-3
+# A Gram matrix of more features would be a burden on memory.
+MOST_FEATURES = 8000
+# Steps that may pass with no new low in the miss or the objective.
+PATIENCE = 60
+
+
+def start(build: ModelBuilder, problem: Subproblem, job: Job) -> "CoordinateDescent":
+    return CoordinateDescent(*read(build, problem), job)
+
+
+def entry_table(model: Model, ridge: Values) -> Array:
+    """The terms of each entry, as the kernels read them."""
+    assert isinstance(model.support, Intervals)
+    table = np.empty((6, model.layout.size))
+    for row, values in enumerate((*model.support.bounds, -np.inf, np.inf, ridge, 0.0)):
+        table[row] = values
+    for part in model.extras:
+        for positions, formula in part.regions if isinstance(part, Entrywise) else ():
+            assert isinstance(formula, Quadratic)
+            table[at.LOWER, positions] = np.maximum(table[at.LOWER, positions], formula.lower)
+            table[at.UPPER, positions] = np.minimum(table[at.UPPER, positions], formula.upper)
+            table[at.BARRIER, positions] += formula.c
+    require_ordered(table[at.LOWER], table[at.UPPER])
+    return table
+
+
+class CoordinateDescent(Iterate[BlockSolution]):
+    usual_limit = 2000
+    starts_feasible = True
+
+    @np.errstate(all="ignore")
+    def __init__(self, x: Array, model: Model, job: Job) -> None:
+        self.model, self.job, self.certifier = model, job, Certifier(x, model, job)
+        self.smooth, self.x = self.certifier.smooth, self.certifier.x
+        self.kept, self.table = (
+            job.recalled("coordinate descent", model.layout),
+            entry_table(model, self.smooth.ridge),
+        )
+        lengths = sum(loss.lengths for loss in self.smooth.losses)
+        self.gram, self.outer = Gram(self.smooth), self.smooth.losses[0].outer
+        if self.outer is None:
+            self.certifier.excess = self.gram.excess
+        lengths = np.where(lengths > 0, lengths, largest(lengths) or 1.0)
+        # What turns a miss into the root of a gain.
+        self.units = self.smooth.symmetrised(np.repeat(1 / lengths, self.gram.width))
+        self.is_listed = ~np.tri(len(lengths), k=-1, dtype=bool).ravel() if model.mirrored else np.True_
+        self.theta: Array = self._first_point(self.kept.get("theta", np.zeros(len(x))))
+        self.damping, self.fell_at, self.lowest = FIRST_DAMPING, 0, np.inf
+        self.constraints: Multipliers | None = None
+        self._survey()
+        if bounds := bounds_of(model):
+            bend = sum(np.mean(each.loss.lengths**2) * each.weights.mean() for each in self.gram.factors)
+            self.constraints = Multipliers(
+                bounds, self.theta, (self.weight * bend + np.mean(self.smooth.ridge)) or 1.0
+            )
+            self._share_out()
+
+    def _first_point(self, theta: Array) -> Array:
+        table = self.table
+        if theta.any():
+            theta = np.where(np.isinf(np.where(theta > 0, table[at.HIGH], table[at.LOW])), 0.0, theta)
+        poles = np.flatnonzero((table[at.BARRIER] != 0) & (theta == 0))
+        theta[poles] = np.where(table[at.LOWER, poles] >= 0, 1.0, -1.0) * self.units[poles]
+        return np.clip(theta, table[at.LOWER], table[at.UPPER])
+
+    def _survey(self) -> None:
+        gram, theta = self.gram, self.theta
+        self.used = np.flatnonzero((theta != 0) & self.is_listed)
+        self.gradient = gram.times(self.used, theta[self.used]) - gram.moments
+        self.total: Values = np.float64(gram.at_zero + theta @ (self.gradient - gram.moments) / 2)
+        self.weight = 1.0 if self.outer is None else float(self.outer.slope(self.total))
+        self._share_out()
+
+    def _share_out(self) -> None:
+        """The pull on every entry, and by how much it misses optimality."""
+        self.pulls = self.x - self.weight * self.gradient
+        if self.constraints:
+            self.constraints.settle(self.theta)
+            self.pulls -= self.constraints.prices @ self.constraints.rows
+        self.z, self.others, self.miss = at.share_out(self.table, self.pulls, self.theta)
+
+    @np.errstate(all="ignore")
+    def advance(self) -> float:
+        self.iterations += 1
+        if (
+            not self.weight < np.inf
+            or len(self.gram.features) > MOST_FEATURES + self.gram.is_whole * self.gram.height
+        ):
+            return np.nan
+        positions, gram = self._working_entries(), self.gram
+        entries = gram.listing(positions)
+        left, table = (
+            gram.left if self.weight == 1 else self.weight * gram.left,
+            self.table.take(positions, axis=1),
+        )
+        working = WorkingSet(left, gram.right, entries, table, self.pulls[positions], self.theta[positions])
+        gradient = self.gradient[positions]
+        if self.constraints:
+            working = self.constraints.joined(working, positions)
+        is_settled = not np.any(self.miss[positions][~working.is_on_face()[: len(positions)]])
+        is_settled &= self.damping <= FIRST_DAMPING
+        if not is_settled:
+            working.descend(PASSES)
+        if np.isinf(working.theta).any():
+            self.theta[positions] = working.theta[: len(positions)]
+            raise unbounded(self.x, self.model, self.job, self.theta, FALLS)
+        self._newton_step(
+            working, gradient if is_settled and self.outer and not self.constraints else None, is_settled
+        )
+        self.theta[positions] = working.theta[: len(positions)]
+        if entries.mirrored:
+            self.theta[entries.columns * gram.width + entries.rows] = working.theta
+        self._survey()
+        self.certifier.require_bounded(self.theta)
+        return self._estimate()
+
+    def _working_entries(self) -> Array:
+        """The nonzeros, and the other entries that miss optimality most."""
+        others = np.flatnonzero((self.miss != 0) & (self.theta == 0) & self.is_listed)
+        most = max(ENTRANTS, len(self.used), 4 * self.gram.width)
+        if len(others) > most:
+            others = others[np.argpartition(-np.abs(self.miss[others]) * self.units[others], most)[:most]]
+        return np.sort(np.append(self.used, others))
+
+    def _newton_step(self, working: WorkingSet, gradient: Array | None, is_settled: bool) -> None:
+        """Entries stop where they would leave the face. With the loss's `gradient`, `outer` bends too."""
+        if not len(chosen := np.flatnonzero(working.is_on_face())):
+            return
+        face, relief = working.part(chosen), None
+        if gradient is not None and self.outer:
+            gradient = gradient[chosen]
+            relief = np.sqrt(-self.outer.curvature(self.total)) * gradient
+        step, (lower, upper) = face.newton(self.damping, CLOSE if is_settled else LOOSE, relief), face.ends()
+        room = np.where(step > 0, upper, lower) - face.theta
+        cut = float(np.min(room / step, where=step != 0, initial=1.0))
+        for length in (1.0, 0.4, 0.1, *([cut * (1 + 1e-12)] if cut < 0.1 else [])):
+            tried = np.clip(face.theta + length * step, lower, upper)
+            rise, bend = face.rise(tried - face.theta)
+            if gradient is not None and self.outer:
+                change = (face.counts * gradient) @ (tried - face.theta) + bend / (2 * self.weight)
+                rise += _below_tangent(self.outer, self.total, change)
+            if rise < 0:
+                working.theta[chosen] = tried
+                factor = 10.0 if length < 0.4 else 1.0 if length < 1 else 0.1 if cut < 1 else 1e-3
+                self.damping = min(max(factor * self.damping, LEAST_DAMPING), 1.0)
+                return
+        self.damping = min(max(100 * self.damping, 1e-10), 1.0)
+
+    def _estimate(self) -> float:
+        theta, sizes, constraints = self.theta, np.abs(self.miss), self.constraints
+        if self.outer and not self.total > VANISHED * self.gram.at_zero:
+            return np.nan
+        loss = self.total if self.outer is None else self.outer.value(self.total)
+        objective = loss + theta @ (self.z - self.x + self.smooth.ridge * theta / 2)
+        if objective < self.lowest - 1e-6 * abs(objective) and not constraints:
+            self.lowest, self.fell_at = objective, self.iterations
+        if constraints:
+            drawn = np.abs(constraints.stiffness * constraints.excess @ constraints.rows)
+            if largest(sizes) <= 0.1 * largest(drawn) or not constraints.prices.any():
+                constraints.update(theta, self.table)
+                self._share_out()
+            sizes = sizes + drawn
+        self.residual = largest(sizes * self.units)
+        doubt = float(sizes @ (np.abs(theta) + sizes * self.units**2))
+        return 0.01 * doubt / (abs(self.certifier.scale(objective + self.smooth.constant)) or 1.0)
+
+    def patience(self, record_at: int, records: int) -> float:
+        return PATIENCE + max(self.fell_at - record_at, 0)
+
+    def wait(self) -> int:
+        return 1
+
+    @np.errstate(all="ignore")
+    def certify(self, stop: str | None) -> BlockSolution:
+        theta, others, noise = self.theta.copy(), self.others, np.zeros(1)
+        conjugates = float(others @ theta) - sum(
+            part.by_region(theta, Formula.values).sum()
+            for part in self.model.extras
+            if isinstance(part, Entrywise)
+        )
+        if constraints := self.constraints:
+            others, noise = others + constraints.prices @ constraints.rows, constraints.rounding(theta)
+            conjugates += float(constraints.prices @ constraints.totals)
+            is_free = (theta != 0) & (self.table[at.LOWER] < theta) & (theta < self.table[at.UPPER])
+            theta = constraints.restored(theta, is_free)
+        part = self.certifier.certify(theta, Subgradients(self.z, others, conjugates), self.iterations, noise)
+        if part.certificate.meets(self.job.tol):
+            self.kept["theta"] = theta.copy()
+        elif stop:
+            self.certifier.require_bounded(theta, is_last=True)
+        return part
+
+
+def _below_tangent(outer: Formula, total: Values, change: float) -> float:
+    if abs(change) < 1e-5 * abs(total):  # the difference would be rounding
+        return float(outer.curvature(total)) * change**2 / 2
+    return float(outer.value(total + change) - outer.value(total) - outer.slope(total) * change)
