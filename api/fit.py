@@ -18,6 +18,7 @@ from cse.errors import ConvergenceWarning, DataWarning, InputError, suggestion
 from cse.results.networks import entry_table
 from cse.results.outputs import FitOutput, triplets_of
 from cse.runtime.core.arrays import Array
+from cse.runtime.core.parts import sparse_sum
 from cse.runtime.reductions.reduction import BlockReduction
 
 if TYPE_CHECKING:
@@ -169,7 +170,8 @@ class Fit(store.Versioned):
 
     def counts(self) -> dict[str, int]:
         """The lines of the summary that depend on the kind of fit."""
-        return {"nonzeros": len(self.output.triplets("theta")[1])}
+        blocks = sparse_sum(self.output.program.parts, self.output.solution).parts
+        return {"nonzeros": sum(len(block.nonzeros.values) for block in blocks)}
 
     def summary(self) -> dict[str, Any]:
         """What the command line prints."""
@@ -199,7 +201,8 @@ class Fit(store.Versioned):
         """What `--out` writes, by the name of each file."""
         output = self.output
         files: dict[str, pd.DataFrame | str] = {}
-        for name in self.outputs or ["theta"]:
+        has_own = len(self.outputs) > len(output.program.parts)
+        for name in self.outputs if has_own else output.names:
             blockwise, shape = output.is_blockwise(name), output.shape(name)
             if blockwise and output.largest_part > WRITTEN_ENTRIES and not output.keeps_pattern(name):
                 cause = f"{name} fills in a block of {output.largest_part:,} entries"

@@ -13,8 +13,10 @@ from cse.runtime.core.problem import Job, Problem
 from cse.runtime.core.program import CompiledProgram
 from cse.runtime.core.solution import BlockSolution, Solution
 from cse.runtime.reductions.reduction import no_reduction
+from cse.runtime.sets.intersections import SetIntersection
 from cse.runtime.solvers.certificate import uncertified
 from cse.runtime.solvers.drive import conclude, converge, drive
+from cse.runtime.solvers.parts.alternating import Alternating
 from cse.runtime.solvers.protocols import Restart, Solver, Subproblem
 from cse.runtime.solvers.splitting import Splitting
 
@@ -49,12 +51,17 @@ def _polished_answer(
         answer = conic_answer(program, problem)
         theta, z = answer.theta.ravel(), answer.z.ravel()
         part = uncertified(layout, theta, z, answer.objective, answer.iterations, answer.stop)
+        summands = {name: values.ravel() for name, values in (answer.summands or {}).items()}
+        part = replace(part, summands=summands or None)
     if polishes and not answer.stop:
         x = problem.x.take(layout)
         step = (largest(theta) or 1.0) / (largest(x) or 1.0)
+        shares = list(summands.values()) or None
         for steps in (POLISHING_STEPS, DOUBTING_STEPS):
             brief = replace(job, max_iter=steps)
-            splitting = Splitting(x, whole.model_on(layout), brief, Restart(theta + step * z, step))
+            model = whole.model_on(layout)
+            method = Alternating if isinstance(model.support, SetIntersection) else Splitting
+            splitting = method(x, model, brief, Restart(theta + step * z, step, shares))
             polished, stop = converge(splitting, job.tol, brief.exhausted)
             if job.is_over or (polished and polished.certificate.gap < np.inf):
                 break

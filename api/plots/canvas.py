@@ -20,6 +20,11 @@ def axes(ax: Axes | None) -> Axes:
     return matplotlib("pyplot").subplots(layout="constrained")[1] if ax is None else ax
 
 
+def side_by_side(count: int) -> list[Axes]:
+    figure = matplotlib("pyplot").figure(figsize=(5 * count, 4.8), layout="constrained")
+    return [figure.add_subplot(1, count, place + 1) for place in range(count)]
+
+
 def matplotlib(module: str) -> Any:
     try:
         return importlib.import_module(f"matplotlib.{module}")

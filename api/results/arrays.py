@@ -15,6 +15,7 @@ from cse.fit import Fit, Panel
 from cse.results.networks import entry_table
 from cse.runtime.core.arrays import Array, largest, pick
 from cse.runtime.core.layout import Blocks
+from cse.runtime.core.parts import sparse_sum
 from cse.runtime.solvers.certificate import DUST
 
 if TYPE_CHECKING:
@@ -70,8 +71,9 @@ class NetworkFit(MatrixFit):
         return network(self, ax, **options)
 
     def counts(self) -> dict[str, int]:
-        coordinates, _ = self.output.triplets("theta")
-        return {"edges": int(np.sum(coordinates[-2] < coordinates[-1]))}
+        blocks = sparse_sum(self.output.program.parts, self.output.solution).parts
+        places = (block.layout.coordinates(block.nonzeros.positions) for block in blocks)
+        return {"edges": sum(int(np.sum(rows < columns)) for *_, rows, columns in places)}
 
 
 class NetworkSequenceFit(NetworkFit):

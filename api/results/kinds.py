@@ -5,6 +5,7 @@ from cse.request import Request
 from cse.results.arrays import IsingFit, MatrixFit, NetworkFit, NetworkSequenceFit, VectorFit
 from cse.results.clusters import BiclusterFit, MatrixClusterFit, VectorClusterFit
 from cse.results.components import ComponentsFit, SingularVectorsFit
+from cse.results.parts import NetworkPartsFit, PartsFit
 from cse.results.regression import RegressionFit, RegressionNetworkFit
 from cse.results.tables import CompletionFit, TrendFit
 from cse.runtime.core.program import CompiledProgram, ResultKind
@@ -32,6 +33,8 @@ def make_fit(program: CompiledProgram, request: Request, solution: Solution) -> 
         kind = BiclusterFit
     elif kind is NetworkFit and program.signature.input.ordered_from:
         kind = NetworkSequenceFit
+    elif program.parts and kind in (MatrixFit, NetworkFit) and len(solution.x.shape) == 2:
+        kind = PartsFit if kind is MatrixFit else NetworkPartsFit
     elif program.signature.design:
         kind = RegressionNetworkFit if program.signature.space.is_symmetric else RegressionFit
     return outputs_first(kind(program, request, solution))

@@ -42,8 +42,12 @@ class FitOutput:
 
     @property
     def main(self) -> str:
-        """The first output that is shaped like x."""
-        return next(name for name in self.names if self.shape(name) == self.solution.x.shape)
+        """The first output that is shaped like x. A part is one only as what is left beside low rank."""
+        parts = self.program.parts
+        sparse = [name for name, form in parts.items() if not form.is_low_rank]
+        shown = sparse if len(sparse) == 1 and not parts[sparse[0]].is_matrix else []
+        names = (name for name in self.names if name not in parts or name in shown)
+        return next(name for name in names if self.shape(name) == self.solution.x.shape)
 
     @property
     def data(self) -> Array:
@@ -79,7 +83,7 @@ class FitOutput:
         if not self.is_blockwise(name):
             solution.x.require_room(WORKING_COPIES, f"working out {name} from theta")
             with np.errstate(all="ignore"):
-                value = formula(solution.theta, _Whole(signature, solution, self.params))
+                value = formula(solution.theta, _Whole(self.program, solution, self.params))
             return np.array(value) if np.ndim(value) else float(value)
         on_pattern = self.keeps_pattern(name)
         working = 0 if on_pattern else WORKING_COPIES * self.largest_part / math.prod(solution.x.shape)
@@ -138,7 +142,11 @@ def triplets_of(values: Array | float) -> Triplets:
 class _Whole:
     """The input and the parameters as dense arrays, each built only if an output reads it."""
 
-    def __init__(self, signature: Signature, solution: Solution, params: Params) -> None:
+    def __init__(self, program: CompiledProgram, solution: Solution, params: Params) -> None:
+        signature, self._summands = (
+            program.signature,
+            {name: solution.summand(name) for name in program.parts},
+        )
         is_x = not (signature.design or signature.is_loss)
         self.__source = signature.input.name if is_x else None, solution.x, params
 
@@ -162,8 +170,10 @@ def _on_blocks(
     layout, values = part.layout, np.array(part.theta)
     assert isinstance(layout, Blocks)
     for run, theta in zip(layout.runs, layout.matrices(values)):
+        own = _cut(signature, params, run)
+        own._summands = {name: run.view(each, layout.classes) for name, each in (part.summands or {}).items()}
         with np.errstate(all="ignore"):
-            theta[...] = output(theta, _cut(signature, params, run))
+            theta[...] = output(theta, own)
     values += 0.0  # no negative zeros
     return values
 

@@ -15,6 +15,7 @@ from cse.runtime.parallel.interrupts import plain_interrupts
 from cse.runtime.reductions.scan import Scan
 from cse.runtime.reductions.tree import strongest_links
 from cse.runtime.sets.balls import EuclideanBalls
+from cse.runtime.sets.intersections import SetIntersection
 from cse.runtime.sets.intervals import Intervals
 from cse.tuning.interruptible_loop import Stopped
 from cse.tuning.options import require_count
@@ -58,7 +59,8 @@ def automatic_grid(sweep: Sweep, steps: int | None = None) -> Grid:
     # Where all cells take one level, each link would need a search of its own.
     if graph and sweep.has_links and graph.tied is None and graph.takes_arrays:
         rises = (strongest_links(graph, most + 1, problem.job) - lowest) * HAIR
-    top = _null_top if program.signature.design or program.signature.is_loss else _top
+    is_fitted = program.signature.design or program.signature.is_loss or (program.parts and not sweep.graph)
+    top = _null_top if is_fitted else _top
     rise = rises[0] if len(rises) else top(sweep) - lowest
     end = min(rises[-1] / rise, LOWEST_SHARE ** (WHOLE_SIZE / size) ** 2) if len(rises) > most else 0.0
     end = max(end, LOWEST_SHARE)
@@ -164,7 +166,11 @@ def _rise(sweep: Sweep, layout: Layout, values: Array, size: float, least: float
     support = sweep.graph.reducer.support if sweep.graph and is_tested else program.support_on
 
     def excess(rise: float) -> Array:
-        left = support(layout, sweep.problem_at(min(lowest + rise, highest)).params).prox(values, 1.0)
+        region = support(layout, sweep.problem_at(min(lowest + rise, highest)).params)
+        if isinstance(region, SetIntersection):  # its own prox iterates
+            left = np.sum([np.abs(each.prox(values, 1.0)) for each in region.parts], axis=0)
+        else:
+            left = region.prox(values, 1.0)
         if sweep.is_symmetric and not program.signature.design:
             left = np.array(left)
             left[layout.diagonal.positions] = 0

@@ -13,6 +13,7 @@ import scipy.sparse
 
 from cse.errors import LimitError, NoSolutionError
 from cse.runtime.core.arrays import Array
+from cse.runtime.core.parts import sparse_sum
 from cse.runtime.core.solution import Solution
 from cse.tuning.sweep import Sweep
 
@@ -42,6 +43,11 @@ class Segment:
     @property
     def theta(self) -> Any:
         raise NotImplementedError
+
+    @property
+    def sparse_theta(self) -> Any:
+        """`theta` without its parts of low rank."""
+        return self.theta
 
     @property
     def intercepts(self) -> Array | None:
@@ -79,6 +85,10 @@ class SingleFit(Segment):
             values.append(nonzeros.values)
         flat = np.concatenate(positions)
         return scipy.sparse.csr_array((np.concatenate(values), flat, [0, len(flat)]), (1, np.prod(shape)))
+
+    @property
+    def sparse_theta(self) -> Any:
+        return SingleFit(self.sweep, self.values, sparse_sum(self.sweep.program.parts, self.only)).theta
 
     @property
     def intercepts(self) -> Array | None:

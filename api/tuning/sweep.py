@@ -18,6 +18,7 @@ from cse.results.tables import nonzero_spectrum
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.knots import differences_in, knots_of
 from cse.runtime.core.layout import Blocks, whole
+from cse.runtime.core.parts import sparse_sum
 from cse.runtime.core.problem import Job, OutOfTime, Problem, Varied
 from cse.runtime.core.program import CompiledProgram, Level
 from cse.runtime.core.solution import BlockSolution, Solution
@@ -238,7 +239,7 @@ class Sweep:
         if self.program.result == "completion":
             return len(nonzero_spectrum(solution.theta))
         symmetric, count = self.is_symmetric, 0
-        for part in solution.parts:
+        for part in sparse_sum(self.program.parts, solution).parts:
             if isinstance(part.primal, np.ndarray):
                 diagonal = part.primal[part.layout.diagonal.positions] if symmetric else ()
                 count += int(np.count_nonzero(part.primal) - np.count_nonzero(diagonal))

@@ -14,6 +14,7 @@ from cse.compiler.forms.generators import (
     OfLinearMap,
     SeparableTerm,
     is_smooth,
+    one_kink,
     quadratic_slope,
 )
 from cse.compiler.forms.stable import stable
@@ -87,6 +88,9 @@ def formula_code(show: NumpyPrinter, formula: Formula, lower: Formula, upper: Fo
     if (coefficients := quadratic_slope(formula)) is not None:
         given = {letter: show(part) for letter, part in zip("abc", coefficients) if part != 0}
         return call("Quadratic", value=f"lambda t: {show(value)}", **given, **bounds)
+    if (kink := one_kink(formula)) is not None:
+        given = dict(zip(("centre", "left", "right"), map(show, kink)))
+        return call("Kinked", value=f"lambda t: {show(value)}", **given, **bounds)
     slope, curvature = (value.diff(T, order).replace(sympy.DiracDelta, lambda *_: 0) for order in (1, 2))
     inverse = _inverse(slope)
     return call(

@@ -6,6 +6,10 @@ from cse.compiler.dense import dense_code, entries_code
 from cse.compiler.emit.regression import check_code, is_probability, slope_reads_input
 from cse.compiler.emit.writer import Writer, call, mapping, sequence
 from cse.compiler.forms.order import ordered_from
+from cse.compiler.forms.pieces import NormBall, SpectralBox
+from cse.compiler.forms.scalars import ProgramContext
+from cse.compiler.forms.sets import normal_set
+from cse.compiler.forms.term_patterns import ALL, SINGLE
 from cse.compiler.planning.plan import Plan
 from cse.compiler.proofs.growth import growth
 from cse.dsl import program as ast
@@ -125,12 +129,35 @@ def outputs_code(program: ast.TypedProgram) -> str | None:
         dense = f"lambda theta, params: {dense_code(value, expand=not blockwise)}"
         return call("Output", dense, is_blockwise=blockwise or None, on_pattern=on_pattern)
 
-    return mapping({output.name: code(output.value) for output in program.outputs})
+    values = {output.name: output.value for output in program.outputs}
+    for part in _parts(program):
+        values[part.name] = ast.PartValue(part.name, shape=part.space.shape, span=part.span)
+    return mapping({name: code(value) for name, value in values.items()})
+
+
+def parts_code(context: ProgramContext) -> str | None:
+    def code(part: ast.Part) -> str:
+        is_matrix = context.mirrored and part.space.kind == "matrix"
+        pieces = normal_set(context.unmirrored() if is_matrix else context, part.support)
+        lines: dict[tuple[str, ...], int] = {(ALL, SINGLE): 0, (SINGLE, ALL): 1} if is_matrix else {}
+        axes = (lines.get(piece.cell) for piece in pieces if isinstance(piece, NormBall))
+        return call(
+            "PartForm",
+            is_low_rank=any(isinstance(piece, SpectralBox) for piece in pieces) or None,
+            is_matrix=is_matrix or None,
+            hub_axis=next((axis for axis in axes if axis is not None), None),
+        )
+
+    return mapping({part.name: code(part) for part in _parts(context.program)})
+
+
+def _parts(program: ast.TypedProgram) -> tuple[ast.Part, ...]:
+    return program.support.parts if isinstance(program.support, ast.Parts) else ()
 
 
 def _fills_in(node: ast.Node) -> bool:
-    """Of the steps that keep blocks apart, only the inverse does not keep the zeros within them."""
-    return isinstance(node, ast.Call) and node.function == "inv"
+    """Of what keeps blocks apart, only an inverse and a part may be nonzero where theta is 0."""
+    return isinstance(node, ast.PartValue) or (isinstance(node, ast.Call) and node.function == "inv")
 
 
 def _is_blockwise(node: ast.Expr, program: ast.TypedProgram) -> bool:
@@ -166,4 +193,4 @@ def _is_blockwise(node: ast.Expr, program: ast.TypedProgram) -> bool:
             on_blocks = function in ("inv", "partial", "offdiagonal") and program.input.space.kind != "matrix"
             keeps_zero = function in SCALAR_FUNCTIONS and SCALAR_FUNCTIONS[function].keeps_zero
             return (on_blocks or keeps_zero) and blockwise(inner)
-    return isinstance(node, ast.Unknown)
+    return isinstance(node, ast.Unknown | ast.PartValue)

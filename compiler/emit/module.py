@@ -2,7 +2,14 @@
 
 import textwrap
 
-from cse.compiler.emit.interface import levels_code, names_code, outputs_code, signature_code, sources_code
+from cse.compiler.emit.interface import (
+    levels_code,
+    names_code,
+    outputs_code,
+    parts_code,
+    signature_code,
+    sources_code,
+)
 from cse.compiler.emit.likelihood import likelihood_code, trend_code
 from cse.compiler.emit.reducers import reducer_code
 from cse.compiler.emit.sets import everywhere, set_code
@@ -35,6 +42,7 @@ def emit(plan: Plan, fallback_cause: str | None = None) -> str:
         original=formulation_code(writer, plan, problem),
         reduced=None if plan.reduced is problem else formulation_code(writer, plan, plan.reduced, "reduced_"),
         outputs=outputs_code(program),
+        parts=parts_code(problem.context),
         result=f'"{kind}"',
         bicluster_graphs=names_code(graphs) if graphs and kind == "clusters" else None,
         is_maskable=is_maskable(problem) or None,

@@ -279,6 +279,20 @@ def quadratic_slope(formula: Formula) -> tuple[Formula, Formula, Formula] | None
     return a, b, c
 
 
+def one_kink(formula: Formula) -> tuple[Formula, Formula, Formula] | None:
+    """(centre, left, right) if the derivative is `left` below the centre and `right` above it."""
+    kinks = [part for part in formula.atoms(sympy.Abs, sympy.Max) if part.has(T)]
+    if len(kinks) != 1 or len((kink := kinks[0]).args) > 2:
+        return None
+    first, second = (kink.args[0], -kink.args[0]) if isinstance(kink, sympy.Abs) else kink.args
+    rise = sympy.expand((first - second).diff(T))
+    slopes = [formula.xreplace({kink: side}).diff(T) for side in (second, first)]
+    if any(part.has(T) for part in (rise, *slopes)) or not (rise.is_positive or rise.is_negative):
+        return None
+    left, right = slopes if rise.is_positive else slopes[::-1]
+    return sympy.cancel((second - first).xreplace({T: ZERO}) / rise), left, right
+
+
 def as_spectral(entrywise: SeparableTerm) -> SeparableTerm | None:
     """The entrywise terms as a formula of the spectrum: a Frobenius norm and a trace are both."""
     off, on = quadratic_slope(entrywise.formula.off), quadratic_slope(entrywise.formula.on)

@@ -10,7 +10,7 @@ from functools import partial
 import sympy
 
 from cse.compiler.extensions import registry
-from cse.compiler.forms.distances import box_and_ball
+from cse.compiler.forms.cell_sums import ball_of_root, box_and_ball
 from cse.compiler.forms.notation import spelled
 from cse.compiler.forms.pieces import (
     Ball,
@@ -193,9 +193,11 @@ def _ball(cell: Cell, lower: ByDiagonal, upper: ByDiagonal, order: float, weight
 
 def penalty_piece(context: ProgramContext, term: Clause) -> Piece:
     """The set whose support function is one sublinear term."""
-    return _from_slopes(
-        context, match_pattern(context, term), lambda f: (-f.xreplace({T: -ONE}), f.xreplace({T: ONE}))
-    )
+    try:
+        reading = match_pattern(context, term)
+    except Unsupported:
+        return ball_of_root(context, term)
+    return _from_slopes(context, reading, lambda f: (-f.xreplace({T: -ONE}), f.xreplace({T: ONE})))
 
 
 def polar_piece(context: ProgramContext, constraint: ast.Constraint) -> Piece:

@@ -12,8 +12,10 @@ from cse.compiler.forms.pieces import (
     Chain,
     Clique,
     Intersection,
+    Member,
     Piece,
     RowDifferences,
+    SpectralBox,
     Stencil,
     composes,
 )
@@ -140,6 +142,22 @@ def _smooth_is(test: Callable[[ProgramContext, SmoothForm, Pieces], bool], probl
     return problem.smooth is not None and test(problem.context, problem.smooth, problem.pieces)
 
 
+def _is_sparse_and_low_rank(problem: NormalProblem) -> bool:
+    """A symmetric theta is the sum of a part in intervals and a semidefinite one."""
+    total, *others = problem.pieces
+    if others or not isinstance(total, Intersection) or problem.context.space.kind != "symmetric":
+        return False
+    members = [
+        part.pieces if isinstance(part, Member) and not part.is_matrix else (part,) for part in total.parts
+    ]
+    pieces = sorted((piece for member in members for piece in member), key=lambda piece: piece.stage)
+    if len(members) != 2 or [type(piece) for piece in pieces] != [Box, SpectralBox]:
+        return False
+    return isinstance(bound := pieces[1], SpectralBox) and (
+        bound.lower.off.is_infinite or bound.upper.off.is_infinite
+    )
+
+
 def _fuses(problem: NormalProblem) -> bool:
     return has_model(problem) and any(isinstance(piece, RowDifferences) for piece in problem.pieces)
 
@@ -202,6 +220,13 @@ REGRESSION = SolverSpec(
     releases_gil=True,
     path="cse.runtime.solvers.regression.paths",
 )
+BY_PARTS = SolverSpec(
+    "splitting by parts",
+    "accelerated ADMM, with one prox of the generator and one of each set in a step",
+    "cse.runtime.solvers.parts.alternating:start",
+    lambda problem: has_model(problem) and [type(piece) for piece in problem.pieces] == [Intersection],
+    copies=60,
+)
 # For smooth losses of products with theta. Each that suits a problem hands over to the next.
 SMOOTH_SOLVERS = [
     SolverSpec(
@@ -232,6 +257,15 @@ SMOOTH_SOLVERS = [
     ),
 ]
 SOLVERS = [
+    SolverSpec(
+        "log-det with low rank",
+        "proximal gradient on the part in intervals, with the part of low rank minimised out",
+        "cse.runtime.solvers.parts.profiled:start",
+        lambda problem: _is_log_det(problem) and _is_sparse_and_low_rank(problem),
+        copies=30,
+        then=BY_PARTS,
+    ),
+    BY_PARTS,
     SolverSpec(
         "flows",
         "dual ascent on the flow along each edge, with coarse steps across large clusters",
@@ -318,6 +352,15 @@ SOLVERS = [
         ),
         copies=19,
         then=SPLITTING,
+    ),
+    replace(
+        BY_PARTS,
+        name="splitting with low rank",
+        method="accelerated ADMM, with a prox of the penalty that follows the few leading vectors",
+        needs=lambda problem: (
+            has_model(problem) and [type(piece) for piece in problem.pieces] == [SpectralBox]
+        ),
+        copies=26,
     ),
     SPLITTING,
     INTERIOR,

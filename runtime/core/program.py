@@ -11,6 +11,7 @@ from cse.runtime.core.advice import advised
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.layout import Layout
+from cse.runtime.core.parts import PartForm
 from cse.runtime.core.problem import Problem, pose
 from cse.runtime.core.signature import Params, Signature
 from cse.runtime.core.solution import Solution
@@ -101,6 +102,8 @@ class CompiledProgram:
     likelihood: "LogLikelihood | None" = None
     levels: Mapping[str, Level] = field(default_factory=dict)
     outputs: Mapping[str, Output] = field(default_factory=dict)
+    # If theta is a sum, its parts. Each is an output too, after those that the program lists.
+    parts: Mapping[str, PartForm] = field(default_factory=dict)
     # For a result of low rank, the upper bounds on the total of its spectrum and on each value in it.
     spectrum_bounds: Callable[[Params], tuple[float, float]] | None = None
     # For least squares in any spelling, the a and b with which `a * theta + b` predicts x.

@@ -1,4 +1,4 @@
-"""Results, stored part by part."""
+"""Results, stored block by block."""
 
 from __future__ import annotations
 
@@ -112,7 +112,7 @@ class BlockSolution:
 
 @dataclass(frozen=True)
 class Solution:
-    """Outside its parts theta is 0, and z is x: the lift that dual feasibility puts in C."""
+    """`parts` has a solution on each layout. Outside them theta is 0, and z is x, which then lies in C."""
 
     x: Input
     reduction: Reduction
@@ -152,6 +152,15 @@ class Solution:
             nonzeros = part.nonzeros
             theta[part.layout.coordinates(nonzeros.positions)] = nonzeros.values
         return theta
+
+    def summand(self, name: str) -> Array:
+        """One of the named parts that theta is the sum of."""
+        self.x.require_room(1, name)
+        array = np.zeros(self.x.shape)
+        for block in self.parts:
+            assert block.summands
+            block.layout.put(array, block.summands[name] + 0.0)
+        return array
 
     @cached_property
     def z(self) -> Array:

@@ -188,3 +188,31 @@ class Quadratic(Formula):
                 if not np.all(a):
                     t[pull == 0] = 0
         return np.clip(t, self.lower, self.upper, out=t)
+
+
+@dataclass(kw_only=True)
+class Kinked(Formula):
+    """A formula whose slope is `left` below `centre` and `right` above it, as that of `abs(t - centre)`."""
+
+    slope: Rule = field(init=False)
+    curvature: Rule = field(init=False)
+    smooth: bool = False
+    centre: Values
+    left: Values
+    right: Values
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        centre, left, right = self.centre, self.left, self.right
+        self.slope = lambda t: np.where(t > centre, right, np.where(t < centre, left, (left + right) / 2))
+        self.curvature = lambda t: 0
+
+    def argmin(self, y: Array, weight: float) -> Array:
+        pull = y - weight * self.centre
+        pull = pull - np.clip(pull, self.left, self.right)
+        if weight:
+            return np.clip(self.centre + pull / weight, self.lower, self.upper)
+        # Along a straight side every point is a minimiser. This takes the one nearest 0.
+        least = np.where(y <= self.left, -np.inf, np.where(pull > 0, np.inf, self.centre))
+        most = np.where(y >= self.right, np.inf, np.where(pull < 0, -np.inf, self.centre))
+        return np.clip(np.clip(0.0, least, most), self.lower, self.upper)

@@ -13,6 +13,8 @@ SPARE = 3
 DENSE_SIZE = 40
 # A vector adds a direction if this share of its squared length is left.
 NEW_DIRECTION = 1e-6
+# A Gram matrix serves for the singular values within this factor of the largest.
+GRAM_SPAN = 1e3
 
 
 class Subspace:
@@ -50,7 +52,8 @@ class Subspace:
             rotation, self.values, _ = self._decompose(basis.T @ (matrix @ basis), count)
             self.left = self.right = basis @ rotation
         else:
-            rotation, self.values, self.right = self._decompose(basis.T @ matrix, count)
+            rows = basis.T @ matrix
+            rotation, self.values, self.right = _by_gram(rows, count, used) or self._decompose(rows, count)
             self.left = basis @ rotation
 
     def _decompose(self, matrix: Array, count: int) -> tuple[Array, Array, Array]:
@@ -60,6 +63,18 @@ class Subspace:
             return leading, values[: -count - 1 : -1], leading
         right, values, left = factors.svd(matrix.T)
         return left[:count].T, values[:count], right[:, :count]
+
+
+def _by_gram(rows: Array, count: int, used: int) -> tuple[Array, Array, Array] | None:
+    """The leading singular triples at a third of the cost, if the `used` ones lose few digits that way."""
+    if rows.dtype != np.float64 or not 1e-100 < abs(rows[0]).max() < 1e100:
+        return None
+    squares, vectors = factors.eigh(rows @ rows.T)
+    squares, vectors = squares[: -count - 1 : -1], vectors[:, : -count - 1 : -1].copy()
+    if squares[:used].min(initial=np.inf) * GRAM_SPAN**2 < squares[0] or not squares[-1] > 1e-13 * squares[0]:
+        return None
+    values = np.sqrt(squares)
+    return vectors, values, rows.T @ (vectors / values)
 
 
 def connected(links: Array, symmetric: bool) -> Array:

@@ -1,5 +1,8 @@
 """Intersections of sets, whose penalty is the cheapest way to share theta among theirs."""
 
+import itertools
+from collections.abc import Sequence
+
 import numpy as np
 
 from cse.errors import NoSolutionError
@@ -7,6 +10,7 @@ from cse.runtime.core.arrays import SLACK, Array, largest
 from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.layout import Layout, symmetrised
 from cse.runtime.sets.combined import PASSES, Combined
+from cse.runtime.sets.spectral import SpectralIntervals
 
 
 class MatrixSet(Combined):
@@ -74,17 +78,11 @@ class SetIntersection(Combined):
     def feasible_dual(self, z: Array) -> Array | None:
         """Project on the first part, then shrink toward 0 until the others agree."""
         z = in_theta(self.parts[0], self.parts[0].project(z))
-        distance = max(largest(part.prox(z, 1.0)) for part in self.parts)
-        shrinkage = distance / (largest(z) or 1.0)
-        while distance > SLACK * largest(z):
-            if shrinkage > 1:
-                self._require_nonempty()
-                return None
-            z, shrinkage = z * (1 - shrinkage), 2 * shrinkage
-            distance = max(largest(part.prox(z, 1.0)) for part in self.parts)
-        return z
+        if (member := shrunk_into(self.parts, z)) is None:
+            self.require_nonempty()
+        return member
 
-    def _require_nonempty(self) -> None:
+    def require_nonempty(self) -> None:
         """Shares that add up to 0 at a negative cost prove the parts disjoint."""
         costs = [part.value(share) for part, share in zip(self.parts, self.shares)]
         total = self._total()
@@ -94,3 +92,22 @@ class SetIntersection(Combined):
                 raise NoSolutionError(
                     "the problem is unbounded: the support set is empty, as no z meets all its constraints."
                 )
+
+
+def shrunk_into(regions: Sequence[ConvexSet], z: Array) -> Array | None:
+    """Nearly the largest multiple of z, up to 1, that all the sets hold to rounding, if one is found."""
+    # A spectrum is found once, and shrinks with z.
+    tests = [
+        (each.intervals, each.spectrum(z)) if isinstance(each, SpectralIntervals) else (each, z)
+        for each in regions
+    ]
+    factor = shrinkage = 1.0
+    for count in itertools.count():
+        miss = max(largest(each.prox(factor * point, 1.0)) / (largest(point) or 1.0) for each, point in tests)
+        if miss <= SLACK:
+            return factor * z
+        shrinkage = max(miss, 2 * shrinkage if count else 0.0)
+        if factor == 0 or not miss < np.inf:
+            break
+        factor *= max(1 - shrinkage, 0.0)
+    return None

@@ -24,6 +24,8 @@ class Restart(NamedTuple):
 
     point: Array
     step: float
+    # For an intersection, theta's share for each of its sets.
+    shares: Sequence[Array] | None = None
 
 
 @dataclass(slots=True)

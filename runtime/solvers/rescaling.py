@@ -70,7 +70,8 @@ class RescaledModel:
         else:
             primal = primal / factor + 0.0  # no negative zeros
         dual = partial(_scaled, part.dual, weight * factor)
-        return replace(part, primal=primal, dual=dual, certificate=certificate)
+        summands = part.summands and {name: values / factor for name, values in part.summands.items()}
+        return replace(part, primal=primal, dual=dual, certificate=certificate, summands=summands)
 
 
 def _scaled(dual: Array | Callable[[], Array], unit: float) -> Array:

@@ -13,7 +13,7 @@ from cse.runtime.core.convex import MISSED
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution
 from cse.runtime.inputs.stored import require_squares
-from cse.runtime.solvers.anderson import Anderson
+from cse.runtime.solvers.anderson import HISTORY_ENTRIES, Anderson
 from cse.runtime.solvers.certificate import Model, Unattained, dual_point, primal_point
 from cse.runtime.solvers.divergence import FALLS, falls_without_end, require_attained, unbounded
 from cse.runtime.solvers.protocols import Iterate, Restart, Subproblem
@@ -24,7 +24,6 @@ RUNAWAY = 1e13
 # An iterate that has grown by this factor is tested as a direction in which the objective falls forever.
 SUSPECT = 1e3
 NEGLIGIBLE = 1e-9
-HISTORY_ENTRIES = 1 << 25
 INFEASIBLE = "the problem is infeasible: no theta meets both the generator and the penalty."
 
 
@@ -42,7 +41,7 @@ class Splitting(Iterate[BlockSolution]):
         require_squares(max(largest(x), 1.0))
         self.x, self.model, self.job, self.penalty = x, model, job, model.penalty(job)
         self.kept = job.recalled("splitting", model.layout)
-        self.state, self.step = restart or self.kept.pop("start", None) or model.generator.start(x)
+        self.state, self.step, *_ = restart or self.kept.pop("start", None) or model.generator.start(x)
         self.accelerator = Anderson(len(x), int(np.clip(HISTORY_ENTRIES // len(x), 2, 12)))
         self.tuner = StepTuner(x, self.step)
         self.best: BlockSolution | None = None

@@ -17,6 +17,7 @@ from cse.labels import aligned
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.design_likelihood import DesignLikelihood
 from cse.runtime.core.layout import whole
+from cse.runtime.core.parts import beyond_edges
 from cse.runtime.core.solution import Solution
 from cse.runtime.solvers.logdet.path_scorer import PathScorer
 from cse.tuning.criteria.base import Criterion, Option, Score, Verdict
@@ -102,7 +103,10 @@ class Ebic(Criterion):
             own = self.sweep.problem_at(segment.values[place])
             free[place] = likelihood.degrees_of_freedom(own, segment.solution(place), int(free[place]))
         if not isinstance(likelihood, DesignLikelihood):
-            return likelihood.deviance(problem, segment.solution(0), self.sizes) + free * self._per_edge
+            solution, per_number = segment.solution(0), math.log(self._n)
+            numbers, choices = beyond_edges(self.sweep.program.parts, solution)
+            cost = numbers * per_number + choices * (self._per_edge - per_number) / 2
+            return likelihood.deviance(problem, solution, self.sizes) + free * self._per_edge + cost
         if (losses := segment.losses) is None:
             coefficients = problem.params._design.unscaled_rows(segment.theta)
             losses = likelihood.losses(problem, coefficients, segment.intercepts)

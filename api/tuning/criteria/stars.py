@@ -28,7 +28,7 @@ def _edge_sets(resampler: Resampler, rows: Rows, *leg: Any) -> Leg:
 
 
 def _edges_of(sweep: Sweep, segment: Segment) -> list[Array]:
-    theta, size = segment.theta, sweep.request.problem.x.shape[-1]
+    theta, size = segment.sparse_theta, sweep.request.problem.x.shape[-1]
     sets = np.split(theta.indices.astype(int), theta.indptr[1:-1])
     return [codes[codes // size % size < codes % size] for codes in sets] if sweep.is_symmetric else sets
 

@@ -1,0 +1,1 @@
+"""Theta as a sum of shares, each with its own penalty."""
