@@ -19,7 +19,7 @@ from cse.runtime.generators.entrywise import Entrywise
 from cse.runtime.generators.formula import Kinked, Quadratic
 from cse.runtime.inputs.stored import require_squares
 from cse.runtime.sets.intersections import MatrixSet, in_theta
-from cse.runtime.sets.spectral import FollowedIntervals
+from cse.runtime.sets.spectral import FollowedIntervals, SpectralIntervals
 from cse.runtime.solvers.anderson import Anderson
 from cse.runtime.solvers.certificate import Model, Unattained
 from cse.runtime.solvers.divergence import unbounded
@@ -202,8 +202,12 @@ class Alternating(Splitting):
         moved = self.reflected - self.own
         moved[np.abs(moved) <= 4 * EPSILON * np.abs(self.own)] = 0  # where the generator is flat
         slope = moved * ((1 + len(model.extras)) / step)
+        z = self.multiplier
+        # Shrinking z into a set costs a share of the whole objective, so in a hard problem project first.
+        for region in self.members.sets [:-1] if self.iterations > FIRST_LOOK else ():
+            z = region.project(z) if isinstance(region, SpectralIntervals) else z
         try:
-            z, bound = self.members.dual_bound(x, self.multiplier, self.own, slope)
+            z, bound = self.members.dual_bound(x, z, self.own, slope)
         except Unattained as error:
             raise unbounded(self.x, model, self.job, self.theta, str(error)) from None
         # A multiplier is a difference of iterates, and can drown in their rounding.
