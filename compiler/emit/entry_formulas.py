@@ -1,22 +1,11 @@
-"""Code for the formulas of entries that the log-det kernels call."""
+"""Code for a log-determinant plus formulas of the entries, as the log-det kernels take it."""
 
-from itertools import combinations, islice
-
-import sympy
-
-from cse.compiler.emit.formulas import NumpyPrinter
+from cse.compiler.emit.compiled_formulas import compiled_code
 from cse.compiler.emit.generators import generator_code
-from cse.compiler.emit.losses import LossCode
 from cse.compiler.emit.sets import on_diagonal, set_code
-from cse.compiler.emit.writer import Writer, call, sequence
-from cse.compiler.forms.generators import is_smooth, quadratic_slope
-from cse.compiler.forms.losses import RowLoss
-from cse.compiler.forms.stable import stable
-from cse.compiler.forms.symbols import INFINITY, ZERO, Formula, T
+from cse.compiler.emit.writer import Writer, call
 from cse.compiler.planning.entry_formulas import log_det_and_formula
 from cse.compiler.planning.problem import NormalProblem
-
-MOST_PIECES = 6
 
 
 def formula_model_code(writer: Writer, problem: NormalProblem, prefix: str) -> str:
@@ -24,7 +13,9 @@ def formula_model_code(writer: Writer, problem: NormalProblem, prefix: str) -> s
     assert found
     log_det, entries, prefix = found.plain, found.entries, f"{prefix}column_"
     regions = {
-        region: _compiled(writer, f"{prefix}{region}", at, *(getattr(part, region) for part in entries.parts))
+        region: compiled_code(
+            writer, f"{prefix}{region}", at, *(getattr(part, region) for part in entries.parts)
+        )
         for region, at in (("off", "layout"), ("on", "layout.diagonal"))
     }
     (generator,), support = generator_code(writer, log_det, prefix), set_code(problem.context, problem.pieces)
@@ -40,45 +31,3 @@ def formula_model_code(writer: Writer, problem: NormalProblem, prefix: str) -> s
     about = "The log-determinant, and the compiled formulas off and on the diagonal."
     writer.function(f"{prefix}model(layout, params)", about, f"return {model}")
     return f"{prefix}model"
-
-
-def _compiled(writer: Writer, name: str, at: str, formula: Formula, lower: Formula, upper: Formula) -> str:
-    code, show = LossCode(RowLoss(stable(formula))), NumpyPrinter(at)
-    code.write(writer, name, "The value, slope and curvature at each entry.")
-    writer.statement(f"{name.upper()} = {call('Loss', name)}")
-    lists = {"data": code.data, "constants": code.constants, "kinks": kinks(formula)}
-    return call(
-        "CompiledFormula",
-        name.upper(),
-        **{key: sequence(list(map(show, parts))) for key, parts in lists.items() if parts},
-        lower=None if lower == -INFINITY else show(lower),
-        upper=None if upper == INFINITY else show(upper),
-        smooth=None if is_smooth(formula) else False,
-    )
-
-
-def kinks(formula: Formula) -> list[Formula]:
-    """Where two lines or parabolas under an abs, a max or a min meet, but for 0. Bisection finds the rest."""
-    found = set()
-    for part in formula.atoms(sympy.Abs, sympy.Max, sympy.Min):
-        for first, second in combinations(_pieces(part), 2):
-            if (slope := quadratic_slope(first - second)) is None or slope[2] != 0:
-                continue
-            (a, b, _), c = slope, (first - second).xreplace({T: ZERO})
-            if a == 0 and b != 0:
-                found.add(sympy.cancel(-c / b))
-            elif a != 0 and (square := sympy.factor(b**2 - 2 * a * c)).is_nonnegative:
-                found |= {sympy.cancel((sign * sympy.sqrt(square) - b) / a) for sign in (1, -1)}
-    # A divisor that may be 0 would raise an error in Python.
-    return sorted((kink for kink in found if kink != 0 and sympy.denom(kink).is_nonzero), key=str)
-
-
-def _pieces(formula: Formula) -> list[Formula]:
-    """The smooth formulas of which parts of its graph may consist."""
-    inner = [part for part in formula.atoms(sympy.Abs, sympy.Max, sympy.Min) if part.has(T)]
-    if not inner:
-        return [formula]
-    outer = max(sorted(inner, key=str), key=sympy.count_ops)
-    choices = (outer.args[0], -outer.args[0]) if isinstance(outer, sympy.Abs) else outer.args
-    pieces = (piece for choice in choices for piece in _pieces(formula.xreplace({outer: choice})))
-    return list(islice(pieces, MOST_PIECES))

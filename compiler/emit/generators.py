@@ -4,6 +4,7 @@ import sympy
 from sympy.solvers.solveset import invert_real
 
 from cse.compiler.dense import dense_code
+from cse.compiler.emit.compiled_formulas import compiled_code
 from cse.compiler.emit.formulas import NumpyPrinter
 from cse.compiler.emit.sets import everywhere, piece_code
 from cse.compiler.emit.writer import Writer, call, sequence
@@ -64,22 +65,34 @@ def _entrywise(writer: Writer, scalar: SeparableTerm, prefix: str) -> str:
 
 def _scalar_formula(writer: Writer, name: str, scalar: SeparableTerm, at: str, on: bool = False) -> str:
     about = "; ".join(dict.fromkeys(f"line {span.line}: {span.text}" for span in scalar.spans)) or "zero"
-    write_formula(writer, name, f"From {about}.", *(part.on if on else part.off for part in scalar.parts))
+    formula, lower, upper = (part.on if on else part.off for part in scalar.parts)
+    prox = None
+    if quadratic_slope(formula) is None:
+        prox = f"{compiled_code(writer, f'{name}_loss', 'layout', formula, lower, upper)}.argmin"
+    write_formula(writer, name, f"From {about}.", formula, lower, upper, prox)
     return f"{name}({at}, params)"
 
 
 def write_formula(
-    writer: Writer, name: str, about: str, formula: Formula, lower: Formula, upper: Formula
+    writer: Writer,
+    name: str,
+    about: str,
+    formula: Formula,
+    lower: Formula,
+    upper: Formula,
+    prox: str | None = None,
 ) -> None:
     # Read each array once, not at every evaluation.
     arrays = sorted(formula.atoms(ArrayEntry) | (formula.free_symbols & set(COORDINATE.values())), key=str)
     names = {array: f"coefficient_{k}" for k, array in enumerate(arrays)}
-    built = formula_code(NumpyPrinter("layout", names), formula, lower, upper)
+    built = formula_code(NumpyPrinter("layout", names), formula, lower, upper, prox)
     body = [f"{local} = {everywhere(array)}" for array, local in names.items() if f"{local}" in built]
     writer.function(f"{name}(layout, params)", about, *body, f"return {built}")
 
 
-def formula_code(show: NumpyPrinter, formula: Formula, lower: Formula, upper: Formula) -> str:
+def formula_code(
+    show: NumpyPrinter, formula: Formula, lower: Formula, upper: Formula, prox: str | None = None
+) -> str:
     bounds = {
         "lower": None if lower == -INFINITY else show(lower),
         "upper": None if upper == INFINITY else show(upper),
@@ -100,6 +113,7 @@ def formula_code(show: NumpyPrinter, formula: Formula, lower: Formula, upper: Fo
         curvature=f"lambda t: {show(curvature)}",
         inverse_slope=None if inverse is None else f"lambda y: {show(inverse)}",
         smooth=None if is_smooth(formula) else False,
+        prox=prox,
         **bounds,
     )
 

@@ -5,11 +5,12 @@ quantities below, one row, and a column for each entry in hand.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from cse.runtime.core.arrays import EPSILON, Array, Values
+from cse.runtime.core.arrays import EPSILON, Array, Values, as_vector
 from cse.runtime.generators.formula import require_ordered
 from cse.runtime.generators.regression import CURVATURE, SLOPE, VALUE, Loss
 from cse.runtime.native.callbacks import call_loss
@@ -55,6 +56,14 @@ class CompiledFormula:
     def has_edges(self) -> bool:
         """Whether an entry can rest anywhere but at 0."""
         return bool(self.kinks) or not (np.isinf(self.lower).all() and np.isinf(self.upper).all())
+
+    def argmin(self, y: Array, weight: float) -> Array:
+        """Minimise `f(t) + weight * t^2 / 2 - y * t` for a positive weight."""
+        return _each_prox(self._alone, as_vector(y), float(weight))
+
+    @cached_property
+    def _alone(self) -> Penalised:
+        return self.plus(0.0, 0.0)
 
     def plus(self, low: Values, high: Values) -> Penalised:
         """With the support function of [low, high] added."""
@@ -139,7 +148,7 @@ def prox(formula: Penalised, bench: Array, a: float, y: float, c: float, q: floa
     Either `a` is positive, or `c` is and THETA is negative. The bench is left evaluated at the answer.
     """
     theta, below, above = bench[THETA, 0, 0], -np.inf, np.inf
-    last = earlier = np.inf
+    last = earlier = -np.inf if theta < 0 else np.inf
     for _ in range(PROX_STEPS):
         bench[THETA, 0, 0] = theta
         evaluate(formula, bench, np.int64(1), theta == 0)
@@ -155,7 +164,7 @@ def prox(formula: Penalised, bench: Array, a: float, y: float, c: float, q: floa
         move = -miss / bend if bend < np.inf else np.nan
         rounding = 4 * EPSILON * abs(theta)
         if abs(move) <= rounding or abs(miss) <= 4 * EPSILON * abs(y) or above - below <= 4 * rounding:
-            return theta
+            return theta if abs(miss) < np.inf else np.nan
         target = theta + move
         if not (below < target < above and abs(move) < abs(earlier) / 2):
             end = above if rises else below
@@ -167,6 +176,16 @@ def prox(formula: Penalised, bench: Array, a: float, y: float, c: float, q: floa
         target = stopped(theta, min(target, theta / 8) if c else target, bench, 0, formula.first_data, True)
         earlier, last, theta = last, target - theta, target
     return np.nan
+
+
+@kernel
+def _each_prox(formula: Penalised, y: Array, weight: float) -> Array:
+    found, bench = np.empty(len(y)), new_bench(formula, np.int64(1))
+    for k in range(len(y)):
+        read(formula, k, bench, np.int64(0))
+        bench[THETA, 0, 0] = snapped(y[k] / weight, bench, 0, formula.first_data)
+        found[k] = prox(formula, bench, weight, y[k], 0.0, 0.0)
+    return found
 
 
 @scalar_kernel

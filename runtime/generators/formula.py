@@ -10,6 +10,8 @@ from cse.runtime.core.arrays import EPSILON, Array, Values
 
 Rule = Callable[[Array], Values]
 PLAIN_STEPS, LEVEL = 12, 1e-6
+# From this many entries, plain Newton steps on whole vectors are as quick as a compiled prox.
+LONG = 1024
 # A bound may be a pole. Rounding can put it on the wrong side, and this near it Newton's steps vanish.
 INSIDE, BESIDE = 16 * EPSILON, 1e-12
 TINY = float(np.finfo(np.float64).tiny)
@@ -37,6 +39,8 @@ class Formula:
     lower: Values = -np.inf
     upper: Values = np.inf
     smooth: bool = True
+    # `argmin` for a positive weight, compiled. It gives NaN where it fails.
+    prox: Callable[[Array, float], Array] | None = None
 
     def __post_init__(self) -> None:
         require_ordered(self.lower, self.upper)
@@ -79,8 +83,11 @@ class Formula:
     def argmin(self, y: Array, weight: Values) -> Array:
         """Minimise `f(t) + weight * t^2 / 2 - y * t`. Infinite where no minimiser exists."""
         with np.errstate(all="ignore"):
-            plain = self._plain_newton(y, weight) if self.smooth else None
-            return self._newton(y, weight) if plain is None else plain
+            prox = self.prox if weight else None
+            found = self._plain_newton(y, weight) if self.smooth and (not prox or len(y) >= LONG) else None
+            if found is None and prox:
+                found = prox(y, weight)
+            return self._newton(y, weight) if found is None or np.isnan(found).any() else found
 
     def _plain_newton(self, y: Array, weight: Values) -> Array | None:
         """Without safeguards a step costs a third as much, and a prox seldom needs them. None if it does."""
