@@ -23,10 +23,10 @@ from cse.runtime.solvers.ising.states import States
 
 pytestmark = pytest.mark.filterwarnings("ignore::cse.errors.DataWarning")
 
-RIDGE = """estimator ridge_precision {
+SPECTRAL = """estimator bounded_spectrum {
   input x : symmetric(p) from correlation
   param lam >= 0
-  generator -logdet(-theta) + sum_squares(theta) / 2
+  generator -logdet(-theta) + sum_squares(theta) / 2 subject to eig(theta) >= -9
   symmetry  switching
   support   abs(z[i,j]) <= lam for i != j, z[i,i] == 0
 }"""
@@ -55,7 +55,7 @@ CASES = {
     "joint": ("joint_graphical_lasso", STACK, (ascent, "sweep")),
     "fused": ("fused_graphical_lasso", STACK, (ascent, "sweep")),
     "ising": ("ising", {"data": samples(60, 10) > 0, "lam": 0.01}, (States, "moments")),
-    "splitting": (RIDGE, {"x": correlation(20, 30), "lam": 0.1}, (factors, "eigh")),
+    "splitting": (SPECTRAL, {"x": correlation(20, 30), "lam": 0.1}, (factors, "eigh")),
     "fantope": ("sparse_pca", {"x": correlation(20, 30), "lam": 0.1, "k": 2}, (factors, "eigh")),
     "singular": ("sparse_svd", {"x": samples(20, 30), "lam": 0.5, "k": 2}, (factors, "svd")),
     "floor": ("sparse_covariance", {"x": correlation(20, 90), "lam": 0.05, "eps": 0.3}, (factors, "eigh")),
