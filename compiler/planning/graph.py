@@ -14,7 +14,7 @@ from cse.compiler.forms.polyhedral import AFFINE, CONVEX, bend
 from cse.compiler.forms.scalars import ProgramContext, anywhere, operands
 from cse.compiler.forms.sets import normal_set
 from cse.compiler.forms.sublevels import natural_domain, solved
-from cse.compiler.forms.symbols import INFINITY, ONE, ZERO, Formula, T, Unsupported
+from cse.compiler.forms.symbols import INFINITY, ONE, ZERO, Formula, T, Unsupported, negated
 from cse.compiler.forms.terms import Clause, as_sum, entry_by_entry, terms
 from cse.compiler.proofs.curvature import curvature, is_convex_on
 from cse.dsl import program as ast
@@ -194,7 +194,7 @@ def _constraint(context: ProgramContext, constraint: ast.Constraint, may_lift: b
             raise Unsupported
         if within:
             return GraphTerm(scope, "budget", magnitude, (upper,), coefficients, within)
-        lower = -INFINITY if magnitude.kind in ("norm", "sv") else lower
+        lower = negated(upper) if magnitude.kind in ("norm", "sv") else lower
         return GraphTerm(scope, "interval", magnitude, (lower, upper), coefficients)
     shape = bend(context, scope.body)
     if shape != AFFINE and (not may_lift or shape != CONVEX or constraint.operator != "<="):

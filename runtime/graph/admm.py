@@ -11,16 +11,15 @@ import numpy as np
 from cse.runtime.core.arrays import Array, Values
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution
-from cse.runtime.graph.certificate import Certifier
+from cse.runtime.graph.certificate import FIRM, Certifier
 from cse.runtime.graph.form import GraphForm, Term
 from cse.runtime.solvers.anderson import Anderson
 from cse.runtime.solvers.protocols import Iterate
 from cse.runtime.solvers.splitting import HISTORY_ENTRIES, RELAXATION
 
-# An equality is held this much more firmly than the firmest other term.
-FIRM = 1e3
 # No penalty strays further than this factor from the common one.
 SPREAD = 30.0
+TINY = 1e-150
 
 
 def start(certifier: Certifier, job: Job) -> "Admm":
@@ -45,11 +44,14 @@ class Admm(Iterate[BlockSolution]):
         self.kept["lengths"] = None
         self.images = [term.image(self.u) for term in terms]
         self.ends = np.cumsum([0] + [lengths[k] for k in self.split])
+        self.is_loose = (
+            np.repeat([not terms[k].outer.is_equality for k in self.split], np.diff(self.ends)) > 0
+        )
         size = max(int(self.ends[-1]), 1)
         self.accelerator = Anderson(int(self.ends[-1]), int(np.clip(HISTORY_ENTRIES // size, 2, 10)))
         self.due, self.marks = 3, (list(self.w), list(self.y))
         self.best: BlockSolution | None = None
-        self.plain_at: int | None = None
+        self.patience_for_zeros = self.pause = 0
         self._refactor()
 
     def _refactor(self) -> None:
@@ -91,8 +93,8 @@ class Admm(Iterate[BlockSolution]):
             [np.empty(0), *(self.roots[k] * (self.images[k] - w[k]) for k in self.split)]
         )
         self.residual = float(np.linalg.norm(self.miss))
-        size = float(np.linalg.norm(self.state)) or 1.0
-        return self.residual / size if np.isfinite(self.residual + self.u.sum()) else np.nan
+        size = np.linalg.norm(self.state[self.is_loose]) or np.linalg.norm(self.state) or 1.0
+        return float(self.residual / size) if np.isfinite(self.residual + self.u.sum()) else np.nan
 
     def _move_state(self) -> None:
         if self.iterations >= self.due and self._tune():
@@ -108,15 +110,14 @@ class Admm(Iterate[BlockSolution]):
         loose = [k for k in self.split if not self.form.terms[k].outer.is_equality]
         if not loose:
             return False
-        primal, dual = (
-            np.array([np.linalg.norm((now[k] - then[k]) * self.roots[k] ** power) for k in loose])
-            for now, then, power in ((self.w, w, 1), (self.y, y, -1))
-        )
-        whole = np.linalg.norm(primal), np.linalg.norm(dual)
-        if not sum(whole) > 1e-13 * np.linalg.norm(self.state):
+        moved = [[now[k] - then[k] for k in loose] for now, then in ((self.w, w), (self.y, y))]
+        primal, dual = self._lengths(loose, *moved)
+        sizes = self._lengths(loose, *([now[k] for k in loose] for now in (self.w, self.y)))
+        if not primal.sum() + dual.sum() > 1e-13 * np.linalg.norm(self.state):
             return False
-        own = (dual + 0.1 * whole[1] + 1e-300) / (primal + 0.1 * whole[0] + 1e-300)
-        penalties = self.penalties[loose] * np.sqrt(np.clip(own, 1e-4, 1e4))
+        # Distances alone run away where the multipliers are not unique, so their sizes have a say too.
+        ratios = np.clip(dual / primal, 1e-4, 1e4) ** 0.45 * np.clip(sizes[1] / sizes[0], 1e-4, 1e4) ** 0.15
+        penalties = self.penalties[loose] * ratios
         centre = np.exp(np.mean(np.log(penalties)))
         penalties = np.clip(penalties, centre / SPREAD, centre * SPREAD)
         if np.abs(np.log(penalties / self.penalties[loose])).max() < np.log(1.7):
@@ -124,18 +125,33 @@ class Admm(Iterate[BlockSolution]):
         self.penalties[loose] = penalties
         return True
 
+    def _lengths(self, terms: list[int], w: list[Array], y: list[Array]) -> tuple[Array, Array]:
+        """The norms of each term's vectors in the metric of the state, drawn toward those of all terms."""
+        primal, dual = (
+            np.array([np.linalg.norm(own * self.roots[k] ** power) for k, own in zip(terms, vectors)])
+            for vectors, power in ((w, 1), (y, -1))
+        )
+        return primal + 0.2 * np.linalg.norm(primal) + TINY, dual + 0.2 * np.linalg.norm(dual) + TINY
+
     def patience(self, record_at: int, records: int) -> float:
         return 1000 + record_at
 
     def wait(self) -> int:
-        return 0
+        return self.pause if self.best and self.best.certificate.gap < np.inf else 5 + self.iterations // 10
 
     def certify(self, stop: str | None) -> BlockSolution | None:
         terms = self.form.terms
         w = [self.w[k] if k in self.roots else image for k, image in enumerate(self.images)]
         y = [self.y[k] if k in self.roots else _slope(terms[k], image) for k, image in enumerate(self.images)]
+        zeros = 0
         for part in self.certifier.solutions(self.u, w, y, self.system):
+            zeros = max(zeros, own := int(np.sum(part.theta == 0)))
             if part.certificate.meets(self.job.tol):
+                # The zeros of a face are worth half as many steps again.
+                self.patience_for_zeros = self.patience_for_zeros or 20 + 3 * self.iterations // 2
+                if own < zeros and self.iterations < self.patience_for_zeros and not stop:
+                    self.pause = 5 + self.iterations // 10
+                    return None
                 self.kept.update(start=(self.u, self.w, self.y, self.penalties), lengths=list(map(len, w)))
                 return replace(part, iterations=self.iterations)
             if self.best is None or not self.best.certificate.gap < part.certificate.gap:

@@ -9,17 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cse.runtime.graph.functions import typical_size
 from cse.runtime.core.arrays import SLACK, Array, Values
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution, Certificate
 from cse.runtime.graph.faces import onto_face
-from cse.runtime.graph.feasibility import Retreat, Vectors, inner_point, typical_size
+from cse.runtime.graph.feasibility import Retreat, Vectors, inner_point
 from cse.runtime.graph.form import GraphForm
 from cse.runtime.graph.systems import NormalEquations, WeightedSystem, conjugate_gradients
 from cse.runtime.solvers.certificate import Scale
 
-# What a multiplier with a bounded domain takes of the dual residual, beside one that can move freely.
-RESTRAINED = 1e-6
+# The shares of the dual residual that go to a multiplier that can move freely, to one that a single move
+# brings back to its domain, and to one that is bounded entry by entry.
+SHARES = (1.0, 1e-2, 1e-6)
+# An equality is held this much more firmly than the firmest other term.
+FIRM = 1e3
 
 
 class Valued(NamedTuple):
@@ -96,12 +100,9 @@ class Certifier:
             u[:] += system.solve(form.adjoint(misses), 1e-8)
             return [own if t.outer.is_equality else t.image(u) for t, own in zip(terms, w)]
 
-        sizes = [typical_size(own) or typical_size(np.concatenate(w)) or 1.0 for own in w]
-        start = [own if term.outer.is_equality else np.zeros(len(own)) for term, own in zip(terms, w)]
+        sizes = [t.outer.typical(own) or typical_size(np.concatenate(w)) or 1.0 for t, own in zip(terms, w)]
         if (
-            inner_point(
-                start, project, [term.outer.inside for term in terms], sizes, lambda: self.job.is_over
-            )
+            inner_point(w, project, [term.outer.inside for term in terms], sizes, lambda: self.job.is_over)
             is None
         ):
             return None
@@ -137,14 +138,11 @@ class Certifier:
         return y
 
     def dual(self, u: Array, y: Vectors, system: WeightedSystem) -> Valued | None:
-        if self._absorbing is not None:
-            if self.dual_system is None:
-                self.dual_system = self.equations.weighted(
-                    [a * b for a, b in zip(self._absorbing, system.weights)]
-                )
-            balanced = self._balanced(y, self.dual_system)
-        else:
-            balanced = self._balanced(y, system)
+        if self.dual_system is None:
+            self.dual_system = self.equations.weighted(
+                [a * b for a, b in zip(self._shares(), system.weights)]
+            )
+        balanced = self._balanced(y, self.dual_system)
         if found := self.bound(u, balanced):
             return found
         if self.dual_anchor is None and self._may_search(1):
@@ -154,10 +152,10 @@ class Certifier:
             ]
             usual = typical_size(np.concatenate([np.zeros(1), *restricted])) or 1.0
             self.dual_anchor = inner_point(
-                [np.zeros(len(own)) for own in y],
+                y,
                 lambda point: self._balanced(point, system),
                 [term.outer.dual_inside for term in terms],
-                [typical_size(own) or usual * scale for own, scale in zip(y, scales)],
+                [t.outer.typical(own) or usual * scale for t, own, scale in zip(terms, y, scales)],
                 lambda: self.job.is_over,
             )
         if (anchor := self.dual_anchor) is None:
@@ -166,22 +164,25 @@ class Certifier:
             lambda share: self.bound(u, [a + share * (b - a) for a, b in zip(balanced, anchor)])
         )
 
-    @cached_property
-    def _absorbing(self) -> list[Values] | None:
-        """Each term's share of the dual residual, if smooth terms can take much of it.
+    def _shares(self) -> list[float]:
+        """How much of the dual residual each term's multiplier takes.
 
-        If they read every unknown on its own they take it all, and the other multipliers stay feasible.
+        Once those that move most freely read every unknown on its own, the others stay as they are.
         """
         terms, is_read = self.form.terms, np.zeros(self.form.size, bool)
-        if not any(term.outer.is_smooth for term in terms):
-            return None
-        for term in terms:
-            if term.outer.is_smooth:
-                rows, unknowns, _ = term.map.simple_rows
-                curvature = 1.0 if term.outer.curvature is None else term.outer.curvature
-                is_read[unknowns[np.broadcast_to(curvature, len(term.offset))[rows] > 0]] = True
-        rest = 0.0 if is_read.all() else RESTRAINED
-        return [1.0 if term.outer.is_smooth else rest for term in terms]
+        ranks = [
+            0 if t.outer.is_smooth or t.outer.is_bounded else 2 if t.outer.is_separable else 1 for t in terms
+        ]
+        shares = [0.0] * len(terms)
+        for rank, share in enumerate(SHARES):
+            for k in np.flatnonzero(np.equal(ranks, rank)):
+                outer, (rows, unknowns, _) = terms[k].outer, terms[k].map.simple_rows
+                shares[k] = share / FIRM if outer.is_equality else share
+                curvature = 1.0 if outer.curvature is None else outer.curvature
+                is_read[unknowns[np.broadcast_to(curvature, len(terms[k].offset))[rows] > 0]] = True
+            if is_read.all():
+                break
+        return shares
 
     def solution(self, primal: Valued, dual: Valued | None, y: Sequence[Array]) -> BlockSolution:
         form, x, u = self.form, self.x, np.asarray(primal.point)

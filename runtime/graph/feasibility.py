@@ -36,7 +36,7 @@ def inner_point(
                 for inside, w, size in checks
             ):
                 return point
-            if is_over():
+            if margin < MARGINS[1] and is_over():
                 return None
             state = [
                 s + inside(2 * w - s, margin * size) - w
@@ -63,7 +63,3 @@ class Retreat(Generic[Point]):
             rung, stride = leap if works < leap < fails else (works + fails) // 2, 2 * stride
         self.rung = min(max(works, 0) + 1, RUNGS)
         return found
-
-
-def typical_size(values: Array) -> float:
-    return float(np.sqrt(np.mean(np.square(values))))

@@ -27,6 +27,8 @@ class Outer:
     # Whether it is curved, so that its conjugate is finite all round its slopes.
     is_smooth = False
     is_equality = False
+    # Whether its domain is bounded, so that its conjugate is finite everywhere.
+    is_bounded = False
     # If it is a quadratic with no bounds, its slope is `curvature * w + tilt`.
     curvature: Values | None = None
     tilt: Values = 0.0
@@ -50,9 +52,17 @@ class Outer:
         """The entries of a prox that sit exactly on a kink or a bound."""
         return np.zeros(len(w), bool)
 
+    def typical(self, w: Array) -> float:
+        """The size that a margin is a share of."""
+        return typical_size(w)
+
     def select(self, entries: Array) -> "Outer":
         """A separable function on some of its entries."""
         raise NotImplementedError
+
+
+def typical_size(values: Array) -> float:
+    return float(np.sqrt(np.mean(np.square(values))))
 
 
 def _selected(entries: Array, *arrays: Values) -> list[Values]:
@@ -89,6 +99,7 @@ class Interval(Outer):
         if not np.all(lower <= upper):
             raise NoSolutionError("with these parameters a constraint has bounds that nothing meets")
         self.lower, self.upper, self.is_equality = lower, upper, bool(np.all(lower == upper))
+        self.is_bounded = bool(np.all(np.isfinite(lower) & np.isfinite(upper)))
 
     def prox(self, v: Array, step: Values) -> Array:
         return np.clip(v, self.lower, self.upper)
@@ -153,7 +164,7 @@ class Kink(Conjugate):
             raise InputError("these parameters leave the support set empty, or a penalty's weight negative")
         super().__init__(Interval(lower, upper))
         self.lower, self.upper = lower, upper
-        self.is_equality = bool(np.all(np.isinf(lower) & np.isinf(upper)))
+        self.is_bounded = self.is_equality = bool(np.all(np.isinf(lower) & np.isinf(upper)))
 
     def prox(self, v: Array, step: Values) -> Array:
         return v - np.clip(v, step * self.lower, step * self.upper)
@@ -216,6 +227,8 @@ class Curve(Outer):
 
 class Budget(Outer):
     """The constraint that the sizes of each cell's entries add up to at most its radius."""
+
+    is_bounded = True
 
     def __init__(self, cells: Array, radii: Array) -> None:
         if (radii < 0).any():

@@ -93,6 +93,7 @@ class OfMagnitudes(Outer):
 
     def __init__(self, scalar: Outer, magnitudes: Magnitudes) -> None:
         self.scalar, self.magnitudes, self.is_smooth = scalar, magnitudes, scalar.is_smooth
+        self.is_bounded = scalar.is_bounded
 
     def prox(self, v: Array, step: Values) -> Array:
         return self.magnitudes.map(v, lambda sizes: self.scalar.prox(sizes, step))
@@ -112,6 +113,9 @@ class OfMagnitudes(Outer):
 
     def dual_inside(self, y: Array, margin: float) -> Array:
         return self.magnitudes.map(y, lambda sizes: self.scalar.dual_inside(sizes, margin))
+
+    def typical(self, w: Array) -> float:
+        return float(np.linalg.norm(w) / np.sqrt(self.magnitudes.size))
 
     def stuck(self, w: Array) -> Array:
         if not isinstance(self.magnitudes, Norms):
