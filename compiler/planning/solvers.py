@@ -156,6 +156,12 @@ def _is_sparse_and_low_rank(problem: NormalProblem) -> bool:
     return isinstance(bound := pieces[1], SpectralBox) and (
         bound.lower.off.is_infinite or bound.upper.off.is_infinite
     )
+def _has_several_constraints(problem: NormalProblem) -> bool:
+    """With no curvature beside them, splitting finds no feasible point of the dual."""
+    form = problem.generator
+    formulas = (*form.entrywise.formula, *form.spectral.formula)
+    is_linear = not form.couplings and not any(formula.diff(T).has(T) for formula in formulas)
+    return is_linear and len(problem.terms) > 1
 
 
 def _fuses(problem: NormalProblem) -> bool:
@@ -362,6 +368,7 @@ SOLVERS = [
         ),
         copies=26,
     ),
+    replace(ADMM, needs=lambda problem: _has_several_constraints(problem) and problem.graph is not None),
     SPLITTING,
     INTERIOR,
     ADMM,

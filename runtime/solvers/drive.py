@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from cse.errors import LimitError
 from cse.runtime.core.layout import Layout
 from cse.runtime.core.memory import require_room_to_solve
 from cse.runtime.core.problem import Job, Problem
@@ -61,13 +62,27 @@ def drive(
     params: Params,
     job: Job,
 ) -> BlockSolution:
-    """Solve on one layout. A solver that declines, stalls or has no answer hands over to the next."""
-    problem = Subproblem(source, layout, model, params)
+    """Solve on one layout. A solver that declines, stalls or has no answer hands over to the next.
+
+    If the next does no better, or has no room, the stalled answer stands.
+    """
+    problem, best = Subproblem(source, layout, model, params), None
     for position, solver in enumerate(solvers):
-        part = _attempt(solver, problem, job)
-        if part and (part.stop != STALLED or solver is solvers[-1]):
-            return replace(part, solver=position) if position else part
-    raise AssertionError("the last solver always answers")
+        try:
+            part = _attempt(solver, problem, job)
+        except LimitError:
+            if best is None or best.certificate.gap == math.inf:
+                raise
+            continue
+        if part is None:
+            continue
+        part = replace(part, solver=position) if position else part
+        if best is None or not part.stop or part.certificate.gap <= best.certificate.gap:
+            best = part
+        if part.stop != STALLED:
+            return best if best is part or part.stop == "uncertified" else replace(best, stop=part.stop)
+    assert best, "the last solver always answers"
+    return best
 
 
 def _attempt(solver: Solver, problem: Subproblem, job: Job) -> BlockSolution | None:

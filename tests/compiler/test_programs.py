@@ -161,10 +161,10 @@ def test_one_pooling_serves_every_generator(formula, link):
 @pytest.mark.parametrize(
     ("kind", "generator", "group", "lam"),
     [
-        ("vector", "sum_squares(theta)^2 + 1", "signs", 0.3),
+        ("vector", "norm(theta, 4)^2 + 1", "signs", 0.3),
         ("vector", "sum(exp(abs(theta[i])))^2", "signs", 9.0),
         ("symmetric", "sum_squares(theta) + norm(eig(theta), inf)", "switching", 0.6),
-        ("matrix", "norm(theta)^3 + 2", "row_column_signs", 9.0),
+        ("matrix", "norm(theta, 3)^3 + norm(theta, 4) + 2", "row_column_signs", 9.0),
     ],
 )
 def test_the_fallback_is_reduced_and_says_so(kind, generator, group, lam):
@@ -184,7 +184,7 @@ def test_the_fallback_is_reduced_and_says_so(kind, generator, group, lam):
 
 def test_the_fallback_solves_blocks_apart():
     support = "{ abs(z[c,i,j]) <= lam } + dual(mu * sum(norm(theta[:,i,j]) for i != j))"
-    generator = "sum_squares(theta) + sum(norm(theta[:,i,j])^3)"
+    generator = "sum_squares(theta) + sum(norm(theta[:,i,j], 3))"
     case = case_of("stack", generator, "switching", support, lam=0.9, mu=0.3)
     estimator = cse.compile(case.text)
     best = conic_answer(
