@@ -29,12 +29,19 @@ def emit(plan: Plan, fallback_cause: str | None = None) -> str:
     scale = scale_of(problem)
     is_low_rank = scale == "linear" and bool(problem.generator.spectral.spans)
     fuses = any(isinstance(piece, RowDifferences) for piece in problem.pieces)
+    is_semidefinite = plan.solver.reads == "graph" and problem.graph and problem.graph.is_semidefinite
     kind, graphs = _result_kind(plan, is_low_rank), bicluster_graphs(program)
     built = call(
         "CompiledProgram",
         name=f'"{program.name}"',
         signature=signature_code(writer, plan),
-        tol=1e-9 if scale == "deviance" else 1e-5 if is_low_rank else 1e-6 if fuses else 1e-8,
+        tol=1e-9
+        if scale == "deviance"
+        else 1e-5
+        if is_low_rank
+        else 1e-6
+        if fuses or is_semidefinite
+        else 1e-8,
         support=_write_support(writer, plan),
         likelihood=trend_code(writer, program) if kind == "trend" else likelihood_code(writer, problem),
         levels=levels_code(plan),

@@ -75,6 +75,13 @@ class GraphPlan:
         for each in (*self.generator, *(penalty for _, own in self.penalties for penalty in own)):
             yield from each.constraints if isinstance(each, SupportOf) else (each,)
 
+    @property
+    def is_semidefinite(self) -> bool:
+        """Whether it has a spectrum and nothing curved, so that the last digits come slowly."""
+        own = [term for term in self.terms if isinstance(term, GraphTerm)]
+        is_spectral = any(term.magnitude.kind in ("eig", "sv") for term in own)
+        return is_spectral and all(term.kind != "curve" for term in own)
+
 
 def graph_plan(context: ProgramContext) -> GraphPlan | None:
     program = context.program

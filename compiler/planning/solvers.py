@@ -156,6 +156,8 @@ def _is_sparse_and_low_rank(problem: NormalProblem) -> bool:
     return isinstance(bound := pieces[1], SpectralBox) and (
         bound.lower.off.is_infinite or bound.upper.off.is_infinite
     )
+
+
 def _has_several_constraints(problem: NormalProblem) -> bool:
     """With no curvature beside them, splitting finds no feasible point of the dual."""
     form = problem.generator
