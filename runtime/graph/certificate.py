@@ -4,18 +4,17 @@ The dual problem is to maximise `constant + sum of <y_k, b_k> - f_k*(y_k)` where
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from cse.runtime.graph.functions import typical_size
-from cse.runtime.core.arrays import SLACK, Array, Values
+from cse.runtime.core.arrays import SLACK, Array
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution, Certificate
 from cse.runtime.graph.faces import onto_face
 from cse.runtime.graph.feasibility import Retreat, Vectors, inner_point
 from cse.runtime.graph.form import GraphForm
+from cse.runtime.graph.functions import typical_size
 from cse.runtime.graph.systems import NormalEquations, WeightedSystem, conjugate_gradients
 from cse.runtime.solvers.certificate import Scale
 

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-import numpy as np
-
 from cse.runtime.core.arrays import Array, largest
 
 Point = TypeVar("Point")
