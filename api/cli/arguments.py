@@ -170,6 +170,7 @@ def _read_arguments(estimator: Estimator, options: dict[str, Any], takes_lists: 
         values = [_read_by_row(inputs[0], **reading)]
     else:
         reading |= dict.fromkeys(("symmetric", "correlations"), signature.input.is_symmetric)
+        reading["series"] = estimator.program.result == "trend"
         ndim = len(signature.input.shape) - several
         values = [read_array(path, ndim, numeric=True, **reading) for path in inputs]
     arguments["data" if tables else "x"] = values if several else values[0]

@@ -189,6 +189,14 @@ def _omits_corner(rows: list[Row], width: int) -> bool:
     )
 
 
+def refuse_blank_lines(grid: CellGrid) -> None:
+    """A spreadsheet saves an empty cell of a single column as a blank line. Even spacing is only layout."""
+    steps = [after - before for before, after in pairwise(grid.lines)]
+    if len(grid.columns) == 1 and len(set(steps)) > 1:
+        line = grid.lines[steps.index(max(steps)) + 1] - 1
+        raise InputError(f"Line {line} is blank. Write NA there if a value is missing, or else remove it.")
+
+
 def refuse_second_header(grid: CellGrid) -> None:
     row = [column[0] for column in grid.columns]
     if any(map(is_number, row)):

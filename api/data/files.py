@@ -46,6 +46,8 @@ class FileOptions:
     row_names: bool = True
     # Samples are in columns, so a row may hold words. The table is not turned.
     transposed: bool = False
+    # The values are evenly spaced, so a line that is skipped would move all that follow it.
+    series: bool = False
     # A symmetric matrix may be given as one triangle, and without its diagonal if it may hold correlations.
     symmetric: bool = False
     correlations: bool = False
@@ -141,6 +143,8 @@ def _read(path: Path, options: FileOptions, vector: bool = False) -> pd.DataFram
     if vector and header is None and sum(any(row) for _, row in rows) == 1:
         header = False
     grid = cell_grids.find_table(rows, header)
+    if options.series:
+        cell_grids.refuse_blank_lines(grid)
     if grid.names is not None and not options.transposed:
         cell_grids.refuse_second_header(grid)
     if (

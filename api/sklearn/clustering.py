@@ -47,7 +47,7 @@ class ConvexClustering(ClusterMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         require_numbers(self, "gamma", "n_neighbors", "tol", "max_iter")
-        X = validated(self, X, ensure_min_samples=2)
+        X = validated(self, X, ensure_min_samples=2, ensure_all_finite="allow-nan")
         if self.norm not in list(PROGRAMS):
             raise BadParameter(f"norm must be 'l2' or 'l1', but it is {self.norm!r}")
         if self.gamma is None and not (
@@ -65,6 +65,11 @@ class ConvexClustering(ClusterMixin, BaseEstimator):
         _, firsts, self.labels_ = np.unique(fit.labels, return_index=True, return_inverse=True)
         self.cluster_centers_, self.n_clusters_ = fit.theta[firsts], len(firsts)
         return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
 
 
 def _cut(path: Path, wanted: int) -> Fit:

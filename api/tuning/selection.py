@@ -213,7 +213,8 @@ class Search:
             warnings.warn(warning, stacklevel=4)
         if self.verdict.doubt:
             warnings.warn(self.verdict.doubt, ConvergenceWarning if self.stop else DataWarning, 4)
-        if not self.sweep.edge_count(self.best, fit.output.solution) and selection.p > 1:
+        may_be_empty = selection.p == 1 or self.sweep.program.result == "trend"  # a polynomial is an answer
+        if not may_be_empty and not self.sweep.edge_count(self.best, fit.output.solution):
             chosen = f"the fit chosen by {selection.by}, at {selection.over}={self.best:.6g}"
             message = f"{chosen}, has no {self.sweep.counted}"
             warnings.warn(message + self.criterion.advice_if_empty, DataWarning, 4)

@@ -49,6 +49,11 @@ def test_a_path_with_missing_cells_finds_the_groups(name):
     assert np.array_equal(path.cut(3).labels, GROUPS)
 
 
+def test_the_clusterer_and_the_conic_backend_take_missing_cells():
+    assert np.array_equal(cse.sklearn.ConvexClustering(3).fit_predict(blobs()), GROUPS)
+    assert np.array_equal(cse.load("convex_clustering").fit(blobs(), gamma=1, backend="cvxpy").labels, GROUPS)
+
+
 def test_complete_rows_keep_their_solver_and_reduction():
     fit = cse.load("convex_clustering").fit(blobs(0), gamma=0.3)
     assert fit.solver == "flows" and list(fit.params) == ["gamma", "w"]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cse.compiling import masked
 from cse.errors import InputError
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.solution import Solution
@@ -109,8 +110,17 @@ def _masked_errors(sweep: Sweep, held: Array, values: Sequence[float], *_: Any) 
     return leg_of(map(step, values))
 
 
+def _with_mask(sweep: Sweep) -> Sweep:
+    program, problem = masked(sweep.program), sweep.request.problem
+    assert program.signature.mask
+    problem = problem.with_values(**{program.signature.mask.name: np.ones(problem.x.shape)})
+    return replace(sweep, program=program, request=replace(sweep.request, problem=problem))
+
+
 def folds_of_entries(sweep: Sweep, cv: Any, seed: int) -> Draws:
     """The observed entries are dealt at random. A fold's loss is the mean squared error on its own."""
+    if sweep.program.result == "trend" and sweep.program.is_maskable:
+        sweep = _with_mask(sweep)  # a trend follows a filling so closely that filling in crawls
     problem = sweep.request.problem
     require_count("for folds of entries, cv", cv, 2)
     observed = np.flatnonzero(sweep.program.signature.observed_cells(problem.params, problem.x.shape))

@@ -132,6 +132,14 @@ def test_what_changed_when():
     assert [change["before"], change["after"]] == pytest.approx(fit.partial_correlation[3:5, 0, 2])
 
 
+def test_selecting_how_much_may_change():
+    estimator = cse.load("time_varying_graphical_lasso")
+    fit = estimator.select(data=periods(), classes="day", lam=0.1, over="beta", steps=12)
+    assert set(fit.changes()["class"]) == {"2020-01-05"}
+    top = estimator.path(data=periods(), classes="day", lam=0.1, over="beta", steps=2)[0]
+    assert top.changes().empty
+
+
 @pytest.mark.parametrize(
     "command, table, files",
     [
@@ -159,3 +167,10 @@ def test_from_the_command_line(command, table, files, tmp_path):
     assert (tmp_path / "x.png").stat().st_size and all(
         len(pd.read_csv(tmp_path / f"out/{f}.csv")) for f in files
     )
+
+
+@pytest.mark.parametrize("gap, answer", [("NA", "[5]"), ('""', "[5]"), ("", "Line 4 is blank")])
+def test_a_gap_in_a_series_never_shifts_it(gap, answer, tmp_path):
+    (tmp_path / "x.csv").write_text(f"level\n1\n2.5\n{gap}\n4\n3\n")
+    command = ["fit", "trend_filter", "--set", "lam=0.1", "--input", str(tmp_path / "x.csv")]
+    assert answer in CliRunner().invoke(main, command).output
