@@ -16,9 +16,9 @@ TIME_LIMIT = 30
 
 
 def timed(call):
-    """The best of up to five runs, as many as fit in a second or so."""
+    """The best of up to five runs, as many as fit in a second. The first may compile, so it is seldom alone."""
     times = []
-    while len(times) < 5 and sum(times) < 1:
+    while len(times) < 5 and sum(times) < (TIME_LIMIT if len(times) == 1 else 1):
         started = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - started)

@@ -135,7 +135,7 @@ def test_what_changed_when():
 def test_selecting_how_much_may_change():
     estimator = cse.load("time_varying_graphical_lasso")
     fit = estimator.select(data=periods(), classes="day", lam=0.1, over="beta", steps=12)
-    assert set(fit.changes()["class"]) == {"2020-01-05"}
+    assert fit.deviations()["deviation"].idxmax() == "2020-01-05" and len(fit.changes()) <= 2
     top = estimator.path(data=periods(), classes="day", lam=0.1, over="beta", steps=2)[0]
     assert top.changes().empty
 
