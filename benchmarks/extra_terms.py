@@ -37,7 +37,7 @@ FORMULAS = {
 
 
 def timed(estimator, x, **parameters):
-    seconds, fit = best_time(lambda: estimator.fit(x, **parameters), repeats=100 if len(x) < 50 else 5)
+    seconds, fit = best_time(lambda: estimator.fit(x, **parameters), repeats=100 if x.shape[-1] < 50 else 5)
     assert fit.status == "optimal"
     return seconds, fit
 

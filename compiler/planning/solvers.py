@@ -340,7 +340,7 @@ SOLVERS = [
         "block coordinate ascent on x - z, one column or one group's columns of all classes at a time",
         "cse.runtime.solvers.block_logdet.solver:start",
         _is_block_log_det,
-        copies=15,
+        copies=17,
         then=SPLITTING,
     ),
     SolverSpec(

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from cse.runtime.core.arrays import EPSILON, Array, Values
+from cse.runtime.core.memory import require_room
 from cse.runtime.core.problem import Job
 from cse.runtime.native.simd import LANES, aligned, padded
 from cse.runtime.solvers.block_logdet import ascent, cells, panel
@@ -73,6 +74,7 @@ class PanelBlock:
         # An odd number of vectors keeps a column from falling in one set of the cache.
         width = padded(self.size) | LANES
         extent = classes * int(np.diff(starts).max()) * width + 3 * LANES
+        require_room(panel.ROWS + ascent.WIDE_ROWS, extent, f"a block of {self.size:,} variables")
 
         def zeros(*shape: int) -> Array:
             buffer: Array = np.zeros(math.prod(shape) + LANES, dtype)
