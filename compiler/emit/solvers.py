@@ -5,6 +5,7 @@ from cse.compiler.emit.generators import generator_code
 from cse.compiler.emit.graph import write_graph
 from cse.compiler.emit.objective_offset import doubtful_radii, omitted_values, omitted_when_empty
 from cse.compiler.emit.regression import regression_code
+from cse.compiler.emit.scaling import scaling_code
 from cse.compiler.emit.sets import everywhere, set_code, values_code
 from cse.compiler.emit.smooth import write_smooth
 from cse.compiler.emit.writer import Writer, call, sequence
@@ -12,7 +13,7 @@ from cse.compiler.forms.losses import reads
 from cse.compiler.planning.normal_form import Substitution
 from cse.compiler.planning.plan import Plan, scale_of
 from cse.compiler.planning.problem import NormalProblem
-from cse.compiler.planning.solvers import SolverSpec, choose, has_model
+from cse.compiler.planning.solvers import SCALING, SolverSpec, choose, has_model
 
 
 def formulation_code(writer: Writer, plan: Plan, problem: NormalProblem, prefix: str = "") -> str:
@@ -69,6 +70,8 @@ def _start_code(writer: Writer, plan: Plan, problem: NormalProblem, solver: Solv
     start = writer.kernel(solver.kernel)
     if solver.reads == "smooth":
         return call("partial", start, "smooth_model")
+    if solver is SCALING:
+        return call(start, scaling_code(writer, problem))
     if solver.reads != "text":
         return start if solver.reads == "model" else f"GRAPH.solved_by({start})"
     return call(

@@ -160,7 +160,7 @@ def _of_one_magnitude(context: ProgramContext, scope: Clause, weight: Formula) -
             is_largest = True
         case _:
             magnitude, power = _magnitude(context, core)
-    formula, coefficients = _formula(context, scope.body, core, magnitude, power)
+    formula, coefficients = formula_of(context, scope.body, core, magnitude, power)
     edges = next(
         (
             node
@@ -195,7 +195,7 @@ def _constraint(context: ProgramContext, constraint: ast.Constraint, may_lift: b
             raise Unsupported
         within, values = _total_of_sizes(context, core) or (None, core)
         magnitude, power = _magnitude(context, values)
-        formula, coefficients = _formula(context, scope.body, core, magnitude, power)
+        formula, coefficients = formula_of(context, scope.body, core, magnitude, power)
         lower, upper = solved(context, formula, constraint.operator)
         if magnitude.kind == "atom" or (within and power != 1):
             raise Unsupported
@@ -293,7 +293,7 @@ def _times(weight: ast.Expr | None, node: ast.Expr) -> ast.Expr:
     return node if weight is None else ast.Binary("*", weight, node, span=node.span, shape=node.shape)
 
 
-def _formula(
+def formula_of(
     context: ProgramContext, body: ast.Expr, core: ast.Expr, magnitude: Magnitude, power: int
 ) -> tuple[Formula, tuple[tuple[Formula, ast.Expr], ...]]:
     """`body` as a formula in t, the magnitude, and in symbols for the constants that vary by point."""

@@ -27,6 +27,7 @@ from cse.compiler.planning.entry_formulas import log_det_and_formula
 from cse.compiler.planning.graph import GraphTerm
 from cse.compiler.planning.normal_form import Substitution, substitutions
 from cse.compiler.planning.problem import NormalProblem
+from cse.compiler.planning.scaling import matrix_scaling
 from cse.compiler.planning.smooth import SmoothForm, is_quadratic, is_regression
 
 
@@ -213,6 +214,15 @@ INTERIOR = SolverSpec(
     then=ADMM,
     reads="graph",
 )
+SCALING = SolverSpec(
+    "matrix scaling",
+    "an entropy with bounds on the sums of rows and columns is solved by scaling each in turn",
+    "cse.runtime.solvers.scaling:Scaling",
+    lambda problem: matrix_scaling(problem) is not None,
+    copies=4,
+    then=INTERIOR,
+    reads="graph",
+)
 SPLITTING = SolverSpec(
     "splitting",
     "accelerated Douglas-Rachford between the prox of the generator and that of the penalty",
@@ -361,6 +371,7 @@ SOLVERS = [
         copies=19,
         then=SPLITTING,
     ),
+    SCALING,
     replace(
         BY_PARTS,
         name="splitting with low rank",
