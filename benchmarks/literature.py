@@ -16,7 +16,7 @@ TIME_LIMIT = 30
 
 
 def timed(call):
-    """The best of up to five runs, as many as fit in a second. The first may compile, so it is seldom alone."""
+    """The best of the runs that fit in a second, up to five. The first may compile, so one more follows."""
     times = []
     while len(times) < 5 and sum(times) < (TIME_LIMIT if len(times) == 1 else 1):
         started = time.perf_counter()
