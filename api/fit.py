@@ -204,8 +204,8 @@ class Fit(store.Versioned):
         has_own = len(self.outputs) > len(output.program.parts)
         for name in self.outputs if has_own else output.names:
             blockwise, shape = output.is_blockwise(name), output.shape(name)
-            if blockwise and output.largest_part > WRITTEN_ENTRIES and not output.keeps_pattern(name):
-                cause = f"{name} fills in a block of {output.largest_part:,} entries"
+            if blockwise and output.largest_block > WRITTEN_ENTRIES and not output.keeps_pattern(name):
+                cause = f"{name} fills in a block of {output.largest_block:,} entries"
                 warnings.warn(
                     f"{cause}, so it gets no file. In Python, fit.{name} builds it.", DataWarning, 2
                 )

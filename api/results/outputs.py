@@ -57,7 +57,7 @@ class FitOutput:
         return np.where(signature.observed_cells(self.params, x.shape), values, np.nan)
 
     @property
-    def largest_part(self) -> int:
+    def largest_block(self) -> int:
         return max((part.layout.size for part in self.solution.parts), default=0)
 
     def keeps_pattern(self, name: str) -> bool:
@@ -86,7 +86,7 @@ class FitOutput:
                 value = formula(solution.theta, _Whole(self.program, solution, self.params))
             return np.array(value) if np.ndim(value) else float(value)
         on_pattern = self.keeps_pattern(name)
-        working = 0 if on_pattern else WORKING_COPIES * self.largest_part / math.prod(solution.x.shape)
+        working = 0 if on_pattern else WORKING_COPIES * self.largest_block / math.prod(solution.x.shape)
         solution.x.require_room(1 + working, name)
         array = np.zeros(solution.x.shape)
         if on_pattern:

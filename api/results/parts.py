@@ -12,7 +12,7 @@ from cse.errors import InputError, suggestion
 from cse.fit import Panel
 from cse.results.arrays import MatrixFit, NetworkFit
 from cse.runtime.core.arrays import SLACK, Array
-from cse.runtime.core.parts import hubs, ranks
+from cse.runtime.core.parts import hubs
 from cse.runtime.linear.factors import svd
 
 if TYPE_CHECKING:
@@ -52,13 +52,8 @@ class PartsFit(MatrixFit):
         return self._factors[2]
 
     def counts(self) -> dict[str, int]:
-        solution, counts = self.output.solution, super().counts()
-        for name, form in self.output.program.parts.items():
-            if form.is_low_rank:
-                counts[f"rank of {name}"] = sum(rank for rank, _, _ in ranks(solution, name))
-            elif form.hub_axis is not None:
-                counts[f"hubs in {name}"] = int(hubs(form, solution, name).sum())
-        return counts
+        has_rank = any(form.is_low_rank for form in self.output.program.parts.values())
+        return super().counts() | ({"rank": self.rank} if has_rank else {})
 
     def plot(self, ax: Axes | None = None, part: str | None = None, **options: Any) -> Axes:
         """Draw `cse.plots.heatmap` of a part. With no `ax` or `part`, draw all of them side by side."""
@@ -71,6 +66,8 @@ class PartsFit(MatrixFit):
             return panels[0]
         if (part := part or names[0]) not in names:
             raise InputError(f"there is no part '{part}'. {suggestion(part, names)}")
+        sizes = np.abs(self.output.dense(part))
+        options.setdefault("limit", np.quantile(sizes, 0.995))  # a few gross values would wash out the rest
         ax = heatmap(self.frame(part) if any(self.output.axes) else self.output.dense(part), ax=ax, **options)
         ax.set_title(part.replace("_", " "), fontsize=10, parse_math=False)
         if not self.output.program.signature.space.is_symmetric:
@@ -96,6 +93,10 @@ class NetworkPartsFit(PartsFit, NetworkFit):
         """For each variable, whether a part that is penalised by columns, or by rows, has its own."""
         forms = self.output.program.parts
         return np.any([hubs(form, self.output.solution, name) for name, form in forms.items()], axis=0)
+
+    def counts(self) -> dict[str, int]:
+        has_hubs = any(form.hub_axis is not None for form in self.output.program.parts.values())
+        return super().counts() | ({"hubs": int(self.is_hub.sum())} if has_hubs else {})
 
     def plot(self, ax: Axes | None = None, part: str | None = None, **options: Any) -> Axes:
         """Draw `cse.plots.network`, with any hubs marked, or `cse.plots.heatmap` of a part."""

@@ -59,7 +59,7 @@ def automatic_grid(sweep: Sweep, steps: int | None = None) -> Grid:
     # Where all cells take one level, each link would need a search of its own.
     if graph and sweep.has_links and graph.tied is None and graph.takes_arrays:
         rises = (strongest_links(graph, most + 1, problem.job) - lowest) * HAIR
-    is_fitted = program.signature.design or program.signature.is_loss or (program.parts and not sweep.graph)
+    is_fitted = program.signature.design or program.signature.is_loss or _is_shared(sweep)
     top = _null_top if is_fitted else _top
     rise = rises[0] if len(rises) else top(sweep) - lowest
     end = min(rises[-1] / rise, LOWEST_SHARE ** (WHOLE_SIZE / size) ** 2) if len(rises) > most else 0.0
@@ -78,6 +78,11 @@ def grid_of(sweep: Sweep, given: Array | None, steps: int | None) -> Grid:
     if given is not None and steps is not None:
         raise InputError(f"steps is for an automatic grid, but the values of {sweep.over} are given")
     return automatic_grid(sweep, steps) if given is None else Grid(given)
+
+
+def _is_shared(sweep: Sweep) -> bool:
+    """Whether theta is shared among sets. One of them then holds the z of the others' fit, and not x."""
+    return sweep.program.is_intersection and not (sweep.is_large and sweep.graph)
 
 
 def _top(sweep: Sweep) -> float:
@@ -162,7 +167,7 @@ def _rise(sweep: Sweep, layout: Layout, values: Array, size: float, least: float
     """How far the top is above the lowest level for these entries, if that is more than `least`."""
     program, lowest, highest = sweep.program, sweep.levels.lowest, sweep.levels.highest
     # Linkage tests a set that can be built on tiles, where C itself may tie all entries together.
-    is_tested = sweep.graph and sweep.over in program.reducer.reads
+    is_tested = sweep.graph and sweep.over in program.reducer.reads and not _is_shared(sweep)
     support = sweep.graph.reducer.support if sweep.graph and is_tested else program.support_on
 
     def excess(rise: float) -> Array:

@@ -16,7 +16,7 @@ from cse.compiler.emit.sets import everywhere, set_code
 from cse.compiler.emit.solvers import formulation_code
 from cse.compiler.emit.writer import Writer, call
 from cse.compiler.forms.fusions import bicluster_graphs
-from cse.compiler.forms.pieces import Chain, RowDifferences, SpectralBox, Stencil
+from cse.compiler.forms.pieces import Chain, Intersection, Member, Piece, RowDifferences, SpectralBox, Stencil
 from cse.compiler.forms.symbols import INFINITY
 from cse.compiler.planning.masking import is_maskable, observed_slope
 from cse.compiler.planning.plan import Plan, atoms_of, objective_text, scale_of
@@ -28,6 +28,8 @@ def emit(plan: Plan, fallback_cause: str | None = None) -> str:
     writer.statement(f"SOURCES = {sources_code(program)}")
     scale = scale_of(problem)
     is_low_rank = scale == "linear" and bool(problem.generator.spectral.spans)
+    # With no curvature, the last digits of a problem in a spectrum come slowly.
+    is_flat = is_low_rank or (scale == "linear" and any(map(_is_spectral_part, problem.pieces)))
     fuses = any(isinstance(piece, RowDifferences) for piece in problem.pieces)
     is_semidefinite = plan.solver.reads == "graph" and problem.graph and problem.graph.is_semidefinite
     kind, graphs = _result_kind(plan, is_low_rank), bicluster_graphs(program)
@@ -38,7 +40,7 @@ def emit(plan: Plan, fallback_cause: str | None = None) -> str:
         tol=1e-9
         if scale == "deviance"
         else 1e-5
-        if is_low_rank
+        if is_flat
         else 1e-6
         if fuses or is_semidefinite
         else 1e-8,
@@ -49,6 +51,7 @@ def emit(plan: Plan, fallback_cause: str | None = None) -> str:
         original=formulation_code(writer, plan, problem),
         reduced=None if plan.reduced is problem else formulation_code(writer, plan, plan.reduced, "reduced_"),
         outputs=outputs_code(program),
+        is_intersection=[type(piece) for piece in problem.pieces] == [Intersection] or None,
         parts=parts_code(problem.context),
         result=f'"{kind}"',
         bicluster_graphs=names_code(graphs) if graphs and kind == "clusters" else None,
@@ -67,6 +70,13 @@ def emit(plan: Plan, fallback_cause: str | None = None) -> str:
         "return PROGRAM.solve(PROGRAM.pose(x, arguments))",
     )
     return writer.text(_header(plan))
+
+
+def _is_spectral_part(piece: Piece) -> bool:
+    members = piece.parts if isinstance(piece, Intersection) and piece.names else ()
+    return any(
+        isinstance(each, SpectralBox) for part in members if isinstance(part, Member) for each in part.pieces
+    )
 
 
 def _result_kind(plan: Plan, is_low_rank: bool) -> str:

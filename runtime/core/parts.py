@@ -8,7 +8,6 @@ import numpy as np
 from cse.runtime.core.arrays import SLACK, Array
 from cse.runtime.core.layout import Blocks, symmetrised
 from cse.runtime.core.solution import BlockSolution, Solution
-from cse.runtime.linear.spectra import Spectra
 
 
 @dataclass(frozen=True)
@@ -41,13 +40,12 @@ def _total(forms: Forms, block: BlockSolution, names: list[str]) -> Array:
     )
 
 
-def ranks(solution: Solution, name: str) -> Iterator[tuple[int, int, int]]:
-    """The rank, height and width of each block of a part. A prox leaves only rounding beyond the rank."""
+def _ranks(forms: Forms, solution: Solution, name: str) -> Iterator[tuple[Array, int]]:
+    """For each run of a symmetric part's blocks, their ranks and size."""
     for block in solution.parts:
-        assert block.summands and isinstance(block.layout, Blocks)
-        for run in block.layout.matrices(block.summands[name]):
-            for values in Spectra(block.layout, singular=True).factor(run)[1].reshape(-1, min(run.shape[2:])):
-                yield int(np.sum(values > SLACK * values.max())), run.shape[2], run.shape[3]
+        assert isinstance(block.layout, Blocks)
+        for run in block.layout.matrices(_total(forms, block, [name])):
+            yield np.linalg.matrix_rank(run, rtol=SLACK, hermitian=True), run.shape[-1]
 
 
 def hubs(form: PartForm, solution: Solution, name: str) -> Array:
@@ -69,7 +67,7 @@ def beyond_edges(forms: Forms, solution: Solution) -> tuple[int, int]:
     numbers = choices = 0
     for name, form in forms.items():
         if form.is_low_rank:
-            numbers += sum(size * rank - rank * (rank - 1) // 2 for rank, size, _ in ranks(solution, name))
+            numbers += sum(int(np.sum(p * r - r * (r - 1) // 2)) for r, p in _ranks(forms, solution, name))
     if hub_parts := [name for name, form in forms.items() if form.hub_axis is not None]:
         choices += int(np.any([hubs(forms[name], solution, name) for name in hub_parts], axis=0).sum())
         for block in solution.parts:

@@ -16,7 +16,7 @@ from cse.runtime.core.problem import Problem, pose
 from cse.runtime.core.signature import Params, Signature
 from cse.runtime.core.solution import Solution
 from cse.runtime.parallel.interrupts import plain_interrupts
-from cse.runtime.parallel.scheduler import solve_parts
+from cse.runtime.parallel.scheduler import solve_blocks
 from cse.runtime.reductions.reduction import Reducer, Reduction, Support, no_reduction
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.drive import conclude, drive
@@ -102,6 +102,8 @@ class CompiledProgram:
     likelihood: "LogLikelihood | None" = None
     levels: Mapping[str, Level] = field(default_factory=dict)
     outputs: Mapping[str, Output] = field(default_factory=dict)
+    # Whether `support` builds an intersection, with or without names for the shares of theta.
+    is_intersection: bool = False
     # If theta is a sum, its parts. Each is an output too, after those that the program lists.
     parts: Mapping[str, PartForm] = field(default_factory=dict)
     # For a result of low rank, the upper bounds on the total of its spectrum and on each value in it.
@@ -143,7 +145,7 @@ class CompiledProgram:
             if form.rescaled
             else partial(drive, form.solvers, form.model)
         )
-        solve_all = partial(solve_parts, solve_part, reduction, form.is_separable, problem.params)
+        solve_all = partial(solve_blocks, solve_part, reduction, form.is_separable, problem.params)
         return conclude(form.solvers, solve_all, problem, reduction, constant)
 
     @plain_interrupts()

@@ -1,4 +1,4 @@
-"""Solve the parts of a reduced problem, largest first, here or on workers."""
+"""Solve the blocks of a reduced problem, largest first, here or on workers."""
 
 import copy
 import functools
@@ -27,7 +27,7 @@ SolvePart = Callable[[EntrySource, Layout, Params, Job], BlockSolution]
 BATCH_ENTRIES = 1 << 14
 
 
-def solve_parts(
+def solve_blocks(
     solve_part: SolvePart, reduction: Reduction, is_separable: bool, params: Params, job: Job
 ) -> list[BlockSolution]:
     """Solve on the range of Q, block by block if it separates."""

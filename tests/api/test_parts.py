@@ -342,3 +342,26 @@ def test_parts_with_no_solution_are_refused(p):
 @pytest.mark.parametrize("name", ["latent_graphical_lasso", "hub_graphical_lasso", "robust_pca"])
 def test_verify(name):
     assert cse.load(name).verify(trials=2)
+
+
+def test_robust_pca_fills_in_missing_cells():
+    (low, errors), is_seen = corrupted(70, 60, 2), np.random.default_rng(1).random((70, 60)) < 0.9
+    fit = cse.load("robust_pca").fit(data=np.where(is_seen, low + errors, np.nan))
+    assert fit.status == "optimal" and fit.rank == 2
+    np.testing.assert_allclose(fit.low_rank, low, atol=1e-8)
+    np.testing.assert_array_equal(fit.outliers != 0, is_seen & (errors != 0))
+
+
+def test_a_path_of_hubs_starts_where_the_links_enter():
+    x = hub_table(500, 12).corr().to_numpy()
+    path = cse.load("hub_graphical_lasso").path(x, lam2=0.2, lam3=0.5, steps=3)
+    above, below = (np.triu(path.at(factor * path.values[0]).links, 1) for factor in (1.01, 0.97))
+    assert below.any() and not above.any()
+    assert_solves(path[1], hub_by_hand(x, path.values[1], 0.2, 0.5)[0])
+
+
+def test_shares_that_move_at_once_reach_the_same_fit(monkeypatch):
+    monkeypatch.setattr("cse.runtime.solvers.parts.alternating.PATIENCE", -10)
+    x = factor_table(400, 12).corr().to_numpy()
+    fit = cse.load("latent_graphical_lasso").fit(x, lam=0.08, mu=0.2)
+    assert_solves(fit, latent_by_hand(x, 0.08, 0.2)[0])

@@ -204,7 +204,7 @@ class Alternating(Splitting):
         slope = moved * ((1 + len(model.extras)) / step)
         z = self.multiplier
         # Shrinking z into a set costs a share of the whole objective, so in a hard problem project first.
-        for region in self.members.sets [:-1] if self.iterations > FIRST_LOOK else ():
+        for region in self.members.sets[:-1] if self.iterations > FIRST_LOOK else ():
             z = region.project(z) if isinstance(region, SpectralIntervals) else z
         try:
             z, bound = self.members.dual_bound(x, z, self.own, slope)
