@@ -55,7 +55,7 @@ def slowdown(plan: Plan) -> Slowdown | None:
         return None
     in_set = [span for span, _ in set_terms(plan.unreduced.context, plan.program.support)]
     opaque = _opaque(plan)
-    for choices in _rounds(plan.program, in_set, opaque):
+    for choices in _rounds(plan, in_set, opaque):
         best = None
         for spans in islice(choices, MOST_TRIALS):
             with suppress(SpecError):
@@ -79,13 +79,14 @@ def _opaque(plan: Plan) -> list[Span]:
     return list(dict.fromkeys(spans))
 
 
-def _rounds(
-    program: ast.TypedProgram, in_set: list[Span], opaque: list[Span]
-) -> Iterator[Iterator[tuple[Span, ...]]]:
+def _rounds(plan: Plan, in_set: list[Span], opaque: list[Span]) -> Iterator[Iterator[tuple[Span, ...]]]:
     """What an author adds to a known estimator tends to come last, and to have no normal form."""
-    in_generator = generator_terms(program.generator)
-    added = [*in_generator[1:], *(constraint.span for constraint in program.generator.constraints)]
-    ordered = [*opaque, *added[::-1], *in_set[:0:-1], *in_set[:1], *in_generator[:1]]
+    generator = plan.program.generator
+    in_generator = generator_terms(generator)
+    added = [*in_generator[1:], *(constraint.span for constraint in generator.constraints)]
+    # Least squares is a near neighbour of an entrywise generator, but not of any other.
+    firsts = [*in_generator[:1], *in_set[:1]][:: 1 if plan.unreduced.terms == ["entrywise"] else -1]
+    ordered = [*opaque, *added[::-1], *in_set[:0:-1], *firsts]
     spans = list(dict.fromkeys(ordered))
     # A model needs a normal form for every term, so no smaller set of them can give one.
     if len(opaque) > 1:

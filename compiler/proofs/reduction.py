@@ -315,7 +315,4 @@ def _means(
         return ReductionRule(
             "fusion", "fusion", (fusion_test(names, pieces[0]),), minimal=minimal, steps=steps
         )
-    penalty = quoted(context.program.support.span)
-    return no_reduction(
-        f"{penalty} is neither an order nor one sum of distances between rows, under which means are safe"
-    )
+    return no_reduction("means are proved safe only under an order, or one sum of distances between rows")
