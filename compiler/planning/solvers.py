@@ -274,6 +274,16 @@ SMOOTH_SOLVERS = [
         reads="smooth",
     ),
 ]
+CLOSED_FORM = SolverSpec(
+    "closed form",
+    "for least squares the solution is one prox of the penalty",
+    "cse.runtime.solvers.direct:least_squares",
+    lambda problem: (
+        has_model(problem) and _is_least_squares(problem) and not isinstance(problem.pieces[0], Intersection)
+    ),
+    then=SPLITTING,
+    is_one_pass=True,
+)
 SOLVERS = [
     SolverSpec(
         "log-det with low rank",
@@ -311,18 +321,15 @@ SOLVERS = [
         is_general=True,
     ),
     replace(INTERIOR, needs=lambda problem: _has_long_rows(problem) and _is_separable(problem)),
-    SolverSpec(
-        "closed form",
-        "for least squares the solution is one prox of the penalty",
-        "cse.runtime.solvers.direct:least_squares",
-        lambda problem: (
-            has_model(problem)
-            and _is_least_squares(problem)
-            and not isinstance(problem.pieces[0], Intersection)
+    replace(
+        CLOSED_FORM,
+        name="banded Newton",
+        method="for least squares the solution is one prox of the penalty, found by steps on a banded system",
+        needs=lambda problem: (
+            CLOSED_FORM.needs(problem) and any(isinstance(p, Stencil) for p in problem.pieces)
         ),
-        then=SPLITTING,
-        is_one_pass=True,
     ),
+    CLOSED_FORM,
     SolverSpec(
         "entry by entry",
         "each entry solves one equation, in closed form or by safeguarded Newton steps",

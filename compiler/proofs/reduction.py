@@ -247,7 +247,7 @@ def _separates(masks: Method, generator: GeneratorForm, ties: tuple[Span, ...]) 
         )
     if masks == "entries":
         return verdict(False, True, "all terms add over cells, so only the kept ones are solved")
-    return verdict(True, True, "all terms add over blocks, so each block is solved apart")
+    return verdict(True, True, "all terms add over blocks, so each block can be solved apart")
 
 
 def _factors_in_basis_of_x(context: ProgramContext, generator: GeneratorForm, pieces: Pieces) -> bool:

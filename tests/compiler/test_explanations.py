@@ -153,6 +153,14 @@ def test_a_slow_solver_names_its_cause_and_the_faster_one(generator, support, te
     assert 'without it, the solver would be "log-det"' in proof
 
 
+def test_only_one_pass_is_called_a_closed_form():
+    def solver(penalty):
+        return said(estimator("vector(p)", SQUARES, "none", f"dual(a * {penalty})")).partition("Solver ")[2]
+
+    assert solver("sum(abs(theta[i+1] - theta[i]))").startswith("closed form")
+    assert not solver("sum(abs(theta[i+2] - 2 * theta[i+1] + theta[i]))").startswith("closed form")
+
+
 def test_a_fast_solver_has_no_cause():
     assert "Cause" not in cse.load("graphical_lasso").explain()
 

@@ -192,7 +192,7 @@ def test_the_fallback_solves_blocks_apart():
     ).objective
     with pytest.warns():
         fit = estimator.fit(case.x, **case.arguments)
-    assert "each block is solved apart" in estimator.explain()
+    assert "each block can be solved apart" in estimator.explain()
     assert (fit.solver, fit.status) == ("cvxpy", "optimal")
     assert len(set(fit.labels)) > 1
     assert fit.objective == pytest.approx(best, abs=1e-5)

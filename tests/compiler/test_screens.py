@@ -19,7 +19,7 @@ ROW_FUSION = "mu * sum(norm(theta[i,:] - theta[j,:]) for i < j) / 8"
 COLUMNS = "2 * lam * sum(norm(theta[:,j]))"
 SPARSE = "abs(z[i,j]) <= lam for i != j, z[i,i] == 0"
 L1 = "lam * sum(abs(theta[i,j]))"
-# Space, group, set, and whether blocks are solved apart.
+# Space, group, set, and whether blocks can be solved apart.
 SCREENED = [
     ("stack", "switching", OVER_TIME(f"sum(norm({STEP(':,j')}))"), True),
     ("stack", "switching", OVER_TIME(f"sum(norm({STEP('i,:')}, inf))"), True),
@@ -72,7 +72,7 @@ def test_the_reduced_fit_solves_the_whole_problem(kind, group, support, is_apart
         assert abs(fit.objective - best.objective) < 1e-5 * (1 + abs(best.objective))
         assert squared_distance(case, given, fit.z) < 1e-6, "the lifted z is outside C"
     assert dropped
-    assert is_apart is None or estimator.program.original.is_separable == is_apart
+    assert is_apart is None or ("solved apart" in estimator.explain()) == is_apart
 
 
 @pytest.mark.parametrize(
