@@ -205,3 +205,12 @@ def test_a_fit_that_is_cut_short_has_a_true_gap():
         early, late = (estimator(("ridge",), ("size",)).fit(x, max_iter=n, **values) for n in (2, None))
     assert (early.status, late.status) == ("max_iter", "optimal") and np.abs(off(early.theta)).max() <= 0.3
     assert early.objective - early.gap <= late.objective <= early.objective < np.inf
+
+
+def test_screening_keeps_the_value_of_the_formula_on_dropped_entries():
+    text = PROGRAM.format(f"-logdet(-theta) {TERMS['cosh'][0]}").replace("none", "switching")
+    rng = np.random.default_rng(7)
+    x, values = np.corrcoef(sample(rng, 8, 30).T), arguments(rng, 8, lam=0.45, mu=0.5, b=0)
+    fit = cse.compile(text).fit(x, **values)
+    assert 1 < len(set(fit.labels)) < 8
+    check(fit, x, ("cosh",), (), values)
