@@ -15,7 +15,6 @@ from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution
 from cse.runtime.generators.regression import SLOPE, Regression
-from cse.runtime.generators.smooth import Smooth
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.protocols import ModelBuilder, Subproblem
@@ -25,7 +24,7 @@ from cse.runtime.solvers.regression.squares import COLUMNS_PER_PASS
 from cse.runtime.solvers.regression.workspace import PASSES, Workspace
 from cse.runtime.solvers.smooth import kernels
 from cse.runtime.solvers.smooth.descent import entry_table
-from cse.runtime.solvers.smooth.duality import read
+from cse.runtime.solvers.smooth.duality import Certifier, read
 
 # With no bound below, a fall of the objective counts as progress for only so many steps.
 UNBOUNDED_STEPS = 100
@@ -35,10 +34,13 @@ SMALL = 1e-100
 
 class NewtonFromMoments(ProximalNewton):
     def __init__(
-        self, model: Model, regression: Regression, space: Workspace, job: Job, is_moved: bool
+        self, certifier: Certifier, regression: Regression, space: Workspace, is_moved: bool
     ) -> None:
-        super().__init__(replace(model, support=_with_signs(model)), regression, space, job)
-        self.support, self.is_moved = model.support, is_moved
+        """If it `is_moved`, C does not hold what the response leaves of x."""
+        model = certifier.model
+        super().__init__(replace(model, support=_with_signs(model)), regression, space, certifier.job)
+        self.certifier, self.support, self.is_moved = certifier, model.support, is_moved
+        self.is_spread = space.cells.has_balls or bool(np.any(regression.ridge))
 
     def advance(self) -> float:
         space, before = self.space, self.space.objective
@@ -47,6 +49,10 @@ class NewtonFromMoments(ProximalNewton):
             space.work.numbers[at.SCALE] = abs(space.objective + space.constant)
             if before - space.objective > 1e-6 * space.scale and self.iterations < UNBOUNDED_STEPS:
                 self.fell_at = self.iterations
+            # A solution needs no more nonzeros than eta has entries, unless a ball or a ridge spreads them.
+            if len((nonzeros := space.answer()[0]).values) > space.rows.vectors[at.ETA].size:
+                theta = np.bincount(nonzeros.positions, nonzeros.values, self.model.layout.size)
+                self.certifier.require_bounded(theta, is_due=not self.is_spread)
         return estimate
 
     def certify(self, stop: str | None) -> BlockSolution:
@@ -68,10 +74,10 @@ def _with_signs(model: Model) -> ConvexSet:
 def start(build: ModelBuilder, problem: Subproblem, job: Job) -> ProximalNewton | None:
     """Declines if there seems to be no solution, or if it could not tell."""
     x, model = read(build, problem)
-    smooth, memory = model.generator, {} if job.memory is None else job.memory
-    assert isinstance(smooth, Smooth)
+    certifier, memory = Certifier(x, model, job), {} if job.memory is None else job.memory
+    smooth = certifier.smooth
     regression = replace(smooth.losses[0].regression, ridge=smooth.ridge, constant=smooth.constant)
-    x, support, is_flat = x - smooth.slope, model.support, np.asarray(smooth.ridge) == 0
+    x, support, is_flat = certifier.x, model.support, np.asarray(smooth.ridge) == 0
     # A loss that levels off may have no minimum along a direction that is not penalised.
     may_level_off = not regression.loss.is_quadratic and any(
         np.any(support.outside(np.full(len(x), side)) & is_flat) for side in (-SMALL, SMALL)
@@ -87,9 +93,8 @@ def start(build: ModelBuilder, problem: Subproblem, job: Job) -> ProximalNewton 
         is_beyond = support.outside(known[2])
         if may_level_off and np.any(is_beyond & is_flat):
             return None
-        return NewtonFromMoments(
-            model, replace(regression, slope=-known[2]), known[1], job, bool(is_beyond.any())
-        )
+        regression = replace(regression, slope=-known[2])
+        return NewtonFromMoments(certifier, regression, known[1], bool(is_beyond.any()))
     except NoSolutionError:
         return None
 

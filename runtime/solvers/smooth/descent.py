@@ -22,7 +22,9 @@ from cse.runtime.solvers.smooth.gram import Gram
 from cse.runtime.solvers.smooth.multipliers import Multipliers, bounds_of
 
 # At least so many entries may enter at once, and as many as there are nonzeros.
-ENTRANTS, PASSES = 32, 3
+ENTRANTS = 32
+# Passes of coordinate descent in a step. They grow in number while Newton's steps are cut short.
+FEWEST_PASSES, MOST_PASSES = 3, 200
 # Newton's steps add a share of the diagonal to the Hessian. The least keeps a singular face solvable.
 FIRST_DAMPING, LEAST_DAMPING = 1e-4, 1e-13
 # By what factor conjugate gradients cut the miss: while the face still changes, and once it has settled.
@@ -31,6 +33,8 @@ LOOSE, CLOSE = 0.1, 3e-3
 MOST_FEATURES = 8000
 # Steps that may pass with no new low in the miss or the objective.
 PATIENCE = 60
+# After so many steps theta is tested as a ray, and beyond them a falling objective is no sign of progress.
+SUSPECT = (16, 32, 64, 128, 256)
 
 
 def start(build: ModelBuilder, problem: Subproblem, job: Job) -> "CoordinateDescent":
@@ -75,6 +79,7 @@ class CoordinateDescent(Iterate[BlockSolution]):
         self.is_listed = ~np.tri(len(lengths), k=-1, dtype=bool).ravel() if model.mirrored else np.True_
         self.theta: Array = self._first_point(self.kept.get("theta", np.zeros(len(x))))
         self.damping, self.fell_at, self.lowest = FIRST_DAMPING, 0, np.inf
+        self.passes = FEWEST_PASSES
         self.constraints: Multipliers | None = None
         self._survey()
         if bounds := bounds_of(model):
@@ -129,7 +134,7 @@ class CoordinateDescent(Iterate[BlockSolution]):
         is_settled = not np.any(self.miss[positions][~working.is_on_face()[: len(positions)]])
         is_settled &= self.damping <= FIRST_DAMPING
         if not is_settled:
-            working.descend(PASSES)
+            working.descend(self.passes)
         if np.isinf(working.theta).any():
             self.theta[positions] = working.theta[: len(positions)]
             raise unbounded(self.x, self.model, self.job, self.theta, FALLS)
@@ -140,7 +145,7 @@ class CoordinateDescent(Iterate[BlockSolution]):
         if entries.mirrored:
             self.theta[entries.columns * gram.width + entries.rows] = working.theta
         self._survey()
-        self.certifier.require_bounded(self.theta)
+        self.certifier.require_bounded(self.theta, self.iterations in SUSPECT and not gram.has_full_rank)
         return self._estimate()
 
     def _working_entries(self) -> Array:
@@ -172,6 +177,9 @@ class CoordinateDescent(Iterate[BlockSolution]):
                 working.theta[chosen] = tried
                 factor = 10.0 if length < 0.4 else 1.0 if length < 1 else 0.1 if cut < 1 else 1e-3
                 self.damping = min(max(factor * self.damping, LEAST_DAMPING), 1.0)
+                self.passes = min(
+                    max(self.passes * (4 if length < 1 else 1) // 2, FEWEST_PASSES), MOST_PASSES
+                )
                 return
         self.damping = min(max(100 * self.damping, 1e-10), 1.0)
 
@@ -181,7 +189,7 @@ class CoordinateDescent(Iterate[BlockSolution]):
             return np.nan
         loss = self.total if self.outer is None else self.outer.value(self.total)
         objective = loss + theta @ (self.z - self.x + self.smooth.ridge * theta / 2)
-        if objective < self.lowest - 1e-6 * abs(objective) and not constraints:
+        if objective < self.lowest - 1e-6 * abs(objective) and self.iterations < SUSPECT[-1]:
             self.lowest, self.fell_at = objective, self.iterations
         if constraints:
             drawn = np.abs(constraints.stiffness * constraints.excess @ constraints.rows)
@@ -216,7 +224,7 @@ class CoordinateDescent(Iterate[BlockSolution]):
         if part.certificate.meets(self.job.tol):
             self.kept["theta"] = theta.copy()
         elif stop:
-            self.certifier.require_bounded(theta, is_last=True)
+            self.certifier.require_bounded(theta, is_due=True)
         return part
 
 

@@ -26,7 +26,7 @@ from cse.runtime.solvers.protocols import ModelBuilder, Subproblem
 SHRINKAGES = (1.5, 8.0, 60.0, 1e3, np.inf)
 # theta is tested as a ray each time that it has grown by this factor.
 GROWTH = 100.0
-PROJECTIONS = 30
+CONJUGATE_STEPS = 500
 
 
 def read(build: ModelBuilder, problem: Subproblem) -> tuple[Array, Model]:
@@ -124,11 +124,11 @@ class Certifier:
                 return member, (1 - lost) * bound + lost * self.least - float((left - member) @ theta)
         return z, -np.inf
 
-    def require_bounded(self, theta: Array, is_last: bool = False) -> None:
-        """Once theta has grown, it is tried as a ray: itself, and its part that moves no product."""
+    def require_bounded(self, theta: Array, is_due: bool = False) -> None:
+        """If it `is_due` or has grown, theta is tried as a ray: itself, and its part that moves no product."""
         size = largest(theta)
         self.tested = min(self.tested, size or np.inf)
-        if not 0 < size < np.inf or not (is_last or size > GROWTH * self.tested):
+        if np.all(self.smooth.ridge) or not 0 < size < np.inf or not (is_due or size > GROWTH * self.tested):
             return
         self.tested = size
         for direction in (theta, self._unseen(theta)):
@@ -136,8 +136,10 @@ class Certifier:
                 raise unbounded(self.input, self.model, self.job, direction, FALLS)
 
     def _unseen(self, theta: Array) -> Array:
-        """By alternating projections, among the rows of theta that are not 0."""
-        smooth, direction = self.smooth, theta.reshape(self.model.layout.space[0], -1).copy()
+        """theta less its part in the span of the products, among its rows that are not 0."""
+        from scipy.sparse.linalg import LinearOperator, cg
+
+        smooth, direction = self.smooth, theta.reshape(self.model.layout.space[0], -1)
         used, bases = np.flatnonzero(direction.any(axis=1)), []
         for loss in smooth.losses:
             if scipy.sparse.issparse(loss.left):
@@ -145,11 +147,13 @@ class Certifier:
             left = loss.left[:, used] * loss.design.unscaled(np.ones(len(direction)))[used]
             right = None if loss.right is None else scipy.linalg.orth(loss.right)
             bases.append((scipy.linalg.orth(left.T), right))
-        for _ in range(PROJECTIONS if smooth.mirrored or len(bases) > 1 else 1):
+
+        def seen(values: Array) -> Array:
+            rows, total = values.reshape(direction.shape)[used], np.zeros(direction.shape)
             for left, right in bases:
-                seen = left @ (left.T @ direction[used])
-                direction[used] -= seen if right is None else seen @ right @ right.T
-                if smooth.mirrored and right is None:
-                    direction[:, used] -= direction[:, used] @ left @ left.T
-            direction = smooth.symmetrised(direction).reshape(direction.shape)
-        return direction.ravel()
+                part = left @ (left.T @ rows)
+                total[used] += part if right is None else part @ right @ right.T
+            return smooth.symmetrised(total)
+
+        projections = LinearOperator((len(theta),) * 2, seen, dtype=float)
+        return theta - cg(projections, seen(theta), rtol=1e-15, maxiter=CONJUGATE_STEPS)[0]

@@ -112,7 +112,7 @@ class ProximalGradient(Iterate[BlockSolution]):
         if is_close:
             self.kept["start"] = theta, self.taken
         elif stop:
-            self.certifier.require_bounded(theta, is_last=True)
+            self.certifier.require_bounded(theta, is_due=True)
         return answer
 
     def _require_attained(self, theta: Array) -> None:

@@ -96,6 +96,10 @@ class Gram:
             roots.append(root)
         return roots
 
+    @property
+    def has_full_rank(self) -> bool:
+        return bool(self._roots)
+
     def excess(self, miss: Array) -> float:
         """`trace(miss' S^-1 miss B^-1) / 2`, which is what the conjugate has above its tangent."""
         matrix = miss.reshape(self.height, -1)

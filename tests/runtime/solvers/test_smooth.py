@@ -364,3 +364,22 @@ def test_classes_that_a_free_direction_separates_have_no_solution():
     for y in (X.sum(axis=1) > 0, np.ones(30)):
         with pytest.raises(cse.NoSolutionError):
             estimator.fit(1.0 * y, X=X, lam=1.0)
+
+
+@pytest.mark.parametrize(
+    ("statement", "solver"),
+    [
+        ("generator quad_form(theta, S) / 2 symmetry none", NEWTON),
+        ("loss sum_squares(X @ theta) / 2 - sum(x * theta)", NEWTON),
+        ("loss quad_form(theta, S) / 2 - sum(x[j] * theta[j]) subject to abs(theta) <= 99", DESCENT),
+    ],
+)
+def test_other_spellings_give_the_same_fit(statement, solver):
+    x, data = drawn(VECTOR, 40, 0)
+    X = data["X"]
+    name, declared, value = ("S", "symmetric(p)", X.T @ X) if "S" in statement else ("X", "matrix(n, p)", X)
+    text = f"input x : vector(p) param {name} : {declared} param lam >= 0 {statement} support {LASSO[0]}"
+    fit = cse.compile(f"estimator e {{ {text} }}").fit(x, lam=1.0, **{name: value})
+    plain = compiled(VECTOR, SQUARES, LASSO[0])[0].fit(x, X=X, lam=1.0)
+    assert (fit.solver, fit.status) == (solver, "optimal")
+    assert fit.objective == pytest.approx(plain.objective, rel=1e-8)
