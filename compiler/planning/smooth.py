@@ -75,7 +75,10 @@ def smooth_form(context: ProgramContext, pieces: Pieces) -> SmoothForm | None:
         some = [_on_some_entries(context, clause) for clause in rest.opaque]
     except Unsupported:
         return None
-    if rest.couplings or not _suits_design(context, losses):
+    if rest.couplings or not _suits_design(context, losses) or not any(map(_is_curved, losses)):
+        return None
+    # Beside a penalty, the prox of a spectral term would take many factorisations.
+    if rest.spectral.spans and not all(isinstance(p, Box) and p.lower == p.upper for p in pieces):
         return None
     form, entrywise = _less_ridge(SmoothForm(tuple(losses), rest, bounds), rest.entrywise)
     form = replace(form, rest=replace(rest, entrywise=entrywise, opaque=()))
@@ -164,6 +167,10 @@ def _curvature(term: ProductLoss) -> Formula:
     return derivative(derivative(term.loss.entry))
 
 
+def _is_curved(term: ProductLoss) -> bool:
+    return bool(term.loss.row) or term.outer is not None or _curvature(term) != 0
+
+
 def is_quadratic(context: ProgramContext, form: SmoothForm, pieces: Pieces) -> bool:
     """Whether Gram matrices hold the losses, and each entry has a minimum in closed form."""
     first, *others = form.losses
@@ -201,5 +208,4 @@ def is_regression(context: ProgramContext, form: SmoothForm, pieces: Pieces) -> 
         require_cells(context, pieces, has_ridge=all(part.is_positive for part in form.ridge))
     except Unsuited:
         return False
-    is_curved = bool(term.loss.row) or _curvature(term) != 0
-    return is_curved and (entrywise.is_unconstrained or [type(piece) for piece in pieces] == [Box])
+    return entrywise.is_unconstrained or [type(piece) for piece in pieces] == [Box]

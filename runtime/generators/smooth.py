@@ -153,11 +153,12 @@ class LossOfProduct:
 
         by_row, weights = saturated_loss(self.regression), self.design.weights
         total: Values = by_row.sum() if weights is None else by_row[weights > 0] @ weights[weights > 0]
-        if self.outer is not None:  # it rises, and a root's total may round below 0
-            total = np.fmax(
-                self.outer.value(total), self.outer.value(np.zeros(())) if total > -1 else -np.inf
-            )
-        return float(total)
+        if self.outer is None or total == -np.inf:
+            return float(total)
+        # The total is only approached, and a logarithm would magnify that. Below its domain, take the edge.
+        total -= SLACK * np.abs(self.planes(np.zeros((self.regression.columns, len(by_row))))[VALUE]).sum()
+        least = self.outer.value(total)
+        return float(self.outer.value(np.zeros(())) if np.isnan(least) else least)
 
     def moved(self, direction: Array) -> Array:
         """The change in eta, or 0 where that is rounding."""

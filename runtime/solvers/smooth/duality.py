@@ -125,7 +125,7 @@ class Certifier:
         return z, -np.inf
 
     def require_bounded(self, theta: Array, is_due: bool = False) -> None:
-        """If it `is_due` or has grown, theta is tried as a ray: itself, and its part that moves no product."""
+        """If it `is_due` or has grown, try theta as a ray, and then its part that moves no product."""
         size = largest(theta)
         self.tested = min(self.tested, size or np.inf)
         if np.all(self.smooth.ridge) or not 0 < size < np.inf or not (is_due or size > GROWTH * self.tested):
@@ -136,7 +136,7 @@ class Certifier:
                 raise unbounded(self.input, self.model, self.job, direction, FALLS)
 
     def _unseen(self, theta: Array) -> Array:
-        """theta less its part in the span of the products, among its rows that are not 0."""
+        """The part of theta that no product sees, among its rows that are not 0."""
         from scipy.sparse.linalg import LinearOperator, cg
 
         smooth, direction = self.smooth, theta.reshape(self.model.layout.space[0], -1)

@@ -230,6 +230,49 @@ def test_generators_match_cvxpy(name):
             assert not early.objective - early.gap > optimum + 2e-7 * (1 + abs(optimum))
 
 
+MAINS = [
+    (SQUARES, squares),
+    ("sum(log(cosh(X @ theta)))", log_cosh),
+    ("sum(exp(X @ theta))", lambda t, d: cp.sum(cp.exp(d["X"] @ t))),
+    ("40 * log(sum(exp(X @ theta)))", lambda t, d: 40 * cp.log_sum_exp(d["X"] @ t)),
+    ("40 * norm(X @ theta - 1)", lambda t, d: 40 * cp.norm(cp.vec(d["X"] @ t - 1, "C"))),
+    (
+        "sum(huber(B @ B @ theta, 1)) + " + SQUARES,
+        lambda t, d: cp.sum(cp.huber(d["B"] @ d["B"] @ t)) / 2 + squares(t, d),
+    ),
+]
+# Each keeps the objective bounded, whatever x is.
+ADDITIONS = [
+    (" + sum_squares(theta - 1) / 4", lambda t: cp.sum_squares(t - 1) / 4, lambda t: []),
+    (" subject to -0.3 <= theta <= 0.1", lambda t: 0, lambda t: [t >= -0.3, t <= 0.1]),
+    (" + sum(cosh(theta))", lambda t: cp.sum(cp.exp(t) + cp.exp(-t)) / 2, lambda t: []),
+    (" + sum_squares(theta) subject to theta >= 0", cp.sum_squares, lambda t: [t >= 0]),
+    (" + sum_squares(theta) subject to sum(theta) <= -1", cp.sum_squares, lambda t: [cp.sum(t) <= -1]),
+]
+SETS = {
+    VECTOR: [LASSO, FUSED, SPARSE_FUSED, LARGEST],
+    MATRIX: [LASSO, ROWS, NUCLEAR],
+    SYMMETRIC: [LASSO, NETWORK],
+}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_compositions_match_cvxpy(seed):
+    random = np.random.default_rng(seed)
+    space, (main, value) = list(SHAPES)[random.integers(3)], MAINS[seed % len(MAINS)]
+    addition, added, limits = ADDITIONS[seed % len(ADDITIONS)]
+    support, penalty = SETS[space][random.integers(len(SETS[space]))]
+    estimator, names = compiled(space, main + addition, support)
+    x, data = drawn(space, (6, 30)[random.integers(2)], seed)
+    t, given = cp.Variable(SHAPES[space], symmetric=space == SYMMETRIC), {each: data[each] for each in names}
+    for fit, lam in zip(estimator.path(x, lam=[1.0, 0.2], **given), [1.0, 0.2], strict=True):
+        objective, constraints = (
+            value(t, data) + added(t) - cp.sum(cp.multiply(x, t)) + lam * penalty(t),
+            limits(t),
+        )
+        assert_solves(fit, [(t, fit.theta)], objective, constraints, best(objective, constraints))
+
+
 def weighted(values, w):
     return cp.sum(w @ values)
 
@@ -255,6 +298,7 @@ LIMITS = {
 FREE, CONTRAST, BOXED = LIMITS
 
 
+@pytest.mark.filterwarnings("ignore::cse.DataWarning")
 @pytest.mark.parametrize(
     ("loss", "limits", "support", "solver"),
     [
@@ -315,7 +359,7 @@ def test_designs_with_weights_and_offsets_match_cvxpy(loss, limits, support, sol
             assert fit.solver == solver
         if loss == "logistic":
             assert fit.predict(X, offset=0) == pytest.approx(expit(X @ fit.theta + fit.intercept))
-    assert estimator.select(y, X=X, by="cv", cv=3, steps=4).status == "optimal"
+    assert estimator.select(y, X=X, by="cv", cv=3, lam=[1.0, 0.6]).status == "optimal"
 
 
 @pytest.mark.parametrize("ridge", ["", " + 0.5 * sum_squares(theta)"])
