@@ -110,6 +110,9 @@ def _choose_metric(work: Array, class_weights: Array, penalty: Penalty, panel: P
     classes, columns, width, _ = panel
     area, sizes = columns * width, zeros(work)
     for c in range(classes):
+        # A penalty on the diagonal moves the group's own variances.
+        for j in range(columns):
+            work[VARIANCE, c * width + j] = work[FITTED, c * area + j * width + j]
         for j in range(columns):
             first = c * area + j * width
             spread = work[SPREAD, first + j]

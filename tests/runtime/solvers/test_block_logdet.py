@@ -181,3 +181,11 @@ def test_panels_that_do_not_converge_are_left_to_splitting():
     x = covariances(np.random.default_rng(4), 2, 30, 6)
     fit = cse.load("joint_graphical_lasso").fit(x, lam=1e-4, lam2=1e-4)
     assert (fit.solver, fit.status) == ("splitting", "optimal")
+
+
+def test_a_heavy_penalty_on_the_diagonal_is_no_breakdown():
+    x, groups = 0.7 + 0.3 * np.eye(20), np.arange(20) // 5
+    estimator = program(False, f"sum(norm(theta[c,g,h], inf) {PAIRS})", None, None)
+    fit = estimator.fit(x, lam=12, groups=groups, w=x, u=np.ones(1), tol=1e-12)
+    assert (fit.solver, fit.status) == ("block log-det", "optimal")
+    assert np.allclose((x - fit.z) @ fit.theta, -2 * np.eye(20), atol=1e-4)
