@@ -30,7 +30,7 @@ from cse.runtime.solvers.parts.shares import Forecast, Members, Split
 from cse.runtime.solvers.protocols import Iterate, Restart, Subproblem
 
 # Steps are in units of the diagonal of S, which are renewed when it has moved by the factor DRIFT.
-FIRST_STEP, SHORTEST_STEP, DRIFT = 0.5, 1e-3, 1.5
+FIRST_STEP, SHORTEST_STEP, DRIFT = 0.25, 1e-3, 1.5
 # A point is refused if its objective is above all of so many before it.
 REMEMBERED = 5
 # The eigenvectors may be wrong by this share of the last residual.
@@ -105,9 +105,10 @@ class Profiled(Iterate[BlockSolution]):
         self.kept = job.recalled("profiled", members.model.layout)
         self.trial: Array = self.kept.pop("sparse", _packed(np.diag(1 / covariance.diagonal())))
         self.thresholder = self.kept.pop("thresholder", Thresholder(symmetric=True))
-        self.accelerator = Anderson.sized_for(self.trial, growth=100)
+        self.accelerator = Anderson.sized_for(self.trial, growth=np.inf)
         self.forecast, self.recent = Forecast(0.005), deque([np.inf], REMEMBERED)
         self.point: Point | None = None
+        self.best: Point | None = None
         self.length, self.units = FIRST_STEP, np.zeros(size)
 
     def _evaluate(self, sparse: Array) -> Point | None:
@@ -134,6 +135,8 @@ class Profiled(Iterate[BlockSolution]):
         if point is None or not point.objective <= max(self.recent) + SLACK * self.size:
             return self._back_off()
         self.recent.append(point.objective)
+        if self.best is None or point.objective < self.best.objective:
+            self.best = point
         self.point, diagonal = point, point.sparse[self.diagonal]
         if (diagonal > DRIFT * self.units).any() or (DRIFT * diagonal < self.units).any():
             self.units = diagonal
@@ -143,12 +146,13 @@ class Profiled(Iterate[BlockSolution]):
         return 0.0 if self.forecast.gap(self.residual / np.sqrt(self.size)) <= self.job.tol else np.inf
 
     def _back_off(self) -> float:
-        """Take the plain step, or if that is the one that failed, a shorter one."""
-        if self.point is None:
+        """Take the plain step from the best point, or if that is the one that failed, a shorter one."""
+        if self.best is None:
             return np.nan
-        if self.trial is self.image:
+        if self.point is self.best and self.trial is self.image:
             self._set_steps(self.length / 2)
-            self._step_from(self.point)
+        self.point = self.best
+        self._step_from(self.best)
         self.trial = self.image
         self.accelerator.reset()
         return np.inf if self.length > SHORTEST_STEP else np.nan
