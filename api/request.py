@@ -22,7 +22,7 @@ from cse.runtime.core.problem import OPTIONS, Job, Problem, deadline_of, pose
 from cse.runtime.core.program import CompiledProgram
 from cse.runtime.core.signature import Signature
 from cse.runtime.inputs.routes import as_array
-from cse.runtime.inputs.stored import Input
+from cse.runtime.inputs.stored import Input, require_all
 from cse.runtime.reductions.linkage import SingleLinkage
 from cse.samples import Samples, read_samples, warn_of
 
@@ -114,7 +114,8 @@ def read_request(
         parameters = (*signature.parameters, variant.signature.mask)
         signature = replace(signature, parameters=parameters, is_loss=variant.signature.is_loss)
     elif missing == "error" and signature.mask and _lacks_cells(declared.name, labelled.values):
-        raise InputError(f'{declared.name} has missing values, which missing="error" refuses')
+        x = as_array(declared.name, labelled.values)
+        require_all(declared.name, x, ~np.isnan(x), 'missing="error" refuses a missing value', None)
     values = parameter_values(signature, values, labelled.axes, samples, deadline)
     problem = pose(signature, labelled.values, values, program.tol, labelled.axes[-1])
     problem.job.deadline = deadline

@@ -199,7 +199,7 @@ def test_a_bad_entry_is_located(name, value):
     x = example(name)
     x[(1, 1, 3)[-x.ndim :]] = value
     with pytest.raises(cse.InputError, match=r"\b3\].*v3|row 1.*v3|v3.*row 1"):
-        fitted(name, labelled(x))
+        fitted(name, labelled(x), missing="error")
 
 
 @pytest.mark.parametrize("name", SYMMETRIC)

@@ -135,6 +135,12 @@ def test_rows_that_share_no_column_are_refused():
         cse.load("convex_clustering").fit(x, gamma=1)
 
 
+def test_a_missing_value_of_a_vector_is_refused_on_request():
+    text = "estimator e { input x : vector(n) param m : vector(n) from observed %s support z == 0 }"
+    with pytest.raises(cse.InputError, match=r"x\[1\] is nan"):
+        cse.compile(text % "loss sum_squares(m * theta - x)").fit([1, np.nan], missing="error")
+
+
 def test_a_penalty_that_ties_no_cells_refuses_missing_ones():
     with pytest.raises(cse.InputError, match="finite"):
         cse.load("lasso").fit([1.0, np.nan], lam=1)
