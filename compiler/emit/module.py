@@ -37,13 +37,7 @@ def emit(plan: Plan, fallback_cause: str | None = None) -> str:
         "CompiledProgram",
         name=f'"{program.name}"',
         signature=signature_code(writer, plan),
-        tol=1e-9
-        if scale == "deviance"
-        else 1e-5
-        if is_flat
-        else 1e-6
-        if fuses or is_semidefinite
-        else 1e-8,
+        tol=1e-9 if scale == "deviance" else 1e-5 if is_flat else 1e-6 if fuses or is_semidefinite else 1e-8,
         support=_write_support(writer, plan),
         likelihood=trend_code(writer, program) if kind == "trend" else likelihood_code(writer, problem),
         levels=levels_code(plan),

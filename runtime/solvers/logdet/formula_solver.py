@@ -45,7 +45,10 @@ class FormulaSolver:
         constant -= float(weights @ np.log(weights))
         if model.off.has_edges or model.on.has_edges:
             part = replace(part, primal=_snapped(part, formulas))
-        return replace(part, dual=partial(_dual, part, model), certificate=part.certificate.shifted(constant))
+        slopes = compiled.at_zero(model.off.plus(0.0, 0.0), layout.size)
+        # A fit can be pickled, so this holds nothing of the program's module.
+        dual = partial(_dual, part, model.support, slopes[:2])
+        return replace(part, dual=dual, certificate=part.certificate.shifted(constant))
 
 
 def _off_diagonal(rows: Array, layout: Layout) -> Array:
@@ -64,11 +67,9 @@ def _snapped(part: BlockSolution, formulas: Formulas) -> Array | Nonzeros:
     return part.primal
 
 
-def _dual(part: BlockSolution, model: FormulaModel) -> Array:
+def _dual(part: BlockSolution, support: Intervals, slopes_at_zero: Array) -> Array:
     """The kernels' z includes the formula's slope."""
-    assert isinstance(model.support, Intervals)
-    (lower, upper), theta = model.support.bounds, part.theta
-    left, right, _ = compiled.at_zero(model.off.plus(0.0, 0.0), len(theta))
+    (lower, upper), (left, right), theta = support.bounds, slopes_at_zero, part.theta
     with np.errstate(invalid="ignore"):
         z = np.clip(part.z - np.clip(0.0, left, right), lower, upper)
     return np.where(theta > 0, upper, np.where(theta < 0, lower, z))

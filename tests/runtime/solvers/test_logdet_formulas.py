@@ -1,6 +1,7 @@
 """A log-determinant plus formulas and bounds on the entries, against cvxpy and the optimality conditions."""
 
 import functools
+import pickle
 
 import cvxpy as cp
 import numpy as np
@@ -148,6 +149,7 @@ def test_a_large_block_meets_the_optimality_conditions(workers, tol, monkeypatch
     fit = estimator(("quartic", "squares"), ("size",)).fit(x, tol=tol, **values)
     assert (fit.status, fit.solver) == ("optimal", SOLVER)
     theta, pairs = fit.theta, ~np.eye(size, dtype=bool)
+    assert np.array_equal(pickle.loads(pickle.dumps(fit)).z, fit.z)
     assert np.abs(off(theta)).max() == b and (off(theta) == 0).any()
     terms = mu * (pairs * values["w"] * theta**4 + theta**2) + lam * pairs * np.abs(theta) - x * theta
     assert fit.objective == pytest.approx(terms.sum() - np.linalg.slogdet(-theta)[1], abs=1e-9)
@@ -213,4 +215,4 @@ def test_screening_keeps_the_value_of_the_formula_on_dropped_entries():
     x, values = np.corrcoef(sample(rng, 8, 30).T), arguments(rng, 8, lam=0.45, mu=0.5, b=0)
     fit = cse.compile(text).fit(x, **values)
     assert 1 < len(set(fit.labels)) < 8
-    check(fit, x, ("cosh",), (), values)
+    check(pickle.loads(pickle.dumps(fit)), x, ("cosh",), (), values)
