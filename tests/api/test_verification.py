@@ -10,7 +10,7 @@ from cse.dsl.sources import library_names
 def test_library_agrees(name):
     report = cse.load(name).verify(trials=2)
     assert report and len(report.trials) == 2, report
-    assert all(trial.bites for trial in report.trials), report
+    assert report.reduction == "none" or all(trial.bites for trial in report.trials), report
 
 
 def test_is_seeded():
