@@ -167,6 +167,11 @@ def _has_several_constraints(problem: NormalProblem) -> bool:
     return is_linear and len(problem.terms) > 1
 
 
+def _slows_splitting(problem: NormalProblem) -> bool:
+    """Differences along several axes have a prox that iterates, within each step."""
+    return _has_several_constraints(problem) or sum(isinstance(piece, Chain) for piece in problem.pieces) > 1
+
+
 def _fuses(problem: NormalProblem) -> bool:
     return has_model(problem) and any(isinstance(piece, RowDifferences) for piece in problem.pieces)
 
@@ -388,6 +393,7 @@ SOLVERS = [
         ),
         copies=26,
     ),
+    replace(INTERIOR, needs=lambda problem: _slows_splitting(problem) and _is_separable(problem)),
     replace(ADMM, needs=lambda problem: _has_several_constraints(problem) and problem.graph is not None),
     SPLITTING,
     INTERIOR,

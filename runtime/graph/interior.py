@@ -55,7 +55,7 @@ class InteriorPoint(Iterate[BlockSolution]):
             method.enter(state)
             return np.nan
         self.before = state
-        misses = np.array([error, largest(method.primal_miss), largest(method.dual_miss)])
+        misses = np.r_[error, method.misses]
         self.most = np.maximum(self.most, misses)
         # Any of the three may be the one that falls.
         self.least = np.minimum(
@@ -92,18 +92,19 @@ class InteriorPoint(Iterate[BlockSolution]):
     def _solutions(self, stop: str | None) -> Iterator[tuple[BlockSolution, bool]]:
         """Each with whether it lies on a face."""
         certifier, method = self.certifier, self.method
-        face = self._by_term(method.face(self.before))
-        dual = certifier.bound(face[0], face[2])
-        # Long rows can hold an unknown at 0 too, which the solve on the face leaves as dust.
-        is_dust = np.abs(face[0]) < DUST * np.abs(method.state.u) + 4 * EPSILON * largest(face[0])
-        if dual and face[0][is_dust].any() and (swept := self._primal(face[0] * ~is_dust, *face[1:])):
-            yield certifier.solution(swept, dual, face[2]), True
-        primal = self._primal(*face)
-        if primal and dual:
-            yield certifier.solution(primal, dual, face[2]), True
+        for is_damped in (True,) if method.proximal else (False, True):
+            u, w, y, held = self._by_term(method.face(self.before, is_damped))
+            dual = certifier.bound(u, y)
+            # Long rows can hold an unknown at 0 too, which the solve on the face leaves as dust.
+            is_dust = np.abs(u) < DUST * np.abs(method.state.u) + 4 * EPSILON * largest(u)
+            if dual and u[is_dust].any() and (swept := self._primal(u * ~is_dust, w, held)):
+                yield certifier.solution(swept, dual, y), True
+            if (primal := self._primal(u, w, held)) and dual:
+                yield certifier.solution(primal, dual, y), True
+                break
         u, w, y, held = self._by_term(method.inner())
         duals = filter(None, [dual, certifier.bound(u, y)])
-        dual, inner = max(duals, key=lambda each: each.value, default=None), self._primal(u, w, y, held)
+        dual, inner = max(duals, key=lambda each: each.value, default=None), self._primal(u, w, held)
         for point in filter(None, [primal, inner]):
             yield certifier.solution(point, dual, y), point is primal
         if stop and not (dual and inner) and np.isfinite(u).all():
@@ -125,7 +126,7 @@ class InteriorPoint(Iterate[BlockSolution]):
         y = [term.outer.dual_inside(own, 0.0) for term, own in zip(self.form.terms, y)]
         return found.u, w, y, held
 
-    def _primal(self, u: Array, w: list[Array], y: list[Array], held: list[Array]) -> Valued | None:
+    def _primal(self, u: Array, w: list[Array], held: list[Array]) -> Valued | None:
         """Zeros, bounds and ties become exact. The other rows are on the face to rounding already."""
         terms, plain = self.form.terms, []
         for term, mask in zip(terms, held):
@@ -142,4 +143,5 @@ class InteriorPoint(Iterate[BlockSolution]):
             if isinstance(term.outer, Kink) and mask.any():
                 image, rounding = term.image(u), term.rounding(u) * (4 * EPSILON / SLACK)
                 charge += term.outer.value(np.where(mask & (np.abs(image) <= rounding), image, 0.0), rounding)
-        return found._replace(terms=found.terms + 1.25 * charge / ROUNDINGS)
+        allowance = charge + min(charge, self.job.tol * abs(found.value))
+        return found._replace(terms=found.terms + allowance / ROUNDINGS)

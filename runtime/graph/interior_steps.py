@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cse.runtime.core.arrays import EPSILON, Array
+from cse.runtime.core.arrays import EPSILON, Array, largest
 from cse.runtime.generators.formula import Formula, Quadratic
 from cse.runtime.graph.interior_rows import Rows
 from cse.runtime.graph.interior_systems import REGULARISATION, NewtonSystem
@@ -18,6 +18,8 @@ SHORT, BLOCKED_STEPS = 0.1, 2
 # On a face, a bound holds this much more stiffly than the barrier made it, or this much less.
 DECISIVE = 1e6
 FACE_STEPS = 3
+# The damping of the equations once they have proved singular.
+PROXIMAL = 1e-7
 
 
 class Candidate(NamedTuple):
@@ -60,7 +62,7 @@ class Mehrotra:
         self.has_formula = np.repeat([piece.formula is not None for piece in pieces], sizes)
         self.rigid = self.unbounded & ~self.has_formula & (np.arange(len(self.offset)) >= self.split)
         self.is_bent = np.repeat([bool(p.formula and not _is_quadratic(p.formula)) for p in pieces], sizes)
-        self.blocked, self.damping = 0, 1.0
+        self.blocked, self.damping, self.proximal = 0, 1.0, 0.0
         self.system = NewtonSystem([piece.matrix for piece in pieces], self.rigid)
         self._start()
 
@@ -96,9 +98,13 @@ class Mehrotra:
         misses = np.abs(self.primal_miss) @ np.abs(self.y) + np.abs(self.dual_miss) @ np.abs(self.state.u)
         return self.gap + float(misses)
 
+    @property
+    def misses(self) -> Array:
+        return np.array([largest(self.primal_miss), largest(self.dual_miss)])
+
     def _factor(self, stiffness: Array) -> None:
         self.stiffness = stiffness
-        self.system.factor(self._swapped(1 / stiffness, stiffness), self.usual)
+        self.system.factor(self._swapped(1 / stiffness, stiffness), self.usual, self.proximal)
 
     def _direction(self, push: Array, ratio: Array, refine: bool = False) -> State:
         """The Newton step on which each room moves with t, and each price by `push - ratio * that`."""
@@ -134,7 +140,13 @@ class Mehrotra:
             self.damping = float(
                 np.clip(self.damping * (0.1 if length == full else 10), 1, 1 / REGULARISATION)
             )
+        error, misses = self.error, self.misses
         self.enter(state.moved(step, length))
+        # An exact step on linear equations shrinks their misses, so growth means that the factor has failed.
+        if not (self.proximal or self.bent or self.error < 10 * error or (self.misses < 2 * misses).all()):
+            self.proximal = PROXIMAL
+            self.enter(state)
+            return self.step()
         self.blocked = self.blocked + 1 if is_blocked else 0
         if self.blocked == BLOCKED_STEPS and self.error > 3 * self.gap:
             self._back_off()
@@ -166,9 +178,10 @@ class Mehrotra:
             length /= 2
         return length
 
-    def face(self, before: State) -> Candidate:
+    def face(self, before: State, is_damped: bool) -> Candidate:
         """The optimum on the face that the step from `before` points to."""
-        state = self.state
+        state, proximal = self.state, self.proximal
+        self.proximal = PROXIMAL if is_damped else proximal
         # Of a bound's room and price, the one that is to vanish shrinks faster.
         holds = (state.room * before.price < state.price * before.room) & self._reachable
         ratio = state.price / state.room * np.where(holds, DECISIVE, 1 / DECISIVE)
@@ -189,6 +202,7 @@ class Mehrotra:
         self.enter(self.state._replace(t=t, price=np.maximum(self.state.price, 0.0) * holds))
         is_bound = self._per_row(holds) > 0
         found = self._candidate(self._swapped(is_bound, ~is_bound & ~self.has_formula))
+        self.proximal = proximal
         self.enter(state)
         return found
 

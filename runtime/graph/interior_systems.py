@@ -19,9 +19,13 @@ from cse.runtime.linear.factors import factored
 
 # From the right-hand sides of the unknowns and of the rows, to du and dy.
 Solve = Callable[[Array, Array], tuple[Array, Array]]
+# Factorises, given D and R.
+Method = Callable[[Array, Array], Solve]
 WIDEST_BAND = 40
 # A dense factorisation of this side takes about as long as ordering a sparse one.
 SMALL = 600
+# How much sooner LAPACK does an operation than a sparse factorisation does.
+DENSE_SPEED = 20
 REFINEMENTS, ACCURATE = 4, 1e-11
 # Where D or R would be 0, they are this share of their usual size.
 REGULARISATION = 1e-12
@@ -48,7 +52,7 @@ class NewtonSystem:
         self.size = len(rigid)
         self.free = np.bincount(self.columns, minlength=self.unknowns) == 0
         self.method = _method(self.matrix, self.free, rigid[self.coupled])
-        self.floor: Array | None = None
+        self.usual_diagonal: Array | None = None
 
     def apply(self, u: Array) -> Array:
         return self._joined(self.weights * u[self.columns], self.matrix @ u)
@@ -75,15 +79,19 @@ class NewtonSystem:
     def _gathered(self, values: Array) -> Array:
         return np.bincount(self.columns, values, self.unknowns)
 
-    def factor(self, compliance: Array, usual: Array) -> None:
-        """`compliance` is R, and `usual` a guess at its size."""
-        if self.floor is None:
-            self.floor = np.zeros(self.unknowns)
-            if self.free.any():
-                sizes = (self.transposed**2 @ (1 / usual[self.coupled]))[self.free]
-                self.floor[self.free] = np.where(sizes > 0, REGULARISATION * sizes, 1.0)
+    def factor(self, compliance: Array, usual: Array, damping: float = 0.0) -> None:
+        """`compliance` is R, and `usual` a guess at its size. `damping` is a least share of that, for R and D.
+
+        It makes the step a proximal one, which exists where the optimum or its multipliers are not unique.
+        """
         self.own, self.rows = compliance[self.simple], compliance[self.coupled]
-        self.diagonal = self._gathered(self.weights**2 / self.own) + self.floor
+        self.diagonal = self._gathered(self.weights**2 / self.own)
+        if damping or self.free.any():
+            if self.usual_diagonal is None:
+                sizes = self.transposed**2 @ (1 / usual[self.coupled])
+                self.usual_diagonal = np.where(sizes > 0, sizes, 1.0 * self.free)
+            self.diagonal = self.diagonal + (damping + REGULARISATION * self.free) * self.usual_diagonal
+            self.rows = self.rows + damping * usual[self.coupled]
         self.inverse = self.method(self.diagonal, self.rows)
 
     def solve(self, f: Array, h: Array, refine: bool = False) -> tuple[Array, Array]:
@@ -127,7 +135,7 @@ def _stacked(blocks: list[Any], columns: int) -> Any:
     return scipy.sparse.vstack([empty, *map(scipy.sparse.csr_array, blocks)], format="csr")
 
 
-def _method(matrix: Any, free: Array, rigid: Array) -> Callable[[Array, Array], Solve]:
+def _method(matrix: Any, free: Array, rigid: Array) -> Method:
     rows, columns = matrix.shape
     if not rows:
         return lambda diagonal, _: lambda f, h: (f / diagonal, h)
@@ -139,7 +147,12 @@ def _method(matrix: Any, free: Array, rigid: Array) -> Callable[[Array, Array], 
         ):
             return banded
         if min(sides) > SMALL and min(sides) ** 2 > 50 * matrix.nnz:
-            return Sparse(matrix)
+            return Sparse(matrix, min(sides), lambda: _dense_method(matrix, free, rigid))
+    return _dense_method(matrix, free, rigid)
+
+
+def _dense_method(matrix: Any, free: Array, rigid: Array) -> Method:
+    sides = matrix.shape[0] + int(free.sum()), matrix.shape[1] + int(rigid.sum())
     require_room(4, min(sides) ** 2, "the interior-point method")
     if sides[0] < sides[1]:
         return Schur(matrix, free)
@@ -264,9 +277,11 @@ class Banded:
 
 
 class Sparse:
-    """The whole system as LDL', in an order of minimum degree."""
+    """The whole system as LDL', in an order of minimum degree. If that fills in, `dense` of this `side` follows."""
 
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: Any, side: int, dense: Callable[[], Method]) -> None:
+        self.side, self.dense = side, dense
+        self.successor: Method | None = None
         self.upper = scipy.sparse.triu(_augmented(matrix), format="csc")
         self.upper.sort_indices()
         self.ldl: Any = None
@@ -274,11 +289,16 @@ class Sparse:
     def __call__(self, diagonal: Array, compliance: Array) -> Solve:
         import qdldl
 
+        if self.successor:
+            return self.successor(diagonal, compliance)
         self.upper.data[self.upper.indptr[1:] - 1] = np.r_[diagonal, -compliance]
         if self.ldl is None:
-            self.ldl = qdldl.Solver(self.upper, upper=True)
+            self.ldl = factored(lambda upper: qdldl.Solver(upper, upper=True), self.upper)
+            counts = np.diff(scipy.sparse.csc_array(self.ldl.factors()[0]).indptr)
+            if DENSE_SPEED * np.square(counts, dtype=float).sum() > self.side**3 / 3:
+                self.successor = self.dense()
         else:
-            self.ldl.update(self.upper, upper=True)
+            factored(lambda upper: self.ldl.update(upper, upper=True), self.upper)
 
         def solve(f: Array, h: Array) -> tuple[Array, Array]:
             both = self.ldl.solve(np.concatenate([f, h]))

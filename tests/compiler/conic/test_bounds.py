@@ -4,7 +4,6 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from random_programs import case_of, evaluated, given_of, parsed, random_case
-from scipy.optimize import brentq
 
 import cse
 from cse.compiler.conic.backends import run
@@ -66,19 +65,20 @@ def test_a_loose_answer_has_a_true_gap(seed):
 
 def test_a_power_is_not_rounded_to_a_ratio():
     order, lam = 2.0004, 0.3
-    case = case_of("vector", f"norm(theta)^{order}", "none", "abs(z[i]) <= lam", lam=lam)
-    fit = cse.compile(case.text).fit(case.x, **case.arguments)
-    pull = np.linalg.norm(np.maximum(np.abs(case.x) - lam, 0))
-    size = brentq(lambda t: order * t ** (order - 1) - pull, 0, 100, xtol=1e-15)
-    assert fit.status == "optimal"
-    assert fit.objective - fit.gap - 1e-14 <= size**order - pull * size <= fit.objective + 1e-14
+    case = case_of("vector", f"sum(abs(theta)^{order})", "none", "abs(z[i]) <= lam", lam=lam)
+    given = vars(given_of(cse.compile(case.text), case.x, case.arguments))
+    answer = solve(parsed(case.text), case.x, given, target=lambda upper, lower: 1e-8)
+    pull = np.maximum(np.abs(case.x) - lam, 0)
+    size = (pull / order) ** (1 / (order - 1))
+    best = np.sum(size**order - pull * size)
+    assert answer.objective - 1e-8 <= answer.bound <= best + 1e-14 <= answer.objective + 2e-14
 
 
 def test_zeros_are_exact_and_constraints_hold_to_rounding():
     generator = "norm(theta)^3 subject to sum(theta) == 1, norm(theta, 3) <= 0.8"
     case = case_of("vector", generator, "none", "abs(z[i]) <= lam", lam=0.6)
     fit = cse.compile(case.text).fit(case.x, **case.arguments)
-    assert fit.status == "optimal"
+    assert (fit.solver, fit.status) == ("cvxpy", "optimal")
     assert abs(fit.theta.sum() - 1) <= 1e-13 and np.linalg.norm(fit.theta, 3) <= 0.8 + 1e-13
     assert np.abs(fit.z).max() <= 0.6 + 1e-13
     inside = np.abs(fit.z) < 0.59

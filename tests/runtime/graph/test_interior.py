@@ -4,6 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse
+from scipy.optimize import linear_sum_assignment
 
 import cse
 from cse.runtime.graph.interior_systems import Banded, NewtonSystem, Sparse
@@ -87,9 +88,9 @@ def test_long_rows_give_exact_zeros_too():
 
 def test_constraints_hold_to_rounding_even_if_they_repeat():
     X, y, D = data(40, 8)
-    loss = "sum_squares(y - eta) / 2 subject to sum(theta) == 1, 2 * sum(theta) == 2, D @ theta <= 0.3"
+    loss = "sum(abs(y - eta)) subject to sum(theta) == 1, 2 * sum(theta) == 2, D @ theta <= 0.3"
     fit, theta = regression(loss, BOX).fit(X=X, y=y, D=D, lam=3), cp.Variable(8)
-    objective = cp.sum_squares(y - X @ theta - cp.Variable()) / 2 + 3 * cp.norm1(theta)
+    objective = cp.norm1(y - X @ theta - cp.Variable()) + 3 * cp.norm1(theta)
     assert_optimum(fit, objective, [cp.sum(theta) == 1, D @ theta <= 0.3])
     assert abs(fit.theta.sum() - 1) < 1e-12 and (D @ fit.theta).max() < 0.3 + 1e-12
 
@@ -153,3 +154,23 @@ def test_each_factorisation_solves_the_newton_equations(name):
     du, dy = system.solve(f, h, refine=True)
     assert np.r_[matrix @ du, own @ du] - compliance * dy == pytest.approx(h, abs=1e-6)
     assert matrix.T @ dy[:rows] + own.T @ dy[rows:] == pytest.approx(f, abs=1e-6)
+
+
+def test_an_optimum_that_is_not_unique_has_exact_zeros():
+    estimator = cse.compile("""estimator e {
+      input x : matrix(n, d)
+      loss sum(x * theta) subject to theta >= 0, sum(theta[i,j]) == 1 for i, sum(theta[i,j]) == 1 for j
+      support z == 0
+    }""")
+    x = np.random.default_rng(0).integers(1, 9, (40, 40))
+    fit = estimator.fit(x)
+    assert (fit.solver, fit.status) == ("interior point", "optimal")
+    assert fit.objective == pytest.approx(x[linear_sum_assignment(x)].sum(), rel=1e-12)
+    assert not fit.theta[x > 3].any()
+
+
+def test_a_path_is_its_fits():
+    X, y, D = data(40, 8)
+    estimator, levels = regression(*REGRESSIONS["quantile"][:2]), [6, 3, 1]
+    for lam, fit in zip(levels, estimator.path(X=X, y=y, D=D, lam=levels), strict=True):
+        assert fit.theta == pytest.approx(estimator.fit(X=X, y=y, D=D, lam=lam).theta, abs=1e-9)

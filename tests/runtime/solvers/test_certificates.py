@@ -210,7 +210,7 @@ def test_median_regression_is_that_of_a_linear_program(lam):
     assert np.array_equal(fit.theta == 0, expected == 0)
 
 
-@pytest.mark.parametrize("limit", [{"max_iter": 2}, {"time_limit": 1e-9}])
+@pytest.mark.parametrize("limit", [{"max_iter": 1}, {"time_limit": 1e-9}])
 def test_the_fallback_names_its_limit_and_values_its_own_theta(limit):
     random = np.random.default_rng(0)
     design, y = random.normal(size=(41, 4)), random.normal(size=41)
@@ -228,7 +228,7 @@ def test_a_solver_that_ignores_the_clock_is_left_behind(monkeypatch):
 
     estimator, released = doubly_stochastic(), Event()
     monkeypatch.setattr(SolvingChain, "solve_via_data", lambda *_, **__: released.wait(60))
-    fit = estimator.fit(np.eye(2), time_limit=0.5)
+    fit = estimator.fit(np.eye(2), time_limit=0.5, backend="cvxpy")
     released.set()
     assert (fit.status, fit.objective) == ("time_limit", np.inf)
 
@@ -244,7 +244,7 @@ def test_the_time_limit_also_ends_the_building_of_a_conic_problem(monkeypatch):
 
     estimator = doubly_stochastic()
     monkeypatch.setattr(cvxpy.Problem, "get_problem_data", endless)
-    assert estimator.fit(np.eye(2), time_limit=0.5).status == "time_limit"
+    assert estimator.fit(np.eye(2), time_limit=0.5, backend="cvxpy").status == "time_limit"
 
 
 def test_verify_sees_a_theta_that_does_not_have_its_objective(monkeypatch):
