@@ -20,7 +20,8 @@ from cse.runtime.solvers.protocols import Iterate
 MOST_ENTRIES = 300_000
 # Steps that may be spent, once the gap is small enough, in search of exact zeros.
 EXTRA_STEPS = 6
-DUST = 1e-6
+# An unknown that the solve on a face shrinks by this factor may be 0.
+DUST = 1e-3
 
 
 def start(certifier: Certifier, job: Job) -> "InteriorPoint | None":

@@ -80,7 +80,7 @@ class NewtonSystem:
         return np.bincount(self.columns, values, self.unknowns)
 
     def factor(self, compliance: Array, usual: Array, damping: float = 0.0) -> None:
-        """`compliance` is R, and `usual` a guess at its size. `damping` is a least share of that, for R and D.
+        """`compliance` is R, and `usual` a guess at its size. R and D gain `damping` times theirs.
 
         It makes the step a proximal one, which exists where the optimum or its multipliers are not unique.
         """
@@ -277,7 +277,7 @@ class Banded:
 
 
 class Sparse:
-    """The whole system as LDL', in an order of minimum degree. If that fills in, `dense` of this `side` follows."""
+    """The whole system as LDL, by minimum degree. If that fills in, `dense` of this `side` follows."""
 
     def __init__(self, matrix: Any, side: int, dense: Callable[[], Method]) -> None:
         self.side, self.dense = side, dense
