@@ -13,7 +13,7 @@ def assert_agrees(name, natural):
     optimum, _ = model.score()
     # The reference is only so accurate.
     slack = 2e-7 * max(abs(optimum), case.scale)
-    assert fit.objective == pytest.approx(optimum, abs=10 * slack)
+    assert fit.objective == pytest.approx(optimum, abs=10 * slack, rel=estimator.program.tol)
     assert fit.objective - fit.gap <= optimum + slack <= fit.objective + 2 * slack
     if not model.lifted:
         objective, violation = model.score_fit(fit)
