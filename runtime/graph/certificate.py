@@ -14,8 +14,9 @@ from cse.runtime.core.solution import BlockSolution, Certificate
 from cse.runtime.graph.faces import onto_face
 from cse.runtime.graph.feasibility import Retreat, Vectors, inner_point
 from cse.runtime.graph.form import GraphForm
-from cse.runtime.graph.functions import typical_size
-from cse.runtime.graph.systems import NormalEquations, WeightedSystem, conjugate_gradients
+from cse.runtime.graph.functions import Interval, typical_size
+from cse.runtime.graph.linear_algebra import conjugate_gradients
+from cse.runtime.graph.systems import NormalEquations, WeightedSystem
 from cse.runtime.solvers.certificate import Scale
 
 # The shares of the dual residual that go to a multiplier that can move freely, to one that a single move
@@ -34,7 +35,7 @@ class Valued(NamedTuple):
 
 
 class Certifier:
-    """`weights` say how firmly each term's rows are held, in any units: the penalties of ADMM will do."""
+    """A `system` says how firmly each term's rows are held, in any units: the penalties of ADMM will do."""
 
     def __init__(self, form: GraphForm, equations: NormalEquations, scale: Scale, x: Array, job: Job) -> None:
         self.form, self.equations, self.scale, self.x, self.job = form, equations, scale, x, job
@@ -49,7 +50,7 @@ class Certifier:
         """Those with most structure first. `w` is each term's prox, and `y` its subgradient there."""
         dual = self.dual(u, y, system)
         for held in self._faces(w):
-            if primal := self.primal(onto_face(self.form, u, w, held), w, system):
+            if primal := self.primal(onto_face(self.form, u, w, held), w, held, system):
                 yield self.solution(primal, dual, y)
 
     def _faces(self, w: Vectors) -> Iterator[list[Array]]:
@@ -76,13 +77,20 @@ class Certifier:
                 return None
         return Valued(u, sum(values), sum(map(abs, values)))
 
-    def primal(self, u: Array, w: Vectors, system: WeightedSystem) -> Valued | None:
+    def primal(self, u: Array, w: Vectors, held: Vectors, system: WeightedSystem) -> Valued | None:
+        """A feasible point near u, with the same kinks of those `held` if it can be."""
         if found := self.objective(u):
             return found
         if self.primal_anchor is None and self._may_search(0):
             self.primal_anchor = self._primal_anchor(w, system)
         if (anchor := self.primal_anchor) is None:
             return None
+        terms = zip(self.form.terms, held, self.equalities)
+        kinks = [fixed if isinstance(term.outer, Interval) else own for term, own, fixed in terms]
+        if any((own != fixed).any() for own, fixed in zip(kinks, self.equalities)):
+            # Taking the anchor on to the face may push it outside, but less so if it is nearer 0.
+            nearer = (onto_face(self.form, share * anchor, w, kinks) for share in (0.5, 0.0))
+            anchor = next((each for each in nearer if self.objective(each)), anchor)
         return self.retreats[0](lambda share: self.objective(u + share * (anchor - u)))
 
     def _may_search(self, side: int) -> bool:

@@ -1,8 +1,8 @@
 """The normal equations `sum of L_k' W_k L_k u = b`, solved as the maps' structure allows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -11,79 +11,12 @@ import scipy.sparse.linalg
 
 from cse.runtime.core.arrays import Array, Values
 from cse.runtime.core.memory import require_room
-from cse.runtime.graph.affine import Product, between
-from cse.runtime.graph.form import GraphForm, Term
-from cse.runtime.graph.maps import in_best_format
-from cse.runtime.linear import factors
+from cse.runtime.graph.form import GraphForm
+from cse.runtime.graph.kronecker import Kronecker, grams_of
+from cse.runtime.graph.linear_algebra import Inverse, conjugate_gradients, factor, scaled_rows, vstacked
 
-Inverse = Callable[[Array], Array]
-# This share of its diagonal makes a singular matrix definite. Conjugate gradients remove what it changes.
-RIDGE = 1e-11
 # Maps with more entries than this are not written out.
 MOST_ENTRIES = 20_000_000
-# A dense factor of this side costs less than the calls of a sparse one.
-SMALL_SIDE = 150
-
-
-def factor(matrix: Any) -> Inverse:
-    """The inverse of a semidefinite matrix, with a slight ridge."""
-    diagonal = matrix.diagonal()
-    ridge = RIDGE * np.where(diagonal > 0, diagonal, diagonal.max(initial=0.0) or 1.0)
-    if _is_diagonal(matrix):
-        return lambda b: b / (diagonal + ridge)
-    matrix = in_best_format(matrix)
-    if isinstance(matrix, np.ndarray) or len(diagonal) <= SMALL_SIDE:
-        lower = factors.factored(np.linalg.cholesky, _dense(matrix) + np.diag(ridge))
-        return lambda b: scipy.linalg.lapack.dpotrs(lower.T, b)[0]
-    shifted = scipy.sparse.csc_array(matrix + scipy.sparse.diags_array(ridge))
-    options = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.0, "options": {"SymmetricMode": True}}
-    return factors.factored(lambda square: scipy.sparse.linalg.splu(square, **options), shifted).solve
-
-
-def _is_diagonal(matrix: Any) -> bool:
-    return not isinstance(matrix, np.ndarray) and matrix.nnz == np.count_nonzero(matrix.diagonal())
-
-
-def _dense(matrix: Any) -> Array:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
-
-
-def scaled_rows(matrix: Any, factors: Array) -> Any:
-    return (
-        factors[:, None] * matrix
-        if isinstance(matrix, np.ndarray)
-        else scipy.sparse.diags_array(factors) @ matrix
-    )
-
-
-def vstacked(matrices: Sequence[Any], columns: int) -> Any:
-    if any(
-        isinstance(matrix, np.ndarray) and len(matrix) * 4 > sum(m.shape[0] for m in matrices)
-        for matrix in matrices
-    ):
-        return np.vstack(list(map(_dense, matrices)))
-    return scipy.sparse.vstack(
-        [scipy.sparse.csr_array((0, columns)), *map(scipy.sparse.csr_array, matrices)], "csr"
-    )
-
-
-def conjugate_gradients(apply: Inverse, inverse: Inverse, b: Array, tol: float, limit: int) -> Array:
-    """Stops when the preconditioned residual has fallen by the factor `tol`."""
-    u, residual = np.zeros(len(b)), b
-    direction = inverse(residual)
-    first = size = float(residual @ direction)
-    for _ in range(limit):
-        if not size > tol**2 * first:
-            break
-        image = apply(direction)
-        if not (curvature := float(direction @ image)) > 0:
-            break
-        u += size / curvature * direction
-        residual = residual - size / curvature * image
-        preconditioned = inverse(residual)
-        size, earlier = float(residual @ preconditioned), size
-        direction = preconditioned + size / earlier * direction
-    return u
 
 
 class NormalEquations:
@@ -105,12 +38,12 @@ class NormalEquations:
         return WeightedSystem(self.form, weights, factor(scipy.sparse.diags_array(diagonal, format="csr")))
 
     @cached_property
-    def _kronecker(self) -> "Kronecker | None":
+    def _kronecker(self) -> Kronecker | None:
         """For a matrix theta under dense products, or under maps of both its rows and its columns."""
         form = self.form
         if len(form.variables) > 1 or len(form.layout.space) != 2 or not form.layout.is_whole:
             return None
-        grams = [_grams(term, form) for term in form.terms]
+        grams = [grams_of(term, form) for term in form.terms]
         known = [each for each in grams if each is not None]
         has_both_sides = all(any(each[side] is not None for each in known) for side in (0, 1))
         is_wanted = has_both_sides or any(term.map.products for term in form.terms)
@@ -183,80 +116,3 @@ class WeightedSystem:
         return (
             self.inverse(b) if self.is_exact else conjugate_gradients(self.apply, self.inverse, b, tol, 200)
         )
-
-
-class Grams(NamedTuple):
-    """L'L takes theta to `factor * left @ theta @ right`, or near it. None is the identity."""
-
-    left: Array | None
-    right: Array | None
-    factor: float
-
-
-def _grams(term: Term, form: GraphForm) -> Grams | None:
-    (source, block), *others = term.map.affine.blocks.items()
-    height, width = form.layout.space
-    if others or np.square(np.diff(block.indptr), dtype=float).sum() > 20 * (block.shape[1] + block.shape[0]):
-        return None
-    gram = scipy.sparse.csr_array(block.T @ block)
-    is_diagonal = _is_diagonal(gram)
-    if isinstance(source, Product):
-        inner: Any = source.inner.blocks.get(form.variables[0])
-        is_plain = len(source.inner.blocks) == 1 and source.inner.shape == (height, width)
-        if not (is_diagonal and is_plain and inner is not None and _is_diagonal(inner)):
-            return None
-        left = None if source.left is None else _dense(source.left.T @ source.left)
-        right = None if source.right is None else _dense(source.right @ source.right.T)
-        return Grams(left, right, gram.diagonal().mean() * np.mean(inner.diagonal() ** 2))
-    if is_diagonal:
-        return Grams(None, None, gram.diagonal().mean())
-    left, right = gram[::width][:, ::width], gram[:width][:, :width]
-    if not (scipy.sparse.kron(left, scipy.sparse.eye_array(width)) != gram).nnz:
-        return Grams(left.toarray(), None, 1.0)
-    is_right = not (scipy.sparse.kron(scipy.sparse.eye_array(height), right) != gram).nnz
-    return Grams(None, right.toarray(), 1.0) if is_right else None
-
-
-class Kronecker:
-    """One basis for the rows of theta and one for its columns, in which the Gram matrices are diagonal.
-
-    They are exactly so if each side has one Gram matrix, and otherwise this is a preconditioner.
-    """
-
-    def __init__(self, form: GraphForm, grams: Sequence[Grams]) -> None:
-        self.basis, self.shape = form.variables[0].basis, form.layout.space
-        self.is_symmetric = self.basis.shape[0] != self.basis.shape[1]
-        sides: list[Any] = [[each[side] for each in grams if each[side] is not None] for side in (0, 1)]
-        if self.is_symmetric:
-            self.left = self.right = _eigenvectors(sides[0] + sides[1])
-        else:
-            self.left, self.right = map(_eigenvectors, sides)
-        self.spectra = [
-            (
-                each.factor * _along(self.left, each.left, self.shape[0]),
-                _along(self.right, each.right, self.shape[1]),
-            )
-            for each in grams
-        ]
-
-    def inverse(self, weights: Sequence[Values]) -> Inverse:
-        values: Any = sum(np.mean(weight) * np.outer(*pair) for weight, pair in zip(weights, self.spectra))
-        values = (values + values.T) / 2 if self.is_symmetric else values
-        values = np.maximum(values, RIDGE * values.max())
-        back = [None if vectors is None else vectors.T for vectors in (self.left, self.right)]
-
-        def inverse(b: Array) -> Array:
-            rotated = between(back[0], b.reshape(self.shape), self.right)
-            return between(self.left, rotated / values, back[1]).ravel()
-
-        return (lambda b: inverse(self.basis @ b) @ self.basis) if self.is_symmetric else inverse
-
-
-def _eigenvectors(grams: Sequence[Array]) -> Array | None:
-    return (
-        factors.eigh(np.sum([gram / (np.trace(gram) or 1.0) for gram in grams], axis=0))[1] if grams else None
-    )
-
-
-def _along(vectors: Array | None, gram: Array | None, side: int) -> Array:
-    return np.ones(side) if gram is None else np.maximum(np.sum(vectors * (gram @ vectors), axis=0), 0.0)
