@@ -214,6 +214,17 @@ def test_the_first_row_out_of_range_is_named(statement, bad, message):
         ("loss sum(max(1, eta)^2) + sum(exp(-eta))", None, "apply: `sum(max(1, eta)^2)` is not"),
         ("loss sum(abs(y - eta)^1.5)", None, "finite curvature"),
         ("generator -sum(log(-eta))", None, "finite curvature"),
+    ],
+)
+def test_the_fallback_names_its_cause(statement, support, cause):
+    text = " ".join(estimator(statement, support=support).explain().split())
+    assert cause in text
+    assert "Cause no faster solver takes" in text
+
+
+@pytest.mark.parametrize(
+    ("statement", "support", "cause"),
+    [
         ("loss norm(y - eta)", None, "`norm(y - eta)` is neither"),
         ("generator sum(exp(eta)) + sum(theta^4)", None, "`sum(theta^4)` is more than a ridge"),
         ("generator sum(exp(eta)) + norm(theta)", None, "`norm(theta)` is not a ridge"),
@@ -222,10 +233,10 @@ def test_the_first_row_out_of_range_is_named(statement, bad, message):
         ("generator sum(exp(eta))", "1 <= z[j] <= 2", "is not known to hold 0"),
     ],
 )
-def test_the_fallback_names_its_cause(statement, support, cause):
+def test_a_smooth_loss_without_screening_says_why_and_keeps_a_solver_of_its_own(statement, support, cause):
     text = " ".join(estimator(statement, support=support).explain().split())
     assert cause in text
-    assert "Cause no faster solver takes" in text
+    assert "coordinate descent" in text or "proximal gradient" in text
 
 
 @pytest.mark.parametrize(
