@@ -27,12 +27,16 @@ class _Exhausted(BaseException):
 
 @contextmanager
 def limited_effort(program: ast.TypedProgram, limit: int | None = None) -> Iterator[None]:
+    """Within another limit, the steps count toward that one too."""
     calls = steps = 0
+    outer = sys.getprofile()
 
     def count(frame: FrameType, event: str, _: object) -> None:
         nonlocal calls, steps
         if event != "call":
             return
+        if outer:
+            outer(frame, "call", None)
         calls += 1
         if frame.f_code.co_name == "_eval_power" and _is_enormous_power(frame):
             raise OverflowError
@@ -42,7 +46,9 @@ def limited_effort(program: ast.TypedProgram, limit: int | None = None) -> Itera
             if steps > (limit or MAX_PROOF_STEPS) and not frame.f_code.co_flags & inspect.CO_GENERATOR:
                 raise _Exhausted
 
-    if is_free := sys.getprofile() is None:  # a profiler keeps the hook
+    if (
+        is_free := outer is None or getattr(outer, "__module__", None) == __name__
+    ):  # a profiler keeps the hook
         sys.setprofile(count)
     try:
         yield
@@ -55,7 +61,7 @@ def limited_effort(program: ast.TypedProgram, limit: int | None = None) -> Itera
         raise refusal(program.span, cause, "use smaller constants in exponents") from None
     finally:
         if is_free:
-            sys.setprofile(None)
+            sys.setprofile(outer)
 
 
 def _is_enormous_power(frame: FrameType) -> bool:

@@ -23,7 +23,7 @@ from cse.compiler.forms.term_patterns import ALL, SINGLE, Cell, join
 from cse.compiler.proofs.claims import ProofStep, quoted
 from cse.compiler.proofs.names import Names
 from cse.compiler.proofs.rules import Outside, cells_text, fusion_test
-from cse.compiler.proofs.screens import Screen, best_screen, screen_on
+from cse.compiler.proofs.screens import Screen, best_screen, entry_screen
 from cse.compiler.proofs.separability import adds_over_blocks
 from cse.dsl.diagnostics import Span
 
@@ -111,9 +111,7 @@ def _mask(
     tested = screen.pieces if screen else pieces
     # Masks that pass may be applied one after another.
     if masks == "entries" and set(cell) != {SINGLE}:
-        match screen_on(context, masks, (SINGLE,) * len(cell)):
-            case Screen(pieces=(Box() as intervals,)):
-                box = intervals
+        box = entry_screen(context)
 
     names = Names(context)
     reduces_input = all(piece.holds_zero(context, diagonal=masks != "blocks") for piece in tested)

@@ -5,13 +5,14 @@ screen of a set is a set with a cell test, in which such x lie. A set that the m
 screen {0}. The screen of a sum is the sum of the screens, and that of an intersection is their intersection.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import product
 
 import sympy
 
+from cse.compiler.effort import limited_effort
 from cse.compiler.extensions import registry
 from cse.compiler.forms.degrees import degree
 from cse.compiler.forms.pieces import Bounded, Box, Member, Piece, RegisteredSet, SpectralBox
@@ -28,11 +29,12 @@ from cse.compiler.forms.sets import (
 from cse.compiler.forms.symbols import COORDINATE, INFINITY, ByDiagonal, Formula, Unsupported
 from cse.compiler.forms.term_patterns import ALL, SINGLE, Cell, join
 from cse.compiler.forms.terms import Clause, Coordinates, is_matrix, is_reference, regional, terms
-from cse.compiler.proofs.curvature import curvature
 from cse.compiler.proofs.invariance import FIXED, CellFlips, clause_reason, flip_key
 from cse.compiler.proofs.separability import lies_in_one_block
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Span
+from cse.dsl.limits import MAX_PROOF_STEPS
+from cse.errors import SpecError
 
 
 @dataclass(frozen=True)
@@ -54,16 +56,33 @@ class Screen:
 def best_screen(context: ProgramContext, masks: registry.Masks) -> tuple[Cell, Screen] | None:
     """The one that tests most of C, on the finest cells that serve."""
     found = []
-    for cell in _cells(context, masks):
-        if screen := screen_on(context, masks, cell):
-            own = join(*(piece.cell for piece in screen.pieces))
-            # Linkage cuts its blocks along the cells that it tests.
-            if masks != "rows and columns" or own == cell:
-                found.append((own if masks == "blocks" else cell, screen))
+    with _modest_effort(context):
+        for cell in _cells(context, masks):
+            if screen := _screen_on(context, masks, cell):
+                own = join(*(piece.cell for piece in screen.pieces))
+                # Linkage cuts its blocks along the cells that it tests.
+                if masks != "rows and columns" or own == cell:
+                    found.append((own if masks == "blocks" else cell, screen))
     return max(found, key=lambda pair: len(pair[1].tested), default=None)
 
 
-def screen_on(context: ProgramContext, masks: registry.Masks, cell: Cell) -> Screen | None:
+def entry_screen(context: ProgramContext) -> Box | None:
+    """The intervals in which an entry may go alone, under `signs`."""
+    with _modest_effort(context):
+        match _screen_on(context, "entries", (SINGLE,) * len(context.axes)):
+            case Screen(pieces=(Box() as box,)):
+                return box
+    return None
+
+
+@contextmanager
+def _modest_effort(context: ProgramContext) -> Iterator[None]:
+    """A program is valid with no reduction, so a search that takes long is given up, and not refused."""
+    with suppress(SpecError), limited_effort(context.program, MAX_PROOF_STEPS // 4):
+        yield
+
+
+def _screen_on(context: ProgramContext, masks: registry.Masks, cell: Cell) -> Screen | None:
     """For masks that drop whole cells of this kind. None if only x = 0 would pass."""
     screen = _of_set(context, CellFlips.of(context, masks, cell), context.program.support)
     if screen is None or _is_origin(screen):
@@ -91,14 +110,14 @@ def _is_origin(screen: Screen) -> bool:
 def _of_set(context: ProgramContext, flips: CellFlips, node: ast.SetExpr) -> Screen | None:
     match node:
         case ast.Minkowski(parts=parts):
-            return _total([_of_set(context, flips, part) for part in parts])
+            return _total(_of_set(context, flips, part) for part in parts)
         case ast.Scaled(factor=factor, base=base):
             if not (screen := _of_set(context, flips, base)) or not screen.pieces:
                 return screen
             pieces = tuple(piece.times(context.formula(factor)) for piece in screen.pieces)
             return replace(screen, pieces=pieces, tested=(*screen.tested, factor))
         case ast.Dual(penalty=penalty):
-            return _total([_of_term(context, flips, t) for t in terms(penalty) if ast.varies(t.body)])
+            return _total(_of_term(context, flips, t) for t in terms(penalty) if ast.varies(t.body))
         case ast.Parts(parts=named):
             return _meet(context, flips, [(part.span, _of_part(context, flips, part)) for part in named])
         case ast.Polar(constraints=(_, _, *_) as constraints):
@@ -120,8 +139,13 @@ def _alone(node: ast.Polar | ast.Constrained, constraint: ast.Constraint) -> ast
     return replace(node, constraints=(constraint,), span=constraint.span)
 
 
-def _total(screens: Sequence[Screen | None]) -> Screen | None:
-    return sum(filter(None, screens), Screen()) if all(screens) else None
+def _total(screens: Iterable[Screen | None]) -> Screen | None:
+    total = Screen()
+    for screen in screens:
+        if screen is None:
+            return None
+        total += screen
+    return total
 
 
 def _meet(
@@ -256,16 +280,19 @@ def _where_flat(context: ProgramContext, flips: CellFlips, constraint: ast.Const
     return Screen((box,), tuple(flat), flat=(clause.span,), ties=ties)
 
 
-def _cores(context: ProgramContext, clause: Clause) -> Iterator[Clause]:
+def _cores(context: ProgramContext, clause: Clause, is_inner: bool = False) -> Iterator[Clause]:
     """The nonnegative formulas of entries with which the clause rises, through sums, norms and maxima."""
     body, found = clause.body, leaves(clause.body)
     if all(map(is_reference, found)):
-        if curvature(context, body).values[0] < 0:
+        entries = {leaf: sympy.Dummy(real=True) for leaf in found}
+        if not context.is_nonnegative(context.formula(body, anywhere(body), entries)):
             raise Unsupported
         yield clause
         return
     symbols = {leaf: sympy.Dummy(positive=True) for leaf in found}
     formula = context.formula(body, anywhere(body), symbols)
+    if is_inner and not context.is_nonnegative(formula):  # the level above took this to be so
+        raise Unsupported
     for leaf, symbol in symbols.items():
         inner = replace(clause, body=_inside(leaf))
         if isinstance(leaf, ast.Sum):
@@ -273,10 +300,9 @@ def _cores(context: ProgramContext, clause: Clause) -> Iterator[Clause]:
                 raise Unsupported
             indices, conditions = clause.indices + leaf.indices, clause.conditions + leaf.conditions
             inner = replace(inner, indices=indices, conditions=conditions)
-        is_size = curvature(context, leaf, symmetric_use=True).values[0] >= 0
-        if not is_size or not context.is_nonnegative(formula.diff(symbol)):
+        if not context.is_nonnegative(formula.diff(symbol)):
             raise Unsupported
-        yield from _cores(context, inner)
+        yield from _cores(context, inner, is_inner=True)
 
 
 def _inside(leaf: ast.Expr) -> ast.Expr:

@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 import cse
 from cse.compiler.conic.solve import solve
+from cse.compiler.planning.plan import make_plan
 
 pytestmark = pytest.mark.filterwarnings("ignore::cse.errors.FallbackWarning")
 
@@ -97,6 +98,12 @@ def test_nothing_goes_where_the_box_alone_would_be_wrong(kind, group, support):
         weak = weak & (np.add.outer(*[np.arange(x.shape[-1])] * 2) % 2 == 1)
     assert np.abs(best.theta[weak]).max() > 1e-3
     assert estimator.reduce(x, **case.arguments).kind == "none"
+
+
+def test_a_long_search_is_given_up_and_the_program_still_compiles(monkeypatch):
+    monkeypatch.setattr("cse.compiler.proofs.screens.MAX_PROOF_STEPS", 4)
+    case = case_of("matrix", SQUARES, "signs", f"dual({ROW_FUSION} + {COLUMNS})")
+    assert make_plan(parsed(case.text)).rule.kind == "none"
 
 
 def test_rows_with_no_column_left_are_one_cluster():
