@@ -67,10 +67,10 @@ def test_impossible_constraints_are_found_when_nothing_is_kept(kind, constraint,
 
 
 FALLBACKS = {
-    "blocks apart": ("stack(m, symmetric(p))", "sum(norm(theta[:,i,j])^3)", "switching", (2, 40, 40)),
-    "blocks together": ("symmetric(p)", "norm(theta)^3", "switching", (60, 60)),
-    "log-det": ("symmetric(p)", "norm(theta)^3 - logdet(-theta)", "switching", (60, 60)),
-    "entries": ("vector(n)", "norm(theta)^3", "signs", (3000,)),
+    "blocks apart": ("stack(m, symmetric(p))", "sum(norm(theta[:,i,j], 3))", "switching", (2, 40, 40)),
+    "blocks together": ("symmetric(p)", "norm(theta, 3)", "switching", (60, 60)),
+    "log-det": ("symmetric(p)", "norm(theta, 3) - logdet(-theta)", "switching", (60, 60)),
+    "entries": ("vector(n)", "norm(theta, 3)", "signs", (3000,)),
 }
 
 
