@@ -102,7 +102,7 @@ class CoordinateDescent(Iterate[BlockSolution]):
         self.used = np.flatnonzero((theta != 0) & self.is_listed)
         self.gradient = gram.times(self.used, theta[self.used]) - gram.moments
         self.total: Values = np.float64(gram.at_zero + theta @ (self.gradient - gram.moments) / 2)
-        self.weight = 1.0 if self.outer is None else float(self.outer.slope(self.total))
+        self.weight = 1.0 if self.outer is None else float(self.outer.slope(np.asarray(self.total)))
         self._share_out()
 
     def _share_out(self) -> None:
