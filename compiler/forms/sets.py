@@ -46,6 +46,7 @@ from cse.compiler.forms.symbols import (
     Unsupported,
     When,
     assuming,
+    by_cases,
     compare,
     mean,
 )
@@ -357,23 +358,32 @@ def intersection(context: ProgramContext, pieces: Iterable[Piece]) -> Pieces:
         return (last,)
     if len(parts) == 1 and isinstance(last, Member) and not last.is_matrix:
         return last.pieces
-    products = [part for part in parts if isinstance(part, Box | Ball) and part.cell[-1] == SINGLE]
-    if context.mirrored and len(products) == len(parts) and (summands := _as_summands(products)):
-        return summands
+    if all(isinstance(part, Box | Ball) for part in parts):
+        with suppress(Unsupported):
+            return _as_summands(context, [part for part in parts if isinstance(part, Bounded)])
     return (Intersection(join(*(part.cell for part in parts)), tuple(parts)),)
 
 
-def _as_summands(parts: Sequence[Bounded]) -> Pieces | None:
-    """If one part binds off the diagonal and another on it, each is set to 0 where the other binds."""
-    binds = [part.lower.map(lambda *ends: ends != (-INFINITY, INFINITY), part.upper) for part in parts]
-    counts = binds[0].map(lambda *flags: sum(flags), *binds[1:])
-    if max(counts) > 1:
-        return None
+def _as_summands(context: ProgramContext, parts: Sequence[Bounded]) -> Pieces:
+    """A box and balls that never bind the same entry are a sum.
 
-    def own(bound: Formula, is_binding: bool, count: int) -> Formula:
-        return ZERO if count and not is_binding else bound
+    A ball is 0 where it does not bind, and the box is 0 where a ball does.
+    """
+    free = Box((SINGLE,) * len(context.axes), ByDiagonal.constant(-INFINITY), ByDiagonal.constant(INFINITY))
+    box, *balls = parts if isinstance(parts[0], Box) else (free, *parts)
 
-    return tuple(
-        replace(part, lower=part.lower.map(own, flags, counts), upper=part.upper.map(own, flags, counts))
-        for part, flags in zip(parts, binds)
+    def end(side: int, lower: Formula, upper: Formula, *radii: Formula) -> Formula:
+        binding = sum(radius != INFINITY for radius in radii)
+        if binding + ((lower, upper) != (-INFINITY, INFINITY)) > 1:
+            raise Unsupported
+        return ZERO if binding else (lower, upper)[side]
+
+    lower, upper = (
+        box.lower.map(partial(by_cases, partial(end, side)), box.upper, *(ball.upper for ball in balls))
+        for side in (0, 1)
     )
+    summands = [replace(box, lower=lower, upper=upper)]
+    for ball in balls:
+        radius = ball.upper.map(partial(by_cases, lambda bound: ZERO if bound == INFINITY else bound))
+        summands.append(replace(ball, lower=radius.map(operator.neg), upper=radius))
+    return summed(context, summands)

@@ -16,6 +16,8 @@ T = sympy.Symbol("t", real=True)
 COORDINATE = {axis: sympy.Symbol(axis, integer=True, nonnegative=True) for axis in "cij"}
 AXES = {1: "i", 2: "ij", 3: "cij"}
 ZERO, ONE, INFINITY = sympy.S.Zero, sympy.S.One, sympy.oo
+# Each test doubles the cases of a formula.
+MOST_TESTS = 6
 # The language's scalar functions, by their sympy counterparts.
 DECLARED = {getattr(sympy, function.sympy): function for function in SCALAR_FUNCTIONS.values()}
 
@@ -151,6 +153,19 @@ def assuming(formula: Formula, substitution: dict[Formula, Formula]) -> Formula:
         return outcome if outcome.is_Integer else test
 
     return formula.replace(lambda part: isinstance(part, Test), decide)
+
+
+def by_cases(rule: Callable[..., Formula], *formulas: Formula) -> Formula:
+    """`rule` applied to the formulas at each outcome of their tests."""
+    tests = sorted(sympy.Tuple(*formulas).atoms(Test), key=sympy.default_sort_key)
+    if not tests:
+        return rule(*formulas)
+    if len(tests) > MOST_TESTS:
+        raise Unsupported
+    test = tests[0]
+    opposite = compare(test.args[0], {"<": ">=", "<=": ">", "==": "!=", "!=": "=="}[test.operator], ZERO)
+    cases = ([each.xreplace({test: held, opposite: 1 - held}) for each in formulas] for held in (ONE, ZERO))
+    return When(test, *(by_cases(rule, *case) for case in cases))
 
 
 def scaled(bound: Formula, factor: Formula) -> Formula:

@@ -189,3 +189,34 @@ def test_a_heavy_penalty_on_the_diagonal_is_no_breakdown():
     fit = estimator.fit(x, lam=12, groups=groups, w=x, u=np.ones(1), tol=1e-12)
     assert (fit.solver, fit.status) == ("block log-det", "optimal")
     assert np.allclose((x - fit.z) @ fit.theta, -2 * np.eye(20), atol=1e-4)
+
+
+BETWEEN = f"norm(z[g,h]) <= lam {PAIRS} and g != h"
+SAME = np.equal.outer(GROUPS, GROUPS)
+
+
+@pytest.mark.parametrize(
+    ("within", "weights"),
+    [
+        ("z[g,g] == 0 for g in groups", 0 * OFF),
+        ("abs(z[g,g]) <= lam / 4 for g in groups", SAME / 4),
+        ("abs(z[g,g]) <= lam / 4 for g in groups, z[i,i] == 0", SAME * OFF / 4),
+        ("z[g,g] free for g in groups, z[i,i] == 0", None),
+    ],
+)
+def test_bounds_on_separate_blocks_are_a_sum(within, weights):
+    estimator = cse.compile(f"""estimator e {{
+      input x : symmetric(p) from covariance
+      param lam >= 0
+      param groups : partition(p, k)
+      generator -logdet(-theta)
+      symmetry switching
+      support {BETWEEN}, {within}
+    }}""")
+    x, t = covariances(np.random.default_rng(1), 1, SIZE, 30)[0], cp.Variable((SIZE, SIZE), symmetric=True)
+    for lam, fit in zip((1.5, 0.3), estimator.path(x, lam=[1.5, 0.3], groups=GROUPS, tol=1e-12)):
+        penalty = sum(map(cp.norm, blocks(t, False))) + total([cp.abs(t)], 0 if weights is None else weights)
+        held = [cp.multiply(SAME * OFF, t) == 0] if weights is None else []
+        reference = cp.Problem(cp.Minimize(-cp.log_det(-t) - cp.trace(x @ t) + lam * penalty), held)
+        assert (fit.solver, fit.status) == ("block log-det", "optimal")
+        assert fit.objective == pytest.approx(reference.solve(solver="CLARABEL"), abs=2e-5)
