@@ -30,6 +30,10 @@ class Tolerant(ConicModel):
         self.record(value.offset.ravel()[~live])
         super().nonpositive(value.take(np.flatnonzero(live)))
 
+    def _check_bounds(self, leaf: Leaf) -> None:
+        self.record(leaf.lower - leaf.upper)
+        np.minimum(leaf.lower, leaf.upper, out=leaf.lower)
+
 
 class Evaluation(Lowering):
     """Only what is itself a minimum, such as the penalty of an intersection, still has variables."""

@@ -115,9 +115,12 @@ class ConicModel:
             limit, above = -bounds.offset[found.row] / found.data, found.data > 0
             np.minimum.at(leaf.upper, found.col[above], limit[above])
             np.maximum.at(leaf.lower, found.col[~above], limit[~above])
-            if (leaf.lower - leaf.upper > ROUNDING * np.abs(leaf.upper)).any():
-                raise infeasible()
+            self._check_bounds(leaf)
         return value[~single]
+
+    def _check_bounds(self, leaf: Leaf) -> None:
+        if (leaf.lower - leaf.upper > ROUNDING * np.abs(leaf.upper)).any():
+            raise infeasible()
 
     def all_constraints(self) -> list[cp.Constraint]:
         return [*self.constraints, *(bound for leaf in self.leaves for bound in _bounds(leaf))]

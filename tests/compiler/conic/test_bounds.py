@@ -8,7 +8,7 @@ from random_programs import case_of, evaluated, given_of, parsed, random_case
 import cse
 from cse.compiler.conic.backends import run
 from cse.compiler.conic.bounds import ConicProblem, Point
-from cse.compiler.conic.solve import solve
+from cse.compiler.conic.solve import evaluate, solve
 
 pytestmark = pytest.mark.filterwarnings("ignore::cse.FallbackWarning")
 Y = np.array([0.9, -0.4, 0.1, 1.7])
@@ -107,3 +107,13 @@ def test_the_units_of_the_data_do_not_matter(loss, power, x_unit, y_unit):
     )
     assert scaled.status == "optimal"
     assert scaled.objective == pytest.approx(plain.objective * y_unit**power, rel=1e-7)
+
+
+def test_a_point_is_valued_just_outside_the_domain_of_its_penalty():
+    case = case_of("vector", "sum_squares(theta) / 2", "none", "sum(max(z[i], 0)^3) <= 1")
+    given = vars(given_of(cse.compile(case.text), case.x, case.arguments))
+    theta = np.zeros(case.x.shape)
+    theta[:2] = 1, -1e-10
+    assert evaluate(parsed(case.text), case.x, given, theta) == pytest.approx(1.5 - case.x[0], abs=1e-6)
+    theta[1] = -0.1
+    assert evaluate(parsed(case.text), case.x, given, theta) == np.inf
