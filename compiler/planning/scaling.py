@@ -28,8 +28,10 @@ class MatrixScaling:
 
 
 def matrix_scaling(problem: NormalProblem) -> MatrixScaling | None:
-    context, graph, found = problem.context, problem.graph, MatrixScaling()
-    if context.space.kind != "matrix" or context.program.design or not graph or len(graph.penalties) > 1:
+    context, found = problem.context, MatrixScaling()
+    if context.space.kind != "matrix" or context.program.design:
+        return None
+    if not (graph := problem.graph) or len(graph.penalties) > 1:
         return None
     try:
         formula = sum((_absorbed(context, term, found) for term in graph.generator), ZERO)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import sympy
 
@@ -112,7 +113,16 @@ def _leaf(context: ProgramContext, leaf: ast.Expr, symmetric_use: bool) -> Curva
 
 
 def composed(formula: Formula, unknowns: Mapping[Formula, Curvature], known: Ranges) -> Curvature:
-    ranges = {**known, **{symbol: shape.values for symbol, shape in unknowns.items()}}
+    return _composed(formula, tuple(unknowns.items()), tuple(known.items()))
+
+
+# The proof and the choice of a solver ask about the same formulas.
+@lru_cache(maxsize=512)
+def _composed(
+    formula: Formula, shapes: tuple[tuple[Formula, Curvature], ...], known: tuple[tuple[Formula, Range], ...]
+) -> Curvature:
+    unknowns = dict(shapes)
+    ranges = dict(known) | {symbol: shape.values for symbol, shape in shapes}
     convex, concave = (_is_convex(sign * formula, unknowns, ranges) for sign in (1, -1))
     return Curvature(convex, concave, range_of(formula, ranges))
 
