@@ -138,7 +138,7 @@ def outputs_code(program: ast.TypedProgram) -> str | None:
 def parts_code(context: ProgramContext) -> str | None:
     def code(part: ast.Part) -> str:
         is_matrix = context.mirrored and part.space.kind == "matrix"
-        pieces = normal_set(context.unmirrored() if is_matrix else context, part.support)
+        pieces = normal_set(context.within(part.space), part.support)
         lines: dict[tuple[str, ...], int] = {(ALL, SINGLE): 0, (SINGLE, ALL): 1} if is_matrix else {}
         axes = (lines.get(piece.cell) for piece in pieces if isinstance(piece, NormBall))
         return call(

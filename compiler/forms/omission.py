@@ -22,9 +22,7 @@ def set_terms(context: ProgramContext, node: ast.SetExpr) -> Iterator[tuple[Span
             yield from (term for part in parts for term in set_terms(context, part))
         case ast.Parts(parts=named):
             for part in named:
-                yield from set_terms(
-                    context.unmirrored() if part.space.kind == "matrix" else context, part.support
-                )
+                yield from set_terms(context.within(part.space), part.support)
         case ast.Scaled(base=base):
             yield from set_terms(context, base)
         case ast.Dual(penalty=penalty):

@@ -92,6 +92,10 @@ class ProgramContext:
         if program.design:
             self._declare_data(program.design.name, program.design.type, ANYTHING)
 
+    def within(self, space: ast.Type) -> "ProgramContext":
+        """For the set of a part that lives in `space`."""
+        return self.unmirrored() if self.mirrored and space.kind == "matrix" else self
+
     def unmirrored(self) -> "ProgramContext":
         """The same declarations, for a matrix of theta's shape that need not be symmetric."""
         context = copy.copy(self)

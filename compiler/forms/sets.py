@@ -105,7 +105,7 @@ def _named_parts(context: ProgramContext, parts: tuple[ast.Part, ...]) -> Pieces
     members = []
     for part in parts:
         is_matrix = context.mirrored and part.space.kind == "matrix"
-        pieces = normal_set(context.unmirrored() if is_matrix else context, part.support)
+        pieces = normal_set(context.within(part.space), part.support)
         if opaque := [piece for piece in pieces if isinstance(piece, Opaque)]:
             return (opaque[0],)
         members.append(Member.of(pieces, part.name, is_matrix))

@@ -90,7 +90,7 @@ def graph_plan(context: ProgramContext) -> GraphPlan | None:
         generator += [_constraint(context, each) for each in program.generator.constraints]
         penalties = []
         for support, space in ast.supports(program):
-            own = context.unmirrored() if context.mirrored and space.kind == "matrix" else context
+            own = context.within(space)
             penalties.append((own, tuple(_penalties(own, support, ONE))))
         return GraphPlan(tuple(generator), tuple(penalties))
     return None

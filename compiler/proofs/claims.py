@@ -127,6 +127,9 @@ def require_convex_set(context: ProgramContext, node: ast.SetExpr) -> None:
         case ast.Minkowski(parts=parts):
             for part in parts:
                 require_convex_set(context, part)
+        case ast.Parts(parts=named):
+            for each in named:
+                require_convex_set(context.within(each.space), each.support)
         case ast.Scaled(factor=factor, base=base):
             if not context.is_nonnegative(context.formula(factor)):
                 raise refusal(

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from conic_programs import VOCABULARY, correlation, minimum, normal, off_diagonal_l1
 
+import cse
 from cse.compiler.conic.solve import evaluate, solve
 from cse.dsl.diagnostics import Source
 from cse.dsl.loader import read_programs
@@ -59,3 +60,21 @@ def test_parts_that_cancel_still_pay():
     x, part = np.zeros((2, 2)), np.eye(2)
     parts = {"low": part, "spikes": -part}
     assert evaluate(program(ROBUST), x, {"n": 2, "p": 2}, x, summands=parts) == pytest.approx(3)
+
+
+@pytest.mark.parametrize("space", ["", ": matrix(p, p)"])
+@pytest.mark.parametrize(
+    ("support", "cause"),
+    [
+        ("abs(z[i,j]) >= 0.5", "is not convex"),
+        ("dual(-norm(theta))", "is not convex"),
+        ("dual(sum_squares(theta))", "not sublinear"),
+        ("polar(theta[i,j] <= 1)", "not a cone"),
+        ("a * { abs(z) <= 1 }", "may be negative"),
+    ],
+)
+def test_the_set_of_each_part_must_be_proved_convex(space, support, cause):
+    text = f"""estimator e {{ input x : symmetric(p) param a generator sum_squares(theta) symmetry none
+      part first support abs(z) <= 1 part second {space} support {support} }}"""
+    with pytest.raises(cse.errors.SpecError, match=cause):
+        cse.compile(text)
