@@ -87,7 +87,8 @@ def _is_block_log_det(problem: NormalProblem) -> bool:
         is_across = isinstance(piece, Chain | Clique) and piece.axis == "c"
         return (is_across or isinstance(piece, Box)) and piece.holds_zero(problem.context, is_across)
 
-    barrier = (main.lower.off, main.upper.off, *slope[:2]) == (-INFINITY, 0, 0, 0) and slope[2].is_negative
+    barrier = (main.lower.off, main.upper.off, slope[1]) == (-INFINITY, 0, 0) and slope[2] != 0
+    barrier &= problem.context.is_nonnegative(-slope[2])
     is_smooth_beside = entrywise.is_unconstrained and all(map(is_smooth, entrywise.formula))
     # A linear term is better taken out of x.
     is_smooth_beside &= not entrywise.spans or any(f.diff(T, 2) != 0 for f in entrywise.formula)

@@ -27,8 +27,15 @@ from cse.runtime.solvers.protocols import Iterate, Subproblem
 NUDGE = 0.1
 
 
-def start(problem: Subproblem, job: Job) -> "PanelAscent":
-    return PanelAscent(*problem.read(), job)
+def start(problem: Subproblem, job: Job) -> "PanelAscent | None":
+    """A class whose log-determinant has a weight of 0 is left to the next solver."""
+    x, model = problem.read()
+    return PanelAscent(x, model, job) if np.all(_spectral_formula(model).c < 0) else None
+
+
+def _spectral_formula(model: Model) -> Quadratic:
+    assert isinstance(model.generator, Spectral) and isinstance(model.generator.formula, Quadratic)
+    return model.generator.formula
 
 
 class PanelAscent(Iterate[BlockSolution]):
@@ -37,24 +44,26 @@ class PanelAscent(Iterate[BlockSolution]):
     usual_limit = 1000
 
     def __init__(self, x: Array, model: Model, job: Job) -> None:
-        layout, generator = model.layout, model.generator
-        assert isinstance(layout, Blocks) and isinstance(generator, Spectral)
-        assert isinstance(generator.formula, Quadratic)
+        layout, spectral = model.layout, _spectral_formula(model)
+        assert isinstance(layout, Blocks)
         self.x, self.model, self.layout, self.job = x, model, layout, job
         self.formula = next((each for each in model.extras if isinstance(each, Entrywise)), None)
         layers = layout.spectrum.axis("c") if len(layout.space) == 3 else np.zeros(layout.variables)
         firsts = np.unique(layers, return_index=True)[1]
-        self.weights = np.broadcast_to(-generator.formula.c, layers.shape)[firsts] + 0.0
-        self.offset = float(generator.formula.values(-np.ones(len(layers))).sum())
+        self.weights = np.broadcast_to(-spectral.c, layers.shape)[firsts] + 0.0
+        # The squares of the eigenvalues add up to those of the entries.
+        self.ridges = np.broadcast_to(spectral.a, layers.shape)[firsts] + 0.0
+        self.has_more = bool(self.formula or self.ridges.any())
+        self.offset = float((spectral.values(-np.ones(len(layers))) - spectral.a / 2).sum())
         self.bundles = Bundle.all_of(layout)
         pieces = Pieces.of(layout, model.support)
-        if self.formula:
+        if self.has_more:
             pieces.numbers[cells.RIDGE] = 0.0
         self.blocks = [
             PanelBlock(own, pieces.on(bundle), self.weights)
             for own, bundle in zip(self._split(x), self.bundles)
         ]
-        for bundle, block in zip(self.bundles, self.blocks if not self.formula else ()):
+        for bundle, block in zip(self.bundles, self.blocks if not self.has_more else ()):
             self._require_bounded(bundle, block)
         self.is_sound = all(block.is_sound for block in self.blocks)
 
@@ -68,9 +77,14 @@ class PanelAscent(Iterate[BlockSolution]):
     @np.errstate(all="ignore")
     def _quadratic_model(self, theta: Array) -> tuple[Array, Array]:
         """x less the linear term of the formula's model, and the model's curvature."""
-        assert self.formula
+        own = self._ridge()
+        if not self.formula:
+            return self.x, own
         ridge = self.formula.by_region(theta, _curvature)
-        return self.x - self.formula.by_region(theta, _slope) + ridge * theta, ridge
+        return self.x - self.formula.by_region(theta, _slope) + ridge * theta, ridge + own
+
+    def _ridge(self) -> Array:
+        return np.repeat(self.ridges, len(self.x) // len(self.ridges))
 
     def _require_bounded(self, bundle: Bundle, block: PanelBlock) -> None:
         """Refuse a block that the cells plainly cannot make definite."""
@@ -99,7 +113,8 @@ class PanelAscent(Iterate[BlockSolution]):
         if not self.is_sound:
             return np.nan
         regions = self.formula.regions if self.formula else ()
-        if not all(self.iterations and isinstance(formula, Quadratic) for _, formula in regions):
+        is_known = self.iterations and all(isinstance(formula, Quadratic) for _, formula in regions)
+        if self.has_more and not is_known:
             model = self._quadratic_model(self._joined([block.theta() for block in self.blocks]))
             for block, x, ridge in zip(self.blocks, *map(self._split, model)):
                 block.set_quadratic(x, ridge)
@@ -122,9 +137,15 @@ class PanelAscent(Iterate[BlockSolution]):
             if np.isfinite(value := self.offset - self._logdet(-theta)):
                 break
         x, bound, support, weights = self.x, self.offset, self.model.support, self.weights
-        if self.formula:
+        if self.has_more:
             # The formula's slope is its part of the dual point, where Fenchel's equality gives its conjugate.
-            slope, extra = self.formula.by_region(theta, _slope), self.formula.value(theta)
+            slope = self._ridge() * theta
+            extra = float(slope @ theta) / 2
+            if self.formula:
+                slope, extra = (
+                    slope + self.formula.by_region(theta, _slope),
+                    extra + self.formula.value(theta),
+                )
             x, value, bound = x - slope, value + extra, bound + extra - float(slope @ theta)
         z = theta * (NUDGE * min((block.variances**2 / weights[:, None]).min() for block in self.blocks))
         z += x

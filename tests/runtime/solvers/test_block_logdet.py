@@ -191,6 +191,25 @@ def test_a_heavy_penalty_on_the_diagonal_is_no_breakdown():
     assert np.allclose((x - fit.z) @ fit.theta, -2 * np.eye(20), atol=1e-4)
 
 
+@pytest.mark.parametrize("formula", [("0", lambda ts: 0), FORMULAS[2]])
+@pytest.mark.parametrize("last", [2.0, 0.0])
+def test_a_ridge_on_all_entries_and_weights_that_may_be_zero(formula, last):
+    estimator = cse.compile(f"""estimator e {{
+      input x : stack(m, symmetric(p)) from covariance
+      param u : vector(m) >= 0
+      generator sum(-u[c] * logdet(-theta[c,:,:])) + 0.2 * sum_squares(theta) + {formula[0]}
+      symmetry none
+      support dual(0.1 * {ACROSS[0][0]})
+    }}""")
+    x, u = covariances(np.random.default_rng(2), 2, SIZE, 30), np.array([1, last])
+    ts = [cp.Variable((SIZE, SIZE), NSD=True) for _ in x]
+    loss = sum(-k * cp.log_det(-t) - cp.trace(s @ t) + 0.2 * cp.sum_squares(t) for k, s, t in zip(u, x, ts))
+    reference = cp.Problem(cp.Minimize(loss + formula[1](ts) + 0.1 * ACROSS[0][1](ts)))
+    fit = estimator.fit(x, u=u)
+    assert fit.solver == ("block log-det" if last else "splitting")
+    assert fit.objective == pytest.approx(reference.solve(solver="CLARABEL"), abs=1e-4)
+
+
 BETWEEN = f"norm(z[g,h]) <= lam {PAIRS} and g != h"
 SAME = np.equal.outer(GROUPS, GROUPS)
 
