@@ -35,7 +35,9 @@ class Dykstra(Iterate[BlockSolution]):
         self.target = (x - generator.formula.b) * self.step
         self.parts = [part for part in model.penalty(job).parts if isinstance(part, ConvexSet)]
         self.kept = job.recalled("dykstra", model.layout)
-        self.shares: list[Array] = self.kept.pop("shares", None) or [np.zeros(len(x)) for _ in self.parts]
+        self.shares: list[Array] = self.kept.pop("shares", [])
+        if len(self.shares) != len(self.parts):  # a term whose level is 0 has no share
+            self.shares = [np.zeros(len(x)) for _ in self.parts]
         self.earlier, self.theta, self.streak = self.shares, self.target, 0
         self.points: list[Array] = []
 
@@ -43,7 +45,7 @@ class Dykstra(Iterate[BlockSolution]):
         momentum = max(self.streak - 1, 0) / (self.streak + 2)
         # The first share is found afresh from the others.
         guesses = [new + momentum * (new - old) for new, old in zip(self.shares[1:], self.earlier[1:])]
-        theta = self.target - sum(guesses[1:], guesses[0])
+        theta = self.target - sum(guesses)
         self.earlier, self.shares, self.points = self.shares, [], []
         for part, guess in zip(self.parts, [None, *guesses]):
             released = theta if guess is None else theta + guess

@@ -94,3 +94,12 @@ def test_an_early_stop_has_a_true_gap():
     with pytest.warns(cse.ConvergenceWarning):
         early = estimator.fit(**arguments, max_iter=3)
     assert 0 < early.objective - estimator.fit(**arguments).objective <= early.gap < np.inf
+
+
+def test_levels_of_zero_leave_fewer_terms():
+    x = np.random.default_rng(0).standard_normal((ROWS, COLUMNS))
+    both = least_squares(f"dual(lam * {DOWN} + 0.2 * {ACROSS})")
+    alone = least_squares(f"dual(lam * {ACROSS})").fit(x, lam=0.2, w=GRAPH)
+    assert np.allclose(both.fit(x, lam=0, w=GRAPH).theta, alone.theta)
+    assert np.allclose(list(both.path(x, lam=[0.3, 0], w=GRAPH))[-1].theta, alone.theta)
+    assert np.allclose(least_squares(f"dual(lam * ({DOWN} + {ACROSS}))").fit(x, lam=0, w=GRAPH).theta, x)
