@@ -101,7 +101,8 @@ class Splitting(Iterate[BlockSolution]):
         if EPSILON * largest(self.state) > MISSED * self.step * (tuner.data_size + largest(self.multiplier)):
             bound = -np.inf
         # At theta = 0 the objective may have no size. Rounding in x - z is still that of the data.
-        is_zero = largest(point) <= NEGLIGIBLE * tuner.theta_size
+        # A barrier's theta is never 0, however small.
+        is_zero = model.scale != "variables" and largest(point) <= NEGLIGIBLE * tuner.theta_size
         hidden = tuner.theta_size * tuner.data_size if is_zero else 0.0
         certificate = model.certificate(x, point, terms, bound, hidden)
         return BlockSolution(model.layout, point, z, certificate, self.iterations)

@@ -239,3 +239,14 @@ def test_bounds_on_separate_blocks_are_a_sum(within, weights):
         reference = cp.Problem(cp.Minimize(-cp.log_det(-t) - cp.trace(x @ t) + lam * penalty), held)
         assert (fit.solver, fit.status) == ("block log-det", "optimal")
         assert fit.objective == pytest.approx(reference.solve(solver="CLARABEL"), abs=2e-5)
+
+
+def test_splitting_takes_no_small_precision_for_zero():
+    estimator = cse.compile("""estimator e {
+      input x : symmetric(p) from covariance
+      generator -logdet(-theta) + 0.3 * sum_squares(theta)
+      symmetry none
+      support dual(0.1 * norm(theta) + 0.1 * norm(theta, inf))
+    }""")
+    fit = estimator.fit(1e6 * covariances(np.random.default_rng(0), 1, SIZE, 30)[0])
+    assert (fit.solver, fit.status) == ("splitting", "optimal") and fit.gap < 1e-5
