@@ -99,7 +99,9 @@ def test_an_early_stop_has_a_true_gap():
 def test_levels_of_zero_leave_fewer_terms():
     x = np.random.default_rng(0).standard_normal((ROWS, COLUMNS))
     both = least_squares(f"dual(lam * {DOWN} + 0.2 * {ACROSS})")
-    alone = least_squares(f"dual(lam * {ACROSS})").fit(x, lam=0.2, w=GRAPH)
-    assert np.allclose(both.fit(x, lam=0, w=GRAPH).theta, alone.theta)
-    assert np.allclose(list(both.path(x, lam=[0.3, 0], w=GRAPH))[-1].theta, alone.theta)
-    assert np.allclose(least_squares(f"dual(lam * ({DOWN} + {ACROSS}))").fit(x, lam=0, w=GRAPH).theta, x)
+    alone = least_squares(f"dual(lam * {ACROSS})").fit(x, lam=0.2, w=GRAPH + GRAPH.T)
+    assert np.allclose(both.fit(x, lam=0, w=GRAPH + GRAPH.T).theta, alone.theta)
+    assert np.allclose(list(both.path(x, lam=[0.3, 0], w=GRAPH + GRAPH.T))[-1].theta, alone.theta)
+    assert np.allclose(
+        least_squares(f"dual(lam * ({DOWN} + {ACROSS}))").fit(x, lam=0, w=GRAPH + GRAPH.T).theta, x
+    )
