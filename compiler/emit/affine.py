@@ -73,6 +73,12 @@ class AffineCode:
             f'.weighted(params._design.weights, "{name}")' if design and size == design.type.shape[0] else ""
         )
 
+    def refuse_weights(self, array: ast.Expr, function: str) -> None:
+        """For a function that reads `array` whole."""
+        if (design := self.program.design) and design.type.shape[0] in array.shape:
+            cause = f"has no meaning for `{function}`, which is not a total over the rows"
+            self.say(call("require_unweighted", "params._design.weights", repr(cause)))
+
     def over_axes(self, at: Place, array: ast.Expr, is_weighted: bool = True) -> Place:
         """Adds an index for each axis of `array`."""
         code, axes = at.points, []
@@ -188,6 +194,7 @@ class AffineCode:
         """A new unknown in place of a maximum or a minimum."""
         first = node.arguments[0]
         if node.function == ast.LARGEST and (matrix := eigenvalues_of(first)) is not None:
+            self.refuse_weights(matrix, "eig")
             return self.bind(
                 "top", f"graph.top_eigenvalue({self.entries(matrix, at)}, {size_code(matrix.shape[0])})"
             )

@@ -1,5 +1,7 @@
 """Code that builds the graph form of a program."""
 
+from functools import partial, reduce
+
 from cse.compiler.dense import size_code
 from cse.compiler.emit.affine import AffineCode, Place
 from cse.compiler.emit.formulas import NumpyPrinter
@@ -8,6 +10,7 @@ from cse.compiler.emit.sets import everywhere, piece_code
 from cse.compiler.emit.writer import Writer, call
 from cse.compiler.forms.pieces import Box, Piece
 from cse.compiler.forms.scalars import ProgramContext
+from cse.compiler.forms.symbols import Formula
 from cse.compiler.planning.graph import WEIGHT, GraphPlan, GraphTerm, Magnitude, Penalty
 from cse.dsl import program as ast
 
@@ -20,6 +23,9 @@ def write_graph(writer: Writer, context: ProgramContext, plan: GraphPlan) -> str
     arrays = [code.bind("part", f"graph.part({each.name!r}, {flag})") for each, flag in zip(parts, is_matrix)]
     code.say(f"theta = graph.{'theta' if parts else 'unknown()'}")
     if program.design:
+        if (rows := program.design.type.shape[0]) in program.space.shape:
+            cause = f"needs the rows to have a size of their own, but theta also has {rows}"
+            code.say(call("require_unweighted", "params._design.weights", repr(cause)))
         code.say("eta = graph.predictor(params._design)")
     if program.design and not program.is_loss:
         weights = "functions.weighted(-params.{}, params._design.weights, {{0: None}}).ravel()"
@@ -105,7 +111,9 @@ class GraphCode(AffineCode):
             space = f"whole(({''.join(f'{size_code(size)}, ' for size in atom.arguments[0].shape or (1,))}))"
             built = atom_code(self.writer, atom.function, atom.arguments[1:], space)
             return call("Multiple", call("AtomTerm", built), show(term.formulas[0]))
-        return call("Kink" if term.kind == "kink" else "Interval", *map(show, term.formulas))
+        if term.kind == "kink":
+            return call("Kink", *(_slope_code(show, slope) for slope in term.formulas))
+        return call("Interval", *map(show, term.formulas))
 
     def of_magnitude(self, scalar: str, magnitude: Magnitude, at: Place, is_weighted: bool) -> str:
         """If it `is_weighted`, each magnitude counts by its row's weight."""
@@ -115,11 +123,13 @@ class GraphCode(AffineCode):
             return call("Composition", scalar, self.value(first, at) + weights)
         if magnitude.kind == "atom":
             assert isinstance(first, ast.Call)
+            self.refuse_weights(first.arguments[0], first.function)
             return call("Composition", scalar, self.entries(first.arguments[0], at))
         inner = Place(self.bind("at", f"{at.points}.inner()"), at.axes)
         if magnitude.kind == "norm" and magnitude.within:
             inner = self.scope(at, magnitude.within)
         elif magnitude.kind != "norm":
+            self.refuse_weights(first, magnitude.kind)
             inner = self.over_axes(inner, first, is_weighted=False)
         weights = f" * {at.points}.spread({at.points}.weights)[{inner.points}.parents]" if is_weighted else ""
         arguments = [self.value(each, inner) + weights for each in magnitude.arguments]
@@ -127,3 +137,12 @@ class GraphCode(AffineCode):
             return call("of_norms", scalar, inner.points, *arguments)
         shape = f"({', '.join(map(size_code, first.shape))})"
         return call("of_spectra", scalar, *arguments, shape, singular=magnitude.kind == "sv" or None)
+
+
+def _slope_code(show: NumpyPrinter, slope: Formula) -> str:
+    """An infinite weight stays infinite at a level of 0."""
+    number, factors = slope.as_coeff_mul()
+    if len(factors) < 2 or not any(factor in show.names for factor in factors):
+        return show(slope)
+    product = reduce(partial(call, "times"), map(show, factors))
+    return product if number == 1 else f"{show(number)} * {product}"

@@ -25,6 +25,7 @@ _FUNCTION_HOMES = {
     "product": "cse.runtime.graph.affine",
     "of_norms": "cse.runtime.graph.terms",
     "of_spectra": "cse.runtime.graph.terms",
+    "require_unweighted": "cse.runtime.graph.terms",
     "elementary": "cse.runtime.native",
     **dict.fromkeys(
         ("VALUE", "SLOPE", "CURVATURE", "DIRECTION", "COUPLING"), "cse.runtime.generators.regression"

@@ -35,7 +35,7 @@ def bend(context: ProgramContext, node: ast.Expr) -> int | None:
         case ast.Entry(inner) | ast.Call("diag" | ast.TRANSPOSE, (inner,)):
             return bend(context, inner)
         case ast.Call(ast.LARGEST, (inner,)) if (matrix := eigenvalues_of(inner)) is not None:
-            return CONVEX if bend(context, matrix) == AFFINE else None
+            return CONVEX if bend(context, matrix) == AFFINE and not is_ragged(matrix) else None
         case ast.Call("max" | ast.LARGEST, arguments):
             return _common([CONVEX, *(bend(context, each) for each in arguments)])
         case ast.Call("min", arguments):
@@ -54,6 +54,11 @@ def eigenvalues_of(node: ast.Expr) -> ast.Expr | None:
         case ast.Negate(inner) if (found := eigenvalues_of(inner)) is not None:
             return ast.Negate(found, span=node.span, shape=found.shape)
     return None
+
+
+def is_ragged(array: ast.Expr) -> bool:
+    """Whether its shape changes from group to group."""
+    return any(str(size).startswith("size(") for size in array.shape)
 
 
 def _is_computable(node: ast.Expr) -> bool:

@@ -10,7 +10,7 @@ import sympy
 from cse.compiler.extensions import registry
 from cse.compiler.forms.notation import spelled
 from cse.compiler.forms.pieces import Box, NormBall, Piece, RegisteredSet, SortedBall, SpectralBox
-from cse.compiler.forms.polyhedral import AFFINE, CONVEX, bend
+from cse.compiler.forms.polyhedral import AFFINE, CONVEX, bend, is_ragged
 from cse.compiler.forms.scalars import ProgramContext, anywhere, operands
 from cse.compiler.forms.sets import normal_set
 from cse.compiler.forms.sublevels import natural_domain, solved
@@ -257,6 +257,8 @@ def _magnitude(context: ProgramContext, core: ast.Expr) -> tuple[Magnitude, int]
 
 def _checked(context: ProgramContext, magnitude: Magnitude, arguments: tuple[ast.Expr, ...]) -> Magnitude:
     if any(bend(context, argument) != AFFINE for argument in arguments):
+        raise Unsupported
+    if magnitude.kind in ("eig", "sv", "atom") and any(map(is_ragged, arguments)):
         raise Unsupported
     return magnitude
 

@@ -83,7 +83,7 @@ class Formula:
     def argmin(self, y: Array, weight: Values) -> Array:
         """Minimise `f(t) + weight * t^2 / 2 - y * t`. Infinite where no minimiser exists."""
         with np.errstate(all="ignore"):
-            prox = self.prox if weight else None
+            prox = self.prox if np.ndim(weight) == 0 and weight else None
             found = self._plain_newton(y, weight) if self.smooth and (not prox or len(y) >= LONG) else None
             if found is None and prox:
                 found = prox(y, weight)

@@ -52,6 +52,7 @@ class Admm(Iterate[BlockSolution]):
         self.due, self.marks = 3, (list(self.w), list(self.y))
         self.best: BlockSolution | None = None
         self.patience_for_zeros = self.pause = 0
+        self.first_try = np.inf
         self._refactor()
 
     def _refactor(self) -> None:
@@ -134,13 +135,15 @@ class Admm(Iterate[BlockSolution]):
         return primal + 0.2 * np.linalg.norm(primal) + TINY, dual + 0.2 * np.linalg.norm(dual) + TINY
 
     def patience(self, record_at: int, records: int) -> float:
-        return 1000 + record_at
+        """With no solution the residual may fall for ever, so the wait for a bound has an end."""
+        is_bounded = self.best and self.best.certificate.gap < np.inf
+        return 1000 + record_at if is_bounded or self.iterations < 2000 + 4 * self.first_try else 0
 
     def wait(self) -> int:
         return self.pause if self.best and self.best.certificate.gap < np.inf else 5 + self.iterations // 10
 
     def certify(self, stop: str | None) -> BlockSolution | None:
-        terms = self.form.terms
+        terms, self.first_try = self.form.terms, min(self.first_try, self.iterations)
         w = [self.w[k] if k in self.roots else image for k, image in enumerate(self.images)]
         y = [self.y[k] if k in self.roots else _slope(terms[k], image) for k, image in enumerate(self.images)]
         zeros = 0

@@ -24,6 +24,7 @@ from cse.runtime.solvers.certificate import Scale
 SHARES = (1.0, 1e-2, 1e-6)
 # An equality is held this much more firmly than the firmest other term.
 FIRM = 1e3
+NEGLIGIBLE = 1e-9
 
 
 class Valued(NamedTuple):
@@ -48,7 +49,11 @@ class Certifier:
 
     def solutions(self, u: Array, w: Vectors, y: Vectors, system: WeightedSystem) -> Iterator[BlockSolution]:
         """Those with most structure first. `w` is each term's prox, and `y` its subgradient there."""
-        dual = self.dual(u, y, system)
+        if dual := self.dual(u, y, system):
+            # At an optimum of 0 the bound is all rounding, of the second order in that of the multipliers.
+            parts = zip(self.form.terms, y, system.weights)
+            size = sum(float(own @ (own / weight)) for t, own, weight in parts if t.outer.curvature is None)
+            dual = dual._replace(terms=dual.terms + SLACK * size)
         for held in self._faces(w):
             if primal := self.primal(onto_face(self.form, u, w, held), w, held, system):
                 yield self.solution(primal, dual, y)
@@ -107,7 +112,8 @@ class Certifier:
             u[:] += system.solve(form.adjoint(misses), 1e-8)
             return [own if t.outer.is_equality else t.image(u) for t, own in zip(terms, w)]
 
-        sizes = [t.outer.typical(own) or typical_size(np.concatenate(w)) or 1.0 for t, own in zip(terms, w)]
+        usual = typical_size(np.concatenate(w)) or 1.0
+        sizes = [_size(t.outer.typical(own), usual) for t, own in zip(terms, w)]
         if (
             inner_point(w, project, [term.outer.inside for term in terms], sizes, lambda: self.job.is_over)
             is None
@@ -152,17 +158,21 @@ class Certifier:
         balanced = self._balanced(y, self.dual_system)
         if found := self.bound(u, balanced):
             return found
+        terms, scales = self.form.terms, [np.sqrt(np.mean(weight)) for weight in system.weights]
+        restricted = [own / scale for t, own, scale in zip(terms, y, scales) if not t.outer.is_equality]
+        usual = typical_size(np.concatenate([np.zeros(1), *restricted])) or 1.0
+        # A slack constraint's multiplier is 0, at the tip of its cone, where any move may leave the cone.
+        is_active = [typical_size(own) > NEGLIGIBLE * usual * scale for own, scale in zip(y, scales)]
+        if not all(is_active):
+            pruned = self._balanced([own * flag for own, flag in zip(balanced, is_active)], self.dual_system)
+            if found := self.bound(u, [own * flag for own, flag in zip(pruned, is_active)]):
+                return found
         if self.dual_anchor is None and self._may_search(1):
-            terms, scales = self.form.terms, [np.sqrt(np.mean(weight)) for weight in system.weights]
-            restricted = [
-                own / scale for term, own, scale in zip(terms, y, scales) if not term.outer.is_equality
-            ]
-            usual = typical_size(np.concatenate([np.zeros(1), *restricted])) or 1.0
             self.dual_anchor = inner_point(
                 y,
                 lambda point: self._balanced(point, system),
                 [term.outer.dual_inside for term in terms],
-                [t.outer.typical(own) or usual * scale for t, own, scale in zip(terms, y, scales)],
+                [_size(t.outer.typical(own), usual * scale) for t, own, scale in zip(terms, y, scales)],
                 lambda: self.job.is_over,
             )
         if (anchor := self.dual_anchor) is None:
@@ -208,3 +218,8 @@ class Certifier:
             intercept=form.intercept(u).reshape(form.layout.space[1:]) if form.intercept else None,
             summands={name: each(u) for name, each in form.summands.items()} or None,
         )
+
+
+def _size(own: float, usual: float) -> float:
+    """A vector that is only rounding, like the multiplier of a slack constraint, has no size of its own."""
+    return own if own > NEGLIGIBLE * usual else usual

@@ -245,7 +245,7 @@ class Budget(Outer):
     def conjugate(self, y: Array, slack: Values) -> float:
         sizes = np.zeros(len(self.radii))
         np.maximum.at(sizes, self.cells, np.abs(y))
-        return _support(sizes, 0.0, self.radii, slack)
+        return _support(sizes, 0.0, self.radii, largest(slack))
 
     def inside(self, w: Array, margin: float) -> Array:
         return w - max_norm_prox(w, 1.0, self.cells, np.maximum(self.radii - margin, self.radii / 2))

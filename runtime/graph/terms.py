@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cse.errors import InputError
 from cse.runtime.core.arrays import Array
 from cse.runtime.graph.affine import Affine, stacked
 from cse.runtime.graph.functions import Outer
@@ -31,6 +32,11 @@ def of_spectra(scalar: Outer, argument: Affine, shape: Sequence[int], singular: 
     """`argument` holds one matrix of this shape after another."""
     spectrum = Spectrum(_may_be_nonzero(argument).reshape(-1, *shape), singular)
     return Composition(OfMagnitudes(scalar, spectrum), argument.take(spectrum.kept))
+
+
+def require_unweighted(weights: Array | None, cause: str) -> None:
+    if weights is not None:
+        raise InputError(f"sample_weight {cause}")
 
 
 def _may_be_nonzero(argument: Affine) -> Array:

@@ -7,7 +7,7 @@ import scipy.sparse
 from conic_programs import correlation, normal
 
 import cse
-from cse.errors import NoSolutionError
+from cse.errors import InputError, NoSolutionError
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 N, D = 7, 5
@@ -279,3 +279,63 @@ def test_parts_with_linear_maps():
     fit = estimator.fit(x, lam=LAM, A=A)
     model = lambda t: [squares(t) + l1(spikes) + cp.norm(A @ (t - spikes)) / 4 + LAM * cp.norm(t - spikes)]  # noqa: E731
     assert_certified(fit, solved(x, model))
+
+
+def test_weights_are_refused_by_a_term_that_is_no_total_over_rows():
+    estimator = cse.compile("""estimator e { input y : matrix(n, k) from response
+        design X : matrix(n, p) from features  loss sum(sv(y - eta))  support abs(z) <= 1 }""")
+    with pytest.raises(InputError, match="sample_weight has no meaning for `sv`"):
+        estimator.fit(normal(12, 2, seed=1), X=normal(12, 4), sample_weight=np.arange(12) % 3)
+
+
+def test_an_infinite_weight_holds_at_a_level_of_zero():
+    estimator, _ = compiled("vector(n)", SQUARES, "dual(lam * sum(w[i] * abs(theta[i] - 2 * theta[0])))")
+    x = 2 * normal(N)
+    fit = estimator.fit(x, lam=0, w=np.where(np.arange(N) == 3, np.inf, 1.0))
+    assert_certified(fit, solved(x, lambda t: [squares(t), t[3] == 2 * t[0]]))
+
+
+def test_a_set_with_a_budget_for_each_column():
+    estimator, values = compiled("matrix(n, d)", SQUARES, "sum(abs(z[i,j])) <= 1 for j, norm(A @ z) <= 1")
+    x, z = 2 * normal(N, D), cp.Variable((N, D))
+    inside = [cp.sum(cp.abs(z), axis=0) <= 1, cp.norm(A @ z, "fro") <= 1]
+    assert_certified(
+        estimator.fit(x, lam=0, **values), -cp.Problem(cp.Minimize(squares(x - z)), inside).solve()
+    )
+
+
+def test_singular_values_of_each_group():
+    estimator, values = compiled(
+        "matrix(n, d)", SQUARES, "dual(lam * sum(sum(sv(theta[g,:])) for g in groups))"
+    )
+    x = 2 * normal(N, D)
+    kept = np.concatenate([np.maximum(np.linalg.svdvals(x[g]) - LAM, 0) for g in MEMBERS])
+    assert estimator.fit(x, lam=LAM, **values).objective == pytest.approx(-kept @ kept / 2, rel=1e-6)
+
+
+def test_a_slack_bound_on_eigenvalues_has_a_certificate():
+    generator = "-logdet(-theta) subject to max(eig(-theta)) <= 50 * min(eig(-theta))"
+    estimator, _ = compiled("symmetric(n)", generator, "abs(z[i,j]) <= lam for i != j, z[i,i] == 0")
+    x, off = correlation(N), 1 - np.eye(N)
+    best = solved(x, lambda t: [l1(cp.multiply(off, t)) - cp.log_det(-t)], symmetric=True)
+    assert_certified(estimator.fit(x, lam=LAM), best)
+
+
+def test_an_optimum_of_zero_has_a_certificate():
+    generator = SQUARES + " + max(sv(theta)) + sum(hypot(theta[i,j], theta[i+1,j]))"
+    fit = compiled("matrix(n, d)", generator, L1)[0].fit(normal(N, D), lam=1.2)
+    assert_certified(fit, 0.0)
+    assert not fit.theta.any()
+
+
+def test_an_infimum_that_is_not_attained_is_refused():
+    estimator, values = compiled("vector(n)", "sum(exp(A @ theta)) + abs(sum(theta))", "z == 0")
+    with pytest.raises(NoSolutionError):
+        estimator.fit(np.zeros(N), lam=0, **values)
+
+
+def test_a_curve_of_rows_of_very_different_lengths():
+    estimator, _ = compiled("vector(n)", SQUARES + " + sum(exp(A @ theta))", "dual(norm(A @ theta))")
+    x, tall = 2 * normal(N), A * np.c_[[1, 1, 1, 1e-2]]
+    best = solved(x, lambda t: [squares(t) + cp.sum(cp.exp(tall @ t)) + cp.norm(tall @ t)])
+    assert_certified(estimator.fit(x, lam=0, A=tall), best)
