@@ -16,8 +16,8 @@ T = sympy.Symbol("t", real=True)
 COORDINATE = {axis: sympy.Symbol(axis, integer=True, nonnegative=True) for axis in "cij"}
 AXES = {1: "i", 2: "ij", 3: "cij"}
 ZERO, ONE, INFINITY = sympy.S.Zero, sympy.S.One, sympy.oo
-# Each test doubles the cases of a formula.
-MOST_TESTS = 6
+# Each test can triple the cases of a formula.
+MOST_TESTS = 5
 # The language's scalar functions, by their sympy counterparts.
 DECLARED = {getattr(sympy, function.sympy): function for function in SCALAR_FUNCTIONS.values()}
 
@@ -162,10 +162,14 @@ def by_cases(rule: Callable[..., Formula], *formulas: Formula) -> Formula:
         return rule(*formulas)
     if len(tests) > MOST_TESTS:
         raise Unsupported
-    test = tests[0]
-    opposite = compare(test.args[0], {"<": ">=", "<=": ">", "==": "!=", "!=": "=="}[test.operator], ZERO)
-    cases = ([each.xreplace({test: held, opposite: 1 - held}) for each in formulas] for held in (ONE, ZERO))
-    return When(test, *(by_cases(rule, *case) for case in cases))
+    difference = tests[0].args[0]
+
+    def case(sign: Formula) -> Formula:
+        signs = {difference: sign, -difference: -sign}
+        outcomes = {test: test.func(signs[test.args[0]]) for test in tests if test.args[0] in signs}
+        return by_cases(rule, *(formula.xreplace(outcomes) for formula in formulas))
+
+    return When(Unequal(difference), When(Less(difference), case(-ONE), case(ONE)), case(ZERO))
 
 
 def scaled(bound: Formula, factor: Formula) -> Formula:

@@ -210,7 +210,6 @@ def test_a_ridge_on_all_entries_and_weights_that_may_be_zero(formula, last):
     assert fit.objective == pytest.approx(reference.solve(solver="CLARABEL"), abs=1e-4)
 
 
-BETWEEN = f"norm(z[g,h]) <= lam {PAIRS} and g != h"
 SAME = np.equal.outer(GROUPS, GROUPS)
 
 
@@ -223,14 +222,15 @@ SAME = np.equal.outer(GROUPS, GROUPS)
         ("z[g,g] free for g in groups, z[i,i] == 0", None),
     ],
 )
-def test_bounds_on_separate_blocks_are_a_sum(within, weights):
+@pytest.mark.parametrize("relation", ["!=", "<"])
+def test_bounds_on_separate_blocks_are_a_sum(within, weights, relation):
     estimator = cse.compile(f"""estimator e {{
       input x : symmetric(p) from covariance
       param lam >= 0
       param groups : partition(p, k)
       generator -logdet(-theta)
       symmetry switching
-      support {BETWEEN}, {within}
+      support norm(z[g,h]) <= lam {PAIRS} and g {relation} h, {within}
     }}""")
     x, t = covariances(np.random.default_rng(1), 1, SIZE, 30)[0], cp.Variable((SIZE, SIZE), symmetric=True)
     for lam, fit in zip((1.5, 0.3), estimator.path(x, lam=[1.5, 0.3], groups=GROUPS, tol=1e-12)):
