@@ -131,12 +131,14 @@ class Estimator:
         self,
         x: Any = None,
         *,
-        by: str = "ebic",
+        by: str | None = None,
         progress: bool = False,
         executor: Any = None,
         **arguments: Any,
     ) -> Fit:
         """The fit on a path that is best by "ebic", "cv" or "stars". Its `.selection` has the scores.
+
+        The default is "ebic", or "cv" for a program of the rows themselves, which has no likelihood.
 
         Takes the options of `path`; for EBIC n and ebic_gamma; for cross-validation cv and one_se; and for
         StARS subsamples, subsample_size, stars_threshold, stars_scale and seed.

@@ -51,7 +51,7 @@ class SelectingCommand(click.Command):
         from cse.tuning.criteria import CRITERIA, OPTIONS
 
         if all(known.name != "by" for known in self.params):
-            about = "The criterion that chooses the parameter.  [default for select: ebic]"
+            about = "The criterion that chooses the parameter.  [default for select: ebic, or cv for a table]"
             self.params.append(click.Option(["--by"], type=click.Choice(list(CRITERIA)), help=about))
             for name, default, kind, about in OPTIONS.values():
                 reading: dict[Any, Any] = {bool: {"is_flag": True}, list: {"callback": _numbers}}

@@ -52,9 +52,7 @@ class FitOutput:
     @property
     def data(self) -> Array:
         """The input, with NaN in its missing cells."""
-        signature, x = self.program.signature, self.solution.x
-        values = getattr(self.params, signature.input.name) if signature.is_loss else x.dense()
-        return np.where(signature.observed_cells(self.params, x.shape), values, np.nan)
+        return self.program.signature.with_gaps(self.solution.x, self.params)
 
     @property
     def largest_block(self) -> int:

@@ -51,8 +51,8 @@ def automatic_grid(sweep: Sweep, steps: int | None = None) -> Grid:
     if not program.support and not (sweep.graph and over in program.reducer.reads):
         raise InputError(f"no grid can be derived from the set of '{sweep.program.name}': list {over}")
     if program.result == "trend" and (ends := level_range(sweep)):
-        return Grid(np.geomspace(min(ends[0], sweep.levels.highest), ends[1], steps or STEPS // 2))
-    steps = steps or (FEWEST_STEPS if program.result == "completion" else None)
+        return Grid(np.geomspace(min(ends[0], sweep.levels.highest), ends[1], steps or STEPS))
+    steps = steps or (FEWEST_STEPS if program.result == "completion" or program.predicts_input else None)
     lowest, problem = sweep.levels.lowest, sweep.request.problem
     graph = sweep.graph if sweep.is_large else None
     most, rises = LINKS_PER_VARIABLE * (size := problem.x.shape[-1]), np.empty(0)

@@ -84,6 +84,8 @@ class Path(Versioned, Sequence[Fit]):
 
         edges = np.concatenate([segment.edges for segment in self._segments])
         columns = {self.over: self.values, self.sweep.counted: edges[self._steps]}
+        if self.program.result == "trend":
+            columns["nonzeros"] = np.diff(self.coefficients.indptr)
         reported = {name: [getattr(fit, name) for fit in self] for name in ("objective", "gap", "status")}
         return pd.DataFrame(columns | reported)
 

@@ -213,9 +213,12 @@ class _WithDiagonal(Gram):
 def can_hold_out_entries(program: CompiledProgram) -> bool:
     """Whether theta predicts x, and each of its entries draws on the others.
 
-    Neighbours are found from all the entries of a row, so a clustering would have seen those held out.
+    A clustering of rows alone may have one or two columns, and no neighbours are found without them.
     """
-    predicts = program.least_squares is not None or program.result in ("components", "singular vectors")
+    if program.bicluster_graphs:
+        return bool(program.least_squares and (program.is_maskable or program.signature.mask))
+    is_low_rank = program.result in ("components", "singular vectors")
+    predicts = program.least_squares is not None or program.predicts_input or is_low_rank
     is_apart = program.result == "clusters" or isinstance(program.reducer, Thresholding)
     return predicts and not program.signature.design and not is_apart
 

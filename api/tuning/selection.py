@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cse.data.statistics import keeps_rows
 from cse.errors import ConvergenceWarning, DataWarning, InputError, LimitError, suggestion
 from cse.executors.adapters import as_executor, with_executor
 from cse.fit import Fit, warned
@@ -24,6 +25,7 @@ from cse.tuning.grids import grid_of
 from cse.tuning.interruptible_loop import Stopped, Walk
 from cse.tuning.options import take_options
 from cse.tuning.paths import warn_of_inexact
+from cse.tuning.resampling import can_hold_out_entries
 from cse.tuning.sweep import Sweep
 from cse.tuning.sweep_arguments import open_sweep
 
@@ -240,8 +242,16 @@ def open_search(
 
 
 def select(
-    program: CompiledProgram, x: Any, by: str, progress: bool, executor: Any, arguments: Mapping[str, Any]
+    program: CompiledProgram,
+    x: Any,
+    by: str | None,
+    progress: bool,
+    executor: Any,
+    arguments: Mapping[str, Any],
 ) -> Fit:
+    if by is None:
+        is_of_rows = keeps_rows(program.signature.input.statistic) and can_hold_out_entries(program)
+        by = "cv" if is_of_rows and not program.likelihood else "ebic"
     executor = as_executor(executor)
     sweep, method = open_search(program, x, by, arguments)
     if (

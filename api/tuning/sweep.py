@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from cse.backends import solve
+from cse.clusters.labels import cluster_labels
 from cse.errors import InputError, LimitError, NoSolutionError
 from cse.fit import Fit
 from cse.request import Request
@@ -232,10 +234,15 @@ class Sweep:
         return Stopped(limit, LimitError(f"at {self.over}={value:g} {what}, which is past {limit}"))
 
     def edge_count(self, value: float, solution: Solution) -> int:
-        """A trend's knots, a completion's rank, a symmetric theta's nonzero pairs, or else its nonzeros."""
+        """Knots, biclusters, a completion's rank, a symmetric theta's nonzero pairs, or else its nonzeros."""
         if self.program.result == "trend":
             terms = differences_in(self.program.support, len(solution.theta), self.problem_at(value).params)
             return len(knots_of(terms, solution.theta))
+        if self.program.bicluster_graphs:
+            labels = (
+                cluster_labels(self.program, self.problem_at(value).params, solution, k) for k in (0, 1)
+            )
+            return math.prod(int(each.max()) + 1 for each in labels)
         if self.program.result == "completion":
             return len(nonzero_spectrum(solution.theta))
         symmetric, count = self.is_symmetric, 0

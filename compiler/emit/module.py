@@ -18,7 +18,7 @@ from cse.compiler.emit.writer import Writer, call
 from cse.compiler.forms.fusions import bicluster_graphs
 from cse.compiler.forms.pieces import Chain, Intersection, Member, Piece, RowDifferences, SpectralBox, Stencil
 from cse.compiler.forms.symbols import INFINITY
-from cse.compiler.planning.masking import is_maskable, observed_slope
+from cse.compiler.planning.masking import is_maskable, observed_slope, predicts_input
 from cse.compiler.planning.plan import Plan, atoms_of, objective_text, scale_of
 from cse.dsl import program as ast
 
@@ -50,6 +50,7 @@ def emit(plan: Plan, fallback_cause: str | None = None) -> str:
         result=f'"{kind}"',
         bicluster_graphs=names_code(graphs) if graphs and kind == "clusters" else None,
         is_maskable=is_maskable(problem) or None,
+        predicts_input=predicts_input(problem) or None,
         spectrum_bounds=_bounds_code(plan) if is_low_rank else None,
         least_squares=_least_squares_code(plan, scale),
         fallback_cause=repr(fallback_cause) if fallback_cause and plan.solver.reads == "text" else None,

@@ -1,22 +1,37 @@
-"""Least squares over the observed cells alone, as a program of its own."""
+"""What a program does at an observed cell, and least squares over those alone as a program of its own."""
 
 from cse.compiler.forms.generators import quadratic_slope
-from cse.compiler.forms.losses import reads
+from cse.compiler.forms.losses import reads, response_entry
 from cse.compiler.forms.pieces import Box, NormBall
-from cse.compiler.forms.symbols import ONE, Formula, ParameterEntry
+from cse.compiler.forms.symbols import ONE, ByDiagonal, Formula, ParameterEntry, T
 from cse.compiler.planning.problem import NormalProblem
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Source
 
 
+def _observed(problem: NormalProblem, formula: ByDiagonal) -> ByDiagonal:
+    mask = ast.mask_of(problem.context.program)
+    ones = {entry: ONE for entry in formula.off.atoms(ParameterEntry) if entry.name == mask}
+    return formula.map(lambda part: part.xreplace(ones))
+
+
 def observed_slope(problem: NormalProblem) -> tuple[Formula, Formula, Formula] | None:
     """`problem.slope()` at a cell that was observed."""
-    formula, mask = problem.main.formula, ast.mask_of(problem.context.program)
-    if mask is None:
+    if ast.mask_of(problem.context.program) is None:
         return problem.slope()
-    ones = {entry: ONE for entry in formula.off.atoms(ParameterEntry) if entry.name == mask}
-    seen = formula.map(lambda part: part.xreplace(ones))
+    seen = _observed(problem, problem.main.formula)
     return quadratic_slope(seen.off) if seen.is_uniform and not seen.depends_on("cij") else None
+
+
+def predicts_input(problem: NormalProblem) -> bool:
+    """Whether a loss with a mask is least at theta = x: it holds theta there, or is even about it."""
+    program = problem.context.program
+    if not program.is_loss or program.design or not ast.mask_of(program) or problem.terms != ["entrywise"]:
+        return False
+    x = response_entry(problem.context)
+    formula, lower, upper = (_observed(problem, part).off for part in problem.main.parts)
+    above, below = (formula.xreplace({T: x + step}) for step in (T, -T))
+    return bool(lower == upper == x or (formula.has(T) and above == below))
 
 
 def is_maskable(problem: NormalProblem) -> bool:
@@ -37,7 +52,10 @@ def is_maskable(problem: NormalProblem) -> bool:
 
 
 def masked_sources(program: ast.TypedProgram) -> tuple[Source, ...]:
-    """The text with theta masked in the data term. As x is 0 in a missing cell, its term is then constant."""
+    """The text with theta masked in the data term. As x is 0 in a missing cell, its term is then constant.
+
+    Outputs were written for a whole x, so there they read 0 / 0, which is NaN.
+    """
     source, space, mask = program.sources[0], program.space, "observed"
     while mask in source.text:
         mask += "_"
@@ -51,6 +69,9 @@ def masked_sources(program: ast.TypedProgram) -> tuple[Source, ...]:
         if isinstance(array, ast.Unknown):  # an entry comes before its array
             masked = f"({node.span.text.replace('theta', mask, 1)} * {node.span.text})"
             edits.setdefault(node.span.start, (node.span.end, masked))
+    for node in (node for output in program.outputs for node in ast.walk(output)):
+        if isinstance(node, ast.Given) and node.name == node.span.text == program.input.name:
+            edits[node.span.start] = node.span.end, f"({node.name} / {mask})"
     text = source.text
     for start, (end, replacement) in sorted(edits.items(), reverse=True):
         text = text[:start] + replacement + text[end:]

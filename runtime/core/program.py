@@ -112,6 +112,8 @@ class CompiledProgram:
     least_squares: Callable[[Params], tuple[float, float]] | None = None
     # Whether an input with missing cells has a program of its own, with the squares of the others alone.
     is_maskable: bool = False
+    # Whether a loss over the observed cells is least at theta = x, so that theta predicts the others.
+    predicts_input: bool = False
     # If clusters are of columns as well as rows, the parameters that link the rows and the columns.
     bicluster_graphs: tuple[str, str] | None = None
     # Where cvxpy solves the program, the terms that send it there.

@@ -138,6 +138,11 @@ class Signature:
     def observed_cells(self, params: Params, shape: tuple[int, ...]) -> Array:
         return np.broadcast_to(getattr(params, self.mask.name) if self.mask else 1, shape) != 0
 
+    def with_gaps(self, x: Input, params: Params) -> Array:
+        """The input, with NaN in its missing cells."""
+        values = getattr(params, self.input.name) if self.is_loss else x.dense()
+        return np.where(self.observed_cells(params, x.shape), values, np.nan)
+
     def with_only(self, parameters: Sequence[Declaration]) -> "Signature":
         """For binding what is known before the other parameters have values."""
         check = self.check and partial(_check_if_bound, self.check)

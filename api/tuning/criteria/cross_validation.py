@@ -70,11 +70,15 @@ class CrossValidation(Resampled):
 
     def best(self, scores: Sequence[Score]) -> int:
         least = super().best(scores)
-        if not self._one_se:
+        if self._one_se:
+            ceiling = scores[least].score + standard_errors(scores[least].detail)
+            within = [place for place, each in enumerate(scores) if each.score <= ceiling]
+            least = min(within, key=lambda place: scores[place].edges) if self.sweep.ascends else within[0]
+        if not self.sweep.program.bicluster_graphs:
             return least
-        ceiling = scores[least].score + standard_errors(scores[least].detail)
-        within = [place for place, each in enumerate(scores) if each.score <= ceiling]
-        return min(within, key=lambda place: scores[place].edges) if self.sweep.ascends else within[0]
+        # The same clusters give the same score. All the cells fuse a little later than those of a fold.
+        ties = [place for place, each in enumerate(scores) if each.score == scores[least].score]
+        return ties[len(ties) // 2]
 
 
 def _test_losses(resampler: TableResampler, fold: tuple[Rows, Rows], *leg: Any) -> Leg:

@@ -10,12 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cse.clusters.labels import cluster_labels
 from cse.compiling import masked
 from cse.errors import InputError
+from cse.request import read_request
 from cse.runtime.core.arrays import Array
+from cse.runtime.core.problem import Problem
+from cse.runtime.core.program import CompiledProgram
 from cse.runtime.core.solution import Solution
 from cse.runtime.inputs.stored import Dense
 from cse.tuning.criteria.draws import Draws, Leg, leg_of
+from cse.tuning.interruptible_loop import Stopped
 from cse.tuning.options import require_count
 from cse.tuning.resampling import random_stream
 from cse.tuning.sweep import Limits, Sweep
@@ -93,21 +98,52 @@ def _test_errors(sweep: Sweep, held: Array, values: Sequence[float], _: Any, sta
     return replace(leg_of(map(step, values)), kept=start)
 
 
+def _without(sweep: Sweep, held: Array) -> Problem:
+    """Posed again, so that parameters that come from the data, such as neighbours, have not seen `held`."""
+    problem, others = sweep.request.problem, sweep.varied.others
+    x = others.with_gaps(problem.x, problem.params)
+    x.flat[held] = np.nan
+    given = {
+        name: value if isinstance(value, str) else getattr(problem.params, name)
+        for name, value in sweep.arguments.items()
+    }
+    posed = read_request(sweep.program, x, given, signature=others).problem
+    return replace(problem, x=posed.x, params=posed.params)
+
+
 def _masked_errors(sweep: Sweep, held: Array, values: Sequence[float], *_: Any) -> Leg:
-    problem, mask, line = sweep.request.problem, sweep.program.signature.mask, sweep.program.least_squares
-    assert mask and line
-    x, seen = problem.x.dense(), getattr(problem.params, mask.name).copy()
-    truth = x.flat[held]
-    x.flat[held] = seen.flat[held] = 0
-    problem = replace(problem.with_values(**{mask.name: seen}), x=Dense(x))
-    sweep = replace(sweep, request=replace(sweep.request, problem=problem), memory={})
+    problem, line = sweep.request.problem, sweep.program.least_squares
+    truth = sweep.program.signature.with_gaps(problem.x, problem.params).flat[held]
+    try:
+        sweep = replace(sweep, request=replace(sweep.request, problem=_without(sweep, held)), memory={})
+    except InputError as error:
+        return Leg([], [], Stopped("no_solution", error))
 
     def step(value: float) -> tuple[list[tuple[float, int]], list[str]]:
-        solution, (a, b) = sweep.solve(value), line(sweep.problem_at(value).params)
-        error = float(np.mean((truth - a * solution.theta.flat[held] - b) ** 2))
+        solution, (a, b) = sweep.solve(value), line(sweep.problem_at(value).params) if line else (1, 0)
+        predicted = a * solution.theta + b
+        if sweep.program.bicluster_graphs:
+            predicted = _bicluster_means(sweep.program, sweep.problem_at(value), solution, predicted)
+        # Other losses expect gross errors, whose squares would drown the rest.
+        error = float(np.mean(np.abs(truth - predicted.flat[held]) ** (2 if line else 1)))
         return [(error, sweep.edge_count(value, solution))], [solution.status]
 
     return leg_of(map(step, values))
+
+
+def _bicluster_means(program: CompiledProgram, problem: Problem, solution: Solution, fitted: Array) -> Array:
+    """Of the observed cells. Centroids shrink as they fuse, so their own error is least with no fusion."""
+    rows, columns = (cluster_labels(program, problem.params, solution, axis) for axis in (0, 1))
+    x, blocks = program.signature.with_gaps(problem.x, problem.params), rows[:, None] * len(columns) + columns
+    seen = ~np.isnan(x)
+    totals, counts = (np.bincount(blocks[seen], each, x.size)[blocks] for each in (x[seen], None))
+    return np.where(counts > 0, totals / np.maximum(counts, 1), fitted)
+
+
+def _spare(cells: Array, shape: tuple[int, ...]) -> Array:
+    """Of a matrix's cells, all but the first of each row and column, which so never lose their last."""
+    firsts = [np.unique(line, return_index=True)[1] for line in np.unravel_index(cells, shape)]
+    return np.delete(cells, np.concatenate(firsts)) if len(shape) == 2 else cells
 
 
 def _with_mask(sweep: Sweep) -> Sweep:
@@ -118,16 +154,18 @@ def _with_mask(sweep: Sweep) -> Sweep:
 
 
 def folds_of_entries(sweep: Sweep, cv: Any, seed: int) -> Draws:
-    """The observed entries are dealt at random. A fold's loss is the mean squared error on its own."""
-    if sweep.program.result == "trend" and sweep.program.is_maskable:
-        sweep = _with_mask(sweep)  # a trend follows a filling so closely that filling in crawls
-    problem = sweep.request.problem
+    """The observed entries are dealt at random. A fold's loss is the mean error on its own."""
+    if sweep.program.result in ("trend", "clusters") and sweep.program.is_maskable:
+        sweep = _with_mask(sweep)  # these follow a filling so closely that filling in crawls
+    program, problem = sweep.program, sweep.request.problem
+    is_masked = program.signature.mask and (program.least_squares or program.predicts_input)
     require_count("for folds of entries, cv", cv, 2)
-    observed = np.flatnonzero(sweep.program.signature.observed_cells(problem.params, problem.x.shape))
-    if cv > (size := len(observed)):
+    observed = np.flatnonzero(program.signature.observed_cells(problem.params, problem.x.shape))
+    cells = observed[random_stream(seed).permutation(len(observed))]
+    cells = _spare(cells, problem.x.shape) if is_masked else cells
+    if cv > (size := len(cells)):
         raise InputError(f"{size} entries are too few for {cv} folds")
     job = replace(problem.job, executor=None)
     request = replace(sweep.request, problem=replace(problem, job=replace(job, parent=job)), samples=None)
-    folds = np.array_split(observed[random_stream(seed).permutation(size)], cv)
-    work = _masked_errors if sweep.program.signature.mask and sweep.program.least_squares else _test_errors
-    return Draws(work, replace(sweep, request=request), job, folds)
+    work = _masked_errors if is_masked else _test_errors
+    return Draws(work, replace(sweep, request=request), job, np.array_split(cells, cv))

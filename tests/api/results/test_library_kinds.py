@@ -114,6 +114,36 @@ def test_biclusters():
     assert np.count_nonzero(np.diff(COLUMNS[fit.orders[1]])) == 2
 
 
+def test_selecting_biclusters():
+    x = checkerboard()[:12, :12]
+    near = (
+        np.exp(-((x[:, None] - x) ** 2).mean(axis=2) / 8),
+        np.exp(-((x.T[:, None] - x.T) ** 2).mean(axis=2) / 8),
+    )
+    for given in ({}, dict(zip("wv", near))):
+        fit = cse.load("convex_biclustering").select(x, cv=3, gamma=[0.01, 0.7, 1, 1e3], **given)
+        assert np.array_equal(fit.labels, ROWS[:12]) and np.array_equal(fit.column_labels, COLUMNS[:12])
+        assert fit.selection.summary()["score"] == pytest.approx(0.3**2, rel=0.4)
+
+
+def test_selecting_what_is_an_outlier():
+    random = np.random.default_rng(1)
+    low = np.outer(random.uniform(1, 2, 20), random.uniform(1, 2, 15))
+    x = low + 30 * (random.random(low.shape) < 0.04)
+    x[3, 4] = np.nan
+    fit = cse.load("robust_pca").select(x, cv=3, lam=[0.95, 0.3, 0.02])
+    assert fit.selection.by == "cv" and fit.params["lam"] == 0.3
+    np.testing.assert_allclose(fit.low_rank, low, atol=0.01)
+
+
+def test_a_missing_value_has_no_residual():
+    x = bent()[1]
+    x[7] = np.nan
+    path = cse.load("trend_filter").path(x, lam=[5])
+    np.testing.assert_allclose(path[0].residuals, x - path[0].trend, atol=1e-12)
+    assert path.frame()["nonzeros"][0] == np.count_nonzero(path[0].theta)
+
+
 def periods():
     """Eight periods. From the fifth, c follows a."""
     values = noise(8 * 300, 3)
