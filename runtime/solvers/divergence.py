@@ -30,9 +30,10 @@ def require_attained(x: Array, model: Model, job: Job, theta: Array) -> None:
             raise unbounded(x, model, job, direction, UNATTAINED)
 
 
-def falls_without_end(x: Array, model: Model, direction: Array) -> bool:
+def falls_without_end(x: Array, model: Model, direction: Array, has_logarithm: bool = False) -> bool:
+    """If the ray `has_logarithm`, which falls too slowly to show in a slope, the rest need only not rise."""
     slope, size = _recession(x, model, direction)
-    return slope < -100 * SLACK * size
+    return slope <= SLACK * size < np.inf if has_logarithm else slope < -100 * SLACK * size
 
 
 @np.errstate(all="ignore")

@@ -7,7 +7,6 @@ takes a Gram matrix. Without it, the gap is finite only once the optimality cond
 from dataclasses import replace
 
 import numpy as np
-import scipy.linalg
 
 from cse.errors import NoSolutionError
 from cse.runtime.core.arrays import Array, Values
@@ -52,7 +51,7 @@ class NewtonFromMoments(ProximalNewton):
             # A solution needs no more nonzeros than eta has entries, unless a ball or a ridge spreads them.
             if len((nonzeros := space.answer()[0]).values) > space.rows.vectors[at.ETA].size:
                 theta = np.bincount(nonzeros.positions, nonzeros.values, self.model.layout.size)
-                self.certifier.require_bounded(theta, is_due=not self.is_spread)
+                self.certifier.rays.require_bounded(theta, is_due=not self.is_spread)
         return estimate
 
     def certify(self, stop: str | None) -> BlockSolution:
@@ -110,7 +109,7 @@ def _response(regression: Regression, x: Array) -> tuple[Array, Values]:
     lengths = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))[:, None]
     units = 1 / np.where(lengths > 0, lengths, np.inf)
     scaled, is_wide = matrix * units.T, len(matrix) < len(x)
-    inverse = scipy.linalg.pinvh(scaled @ scaled.T if is_wide else scaled.T @ scaled, check_finite=False)
+    inverse = np.linalg.pinv(scaled @ scaled.T if is_wide else scaled.T @ scaled, hermitian=True, rtol=None)
     for _ in range(3):  # refinement wins back the digits that the Gram matrix loses
         rest = units * (x - matrix.T @ response)
         response = response + (inverse @ (scaled @ rest) if is_wide else scaled @ (inverse @ rest))

@@ -82,9 +82,8 @@ class Workspace:
         """Whether it differs from this one's at most in the terms in theta."""
         old, new = self.source, regression
         # A program in `X @ theta` makes its plain design afresh for each value.
-        is_same = old.design is new.design or (
-            self.is_tilted and np.array_equal(old.design.matrix, new.design.matrix)
-        )
+        was, now = old.design.matrix, new.design.matrix
+        is_same = old.design is new.design or (self.is_tilted and (was is now or np.array_equal(was, now)))
         return is_same and old.constants == new.constants and all(map(np.array_equal, old.data, new.data))
 
     def penalty(self, support: ConvexSet, regression: Regression) -> Array:

@@ -1,16 +1,19 @@
 """Quadratic losses with terms of single entries, by coordinate descent and Newton steps on a working set.
 
 A concave function of the loss, such as its root, weights the quadratic by its slope. That lies above it.
+Where the loss vanishes, that slope is capped. The capped problem then gives the face and the dual bound,
+and theta is the point of that face with no loss.
 """
+
+from dataclasses import replace
 
 import numpy as np
 
-from cse.runtime.core.arrays import Array, Values, largest
+from cse.runtime.core.arrays import SLACK, Array, Values, largest
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution
 from cse.runtime.generators.entrywise import Entrywise
 from cse.runtime.generators.formula import Formula, Quadratic, require_ordered
-from cse.runtime.generators.smooth import VANISHED
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.divergence import FALLS, unbounded
@@ -35,6 +38,10 @@ MOST_FEATURES = 8000
 PATIENCE = 60
 # After so many steps theta is tested as a ray, and beyond them a falling objective is no sign of progress.
 SUSPECT = (16, 32, 64, 128, 256)
+# Steps of the search for a ray, for each step taken so far.
+SEARCH_STEPS = 20
+# The slope is capped where the loss is this share of its value at 0: at first, and after each face that fails.
+FIRST_FLOOR, LOWER_FLOOR, LAST_FLOOR = 1e-5, 1e-2, 1e-20
 
 
 def start(build: ModelBuilder, problem: Subproblem, job: Job) -> "CoordinateDescent":
@@ -69,6 +76,7 @@ class CoordinateDescent(Iterate[BlockSolution]):
             job.recalled("coordinate descent", model.layout),
             entry_table(model, self.smooth.ridge),
         )
+        self.certifier.rays.poles = (self.table[at.BARRIER] != 0) * np.where(self.table[at.LOWER] >= 0, 1, -1)
         lengths = sum(loss.lengths for loss in self.smooth.losses)
         self.gram, self.outer = Gram(self.smooth), self.smooth.losses[0].outer
         if self.outer is None:
@@ -79,7 +87,7 @@ class CoordinateDescent(Iterate[BlockSolution]):
         self.is_listed = ~np.tri(len(lengths), k=-1, dtype=bool).ravel() if model.mirrored else np.True_
         self.theta: Array = self._first_point(self.kept.get("theta", np.zeros(len(x))))
         self.damping, self.fell_at, self.lowest = FIRST_DAMPING, 0, np.inf
-        self.passes = FEWEST_PASSES
+        self.passes, self.floor = FEWEST_PASSES, self.kept.get("floor", FIRST_FLOOR)
         self.constraints: Multipliers | None = None
         self._survey()
         if bounds := bounds_of(model):
@@ -102,7 +110,9 @@ class CoordinateDescent(Iterate[BlockSolution]):
         self.used = np.flatnonzero((theta != 0) & self.is_listed)
         self.gradient = gram.times(self.used, theta[self.used]) - gram.moments
         self.total: Values = np.float64(gram.at_zero + theta @ (self.gradient - gram.moments) / 2)
-        self.weight = 1.0 if self.outer is None else float(self.outer.slope(np.asarray(self.total)))
+        floor: Values = np.float64(self.floor * gram.at_zero)
+        self.is_capped = self.outer is not None and self.total < max(floor, SLACK * gram.at_zero)
+        self.weight = float(self.outer.slope(floor if self.is_capped else self.total)) if self.outer else 1.0
         self._share_out()
 
     def _share_out(self) -> None:
@@ -138,15 +148,29 @@ class CoordinateDescent(Iterate[BlockSolution]):
         if np.isinf(working.theta).any():
             self.theta[positions] = working.theta[: len(positions)]
             raise unbounded(self.x, self.model, self.job, self.theta, FALLS)
-        self._newton_step(
-            working, gradient if is_settled and self.outer and not self.constraints else None, is_settled
-        )
+        bends = is_settled and self.outer and not self.constraints and not self.is_capped
+        self._newton_step(working, gradient if bends else None, is_settled)
         self.theta[positions] = working.theta[: len(positions)]
         if entries.mirrored:
             self.theta[entries.columns * gram.width + entries.rows] = working.theta
         self._survey()
-        self.certifier.require_bounded(self.theta, self.iterations in SUSPECT and not gram.has_full_rank)
+        is_suspect = self.iterations in SUSPECT and self._may_fall()
+        self.certifier.rays.require_bounded(self.theta, is_suspect)
+        if is_suspect and not self.constraints:
+            self.certifier.rays.search(self.pulls, self._unabsorbed, SEARCH_STEPS * self.iterations)
         return self._estimate()
+
+    def _may_fall(self) -> bool:
+        is_pulled = self.table[at.BARRIER].any() or self._unabsorbed(self.x).any()
+        return not self.gram.has_full_rank and bool(is_pulled or self.certifier.least == -np.inf)
+
+    def _unabsorbed(self, pulls: Array) -> Array:
+        """What of these pulls no slope of an entry's own terms can balance."""
+        table = self.table
+        is_curved = table[at.RIDGE] > 0
+        low = np.where(is_curved | (table[at.LOWER] > -np.inf), -np.inf, table[at.LOW])
+        high = np.where(is_curved | (table[at.UPPER] < np.inf), np.inf, table[at.HIGH])
+        return pulls - np.clip(pulls, low, high)
 
     def _working_entries(self) -> Array:
         """The nonzeros, and the other entries that miss optimality most."""
@@ -185,9 +209,9 @@ class CoordinateDescent(Iterate[BlockSolution]):
 
     def _estimate(self) -> float:
         theta, sizes, constraints = self.theta, np.abs(self.miss), self.constraints
-        if self.outer and not self.total > VANISHED * self.gram.at_zero:
+        if self.floor < LAST_FLOOR:
             return np.nan
-        loss = self.total if self.outer is None else self.outer.value(self.total)
+        loss = self.total if self.outer is None else self.outer.value(np.maximum(self.total, 0.0))
         objective = loss + theta @ (self.z - self.x + self.smooth.ridge * theta / 2)
         if objective < self.lowest - 1e-6 * abs(objective) and self.iterations < SUSPECT[-1]:
             self.lowest, self.fell_at = objective, self.iterations
@@ -220,12 +244,35 @@ class CoordinateDescent(Iterate[BlockSolution]):
             conjugates += float(constraints.prices @ constraints.totals)
             is_free = (theta != 0) & (self.table[at.LOWER] < theta) & (theta < self.table[at.UPPER])
             theta = constraints.restored(theta, is_free)
-        part = self.certifier.certify(theta, Subgradients(self.z, others, conjugates), self.iterations, noise)
+        slopes, rate = Subgradients(self.z, others, conjugates), self.weight if self.is_capped else np.inf
+        part = self.certifier.certify(theta, slopes, self.iterations, noise, rate)
+        if self.is_capped and not part.certificate.meets(self.job.tol):
+            part = self._interpolated(part)
         if part.certificate.meets(self.job.tol):
-            self.kept["theta"] = theta.copy()
+            self.kept.update(theta=theta.copy(), floor=self.floor)
         elif stop:
-            self.certifier.require_bounded(theta, is_due=True)
+            self.certifier.rays.require_bounded(theta, is_due=True)
+        elif self.is_capped and largest(self.miss) <= 1e-7 * largest(self.pulls):
+            self.floor *= LOWER_FLOOR
+            self._survey()
         return part
+
+    def _interpolated(self, part: BlockSolution) -> BlockSolution:
+        """With the theta of least loss on the same face, if that is better. The bound stands."""
+        gram, (loss,), theta = self.gram, self.smooth.losses, part.theta.copy()
+        for _ in range(2):  # the second wins back the digits that the Gram matrix loses
+            pulls = -self.smooth.gradient([loss.total_at(loss.image(theta))])[self.used]
+            entries, free = gram.listing(self.used), np.zeros((len(self.table), len(self.used)))
+            free[at.LOWER], free[at.UPPER] = -np.inf, np.inf
+            face = WorkingSet(gram.left, gram.right, entries, free, pulls, theta[self.used])
+            theta[self.used] += face.newton(LEAST_DAMPING, SLACK, None)
+            if entries.mirrored:
+                theta[entries.columns * gram.width + entries.rows] = theta[self.used]
+        other = self.certifier.certify(theta, Subgradients(None, 0.0, 0.0), self.iterations)
+        if not other.certificate.objective < part.certificate.objective:
+            return part
+        gap = other.certificate.objective - (part.certificate.objective - part.certificate.gap)
+        return replace(other, dual=part.z, certificate=replace(other.certificate, gap=gap))
 
 
 def _below_tangent(outer: Formula, total: Values, change: float) -> float:

@@ -1,4 +1,4 @@
-"""The dual bound of smooth losses, and the proof that they fall without end.
+"""The dual bound of smooth losses.
 
 At theta, Fenchel's equality gives the conjugate of each term at its own slope. Those slopes and z add up to x
 but for a *miss*, which something must take up: rounding, a ridge, or a quadratic of full rank. Otherwise all
@@ -10,8 +10,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
-import scipy.sparse
 
 from cse.runtime.core.arrays import SLACK, Array, Values, largest
 from cse.runtime.core.convex import GeneratorTerm
@@ -19,14 +17,11 @@ from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution, Certificate
 from cse.runtime.generators.smooth import Evaluation, Smooth
 from cse.runtime.solvers.certificate import Model
-from cse.runtime.solvers.divergence import FALLS, falls_without_end, unbounded
 from cse.runtime.solvers.protocols import ModelBuilder, Subproblem
+from cse.runtime.solvers.smooth.rays import Rays
 
 # The slopes shrink by the first of these multiples of the miss, as a share of z, that is enough.
 SHRINKAGES = (1.5, 8.0, 60.0, 1e3, np.inf)
-# theta is tested as a ray each time that it has grown by this factor.
-GROWTH = 100.0
-CONJUGATE_STEPS = 500
 
 
 def read(build: ModelBuilder, problem: Subproblem) -> tuple[Array, Model]:
@@ -47,11 +42,11 @@ class Subgradients(NamedTuple):
 class Certifier:
     def __init__(self, x: Array, model: Model, job: Job) -> None:
         assert isinstance(model.generator, Smooth)
-        self.smooth, self.model, self.job, self.input = model.generator, model, job, x
+        self.smooth, self.model, self.job = model.generator, model, job
         self.x = x - self.smooth.slope
         # The losses' conjugate exceeds its tangent by at most this function of the miss.
         self.excess: Callable[[Array], float] = lambda miss: np.inf
-        self.tested = np.inf
+        self.rays = Rays(x, model, job)
 
     @cached_property
     def least(self) -> float:
@@ -73,22 +68,25 @@ class Certifier:
         return (self.model.scale == "deviance" and self.deviance) or objective
 
     def certify(
-        self, theta: Array, slopes: Subgradients, iterations: int, noise: Values = 0.0
+        self, theta: Array, slopes: Subgradients, iterations: int, noise: Values = 0.0, rate: float = np.inf
     ) -> BlockSolution:
-        """`noise` is the rounding in the slopes."""
+        """`noise` is the rounding in the slopes. A function of a total counts with a slope of `rate` at most."""
         smooth, model = self.smooth, self.model
         points = smooth.at(smooth.images(theta))
         losses, gradient = sum(point.value for point in points), smooth.gradient(points)
-        ridge = smooth.ridge * theta
+        ridge, tangent, share = smooth.ridge * theta, losses, 1.0
+        if rate < np.inf and (outer := smooth.losses[0].outer):
+            if (share := rate / outer.slope(points[0].total)) < 1:  # the rest goes to the least value
+                gradient, tangent = share * gradient, share * losses + (1 - share) * smooth.losses[0].least
         values = [losses, float(ridge @ theta) / 2, -float(self.x @ theta), model.support.value(theta)]
         values += [part.value(theta) for part in model.extras]
         objective, z, bound = sum(values), slopes.z, -np.inf
         if z is None:
             z = model.support.project(self.x - gradient - ridge - slopes.others)
         else:
-            noise = noise + self._rounding(points) + SLACK * np.abs(ridge + slopes.others)
+            noise = noise + min(share, 1.0) * self._rounding(points) + SLACK * np.abs(ridge + slopes.others)
             miss = self.x - gradient - ridge - slopes.others - z
-            bound = losses - float(gradient @ theta) - slopes.conjugates
+            bound = tangent - float(gradient @ theta) - slopes.conjugates
             if np.any(smooth.ridge):
                 is_curved = np.broadcast_to(smooth.ridge > 0, miss.shape)
                 taken = miss * (is_curved & (np.abs(miss) > noise))
@@ -123,37 +121,3 @@ class Certifier:
             if member is not None and np.all(np.abs(left - member) <= noise):
                 return member, (1 - lost) * bound + lost * self.least - float((left - member) @ theta)
         return z, -np.inf
-
-    def require_bounded(self, theta: Array, is_due: bool = False) -> None:
-        """If it `is_due` or has grown, try theta as a ray, and then its part that moves no product."""
-        size = largest(theta)
-        self.tested = min(self.tested, size or np.inf)
-        if np.all(self.smooth.ridge) or not 0 < size < np.inf or not (is_due or size > GROWTH * self.tested):
-            return
-        self.tested = size
-        for direction in (theta, self._unseen(theta)):
-            if largest(direction) > 1e-3 * size and falls_without_end(self.input, self.model, direction):
-                raise unbounded(self.input, self.model, self.job, direction, FALLS)
-
-    def _unseen(self, theta: Array) -> Array:
-        """The part of theta that no product sees, among its rows that are not 0."""
-        from scipy.sparse.linalg import LinearOperator, cg
-
-        smooth, direction = self.smooth, theta.reshape(self.model.layout.space[0], -1)
-        used, bases = np.flatnonzero(direction.any(axis=1)), []
-        for loss in smooth.losses:
-            if scipy.sparse.issparse(loss.left):
-                return theta
-            left = loss.left[:, used] * loss.design.unscaled(np.ones(len(direction)))[used]
-            right = None if loss.right is None else scipy.linalg.orth(loss.right)
-            bases.append((scipy.linalg.orth(left.T), right))
-
-        def seen(values: Array) -> Array:
-            rows, total = values.reshape(direction.shape)[used], np.zeros(direction.shape)
-            for left, right in bases:
-                part = left @ (left.T @ rows)
-                total[used] += part if right is None else part @ right @ right.T
-            return smooth.symmetrised(total)
-
-        projections = LinearOperator((len(theta),) * 2, seen, dtype=float)
-        return theta - cg(projections, seen(theta), rtol=1e-15, maxiter=CONJUGATE_STEPS)[0]

@@ -79,7 +79,7 @@ class ProximalGradient(Iterate[BlockSolution]):
         self.step *= LONGER if self.step * bend < 0.7 * length else 1.0
         if not self.iterations & (self.iterations - 1):
             self.marks = [self.marks[1], theta]
-        self.certifier.require_bounded(theta)
+        self.certifier.rays.require_bounded(theta)
         if any(now.total < VANISHED * first.total for now, first in zip(reached, self.at_zero)):
             return np.nan
         # The gap is seldom below the miss times theta, and the objective has about the size of these terms.
@@ -112,7 +112,7 @@ class ProximalGradient(Iterate[BlockSolution]):
         if is_close:
             self.kept["start"] = theta, self.taken
         elif stop:
-            self.certifier.require_bounded(theta, is_due=True)
+            self.certifier.rays.require_bounded(theta, is_due=True)
         return answer
 
     def _require_attained(self, theta: Array) -> None:

@@ -387,6 +387,50 @@ def test_an_input_out_of_reach_has_no_solution(name):
         estimator.fit(x + x.T, lam=0.01, **{each: data[each] for each in names})
 
 
+def test_a_ray_that_the_penalty_only_just_allows_is_found():
+    X, B = np.random.default_rng(0).normal(size=(2, 30, 60)) / 30**0.5
+    text = """estimator e {
+      input x : symmetric(p) param X : matrix(n, p) param B : matrix(p, m) param lam >= 0
+      generator sum_squares(X @ theta @ B) / 2 symmetry none support abs(z[i,j]) <= lam
+    }"""
+    estimator, x = cse.compile(text), X.T @ X - B.T @ B
+    assert estimator.fit(x, X=X, B=B.T, lam=0.32).status == "optimal"
+    with pytest.raises(cse.NoSolutionError, match="unbounded"):
+        estimator.fit(x, X=X, B=B.T, lam=0.25, max_iter=70)
+
+
+@pytest.mark.parametrize(
+    ("space", "support"),
+    [(SYMMETRIC, NETWORK[0]), (MATRIX, "abs(z[i,j]) <= lam for i < j, z[i,i] == 0, z[i,j] free for i > j")],
+)
+def test_a_logarithm_falls_without_end_where_nothing_holds_it(space, support):
+    estimator, _ = compiled(space, CASES["barrier"][1], support)
+    x, X = np.zeros((20, 20)), np.random.default_rng(0).normal(size=(10, 20))
+    assert estimator.fit(x, X=X, lam=0.1).status == "optimal"
+    with pytest.raises(cse.NoSolutionError, match="unbounded"):
+        estimator.fit(x, X=X, lam=0.0, max_iter=70)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1.0, 1e6])
+def test_a_root_that_interpolates_stays_with_descent(unit):
+    estimator, _ = compiled(VECTOR, "norm(X @ theta - y)", LASSO[0])
+    random, t, levels = np.random.default_rng(0), cp.Variable(60), [3.0, 1.2, 0.8, 0.3, 0.03]
+    X, y = random.normal(size=(20, 60)), random.normal(size=20)
+    given = {"X": X, "y": unit * y}
+    for lam, on_path in zip(levels, estimator.path(np.zeros(60), lam=levels, **given), strict=True):
+        objective = cp.norm(X @ t - y) + lam * cp.norm1(t)
+        optimum = best(objective, [])
+        for fit in (estimator.fit(np.zeros(60), lam=lam, **given), on_path):
+            t.value = fit.theta / unit
+            assert (fit.solver, fit.status) == (DESCENT, "optimal")
+            assert [objective.value, fit.objective / unit] == pytest.approx([optimum] * 2, rel=1e-7)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cse.ConvergenceWarning)
+            for steps in (4, 8, 16):
+                early = estimator.fit(np.zeros(60), lam=lam, max_iter=steps, **given)
+                assert not (early.objective - early.gap) / unit > optimum * (1 + 1e-7)
+
+
 def test_constraints_that_nothing_meets_are_refused():
     estimator, _ = compiled(VECTOR, CASES["returns"][1], LASSO[0])
     x, data = drawn(VECTOR, 40, 0)
