@@ -99,11 +99,12 @@ class LossOfProduct:
             values.sum(), np.abs(values).sum(), eta, planes[SLOPE], planes[CURVATURE], intercept
         )
 
-    def at(self, image: Array) -> Evaluation:
+    def at(self, image: Array, steepest: float = np.inf) -> Evaluation:
+        """The slope of `outer` counts as `steepest` at most."""
         total = self.total_at(image)
         if self.outer is None:
             return total
-        value, rate = self.outer.value(total.value), self.outer.slope(total.value)
+        value, rate = self.outer.value(total.value), min(self.outer.slope(total.value), steepest)
         return Evaluation(
             value,
             abs(value) + rate * total.terms,

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from cse.errors import NoSolutionError
-from cse.runtime.core.arrays import Array, Values
+from cse.runtime.core.arrays import EPSILON, Array, Values
 from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution
@@ -109,7 +109,8 @@ def _response(regression: Regression, x: Array) -> tuple[Array, Values]:
     lengths = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))[:, None]
     units = 1 / np.where(lengths > 0, lengths, np.inf)
     scaled, is_wide = matrix * units.T, len(matrix) < len(x)
-    inverse = np.linalg.pinv(scaled @ scaled.T if is_wide else scaled.T @ scaled, hermitian=True, rtol=None)
+    gram = scaled @ scaled.T if is_wide else scaled.T @ scaled
+    inverse = np.linalg.pinv(gram, len(gram) * EPSILON, hermitian=True)
     for _ in range(3):  # refinement wins back the digits that the Gram matrix loses
         rest = units * (x - matrix.T @ response)
         response = response + (inverse @ (scaled @ rest) if is_wide else scaled @ (inverse @ rest))

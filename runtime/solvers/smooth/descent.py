@@ -14,6 +14,7 @@ from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution
 from cse.runtime.generators.entrywise import Entrywise
 from cse.runtime.generators.formula import Formula, Quadratic, require_ordered
+from cse.runtime.generators.smooth import Evaluation
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.divergence import FALLS, unbounded
@@ -40,7 +41,7 @@ PATIENCE = 60
 SUSPECT = (16, 32, 64, 128, 256)
 # Steps of the search for a ray, for each step taken so far.
 SEARCH_STEPS = 20
-# The slope is capped where the loss is this share of its value at 0: at first, and after each face that fails.
+# The slope is capped where the loss is this share of its value at 0. It falls after each face that fails.
 FIRST_FLOOR, LOWER_FLOOR, LAST_FLOOR = 1e-5, 1e-2, 1e-20
 
 
@@ -110,10 +111,17 @@ class CoordinateDescent(Iterate[BlockSolution]):
         self.used = np.flatnonzero((theta != 0) & self.is_listed)
         self.gradient = gram.times(self.used, theta[self.used]) - gram.moments
         self.total: Values = np.float64(gram.at_zero + theta @ (self.gradient - gram.moments) / 2)
-        floor: Values = np.float64(self.floor * gram.at_zero)
-        self.is_capped = self.outer is not None and self.total < max(floor, SLACK * gram.at_zero)
-        self.weight = float(self.outer.slope(floor if self.is_capped else self.total)) if self.outer else 1.0
+        if self.outer and self.total < FIRST_FLOOR * gram.at_zero:  # that sum has lost its digits
+            self.total = self._loss_at(theta).value
+        floor = self.floor * (gram.at_zero or 1.0)
+        self.is_capped = self.outer is not None and self.total < floor
+        total = np.asarray(floor if self.is_capped else self.total)
+        self.weight = float(self.outer.slope(total)) if self.outer else 1.0
         self._share_out()
+
+    def _loss_at(self, theta: Array) -> Evaluation:
+        (loss,) = self.smooth.losses
+        return loss.total_at(loss.image(theta))
 
     def _share_out(self) -> None:
         """The pull on every entry, and by how much it misses optimality."""
@@ -211,7 +219,7 @@ class CoordinateDescent(Iterate[BlockSolution]):
         theta, sizes, constraints = self.theta, np.abs(self.miss), self.constraints
         if self.floor < LAST_FLOOR:
             return np.nan
-        loss = self.total if self.outer is None else self.outer.value(np.maximum(self.total, 0.0))
+        loss = self.total if self.outer is None else self.outer.value(self.total)
         objective = loss + theta @ (self.z - self.x + self.smooth.ridge * theta / 2)
         if objective < self.lowest - 1e-6 * abs(objective) and self.iterations < SUSPECT[-1]:
             self.lowest, self.fell_at = objective, self.iterations
@@ -259,9 +267,11 @@ class CoordinateDescent(Iterate[BlockSolution]):
 
     def _interpolated(self, part: BlockSolution) -> BlockSolution:
         """With the theta of least loss on the same face, if that is better. The bound stands."""
-        gram, (loss,), theta = self.gram, self.smooth.losses, part.theta.copy()
+        if not len(self.used):
+            return part
+        gram, theta = self.gram, part.theta.copy()
         for _ in range(2):  # the second wins back the digits that the Gram matrix loses
-            pulls = -self.smooth.gradient([loss.total_at(loss.image(theta))])[self.used]
+            pulls = -self.smooth.gradient([self._loss_at(theta)])[self.used]
             entries, free = gram.listing(self.used), np.zeros((len(self.table), len(self.used)))
             free[at.LOWER], free[at.UPPER] = -np.inf, np.inf
             face = WorkingSet(gram.left, gram.right, entries, free, pulls, theta[self.used])

@@ -70,21 +70,22 @@ class Certifier:
     def certify(
         self, theta: Array, slopes: Subgradients, iterations: int, noise: Values = 0.0, rate: float = np.inf
     ) -> BlockSolution:
-        """`noise` is the rounding in the slopes. A function of a total counts with a slope of `rate` at most."""
+        """`noise` is the rounding in the slopes. `rate` caps the slope of a function of a total."""
         smooth, model = self.smooth, self.model
-        points = smooth.at(smooth.images(theta))
+        points = [loss.at(loss.image(theta), rate) for loss in smooth.losses]
         losses, gradient = sum(point.value for point in points), smooth.gradient(points)
-        ridge, tangent, share = smooth.ridge * theta, losses, 1.0
+        ridge, tangent = smooth.ridge * theta, losses
         if rate < np.inf and (outer := smooth.losses[0].outer):
-            if (share := rate / outer.slope(points[0].total)) < 1:  # the rest goes to the least value
-                gradient, tangent = share * gradient, share * losses + (1 - share) * smooth.losses[0].least
+            # The capped slope is a share of the true one, and the rest is 0, whose bound is the least value.
+            share = min(rate / outer.slope(np.asarray(points[0].total)), 1.0)
+            tangent = share * losses + (1 - share) * smooth.losses[0].least
         values = [losses, float(ridge @ theta) / 2, -float(self.x @ theta), model.support.value(theta)]
         values += [part.value(theta) for part in model.extras]
         objective, z, bound = sum(values), slopes.z, -np.inf
         if z is None:
             z = model.support.project(self.x - gradient - ridge - slopes.others)
         else:
-            noise = noise + min(share, 1.0) * self._rounding(points) + SLACK * np.abs(ridge + slopes.others)
+            noise = noise + self._rounding(points) + SLACK * np.abs(ridge + slopes.others)
             miss = self.x - gradient - ridge - slopes.others - z
             bound = tangent - float(gradient @ theta) - slopes.conjugates
             if np.any(smooth.ridge):

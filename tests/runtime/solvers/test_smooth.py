@@ -431,6 +431,24 @@ def test_a_root_that_interpolates_stays_with_descent(unit):
                 assert not (early.objective - early.gap) / unit > optimum * (1 + 1e-7)
 
 
+@pytest.mark.filterwarnings("ignore::cse.DataWarning")
+def test_a_root_of_a_constant_or_all_but_exact_response():
+    estimator = cse.compile(
+        f"""estimator e {{
+          input y : vector(n) from response
+          design X : matrix(n, p) from features with intercept
+          param lam >= 0
+          loss norm(y - eta)
+          support {LASSO[0]}
+        }}"""
+    )
+    random = np.random.default_rng(0)
+    X, theta = random.normal(size=(40, 5)), np.array([1.0, -2.0, 0.0, 0.0, 3.0])
+    for y, expected in ((np.full(40, 3.0), 0.0), (X @ theta + 1e-5 * random.normal(size=40), theta)):
+        fit = estimator.fit(y, X=X, lam=0.1)
+        assert fit.status == "optimal" and fit.theta == pytest.approx(expected, abs=1e-4)
+
+
 def test_constraints_that_nothing_meets_are_refused():
     estimator, _ = compiled(VECTOR, CASES["returns"][1], LASSO[0])
     x, data = drawn(VECTOR, 40, 0)
