@@ -19,7 +19,7 @@ from cse.compiler.planning.problem import NormalProblem
 from cse.compiler.planning.regression import Unsuited, loss_clauses, smooth_loss, with_design
 from cse.compiler.planning.smooth import smooth_form
 from cse.compiler.proofs.claims import ProofStep, prove_convexity, prove_symmetry, quoted, unproved_generator
-from cse.compiler.proofs.curvature import curvature
+from cse.compiler.proofs.curvature import is_convex_term
 from cse.compiler.proofs.losses import (
     ResponseRange,
     bends_downwards_somewhere,
@@ -90,7 +90,7 @@ def _doubtful(context: ProgramContext, clauses: list[Clause]) -> list[Clause]:
             clauses = [clause for clause in clauses if clause not in by_entry]
         elif is_differentiable(context, entry) and bends_downwards_somewhere(context, entry):
             return by_entry  # the rules of composition would be slow to fail
-    return [clause for clause in clauses if not curvature(context, clause.body, symmetric_use=True).convex]
+    return [clause for clause in clauses if not is_convex_term(context, clause.body)]
 
 
 def _smoothness(loss: RowLoss) -> str:

@@ -16,7 +16,7 @@ from cse.compiler.forms.sets import normal_set
 from cse.compiler.forms.sublevels import natural_domain, solved
 from cse.compiler.forms.symbols import INFINITY, ONE, ZERO, Formula, T, Unsupported, negated
 from cse.compiler.forms.terms import Clause, as_sum, entry_by_entry, terms
-from cse.compiler.proofs.curvature import curvature, is_convex_on
+from cse.compiler.proofs.curvature import is_convex_on, is_convex_term
 from cse.dsl import program as ast
 from cse.dsl.checks.arithmetic import is_entrywise
 
@@ -135,7 +135,7 @@ def _summand(context: ProgramContext, clauses: list[Clause], factor: Formula) ->
         return linear
     with suppress(Unsupported):
         term = _of_one_magnitude(context, replace(scope, body=body), weight)
-        is_convex = all(curvature(context, each.body, symmetric_use=True).convex for each in clauses)
+        is_convex = all(is_convex_term(context, each.body) for each in clauses)
         if not is_convex and term.magnitude.kind in ("entries", "eig") and term.kind == "curve":
             formula, lower, upper = term.formulas
             domain = context.range(lower)[0], context.range(upper)[1]

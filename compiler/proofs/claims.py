@@ -9,7 +9,7 @@ from cse.compiler.forms.losses import reads_eta
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.terms import Clause, terms
 from cse.compiler.proofs import calculus, counterexamples, invariance
-from cse.compiler.proofs.curvature import curvature, is_convex_on
+from cse.compiler.proofs.curvature import curvature, is_convex_on, is_convex_term
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Span, refusal
 from cse.errors import SpecError
@@ -100,8 +100,9 @@ def _is_convex(context: ProgramContext, scalar: SeparableTerm, singular: bool) -
 
 
 def _is_convex_clause(context: ProgramContext, clause: Clause, operator: str | None) -> bool:
-    shape = curvature(context, clause.body, symmetric_use=True)
-    return shape.is_affine if operator == "==" else shape.convex
+    if operator == "==":
+        return curvature(context, clause.body, symmetric_use=True).is_affine
+    return is_convex_term(context, clause.body)
 
 
 def _not_convex(
@@ -113,7 +114,7 @@ def _not_convex(
     variable: str,
 ) -> SpecError:
     evidence = counterexamples.against_convexity(context, node, function, variable)
-    hint = "; write a quadratic form as `sum_squares(R @ theta)`" if "@" in span.text else ""
+    hint = "; write a quadratic form as `quad_form(theta, S)`" if "@" in span.text else ""
     if evidence:
         fix = f"use a convex formula, or bound theta or the parameters{hint}"
         return refusal(span, f"{what} is not convex", fix, evidence)

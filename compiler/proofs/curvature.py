@@ -36,6 +36,18 @@ NONNEGATIVE = (0.0, math.inf)
 
 def curvature(context: ProgramContext, node: ast.Expr, symmetric_use: bool = False) -> Curvature:
     """Entry by entry. With `symmetric_use` all entries are added or bounded alike, so `eig` may appear."""
+    return composed(*_in_its_leaves(context, node, symmetric_use), context.ranges)
+
+
+def is_convex_term(context: ProgramContext, node: ast.Expr) -> bool:
+    """For entries that are added or bounded alike. It spares the search for a proof of concavity."""
+    formula, unknowns = _in_its_leaves(context, node, symmetric_use=True)
+    return _is_proved(formula, tuple(unknowns.items()), tuple(_ranges(unknowns, context.ranges).items()))
+
+
+def _in_its_leaves(
+    context: ProgramContext, node: ast.Expr, symmetric_use: bool
+) -> tuple[Formula, dict[Formula, Curvature]]:
     known: dict[ast.Expr, Formula] = {}
     unknowns: dict[Formula, Curvature] = {}
     arrays = {part for part in operands(node) if part.shape}
@@ -50,7 +62,7 @@ def curvature(context: ProgramContext, node: ast.Expr, symmetric_use: bool = Fal
             unknowns[symbol], known[leaf] = _leaf(context, leaf, symmetric_use and arrays == {leaf}), symbol
         if _is_sum_of_exponentials(context, leaf):  # its logarithm is convex
             unknowns[symbol], known[leaf] = Curvature(True, False), sympy.exp(symbol)
-    return composed(context.formula(node, anywhere(node), known), unknowns, context.ranges)
+    return context.formula(node, anywhere(node), known), unknowns
 
 
 def _norm(context: ProgramContext, inner: ast.Expr) -> Curvature:
@@ -113,18 +125,25 @@ def _leaf(context: ProgramContext, leaf: ast.Expr, symmetric_use: bool) -> Curva
 
 
 def composed(formula: Formula, unknowns: Mapping[Formula, Curvature], known: Ranges) -> Curvature:
-    return _composed(formula, tuple(unknowns.items()), tuple(known.items()))
+    ranges = _ranges(unknowns, known)
+    convex, concave = (
+        _is_proved(sign * formula, tuple(unknowns.items()), tuple(ranges.items())) for sign in (1, -1)
+    )
+    return Curvature(convex, concave, range_of(formula, ranges))
+
+
+def _ranges(unknowns: Mapping[Formula, Curvature], known: Ranges) -> Ranges:
+    return {**known, **{symbol: shape.values for symbol, shape in unknowns.items()}}
 
 
 # The proof and the choice of a solver ask about the same formulas.
 @lru_cache(maxsize=512)
-def _composed(
-    formula: Formula, shapes: tuple[tuple[Formula, Curvature], ...], known: tuple[tuple[Formula, Range], ...]
-) -> Curvature:
-    unknowns = dict(shapes)
-    ranges = dict(known) | {symbol: shape.values for symbol, shape in shapes}
-    convex, concave = (_is_convex(sign * formula, unknowns, ranges) for sign in (1, -1))
-    return Curvature(convex, concave, range_of(formula, ranges))
+def _is_proved(
+    formula: Formula,
+    unknowns: tuple[tuple[Formula, Curvature], ...],
+    ranges: tuple[tuple[Formula, Range], ...],
+) -> bool:
+    return _is_convex(formula, dict(unknowns), dict(ranges))
 
 
 def _is_convex(formula: Formula, unknowns: Mapping[Formula, Curvature], ranges: Ranges) -> bool:
