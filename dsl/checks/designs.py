@@ -1,8 +1,23 @@
 """The design of a regression, and the values that come with it: `theta`'s space, `eta` and `intercept`."""
 
+from dataclasses import replace
+
 from cse.dsl.checks.declarations import Namespace, check_statistic, spelled
 from cse.dsl.diagnostics import refusal
-from cse.dsl.program import DesignStatement, Expr, Generator, InputStatement, Statistic, Type, Unknown, walk
+from cse.dsl.program import (
+    Binary,
+    DesignStatement,
+    Expr,
+    Generator,
+    Given,
+    InputStatement,
+    Node,
+    Statistic,
+    Type,
+    Unknown,
+    walk,
+    with_children,
+)
 from cse.dsl.syntax import Syntax
 
 
@@ -69,9 +84,20 @@ def predictors(design: DesignStatement, given: InputStatement) -> dict[str, Expr
     return {"eta": eta, "intercept": intercept} if design.has_intercept else {"eta": eta}
 
 
-def check_intercept(design: DesignStatement, generator: Generator) -> None:
-    """Refuse an intercept that nothing determines."""
-    unknowns = {part.name for part in walk(generator) if isinstance(part, Unknown)}
-    if design.has_intercept and "eta" not in unknowns:
+def in_terms_of_eta(design: DesignStatement, generator: Generator) -> Generator:
+    """A formula that never names `eta` may spell it `X @ theta`, unless that leaves out an intercept."""
+    if any(isinstance(part, Unknown) and part.name == "eta" for part in walk(generator)):
+        return generator
+    if design.has_intercept:
         fix = f"Write `eta`, which is `{design.name} @ theta + intercept`, or remove `with intercept`."
         raise refusal(generator.formula.span, "this does not use `eta`, so the intercept has no value", fix)
+
+    def respelled(node: Node) -> Node:
+        match node:
+            case Binary("@", Given(design.name), Unknown("theta")):
+                return Unknown("eta", shape=node.shape, span=node.span)
+        return with_children(node, respelled)
+
+    formula = respelled(generator.formula)
+    assert isinstance(formula, Expr)
+    return replace(generator, formula=formula)

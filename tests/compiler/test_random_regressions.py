@@ -202,3 +202,15 @@ def test_a_generator_in_a_product_reaches_the_same_solver(generator, loss, draw,
     objective = loss(X @ theta) + ridge * cp.sum_squares(theta) - x @ theta + cp.norm1(theta)
     assert (fit.solver, fit.status) == ("proximal Newton", "optimal")
     assert fit.objective == pytest.approx(cp.Problem(cp.Minimize(objective)).solve(cp.CLARABEL), abs=1e-5)
+
+
+@pytest.mark.parametrize("loss", ["sum_squares(y - #)", "sum(log(1 + exp((#)[i])) - y[i] * (#)[i])"])
+def test_the_product_of_the_design_and_theta_is_eta(loss):
+    random = np.random.default_rng(0)
+    design, y, offset = random.normal(size=(20, 4)), random.integers(0, 2, 20), random.normal(size=20)
+    text = f"estimator e {{ input y : vector(n) design X : matrix(n, p) loss {loss} support abs(z) <= 1 }}"
+    named, spelled = (
+        cse.compile(text.replace("#", eta)).fit(y, X=design, offset=offset) for eta in ("eta", "X @ theta")
+    )
+    assert spelled.solver == named.solver
+    assert spelled.objective == pytest.approx(named.objective)
