@@ -132,10 +132,8 @@ class NetworkSequenceFit(NetworkFit):
         )
 
     def files(self) -> dict[str, pd.DataFrame | str]:
-        return super().files() | {
-            "changes.csv": self.changes(),
-            "deviations.csv": self.deviations().reset_index(),
-        }
+        own = {"changes.csv": self.changes(), "deviations.csv": self.deviations().reset_index()}
+        return own | super().files()  # an output of such a name keeps its file
 
 
 class IsingFit(NetworkFit):

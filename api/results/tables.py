@@ -49,7 +49,7 @@ class TrendFit(VectorFit):
 
         names = {"name": [self.names[k] for k in self.knots]} if self.names else {}
         table = pd.DataFrame({"position": self.knots, **names, "value": self.theta[self.knots]})
-        return super().files() | {"knots.csv": table}
+        return {"knots.csv": table} | super().files()  # an output of that name keeps its file
 
 
 class CompletionFit(MatrixFit):

@@ -144,6 +144,24 @@ def test_a_missing_value_has_no_residual():
     assert path.frame()["nonzeros"][0] == np.count_nonzero(path[0].theta)
 
 
+def test_an_output_called_knots_keeps_its_file(tmp_path):
+    (spec := tmp_path / "steps.cse").write_text(
+        """estimator steps {
+          input x : vector(n)
+          generator sum_squares(theta) / 2
+          symmetry none
+          support dual(sum(abs(theta[i+1] - theta[i])))
+          output knots = 2 * theta
+        }"""
+    )
+    np.savetxt(data := tmp_path / "x.csv", [0, 0, 9, 9])
+    result = CliRunner().invoke(
+        main, ["fit", str(spec), "--input", str(data), "--out", str(tmp_path / "out")]
+    )
+    assert result.exit_code == 0
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "out/knots.csv")["knots"], [1, 1, 17, 17])
+
+
 def periods():
     """Eight periods. From the fifth, c follows a."""
     values = noise(8 * 300, 3)
