@@ -37,7 +37,7 @@ LOOSE, CLOSE = 0.1, 3e-3
 MOST_FEATURES = 8000
 # Steps that may pass with no new low in the miss or the objective.
 PATIENCE = 60
-# After so many steps theta is tested as a ray, and beyond them a falling objective is no sign of progress.
+# After so many steps a ray is sought, and beyond them a falling objective is no sign of progress.
 SUSPECT = (16, 32, 64, 128, 256)
 # Steps of the search for a ray, for each step taken so far.
 SEARCH_STEPS = 20
@@ -162,10 +162,11 @@ class CoordinateDescent(Iterate[BlockSolution]):
         if entries.mirrored:
             self.theta[entries.columns * gram.width + entries.rows] = working.theta
         self._survey()
-        is_suspect = self.iterations in SUSPECT and self._may_fall()
-        self.certifier.rays.require_bounded(self.theta, is_suspect)
+        rays, is_suspect = self.certifier.rays, self.iterations in SUSPECT and self._may_fall()
+        # The search is cheaper and surer, but sees neither logarithms nor linear constraints.
+        rays.require_bounded(self.theta, is_suspect and bool(self.constraints or rays.poles.any()))
         if is_suspect and not self.constraints:
-            self.certifier.rays.search(self.pulls, self._unabsorbed, SEARCH_STEPS * self.iterations)
+            rays.search(self.pulls, self._unabsorbed, SEARCH_STEPS * self.iterations)
         return self._estimate()
 
     def _may_fall(self) -> bool:
