@@ -27,7 +27,7 @@ class _Exhausted(BaseException):
 
 @contextmanager
 def limited_effort(program: ast.TypedProgram, limit: int | None = None) -> Iterator[None]:
-    """Within another limit, the steps count toward that one too."""
+    """Within another limit, the steps count only toward this one: a search given up costs no proof."""
     calls = steps = 0
     outer = sys.getprofile()
 
@@ -35,8 +35,6 @@ def limited_effort(program: ast.TypedProgram, limit: int | None = None) -> Itera
         nonlocal calls, steps
         if event != "call":
             return
-        if outer:
-            outer(frame, "call", None)
         calls += 1
         if frame.f_code.co_name == "_eval_power" and _is_enormous_power(frame):
             raise OverflowError

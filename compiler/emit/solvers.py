@@ -40,6 +40,7 @@ def formulation_code(writer: Writer, plan: Plan, problem: NormalProblem, prefix:
             start,
             copies=each.copies or None,
             releases_gil=each.releases_gil or None,
+            mixes_blas=(each.reads in ("smooth", "graph") and not each.releases_gil) or None,
             path=each.path and _path_solver_code(writer, each.path),
         )
         for each, start in zip(solver.chain, starts)

@@ -12,7 +12,7 @@ from cse.runtime.graph.functions import Curve, Interval, Kink
 
 
 @dataclass(frozen=True)
-class Rows:
+class BoundedRows:
     """Each row has a variable t within bounds, and may have a formula of t.
 
     On a primal row t is `w = matrix @ u + offset`, and the formula's slope less the bounds' prices is the
@@ -30,19 +30,19 @@ class Rows:
     shift: Values = 0.0
 
 
-def rows_of(term: Term) -> list[Rows]:
+def rows_of(term: Term) -> list[BoundedRows]:
     """Rows whose functions add up to the term's. The last has its kinks."""
     outer, matrix, offset = term.outer, term.map.matrix, term.offset
     if isinstance(outer, Kink):
-        return [Rows(matrix, offset, True, outer.lower, outer.upper)]
+        return [BoundedRows(matrix, offset, True, outer.lower, outer.upper)]
     if isinstance(outer, Interval) and outer.is_equality:
-        return [Rows(matrix, offset - outer.lower, True, shift=outer.lower)]
+        return [BoundedRows(matrix, offset - outer.lower, True, shift=outer.lower)]
     if isinstance(outer, Interval):
-        return [Rows(matrix, offset, False, outer.lower, outer.upper)]
+        return [BoundedRows(matrix, offset, False, outer.lower, outer.upper)]
     assert isinstance(outer, Curve)
     formula, kinks = outer.formula, []
     if formula.smooth and isinstance(formula, Quadratic):
-        return [Rows(matrix, offset, False, formula.lower, formula.upper, formula)]
+        return [BoundedRows(matrix, offset, False, formula.lower, formula.upper, formula)]
     least, most = outer.slopes(len(offset))
     left, right = formula.slopes_at_zero(len(offset))
     has_kink = np.isfinite(right - left) & (right - left > SLACK * (np.abs(left) + np.abs(right) + SLACK))
@@ -50,12 +50,12 @@ def rows_of(term: Term) -> list[Rows]:
         # Where there is no kink, the slopes differ by too little to matter to the search.
         half = np.where(has_kink, right - left, SLACK * (right - left)[has_kink].min()) / 2
         formula, least, most = _without_kink(formula, half), least + half, most - half
-        kinks = [Rows(matrix, offset, True, -half, half)]
+        kinks = [BoundedRows(matrix, offset, True, -half, half)]
     # Where a slope levels off, Newton's steps overshoot. Its limit is a bound on y, which a barrier handles.
     is_free = np.all(np.isinf(formula.lower) & np.isinf(formula.upper))
     if is_free and np.all(np.isfinite(least) | np.isfinite(most)) and np.all(least < most):
-        return [Rows(matrix, offset, True, least, most, _conjugate(formula)), *kinks]
-    return [Rows(matrix, offset, False, formula.lower, formula.upper, formula), *kinks]
+        return [BoundedRows(matrix, offset, True, least, most, _conjugate(formula)), *kinks]
+    return [BoundedRows(matrix, offset, False, formula.lower, formula.upper, formula), *kinks]
 
 
 def _without_kink(formula: Formula, half: Array) -> Formula:

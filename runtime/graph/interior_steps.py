@@ -8,7 +8,7 @@ import numpy as np
 
 from cse.runtime.core.arrays import EPSILON, Array, largest
 from cse.runtime.generators.formula import Formula, Quadratic
-from cse.runtime.graph.interior_rows import Rows
+from cse.runtime.graph.interior_rows import BoundedRows
 from cse.runtime.graph.interior_systems import REGULARISATION, NewtonSystem
 
 # How far a step goes toward the boundary, at the least.
@@ -31,7 +31,7 @@ class Candidate(NamedTuple):
     held: Array
 
 
-class State(NamedTuple):
+class InnerPoint(NamedTuple):
     """A point, or a step. Each finite bound has the `room` that t leaves it, and a price."""
 
     u: Array
@@ -39,14 +39,14 @@ class State(NamedTuple):
     room: Array
     price: Array
 
-    def moved(self, step: "State", length: float) -> "State":
-        return State(*(own + length * change for own, change in zip(self, step)))
+    def moved(self, step: "InnerPoint", length: float) -> "InnerPoint":
+        return InnerPoint(*(own + length * change for own, change in zip(self, step)))
 
 
 class Mehrotra:
     """`pieces` has the primal rows first. `w` and `y` are the rows' own values, which `L u + b` tends to."""
 
-    def __init__(self, cost: Array, pieces: Sequence[Rows]) -> None:
+    def __init__(self, cost: Array, pieces: Sequence[BoundedRows]) -> None:
         self.cost, self.offset = cost, np.concatenate([piece.offset for piece in pieces])
         sizes = [len(piece.offset) for piece in pieces]
         self.spans = [slice(end - size, end) for size, end in zip(sizes, np.cumsum(sizes))]
@@ -83,7 +83,7 @@ class Mehrotra:
                 values[span] = getattr(formula, name)(t[span])
         return values
 
-    def enter(self, state: State) -> None:
+    def enter(self, state: InnerPoint) -> None:
         """Take up a point, and measure it."""
         self.state, self.slope = state, self._derivative("slope", state.t)
         response = self.slope - self._per_row(self.signs * state.price)
@@ -106,16 +106,16 @@ class Mehrotra:
         self.stiffness = stiffness
         self.system.factor(self._swapped(1 / stiffness, stiffness), self.usual, self.proximal)
 
-    def _direction(self, push: Array, ratio: Array, refine: bool = False) -> State:
+    def _direction(self, push: Array, ratio: Array, refine: bool = False) -> InnerPoint:
         """The Newton step on which each room moves with t, and each price by `push - ratio * that`."""
         shift = -self._per_row(self.signs * push)
         target = self._swapped(-shift / self.stiffness, shift) - self.primal_miss
         du, dy = self.system.solve(-self.dual_miss, target, refine)
         dt = self._swapped((dy - shift) / self.stiffness, dy)
         widening = self.signs * dt[self.at]
-        return State(du, dt, widening, push - ratio * widening)
+        return InnerPoint(du, dt, widening, push - ratio * widening)
 
-    def _longest(self, step: State) -> float:
+    def _longest(self, step: InnerPoint) -> float:
         """The length of step that reaches the boundary."""
         state = self.state
         fall = min((step.room / state.room).min(initial=0.0), (step.price / state.price).min(initial=0.0))
@@ -156,9 +156,9 @@ class Mehrotra:
         u, t, room, price = self.state
         wider = 10 * room * np.isinf(self.upper - self.lower)[self.at] * ~self.is_bent[self.at]
         self.blocked = 0
-        self.enter(State(u, t + self._per_row(self.signs * wider), room + wider, 10 * price))
+        self.enter(InnerPoint(u, t + self._per_row(self.signs * wider), room + wider, 10 * price))
 
-    def _trusted(self, step: State, length: float, curvature: Array) -> float:
+    def _trusted(self, step: InnerPoint, length: float, curvature: Array) -> float:
         """Shorten the step until the formulas' slopes do not overshoot what Newton's method expects."""
         t, descent = self.state.t, float(step.t @ (self.stiffness * step.t))
         for _ in range(HALVINGS):
@@ -178,7 +178,7 @@ class Mehrotra:
             length /= 2
         return length
 
-    def face(self, before: State, is_damped: bool) -> Candidate:
+    def face(self, before: InnerPoint, is_damped: bool) -> Candidate:
         """The optimum on the face that the step from `before` points to."""
         state, proximal = self.state, self.proximal
         self.proximal = PROXIMAL if is_damped else proximal
@@ -241,7 +241,7 @@ class Mehrotra:
         # An equality or a flat formula has only this to keep the equations regular.
         self.least = REGULARISATION * spring * self.unbounded
         nothing = np.zeros(len(self.at))
-        self.enter(State(np.zeros(len(self.cost)), t, nothing, nothing))
+        self.enter(InnerPoint(np.zeros(len(self.cost)), t, nothing, nothing))
         is_soft = ~self.unbounded | self.is_bent
         self._factor(np.maximum(curvature + spring * is_soft, spring * 1e-6 * (curvature == 0)))
         step = self._direction(nothing, nothing)
@@ -255,7 +255,7 @@ class Mehrotra:
         room = self.signs * (inside[self.at] - self.bounds)
         price = np.maximum(-self.signs * needed[self.at], 0.0)
         level = _typical(np.abs(needed[self.at]) * room) or _typical((spring * reach**2)[self.at])
-        self.enter(State(step.u, inside, room, price + level / room))
+        self.enter(InnerPoint(step.u, inside, room, price + level / room))
         if 0 < self.gap < (miss := float(np.abs(self.primal_miss) @ np.abs(self.y))):
             self.enter(self.state._replace(price=self.state.price + miss / len(room) / room))
 

@@ -1,6 +1,6 @@
 """The Newton equations of the graph form: `L du - R dy = h` and `L' dy = f`, for a diagonal R.
 
-Rows that read one unknown are eliminated into a diagonal D. That leaves `[[D, A'], [A, -R]]`, whose
+BoundedRows that read one unknown are eliminated into a diagonal D. That leaves `[[D, A'], [A, -R]]`, whose
 factorisation is chosen by the structure of A.
 """
 
@@ -147,7 +147,7 @@ def _method(matrix: Any, free: Array, rigid: Array) -> Method:
         ):
             return banded
         if min(sides) > SMALL and min(sides) ** 2 > 50 * matrix.nnz:
-            return Sparse(matrix, min(sides), lambda: _dense_method(matrix, free, rigid))
+            return SparseLdl(matrix, min(sides), lambda: _dense_method(matrix, free, rigid))
     return _dense_method(matrix, free, rigid)
 
 
@@ -276,7 +276,7 @@ class Banded:
         return solve
 
 
-class Sparse:
+class SparseLdl:
     """The whole system as LDL, by minimum degree. If that fills in, `dense` of this `side` follows."""
 
     def __init__(self, matrix: Any, side: int, dense: Callable[[], Method]) -> None:

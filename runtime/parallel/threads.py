@@ -120,6 +120,17 @@ def single_threaded_blas() -> contextlib.AbstractContextManager[None]:
     return _limited(1)
 
 
+@contextlib.contextmanager
+def one_blas_pool() -> Iterator[None]:
+    """For work that calls NumPy and SciPy in turn: the idle threads of one BLAS spin against the other's."""
+    with contextlib.ExitStack() as stack:
+        with _lock:
+            pools = sorted(_blas().lib_controllers, key=lambda each: "numpy" not in each.filepath)
+            if others := [each.filepath for each in pools[1:] if each.num_threads > 1]:
+                stack.enter_context(_blas().select(filepath=others).limit(limits=1))
+        yield
+
+
 def with_own_limit(work: Callable[..., Any]) -> Callable[..., Any]:
     """`work` for another thread, under the limit that this thread has now."""
     return _limited(allowed())(work)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 from cse.errors import LimitError
@@ -11,6 +12,7 @@ from cse.runtime.core.problem import Job, Problem
 from cse.runtime.core.signature import Params
 from cse.runtime.core.solution import BlockSolution, Certificate, Solution
 from cse.runtime.inputs.stored import EntrySource
+from cse.runtime.parallel.threads import one_blas_pool
 from cse.runtime.reductions.reduction import Reduction
 from cse.runtime.solvers.protocols import Answer, Iterate, ModelBuilder, Solver, Subproblem
 
@@ -69,7 +71,8 @@ def drive(
     problem, best = Subproblem(source, layout, model, params), None
     for position, solver in enumerate(solvers):
         try:
-            part = _attempt(solver, problem, job)
+            with one_blas_pool() if solver.mixes_blas else nullcontext():
+                part = _attempt(solver, problem, job)
         except LimitError:
             if best is None or best.certificate.gap == math.inf:
                 raise

@@ -115,4 +115,6 @@ class Solver:
     copies: int = 0
     # Whether it spends nearly all its time in kernels without the GIL, so that fits can share threads.
     releases_gil: bool = False
+    # Whether it calls SciPy's BLAS as well as NumPy's at every step.
+    mixes_blas: bool = False
     path: PathSolver | None = None

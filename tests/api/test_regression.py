@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
 
 import cse
-from cse.errors import DataWarning, FallbackWarning, InputError
+from cse.errors import DataWarning, InputError
 
 rng = np.random.default_rng(0)
 # Singles hold these numbers exactly.
@@ -192,11 +192,10 @@ def test_a_pickle_leaves_the_design_behind():
     ],
 )
 @pytest.mark.filterwarnings("ignore:no dual bound")
-def test_the_fallback_predicts(body, mean):
-    with pytest.warns(FallbackWarning):
-        found = cse.compile(PROGRAM.format(body)).fit(
-            data=TABLE, response=EVENTS, sample_weight=WEIGHTS, lam=0.02
-        )
+def test_the_general_solvers_predict(body, mean):
+    found = cse.compile(PROGRAM.format(body)).fit(
+        data=TABLE, response=EVENTS, sample_weight=WEIGHTS, lam=0.02
+    )
     assert found.coefficients.any()
     for each in (found, pickle.loads(pickle.dumps(found))):
         assert_allclose(each.predict(TABLE[:7]), mean(X[:7] @ found.coefficients + found.intercept))

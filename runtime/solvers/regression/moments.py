@@ -23,7 +23,7 @@ from cse.runtime.solvers.regression.squares import COLUMNS_PER_PASS
 from cse.runtime.solvers.regression.workspace import PASSES, Workspace
 from cse.runtime.solvers.smooth import kernels
 from cse.runtime.solvers.smooth.descent import entry_table
-from cse.runtime.solvers.smooth.duality import Certifier, read
+from cse.runtime.solvers.smooth.duality import SmoothCertifier, read
 
 # With no bound below, a fall of the objective counts as progress for only so many steps.
 UNBOUNDED_STEPS = 100
@@ -33,7 +33,7 @@ SMALL = 1e-100
 
 class NewtonFromMoments(ProximalNewton):
     def __init__(
-        self, certifier: Certifier, regression: Regression, space: Workspace, is_moved: bool
+        self, certifier: SmoothCertifier, regression: Regression, space: Workspace, is_moved: bool
     ) -> None:
         """If it `is_moved`, C does not hold what the response leaves of x."""
         model = certifier.model
@@ -73,7 +73,7 @@ def _with_signs(model: Model) -> ConvexSet:
 def start(build: ModelBuilder, problem: Subproblem, job: Job) -> ProximalNewton | None:
     """Declines if there seems to be no solution, or if it could not tell."""
     x, model = read(build, problem)
-    certifier, memory = Certifier(x, model, job), {} if job.memory is None else job.memory
+    certifier, memory = SmoothCertifier(x, model, job), {} if job.memory is None else job.memory
     smooth = certifier.smooth
     regression = replace(smooth.losses[0].regression, ridge=smooth.ridge, constant=smooth.constant)
     x, support, is_flat = certifier.x, model.support, np.asarray(smooth.ridge) == 0

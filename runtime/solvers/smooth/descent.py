@@ -20,9 +20,9 @@ from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.divergence import FALLS, unbounded
 from cse.runtime.solvers.protocols import Iterate, ModelBuilder, Subproblem
 from cse.runtime.solvers.smooth import kernels as at
-from cse.runtime.solvers.smooth.duality import Certifier, Subgradients, read
+from cse.runtime.solvers.smooth.duality import SmoothCertifier, Subgradients, read
 from cse.runtime.solvers.smooth.faces import WorkingSet
-from cse.runtime.solvers.smooth.gram import Gram
+from cse.runtime.solvers.smooth.gram import WorkingGram
 from cse.runtime.solvers.smooth.multipliers import Multipliers, bounds_of
 
 # At least so many entries may enter at once, and as many as there are nonzeros.
@@ -71,7 +71,7 @@ class CoordinateDescent(Iterate[BlockSolution]):
 
     @np.errstate(all="ignore")
     def __init__(self, x: Array, model: Model, job: Job) -> None:
-        self.model, self.job, self.certifier = model, job, Certifier(x, model, job)
+        self.model, self.job, self.certifier = model, job, SmoothCertifier(x, model, job)
         self.smooth, self.x = self.certifier.smooth, self.certifier.x
         self.kept, self.table = (
             job.recalled("coordinate descent", model.layout),
@@ -79,7 +79,7 @@ class CoordinateDescent(Iterate[BlockSolution]):
         )
         self.certifier.rays.poles = (self.table[at.BARRIER] != 0) * np.where(self.table[at.LOWER] >= 0, 1, -1)
         lengths = sum(loss.lengths for loss in self.smooth.losses)
-        self.gram, self.outer = Gram(self.smooth), self.smooth.losses[0].outer
+        self.gram, self.outer = WorkingGram(self.smooth), self.smooth.losses[0].outer
         if self.outer is None:
             self.certifier.excess = self.gram.excess
         lengths = np.where(lengths > 0, lengths, largest(lengths) or 1.0)

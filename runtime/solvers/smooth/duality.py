@@ -39,7 +39,7 @@ class Subgradients(NamedTuple):
     conjugates: float
 
 
-class Certifier:
+class SmoothCertifier:
     def __init__(self, x: Array, model: Model, job: Job) -> None:
         assert isinstance(model.generator, Smooth)
         self.smooth, self.model, self.job = model.generator, model, job

@@ -12,7 +12,7 @@ from cse.runtime.generators.smooth import VANISHED, Evaluation
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.divergence import UNATTAINED, unbounded
 from cse.runtime.solvers.protocols import Iterate, ModelBuilder, Restart, Subproblem
-from cse.runtime.solvers.smooth.duality import Certifier, Subgradients, read
+from cse.runtime.solvers.smooth.duality import SmoothCertifier, Subgradients, read
 
 # The step grows by this factor until it fails, so it follows the curvature on the face that theta is on.
 LONGER, TRIALS = 1.1, 60
@@ -29,7 +29,7 @@ class ProximalGradient(Iterate[BlockSolution]):
 
     @np.errstate(all="ignore")
     def __init__(self, x: Array, model: Model, job: Job) -> None:
-        self.model, self.job, self.certifier = model, job, Certifier(x, model, job)
+        self.model, self.job, self.certifier = model, job, SmoothCertifier(x, model, job)
         self.smooth, self.x, self.penalty = self.certifier.smooth, self.certifier.x, model.penalty(job)
         self.kept = job.recalled("proximal gradient", model.layout)
         self._require_intercept()

@@ -16,7 +16,7 @@ CHEAP_FEATURES = 256
 LEAST_PIVOT = 1e-8
 
 
-class Factor:
+class LossGram:
     """One loss's share of S: the Gram matrix of its columns, centred and with these weights on the rows."""
 
     def __init__(self, loss: LossOfProduct, weights: Array) -> None:
@@ -39,7 +39,7 @@ class Factor:
         return self.loss.design.unscaled((image.T @ self.loss.left).T)
 
 
-class Gram:
+class WorkingGram:
     """`left` is S on the `features` that have been asked for, and `places` says where each is among them."""
 
     def __init__(self, smooth: Smooth) -> None:
@@ -47,7 +47,7 @@ class Gram:
         self.height, self.width, self.smooth = space[0], smooth.layout.size // space[0], smooth
         images = smooth.images(np.zeros(smooth.layout.size))
         points = [loss.total_at(image) for loss, image in zip(smooth.losses, images)]
-        self.factors = [Factor(loss, point.curvature[0]) for loss, point in zip(smooth.losses, points)]
+        self.factors = [LossGram(loss, point.curvature[0]) for loss, point in zip(smooth.losses, points)]
         self.at_zero, self.moments = sum(point.value for point in points), -smooth.gradient(points)
         self.right = np.empty((0, 0)) if right is None else right @ right.T
         self.features, self.places = np.empty(0, int), np.full(self.height, -1)

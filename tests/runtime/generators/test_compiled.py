@@ -30,7 +30,8 @@ def test_the_prox_is_where_the_slope_changes_sign(text):
     )
     rng = np.random.default_rng(0)
     y = rng.normal(size=400) * 10.0 ** rng.choice([-6, -2, 0, 0, 1, 3, 6], 400)
-    prox = cse.compile(source).program.original.model(whole(y.shape), None).generator.formula.prox
+    formula = cse.compile(source).program.original.model(whole(y.shape), None).generator.formula
+    prox = formula.prox or formula.argmin  # one kink has a closed form
     for weight in (1e-4, 1, 1e4):
         below, above = np.full(400, max(lower, -1e12)), np.full(400, min(upper, 1e12))
         with np.errstate(all="ignore"):

@@ -7,7 +7,7 @@ import scipy.sparse
 from scipy.optimize import linear_sum_assignment
 
 import cse
-from cse.runtime.graph.interior_systems import Banded, NewtonSystem, Sparse
+from cse.runtime.graph.interior_systems import Banded, NewtonSystem, SparseLdl
 
 FUSED = "dual(lam * norm(D @ theta, 1))"
 BOX = "abs(z[j]) <= lam"
@@ -136,7 +136,7 @@ def structures():
         "wide": (random.normal(size=(10, 30)), None),
         "tall": (random.normal(size=(30, 10)), None),
         "banded": (steps.tocsr(), Banded),
-        "sparse": (scipy.sparse.vstack([*grid, np.ones((1, 900))], "csr"), Sparse),
+        "sparse": (scipy.sparse.vstack([*grid, np.ones((1, 900))], "csr"), SparseLdl),
     }
 
 
