@@ -79,6 +79,11 @@ class Fit(store.Versioned):
         return self.output.solution.iterations
 
     @property
+    def undecided(self) -> int:
+        """How many entries, pairs of rows or singular values could not be told zero or nonzero."""
+        return self.output.solution.undecided
+
+    @property
     def params(self) -> dict[str, Any]:
         values = vars(self.output.params)
         return {each.name: values[each.name] for each in self.output.program.signature.parameters}

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from cse.runtime.core.arrays import Array
 from cse.runtime.core.layout import Blocks
 from cse.runtime.core.problem import Problem
 from cse.runtime.core.program import CompiledProgram
@@ -33,11 +33,14 @@ def compacted(sweep: Sweep, value: float, solution: Solution) -> Solution:
         layout = (
             part.layout.part(0, len(part.layout.heights)) if isinstance(part.layout, Blocks) else part.layout
         )
-        dual = partial(_dual_again, sweep.program, problem, solution.reduction, place)
-        parts.append(replace(part, layout=layout, dual=dual))
+        ask = partial(_solved_again, sweep.program, problem, solution.reduction, place)
+        undecided = partial(ask, "undecided_count") if callable(part.undecided) else part.undecided
+        parts.append(replace(part, layout=layout, dual=partial(ask, "z"), undecided=undecided))
     return replace(solution, parts=parts)
 
 
-def _dual_again(program: CompiledProgram, problem: Problem, reduction: Reduction, place: int) -> Array:
+def _solved_again(
+    program: CompiledProgram, problem: Problem, reduction: Reduction, place: int, name: str
+) -> Any:
     problem.x.require_unchanged()
-    return program.solve(problem, reduction).parts[place].z
+    return getattr(program.solve(problem, reduction).parts[place], name)

@@ -42,6 +42,7 @@ def formulation_code(writer: Writer, plan: Plan, problem: NormalProblem, prefix:
             releases_gil=each.releases_gil or None,
             mixes_blas=(each.reads in ("smooth", "graph") and not each.releases_gil) or None,
             path=each.path and _path_solver_code(writer, each.path),
+            doubt=each.doubt and writer.kernel(each.doubt),
         )
         for each, start in zip(solver.chain, starts)
     ]

@@ -48,6 +48,8 @@ class SolverSpec:
     is_one_pass: bool = False
     # The module that has the functions of its `PathSolver`.
     path: str | None = None
+    # The "module:function" of its own bound on what an answer leaves in doubt.
+    doubt: str | None = None
     # Whether `kernel` is a class, to be given the model in which the formulas of entries are compiled.
     compiles_formulas: bool = False
     # What it is given: the model built from the normal forms, the smooth or the graph form, or the text.

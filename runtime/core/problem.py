@@ -52,6 +52,8 @@ class Job:
     executor: Any = None
     # For a resample, the job of the whole call. Cancelling that cancels this.
     parent: Job | None = None
+    # Whether to go on, once `tol` is met, until the zeros, ranks and fusions are decided.
+    decides: bool = False
 
     def exhausted(self, iterations: int, usual_limit: int) -> str | None:
         """The reason to stop now, if there is one."""
@@ -203,6 +205,7 @@ def pose(
         max_iter=_positive("max_iter", arguments.get("max_iter"), Integral),
         deadline=deadline_of(arguments),
         labels=labels,
+        decides=arguments.get("tol") is None,
     )
     if job.tol == float("inf"):
         raise InputError("tol must be finite")

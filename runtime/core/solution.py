@@ -92,6 +92,8 @@ class BlockSolution:
     intercept: Array | None = None
     # If theta is a sum of named parts, the flat values of each on the layout.
     summands: Mapping[str, Array] | None = None
+    # How many zeros, ranks and fusions are in doubt, or a function that counts them. The driver fills it in.
+    undecided: int | Callable[[], int] | None = None
 
     @property
     def theta(self) -> Array:
@@ -108,6 +110,11 @@ class BlockSolution:
     @property
     def z(self) -> Array:
         return self.dual() if callable(self.dual) else self.dual
+
+    @property
+    def undecided_count(self) -> int:
+        assert self.undecided is not None
+        return self.undecided() if callable(self.undecided) else self.undecided
 
 
 @dataclass(frozen=True)
@@ -141,6 +148,10 @@ class Solution:
     @property
     def iterations(self) -> int:
         return max((part.iterations for part in self.parts), default=0)
+
+    @cached_property
+    def undecided(self) -> int:
+        return sum(part.undecided_count for part in self.parts)
 
     @cached_property
     def theta(self) -> Array:

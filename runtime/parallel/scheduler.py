@@ -67,8 +67,12 @@ def _solved_by_workers(
         # A part that ran out of time is solved again as far as it got.
         steps = max(fields["iterations"], 1) if fields["stop"] == "time_limit" else job.max_iter
         again = replace(job, deadline=np.inf, max_iter=steps)
-        dual = functools.partial(_dual_again, solve_part, reduction, layout, params, again)
-        parts.append(BlockSolution(**{"layout": layout, "dual": dual, **fields}))
+        ask = functools.partial(_solved_again, solve_part, reduction, layout, params, again)
+        lacking = {
+            "dual": functools.partial(ask, "z"),
+            "undecided": functools.partial(ask, "undecided_count"),
+        }
+        parts.append(BlockSolution(**{"layout": layout, **lacking, **fields}))
     return parts
 
 
@@ -101,6 +105,8 @@ def _solve_away(
         layout = copy.copy(layout)  # what it caches goes with it
         part = solve_part(source if x is None else Excerpt(layout, x), layout, params, job)
         fields = {name: value for name, value in vars(part).items() if value is not layout and name != "dual"}
+        if callable(part.undecided):
+            del fields["undecided"]
         if source is None or layout.size <= BATCH_ENTRIES:
             return fields | {"dual": part.z}
         nonzeros = part.nonzeros
@@ -109,10 +115,10 @@ def _solve_away(
     return [fields_of(*piece) for piece in pieces]
 
 
-def _dual_again(
-    solve_part: SolvePart, source: EntrySource, layout: Layout, params: Params, job: Job
-) -> Array:
-    return solve_part(source, layout, params, job).z
+def _solved_again(
+    solve_part: SolvePart, source: EntrySource, layout: Layout, params: Params, job: Job, name: str
+) -> Any:
+    return getattr(solve_part(source, layout, params, job), name)
 
 
 def batches(layout: Layout) -> list[Layout]:

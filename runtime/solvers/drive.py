@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 from cse.errors import LimitError
 from cse.runtime.core.layout import Layout
@@ -14,7 +15,9 @@ from cse.runtime.core.solution import BlockSolution, Certificate, Solution
 from cse.runtime.inputs.stored import EntrySource
 from cse.runtime.parallel.threads import one_blas_pool
 from cse.runtime.reductions.reduction import Reduction
-from cse.runtime.solvers.protocols import Answer, Iterate, ModelBuilder, Solver, Subproblem
+from cse.runtime.solvers.deciding import decide
+from cse.runtime.solvers.doubt import model_doubt
+from cse.runtime.solvers.protocols import Answer, Doubt, Iterate, ModelBuilder, Solver, Subproblem
 
 STALLED = "stalled"
 # A residual is a record low if it is below this share of the last one.
@@ -93,15 +96,28 @@ def _attempt(solver: Solver, problem: Subproblem, job: Job) -> BlockSolution | N
     if solver.copies:
         require_room_to_solve(solver.copies, problem.layout)
     started = solver.start(problem, job)
-    if isinstance(started, Iterate):
+    doubt_of = partial(solver.doubt or model_doubt, problem)
+    if not isinstance(started, Iterate):
+        part = started
+        if part and not part.stop and not part.certificate.meets(job.tol):
+            is_late = job.is_over and math.isfinite(part.certificate.objective)
+            part = replace(part, stop="time_limit" if is_late else STALLED)
+    else:
         part, stop = converge(started, job.tol, job.exhausted)
         if part and stop == STALLED:
             problem.restart = started.restart(part)
-        return replace(part, stop=stop) if part and stop else part
-    if started is None or started.stop or started.certificate.meets(job.tol):
-        return started
-    is_late = job.is_over and math.isfinite(started.certificate.objective)
-    return replace(started, stop="time_limit" if is_late else STALLED)
+        if part and stop:
+            part = replace(part, stop=stop)
+        elif part and job.decides:
+            part, count = decide(started, part, lambda each: started.doubt(each) or doubt_of(each), job)
+            part = replace(part, undecided=count)
+    if part and part.undecided is None:  # nobody may ask
+        return replace(part, undecided=partial(_count, doubt_of, part))
+    return part
+
+
+def _count(doubt_of: Callable[[BlockSolution], Doubt], part: BlockSolution) -> int:
+    return doubt_of(part).count
 
 
 def conclude(

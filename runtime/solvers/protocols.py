@@ -46,6 +46,16 @@ class Subproblem:
         return self.source.take(self.layout), self.model_on(self.layout)
 
 
+class Doubt(NamedTuple):
+    """How many zeros, ranks and fusions are in doubt, given that the solution lies within `radius`.
+
+    The radius is in the solver's own norm. It shows whether more work still gains anything.
+    """
+
+    count: int  # type: ignore[assignment]
+    radius: float
+
+
 class Certified(Protocol):
     @property
     def certificate(self) -> Certificate: ...
@@ -78,6 +88,14 @@ class Iterate(Generic[Answer]):
     def certify(self, stop: str | None) -> Answer | None:
         """The current point with a true gap, if it has one. With a `stop` this is the last call."""
         raise NotImplementedError
+
+    def doubt(self, answer: Answer) -> Doubt | None:
+        """For the answer just certified, if the iterate has what `Solver.doubt` would work out afresh."""
+        return None
+
+    def finish(self, answer: Answer) -> Answer | None:
+        """A much closer answer by a quicker way than more steps, such as Newton's method on the face found."""
+        return None
 
     def patience(self, record_at: int, records: int) -> float:
         """How many iterations may follow the last of so many record lows of `residual`."""
@@ -118,3 +136,5 @@ class Solver:
     # Whether it calls SciPy's BLAS as well as NumPy's at every step.
     mixes_blas: bool = False
     path: PathSolver | None = None
+    # What an answer of its own leaves in doubt, if it has a tighter bound than the model's.
+    doubt: Callable[[Subproblem, BlockSolution], Doubt] | None = None

@@ -1,0 +1,45 @@
+"""Going on from a small gap until every zero, rank and fusion is decided."""
+
+import math
+from collections.abc import Callable
+
+from cse.runtime.core.problem import Job
+from cse.runtime.solvers.protocols import Answer, Doubt, Iterate
+
+# A round that leaves the radius above this share of the least so far has gained nothing.
+GAIN = 0.5
+# So many such rounds in a row show that only rounding is left.
+IDLE_ROUNDS = 3
+LEAST_STEPS = 4
+
+
+def decide(
+    iterate: Iterate[Answer], answer: Answer, doubt_of: Callable[[Answer], Doubt], job: Job
+) -> tuple[Answer, int]:
+    """From an answer that meets `tol`, the one that leaves least undecided, and how much that is.
+
+    Each round is the solver's finish if it has one that gains, and otherwise more of its own steps.
+    """
+    doubt, idle, may_finish = doubt_of(answer), 0, True
+    while doubt.count and idle < IDLE_ROUNDS and not job.exhausted(iterate.iterations, iterate.usual_limit):
+        closer = iterate.finish(answer) if may_finish else None
+        is_finish = closer is not None
+        closer = closer or _advanced(iterate, job)
+        has_gained = False
+        if closer and closer.certificate.meets(job.tol):
+            found = doubt_of(closer)
+            has_gained = found.radius < GAIN * doubt.radius
+            if found.radius < doubt.radius or not found.count:
+                answer, doubt = closer, found
+        idle, may_finish = 0 if has_gained else idle + 1, has_gained or not is_finish
+    return answer, doubt.count
+
+
+def _advanced(iterate: Iterate[Answer], job: Job) -> Answer | None:
+    """After a third as many steps again."""
+    for _ in range(max(LEAST_STEPS, iterate.iterations // 3)):
+        if math.isnan(iterate.advance()):
+            return None
+        if job.exhausted(iterate.iterations, iterate.usual_limit):
+            break
+    return iterate.certify(None)
