@@ -1,6 +1,7 @@
 """What solvers may ask of the two halves of a problem: the generator and the set."""
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,10 +13,34 @@ FAR = 1e60
 MISSED = 1e-8
 
 
+class Unsure(NamedTuple):
+    """How many nonzeros of a prox may be zeros at the solution, and how many of its zeros may not be."""
+
+    nonzeros: int = 0
+    zeros: int = 0
+
+    @classmethod
+    def of(cls, is_zero: Array, is_unsure: Array) -> "Unsure":
+        return cls(int(np.sum(is_unsure & ~is_zero)), int(np.sum(is_unsure & is_zero)))
+
+    @classmethod
+    def by_trial(cls, zeros_at: Callable[[Array], Array], v: Array, move: Array | float) -> "Unsure":
+        """For a prox that is monotone along `move`."""
+        is_zero = zeros_at(v)
+        return cls.of(is_zero, (zeros_at(v - move) != is_zero) | (zeros_at(v + move) != is_zero))
+
+
+def outwards(v: Array, radius: float) -> Array:
+    """A move that raises the size of each entry by the radius, or whose opposite lowers it."""
+    return np.clip(v, -radius, radius)
+
+
 class Function:
     """A closed convex function of a flat vector."""
 
     is_over: Callable[[], bool] = staticmethod(lambda: False)
+    # Whether its structure is that of a spectrum, and not of entries.
+    is_spectral = False
 
     @property
     def is_idle(self) -> bool:
@@ -37,6 +62,10 @@ class Function:
     def has_slope(self, theta: Array, slope: Array, size: float) -> bool:
         """Whether the slope that the last prox implies is a true one, to rounding in numbers of `size`."""
         return True
+
+    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+        """What the prox of a point within `radius` of v may zero or fuse otherwise."""
+        return Unsure.by_trial(lambda point: self.prox(point, step) == 0, v, outwards(v, radius))
 
     def recession(self, direction: Array) -> float:
         """The slope far along a ray."""
@@ -88,6 +117,13 @@ class GeneratorTerm(Function):
     def conjugate(self, y: Array) -> float | None:
         """An upper bound on the conjugate that is tight near the solution, or None without a formula."""
         return None
+
+    def curvatures(self, theta: Array) -> tuple[float, float] | None:
+        """Positive bounds below and above on its curvature near theta, if it is smooth there."""
+        return None
+
+    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+        return Unsure()
 
     def candidates(self, sparse: Array, own: Array, to_domain: Callable[[Array], Array]) -> Iterator[Array]:
         """Points to report, best first.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from cse.runtime.core.arrays import SLACK, Array, Values, largest
-from cse.runtime.core.convex import ConvexSet, Function, GeneratorTerm
+from cse.runtime.core.convex import ConvexSet, Function, GeneratorTerm, Unsure
 
 # Newton steps back into a set.
 RETURNS = 4
@@ -60,6 +60,9 @@ class Norm(Function):
 
     def to_domain(self, theta: Array) -> Array:
         return self.region.to_domain(theta)
+
+    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+        return self.region.unsure(v, step, radius)
 
 
 class Rescaled(GeneratorTerm):

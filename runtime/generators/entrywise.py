@@ -6,7 +6,7 @@ import numpy as np
 
 from cse.errors import NoSolutionError
 from cse.runtime.core.arrays import EPSILON, SLACK, Array, Values, largest
-from cse.runtime.core.convex import GeneratorTerm
+from cse.runtime.core.convex import GeneratorTerm, Unsure
 from cse.runtime.core.layout import Layout
 from cse.runtime.generators.formula import Formula, Quadratic
 
@@ -60,6 +60,30 @@ class Entrywise(GeneratorTerm):
                 direction = np.zeros(len(theta))
                 direction[positions] = theta[positions] * mask
                 yield direction
+
+    @np.errstate(all="ignore")
+    def curvatures(self, theta: Array) -> tuple[float, float] | None:
+        if self.total or (self.by_region(theta, _is_cornered) != 0).any():
+            return None
+        bends = self.by_region(theta, lambda formula, t: np.broadcast_to(formula.curvature(t), t.shape))
+        # Only a quadratic's curvature is the same a little way off.
+        is_constant = all(isinstance(each, Quadratic) and not np.any(each.c) for _, each in self.regions)
+        if is_constant:
+            bends = self.by_region(
+                theta, lambda formula, t: np.broadcast_to(formula.curvature(t * 0 + 1), t.shape)
+            )
+        least, most, room = bends.min(initial=np.inf), bends.max(initial=0.0), 1 if is_constant else 2
+        return (float(least / room), float(most * room)) if 0 < least <= most < np.inf else None
+
+    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+        def zeros_at(y: Array) -> Array:
+            t = self.argmin(y, 1 / step)
+            return (t == 0) & (self.by_region(t, _is_cornered) != 0)
+
+        y = v / step
+        return Unsure.by_trial(
+            zeros_at, y - self.water_level(y, 1 / step) if self.total else y, radius / step
+        )
 
     def surplus(self, theta: Array) -> float:
         """By how much the total misses its bounds."""
@@ -149,3 +173,8 @@ class Restricted(Entrywise):
         is_chosen = np.broadcast_to(test, layout.size) != 0
         chosen = layout.select(np.flatnonzero(is_chosen))
         self.regions = [(np.flatnonzero(~is_chosen), self.formula), (chosen.positions, formula_on(chosen))]
+
+
+def _is_cornered(formula: Formula, t: Array) -> Array:
+    """Whether an entry is on a bound, or may be on a kink."""
+    return (t <= formula.lower) | (t >= formula.upper) | (not formula.smooth)

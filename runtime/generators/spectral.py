@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from cse.runtime.core.arrays import EPSILON, SLACK, Array, largest
-from cse.runtime.core.convex import GeneratorTerm
+from cse.runtime.core.convex import GeneratorTerm, Unsure
 from cse.runtime.core.layout import Blocks
 from cse.runtime.generators.entrywise import Entrywise
 from cse.runtime.generators.formula import Formula, Quadratic
@@ -16,6 +16,8 @@ from cse.runtime.linear.subspaces import connected
 
 
 class Spectral(GeneratorTerm):
+    is_spectral = True
+
     def __init__(
         self,
         layout: Blocks,
@@ -56,6 +58,17 @@ class Spectral(GeneratorTerm):
 
     def prox(self, v: Array, step: float) -> Array:
         return self.spectra.map(v, lambda spectrum: self.scalar.prox(spectrum, step))
+
+    def curvatures(self, theta: Array) -> tuple[float, float] | None:
+        """Those of the matrix are mean values of the formula's, which for these is monotone."""
+        return (
+            self.scalar.curvatures(self.spectra.values(theta))
+            if isinstance(self.formula, Quadratic)
+            else None
+        )
+
+    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+        return self.scalar.unsure(self.spectra.values(v), step, radius)
 
     def conjugate(self, y: Array) -> float:
         spectrum = self.spectra.values(y)

@@ -18,6 +18,7 @@ from cse.runtime.graph.functions import Interval, typical_size
 from cse.runtime.graph.linear_algebra import conjugate_gradients
 from cse.runtime.graph.systems import NormalEquations, WeightedSystem
 from cse.runtime.solvers.certificate import Scale
+from cse.runtime.solvers.doubt import relative_radius
 
 # The shares of the dual residual that go to a multiplier that can move freely, to one that a single move
 # brings back to its domain, and to one that is bounded entry by entry.
@@ -210,14 +211,28 @@ class Certifier:
             "least squares": lambda: primal.value + float(x @ x) / 2,
         }.get(self.scale, lambda: primal.value)()
         gap, terms = (primal.value - dual.value, primal.terms + dual.terms) if dual else (np.inf, 0.0)
+        certificate, y = Certificate(primal.value, gap, scale, terms), list(dual.point) if dual else y
         return BlockSolution(
             form.layout,
             form.theta(u),
-            form.z(list(dual.point) if dual else y),
-            Certificate(primal.value, gap, scale, terms),
+            form.z(y),
+            certificate,
             intercept=form.intercept(u).reshape(form.layout.space[1:]) if form.intercept else None,
             summands={name: each(u) for name, each in form.summands.items()} or None,
+            undecided=self.undecided(u, y, certificate),
         )
+
+    def undecided(self, u: Array, y: Sequence[Array], certificate: Certificate) -> int:
+        """The kinks, bounds and ranks at which neither a value nor its multiplier is clear of the edge."""
+        unsure, share = [], relative_radius(certificate)
+        usual = typical_size(u) or 1.0
+        for term, own in zip(self.form.terms, y):
+            if not term.outer.is_equality and term.outer.curvature is None:
+                w = term.image(u)
+                size = _size(term.outer.typical(w), usual)
+                step = size / (term.outer.typical(own) or size)
+                unsure.append(term.outer.unsure(w + step * own, step, share * size))
+        return undecided(unsure, False, certificate)
 
 
 def _size(own: float, usual: float) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 
 from cse.errors import InputError, NoSolutionError
 from cse.runtime.core.arrays import Array, Values, largest
-from cse.runtime.core.convex import FAR, ConvexSet, GeneratorTerm
+from cse.runtime.core.convex import FAR, ConvexSet, GeneratorTerm, Unsure, outwards
 from cse.runtime.generators.formula import Formula, Quadratic
 from cse.runtime.sets.balls import max_norm_prox
 from cse.runtime.sets.declared import SMALLEST_STEP
@@ -51,6 +51,11 @@ class Outer:
     def stuck(self, w: Array) -> Array:
         """The entries of a prox that sit exactly on a kink or a bound."""
         return np.zeros(len(w), bool)
+
+    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+        """The kinks and bounds on which the proxes of points within `radius` of v may differ."""
+        move = radius if self.is_separable else outwards(v, radius)
+        return Unsure.by_trial(lambda point: self.stuck(self.prox(point, step)), v, move)
 
     def typical(self, w: Array) -> float:
         """The size that a margin is a share of."""
@@ -273,6 +278,9 @@ class SetPenalty(Outer):
     def inside(self, w: Array, margin: float) -> Array:
         return self.region.to_domain(w)
 
+    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+        return self.region.unsure(v, step, radius)
+
     def dual_inside(self, y: Array, margin: float) -> Array:
         share = 1 - min(margin / (largest(y) or 1.0), 0.5)
         return share * self.region.project(y / share)
@@ -292,6 +300,9 @@ class AtomTerm(Outer):
         w = self.atom.prox(v, step)
         self.last = w, (v - w) / step
         return w
+
+    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+        return Unsure()
 
     def value(self, w: Array, slack: Values) -> float:
         return self.atom.value(w)
@@ -328,3 +339,6 @@ class Multiple(Outer):
 
     def stuck(self, w: Array) -> Array:
         return self.base.stuck(w)
+
+    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+        return self.base.unsure(v, step * self.factor, radius)

@@ -10,6 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from cse.runtime.core.arrays import Array, Values, largest
+from cse.runtime.core.convex import Unsure
 from cse.runtime.core.layout import Blocks
 from cse.runtime.graph.functions import Outer
 from cse.runtime.linear.spectra import Spectra
@@ -113,6 +114,9 @@ class OfMagnitudes(Outer):
 
     def dual_inside(self, y: Array, margin: float) -> Array:
         return self.magnitudes.map(y, lambda sizes: self.scalar.dual_inside(sizes, margin))
+
+    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+        return self.scalar.unsure(self.magnitudes.values(v), step, radius)
 
     def typical(self, w: Array) -> float:
         return float(np.linalg.norm(w) / np.sqrt(self.magnitudes.size))

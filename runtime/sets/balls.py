@@ -3,7 +3,7 @@
 import numpy as np
 
 from cse.runtime.core.arrays import Array, Values, read_only
-from cse.runtime.core.convex import ConvexSet
+from cse.runtime.core.convex import ConvexSet, Unsure
 from cse.runtime.native.jit import kernel
 from cse.runtime.sets.intervals import require_nonempty
 
@@ -46,6 +46,10 @@ class EuclideanBalls(Balls):
         factors = np.zeros(len(norms))
         factors[kept] = 1 - reach[kept] / norms[kept]
         return v * factors[self.cells]
+
+    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+        norms, reach = self.dual_norms(v), step * self.radii
+        return Unsure.of(norms <= reach, (np.abs(norms - reach) <= radius) & (reach > 0))
 
     def outside(self, x: Array) -> Array:
         return (self.dual_norms(x) > self.radii)[self.cells]

@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from cse.runtime.core.arrays import Array, largest
-from cse.runtime.core.convex import ConvexSet, Function
+from cse.runtime.core.convex import ConvexSet, Function, Unsure
 
 PASSES = 30
 
@@ -73,6 +73,12 @@ class MinkowskiSum(Combined):
             if change <= max(1e-15 * size, 1e-3 * first_change) or self.is_over():
                 break
         return theta
+
+    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+        self.prox(v, step)
+        inputs = [point + step * multiplier for point, multiplier in zip(self.points, self.multipliers)]
+        counts = [part.unsure(own, step, radius) for part, own in zip(self.parts, inputs)]
+        return Unsure(*map(sum, zip(*counts)))
 
     def sparsest(self) -> Array:
         """The last prox with the zeros that any part gave it. At the solution all parts agree."""

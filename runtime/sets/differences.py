@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from cse.runtime.core.arrays import SLACK, Array, Values, as_vector, largest, read_only, times
-from cse.runtime.core.convex import ConvexSet
+from cse.runtime.core.convex import ConvexSet, Unsure
 from cse.runtime.core.layout import Layout
 from cse.runtime.native.jit import kernel
 from cse.runtime.sets.intervals import Intervals
@@ -48,6 +48,10 @@ class Chains(ConvexSet):
     def ties(self, theta: Array) -> Iterator[tuple[Array, Array]]:
         yield _equal_neighbours(theta, self.lines)
 
+    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+        lower, upper = (times(step, bound) for bound in self.steps.bounds)
+        return _unsure_steps(v[self.lines], self.prox(v, step)[self.lines], lower, upper, radius)
+
 
 class Cliques(ConvexSet):
     """Every pair of entries on a line along `axis` costs `weight` times their distance."""
@@ -75,6 +79,25 @@ class Cliques(ConvexSet):
 
     def ties(self, theta: Array) -> Iterator[tuple[Array, Array]]:
         yield _equal_neighbours(theta, np.take_along_axis(self.lines, np.argsort(theta[self.lines]), axis=1))
+
+    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+        """Sorted, the entries are a chain that may only rise."""
+        ranked, length = (
+            np.take_along_axis(self.lines, np.argsort(v[self.lines]), axis=1),
+            self.lines.shape[1],
+        )
+        ranked, weights = ranked[self.weights > 0], self.weights[self.weights > 0]
+        reach = np.minimum(step * weights, np.ptp(v[ranked], axis=1) + radius)
+        shifted = v[ranked] - np.outer(reach, 2 * np.arange(length) - length + 1)
+        return _unsure_steps(shifted, self.prox(v, step)[ranked], -np.inf, 0.0, radius)
+
+
+def _unsure_steps(v: Array, theta: Array, lower: Values, upper: Values, radius: float) -> Unsure:
+    """Along lines. The flow through a step is a running total, which gathers the error of every entry."""
+    steps, flows = np.diff(theta).ravel(), np.cumsum(theta - v, axis=1)[:, :-1].ravel()
+    room = np.minimum(flows - lower, upper - flows)
+    is_near = np.where(steps == 0, room <= 2 * radius * np.sqrt(v.shape[1]), np.abs(steps) <= 2 * radius)
+    return Unsure.of(steps == 0, is_near & (lower < upper))
 
 
 def _equal_neighbours(theta: Array, lines: Array) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from cse.errors import NoSolutionError
 from cse.runtime.core.arrays import SLACK, Array, largest
-from cse.runtime.core.convex import ConvexSet
+from cse.runtime.core.convex import ConvexSet, Unsure
 from cse.runtime.core.layout import Layout, symmetrised
 from cse.runtime.sets.combined import PASSES, Combined
 from cse.runtime.sets.spectral import SpectralIntervals
@@ -30,6 +30,9 @@ class MatrixSet(Combined):
 
     def to_domain(self, theta: Array) -> Array:
         return self.region.to_domain(theta)
+
+    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+        return self.region.unsure(v, step, radius)
 
 
 def in_theta(part: ConvexSet, share: Array) -> Array:
@@ -63,6 +66,11 @@ class SetIntersection(Combined):
             if change <= max(1e-15 * largest(v), 1e-2 * first_change) or self.is_over():
                 break
         return self._total()
+
+    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+        """Shares that have no names are not reported, so only entries of theta are judged."""
+        theta = self.prox(v, step)
+        return Unsure(nonzeros=int(np.sum((theta != 0) & (np.abs(theta) <= radius))))
 
     def _total(self) -> Array:
         return np.sum(list(map(in_theta, self.parts, self.shares)), axis=0)

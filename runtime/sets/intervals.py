@@ -6,7 +6,7 @@ import numpy as np
 
 from cse.errors import InputError
 from cse.runtime.core.arrays import Array, Values, as_vector, read_only, times
-from cse.runtime.core.convex import ConvexSet
+from cse.runtime.core.convex import ConvexSet, Unsure
 from cse.runtime.core.layout import Layout
 from cse.runtime.native.jit import vector_kernel
 
@@ -49,6 +49,11 @@ class Intervals(ConvexSet):
 
     def value(self, theta: Array) -> float:
         return _support(read_only(theta), *map(as_vector, self.bounds))
+
+    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+        lower, upper = (step * bound for bound in self.bounds)
+        is_near = (np.abs(v - lower) <= radius) | (np.abs(v - upper) <= radius)
+        return Unsure.of((lower <= v) & (v <= upper), is_near & (lower < upper))
 
     def outside(self, x: Array) -> Array:
         lower, upper = self.bounds

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cse.runtime.core.arrays import SLACK, Array, Values, largest
-from cse.runtime.core.convex import ConvexSet
+from cse.runtime.core.convex import ConvexSet, Unsure
 from cse.runtime.core.layout import Blocks
 from cse.runtime.linear import factors
 from cse.runtime.linear.spectra import Spectra, require_room_to_factor
@@ -14,6 +14,8 @@ from cse.runtime.sets.intervals import Intervals
 
 class SpectralIntervals(ConvexSet):
     """`lower <= eig(z) <= upper`, or the same for singular values."""
+
+    is_spectral = True
 
     def __init__(self, layout: Blocks, lower: Values, upper: Values, singular: bool) -> None:
         require_room_to_factor(layout)
@@ -51,6 +53,9 @@ class SpectralIntervals(ConvexSet):
 
     def prox(self, v: Array, step: float) -> Array:
         return self.spectra.map(v, lambda spectrum: self.intervals.prox(spectrum, step))
+
+    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+        return self.intervals.unsure(self.spectra.values(v), step, radius)
 
     def to_domain(self, theta: Array) -> Array:
         return theta if np.isfinite(self.value(theta)) else self.spectra.map(theta, self.intervals.to_domain)

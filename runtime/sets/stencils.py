@@ -5,7 +5,7 @@ import scipy.linalg
 import scipy.sparse
 
 from cse.runtime.core.arrays import EPSILON, SLACK, Array, Values, largest
-from cse.runtime.core.convex import ConvexSet
+from cse.runtime.core.convex import ConvexSet, Unsure
 from cse.runtime.core.layout import Layout
 from cse.runtime.sets.intervals import Intervals
 
@@ -61,6 +61,13 @@ class Stencils(ConvexSet):
             if (theta := self._pivot(v, lower, upper)) is None:
                 theta = v - self.transposed @ flows
         return unit * theta
+
+    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+        """Flows gather errors without bound along a run, so the faces of nearby levels are compared."""
+        differences, sides = np.abs(self.matrix @ self.prox(v, step)), self.sides
+        is_faint = (sides != 0) & (differences <= radius * np.abs(self.taps).sum())
+        self.prox(v, step * (1 - min(radius / (largest(v) or 1.0), 0.5)))
+        return Unsure.of(sides == 0, (is_faint | (self.sides != sides)) & (self.lower < self.upper))
 
     def _rounding(self, theta: Array) -> float:
         return 16 * EPSILON * float(np.abs(self.matrix.data[: self.width]).sum()) * largest(theta)

@@ -11,19 +11,25 @@ GAIN = 0.5
 # So many such rounds in a row show that only rounding is left.
 IDLE_ROUNDS = 3
 LEAST_STEPS = 4
+# Plain steps end once they are this many times those that met `tol`, and have visited so many entries.
+MOST_STEPS, SMALL_WORK = 3, 20_000_000
 
 
 def decide(
-    iterate: Iterate[Answer], answer: Answer, doubt_of: Callable[[Answer], Doubt], job: Job
+    iterate: Iterate[Answer], answer: Answer, doubt_of: Callable[[Answer], Doubt], job: Job, size: int
 ) -> tuple[Answer, int]:
     """From an answer that meets `tol`, the one that leaves least undecided, and how much that is.
 
-    Each round is the solver's finish if it has one that gains, and otherwise more of its own steps.
+    Each round is the solver's finish if it has one that gains, and otherwise more of its own steps, on `size`
+    entries.
     """
     doubt, idle, may_finish = doubt_of(answer), 0, True
+    limit = max(MOST_STEPS * iterate.iterations, SMALL_WORK // max(size, 1))
     while doubt.count and idle < IDLE_ROUNDS and not job.exhausted(iterate.iterations, iterate.usual_limit):
         closer = iterate.finish(answer) if may_finish else None
         is_finish = closer is not None
+        if not is_finish and iterate.iterations >= limit:
+            break
         closer = closer or _advanced(iterate, job)
         has_gained = False
         if closer and closer.certificate.meets(job.tol):

@@ -1,8 +1,100 @@
-"""Which zeros, ranks and fusions an answer leaves in doubt, from its model alone."""
+"""Which zeros, ranks and fusions an answer leaves in doubt, from its model alone.
 
-from cse.runtime.core.solution import BlockSolution
+The solution is the penalty's prox at `theta + step * z`. So its structure is decided once that point is known
+more closely than it lies to a place where the prox changes its structure.
+"""
+
+import math
+
+import numpy as np
+
+from cse.runtime.core.arrays import EPSILON, Array, largest
+from cse.runtime.core.convex import Function, Unsure
+from cse.runtime.core.problem import Job
+from cse.runtime.core.solution import BlockSolution, Certificate
+from cse.runtime.sets.combined import MinkowskiSum
+from cse.runtime.sets.intersections import SetIntersection
+from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.protocols import Doubt, Subproblem
+
+# How many calls of a prox that iterates are spent on sharing z out among its terms.
+SHARINGS = 4
 
 
 def model_doubt(problem: Subproblem, part: BlockSolution) -> Doubt:
-    return Doubt(0, 0.0)
+    theta, share = part.theta, relative_radius(part.certificate)
+    if problem.build is None:
+        return Doubt(int(np.sum((theta != 0) & (np.abs(theta) <= share * largest(theta)))), share)
+    (x, model), z = problem.read(), part.z
+    penalty = model.penalty(Job(0.0))
+    curvatures = None if model.extras else model.generator.curvatures(theta)
+    step = (
+        1 / math.sqrt(math.prod(curvatures)) if curvatures else (largest(theta) or 1.0) / (largest(z) or 1.0)
+    )
+    v = theta + step * z
+    rounding = 16 * EPSILON * (largest(v) + step * largest(x))
+    if isinstance(model.support, SetIntersection) and part.summands:
+        shares = zip(model.support.parts, part.summands.values())
+        radius = share * largest(v) + rounding
+        unsure = [_counted(model, each, own + step * z, step, radius) for each, own in shares]
+        return Doubt(sum(map(sum, unsure)), radius)
+    for _ in range(1 if penalty.composes else SHARINGS):
+        own = penalty.prox(v, step)
+    if not part.iterations:
+        radius = rounding
+    elif curvatures:
+        radius = rounding + _radius(x, model, part, step, curvatures, own if penalty.composes else None)
+    else:
+        radius = rounding + share * largest(v)
+    unsure = _of_each_term(model, penalty, step, radius)
+    if not model.extras and curvatures is None:
+        unsure.append(_counted(model, model.generator, theta + step * (x - z), step, radius))
+    return Doubt(undecided(unsure, penalty.composes, part.certificate), radius)
+
+
+def relative_radius(certificate: Certificate) -> float:
+    """With no curvature to go by, the error is taken to be at most the square root of the relative gap."""
+    size = max(abs(certificate.scale), certificate.terms * EPSILON) or 1.0
+    return math.sqrt(min(max(certificate.gap / size, EPSILON), 1.0))
+
+
+def undecided(unsure: list[Unsure], has_one_dual: bool, certificate: Certificate) -> int:
+    """Where several terms could hold a zero, the multipliers found may sit on an edge that others avoid.
+
+    Such a zero stands once the gap is rounding.
+    """
+    is_exact = not has_one_dual and certificate.meets(0.0)
+    return sum(each.nonzeros + (0 if is_exact else each.zeros) for each in unsure)
+
+
+def _radius(
+    x: Array,
+    model: Model,
+    part: BlockSolution,
+    step: float,
+    curvatures: tuple[float, float],
+    own: Array | None,
+) -> float:
+    """How far `theta + step * z` is from the solution's. `own` is the penalty's exact prox there."""
+    (least, most), theta = curvatures, part.theta
+    by_gap = math.sqrt(2 * part.certificate.error) * (1 / math.sqrt(least) + step * math.sqrt(most))
+    if own is None:
+        return by_gap
+    # Both proxes give exact subgradients, whose sum misses x by their distance over the step.
+    miss = float(np.linalg.norm(model.generator.prox(theta + step * (x - part.z), step) - own))
+    primal = (most + 1 / step) * miss / least
+    return min(by_gap, primal + miss + step * most * (primal + miss))
+
+
+def _of_each_term(model: Model, penalty: MinkowskiSum, step: float, radius: float) -> list[Unsure]:
+    """After a prox of the whole. Proxes shorten distances, so the radius serves for each in turn."""
+    inputs = (point + step * multiplier for point, multiplier in zip(penalty.points, penalty.multipliers))
+    return [_counted(model, term, v, step, radius) for term, v in zip(penalty.parts, inputs)]
+
+
+def _counted(model: Model, term: Function, v: Array, step: float, radius: float) -> Unsure:
+    """An entry and its mirror image count once."""
+    unsure = term.unsure(v, step, radius)
+    return (
+        Unsure(*((count + 1) // 2 for count in unsure)) if model.mirrored and not term.is_spectral else unsure
+    )

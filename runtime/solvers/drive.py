@@ -16,7 +16,7 @@ from cse.runtime.inputs.stored import EntrySource
 from cse.runtime.parallel.threads import one_blas_pool
 from cse.runtime.reductions.reduction import Reduction
 from cse.runtime.solvers.deciding import decide
-from cse.runtime.solvers.doubt import model_doubt
+from cse.runtime.solvers.doubt import model_doubt, relative_radius
 from cse.runtime.solvers.protocols import Answer, Doubt, Iterate, ModelBuilder, Solver, Subproblem
 
 STALLED = "stalled"
@@ -109,11 +109,24 @@ def _attempt(solver: Solver, problem: Subproblem, job: Job) -> BlockSolution | N
         if part and stop:
             part = replace(part, stop=stop)
         elif part and job.decides:
-            part, count = decide(started, part, lambda each: started.doubt(each) or doubt_of(each), job)
+            part, count = decide(
+                started,
+                part,
+                lambda each: started.doubt(each) or _known(each) or doubt_of(each),
+                job,
+                problem.layout.size,
+            )
             part = replace(part, undecided=count)
     if part and part.undecided is None:  # nobody may ask
         return replace(part, undecided=partial(_count, doubt_of, part))
     return part
+
+
+def _known(part: BlockSolution) -> Doubt | None:
+    """If its solver counted as it certified, the gap measures progress."""
+    return (
+        Doubt(part.undecided, relative_radius(part.certificate)) if isinstance(part.undecided, int) else None
+    )
 
 
 def _count(doubt_of: Callable[[BlockSolution], Doubt], part: BlockSolution) -> int:

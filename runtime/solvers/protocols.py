@@ -94,7 +94,7 @@ class Iterate(Generic[Answer]):
         return None
 
     def finish(self, answer: Answer) -> Answer | None:
-        """A much closer answer by a quicker way than more steps, such as Newton's method on the face found."""
+        """A much closer answer in a quicker way than by more steps, as by Newton's method on a face."""
         return None
 
     def patience(self, record_at: int, records: int) -> float:
