@@ -18,7 +18,7 @@ from cse.runtime.graph.functions import Interval, typical_size
 from cse.runtime.graph.linear_algebra import conjugate_gradients
 from cse.runtime.graph.systems import NormalEquations, WeightedSystem
 from cse.runtime.solvers.certificate import Scale
-from cse.runtime.solvers.doubt import relative_radius
+from cse.runtime.solvers.doubt import count_of, relative_radius
 
 # The shares of the dual residual that go to a multiplier that can move freely, to one that a single move
 # brings back to its domain, and to one that is bounded entry by entry.
@@ -232,7 +232,7 @@ class Certifier:
                 size = _size(term.outer.typical(w), usual)
                 step = size / (term.outer.typical(own) or size)
                 unsure.append(term.outer.unsure(w + step * own, step, share * size))
-        return undecided(unsure, False, certificate)
+        return count_of(unsure, False, certificate)
 
 
 def _size(own: float, usual: float) -> float:

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from cse.runtime.core.arrays import EPSILON, Array, largest
+from cse.runtime.core.arrays import EPSILON, SLACK, Array, largest
 from cse.runtime.core.convex import Function, Unsure
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution, Certificate
@@ -46,10 +46,13 @@ def model_doubt(problem: Subproblem, part: BlockSolution) -> Doubt:
         radius = rounding + _radius(x, model, part, step, curvatures, own if penalty.composes else None)
     else:
         radius = rounding + share * largest(v)
-    unsure = _of_each_term(model, penalty, step, radius)
+    if penalty.composes or not part.certificate.meets(0.0):
+        unsure = _of_each_term(model, penalty, step, radius)
+    else:  # Only faint nonzeros are left to count, and theta itself shows those.
+        unsure = [_counted(model, term, theta, step * SLACK, radius) for term in penalty.parts]
     if not model.extras and curvatures is None:
         unsure.append(_counted(model, model.generator, theta + step * (x - z), step, radius))
-    return Doubt(undecided(unsure, penalty.composes, part.certificate), radius)
+    return Doubt(count_of(unsure, penalty.composes, part.certificate), radius)
 
 
 def relative_radius(certificate: Certificate) -> float:
@@ -58,7 +61,7 @@ def relative_radius(certificate: Certificate) -> float:
     return math.sqrt(min(max(certificate.gap / size, EPSILON), 1.0))
 
 
-def undecided(unsure: list[Unsure], has_one_dual: bool, certificate: Certificate) -> int:
+def count_of(unsure: list[Unsure], has_one_dual: bool, certificate: Certificate) -> int:
     """Where several terms could hold a zero, the multipliers found may sit on an edge that others avoid.
 
     Such a zero stands once the gap is rounding.
