@@ -95,6 +95,7 @@ class Cliques(ConvexSet):
 def _unsure_steps(v: Array, theta: Array, lower: Values, upper: Values, radius: float) -> Unsure:
     """Along lines. The flow through a step is a running total, which gathers the error of every entry."""
     steps, flows = np.diff(theta).ravel(), np.cumsum(theta - v, axis=1)[:, :-1].ravel()
+    steps[np.abs(steps) <= SLACK * largest(theta)] = 0  # the prox can leave rounding between equals
     room = np.minimum(flows - lower, upper - flows)
     is_near = np.where(steps == 0, room <= 2 * radius * np.sqrt(v.shape[1]), np.abs(steps) <= 2 * radius)
     return Unsure.of(steps == 0, is_near & (lower < upper))
