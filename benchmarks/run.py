@@ -5,7 +5,7 @@ import sys
 
 SUITES = (
     *("logdet", "extra_terms", "untuned", "spectral", "ising", "stacks", "clustering", "vectors", "programs"),
-    *("regression", "literature", "selection", "routes", "startup", "scale", "cluster"),
+    *("regression", "literature", "selection", "routes", "startup", "scale", "cluster", "structure"),
 )
 
 if __name__ == "__main__":
