@@ -3,7 +3,6 @@
 Parikh and Boyd (2014), with a penalty for each term that follows how far its multiplier travels.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from cse.runtime.core.arrays import Array, Values
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution
-from cse.runtime.graph.certificate import FIRM, Certifier
+from cse.runtime.graph.certificate import FIRM, Certifier, counted
 from cse.runtime.graph.form import GraphForm, Term
 from cse.runtime.solvers.anderson import Anderson
 from cse.runtime.solvers.protocols import Iterate
@@ -156,10 +155,10 @@ class Admm(Iterate[BlockSolution]):
                     self.pause = 5 + self.iterations // 10
                     return None
                 self.kept.update(start=(self.u, self.w, self.y, self.penalties), lengths=list(map(len, w)))
-                return replace(part, iterations=self.iterations)
+                return counted(part, self.iterations)
             if self.best is None or not self.best.certificate.gap < part.certificate.gap:
                 self.best = part
-        return self.best and replace(self.best, iterations=self.iterations)
+        return self.best and (counted(self.best, self.iterations) if stop else self.best)
 
 
 def _slope(term: Term, image: Array) -> Array:

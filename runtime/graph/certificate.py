@@ -4,11 +4,14 @@ The dual problem is to maximise `constant + sum of <y_k, b_k> - f_k*(y_k)` where
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from cse.runtime.core.arrays import SLACK, Array
+from cse.runtime.core.arrays import EPSILON, SLACK, Array, largest
+from cse.runtime.core.convex import Unsure
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution, Certificate
 from cse.runtime.graph.faces import onto_face
@@ -219,20 +222,30 @@ class Certifier:
             certificate,
             intercept=form.intercept(u).reshape(form.layout.space[1:]) if form.intercept else None,
             summands={name: each(u) for name, each in form.summands.items()} or None,
-            undecided=self.undecided(u, y, certificate),
+            undecided=partial(self._undecided, u, y, certificate),
         )
 
-    def undecided(self, u: Array, y: Sequence[Array], certificate: Certificate) -> int:
+    def _undecided(self, u: Array, y: Sequence[Array], certificate: Certificate) -> int:
         """The kinks, bounds and ranks at which neither a value nor its multiplier is clear of the edge."""
         unsure, share = [], relative_radius(certificate)
         usual = typical_size(u) or 1.0
         for term, own in zip(self.form.terms, y):
-            if not term.outer.is_equality and term.outer.curvature is None:
+            if term.outer.has_corners and not term.outer.is_equality:
                 w = term.image(u)
-                size = _size(term.outer.typical(w), usual)
+                rounding = largest(term.rounding(u)) * 4 * EPSILON / SLACK
+                size = term.outer.typical(w) if largest(w) > 100 * rounding else usual
                 step = size / (term.outer.typical(own) or size)
-                unsure.append(term.outer.unsure(w + step * own, step, share * size))
+                unsure.append(term.outer.unsure(w + step * own, step, share * size + rounding))
+                if term.outer.is_separable:  # A repair can move an entry off the corner where it belongs.
+                    corner = term.outer.prox(w + step * own, step)
+                    is_off = term.outer.stuck(corner) & (np.abs(w - corner) > term.rounding(u))
+                    unsure.append(Unsure(nonzeros=int(is_off.sum())))
         return count_of(unsure, False, certificate)
+
+
+def counted(part: BlockSolution, iterations: int) -> BlockSolution:
+    """A solution as a solver hands it over: counting later would keep the whole form alive."""
+    return replace(part, iterations=iterations, undecided=part.undecided_count)
 
 
 def _size(own: float, usual: float) -> float:

@@ -27,6 +27,8 @@ class Outer:
     # Whether it is curved, so that its conjugate is finite all round its slopes.
     is_smooth = False
     is_equality = False
+    # Whether a prox can rest on a kink or a bound.
+    has_corners = True
     # Whether its domain is bounded, so that its conjugate is finite everywhere.
     is_bounded = False
     # If it is a quadratic with no bounds, its slope is `curvature * w + tilt`.
@@ -191,6 +193,12 @@ class Curve(Outer):
         self.formula = formula = build(*coefficients)
         self.is_smooth = formula.smooth
         is_free = np.all(np.isinf(formula.lower) & np.isinf(formula.upper))
+        is_barrier = (
+            isinstance(formula, Quadratic)
+            and np.all(formula.c)
+            and np.all(np.isinf(formula.upper - formula.lower))
+        )
+        self.has_corners = not (formula.smooth and (is_free or is_barrier))
         if isinstance(formula, Quadratic) and is_free and not np.any(formula.c):
             self.curvature, self.tilt = formula.a, formula.b
 

@@ -9,7 +9,7 @@ from cse.runtime.core.arrays import EPSILON, SLACK, Array, largest
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import ROUNDINGS, BlockSolution
 from cse.runtime.generators.formula import TINY
-from cse.runtime.graph.certificate import Certifier, Valued
+from cse.runtime.graph.certificate import Certifier, Valued, counted
 from cse.runtime.graph.faces import onto_face
 from cse.runtime.graph.functions import Kink
 from cse.runtime.graph.interior_rows import rows_of
@@ -81,14 +81,15 @@ class InteriorPoint(Iterate[BlockSolution]):
         for part, is_exact in self._solutions(stop):
             part = replace(part, iterations=self.iterations)
             if is_exact and part.certificate.meets(self.job.tol):
-                return part
+                return counted(part, self.iterations)
             if self.best is None or not self.best.certificate.gap < part.certificate.gap:
                 self.best, self.scale = part, abs(part.certificate.scale) or self.scale
         if self.best and self.best.certificate.meets(self.job.tol):
             self.extra_steps += 1
             if not stop and self.extra_steps <= EXTRA_STEPS:
                 return None
-        return self.best and replace(self.best, iterations=self.iterations)
+        is_last = self.best and (stop or self.best.certificate.meets(self.job.tol))
+        return counted(self.best, self.iterations) if self.best and is_last else self.best
 
     def _solutions(self, stop: str | None) -> Iterator[tuple[BlockSolution, bool]]:
         """Each with whether it lies on a face."""

@@ -94,7 +94,7 @@ class OfMagnitudes(Outer):
 
     def __init__(self, scalar: Outer, magnitudes: Magnitudes) -> None:
         self.scalar, self.magnitudes, self.is_smooth = scalar, magnitudes, scalar.is_smooth
-        self.is_bounded = scalar.is_bounded
+        self.is_bounded, self.has_corners = scalar.is_bounded, scalar.has_corners
 
     def prox(self, v: Array, step: Values) -> Array:
         return self.magnitudes.map(v, lambda sizes: self.scalar.prox(sizes, step))

@@ -12,7 +12,7 @@ GAIN = 0.5
 IDLE_ROUNDS = 3
 LEAST_STEPS = 4
 # Plain steps end once they are this many times those that met `tol`, and have visited so many entries.
-MOST_STEPS, SMALL_WORK = 3, 20_000_000
+MOST_STEPS, SMALL_WORK = 2, 5_000_000
 
 
 def decide(

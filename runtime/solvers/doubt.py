@@ -5,6 +5,7 @@ more closely than it lies to a place where the prox changes its structure.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,7 +13,6 @@ from cse.runtime.core.arrays import EPSILON, SLACK, Array, largest
 from cse.runtime.core.convex import Function, Unsure
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution, Certificate
-from cse.runtime.sets.combined import MinkowskiSum
 from cse.runtime.sets.intersections import SetIntersection
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.protocols import Doubt, Subproblem
@@ -46,10 +46,10 @@ def model_doubt(problem: Subproblem, part: BlockSolution) -> Doubt:
         radius = rounding + _radius(x, model, part, step, curvatures, own if penalty.composes else None)
     else:
         radius = rounding + share * largest(v)
-    if penalty.composes or not part.certificate.meets(0.0):
-        unsure = _of_each_term(model, penalty, step, radius)
-    else:  # Only faint nonzeros are left to count, and theta itself shows those.
-        unsure = [_counted(model, term, theta, step * SLACK, radius) for term in penalty.parts]
+    inputs = [point + step * multiplier for point, multiplier in zip(penalty.points, penalty.multipliers)]
+    unsure = of_each_term(model, penalty.parts, inputs, part, step, radius, penalty.composes)
+    if penalty.composes:  # A point made feasible can lose a zero that the prox has.
+        unsure.append(Unsure(nonzeros=int(np.sum((own == 0) & (theta != 0))) // (1 + model.mirrored)))
     if not model.extras and curvatures is None:
         unsure.append(_counted(model, model.generator, theta + step * (x - z), step, radius))
     return Doubt(count_of(unsure, penalty.composes, part.certificate), radius)
@@ -58,7 +58,7 @@ def model_doubt(problem: Subproblem, part: BlockSolution) -> Doubt:
 def relative_radius(certificate: Certificate) -> float:
     """With no curvature to go by, the error is taken to be at most the square root of the relative gap."""
     size = max(abs(certificate.scale), certificate.terms * EPSILON) or 1.0
-    return math.sqrt(min(max(certificate.gap / size, EPSILON), 1.0))
+    return math.sqrt(EPSILON if certificate.meets(0.0) else min(max(certificate.gap / size, EPSILON), 1.0))
 
 
 def count_of(unsure: list[Unsure], has_one_dual: bool, certificate: Certificate) -> int:
@@ -89,10 +89,20 @@ def _radius(
     return min(by_gap, primal + miss + step * most * (primal + miss))
 
 
-def _of_each_term(model: Model, penalty: MinkowskiSum, step: float, radius: float) -> list[Unsure]:
-    """After a prox of the whole. Proxes shorten distances, so the radius serves for each in turn."""
-    inputs = (point + step * multiplier for point, multiplier in zip(penalty.points, penalty.multipliers))
-    return [_counted(model, term, v, step, radius) for term, v in zip(penalty.parts, inputs)]
+def of_each_term(
+    model: Model,
+    terms: Sequence[Function],
+    inputs: Sequence[Array],
+    part: BlockSolution,
+    step: float,
+    radius: float,
+    has_one_dual: bool,
+) -> list[Unsure]:
+    """From the input of each term's prox. Proxes shorten distances, so the radius serves for each in turn."""
+    if not has_one_dual and part.certificate.meets(0.0):
+        # Only faint nonzeros are left to count, and theta itself shows those.
+        inputs, step = [part.theta] * len(terms), step * SLACK
+    return [_counted(model, term, v, step, radius) for term, v in zip(terms, inputs)]
 
 
 def _counted(model: Model, term: Function, v: Array, step: float, radius: float) -> Unsure:

@@ -3,11 +3,12 @@
 This is Dykstra's algorithm with momentum (Chambolle and Pock, 2015), restarted whenever the dual falls.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from cse.runtime.core.arrays import Array
+from cse.runtime.core.arrays import EPSILON, Array, largest
 from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution
@@ -17,7 +18,8 @@ from cse.runtime.native.union_find import connected
 from cse.runtime.sets.flows import Flows
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.clustering.solver import clustered
-from cse.runtime.solvers.protocols import Iterate, Restart, Subproblem
+from cse.runtime.solvers.doubt import count_of, of_each_term
+from cse.runtime.solvers.protocols import Doubt, Iterate, Restart, Subproblem
 
 
 def start(problem: Subproblem, job: Job) -> "Dykstra":
@@ -86,6 +88,21 @@ class Dykstra(Iterate[BlockSolution]):
                 break
         best = min(answers, key=lambda answer: answer.certificate.objective)
         return clustered(best, model.support) if any(isinstance(p, Flows) for p in self.parts) else best
+
+    def doubt(self, answer: BlockSolution) -> Doubt:
+        """The gap bounds the distances of both theta and the shares' sum from the solution's."""
+        theta, radius = answer.theta, 2 * math.sqrt(2 * answer.certificate.error * self.step)
+        # If each share is a subgradient at theta itself, what they leave of the target bounds them better.
+        costs = [
+            (part.value(theta), share @ theta / self.step) for part, share in zip(self.parts, self.shares)
+        ]
+        if all(cost - paid <= 64 * EPSILON * cost for cost, paid in costs):
+            radius = min(
+                radius, 2 * float(np.linalg.norm(theta - self.theta)) + 16 * EPSILON * largest(self.target)
+            )
+        inputs = [point + share for point, share in zip(self.points, self.shares)]
+        unsure = of_each_term(self.model, self.parts, inputs, answer, self.step, radius, has_one_dual=False)
+        return Doubt(count_of(unsure, False, answer.certificate), radius)
 
     def _candidates(self) -> Iterator[Array]:
         """theta with the zeros and ties that any prox gave it; then, as a last resort, theta itself.

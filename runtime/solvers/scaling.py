@@ -5,6 +5,7 @@ The solution is `u[i] * kernel[i,j] * v[j]`. Each side's scales maximise the dua
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -82,9 +83,9 @@ class Scaling:
         )
         if not (certificate.meets(job.tol) and np.isfinite(entropy.price).all()):
             return None
-        return BlockSolution(
-            layout, kernel.ravel(), lambda: np.zeros(layout.size) + entropy.price, certificate, sweeps
-        )
+        z = partial(np.full, layout.size, entropy.price, float)
+        # No entry of an entropy's solution is 0, unless a margin of 0 makes it so.
+        return BlockSolution(layout, kernel.ravel(), z, certificate, sweeps, undecided=0)
 
 
 def _priced(side: Array, shifts: Values) -> Array:
