@@ -93,10 +93,9 @@ class Dykstra(Iterate[BlockSolution]):
         """The gap bounds the distances of both theta and the shares' sum from the solution's."""
         theta, radius = answer.theta, 2 * math.sqrt(2 * answer.certificate.error * self.step)
         # If each share is a subgradient at theta itself, what they leave of the target bounds them better.
-        costs = [
-            (part.value(theta), share @ theta / self.step) for part, share in zip(self.parts, self.shares)
-        ]
-        if all(cost - paid <= 64 * EPSILON * cost for cost, paid in costs):
+        rounding = 64 * EPSILON * float(np.abs(self.target) @ np.abs(theta))
+        pairs = zip(self.parts, self.shares)
+        if all(self.step * part.value(theta) - share @ theta <= rounding for part, share in pairs):
             radius = min(
                 radius, 2 * float(np.linalg.norm(theta - self.theta)) + 16 * EPSILON * largest(self.target)
             )
