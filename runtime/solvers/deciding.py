@@ -11,7 +11,8 @@ GAIN = 0.5
 # So many such rounds in a row show that only rounding is left.
 IDLE_ROUNDS = 3
 LEAST_STEPS = 4
-# Plain steps end once they are this many times those that met `tol`, and have visited so many entries.
+# Plain steps end once they are this many times those that met `tol`, and have visited so many entries,
+# unless the last round halved the count.
 MOST_STEPS, SMALL_WORK = 2, 5_000_000
 
 
@@ -25,11 +26,13 @@ def decide(
     """
     doubt, idle, may_finish = doubt_of(answer), 0, True
     limit = max(MOST_STEPS * iterate.iterations, SMALL_WORK // max(size, 1))
+    before = doubt.count
     while doubt.count and idle < IDLE_ROUNDS and not job.exhausted(iterate.iterations, iterate.usual_limit):
         closer = iterate.finish(answer) if may_finish else None
         is_finish = closer is not None
-        if not is_finish and iterate.iterations >= limit:
+        if not is_finish and iterate.iterations >= limit and 2 * doubt.count > before:
             break
+        before = doubt.count
         closer = closer or _advanced(iterate, job)
         has_gained = False
         if closer and closer.certificate.meets(job.tol):
