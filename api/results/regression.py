@@ -127,7 +127,10 @@ class RegressionFit(Fit):
             if isinstance(own, Deferred)
             else no_reduction(x)
         )
-        parts = [replace(part, primal=part.nonzeros, dual=part.z) for part in solution.parts]
+        parts = [
+            replace(part, primal=part.nonzeros, dual=part.z, undecided=part.undecided_count)
+            for part in solution.parts
+        ]
         empty = replace(design, matrix=scipy.sparse.coo_array(design.matrix.shape))
         slim = replace(
             output,

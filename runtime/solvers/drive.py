@@ -108,7 +108,7 @@ def _attempt(solver: Solver, problem: Subproblem, job: Job) -> BlockSolution | N
             problem.restart = started.restart(part)
         if part and stop:
             part = replace(part, stop=stop)
-        elif part and job.decides:
+        elif part and job.decides and not callable(part.undecided):
             part, count = decide(
                 started,
                 part,

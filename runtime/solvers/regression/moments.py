@@ -5,6 +5,7 @@ takes a Gram matrix. Without it, the gap is finite only once the optimality cond
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -93,7 +94,9 @@ def start(build: ModelBuilder, problem: Subproblem, job: Job) -> ProximalNewton 
         if may_level_off and np.any(is_beyond & is_flat):
             return None
         regression = replace(regression, slope=-known[2])
-        return NewtonFromMoments(certifier, regression, known[1], bool(is_beyond.any()))
+        iterate = NewtonFromMoments(certifier, regression, known[1], bool(is_beyond.any()))
+        iterate.again = partial(start, build, problem)
+        return iterate
     except NoSolutionError:
         return None
 

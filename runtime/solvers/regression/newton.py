@@ -12,6 +12,7 @@ from cse.runtime.solvers.regression.columns import add_multiple, copy, fill, gat
 from cse.runtime.solvers.regression.duality import evaluate, improve_bound, length_of
 from cse.runtime.solvers.regression.hessian import correlate, extend, predict, weigh
 from cse.runtime.solvers.regression.quadratic import minimise, penalty_change
+from cse.runtime.solvers.regression.settling import is_settled
 from cse.runtime.solvers.regression.state import Cells, Columns, Rows, Work
 from cse.runtime.solvers.regression.working_set import admit, evict, foresee, load_bounds, scan
 
@@ -22,6 +23,8 @@ STALE, FEATURES_PER_STEP = 0.2, 48
 LONGEST_MOVE = 8
 # A path leaves a value to the driver after this many steps.
 STEPS_PER_VALUE = 40
+# Until the support is settled, at most so many steps follow, each with this share of the last one's `tol`.
+SETTLING_STEPS, SHARPER = 8, 1e-2
 # Why `walk` returns.
 FINISHED, NEEDS_ROOM, PAUSED, FAILED = range(4)
 # The columns of its report, which the intercepts follow.
@@ -239,11 +242,13 @@ def walk(
     progress: Array,
     results: tuple[Array, Array, Array],
     budget: int,
+    decides: bool,
 ) -> int:
     """Solve at each of `levels`, with the bounds and ridge `line[0] + level * line[1]`, in `budget` steps.
 
-    `progress` holds how many are solved, and whether the next is begun. `results` are the report, with a row
-    for each level, and the positions and entries of the nonzeros, one level after another.
+    `progress` holds how many are solved, whether the next is begun, and its steps since it met `tol`.
+    `results` are the report, with a row for each level, and the positions and entries of the nonzeros, one
+    level after another.
     """
     columns, rows, cells, work = borrowed((columns, rows, cells, work))
     (report, positions, entries), numbers, counts = results, work.numbers, work.counts
@@ -262,15 +267,25 @@ def walk(
             if level > 0 and not counts[at.IS_QUADRATIC]:
                 reach = (reach + np.log(level / last) / np.log(last / earlier)) / 2
             begin(columns, rows, cells, work, reach if 0 < reach < 1.5 else 0.0)
-            progress[1] = True
-        while not (counts[at.ITERATIONS] and is_optimal(work)):
-            if counts[at.ITERATIONS] >= STEPS_PER_VALUE:
+            progress[1], progress[2] = True, 0
+        while True:
+            is_met = counts[at.ITERATIONS] > 0 and is_optimal(work)
+            if is_met and (
+                not decides or progress[2] >= SETTLING_STEPS or is_settled(columns, rows, cells, work)
+            ):
+                break
+            if counts[at.ITERATIONS] >= STEPS_PER_VALUE + progress[2]:
                 return FAILED
             budget -= 1
             if budget < 0:
                 return PAUSED
-            if not step(columns, rows, cells, work, np.bool_(False)):
+            tol, extra = numbers[at.TOL], progress[2] + is_met
+            numbers[at.TOL] *= SHARPER**extra
+            has_stepped = step(columns, rows, cells, work, np.bool_(extra > 0))
+            numbers[at.TOL] = tol
+            if not has_stepped:
                 return NEEDS_ROOM
+            progress[2] = extra
         used, row = int(report[number - 1, STOP]) if number else 0, report[number]
         if used + 2 * counts[at.SIZE] > len(entries):
             return NEEDS_ROOM

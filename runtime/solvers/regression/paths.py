@@ -19,7 +19,7 @@ from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.drive import converge
 from cse.runtime.solvers.regression import newton
 from cse.runtime.solvers.regression import state as at
-from cse.runtime.solvers.regression.solver import ProximalNewton, workspace_for
+from cse.runtime.solvers.regression.solver import ProximalNewton, recount, started, workspace_for
 from cse.runtime.solvers.regression.workspace import Workspace
 
 # The kernel comes up for Ctrl-C and the clock after steps that would read the design's entries this often.
@@ -40,7 +40,9 @@ class Stretch:
     report: Array
     scale: float
     layout: Layout
-    dual_at: Callable[[int], Array]
+    model_at: Callable[[float], Model]
+    levels: Array
+    tol: float
 
     def part(self, k: int) -> BlockSolution:
         own, row = slice(*self.theta.indptr[k : k + 2]), self.report[k].tolist()
@@ -48,8 +50,14 @@ class Stretch:
         theta = Nonzeros(self.theta.indices[own][order].astype(np.int64), self.theta.data[own][order])
         certificate = Certificate(row[newton.OBJECTIVE], row[newton.GAP], self.scale, row[newton.TERMS])
         intercept = None if self.intercepts is None else self.intercepts[k].copy()
-        dual, iterations = partial(self.dual_at, k), int(row[newton.ITERATIONS])
-        return BlockSolution(self.layout, theta, dual, certificate, iterations, intercept=intercept)
+        again, iterations = (
+            partial(_started_at, self.model_at, float(self.levels[k])),
+            int(row[newton.ITERATIONS]),
+        )
+        dual, undecided = partial(_dual_at, again, self.tol), partial(recount, again, theta)
+        return BlockSolution(
+            self.layout, theta, dual, certificate, iterations, intercept=intercept, undecided=undecided
+        )
 
 
 def along(model_at: Callable[[float], Model], values: Sequence[float], job: Job) -> Iterator[Stretch]:
@@ -107,11 +115,11 @@ def _walk(
 ) -> Iterator[Stretch]:
     assert isinstance(model.generator, Regression)
     report = np.zeros((len(levels), newton.REPORTED + space.coefficients.responses))
-    progress, positions, entries = np.zeros(2, np.int64), np.empty(1 << 14, np.int64), np.empty(1 << 14)
+    progress, positions, entries = np.zeros(3, np.int64), np.empty(1 << 14, np.int64), np.empty(1 << 14)
     budget, done, outcome = 1 + ENTRIES_PER_CALL // max(_entries(space), 1 << 16), 0, newton.PAUSED
     while outcome in (newton.PAUSED, newton.NEEDS_ROOM) and not job.is_over:
         arrays, results = (space.columns, space.rows, space.cells, space.work), (report, positions, entries)
-        outcome = newton.walk(*arrays, line, levels, progress, results, budget)
+        outcome = newton.walk(*arrays, line, levels, progress, results, budget, job.decides)
         stops = np.append(0, report[: progress[0], newton.STOP]).astype(np.int64)
         if outcome == newton.NEEDS_ROOM:
             space.make_room()
@@ -129,19 +137,22 @@ def _walk(
         intercepts = space.intercepts(rows[:, newton.REPORTED :], positions[own], entries[own], fits)
         losses = rows[:, newton.LOSS] - space.work.numbers[at.SATURATED] + space.restated.unexplained
         rows[:, newton.OBJECTIVE] += space.constant + model.generator.constant
-        dual_at, done = partial(_dual_at, model_at, levels[done : progress[0]], job.tol), progress[0]
-        yield Stretch(theta, intercepts, losses, rows, space.scale, model.layout, dual_at)
+        solved, done = levels[done : progress[0]], progress[0]
+        yield Stretch(theta, intercepts, losses, rows, space.scale, model.layout, model_at, solved, job.tol)
 
 
-def _solved(model: Model, job: Job) -> ProximalNewton:
-    assert isinstance(model.generator, Regression)
-    iterate = ProximalNewton(model, model.generator, workspace_for(model, job), job)
+def _started_at(model_at: Callable[[float], Model], level: float, job: Job) -> ProximalNewton:
+    return started(model_at(level), job)
+
+
+def _solved(again: Callable[[Job], ProximalNewton], job: Job) -> ProximalNewton:
+    iterate = again(job)
     converge(iterate, job.tol, job.exhausted)
     return iterate
 
 
-def _dual_at(model_at: Callable[[float], Model], levels: Array, tol: float, k: int) -> Array:
-    return _solved(model_at(float(levels[k])), Job(tol)).certify(None).z
+def _dual_at(again: Callable[[Job], ProximalNewton], tol: float) -> Array:
+    return _solved(again, Job(tol)).certify(None).z
 
 
 def null_dual(model: Model, job: Job) -> Array:
@@ -157,7 +168,7 @@ def null_dual(model: Model, job: Job) -> Array:
         space.step()
         if space.is_optimal or job.is_over or not space.work.numbers[at.DECREASE]:
             break
-    return space.dual(-space.rows.current[SLOPE]) - regression.slope
+    return space.dual(space.products(-space.rows.current[SLOPE])) - regression.slope
 
 
 def screened(model: Model, job: Job) -> Array:
@@ -165,7 +176,7 @@ def screened(model: Model, job: Job) -> Array:
 
     With no bound on the curvature there is no sphere, and it is False outside the final working set.
     """
-    space = _solved(model, job).space
+    space = _solved(partial(started, model), job).space
     is_working = space.cells.slots >= 0
     is_nonzero = is_working & (space.work.values[at.THETA, np.maximum(space.cells.slots, 0)] != 0)
     space.cells.bounds[...] = space.coefficients.bounds(model.support, space.source.slope)

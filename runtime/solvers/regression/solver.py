@@ -1,19 +1,30 @@
 """The regression solver as the driver sees it."""
 
 import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
 
 from cse.runtime.core.problem import Job
-from cse.runtime.core.solution import BlockSolution
+from cse.runtime.core.solution import BlockSolution, Nonzeros
 from cse.runtime.generators.regression import Regression
 from cse.runtime.solvers.certificate import Model
-from cse.runtime.solvers.protocols import Iterate, Subproblem
+from cse.runtime.solvers.deciding import decide
+from cse.runtime.solvers.drive import converge
+from cse.runtime.solvers.protocols import Doubt, Iterate, Subproblem
+from cse.runtime.solvers.regression import newton
 from cse.runtime.solvers.regression import state as at
+from cse.runtime.solvers.regression.doubt import doubtful
+from cse.runtime.solvers.regression.settling import is_settled
 from cse.runtime.solvers.regression.workspace import Workspace
 
 # Steps that may pass with no new low in the gap. From a cold start the working set takes several to fill.
 PATIENCE = 40
 # A gap below this share of `tol` is not worth one more step.
 SHARP = 1e-3
+# The `tol` at which a problem is solved again to count what an answer leaves in doubt.
+RECOUNT_TOL = 1e-10
 
 
 class ProximalNewton(Iterate[BlockSolution]):
@@ -25,10 +36,12 @@ class ProximalNewton(Iterate[BlockSolution]):
         space.prepare(space.penalty(model.support, regression), job)
         space.begin()
         self.screened_at, self.is_optimal, self.fell_at = math.inf, False, 0
+        self.decides, self.extra = job.decides, 0
+        self.again: Callable[[Job], ProximalNewton | None] = partial(started, model)
 
     def advance(self) -> float:
         numbers, before = self.space.work.numbers, self.space.objective
-        self.space.step()
+        self.space.step(self.extra)
         fall = before - self.space.objective
         # With no bound below, a fall may have no end.
         if fall > numbers[at.TOL] * self.space.scale and numbers[at.BOUND] > -math.inf:
@@ -37,6 +50,11 @@ class ProximalNewton(Iterate[BlockSolution]):
         # The error in theta is like the gap's root, and one step more all but squares a gap that is just met.
         was_optimal, self.is_optimal = self.is_optimal, self.space.is_optimal
         is_sharp = was_optimal or self.residual <= SHARP * numbers[at.TOL] * self.space.scale
+        if self.is_optimal and self.decides and self.extra < newton.SETTLING_STEPS:
+            space = self.space
+            if not is_settled(space.columns, space.rows, space.cells, space.work):
+                self.extra += 1
+                return math.inf
         return 0.0 if self.is_optimal and is_sharp else math.inf
 
     def screen(self) -> None:
@@ -55,8 +73,23 @@ class ProximalNewton(Iterate[BlockSolution]):
         certificate = space.certificate(
             space.objective, space.gap, numbers[at.TERMS], self.regression.constant
         )
-        z = self.model.support.project(space.dual() - self.regression.slope)
-        return BlockSolution(self.model.layout, theta, z, certificate, self.iterations, intercept=intercept)
+        self.products = space.products(space.rows.vectors[at.BEST])
+        z = self.model.support.project(space.dual(self.products) - self.regression.slope)
+        # A face too large for the solver to factor would cost more to prove than it did to find.
+        is_due = self.decides and not stop and len(space.work.factor)
+        later = None if is_due else partial(recount, self.again, theta)
+        return BlockSolution(
+            self.model.layout, theta, z, certificate, self.iterations, intercept=intercept, undecided=later
+        )
+
+    def doubt(self, answer: BlockSolution) -> Doubt:
+        self.unsure, radius = doubtful(self.space, self.products)
+        return Doubt(int(np.count_nonzero(self.unsure)), radius)
+
+    def finish(self, answer: BlockSolution) -> BlockSolution:
+        self.extra += 2
+        self.advance()
+        return self.certify(None)
 
     def patience(self, record_at: int, records: int) -> float:
         # Far from the solution the bound may stand still while the objective falls.
@@ -73,6 +106,24 @@ def workspace_for(model: Model, job: Job, is_path: bool = False) -> Workspace:
 
 
 def start(problem: Subproblem, job: Job) -> ProximalNewton:
-    model = problem.model_on(problem.layout)
+    return started(problem.model_on(problem.layout), job)
+
+
+def started(model: Model, job: Job) -> ProximalNewton:
     assert isinstance(model.generator, Regression)
     return ProximalNewton(model, model.generator, workspace_for(model, job), job)
+
+
+def recount(again: Callable[[Job], ProximalNewton | None], theta: Nonzeros) -> int:
+    """The coefficients whose sign in `theta` is not proved to be the solution's. It solves `again`."""
+    iterate = again(job := Job(RECOUNT_TOL, decides=True))
+    if iterate is None or (found := converge(iterate, job.tol, job.exhausted)[0]) is None:
+        return len(theta.values)
+    space, size = iterate.space, iterate.model.layout.size
+    decide(iterate, found, iterate.doubt, job, size)
+    signs = np.bincount(theta.positions, np.sign(theta.values), size)
+    last = space.answer()[0]
+    signs[last.positions] -= np.sign(last.values)
+    is_free = (space.cells.bounds[at.LOWER] == space.cells.bounds[at.UPPER]) & (not space.cells.has_balls)
+    differs = (space.coefficients.spread(signs, 0.0, 0.0) != 0) & ~is_free
+    return int(np.count_nonzero(iterate.unsure | differs))

@@ -50,7 +50,7 @@ class Workspace:
         (size, width), nothing = design.matrix.shape, NO_MATRIX
         self.coefficients = Coefficients(width, responses, design.has_intercept, model.mirrored)
         self.columns = columns_of(design, responses, model.mirrored)
-        self.duplicates = duplicates_of(self.columns)
+        self.duplicates, self.barred_copies = duplicates_of(self.columns), np.empty((2, 0), int)
         self.cells, self.work = self.coefficients.cells(model.support), empty_work(self.coefficients.count)
         weights = np.empty(0) if design.weights is None else np.array(design.weights, float)
         offset = (
@@ -102,6 +102,7 @@ class Workspace:
                 table[at.RIDGE, copies] == 0
             )
             table[at.LOWER, copies[is_alike]], table[at.UPPER, copies[is_alike]] = -np.inf, np.inf
+            self.barred_copies = np.array([copies[is_alike], firsts[is_alike]])
         return table
 
     def forked(self) -> "Workspace":
@@ -216,9 +217,13 @@ class Workspace:
     def begin(self) -> None:
         newton.begin(self.columns, self.rows, self.cells, self.work, 0.0)
 
-    def step(self) -> None:
+    def step(self, extra: int = 0) -> None:
+        """`extra` counts the steps since `tol` was met, which are ever sharper."""
+        numbers, tol = self.work.numbers, self.work.numbers[at.TOL]
+        numbers[at.TOL] *= newton.SHARPER**extra
         while not newton.step(self.columns, self.rows, self.cells, self.work, True):
             self.make_room()
+        numbers[at.TOL] = tol
 
     def make_room(self) -> None:
         """Grow what is full, or go on without it where it would cost more than it saves."""
@@ -314,11 +319,9 @@ class Workspace:
         z[self.work.indices[at.COEFFICIENT, :size]] = exact
         return z
 
-    def dual(self, residual: Array | None = None) -> Array:
-        """z, flat like theta: by default at the best residual so far."""
-        z = self.coefficients.entries(
-            self.products(self.rows.vectors[at.BEST] if residual is None else residual)
-        )
+    def dual(self, products: Array) -> Array:
+        """z, flat like theta."""
+        z = self.coefficients.entries(products)
         return z / (2 - np.eye(self.coefficients.width).ravel()) if self.coefficients.is_symmetric else z
 
     def radius(self) -> float:
