@@ -12,9 +12,9 @@ from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution
 from cse.runtime.graph.certificate import FIRM, Certifier, counted
 from cse.runtime.graph.form import GraphForm, Term
-from cse.runtime.solvers.anderson import Anderson
+from cse.runtime.solvers.anderson import HISTORY_ENTRIES, Anderson
 from cse.runtime.solvers.protocols import Iterate
-from cse.runtime.solvers.splitting import HISTORY_ENTRIES, RELAXATION
+from cse.runtime.solvers.splitting import RELAXATION
 
 # No penalty strays further than this factor from the common one.
 SPREAD = 30.0
@@ -46,8 +46,6 @@ class Admm(Iterate[BlockSolution]):
         self.is_loose = (
             np.repeat([not terms[k].outer.is_equality for k in self.split], np.diff(self.ends)) > 0
         )
-        size = max(int(self.ends[-1]), 1)
-        self.accelerator = Anderson(int(self.ends[-1]), int(np.clip(HISTORY_ENTRIES // size, 2, 10)))
         self.due, self.marks = 3, (list(self.w), list(self.y))
         self.best: BlockSolution | None = None
         self.patience_for_zeros = self.pause = 0
@@ -68,7 +66,9 @@ class Admm(Iterate[BlockSolution]):
         self.roots = {k: np.sqrt(self.weights[k]) for k in self.split}
         parts = [self.roots[k] * self.w[k] + self.y[k] / self.roots[k] for k in self.split]
         self.state = np.concatenate([np.empty(0), *parts])
-        self.accelerator.reset()
+        self.accelerator = Anderson(
+            len(self.state), int(np.clip(HISTORY_ENTRIES // (len(self.state) + 1), 2, 10))
+        )
 
     def advance(self) -> float:
         if self.iterations:

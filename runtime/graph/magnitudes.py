@@ -12,11 +12,14 @@ import numpy as np
 from cse.runtime.core.arrays import Array, Values, largest
 from cse.runtime.core.convex import Unsure
 from cse.runtime.core.layout import Blocks
-from cse.runtime.graph.functions import Outer
+from cse.runtime.graph.functions import Interval, Outer
+from cse.runtime.linear import factors
 from cse.runtime.linear.spectra import Spectra
 from cse.runtime.native.union_find import connected
 
 Rule = Callable[[Array], Array]
+# Up to one eigenvector in this many is found more quickly than all of them.
+FEW = 6
 
 
 class Magnitudes(Protocol):
@@ -126,3 +129,33 @@ class OfMagnitudes(Outer):
             return super().stuck(w)
         norms = self.magnitudes.values(w)
         return (self.scalar.stuck(norms) & (norms == 0))[self.magnitudes.cells]
+
+
+class EigenvalueBound(OfMagnitudes):
+    """One bound on the eigenvalues of one matrix. A projection needs only those on one side of the bound."""
+
+    def __init__(self, interval: Interval, spectrum: Spectrum) -> None:
+        super().__init__(interval, spectrum)
+        self.sign = 1.0 if np.isinf(interval.upper) else -1.0
+        self.bound = float(interval.lower if self.sign > 0 else interval.upper)
+        # How many the last projection left as they were.
+        self.inner = spectrum.size // 2
+
+    def prox(self, v: Array, step: Values) -> Array:
+        side = self.magnitudes.size
+        matrix = self.sign * v.reshape(side, side)
+        matrix.flat[:: side + 1] -= self.sign * self.bound
+        if side / FEW < self.inner < side - side / FEW:
+            values, vectors = factors.eigh(matrix)
+            kept, self.inner = values > 0, int(np.sum(values > 0))
+            excess = (vectors * values)[:, kept] @ vectors[:, kept].T
+        else:
+            are_inner_few = 2 * self.inner < side
+            values, vectors = factors.eigh_between(matrix, *((0, np.inf) if are_inner_few else (-np.inf, 0)))
+            excess = (vectors * values) @ vectors.T
+            excess, self.inner = (
+                (excess, len(values)) if are_inner_few else (matrix - excess, side - len(values))
+            )
+        projected = (excess + excess.T) * (self.sign / 2)
+        projected.flat[:: side + 1] += self.bound
+        return projected.ravel()

@@ -8,8 +8,8 @@ import numpy as np
 from cse.errors import InputError
 from cse.runtime.core.arrays import Array
 from cse.runtime.graph.affine import Affine, stacked
-from cse.runtime.graph.functions import Outer
-from cse.runtime.graph.magnitudes import Norms, OfMagnitudes, Spectrum
+from cse.runtime.graph.functions import Interval, Outer
+from cse.runtime.graph.magnitudes import EigenvalueBound, Norms, OfMagnitudes, Spectrum
 from cse.runtime.graph.points import Points
 
 
@@ -31,7 +31,12 @@ def of_norms(scalar: Outer, within: Points, *arguments: Affine | Array) -> Compo
 def of_spectra(scalar: Outer, argument: Affine, shape: Sequence[int], singular: bool = False) -> Composition:
     """`argument` holds one matrix of this shape after another."""
     spectrum = Spectrum(_may_be_nonzero(argument).reshape(-1, *shape), singular)
-    return Composition(OfMagnitudes(scalar, spectrum), argument.take(spectrum.kept))
+    outer = OfMagnitudes(scalar, spectrum)
+    if isinstance(scalar, Interval) and not singular and len(spectrum.kept) == spectrum.size**2:
+        is_uniform = np.ndim(scalar.lower) == np.ndim(scalar.upper) == 0
+        if is_uniform and np.isinf(scalar.lower) != np.isinf(scalar.upper):
+            outer = EigenvalueBound(scalar, spectrum)
+    return Composition(outer, argument.take(spectrum.kept))
 
 
 def require_unweighted(weights: Array | None, cause: str) -> None:

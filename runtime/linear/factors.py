@@ -24,6 +24,20 @@ def eigh(matrices: Array) -> tuple[Array, Array]:
         return _by_qr_iteration(matrices, "eigh", driver="ev")
 
 
+def eigh_between(matrix: Array, lower: float, upper: float) -> tuple[Array, Array]:
+    """The eigenvalues above `lower` and up to `upper`, and their vectors."""
+    import scipy.linalg
+
+    try:
+        return factored(
+            partial(scipy.linalg.eigh, subset_by_value=(lower, upper), check_finite=False), matrix
+        )
+    except np.linalg.LinAlgError:
+        values, vectors = eigh(matrix)
+        wanted = (lower < values) & (values <= upper)
+        return values[wanted], vectors[:, wanted]
+
+
 def svd(matrices: Array) -> tuple[Array, Array, Array]:
     """The thin decomposition."""
     try:

@@ -11,9 +11,9 @@ GAIN = 0.5
 # So many such rounds in a row show that only rounding is left.
 IDLE_ROUNDS = 3
 LEAST_STEPS = 4
-# Plain steps end once they are this many times those that met `tol`, and have visited so many entries,
-# unless the last round halved the count.
-MOST_STEPS, SMALL_WORK = 2, 5_000_000
+# Plain steps end after as many again as met `tol`, or so many, once they have visited so many entries.
+# They go on while each round halves the count.
+MOST_STEPS, SMALL_WORK = 200, 5_000_000
 
 
 def decide(
@@ -25,7 +25,7 @@ def decide(
     entries.
     """
     doubt, idle, may_finish = doubt_of(answer), 0, True
-    limit = max(MOST_STEPS * iterate.iterations, SMALL_WORK // max(size, 1))
+    limit = max(iterate.iterations + min(iterate.iterations, MOST_STEPS), SMALL_WORK // max(size, 1))
     before = doubt.count
     while doubt.count and idle < IDLE_ROUNDS and not job.exhausted(iterate.iterations, iterate.usual_limit):
         closer = iterate.finish(answer) if may_finish else None
