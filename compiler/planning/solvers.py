@@ -292,6 +292,7 @@ CLOSED_FORM = SolverSpec(
     then=SPLITTING,
     is_one_pass=True,
 )
+LOCAL_DOUBT = "cse.runtime.solvers.block_logdet.doubt:doubt"
 SOLVERS = [
     SolverSpec(
         "log-det with low rank",
@@ -366,7 +367,8 @@ SOLVERS = [
         "cse.runtime.solvers.block_logdet.solver:start",
         _is_block_log_det,
         copies=17,
-        then=SPLITTING,
+        then=replace(SPLITTING, doubt=LOCAL_DOUBT),
+        doubt=LOCAL_DOUBT,
     ),
     SolverSpec(
         "low-rank splitting",

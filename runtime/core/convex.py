@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cse.runtime.core.arrays import Array
+from cse.runtime.core.arrays import Array, Values
 
 # A step this long stands for the limit along a ray.
 FAR = 1e60
@@ -30,7 +30,7 @@ class Unsure(NamedTuple):
         return cls.of(is_zero, (zeros_at(v - move) != is_zero) | (zeros_at(v + move) != is_zero))
 
 
-def outwards(v: Array, radius: float) -> Array:
+def outwards(v: Array, radius: Values) -> Array:
     """A move that raises the size of each entry by the radius, or whose opposite lowers it."""
     return np.clip(v, -radius, radius)
 
@@ -63,8 +63,11 @@ class Function:
         """Whether the slope that the last prox implies is a true one, to rounding in numbers of `size`."""
         return True
 
-    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
-        """What the prox of a point within `radius` of v may zero or fuse otherwise."""
+    def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
+        """What the prox of a point within `radius` of v may zero or fuse otherwise.
+
+        Unless the structure is spectral, each cell may have its own radius, given entry by entry.
+        """
         return Unsure.by_trial(lambda point: self.prox(point, step) == 0, v, outwards(v, radius))
 
     def recession(self, direction: Array) -> float:
@@ -122,7 +125,7 @@ class GeneratorTerm(Function):
         """Positive bounds below and above on its curvature near theta, if it is smooth there."""
         return None
 
-    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+    def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
         return Unsure()
 
     def candidates(self, sparse: Array, own: Array, to_domain: Callable[[Array], Array]) -> Iterator[Array]:

@@ -61,7 +61,7 @@ class Norm(Function):
     def to_domain(self, theta: Array) -> Array:
         return self.region.to_domain(theta)
 
-    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+    def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
         return self.region.unsure(v, step, radius)
 
 

@@ -75,7 +75,7 @@ class Entrywise(GeneratorTerm):
         least, most, room = bends.min(initial=np.inf), bends.max(initial=0.0), 1 if is_constant else 2
         return (float(least / room), float(most * room)) if 0 < least <= most < np.inf else None
 
-    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+    def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
         def zeros_at(y: Array) -> Array:
             t = self.argmin(y, 1 / step)
             return (t == 0) & (self.by_region(t, _is_cornered) != 0)

@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from cse.runtime.core.arrays import EPSILON, SLACK, Array, largest
+from cse.runtime.core.arrays import EPSILON, SLACK, Array, Values, largest
 from cse.runtime.core.convex import GeneratorTerm, Unsure
 from cse.runtime.core.layout import Blocks
 from cse.runtime.generators.entrywise import Entrywise
@@ -67,7 +67,7 @@ class Spectral(GeneratorTerm):
             else None
         )
 
-    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+    def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
         return self.scalar.unsure(self.spectra.values(v), step, radius)
 
     def conjugate(self, y: Array) -> float:

@@ -47,9 +47,10 @@ class EuclideanBalls(Balls):
         factors[kept] = 1 - reach[kept] / norms[kept]
         return v * factors[self.cells]
 
-    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
-        norms, reach = self.dual_norms(v), step * self.radii
-        return Unsure.of(norms <= reach, (np.abs(norms - reach) <= radius) & (reach > 0))
+    def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
+        norms, reach, radii = self.dual_norms(v), step * self.radii, np.zeros(len(self.radii))
+        radii[self.cells if np.ndim(radius) else ...] = radius
+        return Unsure.of(norms <= reach, (np.abs(norms - reach) <= radii) & (reach > 0))
 
     def outside(self, x: Array) -> Array:
         return (self.dual_norms(x) > self.radii)[self.cells]

@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from cse.runtime.core.arrays import Array, largest
+from cse.runtime.core.arrays import Array, Values, largest
 from cse.runtime.core.convex import ConvexSet, Function, Unsure
 
 PASSES = 30
@@ -74,7 +74,7 @@ class MinkowskiSum(Combined):
                 break
         return theta
 
-    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+    def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
         self.prox(v, step)
         inputs = [point + step * multiplier for point, multiplier in zip(self.points, self.multipliers)]
         counts = [part.unsure(own, step, radius) for part, own in zip(self.parts, inputs)]

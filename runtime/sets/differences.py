@@ -48,9 +48,11 @@ class Chains(ConvexSet):
     def ties(self, theta: Array) -> Iterator[tuple[Array, Array]]:
         yield _equal_neighbours(theta, self.lines)
 
-    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
-        lower, upper = (times(step, bound) for bound in self.steps.bounds)
-        return _unsure_steps(v[self.lines], self.prox(v, step)[self.lines], lower, upper, radius)
+    def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
+        lower, upper = (as_vector(times(step, bound)) for bound in self.steps.bounds)
+        return Unsure(
+            *_unsure_steps(read_only(v), self.prox(v, step), self.lines, lower, upper, as_vector(radius))
+        )
 
 
 class Cliques(ConvexSet):
@@ -80,25 +82,41 @@ class Cliques(ConvexSet):
     def ties(self, theta: Array) -> Iterator[tuple[Array, Array]]:
         yield _equal_neighbours(theta, np.take_along_axis(self.lines, np.argsort(theta[self.lines]), axis=1))
 
-    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+    def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
         """Sorted, the entries are a chain that may only rise."""
-        ranked, length = (
-            np.take_along_axis(self.lines, np.argsort(v[self.lines]), axis=1),
+        lines, weights, length = (
+            self.lines[self.weights > 0],
+            self.weights[self.weights > 0],
             self.lines.shape[1],
         )
-        ranked, weights = ranked[self.weights > 0], self.weights[self.weights > 0]
-        reach = np.minimum(step * weights, np.ptp(v[ranked], axis=1) + radius)
-        shifted = v[ranked] - np.outer(reach, 2 * np.arange(length) - length + 1)
-        return _unsure_steps(shifted, self.prox(v, step)[ranked], -np.inf, 0.0, radius)
+        ranked, shifted = np.take_along_axis(lines, np.argsort(v[lines]), axis=1), v.copy()
+        reach = np.minimum(step * weights, np.ptp(v[ranked], axis=1) + 4 * length * np.max(radius))
+        shifted[ranked] -= np.outer(reach, 2 * np.arange(length) - length + 1)
+        bounds = as_vector(-np.inf), as_vector(0.0)
+        return Unsure(
+            *_unsure_steps(read_only(shifted), self.prox(v, step), ranked, *bounds, as_vector(radius))
+        )
 
 
-def _unsure_steps(v: Array, theta: Array, lower: Values, upper: Values, radius: float) -> Unsure:
-    """Along lines. The flow through a step is a running total, which gathers the error of every entry."""
-    steps, flows = np.diff(theta).ravel(), np.cumsum(theta - v, axis=1)[:, :-1].ravel()
-    steps[np.abs(steps) <= SLACK * largest(theta)] = 0  # the prox can leave rounding between equals
-    room = np.minimum(flows - lower, upper - flows)
-    is_near = np.where(steps == 0, room <= 2 * radius * np.sqrt(v.shape[1]), np.abs(steps) <= 2 * radius)
-    return Unsure.of(steps == 0, is_near & (lower < upper))
+@kernel
+def _unsure_steps(
+    v: Array, theta: Array, lines: Array, lower: Array, upper: Array, radius: Array
+) -> tuple[int, int]:
+    """The flow through a step is a running total, which gathers the error of every entry on its line."""
+    nonzeros = zeros = 0
+    length = lines.shape[1]
+    for number, line in enumerate(lines):
+        flow, error = 0.0, 2 * radius[line[0] if len(radius) > 1 else 0]
+        for k in range(length - 1):
+            at, here, after = number * (length - 1) + k, theta[line[k]], theta[line[k + 1]]
+            low, high = lower[at if len(lower) > 1 else 0], upper[at if len(upper) > 1 else 0]
+            flow += here - v[line[k]]
+            # The prox can leave rounding between equals.
+            if low < high and abs(after - here) > SLACK * (abs(here) + abs(v[line[k]])):
+                nonzeros += abs(after - here) <= error
+            elif low < high:
+                zeros += min(flow - low, high - flow) <= error * np.sqrt(length)
+    return nonzeros, zeros
 
 
 def _equal_neighbours(theta: Array, lines: Array) -> tuple[Array, Array]:

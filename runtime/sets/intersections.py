@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cse.errors import NoSolutionError
-from cse.runtime.core.arrays import SLACK, Array, largest
+from cse.runtime.core.arrays import SLACK, Array, Values, largest
 from cse.runtime.core.convex import ConvexSet, Unsure
 from cse.runtime.core.layout import Layout, symmetrised
 from cse.runtime.sets.combined import PASSES, Combined
@@ -31,7 +31,7 @@ class MatrixSet(Combined):
     def to_domain(self, theta: Array) -> Array:
         return self.region.to_domain(theta)
 
-    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+    def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
         return self.region.unsure(v, step, radius)
 
 
@@ -67,7 +67,7 @@ class SetIntersection(Combined):
                 break
         return self._total()
 
-    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+    def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
         """Shares that have no names are not reported, so only entries of theta are judged."""
         theta = self.prox(v, step)
         return Unsure(nonzeros=int(np.sum((theta != 0) & (np.abs(theta) <= radius))))

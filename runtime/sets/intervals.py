@@ -50,7 +50,7 @@ class Intervals(ConvexSet):
     def value(self, theta: Array) -> float:
         return _support(read_only(theta), *map(as_vector, self.bounds))
 
-    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+    def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
         lower, upper = (step * bound for bound in self.bounds)
         is_near = (np.abs(v - lower) <= radius) | (np.abs(v - upper) <= radius)
         return Unsure.of((lower <= v) & (v <= upper), is_near & (lower < upper))

@@ -54,7 +54,7 @@ class SpectralIntervals(ConvexSet):
     def prox(self, v: Array, step: float) -> Array:
         return self.spectra.map(v, lambda spectrum: self.intervals.prox(spectrum, step))
 
-    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+    def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
         return self.intervals.unsure(self.spectra.values(v), step, radius)
 
     def to_domain(self, theta: Array) -> Array:

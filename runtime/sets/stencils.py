@@ -62,7 +62,7 @@ class Stencils(ConvexSet):
                 theta = v - self.transposed @ flows
         return unit * theta
 
-    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+    def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
         """Flows gather errors without bound along a run, so the faces of nearby levels are compared."""
         differences, sides = np.abs(self.matrix @ self.prox(v, step)), self.sides
         is_faint = (sides != 0) & (differences <= radius * np.abs(self.taps).sum())

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cse.runtime.core.arrays import EPSILON, SLACK, Array, largest
-from cse.runtime.core.convex import Function, Unsure
+from cse.runtime.core.arrays import EPSILON, SLACK, Array, Values, largest
+from cse.runtime.core.convex import ConvexSet, Function, Unsure
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution, Certificate
 from cse.runtime.sets.intersections import SetIntersection
@@ -36,7 +36,7 @@ def model_doubt(problem: Subproblem, part: BlockSolution) -> Doubt:
     if isinstance(model.support, SetIntersection) and part.summands:
         shares = zip(model.support.parts, part.summands.values())
         radius = share * largest(v) + rounding
-        unsure = [_counted(model, each, own + step * z, step, radius) for each, own in shares]
+        unsure = [counted(model, each, own + step * z, step, radius) for each, own in shares]
         return Doubt(sum(map(sum, unsure)), radius)
     for _ in range(1 if penalty.composes else SHARINGS):
         own = penalty.prox(v, step)
@@ -49,9 +49,9 @@ def model_doubt(problem: Subproblem, part: BlockSolution) -> Doubt:
     inputs = [point + step * multiplier for point, multiplier in zip(penalty.points, penalty.multipliers)]
     unsure = of_each_term(model, penalty.parts, inputs, part, step, radius, penalty.composes)
     if penalty.composes:  # A point made feasible can lose a zero that the prox has.
-        unsure.append(Unsure(nonzeros=int(np.sum((own == 0) & (theta != 0))) // (1 + model.mirrored)))
+        unsure.append(Unsure(nonzeros=lost_structure(model, penalty.parts, theta, own)))
     if not model.extras and curvatures is None:
-        unsure.append(_counted(model, model.generator, theta + step * (x - z), step, radius))
+        unsure.append(counted(model, model.generator, theta + step * (x - z), step, radius))
     return Doubt(count_of(unsure, penalty.composes, part.certificate), radius)
 
 
@@ -102,10 +102,18 @@ def of_each_term(
     if not has_one_dual and part.certificate.meets(0.0):
         # Only faint nonzeros are left to count, and theta itself shows those.
         inputs, step = [part.theta] * len(terms), step * SLACK
-    return [_counted(model, term, v, step, radius) for term, v in zip(terms, inputs)]
+    return [counted(model, term, v, step, radius) for term, v in zip(terms, inputs)]
 
 
-def _counted(model: Model, term: Function, v: Array, step: float, radius: float) -> Unsure:
+def lost_structure(model: Model, terms: Sequence[Function], theta: Array, own: Array) -> int:
+    """How many zeros and fusions of the prox `own` are not in theta."""
+    lost = np.count_nonzero((own == 0) & (theta != 0))
+    for first, second in (pair for term in terms if isinstance(term, ConvexSet) for pair in term.ties(own)):
+        lost += np.count_nonzero(theta[first] != theta[second])
+    return (int(lost) + model.mirrored) // (1 + model.mirrored)
+
+
+def counted(model: Model, term: Function, v: Array, step: float, radius: Values) -> Unsure:
     """An entry and its mirror image count once."""
     unsure = term.unsure(v, step, radius)
     return (

@@ -17,6 +17,8 @@ STRETCH_ENTRIES = 1 << 29
 SINGLE_ENTRIES, SINGLE_RANGE = 1 << 15, 1e6
 # Single precision is given up at this change for each variable, or after so many sweeps with no new low.
 SINGLE_FLOOR, SINGLE_PATIENCE = 1e-10, 3
+# Its last sweeps gain little, so a fit that must go further gives it up this many times sooner.
+SOONER = 100
 # For each variable, panels are solved to this share of the last sweep's change, and at first to this.
 TIGHTNESS, FIRST_TOLERANCE, CAREFUL_TOLERANCE = 1e-3, 3e-4, 1e-10
 # Over-relaxation rises by RISE, up to a cap, whenever a sweep's change is more than SLOW times the last.
@@ -146,7 +148,7 @@ class PanelBlock:
                 return np.inf
         self._adapt(change)
         if is_single and (
-            change < SINGLE_FLOOR * self.size * self.class_weights.sum()
+            change < SINGLE_FLOOR * (SOONER if job.decides else 1) * self.size * self.class_weights.sum()
             or np.argmin(self.changes) < len(self.changes) - SINGLE_PATIENCE
         ):
             self._allocate(np.float64)

@@ -11,31 +11,30 @@ from cse.runtime.core.arrays import EPSILON, Array
 from cse.runtime.core.layout import Blocks
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution
-from cse.runtime.generators.entrywise import Entrywise
-from cse.runtime.generators.formula import Formula, Quadratic
-from cse.runtime.generators.spectral import Spectral
+from cse.runtime.generators.formula import Quadratic
 from cse.runtime.linear import factors
 from cse.runtime.linear.lapack import cholesky
 from cse.runtime.solvers.block_logdet import cells
 from cse.runtime.solvers.block_logdet.block import PanelBlock
+from cse.runtime.solvers.block_logdet.doubt import local_doubt
+from cse.runtime.solvers.block_logdet.generator import LogDets
 from cse.runtime.solvers.block_logdet.numbers import Bundle, Pieces
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.divergence import no_variance, not_definite
-from cse.runtime.solvers.protocols import Iterate, Subproblem
+from cse.runtime.solvers.protocols import Doubt, Iterate, Subproblem
 
 # A projected step of this length, in units of the least variance, takes z to the face that theta asks for.
 NUDGE = 0.1
+# Of n links, the weakest is about this size over n. While each sweep cuts the change to the share QUICK, it
+# is cheaper to sweep on to that accuracy than to find that the structure is not yet decided.
+USUAL_MARGIN, QUICK = 3e-3, 0.5
 
 
 def start(problem: Subproblem, job: Job) -> "PanelAscent | None":
     """A class whose log-determinant has a weight of 0 is left to the next solver."""
     x, model = problem.read()
-    return PanelAscent(x, model, job) if np.all(_spectral_formula(model).c < 0) else None
-
-
-def _spectral_formula(model: Model) -> Quadratic:
-    assert isinstance(model.generator, Spectral) and isinstance(model.generator.formula, Quadratic)
-    return model.generator.formula
+    generator = LogDets(model)
+    return PanelAscent(x, model, generator, job) if np.all(generator.weights > 0) else None
 
 
 class PanelAscent(Iterate[BlockSolution]):
@@ -43,18 +42,11 @@ class PanelAscent(Iterate[BlockSolution]):
 
     usual_limit = 1000
 
-    def __init__(self, x: Array, model: Model, job: Job) -> None:
-        layout, spectral = model.layout, _spectral_formula(model)
+    def __init__(self, x: Array, model: Model, generator: LogDets, job: Job) -> None:
+        layout = model.layout
         assert isinstance(layout, Blocks)
-        self.x, self.model, self.layout, self.job = x, model, layout, job
-        self.formula = next((each for each in model.extras if isinstance(each, Entrywise)), None)
-        layers = layout.spectrum.axis("c") if len(layout.space) == 3 else np.zeros(layout.variables)
-        firsts = np.unique(layers, return_index=True)[1]
-        self.weights = np.broadcast_to(-spectral.c, layers.shape)[firsts] + 0.0
-        # The squares of the eigenvalues add up to those of the entries.
-        self.ridges = np.broadcast_to(spectral.a, layers.shape)[firsts] + 0.0
-        self.has_more = bool(self.formula or self.ridges.any())
-        self.offset = float((spectral.values(-np.ones(len(layers))) - spectral.a / 2).sum())
+        self.x, self.model, self.layout, self.job, self.generator = x, model, layout, job, generator
+        self.weights, self.has_more = generator.weights, generator.has_more
         self.bundles = Bundle.all_of(layout)
         pieces = Pieces.of(layout, model.support)
         if self.has_more:
@@ -77,14 +69,10 @@ class PanelAscent(Iterate[BlockSolution]):
     @np.errstate(all="ignore")
     def _quadratic_model(self, theta: Array) -> tuple[Array, Array]:
         """x less the linear term of the formula's model, and the model's curvature."""
-        own = self._ridge()
-        if not self.formula:
-            return self.x, own
-        ridge = self.formula.by_region(theta, _curvature)
-        return self.x - self.formula.by_region(theta, _slope) + ridge * theta, ridge + own
-
-    def _ridge(self) -> Array:
-        return np.repeat(self.ridges, len(self.x) // len(self.ridges))
+        ridge = self.generator.curvature(theta)
+        if not self.generator.formula:
+            return self.x, ridge
+        return self.x - self.generator.slope(theta) + ridge * theta, ridge
 
     def _require_bounded(self, bundle: Bundle, block: PanelBlock) -> None:
         """Refuse a block that the cells plainly cannot make definite."""
@@ -112,17 +100,22 @@ class PanelAscent(Iterate[BlockSolution]):
     def advance(self) -> float:
         if not self.is_sound:
             return np.nan
-        regions = self.formula.regions if self.formula else ()
+        regions = self.generator.formula.regions if self.generator.formula else ()
         is_known = self.iterations and all(isinstance(formula, Quadratic) for _, formula in regions)
         if self.has_more and not is_known:
             model = self._quadratic_model(self._joined([block.theta() for block in self.blocks]))
             for block, x, ridge in zip(self.blocks, *map(self._split, model)):
                 block.set_quadratic(x, ridge)
         self.iterations += 1
-        self.residual = sum(block.sweep(self.job) for block in self.blocks)
+        before, self.residual = self.residual, sum(block.sweep(self.job) for block in self.blocks)
         if not self.residual < np.inf:
             return self.residual
-        return sum(block.forecast for block in self.blocks) / self.layout.variables
+        forecast = sum(block.forecast for block in self.blocks)
+        if self.job.decides and self.residual < QUICK * before:
+            links = sum(int(block.iterates.marks.sum()) for block in self.blocks) * self.layout.classes
+            if forecast * links**2 > USUAL_MARGIN**2 * self.weights.min():
+                return np.inf
+        return forecast / self.layout.variables
 
     def patience(self, record_at: int, records: int) -> float:
         return 25
@@ -134,19 +127,13 @@ class PanelAscent(Iterate[BlockSolution]):
             return None
         for share in (1.0, 0.5, 0.0) if is_late else (1.0,):
             theta = self._joined([block.theta(share) for block in self.blocks])
-            if np.isfinite(value := self.offset - self._logdet(-theta)):
+            if np.isfinite(value := self.generator.offset - self._logdet(-theta)):
                 break
-        x, bound, support, weights = self.x, self.offset, self.model.support, self.weights
+        x, bound, support, weights = self.x, self.generator.offset, self.model.support, self.weights
         if self.has_more:
             # The formula's slope is its part of the dual point, where Fenchel's equality gives its conjugate.
-            slope = self._ridge() * theta
-            extra = float(slope @ theta) / 2
-            if self.formula:
-                slope, extra = (
-                    slope + self.formula.by_region(theta, _slope),
-                    extra + self.formula.value(theta),
-                )
-            x, value, bound = x - slope, value + extra, bound + extra - float(slope @ theta)
+            slope, extra = self.generator.slope(theta), self.generator.value(theta)
+            x, value, bound = x - slope, value + extra, bound + extra - float(np.dot(slope, theta))
         z = theta * (NUDGE * min((block.variances**2 / weights[:, None]).min() for block in self.blocks))
         z += x
         z -= self._joined([block.v() for block in self.blocks])
@@ -160,16 +147,10 @@ class PanelAscent(Iterate[BlockSolution]):
         certificate = self.model.certificate(self.x, theta, terms, bound if np.isfinite(bound) else -np.inf)
         return BlockSolution(self.layout, theta, z, certificate, self.iterations)
 
+    def doubt(self, answer: BlockSolution) -> Doubt:
+        return local_doubt(self.x, self.model, self.generator, answer)
+
     def _logdet(self, values: Array) -> float:
         """The weighted sum over the classes, or NaN if one is not definite. Overwrites `values`."""
         layers = (zip(self.weights, block) for block in self._split(values))
         return sum(weight * factors.factored(cholesky, layer) for each in layers for weight, layer in each)
-
-
-def _slope(formula: Formula, t: Array) -> Array:
-    slope = formula.a * t + formula.b if isinstance(formula, Quadratic) else formula.slope(t)
-    return np.broadcast_to(slope, t.shape)
-
-
-def _curvature(formula: Formula, t: Array) -> Array:
-    return np.broadcast_to(formula.a if isinstance(formula, Quadratic) else formula.curvature(t), t.shape)
