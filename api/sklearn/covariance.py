@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -28,13 +29,15 @@ from cse.sklearn.common import (
 
 # A grid reaches this far below its top, and an extension this far below the last.
 GRID_DEPTH = 0.01
+DEFAULTS = covariance.GraphicalLasso()
 PRECOMPUTED = 'For a covariance, use GraphicalLasso(covariance="precomputed").'
 
 
 class GraphicalLasso(covariance.GraphicalLasso):
     """Minimises -logdet(K) + <S, K> + alpha * sum(abs(K[i,j]) for i != j) for the covariance S.
 
-    `tol` bounds the true duality gap of that objective. `mode`, `enet_tol` and `eps` have no effect.
+    `tol` bounds the true duality gap of that objective, and at its default the edges are exact too.
+    `mode`, `enet_tol` and `eps` have no effect.
     `costs_` holds the last objective and gap alone, and `fit_` is the `cse.Fit`.
     """
 
@@ -56,7 +59,7 @@ class GraphicalLasso(covariance.GraphicalLasso):
 class GraphicalLassoCV(covariance.GraphicalLassoCV):
     """`GraphicalLasso` at the `alpha` of the best held-out likelihood, on scikit-learn's refined grids.
 
-    Each fold is a warm-started path, solved to `tol` like the final fit.
+    Each fold is a warm-started path, solved to `tol`.
     """
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
@@ -144,13 +147,15 @@ def _finite(alpha: float, *samples: Array) -> float:
 
 
 def _solve(model: GraphicalLasso | GraphicalLassoCV, sample: Array, alpha: float) -> None:
+    estimator, x, options = library("graphical_lasso"), named(model, sample), _options(model, len(sample))
+    solve = partial(estimator.fit, x, lam=_finite(alpha, sample), progress=bool(model.verbose))
     with sklearn_warnings():
-        fit = library("graphical_lasso").fit(
-            named(model, sample),
-            lam=_finite(alpha, sample),
-            progress=bool(model.verbose),
-            **_options(model, len(sample)),
-        )
+        if model.tol != DEFAULTS.tol:
+            fit = solve(**options)
+        else:  # With no tol the edges are decided, which may take more sweeps than the gap does.
+            fit = solve(max_iter=None if model.max_iter == DEFAULTS.max_iter else options["max_iter"])
+            if fit.status == "optimal" and fit.gap > model.tol:
+                fit = solve(**options)
     model.fit_, model.precision_, model.covariance_ = fit, fit.precision, fit.covariance
     if alpha == 0:  # the fit has shown that there is an inverse, but is only within tol of it
         model.covariance_ = (sample.astype(float) + sample.T) / 2

@@ -76,7 +76,7 @@ class Ebic(Criterion):
     def score(self, value: float) -> Score:
         if self._scorer and value not in self._scored:
             coming = self.values[self.values.index(value) :]
-            self._scored |= zip(coming, self._scorer.measure(coming, self.sweep.request.problem.job.tol))
+            self._scored |= zip(coming, self._scorer.measure(coming, self.sweep.request.problem.job))
         if score := self._from_scorer(*self._scored.get(value, (math.nan, 0))):
             self.unjudged += 1
             return score
@@ -138,7 +138,7 @@ class Ebic(Criterion):
             done.update(places)
             values, found = [self.values[place] for place in places], [[math.nan, 0]] * len(places)
             if self._scorer:
-                found = self._scorer.measure(values, self._sharp.request.problem.job.tol)
+                found = self._scorer.measure(values, self._sharp.request.problem.job)
             left = []
             for place, measured in zip(places, found):
                 if score := self._from_scorer(*measured):

@@ -9,18 +9,20 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
+from cse.errors import LimitError
 from cse.runtime.core.arrays import EPSILON, Array
 from cse.runtime.core.memory import require_room
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import Certificate
 from cse.runtime.linear import factors, sparse_cholesky
 from cse.runtime.parallel import threads
-from cse.runtime.solvers.drive import STALLED, converge
-from cse.runtime.solvers.logdet import steps
+from cse.runtime.solvers.deciding import decide
+from cse.runtime.solvers.drive import PROGRESS, STALLED, converge
+from cse.runtime.solvers.logdet import margins, steps
 from cse.runtime.solvers.logdet.form import Block
 from cse.runtime.solvers.logdet.polish import polished
-from cse.runtime.solvers.logdet.state import State
-from cse.runtime.solvers.protocols import Iterate
+from cse.runtime.solvers.logdet.state import Precision, State
+from cse.runtime.solvers.protocols import Doubt, Iterate
 
 USUAL_LIMIT = 3000
 # Scaled to a unit diagonal, a best W with a smaller eigenvalue than this counts as singular.
@@ -39,6 +41,8 @@ EXACT_FORECAST, BOUND_FORECAST = 0.8, 2.0
 QUIET_SIZE = 4000
 # With fewer columns of W for each thread, synchronising costs more than the threads gain.
 COLUMNS_PER_SHARE, MOST_SHARES = 128, 8
+# Single precision gains nothing once a sweep moves W by this share of the trace of K.
+SINGLE_FLOOR = 2e-8
 
 
 class Singular(Exception):
@@ -55,6 +59,9 @@ class BlockResult:
     dual: Callable[[], Array]
     certificate: Certificate
     sweeps: int = 0
+    undecided: int | Callable[[], int] = 0
+    # What `undecided` was counted with, if it is known.
+    radius: float = np.inf
     stop: str | None = None
 
 
@@ -73,19 +80,27 @@ def solve_block(block: Block, job: Job, tol: float, quick: bool) -> BlockResult:
         for precision, relaxed in stages:
             # A large block that has come this far has a definite W, and a dense check would cost p^3.
             is_checked = precision is np.float64 and not (size > DENSE_SIZE and state and state.is_sound)
-            copies = (0.55 if precision is np.float32 else 1.05) * (2 if block.has_constant_bounds else 4)
-            require_room(copies + 2 * is_checked, size * size, f"a block of {size:,} variables")
+            _require_room(block, precision, 2 * is_checked)
             with quiet():
                 state = State(block, precision, state, pool, shares if relaxed and not is_checked else 1)
             if is_checked and block.formulas:
                 _raise_diagonal(state)
             elif is_checked:
                 _make_definite(state, job)
-            answer, stop = converge(BlockAscent(state, job, tol, relaxed), tol, job.exhausted)
+            ascent = BlockAscent(state, job, tol, relaxed)
+            answer, stop = converge(ascent, tol, job.exhausted)
+            if answer and not stop and job.decides and not ascent.is_spent:
+                answer, _ = decide(ascent, answer, ascent.doubt, replace(job, tol=tol), size * size)
+            state = ascent.state
             if answer and stop != STALLED:
                 return replace(answer, stop=stop) if stop else answer
         assert state is not None
         return replace(_best_effort(state, STALLED), stop=STALLED)
+
+
+def _require_room(block: Block, precision: type, more: float = 0.0) -> None:
+    copies = (0.55 if precision is np.float32 else 1.05) * (2 if block.has_constant_bounds else 4)
+    require_room(copies + more, block.size**2, f"a block of {block.size:,} variables")
 
 
 class BlockAscent(Iterate[BlockResult]):
@@ -96,6 +111,8 @@ class BlockAscent(Iterate[BlockResult]):
     def __init__(self, state: State, job: Job, tol: float, relaxed: bool) -> None:
         self.state, self.job, self.tol, self.relaxed = state, job, tol, relaxed
         self.iterations = state.sweeps
+        # The radius as a multiple of its estimate, and whether more sweeps would gain nothing.
+        self.calibration, self.is_spent = 1.0, False
 
     def advance(self) -> float:
         state = self.state
@@ -110,20 +127,77 @@ class BlockAscent(Iterate[BlockResult]):
         return 4 if self.state.is_single else 60 + 15 * records
 
     def certify(self, stop: str | None) -> BlockResult | None:
+        if self.job.decides and not stop:
+            stop = self._sweep_until_clear()
         state = self.state
         if stop and stop != STALLED:
             return _best_effort(state, stop) if state.is_sound else None
         if not self.residual < np.inf:
             return None
-        answer = _certify(state, self.tol)
-        if _is_rounded(state, self.residual) and not answer.certificate.meets(self.tol):
-            return _certify(state, self.tol, polishes=True)
+        answer = _certify(state, self.tol, counts=self.job.decides)
+        is_short = not answer.certificate.meets(self.tol) or (self.job.decides and answer.undecided)
+        if is_short and _is_rounded(state, self.residual):
+            return _certify(state, self.tol, polishes=True, counts=self.job.decides)
         return answer
+
+    def doubt(self, answer: BlockResult) -> Doubt:
+        return Doubt(answer.undecided() if callable(answer.undecided) else answer.undecided, answer.radius)
+
+    def finish(self, answer: BlockResult) -> BlockResult | None:
+        """The forecast was too hopeful. Correct it, and go on."""
+        if self.is_spent or not answer.radius < np.inf:
+            return None
+        self.calibration = 1.2 * answer.radius / self._estimated_radius
+        return self.certify(None)
+
+    @property
+    def _estimated_radius(self) -> float:
+        return float(np.sqrt(self.state.pivots.mean() * self.state.control[steps.NEXT_CHANGE] + EPSILON**2))
+
+    def _sweep_until_clear(self) -> str | None:
+        """A certificate costs several sweeps, so none is tried while the forecast leaves a doubt."""
+        record, record_at = self.residual, self.iterations
+        while self.residual < np.inf and not self.is_spent:
+            state = self.state
+            (places, values), floor = state.edges(), state.is_single * SINGLE_FLOOR * state.pivots.sum()
+            radius = self.calibration * max(self._estimated_radius, 2 * floor)
+            if not (
+                state.faint_edges(places, values, state.pivots, radius) or state.tight_zeros(places, radius)
+            ):
+                break
+            if stop := self.job.exhausted(self.iterations, USUAL_LIMIT):
+                return stop
+            if self.residual < PROGRESS * record:
+                record, record_at = self.residual, self.iterations
+            is_stuck = self.iterations > record_at + (1 if state.is_single else 60 + record_at // 4)
+            if state.is_single and (is_stuck or state.control[steps.NEXT_CHANGE] < floor**2):
+                self._double_precision()
+                record_at = self.iterations
+            elif is_stuck or state.is_at_rest:
+                self.is_spent = True
+            if not self.is_spent:
+                self.advance()
+        return None
+
+    def _double_precision(self) -> None:
+        state = self.state
+        try:
+            _require_room(state.block, np.float64, -1.0)
+        except LimitError:  # the gap is met, so the doubts are only counted
+            self.is_spent = True
+        else:
+            self.state = State(state.block, np.float64, state, state.pool, state.workers)
 
 
 def _certify(
-    state: State, tol: float, stop: str | None = None, dense: bool = False, polishes: bool = False
+    state: State,
+    tol: float,
+    stop: str | None = None,
+    dense: bool = False,
+    polishes: bool = False,
+    counts: bool = False,
 ) -> BlockResult:
+    """If it `counts` what is undecided, it needs the residual, which then often bounds the gap as well."""
     block, size, pivots = state.block, state.size, state.pivots.copy()
     found = state.precision()
     places, values, bounds, diagonal, extra, slopes = found
@@ -132,7 +206,12 @@ def _certify(
     terms = 2 * values * bounds
     linear, sizes = pivots @ diagonal + terms.sum(), pivots @ diagonal + np.abs(terms).sum() + abs(extra)
     dual = partial(_dual, block, state.w, places, values)
-    if dense or _is_dense(state):
+    found, precision, residual = found._replace(values=values), None, np.inf
+    if counts or not (dense or _is_dense(state)):
+        precision = _by_rows(places, values, pivots)
+        residual = state.residual(precision, found)
+    gap = residual**2 / (2 * (1 - residual)) if residual < 1 else np.inf
+    if dense or (_is_dense(state) and not gap <= tol * size):
         (x, *limits), z = block.whole(), np.zeros((size, size))
         steps.write_dual(x, *limits, block.roots, state.w, places, values, z)
         if slopes is not None:
@@ -142,13 +221,32 @@ def _certify(
         )
         gap = linear - logdet - of_w - size
     else:
-        precision = _by_rows(places, values, pivots)
-        residual = state.residual(precision, found)
-        gap = residual**2 / (2 * (1 - residual)) if residual < 1 else np.inf
+        assert precision is not None
         is_final = stop or Certificate(0.0, gap, size, sizes).meets(tol)
         logdet = sparse_cholesky.logdet(precision) if is_final else 0.0
     certificate = Certificate(linear + extra - logdet, np.inf if np.isnan(gap + logdet) else gap, size, sizes)
-    return BlockResult(pivots, places, values, dual, certificate, state.sweeps)
+    if counts:
+        doubt = _doubt(state, found, pivots, certificate, residual)
+        return BlockResult(pivots, places, values, dual, certificate, state.sweeps, *doubt)
+    later = partial(_count_later, block, state.w, found, pivots, certificate)
+    return BlockResult(pivots, places, values, dual, certificate, state.sweeps, later)
+
+
+def _doubt(state: State, found: Precision, pivots: Array, certificate: Certificate, residual: float) -> Doubt:
+    residual = min(residual + margins.rounding(pivots), margins.residual_of(certificate.error))
+    radius = margins.radius_of(residual) if certificate.gap < np.inf else np.inf
+    faint = state.faint_edges(found.places, found.values, pivots, radius)
+    return Doubt(faint + state.tight_zeros(found.places, min(radius, 1e30)), radius)
+
+
+def _count_later(block: Block, w: Array, found: Precision, pivots: Array, certificate: Certificate) -> int:
+    """Only W was kept, so the bounds are read again."""
+    _require_room(block, w.dtype.type)
+    with threads.ThreadPool(1) as pool:
+        state = State(block, w.dtype.type, None, pool, 1)
+        state.w = w
+        residual = state.residual(_by_rows(found.places, found.values, pivots), found)
+        return _doubt(state, found, pivots, certificate, residual).count
 
 
 def _is_rounded(state: State, change: float) -> bool:

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from cse.runtime.core.arrays import Array, read_only
+from cse.runtime.core.problem import Job
 from cse.runtime.native.jit import kernel
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.logdet import small
 from cse.runtime.solvers.logdet.form import StandardForm
-from cse.runtime.solvers.logdet.solver import SMALL_SWEEPS
+from cse.runtime.solvers.logdet.solver import small_sweeps
 from cse.runtime.solvers.logdet.warm_start import CLOSENESS, guess
 
 
@@ -34,28 +35,39 @@ class PathScorer:
         x, lower, _ = form.entries(x, models[0])
         return cls(x, form, len(lower), end - last * slope, slope)
 
-    def measure(self, values: Sequence[float], tol: float) -> list[list[float]]:
+    def measure(self, values: Sequence[float], job: Job) -> list[list[float]]:
         """tr(SK) - logdet K and the edges at each value. NaN where the full solver is needed."""
         form, sizes, steps = self.form, np.array([math.isqrt(len(self.x))]), np.array(values, float)
         bounds, found = read_only(self.base + np.outer(steps, self.slope)), np.full((len(steps), 2), np.nan)
-        _walk(self.x, steps, bounds, self.count, sizes, tol / max(form.weight, 1.0), SMALL_SWEEPS, found)
+        tol = job.tol / max(form.weight, 1.0)
+        _walk(self.x, steps, bounds, self.count, sizes, tol, job.decides, small_sweeps(job), found)
         return found.tolist()
 
 
 @kernel
 def _walk(
-    x: Array, values: Array, bounds: Array, count: int, sizes: Array, tol: float, limit: int, found: Array
+    x: Array,
+    values: Array,
+    bounds: Array,
+    count: int,
+    sizes: Array,
+    tol: float,
+    decides: bool,
+    limit: int,
+    found: Array,
 ) -> None:
     """All in one call, so that threads which survey other samples do not wait for the GIL."""
     older = newer = np.zeros((2, len(x)))
-    before, last, report = np.nan, np.nan, np.zeros((1, 4))
+    before, last, report = np.nan, np.nan, np.zeros((1, small.REPORT_WIDTH))
     for step in range(len(values)):
         row, value, answer = bounds[step], values[step], newer
         lower, upper, diagonal = row[:count], row[count : 2 * count], row[2 * count :]
         for is_cold in range(int(np.isnan(last)), 2):
             answer = np.zeros((2, len(x))) if is_cold else guess(before, older, last, newer, value)
             closeness = 0.0 if is_cold else CLOSENESS
-            small.solve_blocks(x, lower, upper, diagonal, sizes, tol, limit, None, closeness, answer, report)
+            small.solve_blocks(
+                x, lower, upper, diagonal, sizes, tol, decides, limit, None, closeness, answer, report
+            )
             if report[0, small.GAP] < np.inf:
                 break
         if not report[0, small.GAP] < np.inf:

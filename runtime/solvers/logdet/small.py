@@ -3,17 +3,18 @@
 import numpy as np
 
 from cse.runtime.core.arrays import Array
+from cse.runtime.core.solution import ROUNDINGS
 from cse.runtime.native.jit import inlined, kernel
 from cse.runtime.native.simd import LANES, aligned, padded
-from cse.runtime.solvers.logdet import formula_steps, steps
+from cse.runtime.solvers.logdet import formula_steps, margins, steps
 from cse.runtime.solvers.logdet.ascent import sweep, workspace
 from cse.runtime.solvers.logdet.formula_column import Formulas
 
-OBJECTIVE, GAP, TERMS, SWEEPS = range(4)
+OBJECTIVE, GAP, TERMS, SWEEPS, UNDECIDED, REPORT_WIDTH = range(6)
 # From a good guess, one sweep leaves a gap far below its change.
 WARM_FORECAST = 0.02
-# Sweeps are cheap here, so they go on until the weakest edges are clear, or the gap is this share of tol.
-SETTLING = 1e-4
+# A radius above this, with the sweeps at rest, is the rounding of a large K, which the full solver polishes.
+ROUNDED_RADIUS = 1e-8
 # Beyond this W may be singular but for rounding, which the full solver tells apart.
 LARGEST_PIVOT = 1e10
 
@@ -26,6 +27,7 @@ def solve_blocks(
     diagonal: Array,
     sizes: Array,
     tol: float,
+    decides: bool,
     limit: int,
     formulas: Formulas | None,
     closeness: float,
@@ -64,7 +66,8 @@ def solve_blocks(
         if size == 1:
             precision[0, 0] = roots[0] * roots[0]
         elif np.isfinite(units):
-            _solve(matrix, low, high, roots, tol, limit, formulas, closeness, precision, z, report[block])
+            own = report[block]
+            _solve(matrix, low, high, roots, tol, decides, limit, formulas, closeness, precision, z, own)
         report[block, OBJECTIVE] += units
         report[block, TERMS] += abs(units)
         offset, first = stop, first + size
@@ -77,6 +80,7 @@ def _solve(
     upper: Array,
     roots: Array,
     tol: float,
+    decides: bool,
     limit: int,
     formulas: Formulas | None,
     closeness: float,
@@ -145,12 +149,11 @@ def _solve(
         if forecast * change > tol * size:
             continue
         places, values = steps.read_precision((starts, counts, members, weights, pivots, changes))
-        if (
-            change > SETTLING * tol * size
-            and not steps.is_settled(weights, len(values))
-            and count + 1 < limit
-        ):
+        goes_on = decides and not margins.is_at_rest(control[steps.CHANGE], pivots)
+        if goes_on and margins.faint_edges(matrices, places, values, pivots, np.sqrt(forecast * change)):
             continue
+        if decides and not goes_on:
+            places, values = margins.without_ties(matrices, places, values, pivots)
         steps.write_dual(x, lower, upper, roots, w, places, values, z)
         extra = 0.0
         if formulas is not None:
@@ -168,6 +171,22 @@ def _solve(
         of_precision, of_w = steps.dense_logdets(x, z, roots, places, values, pivots, diagonal, scratch)
         gap = linear - of_precision - of_w - size
         if gap <= tol * size:
+            rounding = ROUNDINGS * (terms + abs(of_precision))
+            residual = margins.residual_of(abs(gap) + rounding)
+            for is_close in range(2):
+                if is_close:
+                    found = margins.dense_residual(x, z, roots, places, values, pivots, diagonal)
+                    residual = min(residual, found)
+                radius = margins.radius_of(residual)
+                undecided = margins.faint_edges(matrices, places, values, pivots, radius)
+                undecided += margins.tight_zeros(matrices, places, radius, origin, size)
+                if not undecided or gap > rounding:
+                    break
+            if undecided and goes_on:
+                continue
+            if undecided and decides and radius > ROUNDED_RADIUS:
+                return
+            report[UNDECIDED] = undecided
             report[OBJECTIVE], report[GAP], report[TERMS], report[SWEEPS] = (
                 linear + extra - of_precision,
                 gap,

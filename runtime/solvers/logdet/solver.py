@@ -23,7 +23,8 @@ from cse.runtime.solvers.logdet.warm_start import WarmStart
 from cse.runtime.solvers.protocols import Subproblem
 
 SMALL_SIZE = 128
-SMALL_SWEEPS = 40
+# The kernel's sweeps before a block goes to the full solver: for the gap, and for the edges too.
+SMALL_SWEEPS, DECIDING_SWEEPS = 40, 100
 # Blocks up to this size are solved even past the time limit: certifying an unfinished one takes longer.
 HURRIED_SIZE = 32
 
@@ -78,7 +79,9 @@ def start(problem: Subproblem, job: Job, formulas: Formulas | None = None) -> Bl
     count, found = layout.variables, part.certificate
     certificate = Certificate(found.objective + count * form.constant, found.gap, count, found.terms)
     dual = part.dual if form.side < 0 and not form.slope else partial(_restored, part, form)
-    return BlockSolution(layout, part.primal, dual, certificate, part.iterations, part.stop)
+    return BlockSolution(
+        layout, part.primal, dual, certificate, part.iterations, part.stop, undecided=part.undecided
+    )
 
 
 def _restored(part: BlockSolution, form: StandardForm) -> Array:
@@ -87,9 +90,14 @@ def _restored(part: BlockSolution, form: StandardForm) -> Array:
     return z
 
 
+def small_sweeps(job: Job) -> int:
+    usual = DECIDING_SWEEPS if job.decides else SMALL_SWEEPS
+    return min(job.max_iter or usual, usual)
+
+
 def _solve_small(batch: Batch, model: Model) -> BlockSolution:
     layout, form, job = batch.layout, batch.form, batch.job
-    limit = min(job.max_iter or SMALL_SWEEPS, SMALL_SWEEPS)
+    limit = small_sweeps(job)
     if layout.heights[0] > HURRIED_SIZE and job.is_over:
         limit = 0
     kept = job.recalled("log-det", layout)
@@ -97,8 +105,10 @@ def _solve_small(batch: Batch, model: Model) -> BlockSolution:
     trail = kept["trail"] = kept.get("trail") or WarmStart(sizes)
     entries = form.entries(batch.x.take(layout), model)
     diagonal = form.diagonal(model)
-    (precision, z), report = trail.solve(job.value, *entries, diagonal, batch.tol, limit, batch.formulas)
-    rows, stop = report.tolist(), None
+    (precision, z), report = trail.solve(
+        job.value, *entries, diagonal, batch.tol, job.decides, limit, batch.formulas
+    )
+    rows, stop, singly = report.tolist(), None, []
     for number, row in enumerate(rows):
         if row[small.GAP] == np.inf:
             place = divmod(number, len(layout.heights))
@@ -106,13 +116,17 @@ def _solve_small(batch: Batch, model: Model) -> BlockSolution:
             precision[batch.entries(*place)], z[batch.entries(*place)] = 0, found.dual()
             precision[nonzeros.positions] = nonzeros.values
             proof = found.certificate
-            row[:], stop = (proof.objective, proof.gap, proof.terms, found.sweeps), stop or found.stop
-    *proofs, sweeps = zip(*rows)
+            row[:], stop = (proof.objective, proof.gap, proof.terms, found.sweeps, 0), stop or found.stop
+            singly.append(found.undecided)
+    *proofs, sweeps, counts = zip(*rows)
+    undecided = _total([int(sum(counts)), *singly]) if singly else int(sum(counts))
     theta = precision * (form.side * batch.weights[0]) + 0.0
     for layer, weight in enumerate(batch.weights[1:], 1):
         own = slice(layer * layout.area, (layer + 1) * layout.area)
         theta[own] = precision[own] * (form.side * weight) + 0.0
-    return BlockSolution(layout, theta, z, batch.weighted(*proofs), int(max(sweeps)), stop)
+    return BlockSolution(
+        layout, theta, z, batch.weighted(*proofs), int(max(sweeps)), stop, undecided=undecided
+    )
 
 
 def _solve_large(batch: Batch) -> BlockSolution:
@@ -124,9 +138,16 @@ def _solve_large(batch: Batch) -> BlockSolution:
     certificate = batch.weighted(*zip(*((proof.objective, proof.gap, proof.terms) for proof in proofs)))
     stop = next((answer.stop for answer in answers if answer.stop), None)
     dual = partial(_joined, [answer.dual for answer in answers])
-    return BlockSolution(
-        batch.layout, theta, dual, certificate, max(answer.sweeps for answer in answers), stop
-    )
+    sweeps, undecided = max(each.sweeps for each in answers), _total([each.undecided for each in answers])
+    return BlockSolution(batch.layout, theta, dual, certificate, sweeps, stop, undecided=undecided)
+
+
+def _total(counts: list[int | Callable[[], int]]) -> int | Callable[[], int]:
+    return partial(_counted, counts) if any(map(callable, counts)) else _counted(counts)
+
+
+def _counted(counts: list[int | Callable[[], int]]) -> int:
+    return sum(count() if callable(count) else count for count in counts)
 
 
 def _joined(duals: list[Callable[[], Array]]) -> Array:

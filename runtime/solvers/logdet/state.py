@@ -13,7 +13,7 @@ from cse.runtime.core.problem import Job
 from cse.runtime.native.simd import LANES, aligned, mirror_rows
 from cse.runtime.parallel import spin_workers
 from cse.runtime.parallel.threads import ThreadPool
-from cse.runtime.solvers.logdet import ascent, formula_steps, sparse, steps
+from cse.runtime.solvers.logdet import ascent, formula_steps, margins, sparse, steps
 from cse.runtime.solvers.logdet.form import Block
 
 STRIP_ENTRIES = 1 << 18
@@ -38,6 +38,9 @@ class Precision(NamedTuple):
 class State:
     """`ascent` describes the arrays. `is_sound` is false once W has stopped being positive definite."""
 
+    s: Array
+    low: Array
+    high: Array
     starts: Array
     counts: Array
     members: Array
@@ -53,7 +56,12 @@ class State:
         self.block, self.size, self.is_single = block, block.size, precision is np.float32
         self.pool, self.workers, self.rounds_per_call = pool, workers, 16
         height = -(-self.size // LANES) * LANES
-        self.w, self.s = (_zeros(height + spare, height, precision) for spare in (workers * LANES, 0))
+        self.w = _zeros(height + workers * LANES, height, precision)
+        if earlier:  # its arrays go before ours are filled
+            del earlier.s, earlier.low, earlier.high
+            self.w[:height] = earlier.w[:height] if earlier.is_sound else 0
+            del earlier.w
+        self.s = _zeros(height, height, precision)
         self.low, self.high = (
             _zeros(1 if block.has_constant_bounds else height, height, precision) for _ in range(2)
         )
@@ -65,7 +73,6 @@ class State:
         self.forget_regressions()
         self.sweeps = earlier.sweeps if earlier else 0
         if earlier is not None and earlier.is_sound:
-            self.w[:height] = earlier.w[:height]
             self.starts, self.pivots, self.control = earlier.starts, earlier.pivots, earlier.control
             self.counts, self.members, self.weights = earlier.counts, earlier.members, earlier.weights
         elif block.formulas:
@@ -129,8 +136,22 @@ class State:
             self.is_sound = False
         return change if begin == rounds or np.isnan(change) else np.inf
 
+    @property
+    def is_at_rest(self) -> bool:
+        return not self.is_single and margins.is_at_rest(self.control[steps.CHANGE], self.pivots)
+
+    def edges(self) -> tuple[Array, Array]:
+        found = steps.read_precision(self._regressions)
+        return margins.without_ties(self._arrays, *found, self.pivots) if self.is_at_rest else found
+
+    def faint_edges(self, places: Array, values: Array, pivots: Array, radius: float) -> int:
+        return margins.faint_edges(self._arrays, places, values, pivots, radius)
+
+    def tight_zeros(self, places: Array, radius: float) -> int:
+        return sum(self.each_strip(partial(margins.tight_zeros, self._arrays, places, radius)))
+
     def precision(self) -> Precision:
-        places, values = steps.read_precision(self._regressions)
+        places, values = self.edges()
         (x, lower, upper), formulas = self.block.scaled_pairs(*places), self.block.formulas
         if formulas is None:
             return Precision(places, values, x - np.where(values < 0, upper, lower), np.ones(self.size))

@@ -99,15 +99,6 @@ def read_precision(regressions: Regressions) -> tuple[Array, Array]:
     return places[:, :count], values[:count]
 
 
-@kernel
-def is_settled(weights: Array, edges: int) -> bool:
-    """Whether both ends of each edge have it in their regressions, and no violator waits to join."""
-    for weight in weights:
-        if weight == 0:
-            return False
-    return len(weights) == 2 * edges
-
-
 @vector_kernel
 def dense_logdets(
     x: Array,

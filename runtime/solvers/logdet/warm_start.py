@@ -26,13 +26,14 @@ class WarmStart:
         upper: Array,
         diagonal: Array,
         tol: float,
+        decides: bool,
         limit: int,
         formulas: Formulas | None,
     ) -> tuple[Array, Array]:
         """The answer and the report of `small.solve_blocks`. A guess that gives trouble is given up."""
         arguments, report = (
-            (x, lower, upper, diagonal, self.sizes, tol, limit, formulas),
-            np.zeros((len(self.sizes), 4)),
+            (x, lower, upper, diagonal, self.sizes, tol, decides, limit, formulas),
+            np.zeros((len(self.sizes), small.REPORT_WIDTH)),
         )
         if self.known:
             answer = guess(*self.known[0], *self.known[-1], float(value))

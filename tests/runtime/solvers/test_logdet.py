@@ -271,8 +271,8 @@ def test_the_time_limit_is_honoured_inside_a_sweep(monkeypatch):
 
 def test_the_weakest_edges_of_a_small_block_are_found():
     glasso, inputs = cse.load("graphical_lasso"), [correlation(25, 60, seed) for seed in range(100)]
-    supports = [[glasso.fit(x, lam=0.03, tol=tol).theta != 0 for x in inputs] for tol in (1e-8, 1e-14)]
-    assert np.count_nonzero(np.not_equal(*supports)) <= 6
+    supports = [[glasso.fit(x, lam=0.03, tol=tol).theta != 0 for x in inputs] for tol in (None, 1e-14)]
+    assert np.array_equal(*supports)
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
