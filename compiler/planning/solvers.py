@@ -293,6 +293,7 @@ CLOSED_FORM = SolverSpec(
     is_one_pass=True,
 )
 LOCAL_DOUBT = "cse.runtime.solvers.block_logdet.doubt:doubt"
+LATENT_DOUBT = "cse.runtime.solvers.parts.doubt:doubt"
 SOLVERS = [
     SolverSpec(
         "log-det with low rank",
@@ -300,7 +301,8 @@ SOLVERS = [
         "cse.runtime.solvers.parts.profiled:start",
         lambda problem: _is_log_det(problem) and _is_sparse_and_low_rank(problem),
         copies=30,
-        then=BY_PARTS,
+        then=replace(BY_PARTS, doubt=LATENT_DOUBT),
+        doubt=LATENT_DOUBT,
     ),
     BY_PARTS,
     SolverSpec(

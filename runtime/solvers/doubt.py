@@ -19,6 +19,8 @@ from cse.runtime.solvers.protocols import Doubt, Subproblem
 
 # How many calls of a prox that iterates are spent on sharing z out among its terms.
 SHARINGS = 4
+# Bounds in the norm of a log-determinant's Hessian hold up to this distance.
+NEAR = 0.1
 
 
 def model_doubt(problem: Subproblem, part: BlockSolution) -> Doubt:
@@ -59,6 +61,12 @@ def relative_radius(certificate: Certificate) -> float:
     """With no curvature to go by, the error is taken to be at most the square root of the relative gap."""
     size = max(abs(certificate.scale), certificate.terms * EPSILON) or 1.0
     return math.sqrt(EPSILON if certificate.meets(0.0) else min(max(certificate.gap / size, EPSILON), 1.0))
+
+
+def gap_radius(certificate: Certificate, curvature: float) -> float:
+    """The distance that the gap allows. A gap that is only rounding counts as one rounding of its terms."""
+    gap = EPSILON * certificate.terms if certificate.meets(0.0) else certificate.gap
+    return math.sqrt(2 * gap / curvature)
 
 
 def count_of(unsure: list[Unsure], has_one_dual: bool, certificate: Certificate) -> int:

@@ -16,11 +16,8 @@ from cse.runtime.linear.factors import is_definite
 from cse.runtime.sets.balls import Balls
 from cse.runtime.solvers.block_logdet.generator import LogDets
 from cse.runtime.solvers.certificate import Model
-from cse.runtime.solvers.doubt import counted, lost_structure, model_doubt
+from cse.runtime.solvers.doubt import NEAR, counted, lost_structure, model_doubt
 from cse.runtime.solvers.protocols import Doubt, Subproblem
-
-# The bound holds up to this miss, for weights of at least 1.
-NEAR = 0.1
 
 
 def doubt(problem: Subproblem, part: BlockSolution) -> Doubt:

@@ -16,8 +16,6 @@ from scipy.linalg import blas, lapack
 from cse.runtime.core.arrays import SLACK, Array, largest
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution
-from cse.runtime.generators.formula import Quadratic
-from cse.runtime.generators.spectral import Spectral
 from cse.runtime.linear.factors import factored
 from cse.runtime.linear.subspaces import DENSE_SIZE
 from cse.runtime.linear.thresholding import Thresholder
@@ -26,6 +24,7 @@ from cse.runtime.sets.intersections import SetIntersection, shrunk_into
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.sets.spectral import SpectralIntervals
 from cse.runtime.solvers.anderson import Anderson
+from cse.runtime.solvers.parts.doubt import covariance_at
 from cse.runtime.solvers.parts.shares import Forecast, Members, Split
 from cse.runtime.solvers.protocols import Iterate, Restart, Subproblem
 
@@ -37,23 +36,24 @@ REMEMBERED = 5
 INEXACT = 0.3
 # Splitting is the quicker if the residual takes so many iterations to reach a new low.
 PATIENCE = 20
+# It is also the quicker on a small problem, if the variances are within this factor of each other.
+EVEN = 30
 
 
 def start(problem: Subproblem, job: Job) -> "Profiled | None":
     """Declines a problem that may have no solution, and one in which L is added to S."""
     x, model = problem.read()
-    members, generator = Members(model), model.generator
+    members = Members(model)
     spectral, box = members.sets
-    assert isinstance(generator, Spectral) and isinstance(generator.formula, Quadratic)
     assert isinstance(spectral, SpectralIntervals) and isinstance(box, Intervals)
-    formula = generator.formula
-    size, side = model.layout.space[0], 1.0 if np.all(formula.lower >= 0) else -1.0
-    if not model.layout.is_whole or size <= DENSE_SIZE or (end := spectral.bounded_end) is None:
+    if not model.layout.is_whole or (end := spectral.bounded_end) is None:
         return None
-    covariance = side * (formula.b * np.eye(size) - x.reshape(size, size)) / -formula.c
-    if end[0] == side or end[1] <= 0 or not 0 < 1e-8 * largest(covariance) <= covariance.diagonal().min():
+    covariance, unit = covariance_at(model, x)
+    least, most = covariance.diagonal().min(), largest(covariance)
+    if end[0] == np.sign(unit) or end[1] <= 0 or not 0 < 1e-8 * most <= least:
         return None
-    return Profiled(x, members, box, covariance, end[1] / -formula.c, side * -formula.c, job)
+    is_easy = len(covariance) <= DENSE_SIZE and most < EVEN * least
+    return None if is_easy else Profiled(x, members, box, covariance, end[1] / abs(unit), unit, job)
 
 
 @dataclass
