@@ -121,8 +121,11 @@ class GeneratorTerm(Function):
         """An upper bound on the conjugate that is tight near the solution, or None without a formula."""
         return None
 
-    def curvatures(self, theta: Array) -> tuple[float, float] | None:
-        """Positive bounds below and above on its curvature near theta, if it is smooth there."""
+    def curvatures(self, theta: Array, gap: float) -> tuple[float, float] | None:
+        """Positive bounds below and above on its curvature, as far from theta as this gap reaches.
+
+        The upper one is infinite if a constraint lies that near.
+        """
         return None
 
     def unsure(self, v: Array, step: float, radius: Values) -> Unsure:

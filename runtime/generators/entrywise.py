@@ -62,18 +62,19 @@ class Entrywise(GeneratorTerm):
                 yield direction
 
     @np.errstate(all="ignore")
-    def curvatures(self, theta: Array) -> tuple[float, float] | None:
-        if self.total or (self.by_region(theta, _is_cornered) != 0).any():
-            return None
-        bends = self.by_region(theta, lambda formula, t: np.broadcast_to(formula.curvature(t), t.shape))
+    def curvatures(self, theta: Array, gap: float) -> tuple[float, float] | None:
         # Only a quadratic's curvature is the same a little way off.
         is_constant = all(isinstance(each, Quadratic) and not np.any(each.c) for _, each in self.regions)
-        if is_constant:
-            bends = self.by_region(
-                theta, lambda formula, t: np.broadcast_to(formula.curvature(t * 0 + 1), t.shape)
-            )
-        least, most, room = bends.min(initial=np.inf), bends.max(initial=0.0), 1 if is_constant else 2
-        return (float(least / room), float(most * room)) if 0 < least <= most < np.inf else None
+        if self.total or not (is_constant or (self.by_region(theta, _is_cornered) == 0).all()):
+            return None
+        at, room = (np.ones(len(theta)), 1) if is_constant else (theta, 2)
+        bends = self.by_region(at, lambda formula, t: np.broadcast_to(formula.curvature(t), t.shape))
+        least, most = float(bends.min(initial=np.inf) / room), float(bends.max(initial=0.0) * room)
+        if not 0 < least <= most < np.inf:
+            return None
+        reach = np.sqrt(2 * gap / least)
+        ends = (theta - reach, theta + reach) if is_constant else ()
+        return least, np.inf if any(self.by_region(end, _is_cornered).any() for end in ends) else most
 
     def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
         def zeros_at(y: Array) -> Array:

@@ -59,15 +59,18 @@ class Spectral(GeneratorTerm):
     def prox(self, v: Array, step: float) -> Array:
         return self.spectra.map(v, lambda spectrum: self.scalar.prox(spectrum, step))
 
-    def curvatures(self, theta: Array) -> tuple[float, float] | None:
+    def curvatures(self, theta: Array, gap: float) -> tuple[float, float] | None:
         """Those of the matrix are mean values of the formula's, which for these is monotone."""
         return (
-            self.scalar.curvatures(self.spectra.values(theta))
+            self.scalar.curvatures(self.spectra.values(theta), gap)
             if isinstance(self.formula, Quadratic)
             else None
         )
 
     def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
+        formula = self.formula
+        if formula.smooth and np.all(formula.lower) and np.all(formula.upper):
+            return Unsure()  # nothing holds an eigenvalue at 0
         return self.scalar.unsure(self.spectra.values(v), step, radius)
 
     def conjugate(self, y: Array) -> float:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from cse.runtime.core.problem import Job
+from cse.runtime.core.solution import ROUNDINGS
 from cse.runtime.solvers.protocols import Answer, Doubt, Iterate
 
 # A round that leaves the radius above this share of the least so far has gained nothing.
@@ -33,7 +34,7 @@ def decide(
         if not is_finish and iterate.iterations >= limit and 2 * doubt.count > before:
             break
         before = doubt.count
-        closer = closer or _advanced(iterate, job)
+        closer = closer or _advanced(iterate, job, doubt.count)
         has_gained = False
         if closer and closer.certificate.meets(job.tol):
             found = doubt_of(closer)
@@ -44,11 +45,17 @@ def decide(
     return answer, doubt.count
 
 
-def _advanced(iterate: Iterate[Answer], job: Job) -> Answer | None:
-    """After a third as many steps again."""
-    for _ in range(max(LEAST_STEPS, iterate.iterations // 3)):
-        if math.isnan(iterate.advance()):
+def _advanced(iterate: Iterate[Answer], job: Job, count: int) -> Answer | None:
+    """After a third as many steps again, or up to as many again while the estimated gap is too large.
+
+    The count falls about as the square root of the gap does.
+    """
+    least, goal = max(LEAST_STEPS, iterate.iterations // 3), None
+    for taken in range(1, 3 * least + 1):
+        if math.isnan(estimate := iterate.advance()):
             return None
-        if job.exhausted(iterate.iterations, iterate.usual_limit):
+        goal = goal or max(estimate / (2 * count) ** 2, ROUNDINGS)
+        is_enough = taken >= least and not goal < estimate < math.inf
+        if is_enough or job.exhausted(iterate.iterations, iterate.usual_limit):
             break
     return iterate.certify(None)

@@ -21,6 +21,8 @@ from cse.runtime.solvers.protocols import Doubt, Subproblem
 SHARINGS = 4
 # Bounds in the norm of a log-determinant's Hessian hold up to this distance.
 NEAR = 0.1
+# Near a constraint, once the gap is rounding, a margin must be this many times the residual.
+CLEARANCE = 1e3
 
 
 def model_doubt(problem: Subproblem, part: BlockSolution) -> Doubt:
@@ -29,16 +31,18 @@ def model_doubt(problem: Subproblem, part: BlockSolution) -> Doubt:
         return Doubt(int(np.sum((theta != 0) & (np.abs(theta) <= share * largest(theta)))), share)
     (x, model), z = problem.read(), part.z
     penalty = model.penalty(Job(0.0))
-    curvatures = None if model.extras else model.generator.curvatures(theta)
-    step = (
-        1 / math.sqrt(math.prod(curvatures)) if curvatures else (largest(theta) or 1.0) / (largest(z) or 1.0)
-    )
+    curvatures = None if model.extras else model.generator.curvatures(theta, part.certificate.error)
+    is_smooth = curvatures is not None and curvatures[1] < math.inf
+    if curvatures:
+        step = 1 / math.sqrt(math.prod(curvatures)) if is_smooth else 1 / curvatures[0]
+    else:
+        step = (largest(theta) or 1.0) / (largest(z) or 1.0)
     v = theta + step * z
     rounding = 16 * EPSILON * (largest(v) + step * largest(x))
     if isinstance(model.support, SetIntersection) and part.summands:
         shares = zip(model.support.parts, part.summands.values())
         radius = share * largest(v) + rounding
-        unsure = [counted(model, each, own + step * z, step, radius) for each, own in shares]
+        unsure = [unsure_in(model, each, own + step * z, step, radius) for each, own in shares]
         return Doubt(sum(map(sum, unsure)), radius)
     for _ in range(1 if penalty.composes else SHARINGS):
         own = penalty.prox(v, step)
@@ -52,8 +56,8 @@ def model_doubt(problem: Subproblem, part: BlockSolution) -> Doubt:
     unsure = of_each_term(model, penalty.parts, inputs, part, step, radius, penalty.composes)
     if penalty.composes:  # A point made feasible can lose a zero that the prox has.
         unsure.append(Unsure(nonzeros=lost_structure(model, penalty.parts, theta, own)))
-    if not model.extras and curvatures is None:
-        unsure.append(counted(model, model.generator, theta + step * (x - z), step, radius))
+    if not model.extras and not is_smooth:
+        unsure.append(unsure_in(model, model.generator, theta + step * (x - z), step, radius))
     return Doubt(count_of(unsure, penalty.composes, part.certificate), radius)
 
 
@@ -86,13 +90,20 @@ def _radius(
     curvatures: tuple[float, float],
     own: Array | None,
 ) -> float:
-    """How far `theta + step * z` is from the solution's. `own` is the penalty's exact prox there."""
+    """How far `theta + step * z` is from the solution's. `own` is the penalty's exact prox there.
+
+    Near a constraint the gap bounds theta alone, and z must be as far inside its cell.
+    """
     (least, most), theta = curvatures, part.theta
-    by_gap = math.sqrt(2 * part.certificate.error) * (1 / math.sqrt(least) + step * math.sqrt(most))
-    if own is None:
+    by_gap = math.sqrt(2 * part.certificate.error / least)
+    if is_smooth := most < math.inf:
+        by_gap *= 1 + step * math.sqrt(least * most)
+    if own is None or not (is_smooth or part.certificate.meets(0.0)):
         return by_gap
     # Both proxes give exact subgradients, whose sum misses x by their distance over the step.
     miss = float(np.linalg.norm(model.generator.prox(theta + step * (x - part.z), step) - own))
+    if not is_smooth:
+        return min(by_gap, CLEARANCE * miss)
     primal = (most + 1 / step) * miss / least
     return min(by_gap, primal + miss + step * most * (primal + miss))
 
@@ -110,7 +121,7 @@ def of_each_term(
     if not has_one_dual and part.certificate.meets(0.0):
         # Only faint nonzeros are left to count, and theta itself shows those.
         inputs, step = [part.theta] * len(terms), step * SLACK
-    return [counted(model, term, v, step, radius) for term, v in zip(terms, inputs)]
+    return [unsure_in(model, term, v, step, radius) for term, v in zip(terms, inputs)]
 
 
 def lost_structure(model: Model, terms: Sequence[Function], theta: Array, own: Array) -> int:
@@ -121,7 +132,7 @@ def lost_structure(model: Model, terms: Sequence[Function], theta: Array, own: A
     return (int(lost) + model.mirrored) // (1 + model.mirrored)
 
 
-def counted(model: Model, term: Function, v: Array, step: float, radius: Values) -> Unsure:
+def unsure_in(model: Model, term: Function, v: Array, step: float, radius: Values) -> Unsure:
     """An entry and its mirror image count once."""
     unsure = term.unsure(v, step, radius)
     return (

@@ -16,7 +16,7 @@ from cse.runtime.linear.factors import is_definite
 from cse.runtime.sets.balls import Balls
 from cse.runtime.solvers.block_logdet.generator import LogDets
 from cse.runtime.solvers.certificate import Model
-from cse.runtime.solvers.doubt import NEAR, counted, lost_structure, model_doubt
+from cse.runtime.solvers.doubt import NEAR, lost_structure, model_doubt, unsure_in
 from cse.runtime.solvers.protocols import Doubt, Subproblem
 
 
@@ -49,7 +49,7 @@ def local_doubt(x: Array, model: Model, generator: LogDets, part: BlockSolution)
     radius = np.tile(_outer(layout, np.sqrt(2 * miss * dual)), len(roots))
     if generator.has_more:  # z also takes up the change in the formula's slope
         radius *= 1 + 2 * np.max(generator.curvature(theta) * steps)
-    unsure = sum(sum(counted(model, term, v, 1.0, radius)) for term, v in zip(terms, points))
+    unsure = sum(sum(unsure_in(model, term, v, 1.0, radius)) for term, v in zip(terms, points))
     return Doubt(unsure or lost_structure(model, terms, part.theta, points[-1]), miss)
 
 

@@ -81,7 +81,7 @@ class Alternating(Splitting):
             self.accelerator = Anderson.sized_for(self.image)
         estimate = self.forecast.gap(self.change / (float(norm(self.image)) or 1.0))
         if self.iterations < self.look_at:
-            return 0.0 if estimate <= self.job.tol else np.inf
+            return estimate
         self.look_at += self.look_at // 2
         return 0.0
 

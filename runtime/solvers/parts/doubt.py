@@ -17,7 +17,7 @@ from cse.runtime.sets.intersections import SetIntersection
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.sets.spectral import SpectralIntervals
 from cse.runtime.solvers.certificate import Model
-from cse.runtime.solvers.doubt import NEAR, counted, gap_radius, lost_structure, model_doubt
+from cse.runtime.solvers.doubt import NEAR, gap_radius, lost_structure, model_doubt, unsure_in
 from cse.runtime.solvers.protocols import Doubt, Subproblem
 
 
@@ -38,7 +38,7 @@ def doubt(problem: Subproblem, part: BlockSolution) -> Doubt:
     radius, spreads = 1.6 * error, np.sqrt(covariance.diagonal())
     steps = np.sqrt(np.abs(part.theta[:: size + 1])) / spreads
     v = sparse * weight / np.outer(steps, steps).ravel() + part.z
-    count = sum(counted(model, box, v, 1.0, np.outer(radius * weight * spreads, spreads).ravel()))
+    count = sum(unsure_in(model, box, v, 1.0, np.outer(radius * weight * spreads, spreads).ravel()))
     # The part and the slack in its bound stay orthogonal when they are whitened in opposite ways.
     root = factored(np.linalg.cholesky, covariance)
     inverse, low = factored(np.linalg.inv, root), end[0] * low.reshape(size, size)

@@ -143,7 +143,7 @@ class Profiled(Iterate[BlockSolution]):
             self._set_steps(self.length)
         change = self._step_from(point)
         self.trial = self.accelerator.next(self.image, change)
-        return 0.0 if self.forecast.gap(self.residual / np.sqrt(self.size)) <= self.job.tol else np.inf
+        return self.forecast.gap(self.residual / np.sqrt(self.size))
 
     def _back_off(self) -> float:
         """Take the plain step from the best point, or if that is the one that failed, a shorter one."""
