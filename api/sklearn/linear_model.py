@@ -38,6 +38,7 @@ TEMPLATE = """estimator elastic_net {{
   generator sum_squares(eta) / 2 + n * alpha * (1 - l1_ratio) * sum_squares(theta) / 2
   support   {side} <= n * alpha * l1_ratio
 }}"""
+DEFAULT_TOL = linear_model.ElasticNet().tol
 # Neighbouring alphas differ so little in error that the default tol would choose between them by chance.
 FOLD_TOL = 1e-7
 # scikit-learn's grid where no alpha gives a nonzero coefficient.
@@ -126,6 +127,8 @@ def _checked(model: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Array
 def _solve(model: Any, X: Any, y: Array, weights: Array | None, alpha: float, ratio: float) -> None:
     """Each target on its own. The attributes have scikit-learn's shapes, and X's precision."""
     estimator, options = _posed(model, ratio)
+    if model.tol == DEFAULT_TOL:  # as with no tol, the support is decided
+        options["tol"] = None
     found = []
     for target in y.reshape(len(y), -1).T:
         fit: Any = estimator.fit(target, X=X, sample_weight=weights, alpha=alpha, **options)

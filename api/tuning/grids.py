@@ -29,6 +29,8 @@ WHOLE_SIZE, LINKS_PER_VARIABLE = 500, 10
 HAIR = 1 + 1e-12
 # The z of a fitted coefficient may miss the set by this share of the largest entry.
 NULL_ROUNDING = 1e-6
+# That z comes from a solver, so a level must lie further above it than a hair to be no tie.
+NULL_MARGIN = 1 + 1e-9
 
 
 class Grid(NamedTuple):
@@ -123,7 +125,7 @@ def _null_top(sweep: Sweep) -> float:
             rise = rise if largest(left) <= NULL_ROUNDING * largest(z) else None
     if rise is None:
         rise = _rise_by_fitting(replace(sweep, limits=Limits(), memory={}), layout)
-    return min(lowest + (rise or 1.0), highest)
+    return min(lowest + (rise * NULL_MARGIN or 1.0), highest)
 
 
 def _affine_rise(sweep: Sweep, layout: Layout, z: Array) -> float | None:

@@ -28,7 +28,9 @@ def decide(
     doubt, idle, may_finish = doubt_of(answer), 0, True
     limit = max(iterate.iterations + min(iterate.iterations, MOST_STEPS), SMALL_WORK // max(size, 1))
     before = doubt.count
-    while doubt.count and idle < IDLE_ROUNDS and not job.exhausted(iterate.iterations, iterate.usual_limit):
+    while doubt.count and doubt.radius and idle < IDLE_ROUNDS:
+        if job.exhausted(iterate.iterations, iterate.usual_limit):
+            break
         closer = iterate.finish(answer) if may_finish else None
         is_finish = closer is not None
         if not is_finish and iterate.iterations >= limit and 2 * doubt.count > before:

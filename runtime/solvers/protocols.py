@@ -49,7 +49,8 @@ class Subproblem:
 class Doubt(NamedTuple):
     """How many zeros, ranks and fusions are in doubt, given that the solution lies within `radius`.
 
-    The radius is in the solver's own norm. It shows whether more work still gains anything.
+    The radius is in the solver's own norm. It shows whether more work still gains anything, and is 0 if
+    the solver knows that only ties are left.
     """
 
     count: int  # type: ignore[assignment]

@@ -1,6 +1,7 @@
 """The solver for ising(theta, m) with a product of intervals: proximal Newton on exact moments."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -9,11 +10,13 @@ from cse.runtime.core.arrays import SLACK, Array, Values, ratio
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import ROUNDINGS, BlockSolution, Certificate
 from cse.runtime.sets.intervals import Intervals
+from cse.runtime.solvers.deciding import decide
 from cse.runtime.solvers.drive import converge
+from cse.runtime.solvers.ising.doubt import count_later, doubt_at
 from cse.runtime.solvers.ising.groups import BlockGroup
 from cse.runtime.solvers.ising.likelihood import Likelihood, NewtonStep
 from cse.runtime.solvers.ising.model import VARIANCE_SLACK, Ising
-from cse.runtime.solvers.protocols import Iterate, Subproblem
+from cse.runtime.solvers.protocols import Doubt, Iterate, Subproblem
 
 # The dual bound is computed once a step lowers the objective by less than this for each variable.
 NEAR = 1e-3
@@ -32,13 +35,26 @@ def start(problem: Subproblem, job: Job) -> BlockSolution:
     batch.fill_diagonal()
     newtons = [Newton(batch, group) for group in ising.groups]
     stops = [converge(newton, job.tol, job.exhausted)[1] for newton in newtons]
+    is_due = job.decides and not any(stops)
+    count = sum(decide(each, each, each.doubt, job, len(x))[1] for each in newtons if is_due)
+    later = partial(
+        count_later, [(each.group.states.bits, each.point.weights, *each.posed) for each in newtons]
+    )
     certificate = sum((newton.certificate for newton in newtons[1:]), newtons[0].certificate)
     if stop := next(filter(None, stops), None):  # the fields are not yet the best for these couplings
         objective = ising.value(batch.theta) - float(x @ batch.theta) + intervals.value(batch.theta)
         gain = certificate.objective - objective
         certificate = replace(certificate, objective=objective, gap=certificate.gap - gain)
     iterations = max(newton.iterations for newton in newtons)
-    return BlockSolution(model.layout, batch.theta, batch.z, certificate, iterations, stop)
+    return BlockSolution(
+        model.layout,
+        batch.theta,
+        batch.z,
+        certificate,
+        iterations,
+        stop,
+        undecided=count if is_due else later,
+    )
 
 
 @dataclass(frozen=True)
@@ -117,6 +133,7 @@ class Newton(Iterate["Newton"]):
 
     def __init__(self, batch: IsingBatch, group: BlockGroup) -> None:
         self.batch, self.group, self.likelihood = batch, group, batch.likelihood(group)
+        self.posed = self.likelihood.target, self.likelihood.lower, self.likelihood.upper
         self.blocks, self.size = group.means.shape
         self.point, self.bound = group.independent(), np.full(self.blocks, -np.inf)
         self.z = group.rows(batch.z[group.below])
@@ -157,3 +174,10 @@ class Newton(Iterate["Newton"]):
         certificate = Certificate(float(self.objective.sum()), gap, variables, float(self.sizes.sum()))
         self.certificate = certificate.shifted(self.blocks * self.group.constant)
         return self
+
+    def doubt(self, answer: "Newton") -> Doubt:
+        return doubt_at(self.point, *self.posed)
+
+    def finish(self, answer: "Newton") -> "Newton":
+        self.advance()
+        return self.certify(None)

@@ -24,7 +24,7 @@ LONGEST_MOVE = 8
 # A path leaves a value to the driver after this many steps.
 STEPS_PER_VALUE = 40
 # Until the support is settled, at most so many steps follow, each with this share of the last one's `tol`.
-SETTLING_STEPS, SHARPER = 8, 1e-2
+SETTLING_STEPS, SHARPER = 6, 1e-3
 # Why `walk` returns.
 FINISHED, NEEDS_ROOM, PAUSED, FAILED = range(4)
 # The columns of its report, which the intercepts follow.

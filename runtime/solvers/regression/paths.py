@@ -168,7 +168,7 @@ def null_dual(model: Model, job: Job) -> Array:
         space.step()
         if space.is_optimal or job.is_over or not space.work.numbers[at.DECREASE]:
             break
-    return space.dual(space.products(-space.rows.current[SLOPE])) - regression.slope
+    return space.dual(-space.rows.current[SLOPE]) - regression.slope
 
 
 def screened(model: Model, job: Job) -> Array:

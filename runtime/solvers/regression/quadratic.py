@@ -32,7 +32,7 @@ def shrunk(z: float, lower: float, upper: float) -> float:
 
 
 @inner_kernel
-def _measure(work: Work) -> tuple[float, float]:
+def measure(work: Work) -> tuple[float, float]:
     """Fill in the face, the cells' lengths, and how far each slot misses optimality.
 
     Returns the worst miss on the face and off it, as multiples of what is allowed.
@@ -235,7 +235,7 @@ def minimise(columns: Columns, rows: Rows, work: Work, has_balls: bool) -> None:
     is_factored, numbers = len(work.factor) > 0, work.numbers
     numbers[at.DECREASE], stopped, start, solved = 0.0, 0, 0.0, np.inf
     for _ in range(ROUNDS):
-        on_face, off_face = _measure(work)
+        on_face, off_face = measure(work)
         start = start or max(on_face, off_face)
         is_far = (
             numbers[at.DECREASE] > 100 * numbers[at.TOL] * numbers[at.SCALE]
@@ -250,7 +250,7 @@ def minimise(columns: Columns, rows: Rows, work: Work, has_balls: bool) -> None:
         if has_entered:
             if not _proximal_step(columns, rows, work, stopped < 0) and (stopped < 0 or on_face <= 1):
                 return
-            on_face = _measure(work)[0]
+            on_face = measure(work)[0]
         if on_face > 1:
             share = LOOSE if (has_entered or stopped) and not is_factored else CLOSE
             _newton_direction(columns, rows, work, max(share * on_face, 0.5), has_balls)

@@ -73,8 +73,7 @@ class ProximalNewton(Iterate[BlockSolution]):
         certificate = space.certificate(
             space.objective, space.gap, numbers[at.TERMS], self.regression.constant
         )
-        self.products = space.products(space.rows.vectors[at.BEST])
-        z = self.model.support.project(space.dual(self.products) - self.regression.slope)
+        z = self.model.support.project(space.dual() - self.regression.slope)
         # A face too large for the solver to factor would cost more to prove than it did to find.
         is_due = self.decides and not stop and len(space.work.factor)
         later = None if is_due else partial(recount, self.again, theta)
@@ -83,11 +82,11 @@ class ProximalNewton(Iterate[BlockSolution]):
         )
 
     def doubt(self, answer: BlockSolution) -> Doubt:
-        self.unsure, radius = doubtful(self.space, self.products)
+        self.unsure, radius = doubtful(self.space)
         return Doubt(int(np.count_nonzero(self.unsure)), radius)
 
     def finish(self, answer: BlockSolution) -> BlockSolution:
-        self.extra += 2
+        self.extra += 1
         self.advance()
         return self.certify(None)
 

@@ -319,9 +319,11 @@ class Workspace:
         z[self.work.indices[at.COEFFICIENT, :size]] = exact
         return z
 
-    def dual(self, products: Array) -> Array:
-        """z, flat like theta."""
-        z = self.coefficients.entries(products)
+    def dual(self, residual: Array | None = None) -> Array:
+        """z, flat like theta: by default at the best residual so far."""
+        z = self.coefficients.entries(
+            self.products(self.rows.vectors[at.BEST] if residual is None else residual)
+        )
         return z / (2 - np.eye(self.coefficients.width).ravel()) if self.coefficients.is_symmetric else z
 
     def radius(self) -> float:

@@ -18,8 +18,9 @@ from cse.runtime.generators.smooth import Evaluation
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.divergence import FALLS, unbounded
-from cse.runtime.solvers.protocols import Iterate, ModelBuilder, Subproblem
+from cse.runtime.solvers.protocols import Doubt, Iterate, ModelBuilder, Subproblem
 from cse.runtime.solvers.smooth import kernels as at
+from cse.runtime.solvers.smooth.doubt import entry_doubt
 from cse.runtime.solvers.smooth.duality import SmoothCertifier, Subgradients, read
 from cse.runtime.solvers.smooth.faces import WorkingSet
 from cse.runtime.solvers.smooth.gram import WorkingGram
@@ -265,6 +266,16 @@ class CoordinateDescent(Iterate[BlockSolution]):
             self.floor *= LOWER_FLOOR
             self._survey()
         return part
+
+    @np.errstate(all="ignore")
+    def doubt(self, answer: BlockSolution) -> Doubt | None:
+        if self.constraints or self.is_capped:
+            return None
+        relief = np.sqrt(-self.outer.curvature(self.total)) * self.gradient if self.outer else None
+        return entry_doubt(self.gram, self.table, self.theta, self.pulls, self.is_listed, self.weight, relief)
+
+    def finish(self, answer: BlockSolution) -> BlockSolution | None:
+        return None if np.isnan(self.advance()) else self.certify(None)
 
     def _interpolated(self, part: BlockSolution) -> BlockSolution:
         """With the theta of least loss on the same face, if that is better. The bound stands."""

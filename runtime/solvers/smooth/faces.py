@@ -44,6 +44,24 @@ class WorkingSet:
         others = lefts[j] * rights[i] + (2 * left[i, j] * right[i, j] if len(right) else 0.0)
         return np.where(i == j, bends, (bends + others) / 2)
 
+    @property
+    def own_bends(self) -> Array:
+        """The curvature of each entry's own terms."""
+        return self.table[at.RIDGE] - self.table[at.BARRIER] / np.where(self.theta != 0, self.theta**2, 1.0)
+
+    def hessian(self) -> Array:
+        """Of the quadratic. An entry moves with its mirror image."""
+        i, j, left = self.entries.rows, self.entries.columns, self.left
+        if self.entries.width == 1:
+            return left[i].take(i, axis=1) * (self.right[0, 0] if len(self.right) else 1.0)
+        sides, right = [(i, j), (j, i)][: 1 + self.entries.mirrored], self.right
+        total = sum(
+            left[np.ix_(a, c)] * (right[np.ix_(b, d)] if len(right) else b[:, None] == d)
+            for a, b in sides
+            for c, d in sides
+        )
+        return total * np.outer(self.counts, self.counts) / len(sides) ** 2
+
     def times(self, values: Array) -> Array:
         return at.apply(self.left, self.right, self.entries, values)
 
@@ -70,10 +88,9 @@ class WorkingSet:
         """
         table, theta, counts = self.table, self.theta, self.counts
         miss = at.share_out(table, self.pulls, theta)[2]
-        own = table[at.RIDGE] - table[at.BARRIER] / np.where(theta != 0, theta**2, 1.0) + damping * self.bends
+        own = self.own_bends + damping * self.bends
         if self.entries.width == 1 and len(theta) <= FACTORED:
-            hessian = self.left[self.entries.rows].take(self.entries.rows, axis=1)
-            hessian *= self.right[0, 0] if len(self.right) else 1.0
+            hessian = self.hessian()
             hessian -= 0.0 if relief is None else np.outer(relief, relief)
             hessian.flat[:: len(theta) + 1] += own
             _, step, failed = scipy.linalg.lapack.dposv(hessian.T, miss, lower=True, overwrite_a=True)

@@ -100,6 +100,25 @@ class WorkingGram:
     def has_full_rank(self) -> bool:
         return bool(self._roots)
 
+    @cached_property
+    def reach(self) -> Array:
+        """For each entry, at least the root of its curvature."""
+        lefts = (
+            self.left.diagonal()
+            if self.is_whole
+            else sum(f.loss.lengths**2 * f.weights.max() for f in self.factors)
+        )
+        rights = self.right.diagonal() if len(self.right) else np.ones(self.width)
+        return self.smooth.symmetrised(np.sqrt(np.outer(lefts, rights)))
+
+    @cached_property
+    def spreads(self) -> Array:
+        """With full rank, how far each entry moves at most in a step of unit curvature."""
+        sides = [
+            np.linalg.norm(scipy.linalg.lapack.dtrtri(root, lower=True)[0], axis=0) for root in self._roots
+        ]
+        return np.outer(sides[0], sides[1] if len(self.right) else np.ones(self.width)).ravel()
+
     def excess(self, miss: Array) -> float:
         """`trace(miss' S^-1 miss B^-1) / 2`, which is what the conjugate has above its tangent."""
         matrix = miss.reshape(self.height, -1)
