@@ -120,8 +120,8 @@ def recount(again: Callable[[Job], ProximalNewton | None], theta: Nonzeros) -> i
         return len(theta.values)
     space, size = iterate.space, iterate.model.layout.size
     decide(iterate, found, iterate.doubt, job, size)
-    signs = np.bincount(theta.positions, np.sign(theta.values), size)
-    last = space.answer()[0]
+    signs, last = np.zeros(size), space.answer()[0]
+    signs[theta.positions] = np.sign(theta.values)
     signs[last.positions] -= np.sign(last.values)
     is_free = (space.cells.bounds[at.LOWER] == space.cells.bounds[at.UPPER]) & (not space.cells.has_balls)
     differs = (space.coefficients.spread(signs, 0.0, 0.0) != 0) & ~is_free

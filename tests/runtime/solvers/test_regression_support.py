@@ -101,3 +101,11 @@ def test_a_selected_fit_is_decided(by):
     X, y = sample("logistic", rows=300)
     fit = cse.load("logistic_regression").select(y, X=X, by=by)
     assert fit.undecided == 0 and is_solution("logistic", X, y, fit.params["lam"], np.sign(fit.theta))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_automatic_grid_starts_clear_of_the_first_tie(family):
+    X, y = sample(family)
+    path = cse.load(f"{family}_regression").path(y, X=X, steps=4)
+    assert min(np.count_nonzero(fit.theta) for fit in path) == 0
+    assert not any(fit.undecided for fit in path)
