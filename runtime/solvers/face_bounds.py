@@ -4,8 +4,6 @@ If that minimiser keeps every sign, and leaves the dual value of every zero insi
 solution, and has the point's support.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 import scipy.linalg
 
@@ -19,27 +17,32 @@ INVOLVED = 1e-6
 DRIFT = 2.0
 
 
-class FaceBounds(NamedTuple):
-    """`distance` is in the Hessian's norm. An entry that a flat direction moves has an infinite error."""
+class FaceHessian:
+    """`spreads` bound the entries of a unit step in its norm. A flat direction makes them infinite."""
 
-    distance: float
-    errors: Array
+    def __init__(self, hessian: Array) -> None:
+        """It is overwritten."""
+        diagonal, lapack = hessian.diagonal(), scipy.linalg.lapack
+        self.spreads = np.full(len(diagonal), np.inf)
+        self.kept, self.inverse, self.finite = np.empty(0, int), np.empty((0, 0)), np.empty(0)
+        if not diagonal.any():
+            return
+        units = 1 / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
+        hessian *= units
+        hessian *= units[:, None]
+        factor, pivots, rank, _ = lapack.dpstrf(hessian.T, DEPENDENT * len(units) ** 0.5, overwrite_a=True)
+        self.kept = pivots[:rank] - 1
+        self.inverse = lapack.dtrtri(np.triu(factor[:rank, :rank]), overwrite_c=True)[0]
+        is_flat = np.abs(self.inverse @ factor[:rank, rank:]).max(axis=1, initial=0.0) > INVOLVED
+        self.inverse *= units[self.kept, None]
+        self.finite = np.sqrt(np.einsum("ij,ij->i", self.inverse, self.inverse))
+        self.spreads[self.kept] = np.where(is_flat, np.inf, self.finite)
 
+    def whitened(self, gradients: Array) -> Array:
+        """Their products are those that the inverse of the Hessian gives."""
+        return np.einsum("...i,ij->...j", gradients[..., self.kept], self.inverse)
 
-def face_bounds(hessian: Array, miss: Array, noise: Array) -> FaceBounds:
-    """`miss` is the gradient on the face, and `noise` its rounding. The Hessian is overwritten."""
-    errors, lapack = np.full(len(miss), np.inf), scipy.linalg.lapack
-    if not (diagonal := hessian.diagonal()).any():
-        return FaceBounds(0.0, errors)
-    units = 1 / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
-    hessian *= units
-    hessian *= units[:, None]
-    factor, pivots, rank, _ = lapack.dpstrf(hessian.T, DEPENDENT * len(miss) ** 0.5, overwrite_a=True)
-    kept, inverse = pivots[:rank] - 1, lapack.dtrtri(np.triu(factor[:rank, :rank]), overwrite_c=True)[0]
-    spreads = units[kept] * np.sqrt(np.einsum("ij,ij->i", inverse, inverse))
-    solved, rounding = np.einsum("i,ij->j", (units * miss)[kept], inverse), noise[kept] * spreads
-    distance = DRIFT * float(np.sqrt(solved @ solved) + np.sqrt(rounding @ rounding))
-    errors[kept] = distance * spreads
-    if rank < len(miss):
-        errors[kept[np.abs(inverse @ factor[:rank, rank:]).max(axis=1) > INVOLVED]] = np.inf
-    return FaceBounds(distance, errors)
+    def distance(self, miss: Array, noise: Array) -> float:
+        """From the minimiser, in this norm, given the gradient and its rounding. It is never 0."""
+        solved, rounding = self.whitened(miss), noise[self.kept] * self.finite
+        return DRIFT * float(np.sqrt(solved @ solved) + np.sqrt(rounding @ rounding)) + 1e-300

@@ -8,7 +8,7 @@ from cse.runtime.core.arrays import Array
 from cse.runtime.core.solution import ROUNDINGS
 from cse.runtime.generators.regression import COUPLING, CURVATURE, DIRECTION, SLOPE
 from cse.runtime.native.jit import vector_kernel
-from cse.runtime.solvers.face_bounds import face_bounds
+from cse.runtime.solvers.face_bounds import FaceHessian
 from cse.runtime.solvers.regression import state as at
 from cse.runtime.solvers.regression.duality import length_of
 from cse.runtime.solvers.regression.hessian import ball_curvature, extend
@@ -48,7 +48,9 @@ def doubtful(space: Workspace) -> tuple[Array, float]:
                 space.columns, space.rows._replace(frozen=space.rows.current), work._replace(hessian=hessian)
             )
             work.counts[at.BUILT] = 0  # the solver's Gram matrices were overwritten
-        distance, errors[face] = face_bounds(_on_face(work, hessian, share, face), miss, noise)
+        factor = FaceHessian(_on_face(work, hessian, share, face))
+        distance = factor.distance(miss, noise)
+        errors[face] = distance * factor.spreads
     radius = distance * math.sqrt(steepest) + rounding
     is_open = find_unsure(*arrays, work, errors, radius, mask) and worst > rounding
     copies, originals = space.barred_copies

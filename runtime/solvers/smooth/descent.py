@@ -20,7 +20,7 @@ from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.divergence import FALLS, unbounded
 from cse.runtime.solvers.protocols import Doubt, Iterate, ModelBuilder, Subproblem
 from cse.runtime.solvers.smooth import kernels as at
-from cse.runtime.solvers.smooth.doubt import entry_doubt
+from cse.runtime.solvers.smooth.doubt import Point, entry_doubt
 from cse.runtime.solvers.smooth.duality import SmoothCertifier, Subgradients, read
 from cse.runtime.solvers.smooth.faces import WorkingSet
 from cse.runtime.solvers.smooth.gram import WorkingGram
@@ -269,10 +269,11 @@ class CoordinateDescent(Iterate[BlockSolution]):
 
     @np.errstate(all="ignore")
     def doubt(self, answer: BlockSolution) -> Doubt | None:
-        if self.constraints or self.is_capped:
+        if self.is_capped:
             return None
         relief = np.sqrt(-self.outer.curvature(self.total)) * self.gradient if self.outer else None
-        return entry_doubt(self.gram, self.table, self.theta, self.pulls, self.is_listed, self.weight, relief)
+        point = Point(self.theta, self.pulls, self.weight, relief)
+        return entry_doubt(self.gram, self.table, point, self.is_listed, self.constraints)
 
     def finish(self, answer: BlockSolution) -> BlockSolution | None:
         return None if np.isnan(self.advance()) else self.certify(None)

@@ -53,6 +53,15 @@ def test_a_lasso_from_moments(near, bounds, unit):
     check(estimator.fit(unit**2 * x, X=unit * DESIGN, lam=3 * unit**2), theta, near)
 
 
+@pytest.mark.parametrize("relation", ["==", "<="])
+def test_a_linear_constraint(near, relation):
+    theta, z = planted(P, near)
+    theta[0], z[0] = 5 - theta[1:].sum(), 1.0
+    generator = f"sum_squares(X @ theta) / 2 subject to sum(theta) {relation} 5"
+    estimator = program("vector(p)", generator, "abs(z[j]) <= lam")
+    check(estimator.fit(DESIGN.T @ DESIGN @ theta + 3 * z + 0.7, X=DESIGN, lam=3), theta, near)
+
+
 def test_a_root_of_the_loss(near):
     theta, z = planted(P, near)
     theta[0], z[0] = 0.5, 1.0
