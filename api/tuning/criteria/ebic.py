@@ -130,7 +130,7 @@ class Ebic(Criterion):
 
     def sharpen(self, scores: list[Score]) -> None:
         """A sharp score is often higher, which brings others into doubt."""
-        if self.sweep.backend != "native" or not self.sweep.program.is_native:
+        if self.sweep.backend != "native" or not self.sweep.program.is_native or self._is_decided:
             return
         self._least = math.inf, self._least[1]
         done: set[int] = set()
@@ -153,6 +153,11 @@ class Ebic(Criterion):
         least, per_edge = scores[self.best(scores)], DOUBTFUL_SHARE * self._per_edge
         ceiling = least.score + self.noise(least) + DOUBTFUL_EDGES * self._per_edge
         return [place for place, each in enumerate(scores) if each.score - per_edge * each.edges <= ceiling]
+
+    @property
+    def _is_decided(self) -> bool:
+        """Whether every fit already has its exact edges, by the log-det solver's bound."""
+        return bool(self._likelihood.path_scorer) and self.sweep.request.problem.job.decides
 
     @cached_property
     def _sharp(self) -> Sweep:
@@ -189,7 +194,11 @@ class Ebic(Criterion):
     def solution_at(self, value: float) -> Solution | None:
         if (least := self._least[1]) and least.value == value:
             return least.solution()
-        if self._scorer and (solution := self._sharp.solve(value)).status == "optimal":
+        if (
+            self._scorer
+            and not self._is_decided
+            and (solution := self._sharp.solve(value)).status == "optimal"
+        ):
             return solution
         return None
 

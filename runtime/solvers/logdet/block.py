@@ -37,12 +37,16 @@ DENSE_SIZE = 1500
 SPARSENESS = 11
 # The gap, and its bound from the residual, as multiples of the change expected of the next sweep.
 EXACT_FORECAST, BOUND_FORECAST = 0.8, 2.0
+# The radius as a multiple of its estimate, until a certificate shows better.
+RADIUS_FORECAST = 2.0
 # Beyond this size, a factorisation may be worth the threads of BLAS.
 QUIET_SIZE = 4000
 # With fewer columns of W for each thread, synchronising costs more than the threads gain.
 COLUMNS_PER_SHARE, MOST_SHARES = 128, 8
 # Single precision gains nothing once a sweep moves W by this share of the trace of K.
-SINGLE_FLOOR = 2e-8
+SINGLE_FLOOR = 6e-8
+# Deciding takes enough sweeps to repay tuning the relaxation. A fall as slow as STUCK_FALL is rounding.
+EARLY_SWEEPS, STUCK_FALL, MOST_RELAXATION = 5, 0.8, 1.7
 
 
 class Singular(Exception):
@@ -112,16 +116,27 @@ class BlockAscent(Iterate[BlockResult]):
         self.state, self.job, self.tol, self.relaxed = state, job, tol, relaxed
         self.iterations = state.sweeps
         # The radius as a multiple of its estimate, and whether more sweeps would gain nothing.
-        self.calibration, self.is_spent = 1.0, False
+        self.calibration, self.is_spent = RADIUS_FORECAST, False
 
     def advance(self) -> float:
         state = self.state
+        relaxation = state.control[steps.RELAXATION]
         self.residual = state.sweep(self.relaxed, self.job) if state.is_sound else np.nan
         self.iterations = state.sweeps
+        if self.job.decides and self.iterations > EARLY_SWEEPS and self.residual < np.inf:
+            self._tune(relaxation)
         if not self.residual < np.inf:
             return np.inf if state.is_sound else np.nan
         forecast = EXACT_FORECAST if _is_dense(state) else BOUND_FORECAST
         return float(forecast * state.control[steps.NEXT_CHANGE] / state.size)
+
+    def _tune(self, relaxation: float) -> None:
+        """The error falls by `relaxation - 1` at best. If it falls more slowly, more would gain."""
+        control = self.state.control
+        fall = np.sqrt(control[steps.NEXT_CHANGE] / (self.residual or 1.0))
+        if fall < STUCK_FALL:
+            raised = min(relaxation + (fall - (relaxation - 1)) / 2, MOST_RELAXATION)
+            control[steps.RELAXATION] = max(control[steps.RELAXATION], raised)
 
     def patience(self, record_at: int, records: int) -> float:
         return 4 if self.state.is_single else 60 + 15 * records
@@ -160,7 +175,7 @@ class BlockAscent(Iterate[BlockResult]):
         while self.residual < np.inf and not self.is_spent:
             state = self.state
             (places, values), floor = state.edges(), state.is_single * SINGLE_FLOOR * state.pivots.sum()
-            radius = self.calibration * max(self._estimated_radius, 2 * floor)
+            radius = self.calibration * max(self._estimated_radius, floor / 3)
             if not (
                 state.faint_edges(places, values, state.pivots, radius) or state.tight_zeros(places, radius)
             ):

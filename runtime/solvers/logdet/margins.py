@@ -12,6 +12,7 @@ from cse.runtime.core.arrays import EPSILON, Array
 from cse.runtime.native.jit import kernel, vector_kernel
 from cse.runtime.native.simd import LANES, exceeding_bits, load, lowest_bit, smaller
 from cse.runtime.solvers.logdet.rows import Matrices
+from cse.runtime.solvers.logdet.steps import CHANGE, EARLIER_CHANGE
 
 # Once the sweeps are at rest, a partial correlation below so many roundings is a tie, and becomes 0.
 TIE_ROUNDINGS, LARGEST_TIE = 8, 1e-9
@@ -36,8 +37,9 @@ def rounding(pivots: Array) -> float:
 
 
 @kernel
-def is_at_rest(change: float, pivots: Array) -> bool:
-    return not change > rounding(pivots) ** 2
+def is_at_rest(control: Array, pivots: Array) -> bool:
+    """For two sweeps, since W may stand still while the columns are solved only roughly."""
+    return not max(control[CHANGE], control[EARLIER_CHANGE]) > rounding(pivots) ** 2
 
 
 @kernel
@@ -67,8 +69,10 @@ def faint_edges(matrices: Matrices, places: Array, values: Array, pivots: Array,
 
 
 @vector_kernel
-def tight_zeros(matrices: Matrices, places: Array, radius: float, top: int, bottom: int) -> int:
-    """In these rows, below the diagonal."""
+def tight_zeros(
+    matrices: Matrices, places: Array, radius: float, is_unit: bool, top: int, bottom: int
+) -> int:
+    """In these rows, below the diagonal. If that `is_unit` in the solution too, W has less room to move."""
     w, s, low, high, factors = matrices
     first, following = np.full(len(factors), -1), np.empty(places.shape[1], np.int64)
     for entry in range(len(following)):
@@ -92,7 +96,11 @@ def tight_zeros(matrices: Matrices, places: Array, radius: float, top: int, bott
                     own = np.float64(s[j, k]) - w[j, k]
                     inside = min(factors[j] * high[row, k] - own, own - factors[j] * low[row, k])
                     inside -= slack * (abs(s[j, k]) + abs(w[j, k]))
-                    count += not inside > radius * np.sqrt((w[j, j] * w[k, k] + w[j, k] ** 2) / 2)
+                    square = np.float64(w[j, k]) ** 2
+                    reach = np.sqrt((w[j, j] * w[k, k] + square) / 2)
+                    if is_unit:  # from the local norm of the 2 x 2 block
+                        reach = (1 - square + slack) / np.sqrt(2 * (1 + square))
+                    count += not inside > radius * reach
     return count
 
 

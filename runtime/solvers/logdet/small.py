@@ -149,8 +149,12 @@ def _solve(
         if forecast * change > tol * size:
             continue
         places, values = steps.read_precision((starts, counts, members, weights, pivots, changes))
-        goes_on = decides and not margins.is_at_rest(control[steps.CHANGE], pivots)
-        if goes_on and margins.faint_edges(matrices, places, values, pivots, np.sqrt(forecast * change)):
+        goes_on = decides and not margins.is_at_rest(control, pivots)
+        radius, is_unit = np.sqrt(forecast * change), formulas is None
+        if goes_on and (
+            margins.faint_edges(matrices, places, values, pivots, radius)
+            or margins.tight_zeros(matrices, places, radius, is_unit, origin, size)
+        ):
             continue
         if decides and not goes_on:
             places, values = margins.without_ties(matrices, places, values, pivots)
@@ -170,8 +174,10 @@ def _solve(
             linear, terms = linear + term, terms + abs(term)
         of_precision, of_w = steps.dense_logdets(x, z, roots, places, values, pivots, diagonal, scratch)
         gap = linear - of_precision - of_w - size
+        rounding = ROUNDINGS * (terms + abs(of_precision))
+        if rounding < gap < 1e3 * change:
+            forecast = gap / change
         if gap <= tol * size:
-            rounding = ROUNDINGS * (terms + abs(of_precision))
             residual = margins.residual_of(abs(gap) + rounding)
             for is_close in range(2):
                 if is_close:
@@ -179,8 +185,8 @@ def _solve(
                     residual = min(residual, found)
                 radius = margins.radius_of(residual)
                 undecided = margins.faint_edges(matrices, places, values, pivots, radius)
-                undecided += margins.tight_zeros(matrices, places, radius, origin, size)
-                if not undecided or gap > rounding:
+                undecided += margins.tight_zeros(matrices, places, radius, is_unit, origin, size)
+                if not undecided or gap > 10 * rounding:
                     break
             if undecided and goes_on:
                 continue
@@ -201,4 +207,3 @@ def _solve(
                 j, k = places[0, entry], places[1, entry]
                 precision[j, k] = precision[k, j] = values[entry] * roots[j] * roots[k]
             return
-        forecast = gap / change if gap < 1e3 * change else forecast

@@ -138,7 +138,7 @@ class State:
 
     @property
     def is_at_rest(self) -> bool:
-        return not self.is_single and margins.is_at_rest(self.control[steps.CHANGE], self.pivots)
+        return not self.is_single and margins.is_at_rest(self.control, self.pivots)
 
     def edges(self) -> tuple[Array, Array]:
         found = steps.read_precision(self._regressions)
@@ -148,7 +148,8 @@ class State:
         return margins.faint_edges(self._arrays, places, values, pivots, radius)
 
     def tight_zeros(self, places: Array, radius: float) -> int:
-        return sum(self.each_strip(partial(margins.tight_zeros, self._arrays, places, radius)))
+        count = partial(margins.tight_zeros, self._arrays, places, radius, not self.block.formulas)
+        return sum(self.each_strip(count))
 
     def precision(self) -> Precision:
         places, values = self.edges()

@@ -18,8 +18,8 @@ FIRST_TOLERANCE = 3e-3
 FIRST_RELAXATION, USUAL_CAP, RISE, SLOW = 1.2, 1.45, 0.125, 0.07
 # A problem that needs this many sweeps is ill-conditioned, and gains from a higher cap.
 LATE_SWEEPS, LATE_CAP = 100, 1.85
-# Entries of `control`: the settings of the next sweep, the last change, the forecast one, and the count.
-TOLERANCE, RELAXATION, CHANGE, NEXT_CHANGE, SWEEPS = range(5)
+# Entries of `control`: the settings of the next sweep, the last two changes, the forecast one, and the count.
+TOLERANCE, RELAXATION, EARLIER_CHANGE, CHANGE, NEXT_CHANGE, SWEEPS = range(6)
 
 
 @vector_kernel
@@ -64,8 +64,9 @@ def start_rows(matrices: Matrices, excess: float, top: int, bottom: int) -> None
 
 @kernel
 def new_control(tolerance: float) -> Array:
-    control = np.zeros(5)
+    control = np.zeros(SWEEPS + 1)
     control[TOLERANCE], control[RELAXATION], control[CHANGE] = tolerance, 1.0, np.inf
+    control[EARLIER_CHANGE] = np.inf
     return control
 
 
@@ -81,6 +82,7 @@ def adapt(control: Array, changes: Array, pivots: Array, least_tolerance: float)
     rise = RISE if ratio > SLOW and control[SWEEPS] >= 2 else 0.0
     ceiling = LATE_CAP if control[SWEEPS] > LATE_SWEEPS else USUAL_CAP
     control[RELAXATION] = min(max(control[RELAXATION] + rise, FIRST_RELAXATION), ceiling)
+    control[EARLIER_CHANGE] = control[CHANGE]
     control[CHANGE], control[NEXT_CHANGE] = change, change * max(ratio, 0.02)
     control[SWEEPS] += 1
 

@@ -7,7 +7,7 @@ from cse.runtime.native.jit import kernel
 from cse.runtime.solvers.logdet import small
 from cse.runtime.solvers.logdet.formula_column import Formulas
 
-# The tolerance of the first sweep from a guess. It may be the last too, and must not miss a new edge.
+# The tolerance of the first sweep from a guess. It may be the last too.
 CLOSENESS = 5e-8
 
 
