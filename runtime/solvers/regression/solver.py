@@ -76,13 +76,16 @@ class ProximalNewton(Iterate[BlockSolution]):
         z = self.model.support.project(space.dual() - self.regression.slope)
         # A face too large for the solver to factor would cost more to prove than it did to find.
         is_due = self.decides and not stop and len(space.work.factor)
-        later = None if is_due else partial(recount, self.again, theta)
+        later: int | Callable[[], int] | None = None if is_due else partial(recount, self.again, theta)
+        if stop and not certificate.meets(numbers[at.TOL]):  # to solve again would break the limit
+            later = int(np.count_nonzero(space.has_kink))
         return BlockSolution(
             self.model.layout, theta, z, certificate, self.iterations, intercept=intercept, undecided=later
         )
 
     def doubt(self, answer: BlockSolution) -> Doubt:
-        self.unsure, radius = doubtful(self.space)
+        space = self.space
+        self.unsure, radius = doubtful(space) if space.has_kink.any() else (space.has_kink, 0.0)
         return Doubt(int(np.count_nonzero(self.unsure)), radius)
 
     def finish(self, answer: BlockSolution) -> BlockSolution:
@@ -123,6 +126,5 @@ def recount(again: Callable[[Job], ProximalNewton | None], theta: Nonzeros) -> i
     signs, last = np.zeros(size), space.answer()[0]
     signs[theta.positions] = np.sign(theta.values)
     signs[last.positions] -= np.sign(last.values)
-    is_free = (space.cells.bounds[at.LOWER] == space.cells.bounds[at.UPPER]) & (not space.cells.has_balls)
-    differs = (space.coefficients.spread(signs, 0.0, 0.0) != 0) & ~is_free
+    differs = (space.coefficients.spread(signs, 0.0, 0.0) != 0) & space.has_kink
     return int(np.count_nonzero(iterate.unsure | differs))

@@ -148,6 +148,11 @@ class Workspace:
             self.fit_restricted(free, job)
             self.has_solution = free
         self.cells.bounds[...], self.cells.ridge[...] = bounds, ridge
+        # Only where the penalty has a kink is a zero more than chance.
+        self.has_kink = (bounds[at.LOWER] < bounds[at.UPPER]) | self.cells.has_balls
+        self.has_kink[self.coefficients.intercepts] = self.has_kink[
+            self.cells.twins[self.cells.twins >= 0]
+        ] = False
         counts[at.RANK], numbers[at.TOL], numbers[at.LAST_VALUE :] = 0, job.tol, np.nan
         counts[at.IS_CLOSED] = False
         counts[at.IS_TIGHT] = numbers[at.SATURATED] == -np.inf

@@ -89,11 +89,18 @@ def test_a_loose_tol_counts_what_it_got_wrong():
     X, y = sample("logistic", width=200)
     estimator, wrong = cse.load("logistic_regression"), 0
     for lam in (0.01, 0.02, 0.04):
-        loose, exact = estimator.fit(y, X=X, lam=lam, tol=0.9, max_iter=2), estimator.fit(y, X=X, lam=lam)
+        loose, exact = estimator.fit(y, X=X, lam=lam, tol=0.9), estimator.fit(y, X=X, lam=lam)
         assert is_solution("logistic", X, y, lam, np.sign(exact.theta))
         wrong += (count := np.sum(np.sign(loose.theta) != np.sign(exact.theta)))
         assert loose.undecided == pickle.loads(pickle.dumps(loose)).undecided == count
     assert wrong
+
+
+def test_a_fit_that_was_cut_short_proves_nothing():
+    X, y = sample("logistic", width=200)
+    with pytest.warns(cse.ConvergenceWarning):
+        fit = cse.load("logistic_regression").fit(y, X=X, lam=0.01, max_iter=1)
+    assert fit.undecided == 200
 
 
 @pytest.mark.parametrize("by", ["cv", "ebic"])
