@@ -112,6 +112,22 @@ def quantile(column, count):
     return np.argsort(np.argsort(column, kind="stable")) * count // len(column)
 
 
+def spins(rng, columns):
+    """Each column is cut at its median."""
+    return 2.0 * np.apply_along_axis(quantile, 0, draw(rng, (80, 300), columns), 2) - 1
+
+
+def ising(rng):
+    own = spins(rng, (5, 11))
+    x = own.T @ own / len(own)
+    return x, {"lam": level(rng, x, 0.1)}
+
+
+def pseudolikelihood(rng):
+    own = spins(rng, (6, 25))
+    return own, {"X": own, "lam": level(rng, np.cov(own.T), 0.1)}
+
+
 CASES = {
     "graphical_lasso": network,
     "mtp2": network,
@@ -128,6 +144,8 @@ CASES = {
     "logistic_regression": regression(lambda column: 1.0 * quantile(column, 2)),
     "poisson_regression": regression(lambda column: 1.0 * quantile(column, 6)),
     "multinomial_regression": regression(lambda column: np.eye(3)[quantile(column, 3)]),
+    "ising": ising,
+    "ising_pseudolikelihood": pseudolikelihood,
 }
 
 

@@ -214,3 +214,26 @@ def poisson_regression(y, X, lam):
 
 def multinomial_regression(y, X, lam):
     return _regression(y, X, lam, lambda eta: softmax(eta, axis=1), 0.5)
+
+
+def ising(x, lam):
+    """With no fields, by summing over all states."""
+    spins, step = 1 - 2 * (np.arange(2 ** len(x))[:, None] >> np.arange(len(x)) & 1), 2 / len(x) ** 2
+
+    def descend(theta):
+        shares = softmax(np.sum(spins @ theta * spins, axis=1))
+        return soft(theta - step * (spins.T * shares @ spins - x), step * lam) * _off(x)
+
+    return {"entries": descend(fixed_point(descend, np.zeros(x.shape)))}
+
+
+def ising_pseudolikelihood(y, X, lam):
+    """The diagonal holds the fields."""
+    step, off = 1 / (1 + np.linalg.norm(X, 2) ** 2 / len(X)), 1 - np.eye(X.shape[1])
+
+    def descend(theta):
+        slopes = (np.tanh(X @ (theta * off) + theta.diagonal()) - y) / len(X)
+        gradient = (X.T @ slopes + slopes.T @ X) / 2 * off + np.diag(slopes.sum(axis=0))
+        return soft(theta - step * gradient, step * lam * off)
+
+    return {"entries": descend(fixed_point(descend, 0 * off)) * off}

@@ -36,7 +36,7 @@ class ProximalNewton(Iterate[BlockSolution]):
         space.prepare(space.penalty(model.support, regression), job)
         space.begin()
         self.screened_at, self.is_optimal, self.fell_at = math.inf, False, 0
-        self.decides, self.extra = job.decides, 0
+        self.decides, self.extra, self.unsure = job.decides, 0, space.has_kink
         self.again: Callable[[Job], ProximalNewton | None] = partial(started, model)
 
     def advance(self) -> float:

@@ -149,7 +149,7 @@ class Workspace:
             self.has_solution = free
         self.cells.bounds[...], self.cells.ridge[...] = bounds, ridge
         # Only where the penalty has a kink is a zero more than chance.
-        self.has_kink = (bounds[at.LOWER] < bounds[at.UPPER]) | self.cells.has_balls
+        self.has_kink: Array = (bounds[at.LOWER] < bounds[at.UPPER]) | self.cells.has_balls
         self.has_kink[self.coefficients.intercepts] = self.has_kink[
             self.cells.twins[self.cells.twins >= 0]
         ] = False
