@@ -5,6 +5,8 @@ values only say when to look: the certificate comes from dense factorisations in
 """
 
 import copy
+import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,10 +17,14 @@ from cse.runtime.core.solution import BlockSolution, Nonzeros
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.linear import factors
 from cse.runtime.linear.subspaces import DENSE_SIZE, Subspace, connected
-from cse.runtime.native.jit import kernel, vector_kernel
+from cse.runtime.parallel.threads import one_blas_pool
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solvers.certificate import Model
-from cse.runtime.solvers.protocols import Iterate, Restart, Subproblem
+from cse.runtime.solvers.doubt import relative_radius
+from cse.runtime.solvers.fantope.finish import ACCURACY, Finish
+from cse.runtime.solvers.fantope.kernels import fill, relax
+from cse.runtime.solvers.fantope.newton import Spectrum
+from cse.runtime.solvers.protocols import Doubt, Iterate, Restart, Subproblem
 
 RELAXATION = 1.7
 # Up to this many entries, a slow problem does better with dense steps and Anderson acceleration.
@@ -26,6 +32,8 @@ SMALL_ENTRIES = 1 << 15
 LOOK_EVERY = 10
 # The step size is fixed for this many iterations, within which easy problems finish.
 STEADY_STEPS = 60
+# Where the structure is wanted, Newton's method takes over at this gap, or after so many iterations.
+CLOSE, HAND_OVER = 1e-4, 180
 # From this size on, a Cholesky factorisation stands in for a block's eigenvalues.
 COVERED_SIZE = 150
 # In units of the data, a larger bound never binds, and would overflow single precision.
@@ -52,7 +60,7 @@ class LowRankBlock:
         left, right = self.subspace.left[:, : len(weights)], self.subspace.right[:, : len(weights)]
         np.matmul(left * weights.astype(left.dtype), right.T, out=self.point)
         flat = (array.reshape(-1) for array in (self.x, self.point, self.state, self.target))
-        _advance(*flat, *self.bounds, step, RELAXATION)
+        relax(*flat, *self.bounds, step, RELAXATION)
 
     def split(self, step: float) -> None:
         """Bring theta and z up to date."""
@@ -60,16 +68,21 @@ class LowRankBlock:
         held = np.clip(self.state.reshape(-1), t * self.bounds[0], t * self.bounds[1]).reshape(self.x.shape)
         self.theta, self.z = self.state - held, held / t
 
-    def feasible(self, sparse: bool) -> Nonzeros:
-        """The generator's own point in double precision; if `sparse`, on theta's rows and columns."""
+    def sides(self, sparse: bool = True) -> list[Array]:
+        """The left and right vectors in double precision; if `sparse`, on theta's rows and columns."""
         sides = []
         for vectors, axis in ((self.subspace.left, 1), (self.subspace.right, 0)):
             basis = vectors[:, : len(self.weights)].astype(float)
             kept = basis * np.reshape(self.theta.any(axis=axis), (-1, 1)) if sparse else basis
             values, turn = np.linalg.eigh(kept.T @ kept)
             if sparse and values.min(initial=1) < 0.5:
-                return self.feasible(False)
+                return self.sides(False)
             sides.append(kept @ ((turn / np.sqrt(values)) @ turn.T))
+        return sides
+
+    def feasible(self) -> Nonzeros:
+        """The generator's own point."""
+        sides = self.sides()
         rows, columns = (np.flatnonzero(side.any(axis=1)) for side in sides)
         point = (sides[0][rows] * self.weights) @ sides[1][columns].T
         positions = self.place.start + np.add.outer(rows * self.x.shape[1], columns)
@@ -95,7 +108,7 @@ class LowRankBlock:
 
 
 class Fantope(Iterate[BlockSolution]):
-    def __init__(self, x: Array, model: Model, tol: float) -> None:
+    def __init__(self, x: Array, model: Model, job: Job) -> None:
         generator, intervals, layout = model.generator, model.support, model.layout
         assert (
             isinstance(generator, Spectral)
@@ -103,9 +116,9 @@ class Fantope(Iterate[BlockSolution]):
             and isinstance(layout, Blocks)
         )
         assert generator.total is not None
-        self.x, self.model, self.layout, self.tol = x, model, layout, tol
+        self.x, self.model, self.layout, self.job, self.tol = x, model, layout, job, job.tol
         self.generator, self.intervals, self.symmetric = generator, intervals, not generator.spectra.singular
-        self.precision: type = np.float32 if tol >= 1e-6 else np.float64
+        self.precision: type = np.float32 if job.tol >= 1e-6 else np.float64
         self.cap, self.total = float(generator.formula.upper), tuple(map(float, generator.scalar.total or ()))
         self.wanted = int(np.ceil(self.total[1] / min(self.cap, self.total[1])))
         self.resting_z = intervals.project(x)
@@ -123,6 +136,8 @@ class Fantope(Iterate[BlockSolution]):
         self.tops = np.concatenate(tops)
         self.pieces: list[LowRankBlock] = []
         self.step, self.level = 1.0, 0.0
+        self.has_finished = False
+        self.exact: BlockSolution | None = None
         self.least_scale = largest(x) * min(generator.total[1], 1.0)
         # The objective and the dual estimate at the last look, when that was, and the factor for the step.
         self.bounds, self.looked_at, self.factor = np.zeros(2), 0, 1.0
@@ -147,6 +162,8 @@ class Fantope(Iterate[BlockSolution]):
                 self.pieces[-1].restart(self.step)
 
     def advance(self) -> float:
+        if self.exact:
+            return math.nan  # no step improves on it
         if not 0.8 < self.factor < 1.25 and self.iterations > STEADY_STEPS:
             self.step *= self.factor
             for piece in self.pieces:
@@ -155,15 +172,19 @@ class Fantope(Iterate[BlockSolution]):
         for piece in self.pieces:
             piece.subspace.refresh(piece.target, max(len(piece.weights), 1))
         weights = np.concatenate([piece.subspace.values for piece in self.pieces], dtype=float)
-        _fill(weights, self.cap, *self.total)
+        fill(weights, self.cap, *self.total)
         start = 0
         for piece in self.pieces:
             stop = start + len(piece.subspace.values)
             piece.advance(weights[start:stop], self.step)
             start = stop
-        return (
-            self.look() if self.iterations >= self.looked_at + LOOK_EVERY + self.looked_at // 20 else np.inf
-        )
+        if self.iterations < self.looked_at + LOOK_EVERY + self.looked_at // 20:
+            return np.inf
+        estimate = self.look()
+        is_due = estimate <= max(CLOSE, self.tol) or self.iterations >= HAND_OVER
+        if self.job.decides and is_due and not self.has_finished:
+            self.has_finished, self.exact = True, self.finished()
+        return 0.0 if self.exact else estimate
 
     def look(self) -> float:
         """Estimate the gap, and choose the next step."""
@@ -191,7 +212,7 @@ class Fantope(Iterate[BlockSolution]):
         return Restart(last.theta + step * last.z, step)
 
     def primal(self) -> tuple[Nonzeros, float]:
-        points = [piece.feasible(sparse=True) for piece in self.pieces]
+        points = [piece.feasible() for piece in self.pieces]
         places, values = (np.concatenate(each) for each in zip(*((p.positions, p.values) for p in points)))
         lower, upper = (bound[places] if np.ndim(bound) else bound for bound in self.intervals.bounds)
         return Nonzeros(places, values), float((np.where(values > 0, upper, lower) - self.x[places]) @ values)
@@ -227,19 +248,25 @@ class Fantope(Iterate[BlockSolution]):
                 trace += own
         return self.size * (self.total[1] * (self.level + lift) + min(self.cap, self.total[1]) * trace)
 
+    def dual(self) -> Array:
+        z = self.resting_z.copy()
+        for piece in self.pieces:
+            own = piece.z.astype(float)
+            z[piece.place] = self.size * ((own + own.T) / 2 if self.symmetric else own).ravel()
+        return self.intervals.project(z)
+
     def certify(self, stop: str | None) -> BlockSolution:
+        if self.exact:
+            return self.exact
         if self.looked_at < self.iterations:
             self.look()
         point, slack = self.point, (self.tol * self.scale - self.residual) / 2
-        theta, z = np.zeros(len(self.x)), self.resting_z.copy()
+        theta, z = np.zeros(len(self.x)), self.dual()
         theta[point.positions] = point.values
         for piece in self.pieces:
             values = theta[piece.place]
             beyond_rounding = np.abs(values) > 16 * EPSILON * min(self.cap, self.total[1])
             values *= beyond_rounding & connected(piece.theta != 0, self.symmetric).ravel()
-            own = piece.z.astype(float)
-            z[piece.place] = self.size * ((own + own.T) / 2 if self.symmetric else own).ravel()
-        z = self.intervals.project(z)
         # The weights are feasible by construction, where the generator is 0.
         fills = self.total[0] - 1e-9 * self.total[1] <= sum(piece.weights.sum() for piece in self.pieces)
         terms = 0.0 if fills else np.inf, self.intervals.value(theta)
@@ -247,6 +274,39 @@ class Fantope(Iterate[BlockSolution]):
         bound = -(self.covered(dual, slack) or self.generator.conjugate(dual))
         certificate = self.model.certificate(self.x, theta, terms, bound)
         return BlockSolution(self.layout, theta, z, certificate, self.iterations)
+
+    def doubt(self, answer: BlockSolution) -> Doubt:
+        """With no curvature, a gap decides nothing. Only the finish does."""
+        if answer is self.exact:
+            return Doubt(answer.undecided_count, ACCURACY)
+        radius = relative_radius(answer.certificate)
+        return Doubt(
+            max(self.pairs(np.abs(answer.nonzeros.values) <= radius * largest(answer.theta)), 1), radius
+        )
+
+    def pairs(self, chosen: Array) -> int:
+        return (int(chosen.sum()) + 1) // 2 if self.symmetric else int(chosen.sum())
+
+    def finished(self) -> BlockSolution | None:
+        found = {
+            int(np.searchsorted(self.layout.starts[0], piece.place.start)): (*piece.sides(), piece.weights)
+            for piece in self.pieces
+            if len(piece.weights)
+        }
+        finish = Finish(self.x, self.dual(), self.model, Spectrum(self.cap, *self.total), self.size)
+        with one_blas_pool():
+            exact = finish.run(found, self.exhausted)
+        if exact and exact.certificate.meets(min(self.tol, 1e-7)):
+            return replace(exact, iterations=self.iterations)
+        if not self.job.exhausted(self.iterations, self.usual_limit):
+            self.iterations = self.looked_at  # or the driver would take the pause for a stall
+        return None
+
+    def exhausted(self) -> bool:
+        """Count a step of the finish, unless a limit forbids it."""
+        stop = self.job.exhausted(self.iterations, self.usual_limit)
+        self.iterations += not stop
+        return bool(stop)
 
 
 def start(problem: Subproblem, job: Job) -> Fantope | None:
@@ -258,46 +318,4 @@ def start(problem: Subproblem, job: Job) -> Fantope | None:
     # Sign constraints need the penalty's own point, which only general splitting can make feasible.
     if not all(np.isfinite(bound).all() for bound in intervals.bounds) or not 0 < generator.total[1] < np.inf:
         return None
-    return Fantope(read_only(x), model, job.tol)
-
-
-@vector_kernel
-def _advance(
-    x: Array,
-    point: Array,
-    state: Array,
-    target: Array,
-    lower: Array,
-    upper: Array,
-    step: float,
-    relaxation: float,
-) -> None:
-    t, alpha = x.dtype.type(step), x.dtype.type(relaxation)
-    for k in range(len(x)):
-        low, high = t * lower[k if len(lower) > 1 else 0], t * upper[k if len(lower) > 1 else 0]
-        s = state[k] + alpha * (point[k] - state[k] + min(max(state[k], low), high))
-        held = min(max(s, low), high)
-        state[k], target[k] = s, s - held - held + t * x[k]
-
-
-@kernel
-def _fill(values: Array, cap: float, least: float, most: float) -> None:
-    """Replace the values by `clip(value - level, 0, cap)`, at the level nearest 0 whose total is allowed."""
-    low = high = level = 0.0
-    for value in values:
-        low, high = min(low, value - min(cap, most)), max(high, value)
-    for _ in range(200):
-        total = 0.0
-        for value in values:
-            total += min(max(value - level, 0.0), cap)
-        if total > most or (level < 0 and total > least):
-            low = level
-        elif total < least or (level > 0 and total < most):
-            high = level
-        else:
-            break
-        level = (low + high) / 2
-        if not low < level < high:
-            break
-    for k in range(len(values)):
-        values[k] = min(max(values[k] - level, 0.0), cap)
+    return Fantope(read_only(x), model, job)

@@ -1,0 +1,138 @@
+"""The loops of the Fantope solvers."""
+
+from cse.runtime.core.arrays import Array
+from cse.runtime.native.jit import kernel, vector_kernel
+
+# Two rows whose squared lengths differ by more than this factor hardly move each other.
+WEAK = 1e-6
+
+
+@vector_kernel
+def shift(
+    theta: Array, x: Array, z: Array, lower: Array, upper: Array, row_steps: Array, column_steps: Array
+) -> tuple[float, float]:
+    """Replace theta by x less the next multiplier. Returns the Lagrangian, and the multiplier's squared move."""
+    value = move = 0.0
+    for i in range(len(theta)):
+        own, data, old, low, high = theta[i], x[i], z[i], lower[i], upper[i]
+        for j in range(len(own)):
+            step = row_steps[i] + column_steps[j]
+            new = min(max(old[j] + own[j] / step, low[j]), high[j])
+            value += (new - data[j]) * own[j]
+            move += step * (new - old[j]) ** 2
+            own[j] = data[j] - new
+    return value - move / 2, move
+
+
+@kernel
+def free_entries(
+    dual: Array,
+    x: Array,
+    lower: Array,
+    upper: Array,
+    top: int,
+    left: int,
+    steps: Array,
+    lengths: Array,
+    stiffness: Array,
+    pairs: Array,
+) -> int:
+    """Set `stiffness` to 1 / step where the multiplier is inside its interval, and list those that couple rows."""
+    count = 0
+    for i in range(len(dual)):
+        a = top + i
+        for j in range(dual.shape[1]):
+            is_free = (x[i, j] - upper[i, j] < dual[i, j]) & (dual[i, j] < x[i, j] - lower[i, j])
+            stiffness[i, j] = is_free / (steps[a] + steps[left + j])
+        for j in range(i if top == left else dual.shape[1]):
+            if stiffness[i, j] ** 2 * lengths[a] * lengths[left + j] > WEAK:
+                pairs[count, 0], pairs[count, 1] = a, left + j
+                count += 1
+    return count
+
+
+@kernel
+def add_coupling(out: Array, direction: Array, factor: Array, pairs: Array, stiffness: Array) -> None:
+    """What each zero of theta passes between its two rows."""
+    for k in range(len(pairs)):
+        i, j = pairs[k, 0], pairs[k, 1]
+        to_i = to_j = 0.0
+        for a in range(out.shape[1]):
+            to_i += factor[i, a] * direction[j, a]
+            to_j += factor[j, a] * direction[i, a]
+        to_i, to_j = to_i * stiffness[k], to_j * stiffness[k]
+        for a in range(out.shape[1]):
+            out[i, a] += to_i * factor[j, a]
+            out[j, a] += to_j * factor[i, a]
+
+
+@vector_kernel
+def add_rowwise(out: Array, matrices: Array, rows: Array) -> None:
+    for i in range(len(rows)):
+        for a in range(rows.shape[1]):
+            total = 0.0
+            for b in range(rows.shape[1]):
+                total += matrices[i, a, b] * rows[i, b]
+            out[i, a] += total
+
+
+@kernel
+def inverses(matrices: Array, diagonals: Array) -> Array:
+    """Of each semidefinite matrix plus a positive diagonal, by Gauss-Jordan elimination."""
+    out, size = matrices.copy(), matrices.shape[1]
+    for i in range(len(out)):
+        for a in range(size):
+            out[i, a, a] += diagonals[i, a]
+        for a in range(size):
+            pivot = 1 / max(out[i, a, a], diagonals[i, a])
+            out[i, a, a] = 1.0
+            for c in range(size):
+                out[i, a, c] *= pivot
+            for b in range(size):
+                if b != a:
+                    share, out[i, b, a] = out[i, b, a], 0.0
+                    for c in range(size):
+                        out[i, b, c] -= share * out[i, a, c]
+    return out
+
+
+@vector_kernel
+def relax(
+    x: Array,
+    point: Array,
+    state: Array,
+    target: Array,
+    lower: Array,
+    upper: Array,
+    step: float,
+    relaxation: float,
+) -> None:
+    t, alpha = x.dtype.type(step), x.dtype.type(relaxation)
+    for k in range(len(x)):
+        low, high = t * lower[k if len(lower) > 1 else 0], t * upper[k if len(lower) > 1 else 0]
+        s = state[k] + alpha * (point[k] - state[k] + min(max(state[k], low), high))
+        held = min(max(s, low), high)
+        state[k], target[k] = s, s - held - held + t * x[k]
+
+
+@kernel
+def fill(values: Array, cap: float, least: float, most: float) -> None:
+    """Replace the values by `clip(value - level, 0, cap)`, at the level nearest 0 whose total is allowed."""
+    low = high = level = 0.0
+    for value in values:
+        low, high = min(low, value - min(cap, most)), max(high, value)
+    for _ in range(200):
+        total = 0.0
+        for value in values:
+            total += min(max(value - level, 0.0), cap)
+        if total > most or (level < 0 and total > least):
+            low = level
+        elif total < least or (level > 0 and total < most):
+            high = level
+        else:
+            break
+        level = (low + high) / 2
+        if not low < level < high:
+            break
+    for k in range(len(values)):
+        values[k] = min(max(values[k] - level, 0.0), cap)
