@@ -375,7 +375,7 @@ SOLVERS = [
     SolverSpec(
         "low-rank splitting",
         "Douglas-Rachford that follows a few vectors in each block, with one water level for all blocks",
-        "cse.runtime.solvers.fantope.splitting:start",
+        "cse.runtime.solvers.fantope.low_rank:start",
         lambda problem: _is_fantope(problem) and problem.is_box,
         copies=13,
         then=SPLITTING,

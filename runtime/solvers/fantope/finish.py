@@ -72,7 +72,7 @@ class Finish:
     def run(
         self, found: Mapping[int, tuple[Array, ...]], exhausted: Callable[[], bool]
     ) -> BlockSolution | None:
-        """`found` has the vectors and weights of each block with any. Returns None if it does not get there."""
+        """`found` has the vectors and weights of each block with any. Returns None if it fails."""
         vectors, extra, steps = self.stacked(found), None, 0
         weights = np.concatenate([np.zeros(0), *(each[2] for each in found.values())])
         order = np.argsort(-weights, kind="stable")
@@ -159,7 +159,7 @@ class Finish:
         return vectors[:height], vectors[0 if self.symmetric else height :], roots[kept] ** 2
 
     def freedom(self, number: int, left: Array, right: Array) -> int:
-        """In how many ways the weights of vectors at the level can change, and keep the zeros that z forces."""
+        """In how many ways the weights at the level can change, and keep the zeros that z forces."""
         count = left.shape[1]
         if not 0 < count <= MOST_TIED:
             return count

@@ -11,7 +11,7 @@ WEAK = 1e-6
 def shift(
     theta: Array, x: Array, z: Array, lower: Array, upper: Array, row_steps: Array, column_steps: Array
 ) -> tuple[float, float]:
-    """Replace theta by x less the next multiplier. Returns the Lagrangian, and the multiplier's squared move."""
+    """Replace theta by x less the next multiplier. Returns the Lagrangian, and z's squared move."""
     value = move = 0.0
     for i in range(len(theta)):
         own, data, old, low, high = theta[i], x[i], z[i], lower[i], upper[i]
@@ -37,7 +37,7 @@ def free_entries(
     stiffness: Array,
     pairs: Array,
 ) -> int:
-    """Set `stiffness` to 1 / step where the multiplier is inside its interval, and list those that couple rows."""
+    """Set `stiffness` to 1 / step where z is inside its interval, and list the entries that couple rows."""
     count = 0
     for i in range(len(dual)):
         a = top + i

@@ -1,6 +1,6 @@
 """The method of multipliers on a factor of theta, with semismooth Newton steps on the Fantope's face.
 
-theta is V V'. A rectangular theta is twice the corner of such a matrix, so V holds its left and right vectors.
+theta is V V'. A rectangular theta is twice the corner of such a matrix, so V holds both its sides.
 Each entry's step follows the lengths of its two rows of V, so faint rows converge as fast as the others.
 """
 

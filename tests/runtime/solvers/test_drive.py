@@ -8,7 +8,7 @@ from cse.runtime.core.layout import whole
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution, Certificate
 from cse.runtime.solvers.drive import drive
-from cse.runtime.solvers.fantope import splitting as fantope
+from cse.runtime.solvers.fantope import low_rank
 from cse.runtime.solvers.protocols import Iterate, Restart, Solver
 
 LAYOUT = whole((1,))
@@ -63,7 +63,7 @@ def test_declining_and_stalling_hand_over():
 def test_a_fit_names_the_solver_that_answered(monkeypatch):
     x, estimator = 0.5 * np.eye(4) + 0.5, cse.load("sparse_pca")
     assert estimator.fit(x, lam=0.1, k=1).solver == "low-rank splitting"
-    monkeypatch.setattr(fantope, "Fantope", lambda *_: None)
+    monkeypatch.setattr(low_rank, "Fantope", lambda *_: None)
     assert estimator.fit(x, lam=0.1, k=1).solver == "splitting"
 
 

@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 import cse
 from cse.runtime.solvers import eigenvalue_floor
-from cse.runtime.solvers.fantope import splitting as fantope
+from cse.runtime.solvers.fantope import low_rank
 
 
 def factor_data(seed, n, p, factors=3):
@@ -89,7 +89,7 @@ def test_sparse_svd_finds_planted_biclusters(monkeypatch):
     found = [(rows.tolist(), columns.tolist()) for rows, columns in fit.biclusters]
     assert found == [(list(range(10)), list(range(12))), (list(range(30, 38)), list(range(50, 60)))]
     assert np.diag(fit.left_vectors.T @ x @ fit.right_vectors) == pytest.approx(fit.singular_values)
-    monkeypatch.setattr(fantope, "Fantope", lambda *_: None)
+    monkeypatch.setattr(low_rank, "Fantope", lambda *_: None)
     assert svd.fit(x, lam=0.6, k=2).objective == pytest.approx(fit.objective, rel=2e-5)
 
 
@@ -237,6 +237,6 @@ def test_all_components_give_the_identity():
 
 def test_splitting_keeps_components_apart(monkeypatch):
     x = 0.05 * correlation(1, 40, 8) + np.kron(np.eye(2), np.ones((4, 4)))
-    monkeypatch.setattr(fantope, "Fantope", lambda *_: None)
+    monkeypatch.setattr(low_rank, "Fantope", lambda *_: None)
     theta = cse.load("sparse_pca").fit(x, lam=0.1, k=2, reduce=False).theta
     assert theta[:4, :4].all() and theta[4:, 4:].all() and not theta[:4, 4:].any()
