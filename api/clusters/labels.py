@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
-from cse.runtime.core.arrays import Array
+from cse.runtime.core.arrays import SLACK, Array, largest
 from cse.runtime.core.layout import whole
 from cse.runtime.core.program import CompiledProgram
 from cse.runtime.core.signature import Params
@@ -15,9 +15,10 @@ from cse.runtime.native.partitions import renumber
 
 
 def cluster_labels(program: CompiledProgram, params: Params, solution: Solution, axis: int = 0) -> Array:
-    """Of the rows, or with `axis` 1 of the columns. Linked ones are apart only if the gap proves it.
+    """Of the rows, or with `axis` 1 of the columns. Linked ones are together if they are equal.
 
-    For least squares theta is within sqrt(2 gap) of the solution, so a difference is within 2 sqrt(gap).
+    If a fit left some undecided, they are apart only if the gap proves it. For least squares theta is within
+    sqrt(2 gap) of the solution, so a difference is within 2 sqrt(gap).
     """
     if not program.bicluster_graphs:
         return solution.labels
@@ -25,7 +26,8 @@ def cluster_labels(program: CompiledProgram, params: Params, solution: Solution,
     curvature = program.least_squares(params)[0] if program.least_squares else 1.0
     # A fit that was stopped early proves nothing, but should not make one cluster of everything.
     gap = min(solution.gap, program.tol * abs(solution.certificate.scale))
-    edges.data = 1.0 * (lengths <= 2 * math.sqrt(gap / curvature))
+    reach = 2 * math.sqrt(gap / curvature) if solution.undecided else SLACK * largest(solution.theta)
+    edges.data = 1.0 * (lengths <= reach)
     edges.eliminate_zeros()
     return renumber(connected_components(edges, directed=False)[1])[0]
 

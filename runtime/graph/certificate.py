@@ -236,10 +236,10 @@ class Certifier:
                 size = term.outer.typical(w) if largest(w) > 100 * rounding else usual
                 step = size / (term.outer.typical(own) or size)
                 unsure.append(term.outer.unsure(w + step * own, step, share * size + rounding))
-                if term.outer.is_separable:  # A repair can move an entry off the corner where it belongs.
-                    corner = term.outer.prox(w + step * own, step)
-                    is_off = term.outer.stuck(corner) & (np.abs(w - corner) > term.rounding(u))
-                    unsure.append(Unsure(nonzeros=int(is_off.sum())))
+                # A repair can move an entry off the corner where it belongs.
+                corner = term.outer.prox(w + step * own, step)
+                is_off = term.outer.stuck(corner) & (np.abs(w - corner) > term.rounding(u))
+                unsure.append(Unsure(nonzeros=int(is_off.sum())))
         return count_of(unsure, False, certificate)
 
 
