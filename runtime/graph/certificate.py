@@ -21,7 +21,7 @@ from cse.runtime.graph.functions import Interval, typical_size
 from cse.runtime.graph.linear_algebra import conjugate_gradients
 from cse.runtime.graph.systems import NormalEquations, WeightedSystem
 from cse.runtime.solvers.certificate import Scale
-from cse.runtime.solvers.doubt import count_of, relative_radius
+from cse.runtime.solvers.doubt import count_of, gap_radius, relative_radius
 
 # The shares of the dual residual that go to a multiplier that can move freely, to one that a single move
 # brings back to its domain, and to one that is bounded entry by entry.
@@ -29,6 +29,8 @@ SHARES = (1.0, 1e-2, 1e-6)
 # An equality is held this much more firmly than the firmest other term.
 FIRM = 1e3
 NEGLIGIBLE = 1e-9
+# The multiplier of a short vector turns with it, so that of a zero nearby needs this much more room.
+TURNING = 30.0
 
 
 class Valued(NamedTuple):
@@ -235,7 +237,15 @@ class Certifier:
                 rounding = largest(term.rounding(u)) * 4 * EPSILON / SLACK
                 size = term.outer.typical(w) if largest(w) > 100 * rounding else usual
                 step = size / (term.outer.typical(own) or size)
-                unsure.append(term.outer.unsure(w + step * own, step, share * size + rounding))
+                radius = share * size
+                if self.scale == "least squares":  # its curvature bounds the error of every row
+                    step = largest(term.map.squared(np.ones(len(u)))) or step
+                    radius = gap_radius(certificate, 1 / step)
+                count = term.outer.unsure(w + step * own, step, radius + rounding)
+                if self.scale == "least squares" and not term.outer.is_separable:
+                    wider = term.outer.unsure(w + step * own, step, TURNING * radius + rounding)
+                    count = count._replace(zeros=wider.zeros)
+                unsure.append(count)
                 # A repair can move an entry off the corner where it belongs.
                 corner = term.outer.prox(w + step * own, step)
                 is_off = term.outer.stuck(corner) & (np.abs(w - corner) > term.rounding(u))

@@ -46,7 +46,12 @@ class Chains(ConvexSet):
         return theta if np.isfinite(self.value(theta)) else self.prox(theta, 0.0)
 
     def ties(self, theta: Array) -> Iterator[tuple[Array, Array]]:
-        yield _equal_neighbours(theta, self.lines)
+        is_penalised = np.less(*self.steps.bounds)
+        yield _equal_neighbours(
+            theta,
+            self.lines,
+            is_penalised.reshape(len(self.lines), -1) if is_penalised.ndim else is_penalised,
+        )
 
     def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
         lower, upper = (as_vector(times(step, bound)) for bound in self.steps.bounds)
@@ -80,7 +85,8 @@ class Cliques(ConvexSet):
         return theta
 
     def ties(self, theta: Array) -> Iterator[tuple[Array, Array]]:
-        yield _equal_neighbours(theta, np.take_along_axis(self.lines, np.argsort(theta[self.lines]), axis=1))
+        ranked = np.take_along_axis(self.lines, np.argsort(theta[self.lines]), axis=1)
+        yield _equal_neighbours(theta, ranked, self.weights[:, None] > 0)
 
     def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
         """Sorted, the entries are a chain that may only rise."""
@@ -119,8 +125,8 @@ def _unsure_steps(
     return nonzeros, zeros
 
 
-def _equal_neighbours(theta: Array, lines: Array) -> tuple[Array, Array]:
-    is_equal = np.diff(theta[lines]) == 0
+def _equal_neighbours(theta: Array, lines: Array, is_penalised: Array) -> tuple[Array, Array]:
+    is_equal = (theta[lines[:, :-1]] == theta[lines[:, 1:]]) & is_penalised
     return lines[:, :-1][is_equal], lines[:, 1:][is_equal]
 
 
