@@ -35,7 +35,7 @@ def local_doubt(x: Array, model: Model, generator: LogDets, part: BlockSolution)
     variances = (x[diagonal] - part.z[diagonal] - slopes).reshape(len(roots), -1)
     precisions = -part.theta[diagonal].reshape(variances.shape)
     if not min(variances.min(), precisions.min()) > 0:
-        return Doubt(layout.size, math.inf)
+        return Doubt(layout.size // 2 + 1, math.inf)  # everything, with mirror pairs once
     primal, dual = (_by_group(layout, terms, (own / roots).max(axis=0)) for own in (precisions, variances))
     steps = np.tile(_outer(layout, np.sqrt(primal / dual)), len(roots))
     points = [part.theta / steps + part.z]
@@ -45,7 +45,7 @@ def local_doubt(x: Array, model: Model, generator: LogDets, part: BlockSolution)
     miss = _miss(layout, generator.weights, theta, x - generator.slope(theta) - (points[0] - points[-1]))
     miss += 4 * EPSILON * math.sqrt(layout.size) * float((precisions * variances / roots).max())
     if not miss < NEAR * roots.min():
-        return Doubt(layout.size, math.inf)
+        return Doubt(layout.size // 2 + 1, math.inf)  # everything, with mirror pairs once
     radius = np.tile(_outer(layout, np.sqrt(2 * miss * dual)), len(roots))
     if generator.has_more:  # z also takes up the change in the formula's slope
         radius *= 1 + 2 * np.max(generator.curvature(theta) * steps)

@@ -34,7 +34,7 @@ def doubt(problem: Subproblem, part: BlockSolution) -> Doubt:
     weight = abs(unit)
     error, size = gap_radius(part.certificate, weight), len(covariance)
     if not error < NEAR:
-        return Doubt(model.layout.size, math.inf)
+        return Doubt(model.layout.size // 2 + 1, math.inf)  # everything, with mirror pairs once
     radius, spreads = 1.6 * error, np.sqrt(covariance.diagonal())
     steps = np.sqrt(np.abs(part.theta[:: size + 1])) / spreads
     v = sparse * weight / np.outer(steps, steps).ravel() + part.z
