@@ -118,11 +118,6 @@ class Search:
         walk = Walk(self.criterion.score, self.values, title)
         self.scores: list[Score] = walk.run(self._is_enough)
         self.stop = walk.stop or self.stop
-        if walk.stop_reason not in ("interrupted", "time_limit"):
-            again = Walk(self.criterion.sharpen, [self.scores], None)
-            again.attempt()
-            if again.stop_reason in ("interrupted", "time_limit"):
-                self.stop = again.stop
         self.place = self.criterion.best(self.scores)
         self.best = self.values[self.place]
 

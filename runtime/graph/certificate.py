@@ -50,6 +50,10 @@ class Certifier:
         self.primal_anchor: Array | None = None
         self.dual_anchor: Vectors | None = None
         self.searches = [0, 0]
+        # Whether the solver's multipliers keep off every edge that some multipliers avoid.
+        self.is_complementary = sum(term.outer.has_corners for term in form.terms) == 1 and all(
+            len(term.map.simple_rows[0]) == len(term.offset) for term in form.terms if term.outer.has_corners
+        )
         self.equalities = [np.full(len(term.offset), term.outer.is_equality) for term in form.terms]
         self.dual_system: WeightedSystem | None = None
 
@@ -231,26 +235,29 @@ class Certifier:
         """The kinks, bounds and ranks at which neither a value nor its multiplier is clear of the edge."""
         unsure, share = [], relative_radius(certificate)
         usual = typical_size(u) or 1.0
+        # Curvature bounds the error of every row, though too loosely for the knots of a solve on a face.
+        is_curved = self.scale == "least squares" and not self.is_complementary
         for term, own in zip(self.form.terms, y):
             if term.outer.has_corners and not term.outer.is_equality:
                 w = term.image(u)
                 rounding = largest(term.rounding(u)) * 4 * EPSILON / SLACK
+                w[np.abs(w) <= rounding] = 0
                 size = term.outer.typical(w) if largest(w) > 100 * rounding else usual
                 step = size / (term.outer.typical(own) or size)
                 radius = share * size
-                if self.scale == "least squares":  # its curvature bounds the error of every row
+                if is_curved:
                     step = largest(term.map.squared(np.ones(len(u)))) or step
                     radius = gap_radius(certificate, 1 / step)
-                count = term.outer.unsure(w + step * own, step, radius + rounding)
-                if self.scale == "least squares" and not term.outer.is_separable:
-                    wider = term.outer.unsure(w + step * own, step, TURNING * radius + rounding)
+                count = term.outer.unsure(w + step * own, step, radius)
+                if is_curved and not term.outer.is_separable:
+                    wider = term.outer.unsure(w + step * own, step, TURNING * radius)
                     count = count._replace(zeros=wider.zeros)
                 unsure.append(count)
                 # A repair can move an entry off the corner where it belongs.
                 corner = term.outer.prox(w + step * own, step)
                 is_off = term.outer.stuck(corner) & (np.abs(w - corner) > term.rounding(u))
                 unsure.append(Unsure(nonzeros=int(is_off.sum())))
-        return count_of(unsure, False, certificate)
+        return count_of(unsure, self.is_complementary, certificate)
 
 
 def counted(part: BlockSolution, iterations: int) -> BlockSolution:

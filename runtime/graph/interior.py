@@ -39,6 +39,7 @@ class InteriorPoint(Iterate[BlockSolution]):
 
     def __init__(self, certifier: Certifier, job: Job) -> None:
         self.certifier, self.job, self.form = certifier, job, certifier.form
+        certifier.is_complementary = True
         owned = [(k, rows) for k, term in enumerate(self.form.terms) for rows in rows_of(term)]
         self.owned = sorted(owned, key=lambda pair: pair[1].is_dual)
         self.method = Mehrotra(self.form.linear, [rows for _, rows in self.owned])

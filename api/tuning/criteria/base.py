@@ -89,9 +89,6 @@ class Criterion:
         """About how far a score may be from that of an exact solution."""
         return 0.0
 
-    def sharpen(self, scores: list[Score]) -> None:
-        """Replace the scores that the solver's tolerance could put in the wrong order."""
-
     def solution_at(self, value: float) -> Solution | None:
         """The solution on all the data at the best value, if it is to hand."""
         return None

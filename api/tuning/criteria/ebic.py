@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Real
 from typing import Any, NamedTuple
@@ -25,9 +24,6 @@ from cse.tuning.resampling import advice_for_rows
 from cse.tuning.segments import Segment, segments
 from cse.tuning.sweep import Limits, Sweep
 
-# An edge that is about to enter may be missed at the usual tol. Scores that come within so many edges of the
-# least, and this share of their own, are taken again at a sharp tol.
-DOUBTFUL_EDGES, DOUBTFUL_SHARE, SHARP_TOL = 2, 0.005, 1e-13
 # With more variables, solving block by block beats scoring the whole in one kernel.
 SMALL_SIZE = 50
 
@@ -128,43 +124,6 @@ class Ebic(Criterion):
             'cannot judge denser fits. Use a higher ebic_gamma, or by="cv"',
         )
 
-    def sharpen(self, scores: list[Score]) -> None:
-        """A sharp score is often higher, which brings others into doubt."""
-        if self.sweep.backend != "native" or not self.sweep.program.is_native or self._is_decided:
-            return
-        self._least = math.inf, self._least[1]
-        done: set[int] = set()
-        while places := [place for place in self._doubtful(scores) if place not in done]:
-            done.update(places)
-            values, found = [self.values[place] for place in places], [[math.nan, 0]] * len(places)
-            if self._scorer:
-                found = self._scorer.measure(values, self._sharp.request.problem.job)
-            left = []
-            for place, measured in zip(places, found):
-                if score := self._from_scorer(*measured):
-                    scores[place] = score
-                else:
-                    left.append(place)
-            for place, again in zip(left, self._along(self._sharp, [self.values[place] for place in left])):
-                if again.status == "optimal":
-                    scores[place] = self._noted(again)
-
-    def _doubtful(self, scores: list[Score]) -> list[int]:
-        least, per_edge = scores[self.best(scores)], DOUBTFUL_SHARE * self._per_edge
-        ceiling = least.score + self.noise(least) + DOUBTFUL_EDGES * self._per_edge
-        return [place for place, each in enumerate(scores) if each.score - per_edge * each.edges <= ceiling]
-
-    @property
-    def _is_decided(self) -> bool:
-        """Whether every fit already has its exact edges, by the log-det solver's bound."""
-        return bool(self._likelihood.path_scorer) and self.sweep.request.problem.job.decides
-
-    @cached_property
-    def _sharp(self) -> Sweep:
-        request, job = self.sweep.request, self.sweep.request.problem.job
-        problem = replace(request.problem, job=replace(job, tol=min(job.tol, SHARP_TOL), parent=job))
-        return replace(self.sweep, request=replace(request, problem=problem), limits=Limits(), memory={})
-
     def noise(self, score: Score) -> float:
         return self.sweep.request.problem.job.tol * self.p * self._n
 
@@ -194,12 +153,6 @@ class Ebic(Criterion):
     def solution_at(self, value: float) -> Solution | None:
         if (least := self._least[1]) and least.value == value:
             return least.solution()
-        if (
-            self._scorer
-            and not self._is_decided
-            and (solution := self._sharp.solve(value)).status == "optimal"
-        ):
-            return solution
         return None
 
 

@@ -104,10 +104,10 @@ def test_ebic_on_genes_rises_and_then_falls_far_lower(shared, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::cse.errors.DataWarning")
-def test_a_loose_tol_does_not_change_the_least_ebic():
+def test_the_default_has_the_least_ebic_of_a_tight_tol():
     data = factor_data(0, 300, 140)
-    loose, tight = (GLASSO.select(data=data, steps=20, tol=tol).selection for tol in (1e-6, 1e-13))
-    assert loose.best == tight.best and loose.scores.min() == pytest.approx(tight.scores.min(), abs=0.1)
+    usual, tight = (GLASSO.select(data=data, steps=20, tol=tol).selection for tol in (None, 1e-13))
+    assert usual.best == tight.best and usual.scores.min() == pytest.approx(tight.scores.min(), abs=0.1)
 
 
 def test_folds_of_entries_score_the_whole_grid():
