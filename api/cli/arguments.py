@@ -61,7 +61,7 @@ problem_options = [
     _list_option("--offset", "COLUMN", "What a regression adds to eta; @FILE reads it."),
     click.option("--sample-weight", metavar="COLUMN", help="The weight of each row; @FILE reads them."),
     click.option(
-        "--predict", metavar="FILE", help="New rows. Their predictions are printed, or go to --out."
+        "--predict", metavar="FILE", help="New rows. Their predictions or scores are printed, or go to --out."
     ),
     _list_option("--columns", "A,B", "The columns to use, in this order."),
     _list_option("--exclude", "A,B", "Columns to leave out."),
@@ -108,7 +108,10 @@ def prepare(options: dict[str, Any], takes_lists: bool = False) -> tuple[Estimat
     report = Report(options.pop("out"), options.pop("as_json"), options.pop("plot"), inputs)
     report.check()
     if estimator.program.signature.design is None:
-        for name in (name for name in (*_BY_ROW, "design", "predict") if options[name] is not None):
+        refused = (
+            (*_BY_ROW, "design") if estimator.program.has_components else (*_BY_ROW, "design", "predict")
+        )
+        for name in (name for name in refused if options[name] is not None):
             flag = name.replace("_", "-")
             raise click.UsageError(f"--{flag} is for regressions, and '{estimator.name}' is not one")
     if (path := options.pop("predict")) is not None:

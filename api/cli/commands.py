@@ -24,7 +24,7 @@ from cse.runtime import cache
 
 REFUSED, INTERRUPTED = 1, 130
 ERROR = f"{click.style('error', fg='red', bold=True)}: "
-PICTURES = ("network", "matrix", "dendrogram")
+PICTURES = ("network", "matrix", "dendrogram", "loadings")
 
 
 class Commands(click.Group):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from cse.data.writing import replacing
 from cse.errors import DataWarning, InputError
 from cse.plots.canvas import matplotlib
+from cse.plots.components import loadings
 from cse.request import DATA_OPTIONS
 from cse.runtime.reductions.linkage import SingleLinkage
 
@@ -35,7 +36,9 @@ def check(file: str | os.PathLike[str], coming_folder: str | None = None) -> Non
 def fit_panels(
     estimator: "Estimator", arguments: Mapping[str, Any], fit: "Fit", picture: str
 ) -> list["Panel"]:
-    """What draws "network", "matrix" or "dendrogram", for each class. `arguments` gave the fit."""
+    """What draws one of the pictures of `--picture`, for each class. `arguments` gave the fit."""
+    if picture == "loadings":
+        return [partial(loadings, fit)]
     if picture == "dendrogram":
         tree = _tree(estimator, arguments, fit)
         return [partial(tree.plot, lam=fit.params[tree.over])]

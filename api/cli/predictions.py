@@ -6,6 +6,7 @@ import pandas as pd
 
 from cse.data.frames import with_row_names
 from cse.fit import unshadowed
+from cse.results.components import LowRankFit
 from cse.tuning.paths import Path
 
 
@@ -20,8 +21,11 @@ def prediction_table(fitted: Any, rows: Any) -> pd.DataFrame:
 
 
 def _table(fit: Any, rows: Any) -> pd.DataFrame:
-    means = fit.predict(rows)
-    table = pd.DataFrame(means, columns=["prediction"] if means.ndim == 1 else fit.output.axes[1])
+    if isinstance(fit, LowRankFit):
+        table = pd.DataFrame(fit.scores(rows)).add_prefix("component_")
+    else:
+        means = fit.predict(rows)
+        table = pd.DataFrame(means, columns=["prediction"] if means.ndim == 1 else fit.output.axes[1])
     names = (
         with_row_names(rows, set(fit.names or ())).index if isinstance(rows, pd.DataFrame) else table.index
     )

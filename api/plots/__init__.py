@@ -1,5 +1,6 @@
 """Pictures. Each function draws on `ax`, or on a new figure, and returns the axes."""
 
+from cse.plots.components import loadings
 from cse.plots.curves import bootstrap, changes, path, selection
 from cse.plots.graphs import layout, network
 from cse.plots.matrices import heatmap, matrix
@@ -14,6 +15,7 @@ __all__ = [
     "dendrogram",
     "heatmap",
     "layout",
+    "loadings",
     "matrix",
     "network",
     "path",

@@ -1,20 +1,36 @@
 """Fits of low rank, which come apart into components."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
+from cse.data.designs import Schema
+from cse.data.naming import place
+from cse.errors import InputError
 from cse.results.arrays import MatrixFit, NetworkFit
+from cse.results.bases import ZERO, sparse_turn
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.layout import Blocks, whole
 from cse.runtime.linear.factors import eigh, svd
 
-# A component with less than this share of the largest weight is taken for the solver's error.
-NEGLIGIBLE = 1e-3
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from cse.request import Request
+    from cse.runtime.core.program import CompiledProgram
+    from cse.runtime.core.solution import Solution
+
+# An eigenvalue of theta below this share of the largest is no component. Such ones serve only to cancel
+# faint entries of the others. The second share is for a fit that a loose `tol` has stopped.
+NEGLIGIBLE, ROUGH = 1e-5, 1e-3
+# Weights that differ by less than this share leave the basis free.
+TIED = 1e-4
 
 
 class Factors(NamedTuple):
@@ -27,14 +43,46 @@ class Factors(NamedTuple):
 
 
 class LowRankFit(MatrixFit):
+    def __init__(self, program: CompiledProgram, request: Request, solution: Solution) -> None:
+        super().__init__(program, request, solution)
+        self._centre: Array | float = 0.0
+        self._scale: Array | float = 1.0
+        self._is_recoded = False
+        if samples := request.samples:
+            statistic, summary = samples.statistic, samples.summaries[0]
+            self._is_recoded = statistic.is_ranked or summary.table.spins
+            if statistic.held_out:
+                self._centre = np.nanmean(summary.table.values, axis=0)
+            if summary.scale is not None:
+                self._scale = np.where(summary.scale > 0, summary.scale, 1.0)
+
+    def scores(self, rows: Any) -> Array:
+        """A column for each component. Columns are matched by name, and centred and scaled as `data=` was."""
+        if self._is_recoded:
+            raise InputError("scores need a fit of the values themselves, and not of their ranks or spins")
+        vectors = self.factors.right
+        values, used = Schema(self.names).read(rows, len(vectors)), np.flatnonzero(vectors.any(axis=1))
+        values = values.tocsc()[:, used].toarray() if scipy.sparse.issparse(values) else values[:, used]
+        for row, j in np.argwhere(~np.isfinite(values))[:1]:
+            column = place("column", int(used[j]), self.names)
+            raise InputError(f"The new rows have a missing or infinite value at row {row}, {column}.")
+        centre, scale = (np.broadcast_to(each, len(vectors))[used] for each in (self._centre, self._scale))
+        return (values - centre) / scale @ vectors[used]
+
+    def files(self) -> dict[str, pd.DataFrame | str]:
+        import pandas as pd
+
+        columns = {name: getattr(self, name) for name in self.ARRAYS if name not in ("rank", *self.WRITTEN)}
+        return {"components.csv": pd.DataFrame(columns).reset_index(names="component")} | super().files()
+
     @property
     def rank(self) -> int:
-        return len(self._factors.weights)
+        return len(self.factors.weights)
 
     @property
     def component_weights(self) -> Array:
         """The weight of each component in theta."""
-        return self._factors.weights
+        return self.factors.weights
 
     def counts(self) -> dict[str, int]:
         return super().counts() | {"rank": self.rank}
@@ -66,28 +114,47 @@ class LowRankFit(MatrixFit):
             yield own_rows, own_columns, theta[own_rows][:, own_columns].toarray()
 
     @cached_property
-    def _factors(self) -> Factors:
+    def factors(self) -> Factors:
         x, symmetric = self.output.solution.x, self.output.program.signature.input.is_symmetric
         found = [(np.zeros((x.shape[0], 0)), np.zeros(0), np.zeros((x.shape[1], 0)), np.zeros(0))]
         pieces = list(self._pieces())
-        factors = [_factor(theta, symmetric) for _, _, theta in pieces]
-        floor = NEGLIGIBLE * max((weights.max() for _, weights, _ in factors), default=0.0)
-        for (rows, columns, _), (u, weights, v) in zip(pieces, factors):
-            u, v, weights = u[:, weights > floor], v[:, weights > floor], weights[weights > floor]
+        factored = [_factor(theta, symmetric) for _, _, theta in pieces]
+        top = max((weights.max() for _, weights, _ in factored), default=0.0)
+        share = np.clip(
+            100 * self.gap / (abs(self.output.solution.certificate.scale) or 1.0), NEGLIGIBLE, ROUGH
+        )
+        for (rows, columns, theta), (u, weights, v) in zip(pieces, factored):
+            u, v, weights = (each[..., weights > share * top] for each in (u, v, weights))
             block = x.take(Blocks.tile(x.shape, rows, columns)).reshape(len(rows), -1)
-            # Equal weights leave the basis free; the one that diagonalises x is the natural choice.
-            for tied in np.split(np.arange(len(weights)), np.flatnonzero(-np.diff(weights) > floor) + 1):
+            breaks = np.flatnonzero(-np.diff(weights) > max(share, TIED) * top) + 1
+            for tied in np.split(np.arange(len(weights)), breaks):
                 if len(tied) > 1:
                     inner = u[:, tied].T @ block @ v[:, tied]
-                    turn = np.linalg.eigh(inner + inner.T)[1]
-                    u[:, tied], v[:, tied] = u[:, tied] @ turn, v[:, tied] @ turn
-            signs = np.sign(v[np.abs(v).argmax(axis=0), np.arange(len(weights))])
+                    sides = u[:, tied] if symmetric else np.vstack([u[:, tied], v[:, tied]]) / math.sqrt(2)
+                    turn = sparse_turn(sides, inner + inner.T, not theta.all())
+                    u[:, tied], v[:, tied], weights[tied] = (
+                        u[:, tied] @ turn,
+                        v[:, tied] @ turn,
+                        weights[tied] @ turn**2,
+                    )
             left, right = np.zeros((x.shape[0], len(weights))), np.zeros((x.shape[1], len(weights)))
-            left[rows], right[columns] = u * signs, v * signs
+            left[rows], right[columns] = (np.where(np.abs(side) > ZERO, side, 0.0) for side in (u, v))
             found.append((left, weights, right, np.einsum("ik,ik->k", u, block @ v)))
-        left, weights, right, sizes = (np.concatenate(parts, axis=-1) for parts in zip(*found))
-        order = np.argsort(-sizes, kind="stable")
-        return Factors(left[:, order], weights[order], right[:, order], sizes[order])
+        return self._arranged(Factors(*(np.concatenate(parts, axis=-1) for parts in zip(*found))))
+
+    def _arranged(self, factors: Factors) -> Factors:
+        """Largest first, each with its largest loading positive. Names settle ties, so order does not."""
+        left, weights, right, sizes = factors
+        by_name = (
+            np.argsort(list(map(str, self.names)), kind="stable") if self.names else np.arange(len(right))
+        )
+        peaks = (np.abs(right[by_name]) >= np.abs(right).max(axis=0) - ZERO).argmax(axis=0)
+        signs = np.sign(right[by_name[peaks], np.arange(len(weights))])
+        order = np.argsort(-sizes)
+        is_lower = -np.diff(sizes[order], prepend=sizes[order][:1]) > ZERO * np.abs(sizes[order])
+        order = order[np.lexsort((peaks[order], np.cumsum(is_lower)))]
+        left, right = ((side * signs + 0.0)[:, order] for side in (left, right))
+        return Factors(left, weights[order], right, sizes[order])
 
 
 class ComponentsFit(LowRankFit, NetworkFit):
@@ -99,17 +166,17 @@ class ComponentsFit(LowRankFit, NetworkFit):
     @property
     def loadings(self) -> Array:
         """A column for each component."""
-        return self._factors.left
+        return self.factors.left
 
     @property
     def explained_variance(self) -> Array:
         """The variance of x along each component, largest first."""
-        return self._factors.sizes
+        return self.factors.sizes
 
     @property
     def explained_variance_ratio(self) -> Array:
         x = self.output.solution.x
-        return self._factors.sizes / x.take(whole(x.shape).diagonal).sum()
+        return self.factors.sizes / x.take(whole(x.shape).diagonal).sum()
 
 
 class SingularVectorsFit(LowRankFit):
@@ -120,21 +187,21 @@ class SingularVectorsFit(LowRankFit):
 
     @property
     def left_vectors(self) -> Array:
-        return self._factors.left
+        return self.factors.left
 
     @property
     def right_vectors(self) -> Array:
-        return self._factors.right
+        return self.factors.right
 
     @property
     def singular_values(self) -> Array:
-        return self._factors.sizes
+        return self.factors.sizes
 
     @cached_property
     def biclusters(self) -> list[tuple[Array, Array]]:
         """The rows and columns that each component uses."""
         pairs = zip(self.left_vectors.T, self.right_vectors.T)
-        return [(np.flatnonzero(_large(u)), np.flatnonzero(_large(v))) for u, v in pairs]
+        return [(np.flatnonzero(u), np.flatnonzero(v)) for u, v in pairs]
 
 
 def _factor(theta: Array, symmetric: bool) -> tuple[Array, Array, Array]:
@@ -143,7 +210,3 @@ def _factor(theta: Array, symmetric: bool) -> tuple[Array, Array, Array]:
         return vectors[:, ::-1], weights[::-1], vectors[:, ::-1]
     left, weights, right = svd(theta)
     return left, weights, right.T
-
-
-def _large(vector: Array) -> Array:
-    return np.abs(vector) > NEGLIGIBLE * np.abs(vector).max()

@@ -120,6 +120,10 @@ class CompiledProgram:
     fallback_cause: str | None = None
 
     @property
+    def has_components(self) -> bool:
+        return self.result in ("components", "singular vectors")
+
+    @property
     def is_native(self) -> bool:
         form = self.reduced or self.original
         return bool(form.model or form.smooth or form.graph)

@@ -21,6 +21,8 @@ from cse.runtime.solvers.fantope.newton import Block, Multipliers, Spectrum
 ACCURACY, ZERO, FAINT = 1e-11, 1e-10, 1e-9
 # Newton's steps end once they are this many, and have visited so many entries.
 MOST_STEPS, SMALL_WORK = 300, 2000 * 30 * 30
+# They also end after so much work, or so much for each entry, in which the error has not fallen by `GAIN`.
+IDLE_WORK, IDLE_WORK_PER_ENTRY, GAIN = 8e9, 8000, 0.25
 # The preconditioner holds a square of the rank for each row.
 MOST_ENTRIES = 1 << 25
 # More vectors than this at the level are taken to be tied, without a test.
@@ -81,6 +83,8 @@ class Finish:
             method = Multipliers(list(self.blocks.values()), self.spectrum, self.symmetric, vectors, weights)
             if extra is not None:
                 method.change_face(extra)
+            record, record_at = np.inf, 0.0
+            patience = max(IDLE_WORK, IDLE_WORK_PER_ENTRY * len(self.x))
             while not method.error <= ACCURACY:
                 steps += 1
                 entries = self.length * len(method.point.weights) ** 2
@@ -92,6 +96,10 @@ class Finish:
                 ):
                     return None
                 method.advance()
+                if method.error < GAIN * record:
+                    record, record_at = method.error, method.work
+                elif method.work > record_at + patience:
+                    return None
             method.move_multipliers()
             answer, rising = self.check(method)
             if answer:
@@ -135,8 +143,9 @@ class Finish:
         theta, unsure = self.assemble(factor)
         terms, bound = (0.0, self.intervals.value(theta)), -self.generator.scalar.conjugate(values)
         certificate = self.model.certificate(self.x, theta, terms, bound)
-        # The total takes up one degree of freedom.
-        ties = max(freedom - bool(point.is_tight), 0)
+        # The total takes up one degree of freedom, or all if it needs the cap from every vector in reach.
+        is_forced = point.is_tight and point.is_full.all() and reaching.sum() == len(point.weights)
+        ties = 0 if is_forced else max(freedom - point.is_tight, 0)
         return BlockSolution(self.layout, theta, self.z, certificate, undecided=unsure + faint + ties), {}
 
     def matrix(self, values: Array, number: int) -> Array:

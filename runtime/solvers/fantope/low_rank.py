@@ -5,7 +5,6 @@ values only say when to look: the certificate comes from dense factorisations in
 """
 
 import copy
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +20,7 @@ from cse.runtime.parallel.threads import one_blas_pool
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.doubt import relative_radius
-from cse.runtime.solvers.fantope.finish import ACCURACY, Finish
+from cse.runtime.solvers.fantope.finish import Finish
 from cse.runtime.solvers.fantope.kernels import fill, relax
 from cse.runtime.solvers.fantope.newton import Spectrum
 from cse.runtime.solvers.protocols import Doubt, Iterate, Restart, Subproblem
@@ -162,8 +161,6 @@ class Fantope(Iterate[BlockSolution]):
                 self.pieces[-1].restart(self.step)
 
     def advance(self) -> float:
-        if self.exact:
-            return math.nan  # no step improves on it
         if not 0.8 < self.factor < 1.25 and self.iterations > STEADY_STEPS:
             self.step *= self.factor
             for piece in self.pieces:
@@ -276,22 +273,18 @@ class Fantope(Iterate[BlockSolution]):
         return BlockSolution(self.layout, theta, z, certificate, self.iterations)
 
     def doubt(self, answer: BlockSolution) -> Doubt:
-        """With no curvature, a gap decides nothing. Only the finish does."""
+        """Only the finish decides anything, and it has been tried. A radius of 0 asks for no more steps."""
         if answer is self.exact:
-            return Doubt(answer.undecided_count, ACCURACY)
-        radius = relative_radius(answer.certificate)
-        return Doubt(
-            max(self.pairs(np.abs(answer.nonzeros.values) <= radius * largest(answer.theta)), 1), radius
-        )
-
-    def pairs(self, chosen: Array) -> int:
-        return (int(chosen.sum()) + 1) // 2 if self.symmetric else int(chosen.sum())
+            return Doubt(answer.undecided_count, 0.0)
+        sizes = np.abs(answer.nonzeros.values)
+        faint = int(np.sum(sizes <= relative_radius(answer.certificate) * largest(sizes)))
+        return Doubt(max((faint + 1) // 2 if self.symmetric else faint, 1), 0.0)
 
     def finished(self) -> BlockSolution | None:
         found = {
             int(np.searchsorted(self.layout.starts[0], piece.place.start)): (*piece.sides(), piece.weights)
             for piece in self.pieces
-            if len(piece.weights)
+            if piece.weights.any()
         }
         finish = Finish(self.x, self.dual(), self.model, Spectrum(self.cap, *self.total), self.size)
         with one_blas_pool():

@@ -209,6 +209,13 @@ class Hessian:
         cholesky, failure = dpotrf(matrix.reshape(size * rank, -1).T, overwrite_a=True, clean=False)
         return None if failure else cholesky
 
+    def work(self) -> float:
+        """Roughly the multiplications of one Newton step. Setting it up costs about a dozen products."""
+        (size, rank), order = self.point.factor.shape, 0 if self.cholesky is None else len(self.cholesky)
+        entries = sum(dual.size for _, dual in self.point.duals)
+        product = entries * (1 + rank / 4) + 5 * rank * len(self.pairs) + 6 * size * rank**2 + order**2
+        return (self.products + 12) * product + order**3 / 30
+
     def preconditioned(self, residual: Array) -> Array:
         out = np.zeros_like(residual)
         kernels.add_rowwise(out, self.inverses, residual)
@@ -253,6 +260,7 @@ class Multipliers:
     ) -> None:
         self.blocks, self.spectrum, self.multiple = blocks, spectrum, 1.0 if symmetric else 2.0
         self.step, self.error, self.last_move, self.damping = FIRST_STEP, math.inf, math.inf, 1e-2
+        self.work = 0.0
         self.tries, self.most_products, self.is_stuck = 0, 0, False
         duals = [(block, block.x - block.z) for block in blocks]
         self.least_curvature = max([1e-14, *(0.1 * np.abs(block.z).mean() for block in blocks)])
@@ -286,6 +294,7 @@ class Multipliers:
         direction = start.unturned(direction)
         length, turn = self.search(direction)
         self.is_stuck = not length
+        self.work += hessian.work()
         self.most_products = max(self.most_products, hessian.products)
         point, self.tries = self.point, self.tries + 1
         self.damping = max(self.damping / 4, 1e-9) if length > 0.1 else min(max(4 * self.damping, 1e-6), 1e-1)
