@@ -121,12 +121,12 @@ class Finish:
             np.arange(len(self.layout.heights)), np.minimum(self.layout.heights, self.layout.widths)
         )
         reaching = np.bincount(owners[values / self.size >= level - tie], minlength=owners[-1] + 1)
-        factor = point.factor[:, point.weights > ZERO * self.spectrum.unit]
+        factor = point.factor[:, point.weights > ZERO * self.spectrum.cap]
         rising, freedom, faint = {}, 0, 0
         for number in sorted({*np.flatnonzero(reaching).tolist(), *self.blocks}):
             dual, used = self.matrix(self.x, number) - self.matrix(self.z, number), self.span(number, factor)
             left, right, weights = used
-            faint += int(np.sum(weights <= FAINT * self.spectrum.unit))
+            faint += int(np.sum(weights <= FAINT * self.spectrum.cap))
             if reaching[number] > len(weights):
                 left, own, right = _leading(dual, self.symmetric, level - tie)
                 rest = [side - old @ (old.T @ side) for side, old in zip((left, right), used)]
@@ -163,7 +163,7 @@ class Finish:
                 np.zeros(0),
             )
         vectors, roots, _ = factors.svd(factor[block.rows.start : block.columns.stop])
-        kept = roots**2 > ZERO * self.spectrum.unit
+        kept = roots**2 > ZERO * self.spectrum.cap
         vectors, height = vectors[:, kept] * (1 if self.symmetric else np.sqrt(2)), len(block.x)
         return vectors[:height], vectors[0 if self.symmetric else height :], roots[kept] ** 2
 
@@ -184,7 +184,7 @@ class Finish:
     def assemble(self, factor: Array) -> tuple[Array, int]:
         """theta with exact zeros, and how many of its entries are too faint to be sure of."""
         theta, count = np.zeros(len(self.x)), 0
-        unit = np.sqrt(self.spectrum.unit)
+        unit = np.sqrt(self.spectrum.cap)
         lengths = np.linalg.norm(factor, axis=1)
         for number, block in self.blocks.items():
             rows, columns = (

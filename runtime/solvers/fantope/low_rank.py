@@ -286,7 +286,8 @@ class Fantope(Iterate[BlockSolution]):
             for piece in self.pieces
             if piece.weights.any()
         }
-        finish = Finish(self.x, self.dual(), self.model, Spectrum(self.cap, *self.total), self.size)
+        spectrum = Spectrum(min(self.cap, self.total[1]), *self.total)
+        finish = Finish(self.x, self.dual(), self.model, spectrum, self.size)
         with one_blas_pool():
             exact = finish.run(found, self.exhausted)
         if exact and exact.certificate.meets(min(self.tol, 1e-7)):

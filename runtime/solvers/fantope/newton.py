@@ -49,11 +49,6 @@ class Spectrum(NamedTuple):
     least: float
     most: float
 
-    @property
-    def unit(self) -> float:
-        """The largest eigenvalue that theta can have."""
-        return min(self.cap, self.most)
-
     def face(self, weights: Array) -> tuple[Array, bool]:
         """Which weights are at the cap, and whether their sum is at a bound."""
         total = weights.sum()
@@ -275,7 +270,7 @@ class Multipliers:
         self.curvature = max(float(distances[len(distances) // 2]), self.least_curvature)
         # How far each row yields to a change in z. A vector far above the level yields little.
         yields = vectors**2 / (self.curvature + 0.3 * (quotients - quotients.min(initial=np.inf)))
-        short = SHORT * self.spectrum.unit * yields.max(axis=0, initial=0.0).min(initial=1 / self.curvature)
+        short = SHORT * self.spectrum.cap * yields.max(axis=0, initial=0.0).min(initial=1 / self.curvature)
         self.steps = self.step * (yields @ weights + short)
         self.point = Point(self, vectors, weights)
 
@@ -330,7 +325,7 @@ class Multipliers:
 
     def search(self, direction: Array) -> tuple[float, Array]:
         """Move to where the slope has mostly gone. Returns the length, and how the columns have turned."""
-        start, reach = self.point, 0.5 * math.sqrt(self.spectrum.unit)
+        start, reach = self.point, 0.5 * math.sqrt(self.spectrum.cap)
         length = min(1.0, reach / (float(np.linalg.norm(direction)) or 1.0))
         edge = start.room(direction, self.spectrum.cap)
         length, slope = min(length, edge), np.vdot(start.gradient, direction)
@@ -384,7 +379,7 @@ class Multipliers:
         for attempt in range(12):
             values, turn = factors.eigh(weights + step * 4**attempt * (quotients + quotients.T) / 2)
             kernels.fill(values, *self.spectrum)
-            kept = np.flatnonzero(values > 1e-15 * self.spectrum.unit)[::-1]
+            kept = np.flatnonzero(values > 1e-15 * self.spectrum.cap)[::-1]
             if not attempt and extra is None and not self.is_stuck:
                 is_full, is_tight = self.spectrum.face(values)
                 is_released = is_full.sum() < point.is_full.sum() or is_tight < point.is_tight
