@@ -105,19 +105,31 @@ def tight_zeros(
 
 
 @kernel
+def eigenvalue_norm(trace: float, squares: float, pivots: Array) -> float:
+    """From tr(E E), which may cancel, and tr(E' E), which is many times larger if W is ill-conditioned."""
+    return np.sqrt(min(squares, abs(trace) + 2 * rounding(pivots) * np.sqrt(squares)))
+
+
+@vector_kernel
 def dense_residual(
     x: Array, z: Array, roots: Array, places: Array, values: Array, pivots: Array, diagonal: Array
 ) -> float:
-    """The norm of K W - I for the W that z and `diagonal` give. Unlike the gap, it does not cancel."""
-    size, squares = len(x), 0.0
-    w, product = np.empty(size), np.empty(size)
+    """e for the W that z and `diagonal` give. The gap would lose a small one in rounding."""
+    size, trace, squares = len(x), 0.0, 0.0
+    w, product = np.empty((size, size)), np.empty((size, size))
     for j in range(size):
         for k in range(size):
-            w[k] = diagonal[j] if k == j else (x[j, k] - z[j, k]) * roots[j] * roots[k]
-            product[k] = pivots[k] * w[k] - (k == j)
-        for entry in range(len(values)):
-            product[places[0, entry]] += values[entry] * w[places[1, entry]]
-            product[places[1, entry]] += values[entry] * w[places[0, entry]]
+            w[j, k] = (x[j, k] - z[j, k]) * roots[j] * roots[k]
+        w[j, j] = diagonal[j]
         for k in range(size):
-            squares += product[k] ** 2
-    return np.sqrt(squares) + rounding(pivots)
+            product[j, k] = pivots[j] * w[j, k]
+        product[j, j] -= 1
+    for entry in range(len(values)):
+        for side in range(2):
+            target, source, value = product[places[side, entry]], w[places[1 - side, entry]], values[entry]
+            for k in range(size):
+                target[k] += value * source[k]
+    for j in range(size):
+        for k in range(size):
+            trace, squares = trace + product[j, k] * product[k, j], squares + product[j, k] ** 2
+    return eigenvalue_norm(trace, squares, pivots) + rounding(pivots)
