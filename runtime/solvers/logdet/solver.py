@@ -23,6 +23,8 @@ from cse.runtime.solvers.logdet.warm_start import WarmStart
 from cse.runtime.solvers.protocols import Subproblem
 
 SMALL_SIZE = 128
+# Deciding needs double precision anyway, so on a path the kernel's warm starts gain up to this size.
+WARM_SIZE = 255
 # The kernel's sweeps before a block goes to the full solver: for the gap, and for the edges too.
 SMALL_SWEEPS, DECIDING_SWEEPS = 40, 100
 # Blocks up to this size are solved even past the time limit: certifying an unfinished one takes longer.
@@ -70,7 +72,7 @@ def start(problem: Subproblem, job: Job, formulas: Formulas | None = None) -> Bl
     """Small blocks go to one kernel together. Large ones, and any that it fails on, go one by one."""
     layout, model_on = problem.layout, problem.model_on
     assert isinstance(layout, Blocks)
-    is_small = layout.heights[0] <= SMALL_SIZE
+    is_small = layout.heights[0] <= (WARM_SIZE if job.decides and job.memory is not None else SMALL_SIZE)
     model = model_on(layout if is_small else nowhere(layout.space))
     form = StandardForm.of(model)
     weights = formulas.weights[:: len(layout.rows)].tolist() if formulas else [form.weight] * layout.classes
