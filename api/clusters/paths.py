@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 
 # Merges this close together, relatively, count as simultaneous.
 RESOLUTION = 1e-6
-# A split is confirmed at this share of the path's tol, or as near as a bounded effort gets.
-CLOSER, CLOSER_ITERATIONS = 1e-4, 5000
 
 
 class PathPoint(NamedTuple):
@@ -79,23 +77,24 @@ class ClusterPath(Path):
     def splits(self) -> tuple[hierarchy.Split, ...]:
         """Each cluster that comes apart between one value of the path and the next.
 
-        A fit may fuse rows that are only very close, so both fits of a seeming split are done again, closer.
+        With an explicit `tol` a fit may fuse rows early, so both fits of a seeming split are then decided.
         """
         self._require_level()
-        names, closer = self.names, cache(self._closer_labels)
+        names, exact = self.names, cache(self._exact_labels)
         return tuple(
             hierarchy.Split(low.value, high.value, tuple(tuple(names[row] for row in part) for part in parts))
             for low, high in pairwise(self.points)
             if hierarchy.broken_clusters(low.fit.labels, high.fit.labels)
-            for parts in hierarchy.broken_clusters(closer(low), closer(high))
+            for parts in hierarchy.broken_clusters(exact(low), exact(high))
         )
 
-    def _closer_labels(self, step: PathPoint) -> Array:
-        problem, first = self.sweep.problem_at(step.value), step.fit.output.solution
-        effort = max(CLOSER_ITERATIONS, 2 * first.iterations)
-        job = replace(problem.job, tol=problem.job.tol * CLOSER, max_iter=effort, memory=None)
-        second = solve(self.program, replace(problem, job=job), None, self.sweep.backend)
-        return cluster_labels(self.program, problem.params, second if second.gap < first.gap else first)
+    def _exact_labels(self, step: PathPoint) -> Array:
+        problem = self.sweep.problem_at(step.value)
+        if problem.job.decides:
+            return step.fit.labels
+        job = replace(problem.job, decides=True, memory=None)
+        solution = solve(self.program, replace(problem, job=job), None, self.sweep.backend)
+        return cluster_labels(self.program, problem.params, solution)
 
     @property
     def is_tree(self) -> bool:

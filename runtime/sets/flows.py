@@ -6,15 +6,16 @@ import numpy as np
 
 from cse.errors import InputError
 from cse.runtime.core.arrays import Array, Values
-from cse.runtime.core.convex import ConvexSet
+from cse.runtime.core.convex import ConvexSet, Unsure
 from cse.runtime.core.layout import Layout
 from cse.runtime.solvers.clustering import kernels
 from cse.runtime.solvers.clustering.edges import Edges, edges_of
+from cse.runtime.solvers.clustering.exact import decided
 from cse.runtime.solvers.clustering.network import FlowNetwork, weighted
 
 __all__ = ["Flows", "edges_of"]
 
-SWEEPS_PER_PROX = 200
+SWEEPS_PER_PROX, SWEEPS_TO_DECIDE = 200, 20_000
 
 
 class Flows(ConvexSet):
@@ -72,6 +73,29 @@ class Flows(ConvexSet):
         self.held, self.tol = [network.flows / step for network in networks], self.tol / 3
         self.z = self.assembled([network.x - network.u for network in networks]).reshape(-1) / step
         return (self.assembled([each.centres[each.labels] for each in found]) + centre).reshape(-1)
+
+    def on_edges(self, marks: list[Array]) -> Array:
+        """The edges that are marked in any of their pieces."""
+        marked = np.zeros(self.edges.size, bool)
+        for (_, _, edges), each in zip(self.pieces, marks):
+            marked[edges] |= each
+        return marked
+
+    def fusions(self, v: Array, step: float, radius: float) -> tuple[Array, Array]:
+        """The edges that the prox cuts, and those that it may treat otherwise within `radius` of v."""
+        rows, cut, unsure = self.rows(v), [], []
+        networks = self.networks(rows - rows.mean(axis=0), step, [step * flow for flow in self.held])
+        for network, (members, columns, _) in zip(networks, self.pieces):
+            found = decided(
+                network, rows[members, columns], None, 1e-6, lambda sweeps: sweeps >= SWEEPS_TO_DECIDE, radius
+            )
+            cut.append(found.labels[network.ends[:, 0]] != found.labels[network.ends[:, 1]])
+            unsure.append(found.unsure)
+        return self.on_edges(cut), self.on_edges(unsure)
+
+    def unsure(self, v: Array, step: float, radius: float) -> Unsure:
+        is_cut, is_unsure = self.fusions(v, step, radius)
+        return Unsure.of(~is_cut, is_unsure)
 
     def ties(self, theta: Array) -> Iterator[tuple[Array, Array]]:
         places = self.rows(np.arange(len(theta)))

@@ -141,10 +141,10 @@ class FlowNetwork:
         ends, radii, flows, owner = kernels.bundle(labels, len(x), self.ends, self.radii, self.flows)
         return FlowNetwork(x, masses, ends, radii, flows, self.order), owner
 
-    def sharpened(self, found: Clustering, tol: float, work: float, give_up: GiveUp) -> Clustering:
+    def sharpened(self, found: Clustering, tol: float, give_up: GiveUp) -> Clustering:
         """A fused edge may be at full capacity. Solve the contracted problem, and merge what coincides."""
         small, _ = self.contracted(found.labels)
-        sweeps = work / (small.size + 2000)
+        sweeps = (1e6 + self.sweeps * self.size / 2) / (small.size + 2000)
         inner = small.solve(1e-14, lambda count: count >= sweeps or give_up(0))
         lengths = kernels.distances(inner.centres, inner.labels, small.ends, 2.0)
         error = np.sqrt(max(inner.objective - inner.bound, 0.0) + ROUNDINGS**2 * self.magnitude)
