@@ -10,13 +10,15 @@ from cse.runtime.solvers.clustering import ascent, kernels, laplacian, proof
 from cse.runtime.solvers.clustering.network import TINY, Clustering, FlowNetwork, GiveUp
 from cse.runtime.solvers.clustering.settling import LEAST_WORK, among, settle, sweeps_for, take_flows
 
-MOST_ROUNDS, MOST_BALANCINGS = 14, 20
+MOST_ROUNDS, MOST_BALANCINGS = 10, 20
 # After each failure, a cluster is cut along the edges with less than this share of their capacity to spare.
-OPENINGS = (0.02, 0.1, 0.3, np.inf, np.inf)
+OPENINGS = (0.1, 0.3, 0.6, np.inf, np.inf, np.inf)
 # From this width, rows are padded to whole vectors.
 WIDE = 6
 # Under the max norm, rows count as fused once they are proved this close, relative to the data.
 RESOLUTION = 1e-8
+# Relative to the data, the distance below which an unsure pair is reported as fused.
+TIE = 1e-10
 
 
 class Finish(NamedTuple):
@@ -80,15 +82,15 @@ def finish(
 
 
 def _rounds(whole: FlowNetwork, labels: Array, tol: float, give_up: GiveUp, radius: float) -> Finish:
-    """The first rounds are loose, so that a wrong merge is found before much is spent on it."""
+    """After a wrong merge the next round merges more warily; after a bound too loose, it goes closer."""
     if not len(whole.radii):
         return Finish(labels, whole.x, np.zeros(0, bool))
     noise = 1000 * EPSILON * np.sqrt(whole.magnitude / len(labels))
-    goal, is_tight, failures = 1e-2 * min(float(np.median(whole.radii)), 1.0), False, 0
+    goal, failures = 1e-4 * min(float(np.median(whole.radii)), 1.0), 0
     for _ in range(MOST_ROUNDS):
         start, owner = whole.contracted(labels)
-        final, clusters = settle(
-            start, goal, is_tight, 3.0 ** (1 + failures), max(noise, 1e-3 * radius), give_up
+        final, clusters, has_stalled = settle(
+            start, goal, 3.0 * 5.0**failures, max(noise, 1e-3 * radius), give_up
         )
         take_flows(whole, start, labels, owner)
         labels, whole.sweeps = clusters[labels], whole.sweeps + start.sweeps + 1
@@ -101,18 +103,27 @@ def _rounds(whole: FlowNetwork, labels: Array, tol: float, give_up: GiveUp, radi
         if verdict.has_failed.any():
             if failures == len(OPENINGS):
                 break
+            failures = max(failures, OPENINGS.index(np.inf) * has_stalled)
             is_firm = verdict.spare > OPENINGS[failures] * whole.radii
             labels, failures = (
                 _within(whole, labels, is_firm | ~verdict.has_failed[whole.ends[:, 0]]),
                 failures + 1,
             )
-        elif (verdict.error <= enough and not verdict.unsure.any()) or verdict.error <= max(
-            radius, 2 * noise * np.sqrt(1 + is_tight * len(labels))
+        elif (
+            has_stalled
+            or (verdict.error <= enough and not verdict.unsure.any())
+            or verdict.error <= max(radius, 2 * noise * np.sqrt(len(labels)))
         ):
             break
         else:
-            goal, is_tight = min(verdict.needed, enough) / 2, not radius
-    return found
+            goal = min(verdict.needed, enough) / 2
+    # Clumps can nest down to rounding. What is unsure and that close is fused, and stays counted.
+    is_tie = found.unsure & (kernels.distances(found.centres, found.labels, whole.ends, 2.0) <= TIE)
+    if not is_tie.any():
+        return found
+    is_fused = found.labels[whole.ends[:, 0]] == found.labels[whole.ends[:, 1]]
+    labels = kernels.components(whole.rows, whole.ends, is_tie | is_fused)
+    return Finish(labels, kernels.means(found.centres[found.labels], whole.masses, labels)[0], found.unsure)
 
 
 def _within(network: FlowNetwork, labels: Array, is_kept: Array | bool) -> Array:
@@ -164,7 +175,7 @@ def _judged(whole: FlowNetwork, final: FlowNetwork, labels: Array, radius: float
     error += np.linalg.norm(residual)
     unsure = bearable[pairs[:, 0]] <= error + radius
     unsure[cut] = lengths <= np.sqrt(2) * (error + radius)
-    needed = min(bearable.min(), lengths.min(initial=np.inf) / 2, error / 2) if unsure.any() else error
+    needed = min(bearable.min(), error / 2) if unsure.any() else error
     return Verdict(unsure, spare, (bearable < 0)[labels], error, needed)
 
 

@@ -8,8 +8,6 @@ from cse.runtime.native.simd import LANES, load, store, total, zeros
 
 # An edge this much lighter than both of its ends only adds to their diagonal.
 LIGHT = 0.25
-# The weight of a flow that is free to move, relative to the masses at its ends.
-STIFFEST = 1e6
 Factor = tuple[Array, Array, Array, Array, Array]
 
 
@@ -179,26 +177,6 @@ def solve(
             xs[k] += step * ps[k]
             lefts[k] -= step * zs[k]
     return x
-
-
-@vector_kernel
-def tangents(
-    u: Array, lightness: Array, ends: Array, radii: Array, flows: Array
-) -> tuple[Array, Array, Array]:
-    """The weights, directions and right side of a Newton step in which full flows only turn."""
-    weights, q, b = np.empty(len(ends)), np.empty(flows.shape), np.empty(u.shape)
-    for edge in range(len(ends)):
-        head, tail, along, squares = ends[edge, 0], ends[edge, 1], 0.0, 0.0
-        for k in range(u.shape[1]):
-            along += flows[edge, k] * (u[head, k] - u[tail, k])
-            squares += flows[edge, k] ** 2
-        is_full = along > 0 and squares > (1 - 1e-12) * radii[edge] ** 2
-        scale = 1 / np.sqrt(squares) if is_full else 0.0
-        weights[edge] = 1 / ((lightness[head] + lightness[tail]) / STIFFEST + along * scale * scale)
-        for k in range(u.shape[1]):
-            q[edge, k] = scale * flows[edge, k]
-    _multiply(np.zeros(len(u)), ends, -weights, q, u, b, u.shape[1])
-    return weights, q, b
 
 
 @vector_kernel

@@ -3,14 +3,17 @@
 import numpy as np
 
 from cse.runtime.core.arrays import Array
-from cse.runtime.solvers.clustering import ascent, kernels, laplacian, proof
+from cse.runtime.solvers.clustering import ascent, kernels, newton, proof
 from cse.runtime.solvers.clustering.network import TINY, FlowNetwork, GiveUp
 
-MOST_BATCHES, MOST_PRODUCTS = 150, 60
+# The search has stalled if so many batches do not divide the gap by 10.
+MOST_BATCHES, PATIENCE = 60, 4
 # In entries of flows: a batch does at least enough to outweigh the calls around it.
 LEAST_WORK = 100_000
 # The rows that a batch leaves out hold at most this share of the gap.
 COLD_SHARE = 3e-3
+# Once a batch leaves this share of the gap, Newton's method takes over from sweeps.
+SLOW = 0.02
 
 
 def among(size: int, ends: Array) -> tuple[Array, Array]:
@@ -30,81 +33,77 @@ def take_flows(network: FlowNetwork, small: FlowNetwork, labels: Array, owner: A
 
 
 def settle(
-    start: FlowNetwork, goal: float, is_tight: bool, caution: float, noise: float, give_up: GiveUp
-) -> tuple[FlowNetwork, Array]:
-    """The network of the final clusters, and the cluster of each node. `start` gets the flows.
+    start: FlowNetwork, goal: float, caution: float, noise: float, give_up: GiveUp
+) -> tuple[FlowNetwork, Array, bool]:
+    """The network of the final clusters, the cluster of each node, and whether it stalled.
 
-    It ends within `goal` of the solution and, if `is_tight`, within half of the shortest edge. An edge is
-    merged once its spare capacity is `caution` times its last change. Merges are guesses, proved later.
+    It ends within `goal` of the solution, and within half of the shortest edge. An edge is merged once its
+    spare capacity is `caution` times what its flow may yet change. Merges are guesses, proved later.
+    `start` gets the flows.
     """
-    net, merges, gap, newton_due = start, [], np.inf, np.inf
-    before = None
+    net, merges, gap, reach = start, [], np.inf, 0.0
+    before, record, record_at = None, np.inf, 0
     for batch in range(MOST_BATCHES):
         net.u = net.x - kernels.outflow(len(net.x), net.ends, net.flows) * net.lightness[:, None]
         lengths, spare, gaps = ascent.survey(net.u, net.ends, net.radii, net.flows)
-        is_slow, gap = gaps.sum() > 1e-3 * gap, gaps.sum()
-        is_fused, roomy = np.zeros(len(gaps), bool), np.flatnonzero(spare)
+        is_slow, gap = gaps.sum() > SLOW * gap, gaps.sum()
+        is_fused = np.zeros(len(gaps), bool)
         if before is not None:
-            is_fused = lengths <= noise
-            room, lightness = spare[roomy] / caution, net.lightness[net.ends[roomy]].sum(axis=1)
-            is_steady = np.abs(spare[roomy] - before[roomy]) < room
-            is_fused[roomy] |= is_steady & (10 * lengths[roomy] < room * lightness)
+            # A fused edge may be full. It then shows by shrinking far below the error.
+            is_fused = (lengths <= max(noise, 0.03 * np.sqrt(gap) / caution)) & (
+                gap <= (1e8 * noise / caution) ** 2
+            )
+            is_fused |= _is_firm(net, lengths, spare / caution, np.abs(spare - before), gaps)
         shortest = lengths.min(initial=np.inf)
-        is_close = 2 * np.sqrt(gap) <= max(min(goal, shortest / 2) if is_tight else goal, noise)
+        is_close = 2 * np.sqrt(gap) <= max(min(goal, shortest / 2), noise)
         if (is_close and not is_fused.any() and (batch or shortest > noise)) or give_up(0):
             break
+        if gap < record / 10:
+            record, record_at = gap, batch
+        if batch > record_at + PATIENCE + 8 * (net.size < LEAST_WORK):
+            break
         heat = np.bincount(net.ends.ravel(), np.repeat(gaps, 2), len(net.u))
-        before, has_collisions = spare, batch < 3 and len(roomy) > 0
+        before = spare
         if is_fused.any():
             labels = kernels.components(net.rows, net.ends, is_fused)
             small, owner = net.contracted(labels)
             merges.append((net, labels, owner))
             net, heat = small, np.bincount(labels, heat)
             before = kernels.spare_capacity(net.radii, net.flows, 2.0)
-        tries_newton = is_slow and not has_collisions and gap < newton_due
-        if not _improved(net, heat > COLD_SHARE * gap / len(heat), 4 + batch, gap if tries_newton else 0.0):
-            newton_due = 1e-2 * gap
+        reach = reach or 5 * newton.LEAST_REACH * is_slow
+        reach = _improved(net, heat > COLD_SHARE * gap / len(heat), reach)
         start.sweeps += 1
     final, clusters = net, net.rows
     for larger, labels, owner in reversed(merges):
         take_flows(larger, net, labels, owner)
         net, clusters = larger, clusters[labels]
-    return final, clusters
+    return final, clusters, not is_close
 
 
-def _improved(net: FlowNetwork, is_hot: Array, count: int, gap: float) -> bool:
-    """Sweep where the gap is, after a Newton step if that is given. Returns False if the step failed."""
+def _is_firm(net: FlowNetwork, lengths: Array, room: Array, change: Array, gaps: Array) -> Array:
+    """Where the room exceeds both its last change and the error of the flows around its clump."""
+    is_steady = change < room
+    if not is_steady.any():
+        return is_steady
+    clumps = kernels.components(net.rows, net.ends, is_steady).take(net.ends)
+    turns = 2 * net.radii * gaps / (lengths + TINY) * (clumps[:, 0] != clumps[:, 1])
+    turns = np.bincount(clumps.ravel(), np.repeat(turns, 2))
+    return is_steady & (turns[clumps[:, 0]] < room**2) & (lengths < room * net.lightness[net.ends[:, 0]])
+
+
+def _improved(net: FlowNetwork, is_hot: Array, reach: float) -> float:
+    """Sweep where the gap is, after Newton's steps if they have a `reach`. Returns their next."""
     hot = np.flatnonzero(is_hot[net.ends[:, 0]] | is_hot[net.ends[:, 1]])
     is_local = len(hot) < 0.4 * len(net.radii)
     u, lightness, ends, radii, flows = net.u, net.lightness, net.ends, net.radii, net.flows
     if is_local:
         rows, ends = among(len(u), ends.take(hot, 0))
         u, lightness, radii, flows = u.take(rows, 0), lightness[rows], radii[hot], flows.take(hot, 0)
-        count = max(count, sweeps_for(0.3 * count * net.size, flows))
-    count = max(count, sweeps_for(LEAST_WORK, flows))
-    has_stepped = bool(gap) and _newton(u, lightness, ends, radii, flows, gap)
-    ascent.accelerate(u, lightness, ends, radii, flows, count // 4 if has_stepped else count, 1e-5)
+    if reach:
+        reach = newton.advance(u, lightness, ends, radii, flows, reach)
+    count = (1 if reach else 4) + sweeps_for(max(LEAST_WORK, net.size), flows)
+    ascent.accelerate(u, lightness, ends, radii, flows, count, 1e-5)
     if is_local:
         net.u[rows], net.flows[hot] = u, flows
         ascent.accelerate(net.u, net.lightness, net.ends, net.radii, net.flows, 1, 0.0)
-    return has_stepped or not gap
-
-
-def _newton(u: Array, lightness: Array, ends: Array, radii: Array, flows: Array, gap: float) -> bool:
-    """A step in which full flows turn and the others are free. It is taken unless it lowers the dual."""
-    weights, q, b = laplacian.tangents(u, lightness, ends, radii, flows)
-    masses = 1 / lightness
-    cholesky = laplacian.factor(masses, ends, weights * (1 - q[:, 0] ** 2) if q.shape[1] == 1 else weights)
-    share = min(0.03 * np.sqrt(gap * masses.min()) / (np.linalg.norm(b) + TINY), 0.1)
-    move = laplacian.solve(masses, ends, weights, q, cholesky, b, share, MOST_PRODUCTS)
-    new = flows.copy()
-    laplacian.carry(ends, weights, q, u + move, new, radii)
-    moved = (
-        u + (kernels.outflow(len(u), ends, flows) - kernels.outflow(len(u), ends, new)) * lightness[:, None]
-    )
-    ascent.accelerate(moved, lightness, ends, radii, new, 2, 0.0)
-    rise = np.einsum("i,ij,ij->", masses, u - moved, u + moved)
-    if not rise > -2e-15 * np.einsum("i,ij,ij->", masses, u, u):
-        return False
-    u[:], flows[:] = moved, new
-    return True
+    return reach

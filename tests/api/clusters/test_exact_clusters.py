@@ -82,3 +82,9 @@ def test_a_loose_fit_counts_the_pairs_that_it_has_wrong():
     edges = scipy.sparse.triu(cse.neighbours(x), 1).tocoo()
     wrong = (together(loose.labels) != together(exact.labels))[edges.row, edges.col]
     assert loose.undecided == wrong.sum() > 0
+
+
+def test_missing_cells_count_their_undecided_pairs():
+    x, clustering = cloud(0, 3), cse.load("convex_clustering")
+    x[::7, 0] = np.nan
+    assert clustering.fit(x, gamma=0.5, tol=1e-2).undecided > clustering.fit(x, gamma=0.5).undecided
