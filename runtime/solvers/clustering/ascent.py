@@ -39,8 +39,7 @@ def _sweep(
             u[head, k] -= a * move
             u[tail, k] += b * move
         gain, along = gain + moved * (a + b), along + agreed * (a + b)
-    for place in range(len(radii)):
-        edge = np.uint64(len(radii) - 1 - place)
+    for edge in range(len(radii) - 1, -1, -1):
         head, tail, squares = ends[edge, 0], ends[edge, 1], 0.0
         a, b = lightness[head], lightness[tail]
         step = 1 / (a + b)

@@ -151,7 +151,8 @@ def _judged(whole: FlowNetwork, final: FlowNetwork, labels: Array, radius: float
     # The 1 is for the part of the error that is a change of x.
     pliancy = np.repeat(radii[cut] / (lengths + 1e-200), 2)
     gains = 1 + 2 * np.bincount(ends.take(cut, 0).ravel(), pliancy, size)
-    spare, bearable, before = np.zeros(len(radii)), np.full(len(final.u), np.inf), np.inf
+    spare, bearable = np.zeros(len(radii)), np.full(len(final.u), np.inf)
+    before = bearable.copy()
     links, own, caps, owners = ends.take(active, 0), flows.take(active, 0), radii[active], pairs[active, 0]
     for step in range(MOST_BALANCINGS + 1 if len(active) else 0):
         used = _norms(own)

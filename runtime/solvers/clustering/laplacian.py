@@ -8,7 +8,8 @@ from cse.runtime.native.simd import LANES, load, store, total, zeros
 
 # An edge this much lighter than both of its ends only adds to their diagonal.
 LIGHT = 0.25
-Factor = tuple[Array, Array, Array, Array, Array]
+# The order of elimination, the columns' starts, rows and values, and the inverse pivots.
+Factor = tuple[Array, ...]
 
 
 def factor(masses: Array, ends: Array, weights: Array) -> Factor:

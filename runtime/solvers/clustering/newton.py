@@ -32,7 +32,7 @@ def advance(u: Array, lightness: Array, ends: Array, radii: Array, flows: Array,
                 return reach
             continue
         cholesky = laplacian.factor(
-            masses, ends, weights * (1 - q[:, 0] ** 2) if q.shape[1] == 1 else weights
+            masses, ends, weights * (1 - q[:, 0] ** 2) if u.shape[1] == 1 else weights
         )
         move = laplacian.solve(masses, ends, weights, q, cholesky, descent, 0.1, MOST_PRODUCTS)
         slope, curvature = np.einsum("ij,ij->", descent, move), np.einsum("i,ij,ij->", masses, move, move)

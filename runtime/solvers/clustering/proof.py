@@ -29,14 +29,15 @@ def widest_forest(size: int, ends: Array, spare: Array) -> Array:
         starts[keys[edge] + 1] += 1
     for key in range(2049):
         starts[key + 1] += starts[key]
-    sequence = np.empty(len(ends), np.int64)
+    sequence, nodes = np.empty(len(ends), np.int64), ends.astype(np.int64)
     for edge in range(len(ends)):
         sequence[starts[keys[edge]]] = edge
         starts[keys[edge]] += 1
     # A leaf has one edge left, so the exclusive or of its edges names it.
     parent, degrees, links = np.arange(size), np.zeros(size, np.int64), np.zeros(size, np.int64)
-    for edge in sequence:
-        a, b = _root(parent, np.int64(ends[edge, 0])), _root(parent, np.int64(ends[edge, 1]))
+    for place in range(len(ends)):
+        edge = sequence[place]
+        a, b = _root(parent, nodes[edge, 0]), _root(parent, nodes[edge, 1])
         if a != b:
             parent[max(a, b)] = min(a, b)
             for side in range(2):
@@ -46,7 +47,7 @@ def widest_forest(size: int, ends: Array, spare: Array) -> Array:
     for row in range(size):
         while degrees[row] == 1:
             edge = links[row]
-            above = np.int64(ends[edge, 0]) + np.int64(ends[edge, 1]) - row
+            above = nodes[edge, 0] + nodes[edge, 1] - row
             forest[count, 0], forest[count, 1], forest[count, 2] = row, above, edge
             degrees[row], degrees[above], links[above] = 0, degrees[above] - 1, links[above] ^ edge
             row, count = above, count + 1

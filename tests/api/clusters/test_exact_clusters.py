@@ -87,4 +87,6 @@ def test_a_loose_fit_counts_the_pairs_that_it_has_wrong():
 def test_missing_cells_count_their_undecided_pairs():
     x, clustering = cloud(0, 3), cse.load("convex_clustering")
     x[::7, 0] = np.nan
-    assert clustering.fit(x, gamma=0.5, tol=1e-2).undecided > clustering.fit(x, gamma=0.5).undecided
+    assert clustering.fit(x, gamma=0.5).undecided == 0
+    with pytest.warns(cse.errors.ConvergenceWarning):
+        assert clustering.fit(x, gamma=0.5, max_iter=3).undecided > 0
