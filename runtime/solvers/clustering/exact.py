@@ -196,7 +196,7 @@ def _balance(ends: Array, radii: Array, flows: Array, used: Array, residual: Arr
     residual[rows] = supply - kernels.outflow(len(rows), ends, flows)
 
 
-def unsure_by_gap(network: FlowNetwork, found: Clustering, radius: float = 0.0) -> Array:
+def by_gap(network: FlowNetwork, x: Array, found: Clustering, radius: float = 0.0) -> Finish:
     """For any norm. At the solution, an edge's length times its spare capacity here is at most the gap."""
     gap = abs(found.objective - found.bound) + 4 * EPSILON * network.magnitude
     gap, ends = (np.sqrt(gap) + radius) ** 2, network.ends
@@ -204,7 +204,8 @@ def unsure_by_gap(network: FlowNetwork, found: Clustering, radius: float = 0.0) 
     firm = kernels.components(network.known, ends, spare * RESOLUTION * largest(network.x) >= gap)
     is_near = kernels.distances(found.centres, found.labels, ends, 2.0) <= 2 * np.sqrt(gap)
     is_fused = (firm[ends[:, 0]] == firm[ends[:, 1]]) & (found.labels[ends[:, 0]] == found.labels[ends[:, 1]])
-    return is_near & ~is_fused & (network.radii > 0)
+    unsure = is_near & ~is_fused & (network.radii > 0)
+    return Finish(found.labels, found.centres + (x[0] - network.x[0]), unsure)
 
 
 def decided(
@@ -219,10 +220,11 @@ def decided(
         found = (
             closer if closer.meets(tol, network.magnitude) else network.judged(found.labels, found.centres)
         )
-        origin = x[0] - network.x[0]
-        return Finish(found.labels, found.centres + origin, unsure_by_gap(network, found, radius))
+        return by_gap(network, x, found, radius)
     if labels is None:
-        network.solve(1e-4, give_up)
+        found = network.solve(1e-4, give_up)
+        if give_up(network.sweeps):
+            return by_gap(network, x, found, radius)
         spare = kernels.spare_capacity(network.radii, network.flows, 2.0)
         labels = kernels.components(network.known, network.ends, spare > 0.05 * network.radii)
     return finish(network, x, labels, tol, give_up, radius)

@@ -14,7 +14,7 @@ from cse.runtime.parallel.scheduler import run_all
 from cse.runtime.sets.combined import MinkowskiSum
 from cse.runtime.sets.flows import Flows
 from cse.runtime.solvers.clustering import kernels
-from cse.runtime.solvers.clustering.exact import Finish, decided, unsure_by_gap
+from cse.runtime.solvers.clustering.exact import Finish, by_gap, decided
 from cse.runtime.solvers.clustering.network import Clustering, FlowNetwork
 from cse.runtime.solvers.protocols import Subproblem
 from cse.runtime.solvers.splitting import Splitting
@@ -86,10 +86,10 @@ def _solved(
         joined = kernels.components(known, ends, exact.labels[ends[:, 0]] == exact.labels[ends[:, 1]])
         centres = kernels.means(exact.centres[exact.labels], network.masses, joined)[0]
         found = network.judged(joined, centres - centre)
-        if not found.meets(job.tol, network.magnitude):
+        if not found.meets(job.tol, network.magnitude) and not give_up(network.sweeps):
             rough, found = network.solve(job.tol, give_up), network.judged(joined, centres - centre)
             if rough.objective < found.objective and not found.meets(job.tol, network.magnitude):
-                return rough, Finish(rough.labels, rough.centres + centre, unsure_by_gap(network, rough))
+                return rough, by_gap(network, x, rough)
         return found, Finish(joined, centres, exact.unsure & (known[ends[:, 0]] != known[ends[:, 1]]))
     found = network.solve(job.tol, give_up)
     if job.tol < SHARP_TOL:

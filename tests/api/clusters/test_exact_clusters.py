@@ -84,9 +84,7 @@ def test_a_loose_fit_counts_the_pairs_that_it_has_wrong():
     assert loose.undecided == wrong.sum() > 0
 
 
-def test_missing_cells_count_their_undecided_pairs():
-    x, clustering = cloud(0, 3), cse.load("convex_clustering")
-    x[::7, 0] = np.nan
-    assert clustering.fit(x, gamma=0.5).undecided == 0
-    with pytest.warns(cse.errors.ConvergenceWarning):
-        assert clustering.fit(x, gamma=0.5, max_iter=3).undecided > 0
+@pytest.mark.parametrize(("gamma", "undecided"), [(0.9, 0), (1, 1), (1.1, 0)])
+def test_missing_cells_count_their_ties(gamma, undecided):
+    x, w = [[0, 0], [1.2, 1.6], [np.nan, 50], [50, 50]], np.kron(np.diag([1, 3]), [[0, 1], [1, 0]])
+    assert cse.load("convex_clustering").fit(x, w=w, gamma=gamma).undecided == undecided
