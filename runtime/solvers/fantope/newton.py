@@ -18,16 +18,16 @@ from cse.runtime.solvers.fantope import kernels
 # The first step of the multipliers, relative to the curvature, and the least.
 FIRST_STEP, LEAST_STEP = 0.03, 1e-12
 # Rows shorter than this share of the longest, squared, get the step of one that long.
-SHORT = 3e-3
+SHORT = 3e-2
 # The multipliers move once the gradient is this small beside their move, both squared.
-INNER = 0.3
+INNER = 0.05
 MOST_CG = 300
 # A direction with less than this share of the typical curvature may be flat.
 FLAT = 1e-3
-MOST_ORDER = 1500
+# The largest Cholesky factor, and the most entries in the normals of a face.
+MOST_ORDER, MOST_NORMALS = 1500, 1 << 23
 # The multipliers need not be known as closely as the factor.
 DUAL_SHARE = 1e-2
-MOST_NORMALS = 1 << 23
 
 
 @dataclass
@@ -309,6 +309,7 @@ class Multipliers:
             self.error = max(self.error, 1e-10)
         if left <= INNER * point.move * (self.step / FIRST_STEP) ** 0.5 or primal < 1e-10 or self.tries > 25:
             self.move_multipliers()
+            # A shorter step makes the multipliers converge faster, and the minimum harder to find.
             if move < 1e-12:  # a short step magnifies rounding in the multipliers
                 self.step = max(self.step, min(10 * self.step, 1e-3))
             elif self.tries > 5:
@@ -333,10 +334,12 @@ class Multipliers:
         low, high, found = (0.0, slope), None, (0.0, np.eye(len(start.weights)))
         for attempt in range(20):
             factor = start.factor + length * direction
-            _, roots, turn = factors.svd(factor)
-            point = Point(
-                self, factor @ turn.T / roots, self.on_face(roots**2, start.is_full.sum() + (length == edge))
-            )
+            vectors, roots, turn = factors.svd(factor)
+            weights = self.on_face(roots**2, start.is_full.sum() + (length == edge))
+            # The product keeps the digits of faint rows, but not those of faint columns.
+            is_firm, kept = roots > 1e-3 * roots[0], weights > 1e-15 * self.spectrum.cap
+            vectors[:, is_firm], turn = factor @ turn[is_firm].T / roots[is_firm], turn[kept]
+            point = Point(self, vectors[:, kept], weights[kept])
             change, new = point.value - start.value, np.vdot(point.gradient, direction @ turn.T)
             if change < -rounding or (change <= rounding and new <= -slope):
                 self.point, found = point, (length, turn)
