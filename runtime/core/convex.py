@@ -24,15 +24,11 @@ class Unsure(NamedTuple):
         return cls(int(np.sum(is_unsure & ~is_zero)), int(np.sum(is_unsure & is_zero)))
 
     @classmethod
-    def by_trial(cls, zeros_at: Callable[[Array], Array], v: Array, move: Array | float) -> "Unsure":
-        """For a prox that is monotone along `move`."""
-        is_zero = zeros_at(v)
-        return cls.of(is_zero, (zeros_at(v - move) != is_zero) | (zeros_at(v + move) != is_zero))
-
-
-def outwards(v: Array, radius: Values) -> Array:
-    """A move that raises the size of each entry by the radius, or whose opposite lowers it."""
-    return np.clip(v, -radius, radius)
+    def by_trial(cls, zeros_at: Callable[[Array], Array], v: Array, radius: Values) -> "Unsure":
+        """Move every entry away from 0, toward it, and toward it without jumping over a kink there."""
+        is_zero, move = zeros_at(v), np.copysign(radius, v)
+        trials = v + move, v - move, v - np.clip(v, -radius, radius)
+        return cls.of(is_zero, np.any([zeros_at(trial) != is_zero for trial in trials], axis=0))
 
 
 class Function:
@@ -68,7 +64,7 @@ class Function:
 
         Unless the structure is spectral, each cell may have its own radius, given entry by entry.
         """
-        return Unsure.by_trial(lambda point: self.prox(point, step) == 0, v, outwards(v, radius))
+        return Unsure.by_trial(lambda point: self.prox(point, step) == 0, v, radius)
 
     def recession(self, direction: Array) -> float:
         """The slope far along a ray."""

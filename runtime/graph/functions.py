@@ -6,7 +6,7 @@ import numpy as np
 
 from cse.errors import InputError, NoSolutionError
 from cse.runtime.core.arrays import Array, Values, largest
-from cse.runtime.core.convex import FAR, ConvexSet, GeneratorTerm, Unsure, outwards
+from cse.runtime.core.convex import FAR, ConvexSet, GeneratorTerm, Unsure
 from cse.runtime.generators.formula import Formula, Quadratic
 from cse.runtime.sets.balls import max_norm_prox
 from cse.runtime.sets.declared import SMALLEST_STEP
@@ -56,8 +56,7 @@ class Outer:
 
     def unsure(self, v: Array, step: float, radius: float) -> Unsure:
         """The kinks and bounds on which the proxes of points within `radius` of v may differ."""
-        move = radius if self.is_separable else outwards(v, radius)
-        return Unsure.by_trial(lambda point: self.stuck(self.prox(point, step)), v, move)
+        return Unsure.by_trial(lambda point: self.stuck(self.prox(point, step)), v, radius)
 
     def typical(self, w: Array) -> float:
         """The size that a margin is a share of."""

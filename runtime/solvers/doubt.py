@@ -46,12 +46,12 @@ def model_doubt(problem: Subproblem, part: BlockSolution) -> Doubt:
         return Doubt(sum(map(sum, unsure)), radius)
     for _ in range(1 if penalty.composes else SHARINGS):
         own = penalty.prox(v, step)
-    if not part.iterations:
+    if not (part.iterations or part.stop):  # a closed form
         radius = rounding
     elif curvatures:
         radius = rounding + _radius(x, model, part, step, curvatures, own if penalty.composes else None)
     else:
-        radius = rounding + share * largest(v)
+        radius = rounding + share * (largest(v) or step * largest(x))
     inputs = [point + step * multiplier for point, multiplier in zip(penalty.points, penalty.multipliers)]
     unsure = of_each_term(model, penalty.parts, inputs, part, step, radius, penalty.composes)
     if penalty.composes:  # A point made feasible can lose a zero that the prox has.

@@ -77,3 +77,17 @@ def test_a_spectral_generator_has_the_support_of_a_tight_fit():
     for fit in estimator.path(x := correlation(10), lam=[0.3, 0.2, 0.1]):
         assert fit.undecided == 0
         assert np.array_equal(fit.theta != 0, estimator.fit(x, lam=fit.params["lam"], tol=1e-15).theta != 0)
+
+
+@pytest.mark.parametrize("limit", [{"max_iter": 1}, {"time_limit": 1e-9}])
+@pytest.mark.parametrize(
+    ("generator", "support"),
+    [
+        ("sum(exp(eig(theta)))", "abs(z[i,j]) <= lam for i != j, z[i,i] == 0"),
+        ("sum(cosh(theta))", "norm(z[i,:]) <= 5 * lam"),
+        ("sum_squares(theta) / 2 subject to eig(theta) >= 0.9", "abs(z[i,j]) <= lam for i != j, z[i,i] == 0"),
+    ],
+)
+def test_a_fit_that_is_cut_short_does_not_claim_its_structure(generator, support, limit):
+    fit = program(generator, support, "symmetric(p)").fit(correlation(10), lam=0.1, **limit)
+    assert fit.status in limit and fit.undecided > 0
