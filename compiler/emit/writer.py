@@ -88,6 +88,10 @@ class Writer:
         if name[0].isupper():
             self.imports.setdefault(module, set()).add(name)
             return name
+        if any(last in names for home, names in self.imports.items() if home != package):
+            alias = f"{package.rpartition('.')[2]}_{last}"
+            self.imports.setdefault(package, set()).add(f"{last} as {alias}")
+            return f"{alias}.{name}"
         self.imports.setdefault(package, set()).add(last)
         return f"{last}.{name}"
 

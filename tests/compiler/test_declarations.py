@@ -9,6 +9,7 @@ import pytest
 import sympy
 
 import cse.runtime
+from cse.compiler.emit.writer import Writer
 from cse.compiler.forms import symbols
 from cse.dsl.scalar_functions import SCALAR_FUNCTIONS
 from cse.runtime.core import layout
@@ -39,3 +40,13 @@ def test_no_two_runtime_classes_share_a_name():
 def test_the_compiler_and_the_runtime_name_the_axes_alike():
     """Neither may import the other."""
     assert symbols.AXES == layout.AXES
+
+
+def test_modules_of_one_name_do_not_hide_each_other():
+    writer = Writer()
+    first, second = (
+        writer.kernel(f"cse.runtime.solvers.{name}.solver:start") for name in ("logdet", "block_logdet")
+    )
+    writer.statement(f"STARTS = {first}, {second}")
+    exec(writer.text("Two solvers."), scope := {})
+    assert scope["STARTS"][0] is not scope["STARTS"][1]
