@@ -68,9 +68,12 @@ class SetIntersection(Combined):
         return self._total()
 
     def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
-        """Shares that have no names are not reported, so only entries of theta are judged."""
+        """Shares that have no names are not reported, so they matter only where they may fill a zero."""
         theta = self.prox(v, step)
-        return Unsure(nonzeros=int(np.sum((theta != 0) & (np.abs(theta) <= radius))))
+        shares = zip(self.parts, self.shares)
+        entering = sum(part.unsure(share + v - theta, step, radius).zeros for part, share in shares)
+        faint = int(np.sum((theta != 0) & (np.abs(theta) <= radius)))
+        return Unsure(faint, min(entering, int(np.sum(theta == 0))))
 
     def _total(self) -> Array:
         return np.sum(list(map(in_theta, self.parts, self.shares)), axis=0)

@@ -58,7 +58,8 @@ def model_doubt(problem: Subproblem, part: BlockSolution) -> Doubt:
         unsure.append(Unsure(nonzeros=lost_structure(model, penalty.parts, theta, own)))
     if not model.extras and not is_smooth:
         unsure.append(unsure_in(model, model.generator, theta + step * (x - z), step, radius))
-    return Doubt(count_of(unsure, penalty.composes, part.certificate), radius)
+    has_one_dual = penalty.composes and not isinstance(model.support, SetIntersection)
+    return Doubt(count_of(unsure, has_one_dual, part.certificate), radius)
 
 
 def relative_radius(certificate: Certificate) -> float:

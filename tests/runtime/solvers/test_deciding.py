@@ -84,7 +84,7 @@ def test_a_spectral_generator_has_the_support_of_a_tight_fit():
     ("generator", "support"),
     [
         ("sum(exp(eig(theta)))", "abs(z[i,j]) <= lam for i != j, z[i,i] == 0"),
-        ("sum(cosh(theta))", "norm(z[i,:]) <= 5 * lam"),
+        ("sum(cosh(theta))", "norm(z[i,:]) <= 11 * lam"),
         ("sum_squares(theta) / 2 subject to eig(theta) >= 0.9", "abs(z[i,j]) <= lam for i != j, z[i,i] == 0"),
     ],
 )
