@@ -38,7 +38,7 @@ SPARSENESS = 11
 # The gap, and its bound from the residual, as multiples of the change expected of the next sweep.
 EXACT_FORECAST, BOUND_FORECAST = 0.8, 2.0
 # The radius as a multiple of its estimate, until a certificate shows better.
-RADIUS_FORECAST = 1.4
+RADIUS_FORECAST = 2.0
 # Beyond this size, a factorisation may be worth the threads of BLAS.
 QUIET_SIZE = 4000
 # With fewer columns of W for each thread, synchronising costs more than the threads gain.
@@ -167,7 +167,7 @@ class BlockAscent(Iterate[BlockResult]):
 
     @property
     def _estimated_radius(self) -> float:
-        return float(np.sqrt(self.state.control[steps.NEXT_CHANGE] + EPSILON**2))
+        return float(np.sqrt(self.state.pivots.mean() * self.state.control[steps.NEXT_CHANGE] + EPSILON**2))
 
     def _sweep_until_clear(self) -> str | None:
         """A certificate costs several sweeps, so none is tried while the forecast leaves a doubt."""

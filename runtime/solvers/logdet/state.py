@@ -161,11 +161,10 @@ class State:
         return Precision(places, values, bounds, diagonal, extra, slopes)
 
     def residual(self, precision: scipy.sparse.csr_array, found: Precision) -> float:
-        """Bounds the norm of the eigenvalues of K W - I, with W set as `found` says and clipped elsewhere."""
+        """A bound on the norm of K W - I, once W is set as `found` says, and clipped elsewhere."""
         places, bounds = found.places, found.bounds
         by_rows = precision.indptr, precision.indices, precision.data
-        sums = map(sum, zip(*self.each_strip(partial(sparse.residual_squares, self.w, by_rows))))
-        norm = margins.eigenvalue_norm(*sums, precision.diagonal())
+        squares = sum(self.each_strip(partial(sparse.residual_squares, self.w, *by_rows)))
         near = np.concatenate(
             self.each_strip(lambda *ends: sparse.near_bounds(*self._arrays, *ends).copy())
         ).T
@@ -175,7 +174,7 @@ class State:
         z = x - self.w[tuple(near)]
         moves = np.sum((z - np.clip(z, lower, upper)) ** 2) + np.sum((self.w[tuple(places)] - bounds) ** 2)
         moves += np.sum((self.w.diagonal()[: self.size] - found.diagonal) ** 2) / 2
-        return norm + np.sqrt(2 * moves) * abs(precision).sum(axis=1).max()
+        return np.sqrt(squares) + np.sqrt(2 * moves) * abs(precision).sum(axis=1).max()
 
 
 def _zeros(height: int, size: int, precision: type) -> Array:

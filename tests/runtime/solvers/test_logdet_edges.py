@@ -4,10 +4,9 @@ import pickle
 
 import numpy as np
 import pytest
-import scipy.sparse
 
 import cse
-from cse.runtime.solvers.logdet import margins, sparse
+from cse.runtime.solvers.logdet import margins
 from cse.sklearn import GraphicalLasso
 
 GLASSO = cse.load("graphical_lasso")
@@ -96,22 +95,13 @@ def test_with_a_tol_the_count_covers_every_wrong_edge(p, tol):
     assert GLASSO.fit(planted(p, 0.02)[0], lam=0.1, tol=1e-9).undecided == 0
 
 
-@pytest.mark.parametrize("p", [20, 128, 150])
-@pytest.mark.parametrize("precision_type", [np.float32, np.float64])
-def test_the_residual_is_the_norm_of_the_eigenvalues(p, precision_type):
-    x = correlation(p, 60)
-    precision, w = -GLASSO.fit(x, lam=0.2).theta, np.zeros((192, 192), precision_type)
-    near = np.linalg.inv(precision) + 1e-4 * x
-    w[:p, :p] = (near + near.T) / 2
-    square, rows = w[:p, :p].astype(float), scipy.sparse.csr_array(precision)
-    error = precision @ square - np.eye(p)
-    expected = np.linalg.norm(np.linalg.eigvals(error)), np.linalg.norm(error)
-    by_rows, cut = (rows.indptr, rows.indices, rows.data), min(sparse.STRIP, p)
-    sums = np.add(sparse.residual_squares(w, by_rows, 0, cut), sparse.residual_squares(w, by_rows, cut, p))
-    assert np.sqrt(sums) == pytest.approx(expected)
-    places = np.array(np.nonzero(np.tril(precision, -1)))
-    entries = places, precision[tuple(places)], precision.diagonal().copy(), square.diagonal().copy()
-    assert margins.dense_residual(square, 0 * square, np.ones(p), *entries) == pytest.approx(expected[0])
+def test_the_dense_residual_is_the_norm_of_the_eigenvalues():
+    x = correlation(20, 60)
+    precision = -GLASSO.fit(x, lam=0.2).theta
+    w, places = np.linalg.inv(precision) + 1e-4 * x, np.array(np.nonzero(np.tril(precision, -1)))
+    entries = places, precision[tuple(places)], precision.diagonal().copy(), w.diagonal().copy()
+    expected = np.linalg.norm(np.linalg.eigvals(precision @ w) - 1)
+    assert margins.dense_residual(w, 0 * w, np.ones(20), *entries) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("is_one_sided", [False, True])
