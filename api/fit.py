@@ -14,7 +14,7 @@ import scipy.sparse
 from cse import store
 from cse.data.naming import Names
 from cse.display import summary_html, summary_text
-from cse.errors import ConvergenceWarning, DataWarning, InputError, suggestion
+from cse.errors import ConvergenceWarning, DataWarning, InputError, LimitError, suggestion
 from cse.results.networks import entry_table
 from cse.results.outputs import FitOutput, triplets_of
 from cse.runtime.core.arrays import Array
@@ -57,6 +57,7 @@ class Fit(store.Versioned):
         samples = request.samples
         self._sampled = {"statistic": samples.statistic.name, "n": samples.n} if samples else {}
         self._notes, self._tol = request.notes, request.problem.job.tol
+        self._decides = request.problem.job.decides
         self.objective, self.gap = float(solution.objective), float(solution.gap)
         self.status, self.solver, self.reduction = solution.status, solution.solver, solution.reduction
 
@@ -186,7 +187,16 @@ class Fit(store.Versioned):
         summary["params"] = {name: value for name, value in self.params.items() if np.ndim(value) == 0}
         summary["reduction"] = self.reduction.kind
         outcome = {"solver": self.solver, "status": self.status, "objective": self.objective, "gap": self.gap}
-        return summary | self._blocks() | self.counts() | outcome | {"notes": list(self.notes)}
+        counts = self._blocks() | self.counts() | self._ties()
+        return summary | counts | outcome | {"notes": list(self.notes)}
+
+    def _ties(self) -> dict[str, int]:
+        """With a `tol` or after a stop, doubt is no news, and is not worth the count's cost."""
+        try:
+            count = self.undecided if self._decides and self.status == "optimal" else 0
+        except (InputError, LimitError):  # x has changed, or there is no room to count
+            return {}
+        return {"undecided": count} if count else {}
 
     def _sizes(self) -> dict[str, Any]:
         shape = self.output.solution.x.shape

@@ -52,7 +52,7 @@ class MatrixFit(Fit):
 
     def files(self) -> dict[str, pd.DataFrame | str]:
         files = super().files()
-        if not {"edges", "blocks"}.isdisjoint(self.summary()):
+        if not {"edges", "blocks"}.isdisjoint(self._blocks() | self.counts()):
             files["edges.csv"] = self.edges()
             try:
                 files["network.graphml"] = self.graphml()

@@ -35,7 +35,7 @@ class MinkowskiSum(Combined):
     def __init__(
         self, *parts: Function, composes: bool = False, tidy: Callable[[Array], Array] | None = None
     ) -> None:
-        self.parts, self.composes, self.tidy = parts, composes, tidy or (lambda theta: theta)
+        self.parts, self.composes, self.tidy = parts, composes, tidy or np.asarray
         self.points: list[Array] = []
         self.multipliers: list[Array] = []
 

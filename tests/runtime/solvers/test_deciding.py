@@ -1,5 +1,7 @@
 """Default fits go on until their structure is decided, on the solvers that take any model."""
 
+import pickle
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -91,3 +93,23 @@ def test_a_spectral_generator_has_the_support_of_a_tight_fit():
 def test_a_fit_that_is_cut_short_does_not_claim_its_structure(generator, support, limit):
     fit = program(generator, support, "symmetric(p)").fit(correlation(10), lam=0.1, **limit)
     assert fit.status in limit and fit.undecided > 0
+
+
+def test_the_summary_of_a_default_fit_shows_its_ties():
+    lasso, x = program("sum_squares(theta) / 2", "abs(z) <= lam"), [1.0, 2.0, 3.0]
+    tied = lasso.fit(x, lam=2)
+    assert tied.summary()["undecided"] == 1
+    assert "undecided  1" in repr(tied)
+    assert "undecided" not in lasso.fit(x, lam=1.5).summary() | lasso.fit(x, lam=2, tol=1e-3).summary()
+
+
+def test_an_output_called_undecided_wins():
+    text = "input x : vector(n) generator sum_squares(theta) / 2 symmetry none support abs(z) <= 2"
+    fit = cse.compile(f"estimator e {{ {text} output undecided = 2 * theta }}").fit([1.0, 2.0, 3.0])
+    assert (fit.undecided.tolist(), fit.summary()["undecided"]) == ([0, 0, 2], 1)
+
+
+def test_a_fit_with_a_sum_of_penalties_pickles():
+    fit = cse.load("sparse_group_lasso").fit(X, lam=0.5, lam2=0.2, groups=np.arange(12) // 3)
+    restored = pickle.loads(pickle.dumps(fit))
+    assert np.array_equal(restored.theta, fit.theta) and restored.undecided == 0
