@@ -31,10 +31,11 @@ class Rescaling:
 @dataclass(frozen=True)
 class RescaledSource:
     source: EntrySource
-    rescaling: Callable[[Layout], Rescaling]
+    rescaling: Callable[[Layout, Params], Rescaling]
+    params: Params
 
     def take(self, layout: Layout) -> Array:
-        change = self.rescaling(layout)
+        change = self.rescaling(layout, self.params)
         return (self.source.take(layout) - change.slope) / (change.weight * change.factor)
 
 
@@ -55,7 +56,7 @@ class RescaledModel:
         growth = 1.0 if self.scale == "variables" else weight
         if weight > growth:
             job = replace(job, tol=job.tol / weight, parent=job)
-        rescaled = RescaledSource(source, lambda piece: self.rescaling(piece, params))
+        rescaled = RescaledSource(source, self.rescaling, params)
         try:
             part = drive(solvers, self.model, rescaled, layout, params, job)
         except Unbounded as error:

@@ -21,7 +21,7 @@ RESOLUTION = 1e-8
 TIE = 1e-10
 
 
-class Finish(NamedTuple):
+class ProvedClusters(NamedTuple):
     """`unsure` marks the edges that are neither surely apart nor surely fused."""
 
     labels: Array
@@ -41,7 +41,7 @@ class Verdict(NamedTuple):
 
 def finish(
     network: FlowNetwork, x: Array, labels: Array, tol: float, give_up: GiveUp, radius: float = 0.0
-) -> Finish:
+) -> ProvedClusters:
     """From a guess at the clusters, and the network's flows, which it improves.
 
     `x` is the network's before it was centred, and is known to within `radius`.
@@ -78,13 +78,13 @@ def finish(
     network.u = network.x - kernels.outflow(len(x), ends, network.flows)
     network.sweeps += whole.sweeps
     origins = kernels.means(origins, network.masses, found.labels)[0]
-    return Finish(found.labels, origins + unit * found.centres[:, :width], unsure)
+    return ProvedClusters(found.labels, origins + unit * found.centres[:, :width], unsure)
 
 
-def _rounds(whole: FlowNetwork, labels: Array, tol: float, give_up: GiveUp, radius: float) -> Finish:
+def _rounds(whole: FlowNetwork, labels: Array, tol: float, give_up: GiveUp, radius: float) -> ProvedClusters:
     """After a wrong merge the next round merges more warily; after a bound too loose, it goes closer."""
     if not len(whole.radii):
-        return Finish(labels, whole.x, np.zeros(0, bool))
+        return ProvedClusters(labels, whole.x, np.zeros(0, bool))
     noise = 1000 * EPSILON * np.sqrt(whole.magnitude / len(labels))
     goal, failures = 1e-4 * min(float(np.median(whole.radii)), 1.0), 0
     for _ in range(MOST_ROUNDS):
@@ -95,7 +95,7 @@ def _rounds(whole: FlowNetwork, labels: Array, tol: float, give_up: GiveUp, radi
         take_flows(whole, start, labels, owner)
         labels, whole.sweeps = clusters[labels], whole.sweeps + start.sweeps + 1
         verdict = _judged(whole, final, labels, radius, give_up)
-        found = Finish(labels, final.u, verdict.unsure)
+        found = ProvedClusters(labels, final.u, verdict.unsure)
         # The objective is at least half the squares, and the gap a quarter of the error's.
         enough = np.sqrt(tol) * np.linalg.norm(whole.x - final.u.take(labels, 0))
         if give_up(whole.sweeps):
@@ -123,7 +123,9 @@ def _rounds(whole: FlowNetwork, labels: Array, tol: float, give_up: GiveUp, radi
         return found
     is_fused = found.labels[whole.ends[:, 0]] == found.labels[whole.ends[:, 1]]
     labels = kernels.components(whole.rows, whole.ends, is_tie | is_fused)
-    return Finish(labels, kernels.means(found.centres[found.labels], whole.masses, labels)[0], found.unsure)
+    return ProvedClusters(
+        labels, kernels.means(found.centres[found.labels], whole.masses, labels)[0], found.unsure
+    )
 
 
 def _within(network: FlowNetwork, labels: Array, is_kept: Array | bool) -> Array:
@@ -196,7 +198,7 @@ def _balance(ends: Array, radii: Array, flows: Array, used: Array, residual: Arr
     residual[rows] = supply - kernels.outflow(len(rows), ends, flows)
 
 
-def by_gap(network: FlowNetwork, x: Array, found: Clustering, radius: float = 0.0) -> Finish:
+def by_gap(network: FlowNetwork, x: Array, found: Clustering, radius: float = 0.0) -> ProvedClusters:
     """For any norm. At the solution, an edge's length times its spare capacity here is at most the gap."""
     gap = abs(found.objective - found.bound) + 4 * EPSILON * network.magnitude
     gap, ends = (np.sqrt(gap) + radius) ** 2, network.ends
@@ -205,12 +207,12 @@ def by_gap(network: FlowNetwork, x: Array, found: Clustering, radius: float = 0.
     is_near = kernels.distances(found.centres, found.labels, ends, 2.0) <= 2 * np.sqrt(gap)
     is_fused = (firm[ends[:, 0]] == firm[ends[:, 1]]) & (found.labels[ends[:, 0]] == found.labels[ends[:, 1]])
     unsure = is_near & ~is_fused & (network.radii > 0)
-    return Finish(found.labels, found.centres + (x[0] - network.x[0]), unsure)
+    return ProvedClusters(found.labels, found.centres + (x[0] - network.x[0]), unsure)
 
 
 def decided(
     network: FlowNetwork, x: Array, labels: Array | None, tol: float, give_up: GiveUp, radius: float = 0.0
-) -> Finish:
+) -> ProvedClusters:
     """The clusters and what is unsure of them, from the `labels` of a nearby problem if there is one."""
     if network.order == np.inf:
         found = network.solve(tol, give_up)

@@ -14,7 +14,7 @@ from cse.runtime.parallel.scheduler import run_all
 from cse.runtime.sets.combined import MinkowskiSum
 from cse.runtime.sets.flows import Flows
 from cse.runtime.solvers.clustering import kernels
-from cse.runtime.solvers.clustering.exact import Finish, by_gap, decided
+from cse.runtime.solvers.clustering.exact import ProvedClusters, by_gap, decided
 from cse.runtime.solvers.clustering.network import Clustering, FlowNetwork
 from cse.runtime.solvers.protocols import Subproblem
 from cse.runtime.solvers.splitting import Splitting
@@ -74,7 +74,7 @@ def least_squares(problem: Subproblem, job: Job) -> BlockSolution:
 
 def _solved(
     network: FlowNetwork, x: Array, centre: Array, labels: Array | None, job: Job
-) -> tuple[Clustering, Finish]:
+) -> tuple[Clustering, ProvedClusters]:
     """The bounds, which are for x less `centre`, and the answer."""
 
     def give_up(sweeps: int) -> object:
@@ -90,11 +90,11 @@ def _solved(
             rough, found = network.solve(job.tol, give_up), network.judged(joined, centres - centre)
             if rough.objective < found.objective and not found.meets(job.tol, network.magnitude):
                 return rough, by_gap(network, x, rough)
-        return found, Finish(joined, centres, exact.unsure & (known[ends[:, 0]] != known[ends[:, 1]]))
+        return found, ProvedClusters(joined, centres, exact.unsure & (known[ends[:, 0]] != known[ends[:, 1]]))
     found = network.solve(job.tol, give_up)
     if job.tol < SHARP_TOL:
         found = network.sharpened(found, job.tol, give_up)
-    return found, Finish(found.labels, found.centres + centre, np.zeros(0, bool))
+    return found, ProvedClusters(found.labels, found.centres + centre, np.zeros(0, bool))
 
 
 def _misjudged(support: Flows, x: Array, clusters: Array) -> int:

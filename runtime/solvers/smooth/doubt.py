@@ -18,7 +18,7 @@ SMALL_FACE = 100
 LARGEST_FACE = 1500
 
 
-class Point(NamedTuple):
+class FacePoint(NamedTuple):
     """The loss's Hessian there is `weight` times the Gram matrix, less the square of `relief`."""
 
     theta: Array
@@ -40,7 +40,11 @@ class Reach(NamedTuple):
 
 
 def entry_doubt(
-    gram: WorkingGram, table: Array, point: Point, is_listed: Array | np.bool, constraints: Multipliers | None
+    gram: WorkingGram,
+    table: Array,
+    point: FacePoint,
+    is_listed: Array | np.bool,
+    constraints: Multipliers | None,
 ) -> Doubt | None:
     (theta, pulls, weight, relief), (low, high, lower, upper) = (
         point,
