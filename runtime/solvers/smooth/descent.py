@@ -20,7 +20,7 @@ from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.divergence import FALLS, unbounded
 from cse.runtime.solvers.protocols import Doubt, Iterate, ModelBuilder, Subproblem
 from cse.runtime.solvers.smooth import kernels as at
-from cse.runtime.solvers.smooth.doubt import Point, entry_doubt
+from cse.runtime.solvers.smooth.doubt import FacePoint, entry_doubt
 from cse.runtime.solvers.smooth.duality import SmoothCertifier, Subgradients, read
 from cse.runtime.solvers.smooth.faces import WorkingSet
 from cse.runtime.solvers.smooth.gram import WorkingGram
@@ -272,7 +272,7 @@ class CoordinateDescent(Iterate[BlockSolution]):
         if self.is_capped:
             return None
         relief = np.sqrt(-self.outer.curvature(self.total)) * self.gradient if self.outer else None
-        point = Point(self.theta, self.pulls, self.weight, relief)
+        point = FacePoint(self.theta, self.pulls, self.weight, relief)
         return entry_doubt(self.gram, self.table, point, self.is_listed, self.constraints)
 
     def finish(self, answer: BlockSolution) -> BlockSolution | None:
