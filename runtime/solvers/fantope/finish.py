@@ -15,7 +15,8 @@ from cse.runtime.generators.spectral import Spectral
 from cse.runtime.linear import factors
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solvers.certificate import Model
-from cse.runtime.solvers.fantope.newton import Block, Multipliers, Spectrum
+from cse.runtime.solvers.fantope.face import Block, Spectrum
+from cse.runtime.solvers.fantope.multipliers import Multipliers
 
 # How closely the factor of theta is found, what then counts as 0, and what is too near that to tell.
 ACCURACY, ZERO, FAINT = 1e-11, 1e-10, 1e-9

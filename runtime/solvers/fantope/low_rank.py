@@ -20,9 +20,9 @@ from cse.runtime.parallel.threads import one_blas_pool
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.doubt import relative_radius
+from cse.runtime.solvers.fantope.face import Spectrum
 from cse.runtime.solvers.fantope.finish import Finish
 from cse.runtime.solvers.fantope.kernels import fill, relax
-from cse.runtime.solvers.fantope.newton import Spectrum
 from cse.runtime.solvers.protocols import Doubt, Iterate, Restart, Subproblem
 
 RELAXATION = 1.7
