@@ -72,3 +72,8 @@ def test_the_command_line_writes_components_scores_and_loadings(tmp_path):
     )
     assert scores["component_0"].var(ddof=0) == pytest.approx(components["explained_variance"][0])
     assert "flavanoids" in (tmp_path / "l.svg").read_text()
+
+
+def test_the_plot_of_loadings_needs_a_row():
+    with pytest.raises(cse.InputError, match="most must be at least 1"):
+        cse.plots.loadings(cse.load("sparse_pca").fit(data=WINE, lam=0, k=1), most=-1)
