@@ -24,6 +24,9 @@ ACCURACY, ZERO, FAINT = 1e-11, 1e-10, 1e-9
 MOST_STEPS, SMALL_WORK = 300, 2000 * 30 * 30
 # They also end after so much work, or so much for each entry, in which the error has not fallen by `GAIN`.
 IDLE_WORK, IDLE_WORK_PER_ENTRY, GAIN = 8e9, 8000, 0.25
+# With more weights below the cap than this, Newton's method seldom settles. It gets only this much work in
+# all, or so much for each entry, until its error is `NEAR`.
+MANY_PARTIAL, TRIAL_WORK, TRIAL_WORK_PER_ENTRY, NEAR = 8, 1.6e9, 2000, 1e-6
 # The preconditioner holds a square of the rank for each row.
 MOST_ENTRIES = 1 << 25
 # More vectors than this at the level are taken to be tied, without a test.
@@ -86,6 +89,7 @@ class Finish:
                 method.change_face(extra)
             record, record_at = np.inf, 0.0
             patience = max(IDLE_WORK, IDLE_WORK_PER_ENTRY * len(self.x))
+            trial = max(TRIAL_WORK, TRIAL_WORK_PER_ENTRY * len(self.x))
             while not method.error <= ACCURACY:
                 steps += 1
                 entries = self.length * len(method.point.weights) ** 2
@@ -96,7 +100,10 @@ class Finish:
                     or exhausted()
                 ):
                     return None
-                method.advance()
+                is_on_trial = record > NEAR and np.sum(~method.point.is_full) > MANY_PARTIAL
+                if is_on_trial and method.work > trial:
+                    return None
+                method.advance(trial if is_on_trial else np.inf)
                 if method.error < GAIN * record:
                     record, record_at = method.error, method.work
                 elif method.work > record_at + patience:

@@ -108,12 +108,12 @@ class Hessian:
         kernels.add_coupling(out, direction, point.factor, self.pairs, self.stiffness)
         return point.tangent(out)
 
-    def solve(self, damping: float, enough: float) -> Array:
-        """Newton's step by conjugate gradients, cut short where the curvature is not positive."""
+    def solve(self, damping: float, enough: float, most_work: float) -> Array:
+        """Newton's step by conjugate gradients, cut short by `most_work` or by a curvature of 0 or less."""
         residual = -self.point.tangent(self.point.gradient)
         step, direction = np.zeros_like(residual), self.preconditioned(residual)
         size = np.vdot(residual, direction)
-        enough = max(enough, CG_TOL * size)
+        enough, is_limited = max(enough, CG_TOL * size), most_work < np.inf
         for count in range(MOST_CG):
             image, self.products = self.times(direction, damping), count + 1
             if not (curvature := np.vdot(direction, image)) > 0:
@@ -121,7 +121,7 @@ class Hessian:
             step += size / curvature * direction
             residual -= size / curvature * image
             scaled, last = self.preconditioned(residual), size
-            if (size := np.vdot(residual, scaled)) <= enough:
+            if (size := np.vdot(residual, scaled)) <= enough or (is_limited and self.work() > most_work):
                 break
             direction = scaled + size / last * direction
         return step

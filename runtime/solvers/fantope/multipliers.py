@@ -85,7 +85,7 @@ class Multipliers:
         self.lagrangian = Lagrangian(self.blocks, self.spectrum, self.multiple, steps)
         self.point = FacePoint(self.lagrangian, vectors, weights)
 
-    def advance(self) -> None:
+    def advance(self, most_work: float) -> None:
         """A Newton step, and then the multipliers' if the point is close enough to the minimum."""
         if len(self.point.weights):
             self.change_face()
@@ -95,7 +95,9 @@ class Multipliers:
             return
         start, hessian = self.point, Hessian(self.lagrangian, self.point, self.curvature, self.most_products)
         inner = INNER * (self.step / FIRST_STEP) ** 0.5
-        direction = hessian.solve(self.damping * self.curvature, CG_SHARE * inner * start.move)
+        direction = hessian.solve(
+            self.damping * self.curvature, CG_SHARE * inner * start.move, most_work - self.work
+        )
         direction = start.unturned(direction)
         length, turn = self.search(direction)
         self.is_stuck = not length

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import cse
+from cse.runtime.solvers.fantope import finish
 
 pytestmark = pytest.mark.filterwarnings("ignore:the solution has rank")
 
@@ -69,3 +70,14 @@ def test_solutions_that_tie_are_counted():
     twins = np.kron(np.eye(2), [[1, 0.8], [0.8, 1]])
     assert cse.load("sparse_pca").fit(twins, lam=0.1, k=1).undecided > 0
     assert cse.load("sparse_pca").fit(twins, lam=0.1, k=2).undecided == 0
+
+
+def test_a_finish_that_gives_up_on_many_partial_weights_still_meets_tol(monkeypatch):
+    x = table(0, 9, 7)
+    exact = cse.load("sparse_svd").fit(x, lam=1.0, k=2)
+    monkeypatch.setattr(finish, "MANY_PARTIAL", -1)
+    monkeypatch.setattr(finish, "TRIAL_WORK", 0)
+    monkeypatch.setattr(finish, "TRIAL_WORK_PER_ENTRY", 0)
+    fit = cse.load("sparse_svd").fit(x, lam=1.0, k=2)
+    assert fit.status == "optimal" and fit.undecided > exact.undecided == 0
+    assert fit.objective == pytest.approx(exact.objective, rel=1e-3)
