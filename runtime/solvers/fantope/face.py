@@ -18,7 +18,7 @@ AT_CAP, AT_TOTAL = 1e-14, 1e-12
 
 
 @dataclass
-class Block:
+class FactorBlock:
     """`rows` and `columns` say which rows of V it reads. They are the same if it is symmetric."""
 
     rows: slice
@@ -29,7 +29,7 @@ class Block:
     upper: Array
 
 
-class Spectrum(NamedTuple):
+class WeightBounds(NamedTuple):
     """Each eigenvalue of theta lies in [0, cap], and their sum in [least, most]."""
 
     cap: float
@@ -47,13 +47,13 @@ class Spectrum(NamedTuple):
 class Lagrangian:
     """theta is `multiple` times V V' on the blocks. An entry's multiplier has the `steps` of its two rows."""
 
-    blocks: list[Block]
-    spectrum: Spectrum
+    blocks: list[FactorBlock]
+    spectrum: WeightBounds
     multiple: float
     steps: Array
 
 
-class FacePoint:
+class FactorPoint:
     """A feasible factor, and the augmented Lagrangian there."""
 
     def __init__(self, lagrangian: Lagrangian, vectors: Array, weights: Array) -> None:
@@ -64,7 +64,7 @@ class FacePoint:
         if self.is_tight and not self.is_full.all():
             self.shared = ~self.is_full / math.sqrt(weights[~self.is_full].sum())
         self.value = self.move = 0.0
-        self.duals: list[tuple[Block, Array]] = []
+        self.duals: list[tuple[FactorBlock, Array]] = []
         for block in lagrangian.blocks:
             if (left := self.factor[block.rows]).any():
                 dual = left @ (lagrangian.multiple * self.factor[block.columns]).T
@@ -132,7 +132,7 @@ class FacePoint:
         return direction - self.factor @ self.normal(direction)
 
 
-def times(matrices: list[tuple[Block, Array]], vectors: Array) -> Array:
+def times(matrices: list[tuple[FactorBlock, Array]], vectors: Array) -> Array:
     out, vectors = (
         np.zeros(vectors.shape),
         vectors.astype(matrices[0][1].dtype if matrices else float, copy=False),

@@ -15,8 +15,8 @@ from cse.runtime.generators.spectral import Spectral
 from cse.runtime.linear import factors
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solvers.certificate import Model
-from cse.runtime.solvers.fantope.face import Block, Spectrum
-from cse.runtime.solvers.fantope.multipliers import Multipliers
+from cse.runtime.solvers.fantope.face import FactorBlock, WeightBounds
+from cse.runtime.solvers.fantope.multipliers import FactorMultipliers
 
 # How closely the factor of theta is found, what then counts as 0, and what is too near that to tell.
 ACCURACY, ZERO, FAINT = 1e-11, 1e-10, 1e-9
@@ -36,7 +36,7 @@ MOST_TIED = 40
 class Finish:
     """Works on the blocks that have had weight, in units of `size`. The others keep their z."""
 
-    def __init__(self, x: Array, z: Array, model: Model, spectrum: Spectrum, size: float) -> None:
+    def __init__(self, x: Array, z: Array, model: Model, spectrum: WeightBounds, size: float) -> None:
         layout, generator, intervals = model.layout, model.generator, model.support
         assert (
             isinstance(layout, Blocks)
@@ -46,13 +46,13 @@ class Finish:
         self.x, self.z, self.model, self.size = x, z.copy(), model, size
         self.layout, self.generator, self.intervals = layout, generator, intervals
         self.spectrum, self.symmetric = spectrum, not generator.spectra.singular
-        self.blocks: dict[int, Block] = {}
+        self.blocks: dict[int, FactorBlock] = {}
         self.length = 0
 
     def place(self, number: int) -> slice:
         return slice(*self.layout.starts[0][number : number + 2])
 
-    def include(self, number: int) -> Block:
+    def include(self, number: int) -> FactorBlock:
         if number not in self.blocks:
             place, height = self.place(number), int(self.layout.heights[number])
             x, z, lower, upper = (
@@ -64,7 +64,7 @@ class Finish:
             if self.symmetric:  # the diagonal of theta is never negative
                 np.fill_diagonal(lower, upper.diagonal())
                 np.fill_diagonal(z, upper.diagonal())
-            self.blocks[number], self.length = Block(rows, columns, x, z, lower, upper), columns.stop
+            self.blocks[number], self.length = FactorBlock(rows, columns, x, z, lower, upper), columns.stop
         return self.blocks[number]
 
     def stacked(self, sides: Mapping[int, tuple[Array, ...]]) -> Array:
@@ -84,7 +84,9 @@ class Finish:
         order = np.argsort(-weights, kind="stable")
         vectors, weights = vectors[:, order], weights[order]
         while True:
-            method = Multipliers(list(self.blocks.values()), self.spectrum, self.symmetric, vectors, weights)
+            method = FactorMultipliers(
+                list(self.blocks.values()), self.spectrum, self.symmetric, vectors, weights
+            )
             if extra is not None:
                 method.change_face(extra)
             record, record_at = np.inf, 0.0
@@ -115,7 +117,7 @@ class Finish:
             extra, weights = self.stacked(rising), method.point.weights
             vectors = np.pad(method.point.vectors, ((0, self.length - len(method.point.vectors)), (0, 0)))
 
-    def check(self, method: Multipliers) -> tuple[BlockSolution | None, dict[int, tuple[Array, ...]]]:
+    def check(self, method: FactorMultipliers) -> tuple[BlockSolution | None, dict[int, tuple[Array, ...]]]:
         """The answer, or else the vectors that x - z has above the level and that theta lacks."""
         for number, block in self.blocks.items():
             self.z[self.place(number)] = (

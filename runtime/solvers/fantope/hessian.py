@@ -6,7 +6,7 @@ from scipy.linalg.lapack import dpotrf, dpotrs
 from cse.runtime.core.arrays import Array
 from cse.runtime.linear import factors
 from cse.runtime.solvers.fantope import kernels
-from cse.runtime.solvers.fantope.face import FacePoint, Lagrangian, times
+from cse.runtime.solvers.fantope.face import FactorPoint, Lagrangian, times
 
 # Conjugate gradients end after so many products, or at this share of the squared residual.
 MOST_CG, CG_TOL = 300, 1e-5
@@ -27,7 +27,7 @@ class Hessian:
     """
 
     def __init__(
-        self, lagrangian: Lagrangian, point: FacePoint, curvature: float, most_products: int
+        self, lagrangian: Lagrangian, point: FactorPoint, curvature: float, most_products: int
     ) -> None:
         self.point, self.products, factor = point, 0, point.factor
         size, rank = factor.shape

@@ -20,7 +20,7 @@ from cse.runtime.parallel.threads import one_blas_pool
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.doubt import relative_radius
-from cse.runtime.solvers.fantope.face import Spectrum
+from cse.runtime.solvers.fantope.face import WeightBounds
 from cse.runtime.solvers.fantope.finish import Finish
 from cse.runtime.solvers.fantope.kernels import fill, relax
 from cse.runtime.solvers.protocols import Doubt, Iterate, Restart, Subproblem
@@ -286,7 +286,7 @@ class Fantope(Iterate[BlockSolution]):
             for piece in self.pieces
             if piece.weights.any()
         }
-        spectrum = Spectrum(min(self.cap, self.total[1]), *self.total)
+        spectrum = WeightBounds(min(self.cap, self.total[1]), *self.total)
         finish = Finish(self.x, self.dual(), self.model, spectrum, self.size)
         with one_blas_pool():
             exact = finish.run(found, self.exhausted)

@@ -10,7 +10,7 @@ import numpy as np
 from cse.runtime.core.arrays import EPSILON, Array
 from cse.runtime.linear import factors
 from cse.runtime.solvers.fantope import kernels
-from cse.runtime.solvers.fantope.face import Block, FacePoint, Lagrangian, Spectrum, times
+from cse.runtime.solvers.fantope.face import FactorBlock, FactorPoint, Lagrangian, WeightBounds, times
 from cse.runtime.solvers.fantope.hessian import Hessian
 
 ROUNDING = 64 * EPSILON
@@ -55,11 +55,16 @@ TINY = 1e-100
 MOST_FACES = 12
 
 
-class Multipliers:
+class FactorMultipliers:
     """`error` estimates how far the factor is from a stationary one of its rank."""
 
     def __init__(
-        self, blocks: list[Block], spectrum: Spectrum, symmetric: bool, vectors: Array, weights: Array
+        self,
+        blocks: list[FactorBlock],
+        spectrum: WeightBounds,
+        symmetric: bool,
+        vectors: Array,
+        weights: Array,
     ) -> None:
         self.blocks, self.spectrum, self.multiple = blocks, spectrum, 1.0 if symmetric else 2.0
         self.step, self.error, self.last_move, self.damping = FIRST_STEP, math.inf, math.inf, FIRST_DAMPING
@@ -72,7 +77,7 @@ class Multipliers:
         self.restart(vectors, weights, duals, np.einsum("ia,ia->a", vectors, times(duals, vectors)))
 
     def restart(
-        self, vectors: Array, weights: Array, duals: list[tuple[Block, Array]], quotients: Array
+        self, vectors: Array, weights: Array, duals: list[tuple[FactorBlock, Array]], quotients: Array
     ) -> None:
         """Choose the steps. The curvature is that of a typical row, so one large variable does not set it."""
         diagonal = [dual.diagonal() for _, dual in duals if self.multiple == 1] or [np.zeros(1)]
@@ -83,7 +88,7 @@ class Multipliers:
         short = SHORT * self.spectrum.cap * yields.max(axis=0, initial=0.0).min(initial=1 / self.curvature)
         steps = self.step * (yields @ weights + short)
         self.lagrangian = Lagrangian(self.blocks, self.spectrum, self.multiple, steps)
-        self.point = FacePoint(self.lagrangian, vectors, weights)
+        self.point = FactorPoint(self.lagrangian, vectors, weights)
 
     def advance(self, most_work: float) -> None:
         """A Newton step, and then the multipliers' if the point is close enough to the minimum."""
@@ -158,7 +163,7 @@ class Multipliers:
             # The product keeps the digits of faint rows, but not those of faint columns.
             is_firm, kept = roots > FIRM * roots[0], weights > DEAD * self.spectrum.cap
             vectors[:, is_firm], turn = factor @ turn[is_firm].T / roots[is_firm], turn[kept]
-            point = FacePoint(self.lagrangian, vectors[:, kept], weights[kept])
+            point = FactorPoint(self.lagrangian, vectors[:, kept], weights[kept])
             change, new = point.value - start.value, np.vdot(point.gradient, direction @ turn.T)
             if change < -rounding or (change <= rounding and new <= -slope):
                 self.point, found = point, (length, turn)
@@ -213,7 +218,7 @@ class Multipliers:
                 # Away from the face's minimum, the slopes may be wrong about which bound to let go.
                 if not (is_bound or (is_released and not self.tries)):
                     return
-            trial = FacePoint(self.lagrangian, vectors @ turn[:, kept], values[kept])
+            trial = FactorPoint(self.lagrangian, vectors @ turn[:, kept], values[kept])
             if attempt and not trial.value < self.point.value - self.rounding():
                 return
             self.point = trial
