@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from cse.compiler.extensions import registry
+
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
@@ -11,3 +13,10 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("no real data beside the checkout")
     return SHARED
+
+
+@pytest.fixture(autouse=True, scope="module")
+def built_in_slope():
+    """The examples register a `slope`, which must not hide the built-in one from later files."""
+    yield
+    registry.SETS.pop("slope", None)

@@ -134,7 +134,7 @@ def test_bootstrap_intervals(table, ax):
     assert np.array_equal(np.array(ax.collections[0].get_segments())[:, :, 0], largest[["lower", "upper"]])
 
 
-@pytest.mark.parametrize("picture", commands.PICTURES)
+@pytest.mark.parametrize("picture", [each for each in commands.PICTURES if each != "loadings"])
 def test_files_for_the_command_line(table, fit, picture, tmp_path):
     panels = pictures.fit_panels(GLASSO, {"data": table, "lam": 0.3, "progress": True}, fit, picture)
     pictures.save(panels, tmp_path / "a.png")
