@@ -83,6 +83,8 @@ class Certifier:
     def objective(self, u: Array) -> Valued | None:
         """None if u is not feasible."""
         form, u = self.form, u.copy()
+        if not np.isfinite(u).all():  # a projection on a wrong face can break down
+            return None
         for tighten in form.tighteners:
             tighten(u)
         values = [form.constant, float(form.linear @ u)]

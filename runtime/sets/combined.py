@@ -87,6 +87,8 @@ class MinkowskiSum(Combined):
         return self.tidy(self.to_domain(np.where(np.all(self.points, axis=0), self.points[-1], 0.0)))
 
     def feasible_dual(self, z: Array) -> Array | None:
+        if not self.multipliers:
+            return None
         members = [
             part.feasible_dual(y)
             for part, y in zip(self.parts, self.multipliers)

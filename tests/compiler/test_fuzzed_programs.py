@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 
+import pytest
 from composed_programs import compare
 from fuzzed_programs import Grammar, compare_routes, is_accepted, mutant
 
@@ -22,3 +23,8 @@ def test_grown_programs_are_refused_or_agree_on_every_route():
 def test_composed_programs_are_certified_and_agree_with_models_written_by_hand():
     outcomes = Counter(compare(seed) for seed in range(ROUNDS // 4))
     assert outcomes["no reference"] <= outcomes.total() // 5
+
+
+@pytest.mark.parametrize("seed", [2026, 2086])
+def test_composed_programs_that_break_down_on_the_way(seed):
+    assert compare(seed) != "no reference"
