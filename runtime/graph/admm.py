@@ -35,12 +35,12 @@ class Admm(Iterate[BlockSolution]):
         self.units = _row_units(self.form)
         self.kept = job.recalled("admm", self.form.layout)
         lengths = [len(term.offset) for term in terms]
-        if self.kept.get("lengths") == lengths:
-            self.u, self.w, self.y, self.penalties = self.kept.pop("start")
+        last = self.kept.pop("start", None)
+        if last and list(map(len, last[1])) == lengths:
+            self.u, self.w, self.y, self.penalties = last
         else:
             self.u, self.w, self.y = np.zeros(self.form.size), *([np.zeros(n) for n in lengths] for _ in "wy")
             self.penalties = np.full(len(terms), _first_penalty(self.form, self.units))
-        self.kept["lengths"] = None
         self.images = [term.image(self.u) for term in terms]
         self.ends = np.cumsum([0] + [lengths[k] for k in self.split])
         self.is_loose = (
@@ -154,7 +154,7 @@ class Admm(Iterate[BlockSolution]):
                 if own < zeros and self.iterations < self.patience_for_zeros and not stop:
                     self.pause = 5 + self.iterations // 10
                     return None
-                self.kept.update(start=(self.u, self.w, self.y, self.penalties), lengths=list(map(len, w)))
+                self.kept["start"] = self.u, self.w, self.y, self.penalties
                 return counted(part, self.iterations)
             if self.best is None or not self.best.certificate.gap < part.certificate.gap:
                 self.best = part

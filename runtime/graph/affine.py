@@ -145,9 +145,11 @@ def product(left: Any, array: Affine, right: Any) -> Affine:
     return (Affine.of(source) + source.apply(array.offset)).shaped(*shape)
 
 
-def stacked(parts: Sequence[Affine | Array]) -> Affine:
-    """One after another."""
-    affine = [part if isinstance(part, Affine) else Affine({}, part) for part in parts]
+def stacked(parts: Sequence[Affine | Values], length: int) -> Affine:
+    """One after another. Each has this length, or is a number."""
+    affine = [
+        part if isinstance(part, Affine) else Affine({}, np.full(length, part, float)) for part in parts
+    ]
     blocks = {
         source: scipy.sparse.vstack(
             [part.blocks.get(source, scipy.sparse.csr_array((len(part), source.size))) for part in affine],

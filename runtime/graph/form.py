@@ -174,7 +174,7 @@ class GraphBuilder:
     def maximum(self, within: Points, *pieces: Affine | Array) -> Affine:
         """For each outer point, an unknown that is at least every piece at the points `within` it."""
         cells = np.tile(within.parents, len(pieces))
-        values = stacked([each if isinstance(each, Affine) else within.spread(each) for each in pieces])
+        values = stacked(pieces, len(within))
 
         def largest(entries: Array) -> Array:
             found = np.full(within.outer, -np.inf)

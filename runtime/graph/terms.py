@@ -20,7 +20,7 @@ class Composition(NamedTuple):
 
 def of_norms(scalar: Outer, within: Points, *arguments: Affine | Array) -> Composition:
     """Each outer point has one norm, of all the arguments' entries at the points `within` it."""
-    argument = stacked([each if isinstance(each, Affine) else within.spread(each) for each in arguments])
+    argument = stacked(arguments, len(within))
     if np.ndim(within.weights):
         argument *= np.tile(np.sqrt(within.weights), len(arguments))
     kept = np.flatnonzero(_may_be_nonzero(argument))
