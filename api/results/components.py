@@ -18,6 +18,7 @@ from cse.results.bases import ZERO, sparse_turn
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.layout import Blocks, whole
 from cse.runtime.linear.factors import eigh, svd
+from cse.runtime.solvers.doubt import relative_radius
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,11 +27,9 @@ if TYPE_CHECKING:
     from cse.runtime.core.program import CompiledProgram
     from cse.runtime.core.solution import Solution
 
-# An eigenvalue of theta below this share of the largest is no component. Such ones serve only to cancel
-# faint entries of the others. The second share is for a fit that a loose `tol` has stopped.
-NEGLIGIBLE, ROUGH = 1e-5, 1e-3
-# Weights that differ by less than this share leave the basis free.
-TIED = 1e-4
+# Where the rank is undecided, a weight below a share of the largest counts as the solver's error. The share
+# follows the gap between these ends, or less if the gap allows. Weights within `TIED` are then equal.
+NEGLIGIBLE, ROUGH, TIED = 1e-5, 1e-3, 1e-4
 
 
 class Factors(NamedTuple):
@@ -113,6 +112,16 @@ class LowRankFit(MatrixFit):
             own_columns = np.flatnonzero(labels[offset:] == label)
             yield own_rows, own_columns, theta[own_rows][:, own_columns].toarray()
 
+    def _resolution(self) -> tuple[float, float]:
+        """As shares of the largest weight: the least that counts, and the least difference between two."""
+        solution = self.output.solution
+        # Not `self.undecided`, which works out a count that an explicit `tol` has left for later.
+        if all(part.undecided == 0 for part in solution.parts):
+            return ZERO, ZERO
+        gap = self.gap / (abs(solution.certificate.scale) or 1.0)
+        share = min(max(100 * gap, NEGLIGIBLE), ROUGH, relative_radius(solution.certificate))
+        return share, max(share, TIED)
+
     @cached_property
     def factors(self) -> Factors:
         x, symmetric = self.output.solution.x, self.output.program.signature.input.is_symmetric
@@ -120,13 +129,11 @@ class LowRankFit(MatrixFit):
         pieces = list(self._pieces())
         factored = [_factor(theta, symmetric) for _, _, theta in pieces]
         top = max((weights.max() for _, weights, _ in factored), default=0.0)
-        share = np.clip(
-            100 * self.gap / (abs(self.output.solution.certificate.scale) or 1.0), NEGLIGIBLE, ROUGH
-        )
+        least, apart = (share * top for share in self._resolution())
         for (rows, columns, theta), (u, weights, v) in zip(pieces, factored):
-            u, v, weights = (each[..., weights > share * top] for each in (u, v, weights))
+            u, v, weights = (each[..., weights > least] for each in (u, v, weights))
             block = x.take(Blocks.tile(x.shape, rows, columns)).reshape(len(rows), -1)
-            breaks = np.flatnonzero(-np.diff(weights) > max(share, TIED) * top) + 1
+            breaks = np.flatnonzero(-np.diff(weights) > apart) + 1
             for tied in np.split(np.arange(len(weights)), breaks):
                 if len(tied) > 1:
                     inner = u[:, tied].T @ block @ v[:, tied]

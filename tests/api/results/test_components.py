@@ -21,8 +21,22 @@ def test_a_rotated_sparse_basis_is_found_again():
 
 def test_one_large_column_does_not_loosen_the_rest():
     model = SparsePCA(5, alpha=1).fit(WINE)
-    assert model.fit_.rank == 5
-    assert np.count_nonzero(model.components_, axis=1).tolist() == [9, 1, 1, 1, 1]
+    assert np.count_nonzero(model.components_, axis=1).tolist() == [10, 1, 1, 1, 10]
+
+
+def test_a_decided_rank_counts_faint_components():
+    with pytest.warns(cse.DataWarning, match="rank 8"):
+        fit = cse.load("sparse_pca").fit(WINE.cov(ddof=0), lam=1, k=5)
+    assert fit.undecided == 0 and fit.rank == np.linalg.matrix_rank(fit.theta, 1e-10)
+    assert fit.component_weights.min() < 1e-5
+    assert fit.loadings * fit.component_weights @ fit.loadings.T == pytest.approx(fit.theta, abs=1e-11)
+
+
+def test_loadings_of_rank_k_are_as_sparse_as_the_projection(shared):
+    x = pd.read_csv(shared / "pitprops.csv").iloc[:, -13:].to_numpy()
+    fit = cse.load("sparse_pca").fit(x, lam=0.3, k=3)
+    assert np.count_nonzero(fit.loadings, axis=0).tolist() == [5, 4, 2]
+    assert np.array_equal((fit.loadings != 0) @ (fit.loadings != 0).T, fit.theta != 0)
 
 
 def test_loadings_rebuild_theta_and_ignore_the_order_of_columns():
