@@ -56,8 +56,10 @@ class LowRankBlock:
 
     def advance(self, weights: Array, step: float) -> None:
         self.weights = weights = weights[weights > 0]
-        left, right = self.subspace.left[:, : len(weights)], self.subspace.right[:, : len(weights)]
-        np.matmul(left * weights.astype(left.dtype), right.T, out=self.point)
+        # Equal sides round mirror entries alike. Any difference would add up in z, step after step.
+        roots = np.sqrt(weights, dtype=self.x.dtype)
+        left, right = self.subspace.left[:, : len(roots)], self.subspace.right[:, : len(roots)]
+        np.matmul(left * roots, (right * roots).T, out=self.point)
         flat = (array.reshape(-1) for array in (self.x, self.point, self.state, self.target))
         relax(*flat, *self.bounds, step, RELAXATION)
 
