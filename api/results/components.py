@@ -104,13 +104,13 @@ class LowRankFit(MatrixFit):
         shape = self.output.solution.x.shape
         offset = 0 if self.output.program.signature.input.is_symmetric else shape[0]
         (rows, columns), values = self.output.triplets("theta")
-        theta = scipy.sparse.csr_array((values, (rows, columns)), shape)
         graph = scipy.sparse.coo_array((values, (rows, columns + offset)), (shape[1] + offset,) * 2)
         labels = connected_components(graph, directed=False)[1]
         for label in np.unique(labels[rows]):
-            own_rows = np.flatnonzero(labels[: shape[0]] == label)
-            own_columns = np.flatnonzero(labels[offset:] == label)
-            yield own_rows, own_columns, theta[own_rows][:, own_columns].toarray()
+            has_row, has_column = labels[: shape[0]] == label, labels[offset:] == label
+            theta, own = np.zeros((has_row.sum(), has_column.sum())), has_row[rows]
+            theta[has_row.cumsum()[rows[own]] - 1, has_column.cumsum()[columns[own]] - 1] = values[own]
+            yield has_row.nonzero()[0], has_column.nonzero()[0], theta
 
     def _resolution(self) -> tuple[float, float]:
         """As shares of the largest weight: the least that counts, and the least difference between two."""

@@ -31,25 +31,31 @@ class Hessian:
     ) -> None:
         self.point, self.products, factor = point, 0, point.factor
         size, rank = factor.shape
-        lengths, stiff, pairs = np.einsum("ia,ia->i", factor, factor), [], [np.empty((0, 2), np.int32)]
-        diagonal = np.zeros(size)
+        lengths, steps = np.einsum("ia,ia->i", factor, factor) / curvature, lagrangian.steps
+        diagonal, is_linked, stiff = np.zeros(size), np.zeros(size, bool), []
+        # The rows and columns of each block that its zeros link, and the stiffness between them.
+        self.couplings: list[tuple[Array, Array, Array]] = []
         for block, dual in point.duals:
-            stiffness, found = np.empty_like(dual), np.empty((dual.size, 2), np.int32)
-            count = kernels.free_entries(
-                dual, block.x, block.lower, block.upper, block.rows.start, block.columns.start,
-                lagrangian.steps, lengths / curvature, stiffness, found,
-            )  # fmt: skip
+            stiffness = np.empty_like(dual)
+            per_row = ((each[block.rows], each[block.columns]) for each in (steps, lengths))
+            links = kernels.free_entries(dual, block.x, block.lower, block.upper, *per_row, stiffness)
             stiff.append((block, stiffness))
-            pairs.append(found[:count])
             if block.rows == block.columns:
-                diagonal[block.rows] = dual.diagonal()
-        self.pairs = np.concatenate(pairs)
-        self.stiffness = lagrangian.multiple / lagrangian.steps[self.pairs].sum(axis=1)
+                diagonal[block.rows], links = dual.diagonal(), (links[0] + links[1],) * 2
+            if links[0].any():
+                rows, columns = (each.nonzero()[0] for each in links)
+                between = stiffness.take(rows, 0).take(columns, 1)
+                between *= lagrangian.multiple
+                rows, columns = rows + block.rows.start, columns + block.columns.start
+                is_linked[rows] = is_linked[columns] = True
+                self.couplings.append((rows, columns, between))
+                if block.rows != block.columns:
+                    self.couplings.append((columns, rows, between.T.copy()))
         squares = (factor[:, :, None] * factor[:, None, :]).reshape(size, -1)
         self.own = lagrangian.multiple * times(stiff, squares).reshape(size, rank, rank)
         base = np.maximum(point.quotients.diagonal() - diagonal[:, None], curvature)
         self.inverses = kernels.inverses(self.own, base)
-        self.linked, self.cholesky = np.unique(self.pairs), None
+        self.linked, self.cholesky = is_linked.nonzero()[0], None
         order = len(self.linked) * rank
         if 0 < order <= MOST_ORDER and most_products >= min(
             order**3 / CUBE_PER_PRODUCT + FEW_PRODUCTS, MOST_CG
@@ -70,16 +76,13 @@ class Hessian:
 
     def factored(self, base: Array) -> Array | None:
         """The stiff part whole, on the rows that it links. This pays once conjugate gradients are slow."""
-        size, rank, factor = len(self.linked), base.shape[1], self.point.factor
-        matrix, (i, j), each = (
-            np.zeros((size, rank, size, rank)),
-            np.searchsorted(self.linked, self.pairs).T,
-            np.arange(size),
-        )
-        coupling = (
-            self.stiffness[:, None, None] * factor[self.pairs[:, 1], :, None] * factor[self.pairs[:, 0], None]
-        )
-        matrix[i, :, j], matrix[j, :, i] = coupling, coupling.transpose(0, 2, 1)
+        factor, (size, rank) = self.point.factor[self.linked], base[self.linked].shape
+        stiffness, each = np.zeros((size, size)), np.arange(size)
+        for rows, columns, between in self.couplings:
+            stiffness[np.searchsorted(self.linked, rows)[:, None], np.searchsorted(self.linked, columns)] = (
+                between
+            )
+        matrix = np.multiply((stiffness[:, None] * factor.T)[..., None], factor[:, None, None], order="C")
         matrix[each, :, each] = self.own[self.linked] + base[self.linked, None] * np.eye(rank)
         cholesky, failure = dpotrf(matrix.reshape(size * rank, -1).T, overwrite_a=True, clean=False)
         return None if failure else cholesky
@@ -88,7 +91,8 @@ class Hessian:
         """Roughly the multiplications of one Newton step."""
         (size, rank), order = self.point.factor.shape, 0 if self.cholesky is None else len(self.cholesky)
         entries = sum(dual.size for _, dual in self.point.duals)
-        product = entries * (1 + rank / 4) + 5 * rank * len(self.pairs) + 6 * size * rank**2 + order**2
+        entries += 2 * sum(between.size for *_, between in self.couplings)
+        product = entries * (1 + rank / 4) + 6 * size * rank**2 + order**2
         return (self.products + SETUP_PRODUCTS) * product + order**3 / 30
 
     def preconditioned(self, residual: Array) -> Array:
@@ -105,7 +109,8 @@ class Hessian:
         point = self.point
         out = direction @ point.multipliers + damping * direction - times(point.duals, direction)
         kernels.add_rowwise(out, self.own, direction)
-        kernels.add_coupling(out, direction, point.factor, self.pairs, self.stiffness)
+        for coupling in self.couplings:
+            kernels.add_coupling(out, direction, point.factor, *coupling)
         return point.tangent(out)
 
     def solve(self, damping: float, enough: float, most_work: float) -> Array:

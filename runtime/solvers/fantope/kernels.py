@@ -1,5 +1,7 @@
 """The loops of the Fantope solvers."""
 
+import numpy as np
+
 from cse.runtime.core.arrays import Array
 from cse.runtime.native.jit import kernel, vector_kernel
 
@@ -24,46 +26,56 @@ def shift(
     return value - move / 2, move
 
 
-@kernel
+@vector_kernel
 def free_entries(
     dual: Array,
     x: Array,
     lower: Array,
     upper: Array,
-    top: int,
-    left: int,
-    steps: Array,
-    lengths: Array,
+    steps: tuple[Array, Array],
+    lengths: tuple[Array, Array],
     stiffness: Array,
-    pairs: Array,
-) -> int:
-    """Set `stiffness` to 1 / step where z is inside its interval, and list the entries that couple rows."""
-    count = 0
+) -> tuple[Array, Array]:
+    """Set `stiffness` to 1 / step where z is inside its interval. Counts each row's and column's links."""
+    rows, columns = np.zeros(len(dual), np.int64), np.zeros(dual.shape[1], np.int64)
+    column_steps, column_lengths = steps[1], lengths[1]
     for i in range(len(dual)):
-        a = top + i
-        for j in range(dual.shape[1]):
-            is_free = (x[i, j] - upper[i, j] < dual[i, j]) & (dual[i, j] < x[i, j] - lower[i, j])
-            stiffness[i, j] = is_free / (steps[a] + steps[left + j])
-        for j in range(i if top == left else dual.shape[1]):
-            if stiffness[i, j] ** 2 * lengths[a] * lengths[left + j] > WEAK:
-                pairs[count, 0], pairs[count, 1] = a, left + j
-                count += 1
-    return count
+        own, data, low, high, out = dual[i], x[i], lower[i], upper[i], stiffness[i]
+        step, length, count = steps[0][i], lengths[0][i], 0
+        for j in range(len(own)):
+            out[j] = ((data[j] - high[j] < own[j]) & (own[j] < data[j] - low[j])) / (step + column_steps[j])
+        for j in range(len(own)):
+            is_link = out[j] ** 2 * length * column_lengths[j] > WEAK
+            count += is_link
+            columns[j] += is_link
+        rows[i] = count
+    return rows, columns
 
 
-@kernel
-def add_coupling(out: Array, direction: Array, factor: Array, pairs: Array, stiffness: Array) -> None:
-    """What each zero of theta passes between its two rows."""
-    for k in range(len(pairs)):
-        i, j = pairs[k, 0], pairs[k, 1]
-        to_i = to_j = 0.0
-        for a in range(out.shape[1]):
-            to_i += factor[i, a] * direction[j, a]
-            to_j += factor[j, a] * direction[i, a]
-        to_i, to_j = to_i * stiffness[k], to_j * stiffness[k]
-        for a in range(out.shape[1]):
-            out[i, a] += to_i * factor[j, a]
-            out[j, a] += to_j * factor[i, a]
+@vector_kernel
+def add_coupling(
+    out: Array, direction: Array, factor: Array, rows: Array, columns: Array, stiffness: Array
+) -> None:
+    """What the zeros of theta pass from `columns` to `rows`. Dense loops vectorise, and a list would not."""
+    size, rank = len(columns), factor.shape[1]
+    across, moves, shares = np.empty((rank, size)), np.empty((rank, size)), np.empty(size)
+    for j in range(size):
+        for a in range(rank):
+            across[a, j], moves[a, j] = factor[columns[j], a], direction[columns[j], a]
+    for i in range(len(rows)):
+        for j in range(size):
+            shares[j] = 0.0
+        for a in range(rank):
+            entry = factor[rows[i], a]
+            for j in range(size):
+                shares[j] += entry * moves[a, j]
+        for j in range(size):
+            shares[j] *= stiffness[i, j]
+        for a in range(rank):
+            total = 0.0
+            for j in range(size):
+                total += shares[j] * across[a, j]
+            out[rows[i], a] += total
 
 
 @vector_kernel
