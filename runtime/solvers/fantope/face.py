@@ -121,6 +121,11 @@ class FactorPoint:
         inner = self.factor.T @ direction
         return direction - self.factor @ ((inner - inner.T) / np.add.outer(self.weights, self.weights))
 
+    def slope(self, direction: Array) -> float:
+        """Multipliers between full and other columns only fix their turn, which `unturned` has changed."""
+        between = self.multipliers * (self.is_full[:, None] != self.is_full)
+        return float(np.vdot(self.gradient - self.factor @ between, direction))
+
     def normal(self, direction: Array) -> Array:
         """The S for which V S is the part of a direction that leaves the face."""
         inner = self.factor.T @ direction

@@ -153,7 +153,7 @@ class FactorMultipliers:
         start, reach = self.point, REACH * math.sqrt(self.spectrum.cap)
         length = min(1.0, reach / (float(np.linalg.norm(direction)) or 1.0))
         edge = start.room(direction, self.spectrum.cap)
-        length, slope = min(length, edge), np.vdot(start.gradient, direction)
+        length, slope = min(length, edge), start.slope(direction)
         rounding = self.rounding()
         low, high, found = (0.0, slope), None, (0.0, np.eye(len(start.weights)))
         for attempt in range(MOST_LENGTHS):
@@ -164,7 +164,7 @@ class FactorMultipliers:
             is_firm, kept = roots > FIRM * roots[0], weights > DEAD * self.spectrum.cap
             vectors[:, is_firm], turn = factor @ turn[is_firm].T / roots[is_firm], turn[kept]
             point = FactorPoint(self.lagrangian, vectors[:, kept], weights[kept])
-            change, new = point.value - start.value, np.vdot(point.gradient, direction @ turn.T)
+            change, new = point.value - start.value, point.slope(direction @ turn.T)
             if change < -rounding or (change <= rounding and new <= -slope):
                 self.point, found = point, (length, turn)
                 if high is None or new > SLOPE_LEFT * slope or attempt > ENOUGH_LENGTHS:
