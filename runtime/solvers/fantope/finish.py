@@ -26,7 +26,7 @@ MOST_STEPS, SMALL_WORK = 300, 2000 * 30 * 30
 IDLE_WORK, IDLE_WORK_PER_ENTRY, GAIN = 8e9, 8000, 0.25
 # With more weights below the cap than this, Newton's method seldom settles. It gets only this much work in
 # all, or so much for each entry, until its error is `NEAR`.
-MANY_PARTIAL, TRIAL_WORK, TRIAL_WORK_PER_ENTRY, NEAR = 8, 1.6e9, 2000, 1e-6
+MANY_PARTIAL, TRIAL_WORK, TRIAL_WORK_PER_ENTRY, NEAR = 8, 1.6e9, 2000, 2e-4
 # The preconditioner holds a square of the rank for each row.
 MOST_ENTRIES = 1 << 25
 # More vectors than this at the level are taken to be tied, without a test.

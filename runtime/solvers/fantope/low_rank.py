@@ -32,7 +32,8 @@ LOOK_EVERY = 10
 # The step size is fixed for this many iterations, within which easy problems finish.
 STEADY_STEPS = 60
 # Where the structure is wanted, Newton's method takes over at this gap, or after so many iterations.
-CLOSE, HAND_OVER = 1e-4, 180
+# It sheds faint components slowly, so a slow problem must not come to it early.
+CLOSE, HAND_OVER = 1e-4, 600
 # From this size on, a Cholesky factorisation stands in for a block's eigenvalues.
 COVERED_SIZE = 150
 # In units of the data, a larger bound never binds, and would overflow single precision.
@@ -199,7 +200,7 @@ class Fantope(Iterate[BlockSolution]):
         return self.residual / (self.scale or 1.0)
 
     def patience(self, record_at: int, records: int) -> float:
-        if self.looked_at < self.iterations:
+        if self.looked_at < self.iterations or (self.job.decides and not self.has_finished):
             return np.inf
         return 200 - record_at if len(self.x) <= SMALL_ENTRIES else record_at + 1000
 

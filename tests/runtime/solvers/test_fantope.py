@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cse
-from cse.runtime.solvers.fantope import finish
+from cse.runtime.solvers.fantope import face, finish
 
 pytestmark = pytest.mark.filterwarnings("ignore:the solution has rank")
 
@@ -77,7 +77,22 @@ def test_a_finish_that_gives_up_on_many_partial_weights_still_meets_tol(monkeypa
     exact = cse.load("sparse_svd").fit(x, lam=1.0, k=2)
     monkeypatch.setattr(finish, "MANY_PARTIAL", -1)
     monkeypatch.setattr(finish, "TRIAL_WORK", 0)
+    monkeypatch.setattr(finish, "NEAR", 0)
     monkeypatch.setattr(finish, "TRIAL_WORK_PER_ENTRY", 0)
     fit = cse.load("sparse_svd").fit(x, lam=1.0, k=2)
     assert fit.status == "optimal" and fit.undecided > exact.undecided == 0
     assert fit.objective == pytest.approx(exact.objective, rel=1e-3)
+
+
+def test_the_slope_along_a_newton_step_is_the_lagrangians():
+    random, x = np.random.default_rng(0), np.corrcoef(table(0).T)
+    bound = np.full(x.shape, 0.2)
+    block = face.FactorBlock(slice(0, 12), slice(0, 12), x, np.zeros(x.shape), -bound, bound)
+    lagrangian = face.Lagrangian([block], face.WeightBounds(1, 2, 2), 1, np.ones(12))
+    point = face.FactorPoint(
+        lagrangian, np.linalg.qr(random.normal(size=(12, 3)))[0], np.array([1, 0.7, 0.3])
+    )
+    direction = point.unturned(point.tangent(random.normal(size=(12, 3))))
+    sides = (np.linalg.svd(point.factor + step * direction, False) for step in (1e-6, -1e-6))
+    ahead, behind = (face.FactorPoint(lagrangian, vectors, roots**2).value for vectors, roots, _ in sides)
+    assert 2 * point.slope(direction) == pytest.approx((ahead - behind) / 2e-6, rel=1e-5)
