@@ -190,7 +190,7 @@ def _balance(ends: Array, radii: Array, flows: Array, used: Array, residual: Arr
     full = np.minimum(used / (radii + TINY), 1 - margin)
     weights = 1e8 * np.clip(radii / np.median(radii), 1e-8, 1e4) * np.sqrt(1 - full**2)
     q = flows * (full / (used + TINY))[:, None]
-    cholesky = laplacian.factor(masses, ends, weights * (1 - full**2 / q.shape[1]))
+    cholesky = laplacian.factor(masses, ends, weights, q)
     move = laplacian.solve(masses, ends, weights, q, cholesky, wanted, 0.03, 30)
     laplacian.carry(ends, weights, q, move, flows, caps)
     left = supply - kernels.outflow(len(rows), ends, flows)

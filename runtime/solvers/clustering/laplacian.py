@@ -12,17 +12,13 @@ LIGHT = 0.25
 Factor = tuple[Array, ...]
 
 
-def factor(masses: Array, ends: Array, weights: Array) -> Factor:
-    """An approximate Cholesky factor of the masses plus the Laplacian, good for weights of any spread."""
-    degrees = np.bincount(ends.ravel(), minlength=len(masses))
-    order = np.argsort(degrees * (1 + np.arange(len(masses)) * 0.6180339887 % 1))
-    return (order, *_eliminate(masses, ends, weights, order))
-
-
 @kernel
-def _eliminate(masses: Array, ends: Array, weights: Array, order: Array) -> tuple[Array, Array, Array, Array]:
-    """Kyng and Sachdeva's elimination: a sampled tree stands for the clique that each row leaves."""
-    size = len(masses)
+def factor(masses: Array, ends: Array, weights: Array, q: Array) -> Factor:
+    """An approximate Cholesky factor of the masses plus the Laplacian, good for weights of any spread.
+
+    This is Kyng and Sachdeva's elimination: a sampled tree stands for the clique that each row leaves.
+    """
+    size, order = len(masses), _by_degree(len(masses), ends)
     rank, first, slot = np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size, np.int32)
     for place in range(size):
         rank[order[place]], first[place], slot[place] = place, -1, -1
@@ -31,6 +27,8 @@ def _eliminate(masses: Array, ends: Array, weights: Array, order: Array) -> tupl
     excess = masses.copy()
     for edge in range(len(ends)):
         a, b = np.int64(ends[edge, 0]), np.int64(ends[edge, 1])
+        for k in range(q.shape[1]):  # the mean weight over all directions
+            weight[edge] -= weights[edge] * q[edge, k] ** 2 / q.shape[1]
         if weight[edge] < LIGHT * min(masses[a], masses[b]):
             excess[a] += weight[edge]
             excess[b] += weight[edge]
@@ -71,7 +69,20 @@ def _eliminate(masses: Array, ends: Array, weights: Array, order: Array) -> tupl
             weight[edge] = shares[used + k] * sums[k + 1]
             if weight[edge] > 0.1 * LIGHT * min(excess[a], excess[b]):
                 following[edge], other[edge], first[a] = first[a], b, edge
-    return starts, rows, shares, pivots
+    return order, starts, rows, shares, pivots
+
+
+@kernel
+def _by_degree(size: int, ends: Array) -> Array:
+    """The rows by rising degree, with a jitter that keeps neighbours from going in turn."""
+    keys, order = np.zeros(size), np.empty(size, np.int32)
+    for edge in range(len(ends)):
+        keys[ends[edge, 0]] += 1
+        keys[ends[edge, 1]] += 1
+    for row in range(size):
+        keys[row], order[row] = keys[row] * (1 + row * 0.6180339887 % 1), row
+    _sort(order, size, keys)
+    return order
 
 
 @inner_kernel

@@ -6,39 +6,101 @@ A step of length `reach` adds `reach` times the new difference along each edge t
 import numpy as np
 
 from cse.runtime.core.arrays import Array
-from cse.runtime.native.jit import vector_kernel
+from cse.runtime.native.jit import inner_kernel, kernel, vector_kernel
 from cse.runtime.solvers.clustering import laplacian
 
-MOST_STEPS, MOST_PRODUCTS = 14, 50
-GROWTH, LEAST_REACH, MOST_REACH = 5.0, 20.0, 1e8
+PROXIMAL_STEPS, NEWTON_STEPS, MOST_PRODUCTS = 4, 14, 50
+GROWTH, MOST_REACH = 5.0, 1e8
 
 
-def advance(u: Array, lightness: Array, ends: Array, radii: Array, flows: Array, reach: float) -> float:
-    """Take up to two steps, in place. Returns the length for the next."""
-    masses, steps = 1 / lightness, reach / (lightness[ends[:, 0]] + lightness[ends[:, 1]])
-    # The centres v, and the flows' own, are measured from u as it is now: long steps magnify rounding.
-    spans, v, own = u.take(ends[:, 0], 0) - u.take(ends[:, 1], 0), np.zeros(u.shape), np.zeros(u.shape)
-    new, q, taken, since = flows.copy(), np.empty(flows.shape), 0, 0
-    while since < MOST_STEPS:
-        descent = masses[:, None] * (own - v)
-        weights, moved = _linearise(spans, v, ends, radii, steps, flows, new, q, descent)
-        if np.einsum("i,ij,ij->", lightness, descent, descent) <= moved:
-            reached = v + descent * lightness[:, None]
-            u += reached - own
-            own, flows[:] = reached, new
-            growth = min(GROWTH if since < 6 else 2.0, MOST_REACH / reach)
-            reach, steps, taken, since = reach * growth, steps * growth, taken + 1, 0
-            if taken == 2:
-                return reach
-            continue
-        cholesky = laplacian.factor(
-            masses, ends, weights * (1 - q[:, 0] ** 2) if u.shape[1] == 1 else weights
-        )
-        move = laplacian.solve(masses, ends, weights, q, cholesky, descent, 0.1, MOST_PRODUCTS)
-        slope, curvature = np.einsum("ij,ij->", descent, move), np.einsum("i,ij,ij->", masses, move, move)
-        v += _length(spans, v, ends, radii, steps, flows, move, slope, curvature) * move
-        since += 1
-    return max(reach / GROWTH**2, LEAST_REACH)
+@kernel
+def advance(
+    u: Array,
+    lightness: Array,
+    ends: Array,
+    radii: Array,
+    flows: Array,
+    chosen: Array,
+    starts: Array,
+    reach: float,
+) -> None:
+    """Improve the flows of each clump in place. The edges of clump i are chosen[starts[i] : starts[i + 1]].
+
+    Each has its own step lengths, so a hard one holds up no other, and its systems have few small eigenvalues.
+    """
+    place, rows, width = np.empty(len(u), np.int64), np.empty(len(u), np.int64), u.shape[1]
+    for row in range(len(u)):
+        place[row] = -1
+    for clump in range(len(starts) - 1):
+        count, size = starts[clump + 1] - starts[clump], 0
+        links, caps = np.empty((count, 2), np.uint32), np.empty(count)
+        spans, carried = np.empty((count, width)), np.empty((count, width))
+        for link in range(count):
+            edge = chosen[starts[clump] + link]
+            for side in range(2):
+                row = ends[edge, side]
+                if place[row] < 0:
+                    place[row], rows[size], size = size, row, size + 1
+                links[link, side] = place[row]
+            caps[link] = radii[edge]
+            for k in range(width):
+                spans[link, k], carried[link, k] = u[ends[edge, 0], k] - u[ends[edge, 1], k], flows[edge, k]
+        masses = np.empty(size)
+        for member in range(size):
+            masses[member] = 1 / lightness[rows[member]]
+        moves = _proximal_steps(spans, masses, links, caps, carried, reach)
+        for k in range(width):
+            for member in range(size):
+                u[rows[member], k] += moves[member, k]
+            for link in range(count):
+                flows[chosen[starts[clump] + link], k] = carried[link, k]
+
+
+@kernel
+def _proximal_steps(
+    spans: Array, masses: Array, ends: Array, radii: Array, flows: Array, reach: float
+) -> Array:
+    """Update the flows, and return how they move the centres. A step that Newton cannot find is shortened."""
+    # The centres v, and the flows' own, are measured from where they are now: long steps magnify rounding.
+    size, width = len(masses), spans.shape[1]
+    v, own, descent = np.zeros((size, width)), np.zeros((size, width)), np.empty((size, width))
+    new, q, steps = flows.copy(), np.empty(flows.shape), np.empty(len(ends))
+    for _ in range(PROXIMAL_STEPS):
+        for edge in range(len(ends)):
+            steps[edge] = reach / (1 / masses[ends[edge, 0]] + 1 / masses[ends[edge, 1]])
+        growth = 1 / GROWTH**2
+        for attempt in range(NEWTON_STEPS):
+            for row in range(size):
+                for k in range(width):
+                    descent[row, k] = masses[row] * (own[row, k] - v[row, k])
+            weights, moved = _linearise(spans, v, ends, radii, steps, flows, new, q, descent)
+            if _product(descent, descent, masses, -1) <= moved:
+                for k in range(width):
+                    for row in range(size):
+                        own[row, k] = v[row, k] + descent[row, k] / masses[row]
+                    for edge in range(len(ends)):
+                        flows[edge, k] = new[edge, k]
+                growth = GROWTH if attempt < 6 else 2.0
+                break
+            cholesky = laplacian.factor(masses, ends, weights, q)
+            move = laplacian.solve(masses, ends, weights, q, cholesky, descent, 0.1, MOST_PRODUCTS)
+            slope, curvature = _product(descent, move, masses, 0), _product(move, move, masses, 1)
+            length = _length(spans, v, ends, radii, steps, flows, move, slope, curvature)
+            for row in range(size):
+                for k in range(width):
+                    v[row, k] += length * move[row, k]
+        reach = min(reach * growth, MOST_REACH)
+    return own
+
+
+@inner_kernel
+def _product(a: Array, b: Array, masses: Array, power: int) -> float:
+    total = 0.0
+    for row in range(len(a)):
+        weight = masses[row] if power > 0 else 1 / masses[row] if power < 0 else 1.0
+        for k in range(a.shape[1]):
+            total += weight * a[row, k] * b[row, k]
+    return total
 
 
 @vector_kernel

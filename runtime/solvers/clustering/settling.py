@@ -7,13 +7,15 @@ from cse.runtime.solvers.clustering import ascent, kernels, newton, proof
 from cse.runtime.solvers.clustering.network import TINY, FlowNetwork, GiveUp
 
 # The search has stalled if so many batches do not divide the gap by 10.
-MOST_BATCHES, PATIENCE = 60, 4
+MOST_BATCHES, PATIENCE = 60, 8
 # In entries of flows: a batch does at least enough to outweigh the calls around it.
 LEAST_WORK = 100_000
 # The rows that a batch leaves out hold at most this share of the gap.
-COLD_SHARE = 3e-3
-# Once a batch leaves this share of the gap, Newton's method takes over from sweeps.
-SLOW = 0.02
+COLD_SHARE = 0.03
+# Once a batch leaves this share of the gap, Newton's method joins the sweeps, with a growing step.
+SLOW, FIRST_REACH, LAST_REACH = 0.02, 1e2, 1e5
+# Newton's method takes the edges that pull this many times their length. Momentum turns the rest in a long batch.
+STIFF, LONG_BATCH = 30, 50
 
 
 def among(size: int, ends: Array) -> tuple[Array, Array]:
@@ -70,8 +72,9 @@ def settle(
             merges.append((net, labels, owner))
             net, heat = small, np.bincount(labels, heat)
             before = kernels.spare_capacity(net.radii, net.flows, 2.0)
-        reach = reach or 5 * newton.LEAST_REACH * is_slow
-        reach = _improved(net, heat > COLD_SHARE * gap / len(heat), reach)
+        reach = min(10 * reach, LAST_REACH) or FIRST_REACH * is_slow
+        if len(net.radii):
+            _improve(net, heat > COLD_SHARE * gap / len(heat), reach)
         start.sweeps += 1
     final, clusters = net, net.rows
     for larger, labels, owner in reversed(merges):
@@ -91,19 +94,35 @@ def _is_firm(net: FlowNetwork, lengths: Array, room: Array, change: Array, gaps:
     return is_steady & (turns[clumps[:, 0]] < room**2) & (lengths < room * net.lightness[net.ends[:, 0]])
 
 
-def _improved(net: FlowNetwork, is_hot: Array, reach: float) -> float:
-    """Sweep where the gap is, after Newton's steps if they have a `reach`. Returns their next."""
-    hot = np.flatnonzero(is_hot[net.ends[:, 0]] | is_hot[net.ends[:, 1]])
-    is_local = len(hot) < 0.4 * len(net.radii)
+def _clumps(net: FlowNetwork) -> tuple[Array, Array, Array]:
+    """The edges too short for sweeps to turn, the clump that they put each row in, and each edge's gap."""
+    lengths, _, gaps = ascent.survey(net.u, net.ends, net.radii, net.flows)
+    is_stiff = net.radii * (net.lightness[net.ends[:, 0]] + net.lightness[net.ends[:, 1]]) > STIFF * lengths
+    return is_stiff, kernels.components(net.rows, net.ends, is_stiff), gaps
+
+
+def _improve(net: FlowNetwork, is_hot: Array, reach: float) -> None:
+    """Sweep where the gap is. If Newton's steps have a `reach`, they then solve each clump there."""
+    if reach:  # flow must be free to pass through a clump
+        clumps = _clumps(net)[1]
+        is_hot = (np.bincount(clumps, is_hot) > 0)[clumps]
+    is_swept = is_hot[net.ends[:, 0]] | is_hot[net.ends[:, 1]]
+    swept = np.flatnonzero(is_swept)
+    is_local = len(swept) < 0.7 * len(net.radii)
     u, lightness, ends, radii, flows = net.u, net.lightness, net.ends, net.radii, net.flows
     if is_local:
-        rows, ends = among(len(u), ends.take(hot, 0))
-        u, lightness, radii, flows = u.take(rows, 0), lightness[rows], radii[hot], flows.take(hot, 0)
-    if reach:
-        reach = newton.advance(u, lightness, ends, radii, flows, reach)
-    count = (1 if reach else 4) + sweeps_for(max(LEAST_WORK, net.size), flows)
+        rows, ends = among(len(u), ends.take(swept, 0))
+        u, lightness, radii, flows = u.take(rows, 0), lightness[rows], radii[swept], flows.take(swept, 0)
+    count = (LONG_BATCH if reach else 4) + sweeps_for(max(LEAST_WORK, net.size), flows)
     ascent.accelerate(u, lightness, ends, radii, flows, count, 1e-5)
     if is_local:
-        net.u[rows], net.flows[hot] = u, flows
+        net.u[rows], net.flows[swept] = u, flows
         ascent.accelerate(net.u, net.lightness, net.ends, net.radii, net.flows, 1, 0.0)
-    return reach
+    if reach:
+        is_stiff, clumps, gaps = _clumps(net)
+        owners = clumps[net.ends[:, 0]]
+        is_wanted = np.bincount(owners, is_stiff & (is_swept | (gaps > COLD_SHARE * gaps.mean()))) > 0
+        chosen = np.flatnonzero(is_stiff & is_wanted[owners])
+        chosen = chosen[np.argsort(owners[chosen], kind="stable")]
+        starts = np.flatnonzero(np.diff(owners[chosen], prepend=-1, append=-1))
+        newton.advance(net.u, net.lightness, net.ends, net.radii, net.flows, chosen, starts, reach)
