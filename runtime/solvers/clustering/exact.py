@@ -86,7 +86,7 @@ def _rounds(whole: FlowNetwork, labels: Array, tol: float, give_up: GiveUp, radi
     if not len(whole.radii):
         return ProvedClusters(labels, whole.x, np.zeros(0, bool))
     noise = 1000 * EPSILON * np.sqrt(whole.magnitude / len(labels))
-    goal, failures = 1e-4 * min(float(np.median(whole.radii)), 1.0), 0
+    goal, failures = np.sqrt(tol) * float(np.linalg.norm(whole.x - whole.u)) / 2, 0
     for _ in range(MOST_ROUNDS):
         start, owner = whole.contracted(labels)
         final, clusters, has_stalled = settle(
