@@ -26,7 +26,7 @@ def advance(
 ) -> None:
     """Improve the flows of each clump in place. The edges of clump i are chosen[starts[i] : starts[i + 1]].
 
-    Each has its own step lengths, so a hard one holds up no other, and its systems have few small eigenvalues.
+    Each has its own step lengths and its own small system, so a hard one holds up no other.
     """
     place, rows, width = np.empty(len(u), np.int64), np.empty(len(u), np.int64), u.shape[1]
     for row in range(len(u)):

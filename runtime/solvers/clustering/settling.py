@@ -14,7 +14,7 @@ LEAST_WORK = 100_000
 COLD_SHARE = 0.03
 # Once a batch leaves this share of the gap, Newton's method joins the sweeps, with a growing step.
 SLOW, FIRST_REACH, LAST_REACH = 0.02, 1e2, 1e5
-# Newton's method takes the edges that pull this many times their length. Momentum turns the rest in a long batch.
+# Newton's method takes the edges that pull this many times their length. A long batch turns the rest.
 STIFF, LONG_BATCH = 30, 50
 
 

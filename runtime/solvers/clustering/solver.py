@@ -117,7 +117,13 @@ def _guess(support: Flows, job: Job) -> tuple[list[Array], list[Array | None]]:
         and edges is support.edges
         and 0 < second < third < NEAR * second
     ):
-        return [flows * (third / second) for flows in latest], memory["clusters"]
+        # Flows between clusters are full, and grow with the penalty. Those within need not.
+        pairs = [
+            labels[edges.ends[links] - members.start]
+            for labels, (members, _, links) in zip(memory["clusters"], support.pieces)
+        ]
+        growths = [np.where(each[:, :1] == each[:, 1:], 1.0, third / second) for each in pairs]
+        return [flows * growth for flows, growth in zip(latest, growths)], memory["clusters"]
     # Most of the way along the line through the last two answers.
     reach = (
         0.8 * min(np.log(third / second) / np.log(second / first), 1.0) if 0 < first < second < third else 0.0
