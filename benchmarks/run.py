@@ -6,6 +6,7 @@ import sys
 SUITES = (
     *("logdet", "extra_terms", "untuned", "spectral", "ising", "stacks", "clustering", "vectors", "programs"),
     *("regression", "literature", "selection", "routes", "startup", "scale", "cluster", "structure"),
+    *("portfolio",),
 )
 
 if __name__ == "__main__":
