@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from cse.backends import solve, warn_before
-from cse.errors import ConvergenceWarning, DataWarning, InputError, NoSolutionError
+from cse.errors import DataWarning, InputError, NoSolutionError
 from cse.executors.adapters import as_executor, with_executor
 from cse.fit import warned
 from cse.partial_request import taken_by
@@ -20,7 +18,6 @@ from cse.request import read_request
 from cse.results.kinds import make_fit
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.program import CompiledProgram
-from cse.runtime.parallel.threads import cores, single_threaded_blas
 from cse.tuning.bootstrap.replicates import BootstrapPlan, replicated
 from cse.tuning.bootstrap.result import Bootstrap
 from cse.tuning.options import require_count, require_share, take_options
@@ -28,7 +25,6 @@ from cse.tuning.resampling import commonest, draw_warnings, resampler_along, res
 from cse.tuning.selection import OPTIONS as SELECTION_OPTIONS
 from cse.tuning.selection import Search, open_search
 
-THREADED_SIZE, THREADED_RESAMPLES = 50, 100
 DEFAULTS: dict[str, Any] = {"resamples": 1000, "seed": 0, "confidence": 0.95, "drop": False}
 OPTIONS = (*DEFAULTS, "reselect")
 PATH_OPTIONS = ("over", "max_block", "max_edges")
@@ -79,19 +75,9 @@ def bootstrap(
             resampler, method = resampler.fixed_at(search.best), None
     has_coefficients = program.signature.design and not program.signature.space.is_symmetric
     plan = BootstrapPlan(resampler, method, "theta" if has_coefficients else fit.output.main, seed, shares)
-    # Only the log-det kernels spend long enough without the GIL, and only small ones leave a core idle.
-    has_kernel = program.original.solvers[0].releases_gil and resampler.backend == "native"
-    is_light = has_kernel and not program.signature.design and request.problem.x.shape[-1] <= THREADED_SIZE
-    with ExitStack() as stack:
-        if executor is None and is_light and resamples >= THREADED_RESAMPLES and cores() > 1:
-            executor = as_executor(stack.enter_context(ThreadPoolExecutor(2)))
-        if executor and executor.are_threads and executor.count > 1:
-            stack.enter_context(single_threaded_blas())
-        done, stop = replicated(plan, executor, f"{program.name} resamples" if progress else None)
-    result = Bootstrap(fit, request, plan, done, options["confidence"], stop.reason if stop else None)
-    if stop and stop.reason in ("worker_error", "terminated"):  # the caller asked for neither
-        message = f"only {len(done)} of {len(shares)} resamples were finished: {stop.error}"
-        warnings.warn(message, ConvergenceWarning, 3)
+    title = f"{program.name} resamples" if progress else None
+    done, stop_reason = replicated(plan, request.problem.x.shape[-1], executor, title)
+    result = Bootstrap(fit, request, plan, done, options["confidence"], stop_reason)
     _warn(result, len(done))
     return result
 

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
-from concurrent.futures import CancelledError
-from contextlib import suppress
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from cse.backends import solve
-from cse.errors import Error, LimitError, WorkerError
+from cse.errors import ConvergenceWarning, Error, LimitError, WorkerError
+from cse.executors.adapters import as_executor
 from cse.fit import Fit
 from cse.results.kinds import make_fit
 from cse.runtime.core.arrays import Array
 from cse.runtime.parallel.interrupts import Terminated, terminable
+from cse.runtime.parallel.threads import cores, single_threaded_blas
 from cse.runtime.parallel.workers import task_count
 from cse.tuning.edges import edge_codes
 from cse.tuning.interruptible_loop import Stopped, Walk
-from cse.tuning.resampling import Resampler, has_constant_column, random_stream
+from cse.tuning.resampling import Resampler, Rows, has_constant_column, random_stream
 from cse.tuning.selection import Method, Search
+
+THREADED_SIZE, THREADED_RESAMPLES = 50, 100
 
 
 @dataclass(frozen=True)
@@ -49,14 +54,19 @@ class Replicate:
 
 
 @dataclass(frozen=True)
-class BootstrapPlan:
-    """Resample k leaves out the share `shares[k]` of the rows, or draws with replacement if that is 0."""
+class ResamplingPlan:
+    """Numbered resamples, each fitted at given parameters or chosen by `method`."""
 
     resampler: Resampler
     method: Method | None
     output: str
     seed: int
-    shares: Array
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def replicate(self, number: int) -> Replicate:
+        raise NotImplementedError
 
     def run(self, numbers: Sequence[int]) -> dict[int, Replicate]:
         """Fewer than asked for, if the time runs out or the job is cancelled."""
@@ -65,7 +75,7 @@ class BootstrapPlan:
             if job.is_over:
                 break
             try:
-                replicate = self._replicate(number)
+                replicate = self.replicate(number)
             except CancelledError:
                 break
             except (Error, ArithmeticError, np.linalg.LinAlgError) as error:
@@ -74,13 +84,8 @@ class BootstrapPlan:
                 replicates[number] = replicate
         return replicates
 
-    def _replicate(self, number: int) -> Replicate:
-        resampler, random, share = self.resampler, random_stream(self.seed, 1, number), self.shares[number]
-        # In order, the copies of a row stay together in the folds of cross-validation.
-        rows = [
-            np.sort(random.choice(size, max(round(size * (1 - share)), 1), replace=not share))
-            for size in resampler.sizes
-        ]
+    def on_rows(self, rows: Rows) -> Replicate:
+        resampler = self.resampler
         program, value, is_settled = resampler.program, np.nan, True
         if self.method is None:
             request = resampler.request(rows)
@@ -99,16 +104,54 @@ class BootstrapPlan:
         )
 
 
+@dataclass(frozen=True)
+class BootstrapPlan(ResamplingPlan):
+    """Resample k leaves out the share `shares[k]` of the rows, or draws with replacement if that is 0."""
+
+    shares: Array
+
+    def __len__(self) -> int:
+        return len(self.shares)
+
+    def replicate(self, number: int) -> Replicate:
+        resampler, random, share = self.resampler, random_stream(self.seed, 1, number), self.shares[number]
+        # In order, the copies of a row stay together in the folds of cross-validation.
+        rows = [
+            np.sort(random.choice(size, max(round(size * (1 - share)), 1), replace=not share))
+            for size in resampler.sizes
+        ]
+        return self.on_rows(rows)
+
+
 def replicated(
-    plan: BootstrapPlan, executor: Any, progress: str | None
+    plan: ResamplingPlan, size: int, executor: Any, progress: str | None
+) -> tuple[dict[int, Replicate], str | None]:
+    """The resamples that were finished, by number, and why the others were not. x has `size` variables."""
+    program = plan.resampler.program
+    # Only the log-det kernels spend long enough without the GIL, and only small ones leave a core idle.
+    has_kernel = program.original.solvers[0].releases_gil and plan.resampler.backend == "native"
+    is_light = has_kernel and not program.signature.design and size <= THREADED_SIZE
+    with ExitStack() as stack:
+        if executor is None and is_light and len(plan) >= THREADED_RESAMPLES and cores() > 1:
+            executor = as_executor(stack.enter_context(ThreadPoolExecutor(2)))
+        if executor and executor.are_threads and executor.count > 1:
+            stack.enter_context(single_threaded_blas())
+        done, stop = _in_batches(plan, executor, progress)
+    if stop and stop.reason in ("worker_error", "terminated"):  # the caller asked for neither
+        message = f"only {len(done)} of {len(plan)} resamples were finished: {stop.error}"
+        warnings.warn(message, ConvergenceWarning, 4)
+    return done, stop.reason if stop else None
+
+
+def _in_batches(
+    plan: ResamplingPlan, executor: Any, progress: str | None
 ) -> tuple[dict[int, Replicate], Stopped | None]:
-    """The resamples that were finished, by number, and why the others were not."""
     done: dict[int, Replicate] = {}
-    total = len(plan.shares)
+    total = len(plan)
     longest = 1 if executor is None else 25 if executor.are_threads else 250
     length = min(max(total // max(64, task_count(executor)), 1), longest)
     batches = [range(first, min(first + length, total)) for first in range(0, total, length)]
-    futures = executor.start(BootstrapPlan.run, [(batch,) for batch in batches], (plan,)) if executor else []
+    futures = executor.start(ResamplingPlan.run, [(batch,) for batch in batches], (plan,)) if executor else []
 
     def wait_for(number: int) -> None:
         if number % length == 0:

@@ -22,12 +22,12 @@ import os, signal
 from cse.cli import run
 from cse.tuning.bootstrap.replicates import BootstrapPlan
 
-def replicate(plan, number, usual=BootstrapPlan._replicate):
+def replicate(plan, number, usual=BootstrapPlan.replicate):
     if number == 7:
         os.kill(os.getpid(), signal.SIGTERM)
     return usual(plan, number)
 
-BootstrapPlan._replicate = replicate
+BootstrapPlan.replicate = replicate
 run()
 """
 

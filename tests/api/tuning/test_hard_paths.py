@@ -178,14 +178,14 @@ def test_one_failed_draw_is_left_out_and_explained(by):
 @pytest.mark.filterwarnings("ignore:.*end of the grid")
 @pytest.mark.parametrize("options", [{"lam": 0.2}, {"by": "ebic", "steps": 5}], ids=["fixed", "reselected"])
 def test_one_failed_resample_is_left_out_and_explained(options, monkeypatch):
-    replicate = BootstrapPlan._replicate
+    replicate = BootstrapPlan.replicate
 
     def failing(plan, number):
         if number == 7:
             raise np.linalg.LinAlgError("no convergence")
         return replicate(plan, number)
 
-    monkeypatch.setattr(BootstrapPlan, "_replicate", failing)
+    monkeypatch.setattr(BootstrapPlan, "replicate", failing)
     with pytest.warns(cse.ConvergenceWarning, match="1 of 130 resamples failed.*no convergence"):
         result = GLASSO.bootstrap(data=X, resamples=130, **options)
     assert (result.resamples, result.failures) == (129, {7: "no convergence"})
@@ -318,7 +318,7 @@ def ctrl_c():
 
 
 def test_ctrl_c_keeps_every_resample_that_any_thread_has_finished(ctrl_c, monkeypatch):
-    replicate, result_of = BootstrapPlan._replicate, Future.result
+    replicate, result_of = BootstrapPlan.replicate, Future.result
     all_there = threading.Barrier(3, timeout=60)
 
     def stuck_at_the_fourth_of_a_batch(plan, number):
@@ -335,12 +335,12 @@ def test_ctrl_c_keeps_every_resample_that_any_thread_has_finished(ctrl_c, monkey
         return result_of(future)
 
     def start(executor, *arguments):
-        if arguments[0].__qualname__ == "BootstrapPlan.run" and arguments[2][0] == 0:
+        if arguments[0].__qualname__ == "ResamplingPlan.run" and arguments[2][0] == 0:
             monkeypatch.setattr(Future, "result", first_wait)
         return submit(executor, *arguments)
 
     submit = ThreadPoolExecutor.submit
-    monkeypatch.setattr(BootstrapPlan, "_replicate", stuck_at_the_fourth_of_a_batch)
+    monkeypatch.setattr(BootstrapPlan, "replicate", stuck_at_the_fourth_of_a_batch)
     monkeypatch.setattr(ThreadPoolExecutor, "submit", start)
     with ThreadPoolExecutor(2) as executor:
         result = GLASSO.bootstrap(data=X, lam=0.2, resamples=1600, executor=executor)
