@@ -1,4 +1,4 @@
-"""Centring, scaling and ranking of columns, safe in any units."""
+"""Centring, scaling and ranking of columns, safe in any units. `weights` are those of the rows."""
 
 import math
 from typing import Literal
@@ -31,7 +31,19 @@ def extremes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return low, high
 
 
-def centre(values: np.ndarray, present: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+def rooted(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Rows times the roots of their weights, so that inner products of columns are weighted sums."""
+    return values if weights is None else values * np.sqrt(weights)[:, None]
+
+
+def counted(present: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """The total weight of each column's values."""
+    return present.sum(axis=0) if weights is None else weights @ present
+
+
+def centre(
+    values: np.ndarray, present: np.ndarray | None = None, weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """The centred columns, with 0 where a value is not present, and the means.
 
     Subtracting one of each column's own values first keeps the digits under a huge mean, and leaves a
@@ -39,21 +51,24 @@ def centre(values: np.ndarray, present: np.ndarray | None = None) -> tuple[np.nd
     """
     origin = values[0] if present is None else values[present.argmax(axis=0), np.arange(values.shape[1])]
     centred = values - origin
+    each = np.ones(len(values)) if weights is None else weights
     if present is None:
-        offset = np.ones(len(values)) @ centred / len(values)
+        offset = each @ centred / each.sum()
         centred -= offset
     else:
         absent = ~present
         centred[absent] = 0
-        offset = centred.sum(axis=0) / present.sum(axis=0)
+        offset = each @ centred / counted(present, weights)
         centred -= offset
         centred[absent] = 0
     return centred, origin + offset
 
 
-def standardise(values: np.ndarray, present: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """The centred columns at unit length, and the standard deviations. A constant column is all zero."""
-    centred, _ = centre(values, present)
+def standardise(
+    values: np.ndarray, present: np.ndarray | None = None, weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The centred, rooted columns at unit length, and the standard deviations. A constant one is all zero."""
+    centred = rooted(centre(values, present, weights)[0], weights)
     squares = np.einsum("ij,ij->j", centred, centred)
     units = np.ones_like(squares)
     unsafe = ~((SAFE_SQUARES[0] < squares) & (squares < SAFE_SQUARES[1]))
@@ -64,12 +79,23 @@ def standardise(values: np.ndarray, present: np.ndarray | None = None) -> tuple[
         squares = np.einsum("ij,ij->j", centred, centred)
     lengths = np.sqrt(squares)
     centred /= np.where(lengths > 0, lengths, 1)
-    counts = len(values) if present is None else present.sum(axis=0)
+    total = len(values) if weights is None else weights.sum()
+    counts = total if present is None else counted(present, weights)
     return centred, lengths / np.sqrt(counts) * units
 
 
-def ranks(values: np.ndarray, method: Literal["average", "dense"] = "average") -> np.ndarray:
-    """Each value's rank in its column, from 1. Missing values stay missing."""
+def ranks(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """Each value's average rank in its column, from 1. Missing values stay missing."""
+    if weights is None:
+        return _ranked(values, "average")
+    result = np.empty(values.shape, order="F")
+    for j, codes in enumerate(rank_codes(values)):
+        totals = np.bincount(codes, weights)[1:]
+        result[:, j] = np.append(np.nan, np.cumsum(totals) - (totals - 1) / 2)[codes]
+    return result
+
+
+def _ranked(values: np.ndarray, method: Literal["average", "dense"]) -> np.ndarray:
     import pandas as pd
 
     return pd.DataFrame(values, copy=False).rank(method=method).to_numpy()
@@ -77,13 +103,13 @@ def ranks(values: np.ndarray, method: Literal["average", "dense"] = "average") -
 
 def rank_codes(values: np.ndarray) -> np.ndarray:
     """One row for each column: its distinct values numbered in order from 1, and 0 for a missing one."""
-    return np.ascontiguousarray(np.nan_to_num(ranks(values, "dense")).T, dtype=np.int64)
+    return np.ascontiguousarray(np.nan_to_num(_ranked(values, "dense")).T, dtype=np.int64)
 
 
-def normal_scores(values: np.ndarray) -> np.ndarray:
+def normal_scores(values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     from scipy.special import ndtri
 
-    return ndtri(ranks(values) / (np.count_nonzero(~np.isnan(values), axis=0) + 1))
+    return ndtri(ranks(values, weights) / (counted(~np.isnan(values), weights) + 1))
 
 
 def gram(columns: np.ndarray) -> np.ndarray:

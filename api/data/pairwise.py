@@ -1,16 +1,19 @@
 """Statistics of each pair of columns over the rows where both are present, with that pair's own means.
 
 They go tile by tile, so that they hold one dense matrix, and Ctrl-C and `time_limit` are heard.
-`weights` is 1 where a value is present and 0 elsewhere. `counts` is its Gram matrix, and is overwritten.
+`present` is 1 where a value is present and 0 elsewhere. `counts` has the total weight of the rows that each
+pair shares, and is overwritten.
 """
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from cse.data.columns import centre, gram, normal_scores, rank_codes, standardise
+from cse.data.columns import centre, gram, normal_scores, rank_codes, rooted, standardise
+from cse.data.tables import Table
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.problem import Job
 
@@ -21,62 +24,68 @@ PRODUCT_STEPS, RANK_STEPS = 1 << 31, 1 << 22
 WIDEST_TILE, NARROWEST_PRODUCT = 256, 64
 
 
-def mean(values: Array, weights: Array, counts: Array, job: Job) -> Array:
-    return centre(values, weights > 0)[1]
+def mean(table: Table, present: Array, counts: Array, job: Job) -> Array:
+    return table.means()
 
 
-def second_moment(values: Array, weights: Array, counts: Array, job: Job) -> Array:
-    filled = np.where(weights, values, 0.0)
-    return _from_products(lambda i, j: _inner(filled, i, j) / counts[i, j], len(values), counts, job)
+def second_moment(table: Table, present: Array, counts: Array, job: Job) -> Array:
+    filled = rooted(np.where(present, table.values, 0.0), table.weights)
+    return _from_products(lambda i, j: _inner(filled, i, j) / counts[i, j], len(filled), counts, job)
 
 
-def covariance(values: Array, weights: Array, counts: Array, job: Job) -> Array:
-    centred, _ = centre(values, weights > 0)
+def covariance(table: Table, present: Array, counts: Array, job: Job) -> Array:
+    centred = rooted(centre(table.values, present > 0, table.weights)[0], table.weights)
+    roots = rooted(present, table.weights)
 
     def tile(i: slice, j: slice) -> Array:
-        one, other = _sums(centred, weights, i, j)
+        one, other = _sums(centred, roots, i, j)
         return (_inner(centred, i, j) - one * other / counts[i, j]) / counts[i, j]
 
-    return _from_products(tile, len(values), counts, job)
+    return _from_products(tile, len(centred), counts, job)
 
 
-def correlation(values: Array, weights: Array, counts: Array, job: Job) -> Array:
+def correlation(table: Table, present: Array, counts: Array, job: Job) -> Array:
     """A pair gets NaN if either column is constant on the shared rows."""
-    present = weights > 0
-    unit, sd = standardise(values, present)
-    squared = np.square(unit)
+    values, weights = table.values, table.weights
+    unit, sd = standardise(values, present > 0, weights)
+    squared, roots = np.square(unit), rooted(present, weights)
 
     def tile(i: slice, j: slice) -> Array:
-        sums, squares = _sums(unit, weights, i, j), _sums(squared, weights, i, j)
+        sums, squares = _sums(unit, roots, i, j), _sums(squared, present, i, j)
         spreads = squares - sums * sums / counts[i, j]
         result = (_inner(unit, i, j) - sums[0] * sums[1] / counts[i, j]) / np.sqrt(spreads[0] * spreads[1])
         doubtful = (spreads <= CANCELLED * squares).any(axis=0) & (sd[i, None] > 0) & (sd[j] > 0)
         for row, column in _in_time(job, np.argwhere(doubtful)):
-            a, b = i.start + row, j.start + column
-            pair, pair_sd = standardise(values[:, [a, b]][present[:, a] & present[:, b]])
+            both = [i.start + row, j.start + column]
+            shared = present[:, both].all(axis=1)
+            own = None if weights is None else weights[shared]
+            pair, pair_sd = standardise(values[:, both][shared], None, own)
             result[row, column] = pair[:, 0] @ pair[:, 1] if pair_sd.all() else np.nan
         return result
 
     return _from_products(tile, len(values), counts, job)
 
 
-def of_normal_scores(values: Array, weights: Array, counts: Array, job: Job) -> Array:
-    return correlation(normal_scores(values), weights, counts, job)
+def of_normal_scores(table: Table, present: Array, counts: Array, job: Job) -> Array:
+    scores = replace(table, values=normal_scores(table.values, table.weights))
+    return correlation(scores, present, counts, job)
 
 
-def spearman(values: Array, weights: Array, counts: Array, job: Job) -> Array:
+def spearman(table: Table, present: Array, counts: Array, job: Job) -> Array:
     from cse.data.rank_kernels import spearman_rho
 
-    return _from_ranks(spearman_rho, values, counts, job)
+    return _from_ranks(spearman_rho, table, counts, job)
 
 
-def kendall(values: Array, weights: Array | None, counts: Array, job: Job) -> Array:
+def kendall(table: Table, present: Array | None, counts: Array, job: Job) -> Array:
     from cse.data.rank_kernels import kendall_tau_b
 
-    return _from_ranks(kendall_tau_b, values, counts, job)
+    return _from_ranks(kendall_tau_b, table, counts, job)
 
 
-def _from_ranks(kernel: Callable[..., None], values: Array, out: Array, job: Job) -> Array:
+def _from_ranks(kernel: Callable[..., None], table: Table, out: Array, job: Job) -> Array:
+    values = table.values
+    weights = np.ones(len(values), np.int64) if table.weights is None else table.weights
     rows, size = values.shape
     codes, width = np.empty((size, rows), np.int64), max(RANK_STEPS // rows, 1)
     for left in _in_time(job, range(0, size, step := max(width // 16, 1))):
@@ -85,7 +94,7 @@ def _from_ranks(kernel: Callable[..., None], values: Array, out: Array, job: Job
     for i, start in _in_time(job, stretches):
         if start == 0:
             order = np.argsort(codes[i])[np.count_nonzero(codes[i] == 0) :]
-        kernel(codes, i, order, start, min(start + width, i), out)
+        kernel(codes, weights, i, order, start, min(start + width, i), out)
     np.fill_diagonal(out, 1)
     return out
 
@@ -104,10 +113,10 @@ def _inner(values: Array, i: slice, j: slice) -> Array:
     return gram(values[:, i]) if i == j else values[:, i].T @ values[:, j]
 
 
-def _sums(values: Array, weights: Array, i: slice, j: slice) -> Array:
+def _sums(values: Array, present: Array, i: slice, j: slice) -> Array:
     """For each pair, the sum of its first column and of its second."""
-    first = values[:, i].T @ weights[:, j]
-    return np.stack([first, first.T if i == j else weights[:, i].T @ values[:, j]])
+    first = values[:, i].T @ present[:, j]
+    return np.stack([first, first.T if i == j else present[:, i].T @ values[:, j]])
 
 
 def _in_time(job: Job, steps: Iterable[Any]) -> Iterator[Any]:

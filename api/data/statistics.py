@@ -32,11 +32,11 @@ class SampleStatistic:
     spaces: tuple[str, ...] = ("symmetric", "stack")
     axes: tuple[Literal["rows", "columns"], ...] = ("columns", "columns")
     # An inner product is link(G'G / n), or link(G'G) if it has a scale. `factor` gives G and the scale, for
-    # any strip of columns. Other statistics have `complete`. Both take complete rows.
-    factor: Callable[[Array], tuple[Array, Array | None]] | None = None
-    complete: Callable[[Array, Job], Array] | None = None
+    # any strip of columns and the rows' weights. Other statistics have `complete`. Both take complete rows.
+    factor: Callable[[Array, Array | None], tuple[Array, Array | None]] | None = None
+    complete: Callable[[Table, Job], Array] | None = None
     # For missing="pairwise", with the arguments that `cse.data.pairwise` describes.
-    pairwise: Callable[[Array, Array, Array, Job], Array] | None = None
+    pairwise: Callable[[Table, Array, Array, Job], Array] | None = None
     # Odd and increasing, applied to each entry. It takes `out=`, like a NumPy ufunc.
     link: Callable[..., Array] = _identity
     # A correlation: it divides by the columns' standard deviations, which are its scale.
@@ -63,17 +63,21 @@ class SampleStatistic:
         return self.is_of_pairs and not self.has_scale
 
 
-def _uncentred(values: Array) -> tuple[Array, None]:
-    return values, None
+def _uncentred(values: Array, weights: Array | None) -> tuple[Array, None]:
+    return columns.rooted(values, weights), None
 
 
-def _centred(values: Array) -> tuple[Array, None]:
-    return columns.centre(values)[0], None
+def _centred(values: Array, weights: Array | None) -> tuple[Array, None]:
+    return _uncentred(columns.centre(values, None, weights)[0], weights)
 
 
-def _standardised(scores: Callable[[Array], Array], values: Array) -> tuple[Array, Array]:
-    scale = columns.standardise(values)[1]
-    return columns.standardise(scores(values))[0], scale
+def _unit(values: Array, weights: Array | None) -> tuple[Array, Array]:
+    return columns.standardise(values, None, weights)
+
+
+def _unit_scores(scores: Callable[..., Array], values: Array, weights: Array | None) -> tuple[Array, Array]:
+    scale = _unit(values, weights)[1]
+    return _unit(scores(values, weights), weights)[0], scale
 
 
 def _kendall_sine(tau: Array, out: Array | None = None) -> Array:
@@ -85,16 +89,16 @@ def _spearman_sine(rho: Array, out: Array | None = None) -> Array:
     return np.divide(np.sin(np.multiply(rho, np.pi / 6, out=out), out=out), np.sin(np.pi / 6), out=out)
 
 
-def _kendall(values: Array, job: Job) -> Array:
-    return pairwise.kendall(values, None, np.empty((values.shape[1],) * 2), job)
+def _kendall(table: Table, job: Job) -> Array:
+    return pairwise.kendall(table, None, np.empty((table.values.shape[1],) * 2), job)
 
 
-def _mean(values: Array, job: Job) -> Array:
-    return columns.centre(values)[1]
+def _mean(table: Table, job: Job) -> Array:
+    return columns.centre(table.values, None, table.weights)[1]
 
 
-def _rows(values: Array, job: Job) -> Array:
-    return values.copy(order="C")
+def _rows(table: Table, job: Job) -> Array:
+    return table.values.copy(order="C")
 
 
 _of_values = partial(SampleStatistic, advice=advice.on_values)
@@ -105,14 +109,14 @@ _DECLARED = (
     _SECOND_MOMENT,
     _of_values(
         "correlation",
-        factor=columns.standardise,
+        factor=_unit,
         pairwise=pairwise.correlation,
         has_scale=True,
         held_out=_SECOND_MOMENT,
     ),
     _of_ranks(
         "spearman",
-        factor=partial(_standardised, columns.ranks),
+        factor=partial(_unit_scores, columns.ranks),
         pairwise=pairwise.spearman,
         link=_spearman_sine,
         copies=(9, 4),
@@ -120,7 +124,7 @@ _DECLARED = (
     _of_ranks("kendall", complete=_kendall, pairwise=pairwise.kendall, link=_kendall_sine),
     _of_ranks(
         "normal_scores",
-        factor=partial(_standardised, columns.normal_scores),
+        factor=partial(_unit_scores, columns.normal_scores),
         pairwise=pairwise.of_normal_scores,
         copies=(9, 12),
     ),
@@ -141,7 +145,8 @@ def _scale(samples: Samples, deadline: float) -> Array | float:
 def _neighbours(samples: Samples, deadline: float) -> Any:
     from cse.clusters.nearest import neighbours_by
 
-    values = samples.summaries[0].table.values
+    table = samples.summaries[0].table
+    values = columns.rooted(table.values, table.weights)
     return neighbours_by(deadline, values if samples.statistic.keeps_rows else values.T)
 
 

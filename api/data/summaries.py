@@ -23,7 +23,7 @@ Notes = tuple[str, ...]
 class Summary:
     """A statistic's value, and what it was computed from.
 
-    `n` is the number of rows used, or the mean number for a pair of columns with pairwise deletion.
+    `n` is the total weight of the rows used, or its mean for a pair of columns with pairwise deletion.
     `scale` holds the columns' standard deviations (divisor n) if the statistic removed their units.
     """
 
@@ -49,8 +49,7 @@ def summarise(
     """
     table, present, notes = _usable_rows(table, statistic, missing)
     values, job, scale = table.values, job or Job(0), None
-    n: float = len(values)
-    size = values.shape[1]
+    n, size = table.total_weight, values.shape[1]
     if statistic.is_of_pairs:
         entries = int(1.2 * size * size) + statistic.copies[present is not None] * values.size
         require_room(1, entries, f"the {statistic.name} matrix of {size:,} variables")
@@ -58,19 +57,19 @@ def summarise(
     with np.errstate(all="ignore"):
         if present is not None:
             assert statistic.pairwise
-            weights = present.astype(np.float64)
-            counts, n, note = _counts(table, weights, statistic)
-            value, notes = statistic.pairwise(values, weights, counts, job), (*notes, note)
+            ones = present.astype(np.float64)
+            counts, n, note = _counts(table, ones, statistic)
+            value, notes = statistic.pairwise(table, ones, counts, job), (*notes, note)
         elif statistic.factor:
-            factor, scale = statistic.factor(values)
+            factor, scale = statistic.factor(values, table.weights)
             value = columns.gram(factor)
             if scale is None:
                 value /= n  # Dividing last keeps the moments of integers exact.
         else:
             assert statistic.complete
-            value = statistic.complete(values, job)
+            value = statistic.complete(table, job)
         if statistic.has_scale and scale is None:
-            scale = columns.standardise(values, present)[1]
+            scale = columns.standardise(values, present, table.weights)[1]
     if scale is not None:
         constant, note_on_constant = _constant_columns(table, statistic, scale, isolate_constant)
         if note_on_constant:
@@ -95,12 +94,12 @@ def factored(
     factor, scale = np.empty(table.values.shape, order="F"), np.empty(table.values.shape[1])
     with np.errstate(all="ignore"):
         for strip in columns.strips(len(factor), len(scale)):
-            factor[:, strip], scale[strip] = statistic.factor(table.values[:, strip])
+            factor[:, strip], scale[strip] = statistic.factor(table.values[:, strip], table.weights)
     if not statistic.has_scale:
         _check_range(table, np.einsum("ij,ij->j", factor, factor))
-        return Summary(factor, len(factor), None, table, notes)
+        return Summary(factor, table.total_weight, None, table, notes)
     notes += _constant_columns(table, statistic, scale, isolate_constant)[1]
-    return Summary(factor, len(factor), scale, table, notes)
+    return Summary(factor, table.total_weight, scale, table, notes)
 
 
 def require_rule(missing: object) -> None:
@@ -144,13 +143,14 @@ def _usable_rows(table: Table, statistic: SampleStatistic, missing: str) -> tupl
     return table.subset(complete), None, (note,)
 
 
-def _counts(table: Table, weights: Array, statistic: SampleStatistic) -> tuple[Array, float, str]:
+def _counts(table: Table, present: Array, statistic: SampleStatistic) -> tuple[Array, float, str]:
     """How many rows each entry of the statistic rests on, the mean of these, and a note."""
     if not statistic.is_of_pairs:
-        counts = weights.sum(axis=0)
+        counts = columns.counted(present, table.weights)
         n = float(counts.mean())
         return counts, n, f"Each {statistic.name} uses the values present; n is their mean count, {n:.1f}."
-    counts, p = columns.gram(weights), weights.shape[1]
+    weights, p = table.weights, present.shape[1]
+    counts = columns.gram(present) if weights is None else (present.T * weights) @ present
     if not counts.all():
         pair = places("column", divmod(int(counts.argmin()), p), table.columns)
         raise InputError(

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from cse.data import suspicions
-from cse.data.columns import extremes
+from cse.data.columns import centre, extremes
 from cse.data.naming import Names, listing, place, places
 from cse.data.reading import USUAL, Reading
 from cse.errors import InputError
@@ -27,11 +27,21 @@ class Table:
     spins: bool = False
     # The values that became -1 and +1 in each column.
     levels: np.ndarray | None = None
+    # How much each row counts, if not once.
+    weights: np.ndarray | None = None
+
+    @property
+    def total_weight(self) -> float:
+        return len(self.values) if self.weights is None else float(self.weights.sum())
+
+    def means(self) -> np.ndarray:
+        return centre(self.values, ~np.isnan(self.values), self.weights)[1]
 
     def take(self, positions: np.ndarray) -> "Table":
         """The rows at these integer positions, such as a resample."""
         rows = None if self.rows is None else tuple(map(self.rows.__getitem__, positions.tolist()))
-        return replace(self, values=self.values[positions], rows=rows)
+        weights = None if self.weights is None else self.weights[positions]
+        return replace(self, values=self.values[positions], rows=rows, weights=weights)
 
     def subset(self, chosen: np.ndarray) -> "Table":
         """The rows where `chosen` is true. Unnamed rows are named by their positions in this table."""

@@ -51,7 +51,7 @@ class LowRankFit(MatrixFit):
             statistic, summary = samples.statistic, samples.summaries[0]
             self._is_recoded = statistic.is_ranked or summary.table.spins
             if statistic.held_out:
-                self._centre = np.nanmean(summary.table.values, axis=0)
+                self._centre = summary.table.means()
             if summary.scale is not None:
                 self._scale = np.where(summary.scale > 0, summary.scale, 1.0)
 

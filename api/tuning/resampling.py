@@ -236,7 +236,7 @@ def advice_for_rows(program: CompiledProgram) -> str:
 
 
 def _in_units_of(training: Summary, table: Table) -> Table:
-    values = table.values - np.nanmean(training.table.values, axis=0)
+    values = table.values - training.table.means()
     return replace(table, values=values if training.scale is None else values / training.scale)
 
 
