@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from cse.data.writing import replacing
 from cse.errors import DataWarning, InputError
-from cse.plots.canvas import matplotlib
+from cse.plots.canvas import matplotlib, several_axes
 from cse.plots.components import loadings
 from cse.request import DATA_OPTIONS
 from cse.runtime.reductions.linkage import SingleLinkage
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from cse.tree import Tree
 
 FORMATS = ("png", "svg", "pdf")
-PANEL_INCHES, PANELS_ACROSS = (7.5, 6.0), 3
+PANEL_INCHES, DOTS_PER_INCH = (7.0, 6.0), 300
 
 
 def check(file: str | os.PathLike[str], coming_folder: str | None = None) -> None:
@@ -63,10 +63,13 @@ def _tree(estimator: "Estimator", arguments: Mapping[str, Any], fit: "Fit") -> "
 def save(panels: list["Panel"], file: str | os.PathLike[str]) -> None:
     """Write what each of `panels` draws when called with `ax=`."""
     check(file)
-    across, down = min(len(panels), PANELS_ACROSS), -(-len(panels) // PANELS_ACROSS)
-    inches = PANEL_INCHES[0] * across, PANEL_INCHES[1] * down
-    figure = matplotlib("figure").Figure(inches, layout="constrained")
-    for position, draw in enumerate(panels, 1):
-        draw(ax=figure.add_subplot(down, across, position))
-    with replacing(file) as staged:
-        figure.savefig(staged, dpi=150)
+    pyplot = matplotlib("pyplot")
+    pyplot.switch_backend("agg")  # no window opens
+    # A picture on its own chooses the size of its figure.
+    rooms = several_axes(None, len(panels), PANEL_INCHES) if len(panels) > 1 else [None]
+    drawn = [draw(ax=ax) for draw, ax in zip(panels, rooms)]
+    figure: Any = drawn[0].figure
+    # Journals ask for TrueType fonts, and in an SVG file the text can then be edited.
+    with replacing(file) as staged, pyplot.rc_context({"pdf.fonttype": 42, "svg.fonttype": "none"}):
+        figure.savefig(staged, dpi=DOTS_PER_INCH)
+    pyplot.close(figure)

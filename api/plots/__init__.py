@@ -2,7 +2,7 @@
 
 from cse.plots.components import loadings
 from cse.plots.curves import bootstrap, changes, path, selection
-from cse.plots.graphs import layout, network
+from cse.plots.graphs import layout, network, networks
 from cse.plots.matrices import heatmap, matrix
 from cse.plots.tables import table, trend
 from cse.plots.trees import dendrogram
@@ -18,6 +18,7 @@ __all__ = [
     "loadings",
     "matrix",
     "network",
+    "networks",
     "path",
     "selection",
     "table",

@@ -3,26 +3,46 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from cse.errors import Error
+import numpy as np
+
+from cse.errors import Error, InputError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # More names than this do not fit along an axis.
 MOST_NAMES = 120
-POSITIVE, NEGATIVE = "#c0392b", "#2b62b8"
+POSITIVE, NEGATIVE = "#1f5fb4", "#cc2f27"
+# The inches of each of several panels, and how many share a row.
+PANEL, ACROSS = (4.8, 4.8), 3
+
+# A mark in a legend, and its text.
+Key = tuple[Any, str]
 
 
-def axes(ax: Axes | None) -> Axes:
-    return matplotlib("pyplot").subplots(layout="constrained")[1] if ax is None else ax
+def axes(ax: Axes | None, inches: tuple[float, float] | None = None) -> Axes:
+    return matplotlib("pyplot").subplots(figsize=inches, layout="constrained")[1] if ax is None else ax
 
 
-def side_by_side(count: int) -> list[Axes]:
-    figure = matplotlib("pyplot").figure(figsize=(5 * count, 4.8), layout="constrained")
-    return [figure.add_subplot(1, count, place + 1) for place in range(count)]
+def several_axes(
+    ax: Axes | Sequence[Axes] | None, count: int, inches: tuple[float, float] = PANEL, across: int = ACROSS
+) -> list[Axes]:
+    """The axes given; or so many in the room of `ax`; or so many on a new figure, each of these inches."""
+    if np.ndim(given := np.array(ax, object)):
+        if given.size != count:
+            raise InputError(f"this picture has {count} panels, but ax lists {given.size} axes")
+        return list(given.flat)
+    down = -(-count // across)
+    across = -(-count // down)
+    first = axes(given.item(), (inches[0] * across + 1, inches[1] * down))
+    if (room := first.get_subplotspec()) is None:
+        raise InputError(f"this picture has {count} panels, so ax must be a subplot or list {count} axes")
+    grid = room.subgridspec(down, across)
+    first.set_subplotspec(grid[0])
+    return [first, *(first.figure.add_subplot(grid[k]) for k in range(1, count))]
 
 
 def matplotlib(module: str) -> Any:
@@ -40,7 +60,33 @@ def palette(count: int) -> list[Any]:
     return [maps.tab20(2 * k % 20 + k // 10 % 2) for k in range(count)]
 
 
-def legend(ax: Axes, keys: Sequence[tuple[Any, str]], **placing: Any) -> None:
+def edge_colours(colours: Sequence[Any] | None) -> Sequence[Any]:
+    """The colours of what is positive and of what is negative."""
+    if colours is None:
+        return POSITIVE, NEGATIVE
+    if (
+        isinstance(colours, str)
+        or len(colours) != 2
+        or not all(map(matplotlib("colors").is_color_like, colours))
+    ):
+        raise InputError(
+            f"colours needs two, for positive and negative, such as green and #aa3377, but it is {colours!r}"
+        )
+    return list(colours)
+
+
+def plain(texts: Iterable[Any]) -> dict[str, Any]:
+    """The options under which matplotlib writes these texts as they are."""
+    return {"parse_math": False}
+
+
+def say(ax: Axes, note: str, is_empty: bool = False) -> None:
+    """A note under the axes, or in their middle if they hold nothing else."""
+    place, size = ((0.5, 0.5), 11) if is_empty else ((0.5, 0), 8)
+    ax.annotate(note, place, xycoords="axes fraction", ha="center", va="top", fontsize=size, color="0.35")
+
+
+def legend(ax: Axes, keys: Sequence[Key], **placing: Any) -> None:
     """The texts are set afterwards, since matplotlib hides labels that start with an underscore."""
     if keys:
         box = ax.legend([mark for mark, _ in keys], [" "] * len(keys), frameon=False, fontsize=8, **placing)

@@ -19,9 +19,16 @@ ANGLES = np.pi / 4 + np.arange(len(RADII)) * np.pi / 8
 LINE = {"arrowstyle": "-", "color": "0.6", "linewidth": 0.3, "shrinkA": 0, "shrinkB": 1}
 
 
-def name_points(ax: Axes, names: Sequence[Any], points: Array) -> None:
+def name_points(
+    ax: Axes,
+    names: Sequence[Any] | Array,
+    points: Array,
+    others: Array | None = None,
+    radius: float = 0.0,
+    size: float = FONT_SIZE,
+) -> None:
     """Each name takes the nearest place on the axes that covers no point and no earlier name."""
-    style = {"textcoords": "offset points", "ha": "center", "va": "center", "fontsize": FONT_SIZE}
+    style = {"textcoords": "offset points", "ha": "center", "va": "center", "fontsize": size}
     ax.figure.draw_without_rendering()  # settles the limits and the layout
     unit = ax.figure.dpi / 72
     anchors, frame = ax.transData.transform(points) / unit, ax.bbox.get_points() / unit

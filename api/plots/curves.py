@@ -107,16 +107,16 @@ def selection(selection: Selection, ax: Axes | None = None) -> Axes:
     values, scores = np.asarray(selection.values)[order], np.asarray(selection.scores, float)[order]
     scores[~np.isfinite(scores)] = np.nan
     ax = axes(ax)
-    ax.plot(values, scores, ".-", color=NEGATIVE, linewidth=1, markersize=4)
+    ax.plot(values, scores, ".-", color=POSITIVE, linewidth=1, markersize=4)
     keys = []
     if selection.errors is not None:
         errors = np.asarray(selection.errors, float)[order]
-        band = ax.fill_between(values, scores - errors, scores + errors, color=NEGATIVE, alpha=0.15, lw=0)
+        band = ax.fill_between(values, scores - errors, scores + errors, color=POSITIVE, alpha=0.15, lw=0)
         keys.append((band, "one standard error"))
     if selection.threshold is not None:
         keys.append((ax.axhline(selection.threshold, color="0.4", linestyle=":", linewidth=1), "threshold"))
     verdict = "chosen" if selection.settled else "not settled; best so far"
-    line = ax.axvline(selection.best, color=POSITIVE, linestyle="--", linewidth=1)
+    line = ax.axvline(selection.best, color=NEGATIVE, linestyle="--", linewidth=1)
     legend(ax, [*keys, (line, f"{verdict}: {selection.over} = {selection.best:.4g}")])
     _along(ax, selection.over, values, SCORES.get(selection.by, selection.by))
     return ax

@@ -1,28 +1,30 @@
-"""Networks with signed edges."""
+"""Networks with signed edges, alone or side by side."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy.sparse
 
 from cse.errors import InputError
 from cse.labels import is_pandas
-from cse.plots.canvas import MOST_NAMES, NEGATIVE, POSITIVE, axes, legend, palette
-from cse.runtime.core.arrays import Array
+from cse.plots.canvas import MOST_NAMES, axes, edge_colours, legend, palette, plain, say, several_axes
+from cse.plots.captions import name_points
+from cse.results.networks import Network
+from cse.runtime.core.arrays import Array, largest
 from cse.runtime.inputs.stored import numeric
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+    from scipy.sparse import csr_array
 
     from cse.fit import Fit
 
 # Names up to this long are written inside their nodes.
-SHORT_NAME = 3
-MOST_GROUPS = 20
+SHORT_NAME = 4
+MOST_GROUPS, MOST_NAMED, HUBS = 20, 60, 15
 
 
 def layout(*fits: Fit) -> pd.DataFrame:
@@ -31,60 +33,150 @@ def layout(*fits: Fit) -> pd.DataFrame:
 
     from cse.plots.placement import place
 
-    networks = [layer for fit in fits for layer in fit.output.network().layers()]
-    if not networks or any(other.nodes != networks[0].nodes for other in networks):
+    layers = _layers([fit.output.network() for fit in fits])
+    return pd.DataFrame(place(_sizes(layers)), pd.Index(layers[0].nodes, tupleize_cols=False), ["x", "y"])
+
+
+def network(fit: Fit, ax: Axes | None = None, *, of_class: Hashable | None = None, **options: Any) -> Axes:
+    """The edges of a fit. A stack shows the class `of_class`, or else the mean of all.
+
+    - `groups`: a group for each node, in order or by name, or "communities". Each group has a colour.
+    - `layout`: the x and y of each node, in order or by name, or "circle".
+    - `names`: True or False for all names or none, or how many hubs to name.
+    - `colours`: of the positive and the negative edges; blue and red by default.
+    - `minimum`: edges smaller than this in size are left out.
+    - `limit`: the weight at which edges are widest; by default the largest.
+    """
+    whole = fit.output.network()
+    chosen = whole if of_class is None else whole.of_class(of_class)
+    return _draw(
+        [axes(ax, (7.5, 6))], whole.layers(), [chosen.adjacency()], [whole.caption(of_class)], **options
+    )
+
+
+def networks(
+    *fits: Fit | Network,
+    ax: Axes | Sequence[Axes] | None = None,
+    titles: Sequence[Any] | None = None,
+    difference: bool | Network = True,
+    **options: Any,
+) -> Axes:
+    """Fits, or the classes of a stack, side by side on one layout and one scale. Returns the first axes.
+
+    Two are followed by the first minus the second, or by the network given as `difference`, which may have a
+    title too. `ax` lists axes for the panels, or is divided among them. The options are those of `network`.
+    """
+    wholes = [fit if isinstance(fit, Network) else fit.output.network() for fit in fits]
+    layers = _layers(wholes)
+    if titles is None:
+        titles = [name for k, each in enumerate(wholes, 1) for name in each.classes or [f"network {k}"]]
+    weights, texts = [layer.adjacency() for layer in layers], list(map(str, titles))
+    if difference and len(layers) == 2:
+        weights.append(weights[0] - weights[1] if difference is True else difference.adjacency())
+        texts += ["difference: {} \N{MINUS SIGN} {}".format(*texts)] if len(texts) == 2 else []
+    if len(texts) != len(weights):
+        raise InputError(f"titles needs a title for each of the {len(layers)} networks")
+    return _draw(several_axes(ax, len(weights)), layers, weights, texts, **options)
+
+
+def _layers(wholes: Sequence[Network]) -> list[Network]:
+    layers = [layer for whole in wholes for layer in whole.layers()]
+    if not layers or any(other.nodes != layers[0].nodes for other in layers):
         raise InputError("a layout needs one or more fits with the same variables in the same order")
-    places = place(sum(abs(layer.adjacency()) for layer in networks))
-    return pd.DataFrame(places, pd.Index(networks[0].nodes, tupleize_cols=False), ["x", "y"])
+    return layers
 
 
-def network(
-    fit: Fit,
-    ax: Axes | None = None,
+def _sizes(layers: Sequence[Network]) -> csr_array:
+    return sum((abs(layer.adjacency()) for layer in layers[1:]), abs(layers[0].adjacency()))
+
+
+def _draw(
+    panels: Sequence[Axes],
+    layers: Sequence[Network],
+    weights: Sequence[csr_array],
+    titles: Sequence[str],
     *,
     groups: Any = None,
     layout: Any = None,
-    of_class: Hashable | None = None,
-    names: bool | None = None,
+    names: bool | int | None = None,
+    colours: Sequence[Any] | None = None,
+    minimum: float = 0.0,
     limit: float | None = None,
 ) -> Axes:
-    """Red edges are positive and blue ones negative; they are widest at `limit`, by default the largest.
+    """A matrix of `weights` on each panel. `layers` decide the layout and the scale, which all share."""
+    from cse.plots import marks
 
-    `groups` and `layout` give a colour and a place to each node, in order or by name. A stack shows the
-    class `of_class`, or else the mean of all.
-    """
-    from cse.plots.placement import place
-
-    whole = fit.output.network()
-    chosen = whole if of_class is None else whole.of_class(of_class)
-    nodes, weights = chosen.nodes, chosen.adjacency()
-    sizes: Any = sum(abs(layer.adjacency()) for layer in whole.layers())
+    if not (minimum >= 0 and (limit is None or 0 < limit < np.inf)):
+        raise InputError(f"minimum must be at least 0 and limit above 0, but they are {minimum} and {limit}")
+    first, sizes, inks = layers[0], _sizes(layers), edge_colours(colours)
+    limit = limit or max(map(largest, [*(w.data for w in weights), *(n.weights for n in layers)])) or 1.0
     # In a large network the isolated nodes would crowd out the rest.
-    shown = np.flatnonzero((sizes.sum(axis=1) > 0) | (len(nodes) <= MOST_NAMES) | (layout is not None))
-    if groups is None and not whole.is_symmetric:
-        groups = ["row"] * whole.shape[0] + ["column"] * whole.shape[1]
-    kinds = None if groups is None else _per_node("groups", groups, nodes)
-    if layout is not None:
-        places = numeric("layout", _per_node("layout", layout, nodes))
-        if places.shape != (len(nodes), 2) or not np.isfinite(places).all():
-            raise InputError("layout needs two finite numbers, x and y, for each node")
-    else:
-        places = place(sizes[shown][:, shown]) if len(shown) else np.empty((0, 2))
+    strengths, size = sizes.sum(axis=1), len(first.nodes)
+    is_placed = layout is not None and not isinstance(layout, str)
+    shown = np.flatnonzero((strengths > 0) | (size <= MOST_NAMES) | is_placed)
+    kinds = _groups(groups, first, sizes)[shown]
+    places = _places(layout, first.nodes, sizes[shown][:, shown], kinds)
+    distinct = list(dict.fromkeys(kinds[kinds != ""]))
+    fills = dict(zip(distinct, palette(len(distinct))))
 
-    ax = axes(ax)
-    keys = _draw_edges(ax, weights[shown][:, shown], places, limit or np.abs(whole.weights).max(initial=0))
-    texts = [*map(str, whole.names(-1) if whole.is_symmetric else whole.names(0) + whole.names(1))]
-    named = len(shown) <= MOST_NAMES / 2 if names is None else names
-    keys += _draw_nodes(
-        ax, places, [texts[k] for k in shown] if named else [], kinds and [kinds[k] for k in shown]
+    texts = np.array([*map(str, first.names(-1) if first.is_symmetric else first.names(0) + first.names(1))])[
+        shown
+    ]
+    if names is None:
+        names = len(shown) <= MOST_NAMED or HUBS
+    named = (
+        np.arange(len(shown)) if names is True else np.argsort(-strengths[shown], kind="stable")[: int(names)]
     )
-    legend(ax, keys, loc="center left", bbox_to_anchor=(1, 0.5))
-    hidden = f"; {len(nodes) - len(shown):,} isolated nodes not shown" if len(shown) < len(nodes) else ""
-    ax.set_title(whole.caption(of_class) + hidden, fontsize=10, parse_math=False)
-    ax.margins(0.08)
-    ax.set_aspect("equal", adjustable="datalim")
-    ax.set_axis_off()
-    return ax
+    inside = names is True and len(shown) <= MOST_NAMES and all(len(text) <= SHORT_NAME for text in texts)
+    radius = marks.node_radius(places, inside)
+
+    drawn = []
+    for ax, whole, title in zip(panels, weights, titles):
+        own = whole[shown][:, shown]
+        own.data[np.abs(own.data) < minimum] = 0
+        own.eliminate_zeros()
+        drawn.append(own.data)
+        marks.draw_edges(ax, own, places, radius, limit, inks)
+        marks.draw_nodes(
+            ax, places, radius, [fills.get(kind, "0.94") for kind in kinds], texts.tolist() * inside
+        )
+        ax.set_title(title, fontsize=11, **plain([title]))
+        notes = [f"{own.nnz // 2:,} edge{'s' * (own.nnz != 2)}" if own.nnz else "no edges"]
+        if hidden := (whole.count_nonzero() - own.nnz) // 2:
+            notes.append(f"{hidden:,} below {minimum:g} not shown")
+        if len(shown) < size:
+            notes.append(f"{size - len(shown):,} isolated nodes not shown")
+        say(ax, "; ".join(notes), is_empty=not len(shown))
+        ax.margins(0.02 if inside else 0.06)
+        ax.set_aspect("equal", adjustable="datalim")
+        ax.set_axis_off()
+    keys = marks.edge_keys(np.concatenate(drawn), limit, inks, len(shown))
+    keys += [(marks.node_key(fills[kind]), kind) for kind in distinct[:MOST_GROUPS]]
+    legend(panels[-1], keys, loc="center left", bbox_to_anchor=(1, 0.5))
+    for ax in panels if len(named) and not inside else ():
+        name_points(ax, texts[named], places[named], others=places, radius=radius, size=7)
+    return panels[0]
+
+
+def _groups(groups: Any, network: Network, sizes: csr_array) -> Array:
+    """The name of each node's group, or "" if it has none."""
+    if groups is None:
+        sides = ["row"] * network.shape[0] + ["column"] * network.shape[1]
+        groups = [""] * sizes.shape[0] if network.is_symmetric else sides
+    return np.array([*map(str, _per_node("groups", groups, network.nodes))], object)
+
+
+def _places(layout: Any, nodes: list[Hashable], sizes: csr_array, kinds: Array) -> Array:
+    from cse.plots.placement import circle, place
+
+    if layout is None:
+        return place(sizes) if len(kinds) else np.empty((0, 2))
+    if isinstance(layout, str) and layout == "circle":
+        return circle(kinds)
+    places = numeric("layout", _per_node("layout", layout, nodes))
+    if places.shape != (len(nodes), 2) or not np.isfinite(places).all():
+        raise InputError("layout needs two finite numbers, x and y, for each node")
+    return places
 
 
 def _per_node(what: str, values: Any, nodes: list[Hashable]) -> list[Any]:
@@ -98,51 +190,3 @@ def _per_node(what: str, values: Any, nodes: list[Hashable]) -> list[Any]:
     if isinstance(values, str) or not isinstance(values, Collection) or len(values) != len(nodes):
         raise InputError(f"{what} needs a value for each of the {len(nodes)} nodes, in order or by name")
     return list(values)
-
-
-def _draw_edges(
-    ax: Axes, weights: scipy.sparse.csr_array, places: Array, limit: float
-) -> list[tuple[Any, str]]:
-    from matplotlib.collections import LineCollection
-    from matplotlib.colors import to_rgba_array
-    from matplotlib.lines import Line2D
-
-    upper = scipy.sparse.triu(weights).tocoo()
-    order = np.argsort(np.abs(upper.data), kind="stable")  # the strongest on top
-    values, ends = upper.data[order], np.column_stack([upper.row, upper.col])[order]
-    shares = np.minimum(np.abs(values) / (limit or 1.0), 1)
-    colours = to_rgba_array([NEGATIVE, POSITIVE])[(values > 0).astype(int)]
-    colours[:, 3] = 0.15 + 0.8 * np.sqrt(shares)
-    widest = np.clip(24 / np.sqrt(len(places) or 1), 1, 5)
-    ax.add_collection(
-        LineCollection(places[ends], colors=colours, linewidths=0.2 + widest * shares, zorder=1)
-    )
-    signs = (POSITIVE, "positive", values > 0), (NEGATIVE, "negative", values < 0)
-    return [(Line2D([], [], color=colour, linewidth=2), text) for colour, text, own in signs if own.any()]
-
-
-def _draw_nodes(ax: Axes, places: Array, texts: list[str], kinds: list[Any] | None) -> list[tuple[Any, str]]:
-    from matplotlib.lines import Line2D
-
-    distinct = list(dict.fromkeys(map(str, kinds or ())))
-    colours = dict(zip(distinct, palette(len(distinct))))
-    inside = bool(texts) and max(map(len, texts)) <= SHORT_NAME
-    width = np.clip((110 if inside else 70) / np.sqrt(len(places) or 1), 2.5, 22 if inside else 11)
-    fills = [colours[str(kind)] for kind in kinds] if kinds else "0.92"
-    ax.scatter(*places.T, s=width**2, facecolors=fills, edgecolors="0.25", linewidths=width / 25, zorder=2)
-    for text, place in zip(texts, places):
-        ax.annotate(
-            text,
-            place,
-            (0, 0 if inside else -width / 2 - 1),
-            textcoords="offset points",
-            ha="center",
-            va="center_baseline" if inside else "top",
-            fontsize=0.4 * width if inside else 7,
-            bbox=None
-            if inside
-            else {"boxstyle": "round,pad=0.1", "fc": "white", "ec": "none", "alpha": 0.75},
-            parse_math=False,
-        )
-    dots = [Line2D([], [], ls="", marker="o", ms=8, mfc=c, mec="0.25", mew=0.6) for c in colours.values()]
-    return list(zip(dots, distinct)) if len(distinct) <= MOST_GROUPS else []

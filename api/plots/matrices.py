@@ -22,7 +22,7 @@ MOST_CELLS = 25_000_000
 
 
 def heatmap(matrix: Any, order: Any = None, ax: Axes | None = None, limit: float | None = None) -> Axes:
-    """Red is positive, blue negative and white exactly zero. `order` sorts the variables of a square matrix.
+    """Blue is positive, red negative and white exactly zero. `order` sorts the variables of a square matrix.
 
     Colours saturate at `limit`, by default the largest entry.
     """
@@ -34,7 +34,7 @@ def heatmap(matrix: Any, order: Any = None, ax: Axes | None = None, limit: float
     rows, columns = (np.arange(size) if order is None else np.asarray(order) for size in values.shape)
     ax, limit = axes(ax), limit or largest(np.nan_to_num(values)) or 1.0
     shown = np.ma.masked_equal(values[np.ix_(rows, columns)], 0)
-    image = ax.imshow(shown, cmap="coolwarm", vmin=-limit, vmax=limit, interpolation="nearest")
+    image = ax.imshow(shown, cmap="coolwarm_r", vmin=-limit, vmax=limit, interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, shrink=0.8)
     if is_pandas(matrix):
         name_ticks(ax.yaxis, matrix.index[rows])

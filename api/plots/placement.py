@@ -33,6 +33,13 @@ def place(weights: scipy.sparse.csr_array) -> Array:
     return places
 
 
+def circle(groups: Array) -> Array:
+    """Clockwise from the top, group by group."""
+    _, firsts, kinds = np.unique(groups, return_index=True, return_inverse=True)
+    turns = 2 * np.pi * np.argsort(np.argsort(firsts[kinds], kind="stable")) / max(len(groups), 1)
+    return np.column_stack([np.sin(turns), np.cos(turns)])
+
+
 def _spread(lengths: scipy.sparse.csr_array) -> Array:
     """Stress majorisation from classical scaling: distances on the page follow shortest paths."""
     wanted = dijkstra(lengths)

@@ -34,7 +34,7 @@ def table(fit: Fit, ax: Axes | None = None, *, values: Literal["fit", "data"] = 
         raise LimitError(f"a matrix of {data.size:,} entries is too large to draw")
     low, high = np.nanquantile(data, [0.005, 0.995])
     limit = largest(np.array([low, high]))
-    scale = ("RdBu_r", -limit, limit) if low < 0 < high else ("viridis", low, high)
+    scale = ("RdBu", -limit, limit) if low < 0 < high else ("viridis", low, high)
     clustered = cast("BiclusterFit", fit) if fit.output.program.bicluster_graphs else None
     orders = clustered.orders if clustered else tuple(map(np.arange, data.shape))
     ax, shown = axes(ax), (data if values == "data" else fit.theta)[np.ix_(*orders)]

@@ -58,11 +58,13 @@ class PartsFit(MatrixFit):
     def plot(self, ax: Axes | None = None, part: str | None = None, **options: Any) -> Axes:
         """Draw `cse.plots.heatmap` of a part. With no `ax` or `part`, draw all of them side by side."""
         from cse.plots import heatmap
-        from cse.plots.canvas import side_by_side
+        from cse.plots.canvas import several_axes
 
         names = list(self.output.program.parts)
         if ax is None and part is None:
-            panels = [PartsFit.plot(self, *pair, **options) for pair in zip(side_by_side(len(names)), names)]
+            panels = [
+                PartsFit.plot(self, *pair, **options) for pair in zip(several_axes(None, len(names)), names)
+            ]
             return panels[0]
         if (part := part or names[0]) not in names:
             raise InputError(f"there is no part '{part}'. {suggestion(part, names)}")

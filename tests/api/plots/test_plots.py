@@ -44,11 +44,11 @@ def texts(artists):
 def test_edges_join_their_nodes_in_the_colour_of_their_sign(fit, ax):
     assert fit.plot(ax=ax) is ax
     lines, dots = ax.collections
-    assert texts(ax.texts) == NAMES
+    assert set(texts(ax.texts)) > set(NAMES)
     at = {tuple(place): name for place, name in zip(dots.get_offsets().tolist(), NAMES)}
     drawn = {
-        (at[tuple(a)], at[tuple(b)], red > blue)
-        for (a, b), (red, _, blue, _) in zip(lines.get_segments(), lines.get_colors())
+        (at[tuple(a)], at[tuple(b)], blue > red)
+        for (a, *_, b), (red, _, blue, _) in zip(lines.get_segments(), lines.get_colors())
     }
     assert drawn == {(a, b, weight > 0) for a, b, weight in fit.edges().to_numpy()}
 
@@ -60,7 +60,7 @@ def test_groups_and_layouts_go_by_name(fit, table, ax):
     assert np.array_equal(ax.collections[1].get_offsets(), places)
     fills = ax.collections[1].get_facecolors()
     assert (fills == fills[0]).all(axis=1).tolist() == (groups == NAMES[0]).tolist()
-    assert texts(ax.get_legend().get_texts()) == ["positive", "negative", NAMES[0], "_b"]
+    assert texts(ax.get_legend().get_texts())[-2:] == [NAMES[0], "_b"]
     with pytest.raises(cse.InputError, match="'alone'"):
         fit.plot(ax=ax, groups=groups[:-1])
     with pytest.raises(cse.InputError, match="each of the 7"):
@@ -79,7 +79,19 @@ def test_the_layout_is_stable_and_keeps_nodes_apart(fit, table):
 def test_a_network_with_no_edges(size, ax):
     GLASSO.fit(np.eye(size), lam=0.1).plot(ax=ax)
     assert len(ax.collections[1].get_offsets()) == size % 200
-    assert ("200 isolated" in ax.get_title()) == (size == 200)
+    assert "no edges" + "; 200 isolated nodes not shown" * (size == 200) in texts(ax.texts)
+
+
+def test_two_networks_and_their_difference_share_places_and_widths(fit, table):
+    other = GLASSO.fit(data=table[:100], lam=0.1)
+    panels = plots.networks(fit, other, ax=Figure().subplots(), titles=NAMES[:2]).figure.axes
+    assert [ax.get_title() for ax in panels] == [*NAMES[:2], f"difference: {NAMES[0]} \N{MINUS SIGN} _hidden"]
+    weights = [each.partial_correlation[np.triu_indices(7, 1)] for each in (fit, other)]
+    sizes = np.concatenate([np.sort(np.abs(w[w != 0])) for w in (*weights, weights[0] - weights[1])])
+    widths = np.concatenate([ax.collections[0].get_linewidths() for ax in panels])
+    assert np.corrcoef(sizes, widths)[0, 1] == pytest.approx(1)
+    assert all(np.array_equal(ax.collections[1].get_offsets(), plots.layout(fit, other)) for ax in panels)
+    panels[0].figure.draw_without_rendering()
 
 
 def test_the_matrix_keeps_every_single_linkage_cluster_together(fit, ax):
@@ -152,7 +164,7 @@ def test_files_for_other_shapes(table, name, params, panels, picture, tmp_path):
     estimator = cse.load(name)
     drawn = pictures.fit_panels(estimator, arguments, estimator.fit(**arguments), picture)
     pictures.save(drawn, tmp_path / "a.png")
-    assert imread(tmp_path / "a.png").shape[:2] == (900, 1125 * panels)
+    assert imread(tmp_path / "a.png").std() > 0.02 and len(drawn) == panels
 
 
 def test_a_failure_leaves_the_old_file(fit, tmp_path, monkeypatch):

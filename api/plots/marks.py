@@ -1,0 +1,121 @@
+"""The nodes and edges of one network. Importing this needs matplotlib."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from matplotlib.axes import Axes
+from matplotlib.collections import EllipseCollection, LineCollection
+from matplotlib.colors import to_rgba_array
+from matplotlib.lines import Line2D
+from matplotlib.text import Text
+from matplotlib.textpath import text_to_path
+from matplotlib.ticker import MaxNLocator
+from scipy.spatial import KDTree
+
+from cse.plots.canvas import Key, plain
+from cse.plots.routes import route
+from cse.runtime.core.arrays import Array
+
+# An edge is strong from this share of the largest weight. Past MOST_BENT of them, bending only adds clutter.
+STRONG, MOST_BENT = 0.2, 2000
+# How far a strong edge stays from the centre of a third node, in radii.
+CLEARANCE = 1.4
+LARGEST_FONT = 11.0
+
+
+class NodeName(Text):
+    """Text that grows and shrinks with the axes, as its node does."""
+
+    height: float
+
+    def draw(self, renderer: Any) -> None:
+        (_, low), (_, high) = self.get_transform().transform([(0, 0), (0, self.height)])
+        self.set_fontsize(float(np.clip((high - low) / renderer.points_to_pixels(1), 1, LARGEST_FONT)))
+        super().draw(renderer)
+
+
+def node_radius(places: Array, holds_names: bool) -> float:
+    """In the units of the layout, so that an edge that clears a node does so at any size of figure."""
+    if len(places) < 2 or not (extent := np.ptp(places, axis=0).max()):
+        return 0.15
+    radius = extent * min(0.2 / np.sqrt(len(places)), 0.07) * (1 if holds_names else 0.55)
+    nearest = KDTree(places).query(places, [2])[0].min()
+    return float(np.clip(nearest / (2 * CLEARANCE), radius / 2, radius))
+
+
+def draw_nodes(ax: Axes, places: Array, radius: float, fills: Any, texts: Sequence[str]) -> None:
+    """Also sets the limits of the axes. `texts` go inside the nodes."""
+    style: dict[str, Any] = {"facecolors": fills, "edgecolors": "0.25", "zorder": 2, "units": "xy"}
+    style["linewidths"] = np.clip(4 / np.sqrt(len(places) or 1), 0.25, 0.8)
+    discs = EllipseCollection(
+        2 * radius, 2 * radius, 0, offsets=places, offset_transform=ax.transData, **style
+    )
+    ax.add_collection(discs, autolim=False)
+    if len(places):
+        margin = max(1.5 * radius, 0.5 * (len(places) == 1))
+        ax.update_datalim([places.min(axis=0) - margin, places.max(axis=0) + margin])
+    font = plain(texts)
+    names = [
+        NodeName(*at, text, ha="center", va="center_baseline", size=10, **font)
+        for at, text in zip(places, texts)
+    ]
+    measure = text_to_path.get_text_width_height_descent
+    widest = max((measure(name.get_text(), name.get_fontproperties(), False)[0] for name in names), default=0)
+    for name in names:
+        name.height = radius * min(1.0, 17 / max(widest, 1))
+        name.set_in_layout(False)
+        ax.add_artist(name)
+
+
+def draw_edges(
+    ax: Axes,
+    weights: scipy.sparse.csr_array,
+    places: Array,
+    radius: float,
+    limit: float,
+    colours: Sequence[Any],
+) -> None:
+    upper = scipy.sparse.triu(weights).tocoo()
+    order = np.argsort(np.abs(upper.data), kind="stable")  # the strongest on top
+    values, ends = upper.data[order], np.column_stack([upper.row, upper.col])[order]
+    courses, sizes = list(places[ends]), np.abs(values)
+    # With few edges there is room to bend the weak ones too.
+    is_strong = (sizes >= STRONG * sizes.max(initial=0)) | (np.arange(len(sizes))[::-1] < len(places))
+    for k in np.flatnonzero(is_strong)[-MOST_BENT:]:
+        courses[k] = route(places, ends[k, 0], ends[k, 1], CLEARANCE * radius)
+    inks, widths = _strokes(values, limit, colours, len(places))
+    ax.add_collection(LineCollection(courses, colors=inks, linewidths=widths, zorder=1))
+
+
+def edge_keys(values: Array, limit: float, colours: Sequence[Any], nodes: int) -> list[Key]:
+    """A sample of the edge for a few round weights of each sign that occurs."""
+    samples = []
+    for sign in (1, -1):
+        if len(own := np.minimum(sign * values[sign * values > 0], limit)):
+            steps = MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(0, limit)
+            steps = steps[(steps >= own.min()) & (steps <= own.max()) & (steps > 0)]
+            samples += [sign * step for step in steps] or [sign * float(f"{own.max():.1g}")]
+    samples.sort(reverse=True)
+    inks, widths = _strokes(np.array(samples), limit, colours, nodes)
+    return [
+        (
+            Line2D([], [], color=ink, linewidth=width, solid_capstyle="butt"),
+            "\N{MINUS SIGN}" * int(value < 0) + f"{abs(value):.3g}",
+        )
+        for value, ink, width in zip(samples, inks, widths)
+    ]
+
+
+def node_key(colour: Any) -> Line2D:
+    return Line2D([], [], ls="", marker="o", ms=8, mfc=colour, mec="0.25", mew=0.6)
+
+
+def _strokes(values: Array, limit: float, colours: Sequence[Any], nodes: int) -> tuple[Array, Array]:
+    shares = np.minimum(np.abs(values) / limit, 1)
+    inks = to_rgba_array(colours)[(values < 0).astype(int)]
+    inks[:, 3] = 0.12 + 0.85 * shares**0.6
+    return inks, 0.2 + np.clip(28 / np.sqrt(nodes or 1), 1.2, 5.5) * shares
