@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -154,9 +154,20 @@ class Fit(store.Versioned):
         """A networkx graph of all variables, isolated ones too. A stack gives a multigraph keyed by class."""
         return self.output.network().to_networkx()
 
-    def centrality(self, paths: bool = True) -> pd.DataFrame:
-        """Degree, strength and expected influence of each node; with `paths`, closeness and betweenness."""
-        return self.output.network().centrality(paths)
+    def centrality(self, paths: bool = True, *, groups: Any = None) -> pd.DataFrame:
+        """Degree, strength and expected influence of each node, and its predictability in a Gaussian model.
+
+        `paths` adds closeness and betweenness, and `groups` bridge strength and bridge expected influence.
+        """
+        table = self.output.network().centrality(paths, groups)
+        if self.output.has_predictability:
+            table["predictability"] = self.output.predictability().ravel()
+        return table
+
+    def communities(self, of_class: Hashable | None = None) -> pd.Series:
+        """A label for each node, from absolute weights. The classes of a stack share theirs."""
+        network = self.output.network()
+        return (network if of_class is None else network.of_class(of_class)).communities()
 
     def graphml(self) -> str:
         """The network as GraphML text."""

@@ -1,13 +1,13 @@
 """The names that pandas objects bring, and putting labelled arrays in one order."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
-from cse.data.naming import Names, only_count
+from cse.data.naming import Names, label_text, only_count
 from cse.data.reading import AS_GIVEN
 from cse.data.tables import as_table, is_frame
 from cse.errors import InputError
@@ -79,8 +79,8 @@ def aligned(name: str, value: Any, axes: tuple[Names, ...]) -> Any:
             have = tuple(range(len(wanted)))  # pandas' own numbers are labels where the others are the same
         if have is None or wanted is None or have == wanted:
             continue
-        places = {_text(label): position for position, label in enumerate(have)}
-        wanted_text = list(map(_text, wanted))
+        places = {label_text(label): position for position, label in enumerate(have)}
+        wanted_text = list(map(label_text, wanted))
         if only_count(list(places)) and places.keys().isdisjoint(wanted_text):
             continue
         strangers = [label for label in wanted_text if label not in places]
@@ -93,8 +93,3 @@ def aligned(name: str, value: Any, axes: tuple[Names, ...]) -> Any:
             raise InputError(f"{name} repeats a label, so it cannot be put in order")
         array = array.take([places[label] for label in wanted_text], axis=axis)
     return array
-
-
-def _text(label: Hashable) -> str:
-    """Labels match as text, since a file's header has no types."""
-    return str(int(label) if isinstance(label, float) and label.is_integer() else label)

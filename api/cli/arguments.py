@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from cse.cli.networks import groups_file, read_groups
 from cse.cli.reports import Report
 from cse.errors import InputError, WorkerError
 from cse.estimator import Estimator
@@ -82,6 +83,9 @@ problem_options = [
     ),
 ]
 report_options = [
+    _list_option(
+        "--groups", "FILE", "The nodes' groups: a file of names and groups, A,A,B,B or communities."
+    ),
     click.option("--out", metavar="FOLDER", help="Write the results here."),
     click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON."),
     click.option("--plot", metavar="FILE", help="Draw the result in a .png, .svg or .pdf file."),
@@ -104,9 +108,14 @@ def prepare(options: dict[str, Any], takes_lists: bool = False) -> tuple[Estimat
     texts = [*options["settings"], *(text for name in _BY_ROW for text in _texts(options[name]))]
     arrays = [os.path.expanduser(text.partition("@")[2].strip()) for text in texts]
     arrays += [*_texts(options["design"]), *_texts(options["predict"])]
+    arrays += _texts(groups_file(groups := options.pop("groups")))
     inputs = [*program_files(spec, estimator), *options["data"], *options["inputs"], *arrays]
     report = Report(options.pop("out"), options.pop("as_json"), options.pop("plot"), inputs)
     report.check()
+    if groups is not None:
+        if not estimator.program.signature.space.is_symmetric:
+            raise click.UsageError(f"--groups is for networks, and '{estimator.name}' does not give one")
+        report = replace(report, groups=read_groups(groups))
     if estimator.program.signature.design is None:
         refused = (
             (*_BY_ROW, "design") if estimator.program.has_components else (*_BY_ROW, "design", "predict")

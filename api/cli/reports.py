@@ -27,6 +27,8 @@ class Report:
     inputs: list[str]
     # What --predict read.
     new_rows: Any = None
+    # What --groups read.
+    groups: Any = None
 
     def check(self) -> None:
         """Refuse a place that could not be written, before a long job starts."""
@@ -60,7 +62,7 @@ class Report:
                 summary = summary | {"predictions": table.to_dict("records")}
                 text += f"\n\n{table.to_string(index=False)}"
         if self.out is not None:
-            write_files(self.out, files() | predictions, summary, self.inputs)
+            write_files(self.out, self._node_files(fitted) | files() | predictions, summary, self.inputs)
         try:
             if self.plot is not None:
                 from cse.cli import pictures
@@ -70,6 +72,12 @@ class Report:
             echo(to_json(summary).rstrip() if self.as_json else text)
         if not is_complete:
             raise click.exceptions.Exit(STOPPED_EARLY)
+
+    def _node_files(self, fitted: "Fit | Path | None") -> dict[str, "pd.DataFrame"]:
+        from cse.cli.networks import centrality_files
+        from cse.results.arrays import NetworkFit
+
+        return centrality_files(fitted, self.groups) if isinstance(fitted, NetworkFit) else {}
 
 
 def path_summary(path: "Path") -> dict[str, Any]:

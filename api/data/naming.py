@@ -44,3 +44,8 @@ def only_count(labels: list[str]) -> bool:
         all(label == f"{prefix}{count}" for count, label in enumerate(labels, start))
         for prefix, start in (("", 0), ("", 1), ("V", 1))
     )
+
+
+def label_text(label: Hashable) -> str:
+    """Labels match as text, since a file's header has no types."""
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)

@@ -12,15 +12,17 @@ import numpy as np
 import scipy.sparse
 
 from cse.data.naming import Names
-from cse.errors import Error, InputError, LimitError, suggestion
+from cse.errors import Error, InputError, suggestion
+from cse.results.centrality import BRIDGES, PATHS, SUMS, centralities
+from cse.results.groups import node_groups
 from cse.runtime.core.arrays import Array
 
 if TYPE_CHECKING:
     import networkx
     import pandas as pd
 
-# Shortest paths visit every edge of a component from each of its nodes. This many visits take about a minute.
-MOST_VISITS = 5e7
+# Louvain's method finds a local optimum, so a network of few edges gets the best of several runs.
+MOST_RUNS, RERUN_EDGES = 10, 10_000
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -53,6 +55,11 @@ class Network:
     def ends(self) -> tuple[Array, Array]:
         """The positions in `nodes` of each edge's ends."""
         return self.coordinates[-2], self.coordinates[-1] + (0 if self.is_symmetric else self.shape[0])
+
+    @property
+    def links(self) -> Array:
+        """`ends`, as two rows."""
+        return np.array(self.ends, np.int64)
 
     def of_class(self, name: Hashable) -> Network:
         if name not in self.classes:
@@ -107,21 +114,64 @@ class Network:
         weights = ({"weight": w, "abs_weight": abs(w)} for w in self.weights.tolist())
         return zip(first.tolist(), second.tolist(), weights)
 
-    def centrality(self, paths: bool = True) -> pd.DataFrame:
-        """Degree, strength and expected influence of each node; with `paths`, closeness and betweenness."""
+    def centrality(self, paths: bool = True, groups: Any = None) -> pd.DataFrame:
+        """A row for each node, in each class."""
         import pandas as pd
 
-        if self.classes:
-            frames = [layer.centrality(paths) for layer in self.layers()]
-            return pd.concat(frames, keys=self.classes, names=["class"])
-        weights = self.adjacency()
-        columns = {
-            "degree": np.diff(weights.indptr).astype(np.int64),
-            "strength": abs(weights).sum(axis=1),
-            "expected_influence": weights.sum(axis=1),
-        }
+        codes = None if groups is None else self.group_codes(groups)
+        names = SUMS + PATHS * bool(paths) + BRIDGES * (groups is not None)
+        found = self.centralities(scipy.sparse.csr_array(self.weights[None]), names, codes)
+        table = pd.DataFrame({name: each.toarray()[0] for name, each in found.items()}, self.node_index())
+        return table.astype({"degree": np.int64})
+
+    def centralities(
+        self, weights: scipy.sparse.csr_array, names: Sequence[str], groups: Array | None
+    ) -> dict[str, scipy.sparse.csr_array]:
+        """For each row of other `weights` on these edges, a column for each row of `node_index`."""
+        size = len(self.nodes)
+        if not self.classes:
+            return centralities(self.links, weights, size, names, groups)
+        layers = [self.coordinates[0] == k for k in range(len(self.classes))]
+        found = [centralities(self.links[:, own], weights[:, own], size, names, groups) for own in layers]
+        return {name: scipy.sparse.hstack([each[name] for each in found], "csr") for name in names}
+
+    def node_index(self) -> pd.Index:
+        import pandas as pd
+
+        nodes = pd.Index(self.nodes, tupleize_cols=False, name="node")
+        return (
+            pd.MultiIndex.from_product([self.classes, nodes], names=["class", "node"])
+            if self.classes
+            else nodes
+        )
+
+    def groups(self, groups: Any) -> list[Hashable]:
+        """The group of each node, from any form of `groups=`."""
+        is_found = isinstance(groups, str) and groups == "communities"
+        return self.communities().tolist() if is_found else node_groups(groups, self.nodes)
+
+    def group_codes(self, groups: Any) -> Array:
+        import pandas as pd
+
+        return pd.Series(self.groups(groups), dtype=object).factorize()[0]
+
+    def communities(self) -> pd.Series:
+        """By Louvain's method on absolute weights, which for a stack are added over the classes."""
+        import pandas as pd
+
+        networkx, size = _networkx(), len(self.nodes)
+        sizes = scipy.sparse.csr_array((np.abs(self.weights), self.ends), (size, size)).tocoo()
+        # Sums of whole weights are exact, and whole nodes are hashed alike in every process.
+        whole = np.ceil(sizes.data / sizes.data.max(initial=0) * 2**30)
+        graph, labels = networkx.Graph(), np.arange(size)
+        graph.add_weighted_edges_from(zip(sizes.row.tolist(), sizes.col.tolist(), whole.tolist()))
+        if len(whole):
+            seeds = range(np.clip(RERUN_EDGES // len(whole), 1, MOST_RUNS))
+            runs = (networkx.community.louvain_communities(graph, seed=seed) for seed in seeds)
+            for members in max(runs, key=lambda run: networkx.community.modularity(graph, run)):
+                labels[list(members)] = min(members)
         index = pd.Index(self.nodes, tupleize_cols=False, name="node")
-        return pd.DataFrame(columns | (_path_measures(weights) if paths else {}), index)
+        return pd.Series(np.unique(labels, return_inverse=True)[1], index, name="community")
 
     def graphml(self) -> str:
         """The graph as GraphML text, for Gephi, Cytoscape or igraph."""
@@ -165,31 +215,6 @@ def entry_table(coordinates: Sequence[Array], axes: Sequence[Names], **columns: 
 def edge_name(*names: Hashable) -> str:
     """From the class, if there is one, and the two ends."""
     return " \N{EN DASH} ".join(map(str, names[-2:])) + "".join(f" in {name}" for name in names[:-2])
-
-
-def _path_measures(weights: scipy.sparse.csr_array) -> dict[str, Array]:
-    """An edge is as long as the reciprocal of its size."""
-    from scipy.sparse.csgraph import connected_components, dijkstra
-
-    size, lengths = weights.shape[0], abs(weights)
-    lengths.data = 1 / lengths.data
-    labels = connected_components(lengths, directed=False)[1]
-    sizes = np.bincount(labels)
-    if sizes[labels] @ np.diff(lengths.indptr) > MOST_VISITS:
-        raise LimitError(
-            f"closeness and betweenness would take minutes on a component of {sizes.max():,} nodes; "
-            "centrality(paths=False) gives the other measures"
-        )
-    networkx = _networkx()
-    closeness, betweenness = np.zeros(size), np.zeros(size)
-    for label in np.flatnonzero(sizes > 1):
-        own = np.flatnonzero(labels == label)
-        component, others = lengths[own][:, own], len(own) - 1
-        closeness[own] = others / dijkstra(component).sum(axis=1) * others / (size - 1)
-        graph = networkx.from_scipy_sparse_array(component)
-        counts = networkx.betweenness_centrality(graph, weight="weight", normalized=False)
-        betweenness[own] = [counts[node] for node in range(len(own))]
-    return {"closeness": closeness, "betweenness": betweenness}
 
 
 def _networkx() -> Any:

@@ -14,6 +14,7 @@ from cse.results.networks import Network
 from cse.runtime import functions
 from cse.runtime.core.arrays import Array, pick
 from cse.runtime.core.layout import Blocks, Run
+from cse.runtime.core.likelihood import GaussianLikelihood
 from cse.runtime.core.memory import require_room
 from cse.runtime.core.program import CompiledProgram
 from cse.runtime.core.signature import Params, Signature
@@ -130,6 +131,26 @@ class FitOutput:
             chosen = chosen[coordinates[-2][chosen] < coordinates[-1][chosen]]
         places = tuple(axis[chosen] for axis in coordinates)
         return Network(name, shape, self.axes, symmetric, places, values[chosen])
+
+    @property
+    def has_predictability(self) -> bool:
+        """Whether theta is a multiple of a Gaussian precision matrix."""
+        return isinstance(self.program.likelihood, GaussianLikelihood)
+
+    def predictability(self) -> Array:
+        """The share of each variable's variance that the others explain, with a row for each class."""
+        shape = self.solution.x.shape
+        shares = np.zeros((math.prod(shape[:-2]), shape[-1]))
+        require_room(WORKING_COPIES, self.largest_block, "predictability")
+        for part in self.solution.parts:
+            assert isinstance(part.layout, Blocks)
+            for run, theta in zip(part.layout.runs, part.layout.matrices(part.theta)):
+                # The variance given the others is 1 / K[i,i]. A unit diagonal takes out units and sign.
+                diagonal = np.einsum("cbii->cbi", theta)
+                scale = np.sqrt(np.abs(diagonal))
+                unit = theta / (np.sign(diagonal) * scale)[..., None] / scale[..., None, :]
+                shares[:, run.rows] = 1 - 1 / np.einsum("cbii,cbii->cbi", np.linalg.inv(unit), unit)
+        return shares.clip(0)
 
 
 def triplets_of(values: Array | float) -> Triplets:

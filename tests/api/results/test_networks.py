@@ -11,7 +11,7 @@ import pytest
 
 import cse
 from cse.display import Text
-from cse.results import networks
+from cse.results import centrality
 
 NAMES = ["<b>&amp;", 'say "x"', "=SUM(A1)", "two\nlines", "é ü", "alone"]
 
@@ -48,10 +48,15 @@ def test_centrality_of_a_tree_by_hand():
 
 
 def test_slow_centrality_is_refused_with_the_way_out(monkeypatch):
-    monkeypatch.setattr(networks, "MOST_VISITS", 10)
+    monkeypatch.setattr(centrality, "MOST_VISITS", 10)
     with pytest.raises(cse.LimitError, match="paths=False"):
         fitted().centrality()
-    assert list(fitted().centrality(paths=False)) == ["degree", "strength", "expected_influence"]
+    assert list(fitted().centrality(paths=False)) == [
+        "degree",
+        "strength",
+        "expected_influence",
+        "predictability",
+    ]
 
 
 @pytest.mark.parametrize("lam", [0.25, 2])
@@ -92,7 +97,7 @@ def test_a_vector_is_no_network():
         cse.load("lasso").fit([1.0, 2], lam=1).to_networkx()
 
 
-@pytest.mark.parametrize("name", ["plot", "centrality", "graphml", "to_networkx"])
+@pytest.mark.parametrize("name", ["plot", "centrality", "communities", "graphml", "to_networkx"])
 def test_an_output_keeps_its_name(name):
     program = f"""estimator own {{
       input x : vector(n)
