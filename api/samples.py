@@ -45,7 +45,7 @@ class Samples:
         isolate_constant: bool = False,
     ) -> Samples:
         """The same statistic of these tables. With `stream`, an inner product is left as its factors."""
-        statistic, missing, summaries = self.statistic, self.missing, []
+        statistic, missing, summaries = self.statistic.settled_on(tables), self.missing, []
         for label, table in zip(self.classes or [None], tables):
             with in_class(label):
                 summary = (

@@ -44,7 +44,7 @@ SOFT_FUNCTIONS = ("huber", "logsumexp", "hypot", "transpose", "quad_form")
 SOFT_SETS = ("slope",)
 
 # What each statistic gives for one table: a type, and the side of the table along each of its axes.
-_PAIRS = ("covariance", "correlation", "second_moment", "spearman", "kendall", "normal_scores")
+_PAIRS = ("covariance", "correlation", "second_moment", "spearman", "kendall", "normal_scores", "polychoric")
 INPUT_STATISTICS: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(_PAIRS, ("symmetric", "columns", "columns")),
     "mean": ("vector", "columns"),

@@ -156,7 +156,9 @@ def _aligned(table: Table, name: Hashable, model: Table, model_name: Hashable) -
                 raise InputError(f"Class {name!r} lacks the column {column!r} of class {model_name!r}.{hint}")
         if spare:
             raise InputError(f"Class {model_name!r} lacks the column {spare[0]!r} of class {name!r}.")
-        table = replace(table, values=table.values[:, [positions[column] for column in model.columns]])
+        order = [positions[column] for column in model.columns]
+        ordered = None if table.ordered is None else table.ordered[order]
+        table = replace(table, values=table.values[:, order], ordered=ordered)
     if table.values.shape[1] != model.values.shape[1]:
         raise InputError(
             f"Class {name!r} has {table.values.shape[1]} columns, "

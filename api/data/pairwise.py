@@ -55,7 +55,7 @@ def correlation(table: Table, present: Array, counts: Array, job: Job) -> Array:
         spreads = squares - sums * sums / counts[i, j]
         result = (_inner(unit, i, j) - sums[0] * sums[1] / counts[i, j]) / np.sqrt(spreads[0] * spreads[1])
         doubtful = (spreads <= CANCELLED * squares).any(axis=0) & (sd[i, None] > 0) & (sd[j] > 0)
-        for row, column in _in_time(job, np.argwhere(doubtful)):
+        for row, column in in_time(job, np.argwhere(doubtful)):
             both = [i.start + row, j.start + column]
             shared = present[:, both].all(axis=1)
             own = None if weights is None else weights[shared]
@@ -88,10 +88,10 @@ def _from_ranks(kernel: Callable[..., None], table: Table, out: Array, job: Job)
     weights = np.ones(len(values), np.int64) if table.weights is None else table.weights
     rows, size = values.shape
     codes, width = np.empty((size, rows), np.int64), max(RANK_STEPS // rows, 1)
-    for left in _in_time(job, range(0, size, step := max(width // 16, 1))):
+    for left in in_time(job, range(0, size, step := max(width // 16, 1))):
         codes[left : left + step] = rank_codes(values[:, left : left + step])
     stretches = ((i, start) for i in range(size) for start in range(0, i, width))
-    for i, start in _in_time(job, stretches):
+    for i, start in in_time(job, stretches):
         if start == 0:
             order = np.argsort(codes[i])[np.count_nonzero(codes[i] == 0) :]
         kernel(codes, weights, i, order, start, min(start + width, i), out)
@@ -102,7 +102,7 @@ def _from_ranks(kernel: Callable[..., None], table: Table, out: Array, job: Job)
 def _from_products(tile: Callable[..., Array], rows: int, out: Array, job: Job) -> Array:
     side = min(max(math.isqrt(PRODUCT_STEPS // rows), NARROWEST_PRODUCT), WIDEST_TILE)
     strips = [slice(left, left + side) for left in range(0, len(out), side)]
-    for i, j in _in_time(job, ((i, j) for k, i in enumerate(strips) for j in strips[: k + 1])):
+    for i, j in in_time(job, ((i, j) for k, i in enumerate(strips) for j in strips[: k + 1])):
         entries = tile(i, j)
         out[j, i] = entries.T
         out[i, j] = np.where(np.tri(len(entries), dtype=bool), entries, entries.T) if i == j else entries
@@ -119,5 +119,5 @@ def _sums(values: Array, present: Array, i: slice, j: slice) -> Array:
     return np.stack([first, first.T if i == j else present[:, i].T @ values[:, j]])
 
 
-def _in_time(job: Job, steps: Iterable[Any]) -> Iterator[Any]:
+def in_time(job: Job, steps: Iterable[Any]) -> Iterator[Any]:
     return job.in_time(steps, "the statistic was computed for every pair of columns")

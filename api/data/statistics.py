@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from cse.data import advice, columns, pairwise
+from cse.data import advice, columns, pairwise, polychoric
 from cse.data.tables import Table
 from cse.errors import InputError, suggestion
 from cse.runtime.core.arrays import Array
@@ -48,6 +48,11 @@ class SampleStatistic:
     advice: Callable[[Table], tuple[str, ...]] | None = None
     # How many arrays as large as the table it holds at once, without and with missing values.
     copies: tuple[int, int] = (1, 4)
+    # Decides from the whole tables what no class or resample may decide for itself.
+    settle: Callable[[SampleStatistic, list[Table]], SampleStatistic] | None = None
+
+    def settled_on(self, tables: list[Table]) -> SampleStatistic:
+        return self.settle(replace(self, settle=None), tables) if self.settle else self
 
     @property
     def keeps_rows(self) -> bool:
@@ -93,6 +98,12 @@ def _kendall(table: Table, job: Job) -> Array:
     return pairwise.kendall(table, None, np.empty((table.values.shape[1],) * 2), job)
 
 
+def _with_ordinal_columns(statistic: SampleStatistic, tables: list[Table]) -> SampleStatistic:
+    ordinal = polychoric.ordinal_columns(tables)
+    complete = partial(polychoric.of_complete_rows, ordinal)
+    return replace(statistic, complete=complete, pairwise=partial(polychoric.correlation, ordinal))
+
+
 def _mean(table: Table, job: Job) -> Array:
     return columns.centre(table.values, None, table.weights)[1]
 
@@ -128,6 +139,7 @@ _DECLARED = (
         pairwise=pairwise.of_normal_scores,
         copies=(9, 12),
     ),
+    _of_ranks("polychoric", settle=_with_ordinal_columns, advice=None, copies=(5, 8)),
     SampleStatistic("mean", ("vector",), ("columns",), complete=_mean, pairwise=pairwise.mean),
     SampleStatistic("rows", ("matrix",), ("rows", "columns"), complete=_rows),
 )

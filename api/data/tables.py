@@ -29,6 +29,8 @@ class Table:
     levels: np.ndarray | None = None
     # How much each row counts, if not once.
     weights: np.ndarray | None = None
+    # Which columns were ordered categories, if they were read as ranks.
+    ordered: np.ndarray | None = None
 
     @property
     def total_weight(self) -> float:
@@ -130,7 +132,8 @@ def _from_frame(frame: Any, reading: Reading, spins: bool, ranked: bool) -> Tabl
         frame, reading = frames.transposed(frame, reading)
     frame = frames.chosen(frame, reading)
     values = frames.numbers(frame, reading, spins=spins, ranked=ranked)
-    return Table(values, frames.labels(frame.columns), frames.labels(frame.index))
+    ordered = np.array([frames.is_ordered(dtype) for dtype in frame.dtypes]) if ranked else None
+    return Table(values, frames.labels(frame.columns), frames.labels(frame.index), ordered=ordered)
 
 
 def _from_array(data: Any, reading: Reading, spins: bool, ranked: bool, keeps_singles: bool) -> Table:

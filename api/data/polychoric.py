@@ -1,0 +1,74 @@
+"""Correlations of ordinal columns, each taken as a normal variable that was cut at thresholds."""
+
+import numpy as np
+
+from cse.data import columns, pairwise
+from cse.data.tables import Table
+from cse.runtime.core.arrays import Array
+from cse.runtime.core.memory import require_room
+from cse.runtime.core.problem import Job
+
+MOST_INTEGERS = 7
+
+
+def few_integers(values: Array) -> Array:
+    """Which columns hold at most `MOST_INTEGERS` distinct values, all of them integers."""
+    found = ~(values[:16] % 1 > 0).any(axis=0)
+    for j in np.flatnonzero(found):
+        levels = np.unique(values[~np.isnan(values[:, j]), j])
+        found[j] = len(levels) <= MOST_INTEGERS and not (levels % 1).any()
+    return found
+
+
+def ordinal_columns(tables: list[Table]) -> Array:
+    """Which columns are ordinal, in all the classes together."""
+    found = few_integers(np.vstack([table.values for table in tables]))
+    categories = [table.ordered for table in tables if table.ordered is not None]
+    return found | np.all(categories, axis=0) if len(categories) == len(tables) else found
+
+
+def correlation(ordinal: Array, table: Table, present: Array | None, out: Array, job: Job) -> Array:
+    """With the arguments that `cse.data.pairwise` describes, and no `present` if every value is present."""
+    from scipy.special import ndtri
+
+    from cse.data import polychoric_kernels as kernels
+
+    items, others = np.flatnonzero(ordinal), np.flatnonzero(~ordinal)
+    values = table.values
+    weights = np.ones(len(values)) if table.weights is None else table.weights
+    codes = np.zeros((len(items), len(values)), np.uint32)
+    levels = np.array([kernels.number_levels(values[:, j].copy(), own) for j, own in zip(items, codes)], int)
+    most = int(levels.max(initial=1))
+    require_room(6, most * most, f"the cross-table of columns with {most:,} levels")
+    totals = np.array([np.bincount(own, weights, most + 1) for own in codes]).reshape(-1, most + 1)
+    totals[:, 0] = 0
+    below = totals.cumsum(axis=1)
+    shares, cuts = totals[:, 1:] / below[:, -1:], ndtri(below / below[:, -1:]).clip(-kernels.FAR, kernels.FAR)
+
+    width = max(pairwise.RANK_STEPS // (len(values) + 64 * most * most), 1)
+    stretches = ((i, left) for i in range(len(items)) for left in range(0, i, width))
+    for i, left in pairwise.in_time(job, stretches):
+        partners = items[left : min(left + width, i)]
+        found = np.empty(len(partners))
+        kernels.polychorics(codes, levels, shares, cuts, weights, i, left, found)
+        out[items[i], partners] = out[partners, items[i]] = found
+
+    if len(others):
+        measured, block = Table(values[:, others], weights=table.weights), np.ix_(others, others)
+        known = ~np.isnan(measured.values)
+        unit, spread = columns.standardise(measured.values, known, table.weights)
+        if present is None:
+            out[block] = columns.gram(unit)
+        else:
+            out[block] = pairwise.correlation(measured, present[:, others], out[block], job)
+        centred, _ = columns.centre(measured.values, known, table.weights)
+        scores = np.where(known, centred / spread, np.nan).T.copy()
+        for i, j in pairwise.in_time(job, np.ndindex(len(items), len(others))):
+            rho = kernels.polyserial(codes[i], cuts[i], scores[j], weights)
+            out[items[i], others[j]] = out[others[j], items[i]] = rho
+    np.fill_diagonal(out, 1)
+    return out
+
+
+def of_complete_rows(ordinal: Array, table: Table, job: Job) -> Array:
+    return correlation(ordinal, table, None, np.empty((len(ordinal),) * 2), job)
