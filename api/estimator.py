@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from cse.shared_reduction import SharedReduction
     from cse.tree import Tree
     from cse.tuning.bootstrap import Bootstrap
+    from cse.tuning.comparison import Comparison
     from cse.tuning.paths import Path
     from cse.verification import VerificationReport
 
@@ -164,6 +165,18 @@ class Estimator:
         from cse.tuning.bootstrap import bootstrap
 
         return bootstrap(self.program, x, by, progress, executor, arguments)
+
+    def compare(
+        self, *, by: str | None = None, progress: bool = False, executor: Any = None, **arguments: Any
+    ) -> Comparison:
+        """A permutation test of two groups: `data=` with `classes=`, or a dict of two tables.
+
+        Options: permutations, paired and seed. With `by`, each group of each permutation makes its own
+        choice as `select` does.
+        """
+        from cse.tuning.comparison import compare
+
+        return compare(self, by, progress, executor, arguments)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (self.artefact, store.runtime_digest())

@@ -158,7 +158,7 @@ def _read_arguments(estimator: Estimator, options: dict[str, Any], takes_lists: 
     if bool(tables) == bool(inputs):
         raise click.UsageError("give either --data (samples) or --input (the input x itself)")
     several = len(tables or inputs) > 1
-    if several and signature.input.kind != "stack":
+    if several and signature.input.kind != "stack" and click.get_current_context().command.name != "compare":
         raise click.UsageError(f"'{estimator.name}' takes one file")
     arguments = {name: value for name, value in options.items() if value is not None}
     if signature.design and bool(design) != bool(inputs):

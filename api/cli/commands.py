@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import cse
-from cse.cli import tuning
+from cse.cli import comparison, tuning
 from cse.cli.arguments import (
     prepare,
     problem_options,
@@ -100,7 +100,7 @@ def fit(picture: str | None, **options: Any) -> None:
         )
 
 
-for command in (tuning.path, tuning.select, tuning.bootstrap):
+for command in (tuning.path, tuning.select, tuning.bootstrap, comparison.compare):
     main.add_command(command)
 
 
