@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from cse.request import Request
     from cse.runtime.core.program import CompiledProgram
     from cse.runtime.core.solution import Solution
-    from cse.tuning.selection import Selection
+    from cse.tuning.search import Selection
 
 # An output with a dense block of more entries than this is left out of a fit's files.
 WRITTEN_ENTRIES = 10_000**2

@@ -1,6 +1,7 @@
 """The commands path, select and bootstrap."""
 
 import sys
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -33,9 +34,30 @@ def _progress(context: click.Context, option: click.Parameter, wanted: bool | No
     return sys.stderr.isatty() if wanted is None else wanted
 
 
+def _one_or_more(
+    kind: click.ParamType, context: click.Context, option: click.Parameter, text: str | None
+) -> Any:
+    items = (
+        tuple(kind(part.strip(), option, context) for part in text.split(","))
+        if text is not None
+        else (None,)
+    )
+    return items if len(items) > 1 else items[0]
+
+
 path_options = [
-    click.option("--over", metavar="NAME", help="The parameter to vary. --set NAME=A,B,C lists its values."),
-    click.option("--steps", type=int, help="The length of an automatic grid."),
+    click.option(
+        "--over",
+        metavar="NAME",
+        callback=partial(_one_or_more, click.STRING),
+        help="The parameter to vary; select takes two, as lam,lam2. --set NAME=A,B,C lists its values.",
+    ),
+    click.option(
+        "--steps",
+        metavar="N",
+        callback=partial(_one_or_more, click.INT),
+        help="The length of an automatic grid, or of two, as 30,8.",
+    ),
     click.option("--max-block", type=int, help="Stop before a block has more variables."),
     click.option("--max-edges", type=int, help="Stop before a fit has more edges or coefficients."),
     click.option(

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from cse.results.tables import CompletionFit
     from cse.tuning.bootstrap import Bootstrap
     from cse.tuning.paths import Path
-    from cse.tuning.selection import Selection
+    from cse.tuning.search import Selection
 
 MOST_CURVES, NAMED_CURVES = 500, 8
 SCORES = {"ebic": "EBIC", "cv": "held-out loss", "stars": "instability"}

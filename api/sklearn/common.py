@@ -25,7 +25,7 @@ from cse.runtime.core.arrays import Array
 
 if TYPE_CHECKING:
     from cse.tuning.paths import Path
-    from cse.tuning.selection import Selection
+    from cse.tuning.search import Selection
 
 Stoppable = TypeVar("Stoppable", "Path", "Selection")
 library = functools.cache(load)

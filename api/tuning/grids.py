@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,10 @@ from cse.clusters import grids as cluster_grids
 from cse.errors import InputError
 from cse.runtime.core.arrays import Array, largest
 from cse.runtime.core.layout import Layout, whole
+from cse.runtime.generators.regression import Regression
+from cse.runtime.inputs.deviations import deviations
 from cse.runtime.parallel.interrupts import plain_interrupts
+from cse.runtime.reductions.links import LevelRange
 from cse.runtime.reductions.scan import Scan
 from cse.runtime.reductions.tree import strongest_links
 from cse.runtime.sets.balls import EuclideanBalls
@@ -23,6 +26,7 @@ from cse.tuning.sweep import Limits, Sweep
 from cse.tuning.trend_grids import level_range
 
 STEPS, FEWEST_STEPS, LOWEST_SHARE = 100, 30, 0.01
+SECOND_STEPS, LOWEST_RIDGE_SHARE = 8, 0.001
 # Past WHOLE_SIZE variables a grid reaches ever less far, as dense fits cost more, but still to so many links.
 WHOLE_SIZE, LINKS_PER_VARIABLE = 500, 10
 # A level goes a hair above a link's strength, so that rounding does not decide whether it is a link.
@@ -80,6 +84,65 @@ def grid_of(sweep: Sweep, given: Array | None, steps: int | None) -> Grid:
     if given is not None and steps is not None:
         raise InputError(f"steps is for an automatic grid, but the values of {sweep.over} are given")
     return automatic_grid(sweep, steps) if given is None else Grid(given)
+
+
+def second_grid(sweep: Sweep, name: str, given: Any, steps: int | None) -> list[float]:
+    """Distinct values of a second parameter, largest first."""
+    if given is not None:
+        if steps is not None:
+            raise InputError(f"steps is for an automatic grid, but the values of {name} are given")
+        values = [sweep.with_fixed(name, each).arguments[name] for each in np.array(given, object, ndmin=1)]
+        if not values:
+            raise InputError(f"{name} must be a list of one or more numbers")
+        return sorted(set(values), reverse=True)
+    require_count("steps", steps := SECOND_STEPS if steps is None else steps, 2)
+    program = sweep.program
+    declared = next(each for each in program.signature.parameters if each.name == name)
+    if declared.kind != "real" or not declared.bounds:
+        raise InputError(
+            f"{name} is not a penalty with a lower bound, so it has no automatic grid: list its values"
+        )
+    span = LevelRange.of(program, name, sweep.request.problem.params)
+    # An intersection's part that pays nothing takes all of theta.
+    has_lowest = not program.is_intersection and any(sign == ">=" for sign, _ in declared.bounds)
+    if span.highest < math.inf:
+        return np.linspace(span.highest, span.lowest, steps, endpoint=has_lowest).tolist()
+    if name in program.levels:
+        rise, share = automatic_grid(_alone(sweep, name), 2).values.max() - span.lowest, LOWEST_SHARE
+    else:
+        rise, share = _ridge_unit(sweep, name, span.lowest), LOWEST_RIDGE_SHARE
+    rises = rise * np.geomspace(1, share, steps - has_lowest)
+    return (span.lowest + rises).tolist() + [span.lowest] * has_lowest
+
+
+def _alone(sweep: Sweep, name: str) -> Sweep:
+    """The sweep along `name`, with the sweep's own parameter where it has the least effect."""
+    problem, program = sweep.request.problem, sweep.program
+    inner = sweep.with_fixed(name, LevelRange.of(program, name, problem.params).lowest + 1)
+    value = inner.levels.lowest
+    if program.is_intersection:  # its set then holds more than any fit needs
+        size = problem.x.shape[-1] * largest(problem.x.take(whole(problem.x.shape)))
+        value = min(value + 10 * size, inner.levels.highest)
+    arguments = {key: each for key, each in inner.arguments.items() if key != name} | {sweep.over: value}
+    problem = replace(problem, params=inner.problem_at(value).params)
+    return Sweep(program, replace(sweep.request, problem=problem), name, arguments, sweep.backend)
+
+
+def _ridge_unit(sweep: Sweep, name: str, lowest: float) -> float:
+    """The rise of `name` that makes a regression's ridge as large as its columns' squares, or else 1."""
+    if not (sweep.program.signature.design and sweep.program.original.model):
+        return 1.0
+    lines = [sweep.with_fixed(name, lowest + rise) for rise in (1, 2)]
+    first, second = (
+        line.model_at(min(line.levels.lowest + 1, line.levels.highest)).generator for line in lines
+    )
+    if not (isinstance(first, Regression) and isinstance(second, Regression)):
+        return 1.0
+    design, pace = first.design, float(np.mean(second.ridge - first.ridge))
+    spread = (
+        1.0 if design.scale is not None else float(np.mean(deviations(design.matrix, design.weights) ** 2))
+    )
+    return design.total_weight * spread / pace if pace > 0 else 1.0
 
 
 def _is_shared(sweep: Sweep) -> bool:

@@ -1,221 +1,27 @@
-"""Choosing a parameter along a path."""
+"""From the arguments of `select` to its search."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 from cse.data.statistics import keeps_rows
-from cse.errors import ConvergenceWarning, DataWarning, InputError, LimitError, suggestion
+from cse.errors import InputError, suggestion
 from cse.executors.adapters import as_executor, with_executor
-from cse.fit import Fit, warned
-from cse.runtime.core.arrays import Array
+from cse.fit import Fit
 from cse.runtime.core.program import CompiledProgram
-from cse.runtime.core.solution import Solution
-from cse.store import Versioned
 from cse.tuning import criteria
 from cse.tuning.criteria import CRITERIA
-from cse.tuning.criteria.base import Score, Verdict
-from cse.tuning.grids import grid_of
-from cse.tuning.interruptible_loop import Stopped, Walk
 from cse.tuning.options import take_options
-from cse.tuning.paths import warn_of_inexact
+from cse.tuning.pairs import search_for
 from cse.tuning.resampling import can_hold_out_entries
+from cse.tuning.search import Method
+from cse.tuning.search import Selection as Selection  # old pickles name it here
 from cse.tuning.sweep import Sweep
-from cse.tuning.sweep_arguments import open_sweep
-
-if TYPE_CHECKING:
-    import pandas as pd
+from cse.tuning.sweep_arguments import open_sweep, take_second
 
 OPTIONS = ("steps", *criteria.OPTIONS)
-# A search goes on from the short grid of a large x, so many values at a time, up to this default max_edges.
-FURTHER_STEPS, MOST_EDGES = 3, 50_000
-
-
-@dataclass(frozen=True)
-class Method:
-    """A criterion with its options, and the values to try if the grid is not automatic."""
-
-    by: str
-    options: dict[str, Any]
-    values: Array | None
-    steps: int | None
-
-
-@dataclass(eq=False, repr=False)
-class Selection(Versioned):
-    """The scores behind a choice, from sparse to dense. `best` is the value chosen.
-
-    `settled` is False if a limit or the end of the grid may have decided it, or StARS stopped at a spike.
-    """
-
-    by: str
-    over: str
-    values: Array
-    scores: Array
-    edges: Array
-    best: float
-    stop_reason: str | None
-    settled: bool
-    n: float
-    p: int
-    isolated: int = 0
-    errors: Array | None = None
-    fold_scores: Array | None = None
-    threshold: float | None = None
-    frequencies: pd.DataFrame | None = None
-    failures: dict[int, str] = field(default_factory=dict)
-
-    def frame(self) -> pd.DataFrame:
-        """A row for each value scored."""
-        import pandas as pd
-
-        errors = {} if self.errors is None else {"error": self.errors}
-        columns = {self.over: self.values, "score": self.scores, **errors, "edges": self.edges}
-        return pd.DataFrame({**columns, "best": self.values == self.best})
-
-    def summary(self) -> dict[str, Any]:
-        score = float(self.scores[self.values == self.best][0])
-        context = {name: getattr(self, name) for name in ("by", "over", "best", "n", "p")}
-        return context | {
-            "score": score,
-            "steps": len(self.values),
-            "stop_reason": self.stop_reason,
-            "settled": self.settled,
-        }
-
-    def plot(self, ax: Any = None) -> Any:
-        """Draw the scores, and mark the best. Returns the axes."""
-        from cse import plots
-
-        return plots.selection(self, ax=ax)
-
-    def __repr__(self) -> str:
-        doubt = "" if self.settled else f", not settled ({self.stop_reason})"
-        return f"<Selection by {self.by}: {self.over}={self.best:.6g}, n={self.n:g}, p={self.p}{doubt}>"
-
-
-class Search:
-    """A walk along the whole grid. It ends early only if the criterion has seen enough."""
-
-    def __init__(self, sweep: Sweep, method: Method, executor: Any = None, progress: bool = False) -> None:
-        self.sweep, self.method = sweep, method
-        self.values: list[float] = []
-        sweep.expected = self.values
-        self.criterion = CRITERIA[method.by](sweep, self.values, executor, **method.options)
-        grid = grid_of(sweep, method.values, method.steps)
-        self.values += sweep.in_order(grid.values).tolist()
-        self._rest = list(grid.rest)
-        self.stop: Stopped | None = None
-        may_extend = method.values is None and not sweep.ascends and self.criterion.extends_grid
-        self._spare, self._batch = may_extend * len(self.values), max(len(self.values) // 10, 1)
-        title = f"{sweep.program.name} by {method.by}" if progress else None
-        walk = Walk(self.criterion.score, self.values, title)
-        self.scores: list[Score] = walk.run(self._is_enough)
-        self.stop = walk.stop or self.stop
-        self.place = self.criterion.best(self.scores)
-        self.best = self.values[self.place]
-
-    def _is_enough(self, scores: Sequence[Score]) -> bool:
-        if self.criterion.has_seen_enough(scores):
-            return True
-        if len(scores) < len(self.values):
-            return False
-        if self._rest and self.sweep.limits.max_edges is None and scores[-1].edges > MOST_EDGES:
-            past = f"at {self.sweep.over}={self.values[-1]:g} the fit has {scores[-1].edges:,.0f} edges"
-            advice = f"past the default max_edges of {MOST_EDGES:,}. Raise max_edges (--max-edges) to go on"
-            self.stop = Stopped("max_edges", LimitError(f"{past}, {advice}"))
-        elif self._rest:
-            self.values += self._rest[:FURTHER_STEPS]
-            del self._rest[:FURTHER_STEPS]
-        elif self._spare > 0 and len(scores) > 1 and self._ends_lowest(scores):
-            lowest = self.sweep.levels.lowest
-            ratio = (self.values[-1] - lowest) / (self.values[-2] - lowest)
-            more = lowest + (self.values[-1] - lowest) * ratio ** np.arange(1, self._batch + 1)
-            self._spare -= self._batch
-            self.values += more[more > lowest].tolist()
-        return False
-
-    def _ends_lowest(self, scores: Sequence[Score]) -> bool:
-        """An automatic grid along which nothing changes has nothing beyond it."""
-        is_idle = scores[0].edges == scores[-1].edges and self.criterion.is_lowest(scores, 0)
-        return self.criterion.is_lowest(scores, -1) and not (is_idle and self.method.values is None)
-
-    @cached_property
-    def verdict(self) -> Verdict:
-        criterion, scores, sweep, by = self.criterion, self.scores, self.sweep, self.method.by
-        chosen, own = f"{sweep.over}={self.best:.6g}", criterion.verdict(scores)
-        if self.stop and not (own and own.stop_reason == "crossed"):
-            cause = (str(self.stop.error) or "interrupted") + criterion.advice_if_unsettled
-            return Verdict(
-                self.stop.reason, f"{chosen} is only the best so far, and not a choice by {by}: {cause}"
-            )
-        if own and own.doubt:
-            return own
-        at_end = Verdict(
-            "end_of_grid",
-            f"the score by {by} is best at the end of the grid; a better value than {chosen} may lie beyond",
-        )
-        may_start_late = self.method.values is not None and scores[0].edges
-        if may_start_late and (self.place == 0 or (not own and criterion.is_lowest(scores, 0))):
-            return at_end
-        if own:
-            return own
-        is_at_bound = self.values[-1] == (sweep.levels.highest if sweep.ascends else sweep.levels.lowest)
-        return Verdict(None) if is_at_bound or not self._ends_lowest(scores) else at_end
-
-    def solution(self) -> Solution:
-        """On all the data, at the best value, whatever the limits."""
-        self.sweep.finish()
-        try:
-            return self.criterion.solution_at(self.best) or self.sweep.solve(self.best)
-        except Stopped as stop:
-            raise stop.error from None
-
-    def selection(self) -> Selection:
-        request, scores = self.sweep.request, self.scores
-        design = request.problem.params._design if self.sweep.program.signature.design else None
-        n = (
-            design.total_weight
-            if design
-            else request.samples.n
-            if request.samples
-            else request.problem.x.shape[0]
-        )
-        details: dict[str, Any] = {"n": n} | self.criterion.details(scores)
-        return Selection(
-            by=self.method.by,
-            over=self.sweep.over,
-            values=np.array(self.values[: len(scores)]),
-            scores=np.array([each.score for each in scores]),
-            edges=np.array([each.edges for each in scores]),
-            best=self.best,
-            stop_reason=self.verdict.stop_reason,
-            settled=not self.verdict.doubt,
-            p=request.problem.x.shape[0 if design else -1],
-            **details,
-        )
-
-    def fit(self) -> Fit:
-        """The chosen fit, with warnings about the choice."""
-        fit, selection = self.sweep.fit(self.best, self.solution()), self.selection()
-        fit.selection = selection
-        warn_of_inexact(self.criterion.statuses, self.criterion.unjudged)
-        for warning in self.criterion.warnings():
-            warnings.warn(warning, stacklevel=4)
-        if self.verdict.doubt:
-            warnings.warn(self.verdict.doubt, ConvergenceWarning if self.stop else DataWarning, 4)
-        may_be_empty = selection.p == 1 or self.sweep.program.result == "trend"  # a polynomial is an answer
-        if not may_be_empty and not self.sweep.edge_count(self.best, fit.output.solution):
-            chosen = f"the fit chosen by {selection.by}, at {selection.over}={self.best:.6g}"
-            message = f"{chosen}, has no {self.sweep.counted}"
-            warnings.warn(message + self.criterion.advice_if_empty, DataWarning, 4)
-        return warned(fit)
 
 
 def open_search(
@@ -232,8 +38,11 @@ def open_search(
         owner = next(other for other, each in CRITERIA.items() if criteria.OPTIONS[name] in each.options)
         raise InputError(f'{name} is an option of by="{owner}", and not of by="{by}"')
     options = {name: options.get(name, default) for name, default in defaults.items()}
-    sweep, values = open_sweep(program, x, arguments, (*OPTIONS, *more, "by"), None)
-    return sweep, Method(by, options, values, steps)
+    second = take_second(program, arguments)
+    if isinstance(options.get("cv"), Iterator):  # every value of the second parameter needs these folds
+        options["cv"] = list(options["cv"])
+    sweep, values = open_sweep(program, x, arguments, (*OPTIONS, *more, "by"), None, second and second[0])
+    return sweep, Method(by, options, values, steps, second)
 
 
 def select(
@@ -253,4 +62,4 @@ def select(
         sweep.is_large and not program.signature.design
     ):  # the blocks of a small x would lose their warm starts for nothing
         sweep.request = replace(sweep.request, problem=with_executor(sweep.request.problem, executor))
-    return Search(sweep, method, executor, progress).fit()
+    return search_for(sweep, method, executor, progress).fit()

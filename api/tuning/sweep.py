@@ -123,6 +123,17 @@ class Sweep:
             [varied.checked(problem, value) for value in (values if np.ndim(values) else [values])]
         )
 
+    def with_fixed(self, name: str, value: Any) -> Sweep:
+        """The same sweep, from a cold start, at this value of another parameter."""
+        other, problem = Varied.of(self.varied.others, name, self.arguments), self.request.problem
+        value = other.checked(problem, value)
+        request = replace(
+            self.request, problem=replace(problem, params=other.params_at(problem.params, value))
+        )
+        return Sweep(
+            self.program, request, self.over, {**self.arguments, name: value}, self.backend, self.limits
+        )
+
     def in_order(self, values: Array) -> Array:
         """The distinct values, in the order of the walk."""
         return np.unique(values)[:: 1 if self.ascends else -1]

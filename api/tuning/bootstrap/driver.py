@@ -21,9 +21,10 @@ from cse.runtime.core.program import CompiledProgram
 from cse.tuning.bootstrap.replicates import BootstrapPlan, replicated
 from cse.tuning.bootstrap.result import Bootstrap
 from cse.tuning.options import require_count, require_share, take_options
+from cse.tuning.pairs import search_for
 from cse.tuning.resampling import commonest, draw_warnings, resampler_along, resampler_of
 from cse.tuning.selection import OPTIONS as SELECTION_OPTIONS
-from cse.tuning.selection import Search, open_search
+from cse.tuning.selection import open_search
 
 DEFAULTS: dict[str, Any] = {"resamples": 1000, "seed": 0, "confidence": 0.95, "drop": False}
 OPTIONS = (*DEFAULTS, "reselect")
@@ -67,7 +68,10 @@ def bootstrap(
             method, options=method.options | ({"seed": seed} if "seed" in method.options else {})
         )
         request, resampler = sweep.request, resampler_along(sweep, "the bootstrap")
-        search = Search(sweep, method, executor)
+        search = search_for(sweep, method, executor)
+        if method.second:  # resamples are posed at its chosen value
+            sweep = sweep.with_fixed(method.second[0], search.choice[1])
+            request, resampler = sweep.request, resampler_along(sweep, "the bootstrap")
         if search.stop and search.stop.reason == "interrupted":
             raise search.stop.error
         fit = search.fit()

@@ -22,8 +22,9 @@ from cse.runtime.parallel.threads import cores, single_threaded_blas
 from cse.runtime.parallel.workers import task_count
 from cse.tuning.edges import edge_codes
 from cse.tuning.interruptible_loop import Stopped, Walk
+from cse.tuning.pairs import search_for
 from cse.tuning.resampling import Resampler, Rows, has_constant_column, random_stream
-from cse.tuning.selection import Method, Search
+from cse.tuning.search import Method
 
 THREADED_SIZE, THREADED_RESAMPLES = 50, 100
 
@@ -34,7 +35,7 @@ class Replicate:
 
     codes: Array
     weights: Array
-    value: float = np.nan
+    value: Any = np.nan
     is_settled: bool = True
     has_constant_column: bool = False
     failure: str | None = None
@@ -91,11 +92,11 @@ class ResamplingPlan:
             request = resampler.request(rows)
             fit = make_fit(program, request, solve(program, request.problem, None, resampler.backend))
         else:
-            search = Search(resampler.sweep(rows), self.method)
+            search = search_for(resampler.sweep(rows), self.method)
             if search.stop and search.stop.reason == "interrupted":
                 raise search.stop.error
-            request, value, is_settled = search.sweep.request, search.best, not search.verdict.doubt
-            fit = search.sweep.fit(value, search.solution())
+            request, value, is_settled = search.sweep.request, search.choice, not search.verdict.doubt
+            fit = search.sweep.fit(search.best, search.solution())
         if fit.status not in ("optimal", "uncertified"):
             return Replicate.failed(f"the solver stopped ({fit.status}) before meeting tol")
         found = Replicate.of(fit, self.output)

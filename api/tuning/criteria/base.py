@@ -51,6 +51,8 @@ class Criterion:
     options: ClassVar[tuple[Option, ...]] = ()
     # Whether an automatic grid goes on while its last score is the lowest.
     extends_grid: ClassVar[bool] = True
+    # Whether scores stay comparable when a draw drops out part of the way along.
+    may_lose_draws: ClassVar[bool] = False
     advice_if_empty = advice_if_unsettled = ""
 
     def __init__(self, sweep: Sweep, values: list[float], executor: Any) -> None:
@@ -58,12 +60,26 @@ class Criterion:
         self.statuses: list[str] = []
         # Scores from a kernel that met tol by itself. They come with no fit, and so with no status.
         self.unjudged = 0
+        # Why each fold or subsample was left out, by its number.
+        self.failures: dict[int, str] = {}
 
     def score(self, value: float) -> Score:
         raise NotImplementedError
 
     def best(self, scores: Sequence[Score]) -> int:
         return lowest(scores)
+
+    def best_pair(self, lines: Sequence[Sequence[Score]]) -> tuple[int, int]:
+        """The line and the place in it, given a line of scores for each value of a second parameter."""
+        places = [(number, place) for number, line in enumerate(lines) for place in range(len(line))]
+        return places[lowest([score for line in lines for score in line])]
+
+    def is_better(self, first: Score, second: Score) -> bool:
+        """Of the best scores on two such lines, by more than the solver's tolerance explains."""
+        return first.score + self.noise(first) < second.score
+
+    def draw_like(self, other: Criterion) -> None:
+        """Use the folds or subsamples of `other`."""
 
     def has_seen_enough(self, scores: Sequence[Score]) -> bool:
         """Whether the rest of the grid can be skipped."""

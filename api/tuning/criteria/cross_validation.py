@@ -80,6 +80,21 @@ class CrossValidation(Resampled):
         ties = [place for place, each in enumerate(scores) if each.score == scores[least].score]
         return ties[len(ties) // 2]
 
+    def best_pair(self, lines: Sequence[Sequence[Score]]) -> tuple[int, int]:
+        number, place = super().best_pair(lines)
+        if not self._one_se:
+            return number, place
+        ceiling = lines[number][place].score + standard_errors(lines[number][place].detail)
+        return min(
+            (each.edges, each.score, (number, place))
+            for number, line in enumerate(lines)
+            for place, each in enumerate(line)
+            if each.score <= ceiling
+        )[2]
+
+    def is_better(self, first: Score, second: Score) -> bool:
+        return not self._one_se and super().is_better(first, second)
+
 
 def _test_losses(resampler: TableResampler, fold: tuple[Rows, Rows], *leg: Any) -> Leg:
     def measure_on(sweep: Sweep) -> Callable[[Segment], list[tuple[float, int]]]:

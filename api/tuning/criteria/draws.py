@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from cse.errors import InputError, NoSolutionError
 from cse.runtime.core.problem import Job, OutOfTime
@@ -77,15 +77,15 @@ class Resampled(Criterion):
     solver that fits many values in one call gets them all, unless a limit may end the search on the way.
     """
 
-    # Whether scores stay comparable when a draw drops out part of the way along.
-    may_lose_draws: ClassVar[bool] = False
-
     def __init__(self, sweep: Sweep, values: list[float], executor: Any, draws: Draws) -> None:
         super().__init__(sweep, values, executor)
         self.draws, self.isolated = draws, 0
-        self.failures: dict[int, str] = {}
         self._first = self._done = self._end = 0
         self._legs: dict[int, Leg] = {}
+
+    def draw_like(self, other: Criterion) -> None:
+        assert isinstance(other, Resampled)
+        self.draws = self.draws._replace(items=other.draws.items)
 
     def next_results(self) -> list[Any]:
         """The result at the next value of each draw that has not failed."""

@@ -121,6 +121,17 @@ class Stars(Resampled):
         crossing = self.crossing(scores)
         return len(scores) - 1 if crossing is None else max(crossing - 1, 0)
 
+    def best_pair(self, lines: Sequence[Sequence[Score]]) -> tuple[int, int]:
+        """The densest of the lines' own choices."""
+        number = max(range(len(lines)), key=lambda k: self._merit(lines[k][self.best(lines[k])]))
+        return number, self.best(lines[number])
+
+    def is_better(self, first: Score, second: Score) -> bool:
+        return self._merit(first) > self._merit(second)
+
+    def _merit(self, score: Score) -> float:
+        return score.edges if score.score < self.threshold else -score.score
+
     def verdict(self, scores: Sequence[Score]) -> Verdict:
         over = self.sweep.over
         chosen = f"{over}={self.values[self.best(scores)]:.6g}"

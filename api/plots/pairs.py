@@ -1,0 +1,49 @@
+"""The scores of a choice over two parameters."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cse.plots.canvas import axes, legend, matplotlib
+from cse.plots.curves import SCORES
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from cse.runtime.core.arrays import Array
+    from cse.tuning.search import Selection
+
+# Worse scores than this quantile share one colour, so that those near the best can be told apart.
+SHADED_SHARE = 0.75
+
+
+def pair_scores(selection: Selection, ax: Axes | None = None) -> Axes:
+    """A heat map with a row for each value of the second parameter, and a star on the pair chosen."""
+    ax = axes(ax)
+    (firsts, seconds), scores = selection.values.T, np.ma.masked_invalid(selection.scores)
+    rows, known = np.unique(seconds), scores.compressed() if scores.count() else np.zeros(1)
+    top = np.quantile(known, SHADED_SHARE) if selection.threshold is None else known.max()
+    norm = matplotlib("colors").Normalize(known.min(), top if top > known.min() else known.max())
+    is_log = firsts.max() > 10 * firsts.min() > 0
+    for row, value in enumerate(rows):
+        own = np.flatnonzero(seconds == value)
+        own = own[np.argsort(firsts[own])]
+        ends = np.exp(_ends(np.log(firsts[own]))) if is_log else _ends(firsts[own])
+        cells = ax.pcolormesh(ends, [row - 0.5, row + 0.5], scores[own][None], norm=norm, cmap="viridis_r")
+    extend = "max" if known.max() > norm.vmax else "neither"
+    ax.figure.colorbar(cells, ax=ax, label=SCORES.get(selection.by, selection.by), extend=extend)
+    first, second = selection.best
+    (star,) = ax.plot(first, np.searchsorted(rows, second), "*", color="white", mec="black", markersize=14)
+    verdict = "chosen" if selection.settled else "not settled; best so far"
+    legend(ax, [(star, f"{verdict}: {selection.chosen}")], loc="lower left", bbox_to_anchor=(0, 1))
+    ax.set_yticks(range(len(rows)), [f"{value:.3g}" for value in rows])
+    ax.set(xlabel=selection.over[0], ylabel=selection.over[1], xscale="log" if is_log else "linear")
+    return ax
+
+
+def _ends(centres: Array) -> Array:
+    """Of cells that meet halfway between their centres."""
+    halves = np.diff(centres) / 2 if len(centres) > 1 else np.abs(centres) / 20 + (centres == 0)
+    return np.concatenate([centres[:1] - halves[0], centres[:-1] + halves, centres[-1:] + halves[-1]])
