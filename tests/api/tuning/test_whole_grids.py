@@ -128,7 +128,7 @@ def test_the_grid_has_no_cliff_past_500_variables():
 
 def test_a_search_goes_on_from_a_shortened_grid_and_names_what_ends_it(monkeypatch):
     monkeypatch.setattr(grids, "WHOLE_SIZE", 1)
-    monkeypatch.setattr("cse.tuning.selection.MOST_EDGES", 5000)
+    monkeypatch.setattr("cse.tuning.search.MOST_EDGES", 5000)
     data = factor_data(0, 300, 510)
     end = GLASSO.path(data=data, steps=10).values[-1]
     with pytest.warns(cse.ConvergenceWarning, match="default max_edges of 5,000"):
