@@ -5,7 +5,17 @@ import sys
 
 SUITES = (
     *("logdet", "extra_terms", "untuned", "spectral", "ising", "stacks", "clustering", "vectors", "programs"),
-    *("regression", "literature", "selection", "routes", "startup", "scale", "cluster", "structure"),
+    *(
+        "regression",
+        "literature",
+        "selection",
+        "ordinal",
+        "routes",
+        "startup",
+        "scale",
+        "cluster",
+        "structure",
+    ),
     *("portfolio",),
 )
 
