@@ -159,8 +159,8 @@ class Estimator:
     ) -> Bootstrap:
         """Intervals and inclusion frequencies from resamples of the rows of `data=`.
 
-        Options: resamples, seed, confidence and drop. With `by`, each resample makes its own choice as
-        `select` does, unless reselect=False.
+        Options: resamples, seed, confidence, drop and groups. With `by`, each resample makes its own choice
+        as `select` does, unless reselect=False.
         """
         from cse.tuning.bootstrap import bootstrap
 

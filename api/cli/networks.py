@@ -1,18 +1,20 @@
-"""The table of a network's nodes that --out writes, and the groups of --groups."""
+"""The tables of nodes and of resamples that --out writes, and the groups of --groups."""
 
 import os
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from cse.errors import DataWarning, Error, InputError
+from cse.errors import DataWarning, Error, InputError, LimitError
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from cse.fit import Fit
+    from cse.tuning.bootstrap import Bootstrap
 
-# Past these sizes a column would take more than a second or two, which --out does not spend unasked.
+# Past these sizes a column or a table would take seconds, which --out does not spend unasked.
 WRITTEN_VISITS, WRITTEN_EDGES, WRITTEN_BLOCK = 5e7, 30_000, 3000**2
+WRITTEN_DRAWS, WRITTEN_PAIRS = 2_000_000, 100_000
 COMMUNITIES = "communities"
 
 
@@ -54,7 +56,40 @@ def centrality_files(fit: "Fit", groups: Any) -> dict[str, "pd.DataFrame"]:
             table["community"] = network.communities().tolist() * len(network.layers())
         except Error as error:
             warnings.warn(f"centrality.csv has no column community: {error}", DataWarning, 2)
-    if left_out:
-        message = f"centrality.csv leaves out {', '.join(left_out)}, since the network is large"
-        warnings.warn(f"{message}. In Python, centrality() and communities() give them.", DataWarning, 2)
+    _warn_of([f"{name} in centrality.csv" for name in left_out])
     return {"centrality.csv": table.reset_index()}
+
+
+def bootstrap_files(result: "Bootstrap") -> dict[str, "pd.DataFrame"]:
+    from cse.results.networks import edge_name
+
+    files, left_out = {}, []
+    if result.resamples * len(result.edges()) <= WRITTEN_DRAWS:
+        names = [edge_name(*edge) if isinstance(edge, tuple) else edge for edge in result.draws]
+        files["draws.csv"] = result.draws.set_axis(names, axis=1).reset_index(allow_duplicates=True)
+    else:
+        left_out.append("draws.csv")
+    wanted = {"differences.csv": ["weight"]}
+    if result.has_nodes:
+        try:
+            table = result.centrality()
+        except LimitError:
+            table = result.centrality(paths=False)
+            left_out.append("intervals for closeness and betweenness")
+        files["centrality_intervals.csv"] = table
+        wanted["centrality_differences.csv"] = list(table["measure"].unique())
+    for name, measures in wanted.items():
+        try:
+            files[name] = result.differences(measures, max_pairs=WRITTEN_PAIRS)
+        except LimitError:
+            left_out.append(name)
+    _warn_of(left_out)
+    return files
+
+
+def _warn_of(left_out: list[str]) -> None:
+    if left_out:
+        message = (
+            f"the fit is large, so --out leaves out {', '.join(left_out)}. Ask for what you need in Python"
+        )
+        warnings.warn(message, DataWarning, 3)

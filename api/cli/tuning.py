@@ -14,6 +14,7 @@ from cse.cli.arguments import (
     spec_options,
     with_options,
 )
+from cse.cli.networks import bootstrap_files
 from cse.cli.reports import aligned_lines, path_summary, path_text
 from cse.cli.terminal import announcing_compilation
 from cse.display import summary_text
@@ -158,15 +159,23 @@ def select(**options: Any) -> None:
 @click.option("--resamples", type=int, help="[default: 1000]")
 @click.option("--confidence", type=float, help="[default: 0.95]")
 @click.option(
-    "--drop", callback=_numbers, metavar="SHARES", help="Also drop these shares of rows, as 0.1,0.3,0.5."
+    "--drop",
+    callback=lambda context, option, text: text == "auto" or _numbers(context, option, text),
+    is_flag=False,
+    flag_value="auto",
+    metavar="[SHARES]",
+    help="Also drop these shares of rows, as 0.1,0.3,0.5. Alone, it takes ten from 5% to 75%.",
 )
 def bootstrap(**options: Any) -> None:
     """Resample the rows, and print intervals for the strongest edges or coefficients."""
     from cse.fit import unshadowed
 
     estimator, arguments, report = prepare(options, takes_lists=True)
+    if all(parameter.name != "groups" for parameter in estimator.program.signature.parameters):
+        arguments["groups"] = report.groups  # so that a slip in them shows before the resamples are fitted
     with announcing_compilation():
         result = estimator.bootstrap(**arguments)
+        result.groups = report.groups
         fit = unshadowed(result.fit)
         summary, edges = fit.summary(), result.edges()
         order, signature = edges["weight"].abs().nlargest(SHOWN_EDGES).index, fit.output.program.signature
@@ -183,7 +192,7 @@ def bootstrap(**options: Any) -> None:
         report.deliver(
             summary | {"bootstrap": result.summary() | {"failed": failed}},
             "\n\n".join(texts),
-            lambda: fit.files() | tables,
+            lambda: bootstrap_files(result) | fit.files() | tables,
             lambda: [result.plot],
             fit.status == "optimal" and not result.stop_reason,
             fit,

@@ -65,12 +65,16 @@ def _path_measures(ends: Array, weights: csr_array, size: int) -> tuple[csr_arra
                     "closeness and betweenness would take minutes on so large a network; "
                     "paths=False gives the other measures"
                 )
-    measures = np.zeros((2, count, size))
+    places, values = [np.empty((2, 0), int)], [np.empty((2, 0))]
     for k, row in enumerate(rows):
         links, lengths = ends[:, weights.indices[row]], 1 / np.abs(weights.data[row])
         for nodes, graph in _bundles(np.hstack([links, links[::-1]]), np.tile(lengths, 2), size):
-            measures[:, k, nodes] = _search(graph)
-    return csr_array(measures[0] / max(size - 1, 1)), csr_array(measures[1] / 2)
+            places.append(np.array([np.full(len(nodes), k), nodes]))
+            values.append(_search(graph))
+    closeness, betweenness = (
+        csr_array((each, np.hstack(places)), (count, size)) for each in np.hstack(values)
+    )
+    return closeness / max(size - 1, 1), betweenness / 2
 
 
 def _bundles(links: Array, lengths: Array, size: int) -> list[tuple[Array, csr_array]]:

@@ -19,7 +19,7 @@ from cse.results.kinds import make_fit
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.program import CompiledProgram
 from cse.tuning.bootstrap.replicates import BootstrapPlan, replicated
-from cse.tuning.bootstrap.result import Bootstrap
+from cse.tuning.bootstrap.result import Bootstrap, has_nodes
 from cse.tuning.options import require_count, require_share, take_options
 from cse.tuning.pairs import search_for
 from cse.tuning.resampling import commonest, draw_warnings, resampler_along, resampler_of
@@ -27,7 +27,7 @@ from cse.tuning.selection import OPTIONS as SELECTION_OPTIONS
 from cse.tuning.selection import open_search
 
 DEFAULTS: dict[str, Any] = {"resamples": 1000, "seed": 0, "confidence": 0.95, "drop": False}
-OPTIONS = (*DEFAULTS, "reselect")
+OPTIONS = (*DEFAULTS, "reselect", "groups")
 PATH_OPTIONS = ("over", "max_block", "max_edges")
 DROPPED_SHARES = np.linspace(0.05, 0.75, 10)
 
@@ -77,11 +77,15 @@ def bootstrap(
         fit = search.fit()
         if not reselects:
             resampler, method = resampler.fixed_at(search.best), None
+    if (groups := options.get("groups")) is not None:
+        if not has_nodes(fit):
+            raise InputError(f"groups is for the nodes of a network, which '{program.name}' does not give")
+        groups = fit.output.network().groups(groups)
     has_coefficients = program.signature.design and not program.signature.space.is_symmetric
     plan = BootstrapPlan(resampler, method, "theta" if has_coefficients else fit.output.main, seed, shares)
     title = f"{program.name} resamples" if progress else None
     done, stop_reason = replicated(plan, request.problem.x.shape[-1], executor, title)
-    result = Bootstrap(fit, request, plan, done, options["confidence"], stop_reason)
+    result = Bootstrap(fit, plan, done, options["confidence"], stop_reason, groups)
     _warn(result, len(done))
     return result
 
