@@ -125,7 +125,7 @@ def test_a_planted_edge_is_found_among_300(glasso):
     planted = plain.copy()
     planted[3, 20] = planted[20, 3] = -0.35
     data = [
-        random.multivariate_normal(np.zeros(25), np.linalg.inv(each), 400, method="cholesky")
+        random.multivariate_normal(np.zeros(25), np.linalg.inv(each), 1000, method="cholesky")
         for each in (plain, planted)
     ]
     result = glasso.compare(data=data, lam=0.05, permutations=99)
