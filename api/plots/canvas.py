@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # More names than this do not fit along an axis.
-MOST_NAMES = 120
+MOST_NAMES, LONGEST_NAME = 120, 48
 POSITIVE, NEGATIVE = "#1f5fb4", "#cc2f27"
 # The inches of each of several panels, and how many share a row.
 PANEL, ACROSS = (4.8, 4.8), 3
@@ -76,8 +77,28 @@ def edge_colours(colours: Sequence[Any] | None) -> Sequence[Any]:
 
 
 def plain(texts: Iterable[Any]) -> dict[str, Any]:
-    """The options under which matplotlib writes these texts as they are."""
-    return {"parse_math": False}
+    """The options under which matplotlib writes these texts as they are, in any script that has a font."""
+    fonts = matplotlib("font_manager")
+    families = list(fonts.FontProperties().get_family())
+    missing = {ord(letter) for text in texts for letter in str(text) if letter.isprintable() and ord(letter) > 127}
+    if missing:
+        missing -= fonts.get_font(fonts.findfont(fonts.FontProperties())).get_charmap().keys()
+    for font in sorted(fonts.fontManager.ttflist, key=lambda font: font.name) if missing else ():
+        is_plain = font.style == "normal" and font.weight == 400 and not font.name.startswith("Last Resort")
+        if missing and is_plain and (found := missing & fonts.get_font(font.fname).get_charmap().keys()):
+            families.append(font.name)
+            missing -= found
+    return {"parse_math": False, "fontfamily": families}
+
+
+def shortened(name: Any) -> str:
+    """A long name loses its middle, since names that are alike tend to differ at one end."""
+    text, half = str(name), LONGEST_NAME // 2
+    return text if len(text) <= LONGEST_NAME else f"{text[:half]}\N{HORIZONTAL ELLIPSIS}{text[1 - half :]}"
+
+
+def wrapped(name: Any) -> str:
+    return textwrap.fill(shortened(name), LONGEST_NAME // 2 + 4)
 
 
 def say(ax: Axes, note: str, is_empty: bool = False) -> None:
@@ -89,15 +110,16 @@ def say(ax: Axes, note: str, is_empty: bool = False) -> None:
 def legend(ax: Axes, keys: Sequence[Key], **placing: Any) -> None:
     """The texts are set afterwards, since matplotlib hides labels that start with an underscore."""
     if keys:
-        box = ax.legend([mark for mark, _ in keys], [" "] * len(keys), frameon=False, fontsize=8, **placing)
-        for label, (_, text) in zip(box.get_texts(), keys):
-            label.set(text=text, parse_math=False)
+        marks, texts = zip(*keys)
+        box, font = ax.legend(marks, [" "] * len(keys), frameon=False, fontsize=8, **placing), plain(texts)
+        for label, text in zip(box.get_texts(), texts):
+            label.set(text=shortened(text), **font)
 
 
 def name_ticks(axis: Any, names: Sequence[Any], rotation: float = 0) -> None:
     shown = names if len(names) <= MOST_NAMES else ()
     size = min(9.0, 360 / max(len(names), 1))
     axis.set_ticks(
-        range(len(shown)), list(map(str, shown)), rotation=rotation, fontsize=size, parse_math=False
+        range(len(shown)), list(map(shortened, shown)), rotation=rotation, fontsize=size, **plain(shown)
     )
     axis.set_tick_params(length=0)

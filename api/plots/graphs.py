@@ -130,13 +130,14 @@ def _draw(
     inside = names is True and len(shown) <= MOST_NAMES and all(len(text) <= SHORT_NAME for text in texts)
     radius = marks.node_radius(places, inside)
 
-    drawn = []
+    edges = max(np.count_nonzero(np.abs(each.data) >= minimum) for each in weights) // 2
+    drawn, strokes = [], marks.Strokes(limit, inks, len(shown), edges)
     for ax, whole, title in zip(panels, weights, titles):
         own = whole[shown][:, shown]
         own.data[np.abs(own.data) < minimum] = 0
         own.eliminate_zeros()
         drawn.append(own.data)
-        marks.draw_edges(ax, own, places, radius, limit, inks)
+        marks.draw_edges(ax, own, places, radius, strokes)
         marks.draw_nodes(
             ax, places, radius, [fills.get(kind, "0.94") for kind in kinds], texts.tolist() * inside
         )
@@ -150,7 +151,7 @@ def _draw(
         ax.margins(0.02 if inside else 0.06)
         ax.set_aspect("equal", adjustable="datalim")
         ax.set_axis_off()
-    keys = marks.edge_keys(np.concatenate(drawn), limit, inks, len(shown))
+    keys = marks.edge_keys(np.concatenate(drawn), strokes)
     keys += [(marks.node_key(fills[kind]), kind) for kind in distinct[:MOST_GROUPS]]
     legend(panels[-1], keys, loc="center left", bbox_to_anchor=(1, 0.5))
     for ax in panels if len(named) and not inside else ():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,23 @@ CLEARANCE = 1.4
 LARGEST_FONT = 11.0
 
 
+@dataclass(frozen=True)
+class Strokes:
+    """The colour and the width of each weight. The more nodes and edges, the finer and fainter they are."""
+
+    limit: float
+    colours: Sequence[Any]
+    nodes: int
+    edges: int
+
+    def __call__(self, values: Array) -> tuple[Array, Array]:
+        shares = np.minimum(np.abs(values) / self.limit, 1)
+        inks = to_rgba_array(self.colours)[(values < 0).astype(int)]
+        faintest = np.clip(2.5 / np.sqrt(self.edges or 1), 0.04, 0.4)
+        inks[:, 3] = faintest + (1 - faintest) * shares ** np.clip(np.log10(self.edges or 1) / 3.5, 0.5, 1.1)
+        return inks, 0.25 + np.clip(36 / np.sqrt(self.nodes or 1), 1.5, 6) * shares
+
+
 class NodeName(Text):
     """Text that grows and shrinks with the axes, as its node does."""
 
@@ -42,7 +60,7 @@ def node_radius(places: Array, holds_names: bool) -> float:
     """In the units of the layout, so that an edge that clears a node does so at any size of figure."""
     if len(places) < 2 or not (extent := np.ptp(places, axis=0).max()):
         return 0.15
-    radius = extent * min(0.2 / np.sqrt(len(places)), 0.07) * (1 if holds_names else 0.55)
+    radius = extent * min(0.19 / np.sqrt(len(places)), 0.07 if holds_names else 0.02)
     nearest = KDTree(places).query(places, [2])[0].min()
     return float(np.clip(nearest / (2 * CLEARANCE), radius / 2, radius))
 
@@ -76,8 +94,7 @@ def draw_edges(
     weights: scipy.sparse.csr_array,
     places: Array,
     radius: float,
-    limit: float,
-    colours: Sequence[Any],
+    strokes: Strokes,
 ) -> None:
     upper = scipy.sparse.triu(weights).tocoo()
     order = np.argsort(np.abs(upper.data), kind="stable")  # the strongest on top
@@ -87,35 +104,24 @@ def draw_edges(
     is_strong = (sizes >= STRONG * sizes.max(initial=0)) | (np.arange(len(sizes))[::-1] < len(places))
     for k in np.flatnonzero(is_strong)[-MOST_BENT:]:
         courses[k] = route(places, ends[k, 0], ends[k, 1], CLEARANCE * radius)
-    inks, widths = _strokes(values, limit, colours, len(places))
+    inks, widths = strokes(values)
     ax.add_collection(LineCollection(courses, colors=inks, linewidths=widths, zorder=1))
 
 
-def edge_keys(values: Array, limit: float, colours: Sequence[Any], nodes: int) -> list[Key]:
+def edge_keys(values: Array, strokes: Strokes) -> list[Key]:
     """A sample of the edge for a few round weights of each sign that occurs."""
     samples = []
     for sign in (1, -1):
-        if len(own := np.minimum(sign * values[sign * values > 0], limit)):
-            steps = MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(0, limit)
-            steps = steps[(steps >= own.min()) & (steps <= own.max()) & (steps > 0)]
-            samples += [sign * step for step in steps] or [sign * float(f"{own.max():.1g}")]
+        if len(own := np.minimum(sign * values[sign * values > 0], strokes.limit)):
+            steps = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(0, own.max())
+            steps = steps[(steps >= own.min()) & (steps <= own.max())]
+            steps = steps[::-1][:: 1 + (len(steps) > 3)] if len(steps) else [float(f"{own.max():.2g}")]
+            samples += [sign * step for step in steps]
     samples.sort(reverse=True)
-    inks, widths = _strokes(np.array(samples), limit, colours, nodes)
-    return [
-        (
-            Line2D([], [], color=ink, linewidth=width, solid_capstyle="butt"),
-            "\N{MINUS SIGN}" * int(value < 0) + f"{abs(value):.3g}",
-        )
-        for value, ink, width in zip(samples, inks, widths)
-    ]
+    texts = ["\N{MINUS SIGN}" * int(value < 0) + f"{abs(value):.3g}" for value in samples]
+    lines = (Line2D([], [], c=ink, lw=width, solid_capstyle="butt") for ink, width in zip(*strokes(np.array(samples))))
+    return list(zip(lines, texts))
 
 
 def node_key(colour: Any) -> Line2D:
     return Line2D([], [], ls="", marker="o", ms=8, mfc=colour, mec="0.25", mew=0.6)
-
-
-def _strokes(values: Array, limit: float, colours: Sequence[Any], nodes: int) -> tuple[Array, Array]:
-    shares = np.minimum(np.abs(values) / limit, 1)
-    inks = to_rgba_array(colours)[(values < 0).astype(int)]
-    inks[:, 3] = 0.12 + 0.85 * shares**0.6
-    return inks, 0.2 + np.clip(28 / np.sqrt(nodes or 1), 1.2, 5.5) * shares
