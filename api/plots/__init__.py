@@ -1,15 +1,17 @@
 """Pictures. Each function draws on `ax`, or on a new figure, and returns the axes."""
 
 from cse.plots.components import loadings
-from cse.plots.curves import bootstrap, changes, path, selection
+from cse.plots.curves import changes, path, selection
 from cse.plots.graphs import layout, network, networks
 from cse.plots.matrices import heatmap, matrix
 from cse.plots.tables import table, trend
 from cse.plots.trees import dendrogram
+from cse.plots.uncertainty import bootstrap, case_dropping
 from cse.plots.vectors import coefficients, vector
 
 __all__ = [
     "bootstrap",
+    "case_dropping",
     "changes",
     "coefficients",
     "dendrogram",

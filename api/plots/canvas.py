@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 # More names than this do not fit along an axis.
 MOST_NAMES, LONGEST_NAME = 120, 48
 POSITIVE, NEGATIVE = "#1f5fb4", "#cc2f27"
+# For lines and dots. People who confuse red and green can tell these apart.
+INKS = ("#222222", "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#999999")
 # The inches of each of several panels, and how many share a row.
 PANEL, ACROSS = (4.8, 4.8), 3
 
@@ -58,7 +60,8 @@ def palette(count: int) -> list[Any]:
     maps = matplotlib("cm")
     if count <= maps.Set2.N:
         return list(maps.Set2.colors[:count])
-    return [maps.tab20(2 * k % 20 + k // 10 % 2) for k in range(count)]
+    tab20 = [maps.tab20(2 * k % 20 + k // 10 % 2) for k in range(20)]
+    return [*tab20, *maps.tab20b.colors, *["0.94"] * count][:count]
 
 
 def edge_colours(colours: Sequence[Any] | None) -> Sequence[Any]:
@@ -76,11 +79,25 @@ def edge_colours(colours: Sequence[Any] | None) -> Sequence[Any]:
     return list(colours)
 
 
+def check_most(most: int) -> None:
+    if most < 1:
+        raise InputError(f"most must be at least 1, but it is {most!r}")
+
+
+def chosen_measures(wanted: Sequence[str] | None, known: Sequence[str]) -> list[str]:
+    chosen = list(known if wanted is None else [wanted] if isinstance(wanted, str) else wanted)
+    if not chosen or not set(chosen) <= set(known):
+        raise InputError(f"measures must be among {', '.join(known)}, but they are {chosen}")
+    return chosen
+
+
 def plain(texts: Iterable[Any]) -> dict[str, Any]:
     """The options under which matplotlib writes these texts as they are, in any script that has a font."""
     fonts = matplotlib("font_manager")
     families = list(fonts.FontProperties().get_family())
-    missing = {ord(letter) for text in texts for letter in str(text) if letter.isprintable() and ord(letter) > 127}
+    missing = {
+        ord(letter) for text in texts for letter in str(text) if letter.isprintable() and ord(letter) > 127
+    }
     if missing:
         missing -= fonts.get_font(fonts.findfont(fonts.FontProperties())).get_charmap().keys()
     for font in sorted(fonts.fontManager.ttflist, key=lambda font: font.name) if missing else ():
@@ -91,10 +108,10 @@ def plain(texts: Iterable[Any]) -> dict[str, Any]:
     return {"parse_math": False, "fontfamily": families}
 
 
-def shortened(name: Any) -> str:
+def shortened(name: Any, longest: int = LONGEST_NAME) -> str:
     """A long name loses its middle, since names that are alike tend to differ at one end."""
-    text, half = str(name), LONGEST_NAME // 2
-    return text if len(text) <= LONGEST_NAME else f"{text[:half]}\N{HORIZONTAL ELLIPSIS}{text[1 - half :]}"
+    text, half = str(name), longest // 2
+    return text if len(text) <= longest else f"{text[:half]}\N{HORIZONTAL ELLIPSIS}{text[1 - half :]}"
 
 
 def wrapped(name: Any) -> str:

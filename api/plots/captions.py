@@ -39,7 +39,10 @@ def name_points(
     anchors, frame = ax.transData.transform(points) / unit, ax.bbox.get_points() / unit
     reach = np.ptp(ax.transData.transform([(0, 0), (0, radius)])[:, 1]) / unit
     others = anchors if others is None else ax.transData.transform(others) / unit
-    centres, halves = np.vstack([anchors, others]), np.full((len(anchors) + len(others), 2), max(0.8 * reach, PADDING))
+    centres, halves = (
+        np.vstack([anchors, others]),
+        np.full((len(anchors) + len(others), 2), max(0.8 * reach, PADDING)),
+    )
     # In a crowd, a name would rather hide a few unnamed points than stray far from its own.
     costs = np.repeat([30.0, 0.5], [len(anchors), len(others)])
     directions = np.column_stack([np.cos(ANGLES), np.sin(ANGLES)])

@@ -1,8 +1,7 @@
-"""What changes along a parameter, and across resamples."""
+"""What changes along a parameter."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
     from cse.fit import Fit
     from cse.results.arrays import NetworkSequenceFit
     from cse.results.tables import CompletionFit
-    from cse.tuning.bootstrap import Bootstrap
     from cse.tuning.paths import Path
     from cse.tuning.search import Selection
 
@@ -56,7 +54,8 @@ def path(path: Path, ax: Axes | None = None) -> Axes:
     texts = [edge_name(*(axis[k] for axis, k in zip(names[0], entry))) for entry in coordinates]
     legend(ax, list(zip(lines, texts)), loc="center left", bbox_to_anchor=(1, 0.5))
     _along(ax, path.over, values, output[0])
-    _say_how_many(ax, len(shown), len(entries))
+    if len(shown) < len(entries):
+        ax.set_title(f"the largest {len(shown):,} of {len(entries):,}", fontsize=10)
     return ax
 
 
@@ -122,35 +121,8 @@ def selection(selection: Selection, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def bootstrap(result: Bootstrap, ax: Axes | None = None, *, most: int = 40) -> Axes:
-    """The interval and weight of the `most` largest edges, and the share of resamples that have each."""
-    edges = result.edges()
-    largest = np.lexsort((-edges["frequency"], -edges["weight"].abs()))[:most]
-    shown = edges.iloc[largest].sort_values("weight", kind="stable")
-    ax, rows = axes(ax), np.arange(len(shown))
-    colours = [POSITIVE if w > 0 else NEGATIVE if w < 0 else "0.5" for w in shown["weight"]]
-    ax.axvline(0, color="0.3", linewidth=0.6)
-    ax.hlines(rows, shown["lower"], shown["upper"], colors=colours, linewidth=3, alpha=0.35)
-    ax.scatter(shown["weight"], rows, s=14, c=colours, zorder=3)
-    ends: list[list[Hashable]] = [
-        list(shown[name]) for name in shown.columns[: shown.columns.get_loc("weight")]
-    ]
-    name_ticks(ax.yaxis, [edge_name(*edge) for edge in zip(*ends)])
-    ax.set(ylim=(-1, len(shown)), xlabel="weight, with its bootstrap interval")
-    shares = ax.secondary_yaxis("right")
-    name_ticks(shares.yaxis, [f"{share:.0%}" for share in shown["frequency"]])
-    shares.set_ylabel("resamples with the edge")
-    _say_how_many(ax, len(shown), len(edges))
-    return ax
-
-
 def _along(ax: Axes, over: str, values: Array, measure: str) -> None:
     if values[-1] > 10 * values[0] > 0:
         ax.set_xscale("log")
     ax.set(xlabel=over, ylabel=measure)
     ax.spines[["top", "right"]].set_visible(False)
-
-
-def _say_how_many(ax: Axes, shown: int, total: int) -> None:
-    if shown < total:
-        ax.set_title(f"the largest {shown:,} of {total:,}", fontsize=10)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy.sparse
 
+from cse.data.naming import label_text
 from cse.errors import InputError
 from cse.labels import is_pandas
 from cse.plots.canvas import MOST_NAMES, axes, edge_colours, legend, palette, plain, say, several_axes
@@ -50,7 +53,7 @@ def network(fit: Fit, ax: Axes | None = None, *, of_class: Hashable | None = Non
     whole = fit.output.network()
     chosen = whole if of_class is None else whole.of_class(of_class)
     return _draw(
-        [axes(ax, (7.5, 6))], whole.layers(), [chosen.adjacency()], [whole.caption(of_class)], **options
+        [axes(ax, (8, 6.2))], whole.layers(), [chosen.adjacency()], [whole.caption(of_class)], **options
     )
 
 
@@ -114,9 +117,11 @@ def _draw(
     strengths, size = sizes.sum(axis=1), len(first.nodes)
     is_placed = layout is not None and not isinstance(layout, str)
     shown = np.flatnonzero((strengths > 0) | (size <= MOST_NAMES) | is_placed)
-    kinds = _groups(groups, first, sizes)[shown]
+    kinds = _groups(groups, layers, shown)
     places = _places(layout, first.nodes, sizes[shown][:, shown], kinds)
     distinct = list(dict.fromkeys(kinds[kinds != ""]))
+    if len(distinct) > MOST_GROUPS or (isinstance(groups, str) and groups == "communities"):
+        distinct.sort(key=lambda kind: -np.count_nonzero(kinds == kind))
     fills = dict(zip(distinct, palette(len(distinct))))
 
     texts = np.array([*map(str, first.names(-1) if first.is_symmetric else first.names(0) + first.names(1))])[
@@ -139,7 +144,7 @@ def _draw(
         drawn.append(own.data)
         marks.draw_edges(ax, own, places, radius, strokes)
         marks.draw_nodes(
-            ax, places, radius, [fills.get(kind, "0.94") for kind in kinds], texts.tolist() * inside
+            ax, places, radius, [fills.get(kind, "0.9") for kind in kinds], texts.tolist() * inside
         )
         ax.set_title(title, fontsize=11, **plain([title]))
         notes = [f"{own.nnz // 2:,} edge{'s' * (own.nnz != 2)}" if own.nnz else "no edges"]
@@ -151,20 +156,35 @@ def _draw(
         ax.margins(0.02 if inside else 0.06)
         ax.set_aspect("equal", adjustable="datalim")
         ax.set_axis_off()
+        if not inside and len(named) < len(shown):
+            marks.ring(ax, places[named], radius)
     keys = marks.edge_keys(np.concatenate(drawn), strokes)
     keys += [(marks.node_key(fills[kind]), kind) for kind in distinct[:MOST_GROUPS]]
+    if len(distinct) > MOST_GROUPS:
+        keys.append((marks.Line2D([], [], ls=""), f"and {len(distinct) - MOST_GROUPS:,} smaller groups"))
     legend(panels[-1], keys, loc="center left", bbox_to_anchor=(1, 0.5))
     for ax in panels if len(named) and not inside else ():
         name_points(ax, texts[named], places[named], others=places, radius=radius, size=7)
     return panels[0]
 
 
-def _groups(groups: Any, network: Network, sizes: csr_array) -> Array:
-    """The name of each node's group, or "" if it has none."""
+def _groups(groups: Any, layers: Sequence[Network], shown: Array) -> Array:
+    """The name of each shown node's group, or "" if it has none."""
+    first = layers[0]
     if groups is None:
-        sides = ["row"] * network.shape[0] + ["column"] * network.shape[1]
-        groups = [""] * sizes.shape[0] if network.is_symmetric else sides
-    return np.array([*map(str, _per_node("groups", groups, network.nodes))], object)
+        sides = ["row"] * first.shape[0] + ["column"] * first.shape[1]
+        groups = [""] * len(first.nodes) if first.is_symmetric else sides
+    elif isinstance(groups, str) and groups == "communities":
+        upper = scipy.sparse.triu(_sizes(layers)).tocoo()
+        ends = upper.row, upper.col - (0 if first.is_symmetric else first.shape[0])
+        labels = replace(first, coordinates=ends, weights=upper.data).communities().to_numpy()
+        groups = [
+            f"community {label}" * (count > 1)
+            for label, count in zip(labels, np.bincount(labels)[labels].tolist())
+        ]
+    else:
+        groups = first.groups(groups)
+    return np.array([*map(label_text, groups)], object)[shown]
 
 
 def _places(layout: Any, nodes: list[Hashable], sizes: csr_array, kinds: Array) -> Array:
@@ -174,20 +194,14 @@ def _places(layout: Any, nodes: list[Hashable], sizes: csr_array, kinds: Array) 
         return place(sizes) if len(kinds) else np.empty((0, 2))
     if isinstance(layout, str) and layout == "circle":
         return circle(kinds)
-    places = numeric("layout", _per_node("layout", layout, nodes))
+    if is_pandas(layout):
+        is_named = type(layout.index).__name__ != "RangeIndex"
+        layout = dict(zip(layout.index, layout.to_numpy())) if is_named else layout.to_numpy()
+    if isinstance(layout, Mapping):
+        if absent := [node for node in nodes if node not in layout]:
+            raise InputError(f"layout has nothing for the node {absent[0]!r}")
+        layout = [layout[node] for node in nodes]
+    places = np.empty(0) if isinstance(layout, str) else numeric("layout", layout)
     if places.shape != (len(nodes), 2) or not np.isfinite(places).all():
-        raise InputError("layout needs two finite numbers, x and y, for each node")
+        raise InputError(f'layout is "circle", or a finite x and y for each of the {len(nodes)} nodes')
     return places
-
-
-def _per_node(what: str, values: Any, nodes: list[Hashable]) -> list[Any]:
-    if is_pandas(values):
-        labelled = type(values.index).__name__ != "RangeIndex"
-        values = dict(zip(values.index, values.to_numpy())) if labelled else values.to_numpy()
-    if isinstance(values, Mapping):
-        if absent := [node for node in nodes if node not in values]:
-            raise InputError(f"{what} has nothing for the node {absent[0]!r}")
-        return [values[node] for node in nodes]
-    if isinstance(values, str) or not isinstance(values, Collection) or len(values) != len(nodes):
-        raise InputError(f"{what} needs a value for each of the {len(nodes)} nodes, in order or by name")
-    return list(values)

@@ -40,8 +40,8 @@ class Strokes:
     def __call__(self, values: Array) -> tuple[Array, Array]:
         shares = np.minimum(np.abs(values) / self.limit, 1)
         inks = to_rgba_array(self.colours)[(values < 0).astype(int)]
-        faintest = np.clip(2.5 / np.sqrt(self.edges or 1), 0.04, 0.4)
-        inks[:, 3] = faintest + (1 - faintest) * shares ** np.clip(np.log10(self.edges or 1) / 3.5, 0.5, 1.1)
+        faintest = np.clip(4 / np.sqrt(self.edges or 1), 0.05, 0.25)
+        inks[:, 3] = faintest + (1 - faintest) * shares ** np.clip(np.log10(self.edges or 1) / 4, 0.6, 1)
         return inks, 0.25 + np.clip(36 / np.sqrt(self.nodes or 1), 1.5, 6) * shares
 
 
@@ -60,19 +60,16 @@ def node_radius(places: Array, holds_names: bool) -> float:
     """In the units of the layout, so that an edge that clears a node does so at any size of figure."""
     if len(places) < 2 or not (extent := np.ptp(places, axis=0).max()):
         return 0.15
-    radius = extent * min(0.19 / np.sqrt(len(places)), 0.07 if holds_names else 0.02)
+    root = np.sqrt(len(places))
+    radius = extent * (min(0.19 / root, 0.07) if holds_names else min(0.14 / root, 0.025))
     nearest = KDTree(places).query(places, [2])[0].min()
     return float(np.clip(nearest / (2 * CLEARANCE), radius / 2, radius))
 
 
 def draw_nodes(ax: Axes, places: Array, radius: float, fills: Any, texts: Sequence[str]) -> None:
     """Also sets the limits of the axes. `texts` go inside the nodes."""
-    style: dict[str, Any] = {"facecolors": fills, "edgecolors": "0.25", "zorder": 2, "units": "xy"}
-    style["linewidths"] = np.clip(4 / np.sqrt(len(places) or 1), 0.25, 0.8)
-    discs = EllipseCollection(
-        2 * radius, 2 * radius, 0, offsets=places, offset_transform=ax.transData, **style
-    )
-    ax.add_collection(discs, autolim=False)
+    width = np.clip(4 / np.sqrt(len(places) or 1), 0.25, 0.8)
+    _discs(ax, places, radius, facecolors=fills, edgecolors="0.25", linewidths=width)
     if len(places):
         margin = max(1.5 * radius, 0.5 * (len(places) == 1))
         ax.update_datalim([places.min(axis=0) - margin, places.max(axis=0) + margin])
@@ -87,6 +84,25 @@ def draw_nodes(ax: Axes, places: Array, radius: float, fills: Any, texts: Sequen
         name.height = radius * min(1.0, 17 / max(widest, 1))
         name.set_in_layout(False)
         ax.add_artist(name)
+
+
+def ring(ax: Axes, places: Array, radius: float) -> None:
+    """A heavier outline, which tells the named nodes from their neighbours."""
+    _discs(ax, places, radius, facecolors="none", edgecolors="black", linewidths=1.1)
+
+
+def _discs(ax: Axes, places: Array, radius: float, **style: Any) -> None:
+    discs = EllipseCollection(
+        2 * radius,
+        2 * radius,
+        0,
+        units="xy",
+        offsets=places,
+        offset_transform=ax.transData,
+        zorder=2,
+        **style,
+    )
+    ax.add_collection(discs, autolim=False)
 
 
 def draw_edges(
@@ -113,13 +129,20 @@ def edge_keys(values: Array, strokes: Strokes) -> list[Key]:
     samples = []
     for sign in (1, -1):
         if len(own := np.minimum(sign * values[sign * values > 0], strokes.limit)):
-            steps = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(0, own.max())
+            steps = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(0, strokes.limit)
             steps = steps[(steps >= own.min()) & (steps <= own.max())]
-            steps = steps[::-1][:: 1 + (len(steps) > 3)] if len(steps) else [float(f"{own.max():.2g}")]
+            steps = (
+                steps[sorted({0, len(steps) // 2, len(steps) - 1})]
+                if len(steps)
+                else [float(f"{own.max():.2g}")]
+            )
             samples += [sign * step for step in steps]
     samples.sort(reverse=True)
     texts = ["\N{MINUS SIGN}" * int(value < 0) + f"{abs(value):.3g}" for value in samples]
-    lines = (Line2D([], [], c=ink, lw=width, solid_capstyle="butt") for ink, width in zip(*strokes(np.array(samples))))
+    lines = (
+        Line2D([], [], c=ink, lw=width, solid_capstyle="butt")
+        for ink, width in zip(*strokes(np.array(samples)))
+    )
     return list(zip(lines, texts))
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cse.errors import InputError, LimitError
 from cse.labels import is_pandas
-from cse.plots.canvas import axes, name_ticks
+from cse.plots.canvas import axes, edge_colours, matplotlib, name_ticks, plain, say
 from cse.runtime.core.arrays import Array, largest
 from cse.runtime.inputs.stored import numeric
 
@@ -21,10 +22,17 @@ if TYPE_CHECKING:
 MOST_CELLS = 25_000_000
 
 
-def heatmap(matrix: Any, order: Any = None, ax: Axes | None = None, limit: float | None = None) -> Axes:
+def heatmap(
+    matrix: Any,
+    order: Any = None,
+    ax: Axes | None = None,
+    limit: float | None = None,
+    *,
+    colours: Sequence[Any] | None = None,
+) -> Axes:
     """Blue is positive, red negative and white exactly zero. `order` sorts the variables of a square matrix.
 
-    Colours saturate at `limit`, by default the largest entry.
+    `colours` replaces blue and red. They saturate at `limit`, by default the largest entry.
     """
     values = numeric("the matrix", matrix)
     if values.ndim != 2 or (order is not None and len(values) != values.shape[1]):
@@ -34,7 +42,9 @@ def heatmap(matrix: Any, order: Any = None, ax: Axes | None = None, limit: float
     rows, columns = (np.arange(size) if order is None else np.asarray(order) for size in values.shape)
     ax, limit = axes(ax), limit or largest(np.nan_to_num(values)) or 1.0
     shown = np.ma.masked_equal(values[np.ix_(rows, columns)], 0)
-    image = ax.imshow(shown, cmap="coolwarm_r", vmin=-limit, vmax=limit, interpolation="nearest")
+    positive, negative = edge_colours(colours)
+    scale = matplotlib("colors").LinearSegmentedColormap.from_list("signs", [negative, "0.94", positive])
+    image = ax.imshow(shown, cmap=scale, vmin=-limit, vmax=limit, interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, shrink=0.8)
     if is_pandas(matrix):
         name_ticks(ax.yaxis, matrix.index[rows])
@@ -42,7 +52,14 @@ def heatmap(matrix: Any, order: Any = None, ax: Axes | None = None, limit: float
     return ax
 
 
-def matrix(fit: Fit, ax: Axes | None = None, *, order: Any = None, of_class: Any = None) -> Axes:
+def matrix(
+    fit: Fit,
+    ax: Axes | None = None,
+    *,
+    order: Any = None,
+    of_class: Any = None,
+    colours: Sequence[Any] | None = None,
+) -> Axes:
     """The weights of a fit's edges, with each block together. `order` may be the `order` of a tree.
 
     Without it, variables come in the single-linkage order of the weights themselves, and fused rows
@@ -60,7 +77,7 @@ def matrix(fit: Fit, ax: Axes | None = None, *, order: Any = None, of_class: Any
         raise InputError(f"order must list each position from 0 to {weights.shape[0] - 1} once")
     offset = 0 if network.is_symmetric else network.shape[0]
     rows, columns = order[order < network.shape[-2]], order[order >= offset]
-    ax = heatmap(weights[rows][:, columns].toarray(), ax=ax, limit=largest(whole.weights))
+    ax = heatmap(weights[rows][:, columns].toarray(), ax=ax, limit=largest(whole.weights), colours=colours)
     for axis, positions, names, rotation in (
         (ax.yaxis, rows, network.names(-2), 0),
         (ax.xaxis, columns - offset, network.names(-1), 90),
@@ -68,7 +85,9 @@ def matrix(fit: Fit, ax: Axes | None = None, *, order: Any = None, of_class: Any
         name_ticks(axis, [names[k] for k in positions], rotation)
     if not network.is_symmetric:
         ax.set_aspect("auto")
-    ax.set_title(whole.caption(of_class), fontsize=10, parse_math=False)
+    if not weights.nnz:
+        say(ax, "no edges", is_empty=True)
+    ax.set_title(title := whole.caption(of_class), fontsize=10, **plain([title]))
     return ax
 
 

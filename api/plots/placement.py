@@ -124,7 +124,9 @@ def _centres(boxes: Array, width: float) -> Array:
     centres, first, top = np.empty_like(boxes), 0, 0.0
     while first < len(boxes):
         rights = np.cumsum(boxes[first:, 0])
-        row = slice(first, first + np.count_nonzero(rights <= width))
+        # Small components start a row of their own, and do not trail from the side of a large one.
+        belongs = (rights <= width) & (boxes[first:, 1] > boxes[first, 1] / 4)
+        row = slice(first, first + np.count_nonzero(np.minimum.accumulate(belongs)))
         rights, height = rights[: row.stop - first], boxes[row, 1].max()
         centres[row, 0], centres[row, 1] = rights - (boxes[row, 0] + rights[-1]) / 2, top - height / 2
         first, top = row.stop, top - height

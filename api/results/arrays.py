@@ -45,10 +45,13 @@ class MatrixFit(Fit):
         return matrix(self, ax, **options)
 
     def panels(self, picture: str, order: Callable[[], Array | None]) -> list[Panel]:
-        from cse.plots import matrix, network
+        from cse.plots import matrix, network, networks
 
-        draw = partial(matrix, self, order=order()) if picture == "matrix" else partial(network, self)
-        return [partial(draw, of_class=name) for name in self.output.network().classes] or [draw]
+        classes = self.output.network().classes
+        if picture == "network":
+            return [partial(networks if classes else network, self)]
+        draw = partial(matrix, self, order=order())
+        return [partial(draw, of_class=name) for name in classes] or [draw]
 
     def files(self) -> dict[str, pd.DataFrame | str]:
         files = super().files()
@@ -65,9 +68,12 @@ class NetworkFit(MatrixFit):
     """A symmetric matrix, or a stack of them."""
 
     def plot(self, ax: Axes | None = None, **options: Any) -> Axes:
-        """Draw `cse.plots.network`."""
-        from cse.plots import network
+        """Draw `cse.plots.network`. With no `ax` or `of_class`, a few classes go side by side."""
+        from cse.plots import network, networks
 
+        shape = self.output.solution.x.shape
+        if len(shape) == 3 and shape[0] <= MOST_NETWORKS and ax is None and "of_class" not in options:
+            return networks(self, **options)
         return network(self, ax, **options)
 
     def counts(self) -> dict[str, int]:

@@ -187,11 +187,11 @@ class Bootstrap(Versioned):
         summary = {name: getattr(self, name) for name in names} | {"failures": len(self.failures)}
         return summary | ({"stability": self.stability} if self._dropped else {})
 
-    def plot(self, ax: Any = None) -> Any:
-        """Draw each edge's interval. Returns the axes."""
+    def plot(self, ax: Any = None, **options: Any) -> Any:
+        """Draw `cse.plots.bootstrap`. Returns the axes."""
         from cse import plots
 
-        return plots.bootstrap(self, ax=ax)
+        return plots.bootstrap(self, ax=ax, **options)
 
     def __repr__(self) -> str:
         stopped = f", stopped by {self.stop_reason}" if self.stop_reason else ""
