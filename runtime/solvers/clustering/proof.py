@@ -9,15 +9,8 @@ capacity to carry any such change.
 import numpy as np
 
 from cse.runtime.core.arrays import Array
-from cse.runtime.native.jit import inner_kernel, kernel, vector_kernel
-
-
-@inner_kernel
-def _root(parent: Array, row: int) -> int:
-    while parent[row] != row:
-        parent[row] = parent[parent[row]]
-        row = parent[row]
-    return row
+from cse.runtime.native.jit import kernel, vector_kernel
+from cse.runtime.native.union_find import ROOT, join, new_forest
 
 
 @kernel
@@ -34,12 +27,11 @@ def widest_forest(size: int, ends: Array, spare: Array) -> Array:
         sequence[starts[keys[edge]]] = edge
         starts[keys[edge]] += 1
     # A leaf has one edge left, so the exclusive or of its edges names it.
-    parent, degrees, links = np.arange(size), np.zeros(size, np.int64), np.zeros(size, np.int64)
+    joined, degrees, links = new_forest(size), np.zeros(size, np.int64), np.zeros(size, np.int64)
     for place in range(len(ends)):
         edge = sequence[place]
-        a, b = _root(parent, nodes[edge, 0]), _root(parent, nodes[edge, 1])
-        if a != b:
-            parent[max(a, b)] = min(a, b)
+        if joined[ROOT, nodes[edge, 0]] != joined[ROOT, nodes[edge, 1]]:
+            join(joined, nodes[edge, 0], nodes[edge, 1])
             for side in range(2):
                 degrees[ends[edge, side]] += 1
                 links[ends[edge, side]] ^= edge
