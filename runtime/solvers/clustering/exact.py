@@ -42,36 +42,39 @@ class Verdict(NamedTuple):
 def finish(
     network: FlowNetwork, x: Array, labels: Array, tol: float, give_up: GiveUp, radius: float = 0.0
 ) -> ProvedClusters:
-    """From a guess at the clusters, and the network's flows, which it improves.
+    """From the network's flows, which it improves, and a guess at the clusters, which the max norm ignores.
 
     `x` is the network's before it was centred, and is known to within `radius`.
     """
     ends, radii, width = network.ends, network.radii, x.shape[1]
     network.flows *= (radii / np.maximum(_norms(network.flows), radii + TINY))[:, None]
-    # Edges too faint to move anything are set aside, and each group that is left has its own origin.
-    pulls = np.bincount(ends.ravel(), np.repeat(radii, 2), len(x))
-    faint = np.flatnonzero(radii <= EPSILON * pulls.max())
-    spans, around = x[ends[faint, 0]] - x[ends[faint, 1]], pulls[ends[faint]]
-    is_far = (radii[faint] <= EPSILON * around.min(axis=1)) & (
-        _norms(spans) > 2 * (around.sum(axis=1) + radius)
-    )
-    is_kept = radii > 0
-    is_kept[faint[is_far]] = False
-    network.flows[faint[is_far]] = spans[is_far] * (radii[faint[is_far]] / _norms(spans[is_far]))[:, None]
+    # Far edges become constant forces, and each group that is left has its own origin.
+    far, forces, error = _far_edges(network, x, radius)
+    network.flows[far] = forces
+    # With no penalty at all, equal rows are still one cluster.
+    is_kept = radii > 0 if radii.any() else (x[ends[:, 0]] == x[ends[:, 1]]).all(axis=1)
+    is_kept[far] = False
     kept = slice(None) if is_kept.all() else np.flatnonzero(is_kept)
     groups = kernels.components(network.rows, ends, is_kept)
     origins = kernels.means(x, network.masses, groups)[0].take(groups, 0)
-    unit = 2.0 ** np.frexp(largest(x - origins))[1]
+    local = x - origins - kernels.outflow(len(x), ends[far], forces)
+    unit = 2.0 ** np.frexp(largest(local))[1]
 
     def scaled(array: Array) -> Array:
         padded = np.zeros((len(array), width if width < WIDE else -(-width // LANES) * LANES))
         np.divide(array, unit, out=padded[:, :width])
         return padded
 
-    whole = FlowNetwork(
-        scaled(x - origins), network.masses, ends[kept], radii[kept] / unit, scaled(network.flows[kept]), 2.0
-    )
-    found = _rounds(whole, _within(whole, labels, True), tol, give_up, radius / unit)
+    flows, radius = scaled(network.flows[kept]), (radius + error) / unit
+    whole = FlowNetwork(scaled(local), network.masses, ends[kept], radii[kept] / unit, flows, network.order)
+    if not whole.radii.any():
+        centres = kernels.means(whole.x, whole.masses, groups)[0]
+        found = ProvedClusters(groups, centres, np.zeros(len(flows), bool))
+    elif network.order == np.inf:
+        whole.known = network.known
+        found = by_gap(whole, whole.x, _closest(whole, tol, give_up), radius)
+    else:
+        found = _rounds(whole, _within(whole, labels, True), tol, give_up, radius)
     unsure = np.zeros(len(radii), bool)
     unsure[kept] = found.unsure
     network.flows[kept] = whole.flows[:, :width] * unit
@@ -81,10 +84,37 @@ def finish(
     return ProvedClusters(found.labels, origins + unit * found.centres[:, :width], unsure)
 
 
+def _far_edges(network: FlowNetwork, x: Array, radius: float) -> tuple[Array, Array, float]:
+    """The edges so long that x tells their flows to rounding, those flows, and the error of their forces."""
+    pulls = np.bincount(network.ends.ravel(), np.repeat(network.radii, 2), len(x))
+    faint = np.flatnonzero((network.radii > 0) & (network.radii <= np.sqrt(EPSILON * network.magnitude)))
+    ends, radii = network.ends[faint], network.radii[faint]
+    # At the solution, an edge's difference is within `slack` of its span.
+    spans, slack = x[ends[:, 0]] - x[ends[:, 1]], pulls[ends].sum(axis=1) + 2 * radius
+    lengths = np.linalg.norm(spans, network.order, axis=1) + TINY
+    if network.order == np.inf:
+        is_leading = np.abs(spans) >= (lengths - 2 * slack)[:, None]
+        directions = np.sign(spans) * (np.arange(x.shape[1]) == np.abs(spans).argmax(axis=1)[:, None])
+        errors = 2 * radii * (is_leading.sum(axis=1) > 1)
+    else:
+        directions, errors = spans / lengths[:, None], 2 * radii * slack / np.maximum(lengths, slack)
+    is_far = (lengths > 2 * (slack + TINY)) & (errors <= EPSILON * lengths)
+    errors += 4 * EPSILON * radii
+    error = np.linalg.norm(np.bincount(ends[is_far].ravel(), np.repeat(errors[is_far], 2)))
+    return faint[is_far], (radii[:, None] * directions)[is_far], float(error)
+
+
+def _closest(network: FlowNetwork, tol: float, give_up: GiveUp) -> Clustering:
+    """Sweeps alone, to as small a gap as they reach soon."""
+    found = network.solve(tol, give_up)
+    limit = network.sweeps + max(network.sweeps, sweeps_for(1e9, network.flows) * 5)
+    closer = network.solve(0.0, lambda sweeps: sweeps >= limit or give_up(sweeps))
+    closer = network.sharpened(closer, tol, give_up)
+    return closer if closer.meets(tol, network.magnitude) else network.judged(found.labels, found.centres)
+
+
 def _rounds(whole: FlowNetwork, labels: Array, tol: float, give_up: GiveUp, radius: float) -> ProvedClusters:
     """After a wrong merge the next round merges more warily; after a bound too loose, it goes closer."""
-    if not len(whole.radii):
-        return ProvedClusters(labels, whole.x, np.zeros(0, bool))
     noise = 1000 * EPSILON * np.sqrt(whole.magnitude / len(labels))
     goal, failures = np.sqrt(tol) * float(np.linalg.norm(whole.x - whole.u)) / 2, 0
     for _ in range(MOST_ROUNDS):
@@ -215,15 +245,8 @@ def decided(
 ) -> ProvedClusters:
     """The clusters and what is unsure of them, from the `labels` of a nearby problem if there is one."""
     if network.order == np.inf:
-        found = network.solve(tol, give_up)
-        limit = network.sweeps + max(network.sweeps, sweeps_for(1e9, network.flows) * 5)
-        closer = network.solve(0.0, lambda sweeps: sweeps >= limit or give_up(sweeps))
-        closer = network.sharpened(closer, tol, give_up)
-        found = (
-            closer if closer.meets(tol, network.magnitude) else network.judged(found.labels, found.centres)
-        )
-        return by_gap(network, x, found, radius)
-    if labels is None:
+        labels = network.rows
+    elif labels is None:
         found = network.solve(1e-4, give_up)
         if give_up(network.sweeps):
             return by_gap(network, x, found, radius)

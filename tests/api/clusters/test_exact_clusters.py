@@ -18,6 +18,11 @@ MAX_NORM = """estimator by_max {
 }"""
 
 
+def program_of(order):
+    names = {2: "convex_clustering", 1: "convex_clustering_l1"}
+    return cse.load(names[order]) if order in names else cse.compile(MAX_NORM)
+
+
 def cloud(seed, width):
     random = np.random.default_rng(seed)
     return random.standard_normal((45, width)) + 3 * random.standard_normal((3, width)).repeat(15, axis=0)
@@ -41,8 +46,7 @@ def assert_matches_clarabel(fit, x, w, gamma, order):
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 @pytest.mark.parametrize(("order", "width"), [(2, 1), (2, 2), (2, 3), (2, 7), (1, 3), ("inf", 3)])
 def test_a_path_and_its_fits_match_clarabel(order, width):
-    names = {2: "convex_clustering", 1: "convex_clustering_l1"}
-    program = cse.load(names[order]) if order in names else cse.compile(MAX_NORM)
+    program = program_of(order)
     x, gammas = cloud(width, width), np.geomspace(0.05, 1.5, 10)
     w = cse.neighbours(x, k=5)
     for gamma, fit in zip(gammas, program.path(x, w=w, gamma=gammas)):
@@ -68,6 +72,31 @@ def test_a_far_copy_changes_nothing_near():
     fit = clustering.fit(np.vstack([x, x + 1e9]), w=both.tocsr(), gamma=0.2136)
     assert np.array_equal(fit.labels[:150], clustering.fit(x, gamma=0.2136).labels)
     assert fit.undecided == 0
+
+
+@pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
+@pytest.mark.parametrize("order", [2, 1, "inf"])
+def test_a_far_outlier_pulls_like_a_near_one(order):
+    near, program, gammas = cloud(3, 3), program_of(order), [0.2, 0.25]
+    w, far = cse.neighbours(near, k=5), near.copy()
+    near[0, 0], far[0, 0] = 1e3, 1e12
+    for gamma, fit in zip(gammas, program.path(far, w=w, gamma=gammas)):
+        assert_matches_clarabel(fit, near, w, gamma, order)
+
+
+def test_a_far_copy_has_the_same_clusters_under_the_max_norm():
+    x, program = np.round(cloud(3, 3) * 1024) / 1024, program_of("inf")
+    w = cse.neighbours(x, k=5)
+    alone = program.fit(x, w=w, gamma=0.3)
+    both = program.fit(np.vstack([x, x + 1e12]), w=scipy.sparse.block_diag([w, w], format="csr"), gamma=0.3)
+    assert np.array_equal(both.labels, np.append(alone.labels, alone.labels + alone.n_clusters))
+
+
+@pytest.mark.parametrize("order", [2, 1, "inf"])
+@pytest.mark.parametrize("reduce", [True, False])
+def test_equal_rows_are_one_cluster_with_no_penalty(order, reduce):
+    fit = program_of(order).fit([[0, 1], [0, 2], [0, 1], [3, 2]], w=1, gamma=0, reduce=reduce)
+    assert (fit.labels.tolist(), fit.undecided) == ([0, 1, 0, 2], 0)
 
 
 @pytest.mark.parametrize(("gamma", "clusters", "undecided"), [(1 - 1e-9, 2, 0), (1, 1, 1), (1 + 1e-9, 1, 0)])
