@@ -88,8 +88,31 @@ report_options = [
     ),
     click.option("--out", metavar="FOLDER", help="Write the results here."),
     click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON."),
-    click.option("--plot", metavar="FILE", help="Draw the result in a .png, .svg or .pdf file."),
+    click.option(
+        "--plot", metavar="FILE", multiple=True, help="Draw the result in a .png, .svg or .pdf file."
+    ),
 ]
+FIT_PICTURES = ("network", "matrix", "centrality", "dendrogram", "loadings")
+style_options = [
+    _list_option(
+        "--colours", "A,B", "The colours of positive and negative weights.  [default: blue and red]"
+    ),
+    click.option("--minimum", type=click.FloatRange(min=0), help="Draw no edge that is smaller in size."),
+    click.option(
+        "--limit", type=click.FloatRange(0, min_open=True), help="The weight at which edges are widest."
+    ),
+    click.option(
+        "--layout", type=click.Choice(["circle"]), help="Put the nodes on a circle, group by group."
+    ),
+    click.option("--hubs", type=click.IntRange(min=0), metavar="N", help="Name only the N strongest nodes."),
+]
+
+
+def picture_options(*own: str) -> list[Any]:
+    """A command draws its `own` pictures, of which the first is the default, and those of its fit."""
+    about = "What --plot draws. Repeat the two for several pictures."
+    choice = click.Choice([*own, *FIT_PICTURES])
+    return [click.option("--picture", type=choice, multiple=True, help=about), *style_options]
 
 
 def with_options(*groups: list[Any]) -> Callable[[Callable[..., Any]], Any]:
@@ -110,7 +133,11 @@ def prepare(options: dict[str, Any], takes_lists: bool = False) -> tuple[Estimat
     arrays += [*_texts(options["design"]), *_texts(options["predict"])]
     arrays += _texts(groups_file(groups := options.pop("groups")))
     inputs = [*program_files(spec, estimator), *options["data"], *options["inputs"], *arrays]
-    report = Report(options.pop("out"), options.pop("as_json"), options.pop("plot"), inputs)
+    style = {name: options.pop(name, None) for name in ("colours", "minimum", "limit", "layout")}
+    style = {name: v for name, v in (style | {"names": options.pop("hubs", None)}).items() if v is not None}
+    if style and not options["plot"]:
+        raise click.UsageError("--colours, --minimum, --limit, --layout and --hubs need --plot FILE")
+    report = Report(options.pop("out"), options.pop("as_json"), _plots(options), inputs, style=style)
     report.check()
     if groups is not None:
         if not estimator.program.signature.space.is_symmetric:
@@ -126,6 +153,15 @@ def prepare(options: dict[str, Any], takes_lists: bool = False) -> tuple[Estimat
     if (path := options.pop("predict")) is not None:
         report = replace(report, new_rows=_read_new_rows(path, options))
     return estimator, _read_arguments(estimator, options, takes_lists), report
+
+
+def _plots(options: dict[str, Any]) -> dict[str, str | None]:
+    files, pictures = options.pop("plot"), options.pop("picture", ())
+    if pictures and not files:
+        raise click.UsageError("--picture needs --plot FILE")
+    if not len(set(files)) == len(files) == (len(pictures) or min(len(files), 1)):
+        raise click.UsageError("for several pictures, give each --picture a --plot FILE of its own")
+    return dict(zip(files, pictures or [None]))
 
 
 def _texts(option: str | list[str] | None) -> list[str]:

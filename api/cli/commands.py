@@ -8,6 +8,7 @@ import click
 import cse
 from cse.cli import comparison, tuning
 from cse.cli.arguments import (
+    picture_options,
     prepare,
     problem_options,
     program_files,
@@ -24,7 +25,6 @@ from cse.runtime import cache
 
 REFUSED, INTERRUPTED = 1, 130
 ERROR = f"{click.style('error', fg='red', bold=True)}: "
-PICTURES = ("network", "matrix", "dendrogram", "loadings")
 
 
 class Commands(click.Group):
@@ -77,24 +77,16 @@ def emit(spec: str, name: str | None, output: str | None) -> None:
 
 
 @main.command()
-@with_options(spec_options, problem_options, report_options)
-@click.option("--picture", type=click.Choice(PICTURES), help="What --plot draws.")
-def fit(picture: str | None, **options: Any) -> None:
+@with_options(spec_options, problem_options, report_options, picture_options())
+def fit(**options: Any) -> None:
     """Fit an estimator, and print a summary."""
-    from cse.fit import Panel, unshadowed
+    from cse.cli.pictures import Pictures
+    from cse.fit import unshadowed
 
-    if picture is not None and options["plot"] is None:
-        raise click.UsageError("--picture needs --plot FILE")
     estimator, arguments, report = prepare(options)
-
-    def panels() -> list[Panel]:
-        from cse.cli.pictures import fit_panels
-
-        return fit_panels(estimator, arguments, result, picture or PICTURES[0])
-
     with announcing_compilation():
         result = unshadowed(estimator.fit(**arguments))
-        summary = result.summary()
+        summary, panels = result.summary(), Pictures(estimator, arguments, result, report.drawing).of_fit
         report.deliver(
             summary, summary_text(summary), result.files, panels, result.status == "optimal", result
         )

@@ -1,17 +1,25 @@
 """The command compare."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from cse.cli.arguments import prepare, problem_options, report_options, spec_options, with_options
+from cse.cli.arguments import (
+    prepare,
+    problem_options,
+    report_options,
+    spec_options,
+    style_options,
+    with_options,
+)
 from cse.cli.terminal import announcing_compilation
 from cse.cli.tuning import SelectingCommand, path_options
 
 
 @click.command(cls=SelectingCommand)
-@with_options(spec_options, problem_options, path_options, report_options)
+@with_options(spec_options, problem_options, path_options, report_options, style_options)
 @click.option("--permutations", type=int, help="[default: 1000]")
 @click.option("--paired", is_flag=True, default=None, help="Each row has a partner in the other group.")
 def compare(**options: Any) -> None:
@@ -38,6 +46,6 @@ def compare(**options: Any) -> None:
                 "edges.csv": result.edges(),
                 "draws.csv": result.draws.reset_index(),
             },
-            lambda: [result.plot],
+            lambda: [partial(result.plot, **report.drawing)],
             not result.stop_reason,
         )

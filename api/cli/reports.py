@@ -1,7 +1,7 @@
 """What the commands that fit print and write."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -23,12 +23,19 @@ class Report:
 
     out: str | None
     as_json: bool
-    plot: str | None
+    # Each file of --plot, and its --picture if one is named.
+    plots: dict[str, str | None]
     inputs: list[str]
     # What --predict read.
     new_rows: Any = None
     # What --groups read.
     groups: Any = None
+    # The options of a network's picture, but for its groups.
+    style: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def drawing(self) -> dict[str, Any]:
+        return self.style | ({} if self.groups is None else {"groups": self.groups})
 
     def check(self) -> None:
         """Refuse a place that could not be written, before a long job starts."""
@@ -36,17 +43,17 @@ class Report:
 
         if self.out is not None:
             check_folder(self.out)
-        if self.plot is not None:
+        for file in self.plots:
             from cse.cli import pictures
 
-            pictures.check(self.plot, coming_folder=self.out)
+            pictures.check(file, self.out, self.style.get("colours"))
 
     def deliver(
         self,
         summary: dict[str, Any],
         text: str,
         files: Callable[[], dict[str, "pd.DataFrame | str"]],
-        panels: Callable[[], list["Panel"]],
+        panels: Callable[..., list["Panel"]],
         is_complete: bool,
         fitted: "Fit | Path | None" = None,
     ) -> None:
@@ -64,10 +71,10 @@ class Report:
         if self.out is not None:
             write_files(self.out, self._node_files(fitted) | files() | predictions, summary, self.inputs)
         try:
-            if self.plot is not None:
+            for file, picture in self.plots.items():
                 from cse.cli import pictures
 
-                pictures.save(panels(), self.plot)
+                pictures.save(panels(picture) if picture else panels(), file)
         finally:
             echo(to_json(summary).rstrip() if self.as_json else text)
         if not is_complete:

@@ -8,6 +8,7 @@ import click
 
 from cse.cli.arguments import (
     number_list,
+    picture_options,
     prepare,
     problem_options,
     report_options,
@@ -129,9 +130,10 @@ def _files_along(fits: "Path") -> dict[str, "pd.DataFrame"]:
 
 
 @click.command(cls=SelectingCommand)
-@with_options(spec_options, problem_options, path_options, report_options)
+@with_options(spec_options, problem_options, path_options, report_options, picture_options("selection"))
 def select(**options: Any) -> None:
     """Choose a parameter, and print a summary of that fit."""
+    from cse.cli.pictures import Pictures
     from cse.fit import unshadowed
 
     estimator, arguments, report = prepare(options, takes_lists=True)
@@ -145,7 +147,7 @@ def select(**options: Any) -> None:
             summary | {"selection": selection.summary()},
             f"{summary_text(summary)}\n\n{aligned_lines(selection.summary())}",
             lambda: fit.files() | tables,
-            lambda: [selection.plot],
+            Pictures(estimator, arguments, fit, report.drawing).of_selection,
             fit.status == "optimal" and selection.settled,
             fit,
         )
@@ -153,6 +155,7 @@ def select(**options: Any) -> None:
 
 @click.command(cls=SelectingCommand)
 @with_options(spec_options, problem_options, path_options, report_options)
+@with_options(picture_options("intervals", "case-dropping"))
 @click.option(
     "--reselect/--no-reselect", default=None, help="Choose again in each resample.  [default: with --by]"
 )
@@ -168,8 +171,11 @@ def select(**options: Any) -> None:
 )
 def bootstrap(**options: Any) -> None:
     """Resample the rows, and print intervals for the strongest edges or coefficients."""
+    from cse.cli.pictures import Pictures
     from cse.fit import unshadowed
 
+    if "case-dropping" in options["picture"] and options["drop"] is None:
+        raise click.UsageError("--picture case-dropping needs --drop, such as --drop 0.1,0.3,0.5,0.7")
     estimator, arguments, report = prepare(options, takes_lists=True)
     if all(parameter.name != "groups" for parameter in estimator.program.signature.parameters):
         arguments["groups"] = report.groups  # so that a slip in them shows before the resamples are fitted
@@ -193,7 +199,7 @@ def bootstrap(**options: Any) -> None:
             summary | {"bootstrap": result.summary() | {"failed": failed}},
             "\n\n".join(texts),
             lambda: bootstrap_files(result) | fit.files() | tables,
-            lambda: [result.plot],
+            partial(Pictures(estimator, arguments, fit, report.drawing).of_bootstrap, result),
             fit.status == "optimal" and not result.stop_reason,
             fit,
         )

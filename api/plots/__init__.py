@@ -1,5 +1,6 @@
 """Pictures. Each function draws on `ax`, or on a new figure, and returns the axes."""
 
+from cse.plots.centralities import centrality
 from cse.plots.components import loadings
 from cse.plots.curves import changes, path, selection
 from cse.plots.graphs import layout, network, networks
@@ -12,6 +13,7 @@ from cse.plots.vectors import coefficients, vector
 __all__ = [
     "bootstrap",
     "case_dropping",
+    "centrality",
     "changes",
     "coefficients",
     "dendrogram",

@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 
     from cse.fit import Fit
 
-# Names up to this long are written inside their nodes.
-SHORT_NAME = 4
 MOST_GROUPS, MOST_NAMED, HUBS = 20, 60, 15
 
 
@@ -132,17 +130,19 @@ def _draw(
     named = (
         np.arange(len(shown)) if names is True else np.argsort(-strengths[shown], kind="stable")[: int(names)]
     )
-    inside = names is True and len(shown) <= MOST_NAMES and all(len(text) <= SHORT_NAME for text in texts)
+    # The fewer the nodes, the larger they are, and the longer the names that fit inside.
+    letters = min(32 / np.sqrt(len(shown) or 1), 10)
+    inside = names is True and all(len(text) <= letters for text in texts)
     radius = marks.node_radius(places, inside)
 
     edges = max(np.count_nonzero(np.abs(each.data) >= minimum) for each in weights) // 2
-    drawn, strokes = [], marks.Strokes(limit, inks, len(shown), edges)
+    drawn, courses, strokes = [], [], marks.Strokes(limit, inks, len(shown), edges)
     for ax, whole, title in zip(panels, weights, titles):
         own = whole[shown][:, shown]
         own.data[np.abs(own.data) < minimum] = 0
         own.eliminate_zeros()
         drawn.append(own.data)
-        marks.draw_edges(ax, own, places, radius, strokes)
+        courses.append(marks.draw_edges(ax, own, places, radius, strokes))
         marks.draw_nodes(
             ax, places, radius, [fills.get(kind, "0.9") for kind in kinds], texts.tolist() * inside
         )
@@ -152,7 +152,7 @@ def _draw(
             notes.append(f"{hidden:,} below {minimum:g} not shown")
         if len(shown) < size:
             notes.append(f"{size - len(shown):,} isolated nodes not shown")
-        say(ax, "; ".join(notes), is_empty=not len(shown))
+        say(ax, "; ".join(notes), is_empty=not sizes.nnz and len(shown) != 1 and not is_placed)
         ax.margins(0.02 if inside else 0.06)
         ax.set_aspect("equal", adjustable="datalim")
         ax.set_axis_off()
@@ -163,8 +163,9 @@ def _draw(
     if len(distinct) > MOST_GROUPS:
         keys.append((marks.Line2D([], [], ls=""), f"and {len(distinct) - MOST_GROUPS:,} smaller groups"))
     legend(panels[-1], keys, loc="center left", bbox_to_anchor=(1, 0.5))
-    for ax in panels if len(named) and not inside else ():
-        name_points(ax, texts[named], places[named], others=places, radius=radius, size=7)
+    for ax, strong in zip(panels, courses) if len(named) and not inside else ():
+        others = np.vstack([places, *strong * (len(shown) <= MOST_NAMED)])
+        name_points(ax, texts[named], places[named], others, radius, size=9 if len(shown) <= 20 else 7)
     return panels[0]
 
 
@@ -190,9 +191,9 @@ def _groups(groups: Any, layers: Sequence[Network], shown: Array) -> Array:
 def _places(layout: Any, nodes: list[Hashable], sizes: csr_array, kinds: Array) -> Array:
     from cse.plots.placement import circle, place
 
-    if layout is None:
-        return place(sizes) if len(kinds) else np.empty((0, 2))
-    if isinstance(layout, str) and layout == "circle":
+    if layout is None and sizes.nnz:
+        return place(sizes)
+    if layout is None or (isinstance(layout, str) and layout == "circle"):
         return circle(kinds)
     if is_pandas(layout):
         is_named = type(layout.index).__name__ != "RangeIndex"

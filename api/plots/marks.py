@@ -63,7 +63,7 @@ def node_radius(places: Array, holds_names: bool) -> float:
     root = np.sqrt(len(places))
     radius = extent * (min(0.19 / root, 0.07) if holds_names else min(0.14 / root, 0.025))
     nearest = KDTree(places).query(places, [2])[0].min()
-    return float(np.clip(nearest / (2 * CLEARANCE), radius / 2, radius))
+    return float(np.clip(nearest / (2 * CLEARANCE if holds_names else 4), radius / 2, radius))
 
 
 def draw_nodes(ax: Axes, places: Array, radius: float, fills: Any, texts: Sequence[str]) -> None:
@@ -111,7 +111,8 @@ def draw_edges(
     places: Array,
     radius: float,
     strokes: Strokes,
-) -> None:
+) -> list[Array]:
+    """Returns some points along each strong edge, for names to avoid."""
     upper = scipy.sparse.triu(weights).tocoo()
     order = np.argsort(np.abs(upper.data), kind="stable")  # the strongest on top
     values, ends = upper.data[order], np.column_stack([upper.row, upper.col])[order]
@@ -122,6 +123,7 @@ def draw_edges(
         courses[k] = route(places, ends[k, 0], ends[k, 1], CLEARANCE * radius)
     inks, widths = strokes(values)
     ax.add_collection(LineCollection(courses, colors=inks, linewidths=widths, zorder=1))
+    return [np.linspace(*pair, 12) for pair in places[ends[is_strong]]]
 
 
 def edge_keys(values: Array, strokes: Strokes) -> list[Key]:

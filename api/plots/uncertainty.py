@@ -88,7 +88,7 @@ def _intervals(ax: Axes, edges: pd.DataFrame, inks: Array, is_doubtful: Array, l
 def case_dropping(
     result: Bootstrap, ax: Axes | None = None, *, measures: Sequence[str] | None = None
 ) -> Axes:
-    """For each measure, how fits to fewer rows correlate with the fit to all, and its stability coefficient."""
+    """For each measure, how fits to fewer rows correlate with the fit to all, and its CS coefficient."""
     if (table := result.case_dropping) is None or (stability := result.stability) is None:
         raise InputError("this bootstrap dropped no cases; give it drop=, or --drop on the command line")
     ax, keys = axes(ax, (8, 4.4)), []

@@ -10,7 +10,8 @@ from scipy.spatial.distance import pdist, squareform
 
 import cse
 from cse import plots
-from cse.cli import commands, pictures
+from cse.cli import pictures
+from cse.cli.arguments import FIT_PICTURES
 
 # As mathematics, the first would not parse. Legends hide labels like the second.
 NAMES = [r"$\nonsense{$", "_hidden", "c", "d", "e", "f", "alone"]
@@ -61,7 +62,7 @@ def test_groups_and_layouts_go_by_name(fit, table, ax):
     fills = ax.collections[1].get_facecolors()
     assert (fills == fills[0]).all(axis=1).tolist() == (groups == NAMES[0]).tolist()
     assert texts(ax.get_legend().get_texts())[-2:] == [NAMES[0], "_b"]
-    with pytest.raises(cse.InputError, match="'alone'"):
+    with pytest.raises(cse.InputError, match="alone"):
         fit.plot(ax=ax, groups=groups[:-1])
     with pytest.raises(cse.InputError, match="each of the 7"):
         fit.plot(ax=ax, layout=[[0, 0]])
@@ -139,21 +140,25 @@ def test_fused_rows_are_drawn_together(ax):
     assert texts(ax.get_yticklabels()) == ["0", "2", "1", "3"]
 
 
-def test_bootstrap_intervals(table, ax):
-    result = GLASSO.bootstrap(data=table, lam=0.2, resamples=20)
-    plots.bootstrap(result, ax=ax, most=3)
-    largest = result.edges().sort_values("weight", key=abs)[-3:].sort_values("weight")
+def test_the_bootstrap_shows_the_largest_edges_whose_intervals_reach_zero(table, ax):
+    result = GLASSO.bootstrap(data=table, lam=0.03, resamples=20)
+    doubtful = result.edges().query("weight != 0 and lower <= 0 <= upper")
+    assert 3 < len(doubtful) < len(result.fit.edges())
+    result.plot(ax=ax, most=3)
+    largest = doubtful.sort_values("weight", key=abs)[-3:].sort_values("weight")
     assert np.array_equal(np.array(ax.collections[0].get_segments())[:, :, 0], largest[["lower", "upper"]])
+    overview = result.plot(most=3).figure.axes[0]
+    assert len(overview.collections[0].get_segments()) == len(result.edges())
 
 
-@pytest.mark.parametrize("picture", [each for each in commands.PICTURES if each != "loadings"])
+@pytest.mark.parametrize("picture", [each for each in FIT_PICTURES if each != "loadings"])
 def test_files_for_the_command_line(table, fit, picture, tmp_path):
-    panels = pictures.fit_panels(GLASSO, {"data": table, "lam": 0.3, "progress": True}, fit, picture)
+    panels = pictures.Pictures(GLASSO, {"data": table, "lam": 0.3, "progress": True}, fit, {}).of_fit(picture)
     pictures.save(panels, tmp_path / "a.png")
     assert imread(tmp_path / "a.png").std() > 0.02 and len(list(tmp_path.iterdir())) == 1
 
 
-@pytest.mark.parametrize("picture", commands.PICTURES[:2])
+@pytest.mark.parametrize("picture", FIT_PICTURES[:2])
 @pytest.mark.parametrize(
     "name, params, panels",
     [("joint_graphical_lasso", {"lam2": 0.1}, 2), ("sparse_svd", {"k": 1}, 1), ("lasso", {}, 1)],
@@ -162,9 +167,9 @@ def test_files_for_other_shapes(table, name, params, panels, picture, tmp_path):
     inputs = {"sparse_svd": {"x": table[:5]}, "lasso": {"x": table.iloc[0]}}
     arguments = inputs.get(name, {"data": [table[:150], table[150:]]}) | params | {"lam": 0.3}
     estimator = cse.load(name)
-    drawn = pictures.fit_panels(estimator, arguments, estimator.fit(**arguments), picture)
+    drawn = pictures.Pictures(estimator, arguments, estimator.fit(**arguments), {}).of_fit(picture)
     pictures.save(drawn, tmp_path / "a.png")
-    assert imread(tmp_path / "a.png").std() > 0.02 and len(drawn) == panels
+    assert imread(tmp_path / "a.png").std() > 0.02 and len(drawn) == (panels if picture == "matrix" else 1)
 
 
 def test_a_failure_leaves_the_old_file(fit, tmp_path, monkeypatch):
