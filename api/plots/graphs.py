@@ -135,7 +135,7 @@ def _draw(
     inside = names is True and all(len(text) <= letters for text in texts)
     radius = marks.node_radius(places, inside)
 
-    edges = max(np.count_nonzero(np.abs(each.data) >= minimum) for each in weights) // 2
+    edges = max(int(np.sum(np.abs(each.data) >= minimum)) for each in weights) // 2
     drawn, courses, strokes = [], [], marks.Strokes(limit, inks, len(shown), edges)
     for ax, whole, title in zip(panels, weights, titles):
         own = whole[shown][:, shown]

@@ -123,7 +123,7 @@ def draw_edges(
         courses[k] = route(places, ends[k, 0], ends[k, 1], CLEARANCE * radius)
     inks, widths = strokes(values)
     ax.add_collection(LineCollection(courses, colors=inks, linewidths=widths, zorder=1))
-    return [np.linspace(*pair, 12) for pair in places[ends[is_strong]]]
+    return [np.linspace(start, stop, 12) for start, stop in places[ends[is_strong]]]
 
 
 def edge_keys(values: Array, strokes: Strokes) -> list[Key]:

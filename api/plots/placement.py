@@ -126,7 +126,7 @@ def _centres(boxes: Array, width: float) -> Array:
         rights = np.cumsum(boxes[first:, 0])
         # Small components start a row of their own, and do not trail from the side of a large one.
         belongs = (rights <= width) & (boxes[first:, 1] > boxes[first, 1] / 4)
-        row = slice(first, first + np.count_nonzero(np.minimum.accumulate(belongs)))
+        row = slice(first, first + int(np.minimum.accumulate(belongs).sum()))
         rights, height = rights[: row.stop - first], boxes[row, 1].max()
         centres[row, 0], centres[row, 1] = rights - (boxes[row, 0] + rights[-1]) / 2, top - height / 2
         first, top = row.stop, top - height
