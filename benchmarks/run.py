@@ -16,7 +16,7 @@ SUITES = (
         "cluster",
         "structure",
     ),
-    *("portfolio",),
+    *("portfolio", "comparison"),
 )
 
 if __name__ == "__main__":
