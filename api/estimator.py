@@ -78,8 +78,8 @@ class Estimator:
         """Solve for the input `x`, a reduction of it, or samples in the rows of `data=`.
 
         Parameters are passed by name. Options: tol, max_iter, time_limit, reduce, backend, progress,
-        executor, and for samples statistic, missing, classes, columns, exclude, transpose and na_values.
-        A regression takes its design by name, or `data=` with `response=`; also offset and sample_weight.
+        executor, and for samples statistic, missing, classes, columns, exclude, transpose, na_values and
+        sample_weight. A regression takes its design by name, or `data=` with `response=`; also offset.
         """
         from cse.backends import solve, warn_before
         from cse.executors.adapters import as_executor, with_executor

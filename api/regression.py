@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from cse.data.classes import in_order_of
 from cse.data.designs import Schema, frame_values, incomplete, names_columns, split
 from cse.data.naming import Names, place
 from cse.data.reading import AS_GIVEN, USUAL, Reading
 from cse.data.statistics import keeps_rows
 from cse.data.summaries import require_rule
-from cse.data.tables import Table, as_table, is_frame
+from cse.data.tables import Table, as_table, in_order_of, is_frame
 from cse.errors import InputError
 from cse.labels import is_pandas
 from cse.runtime.core.arrays import Array
@@ -118,7 +117,8 @@ def _from_table(
 ) -> Observations:
     declared, design = signature.input, signature.design
     assert design
-    if (statistic := statistic or design.statistic) not in ("features", "rows"):
+    statistic = "features" if statistic in ("standardised", "standardized") else statistic or design.statistic
+    if statistic not in ("features", "rows"):
         raise InputError(
             f"say how the table becomes {design.name}: statistic= (--statistic) is 'features', which "
             f"standardises its columns, or 'rows'. Or pass {design.name} itself (--design)"

@@ -27,7 +27,7 @@ from cse.runtime.reductions.linkage import SingleLinkage
 from cse.samples import Samples, read_samples, warn_of
 
 SAMPLE_OPTIONS = ("data", "statistic", "missing", "classes")
-DATA_OPTIONS = (*SAMPLE_OPTIONS, *READING_OPTIONS, "response")
+DATA_OPTIONS = (*SAMPLE_OPTIONS, *READING_OPTIONS, "response", "sample_weight")
 # Variances are very unequal where the largest is this multiple of the smallest.
 UNEQUAL_VARIANCES = 25
 _whole = lru_cache(maxsize=4)(whole)
@@ -92,6 +92,9 @@ def read_request(
         return _regression_request(signature, observed, values, program.tol, deadline)
     if response is not None:
         raise InputError(f"response= (--response) is for regressions, and '{program.name}' is not one")
+    weights = (
+        values.pop("sample_weight", None) if "sample_weight" in data_options(program.signature) else None
+    )
     if (x is None) == (data is None):
         which = "one of the two" if data is None else "not both"
         raise InputError(f"pass either {declared.name} itself or samples as data=, {which}")
@@ -102,11 +105,17 @@ def read_request(
     deadline, may_mask = deadline_of(values), takes_variant and program.is_maskable and missing is None
     if data is not None:
         job, rule = Job(0, deadline=deadline), missing or (KEPT if may_mask or signature.mask else "error")
-        samples = read_samples(signature, data, statistic, rule, classes, stream and splits, reading, job)
-    elif statistic is not None or classes is not None or missing not in (None, "error") or reading != USUAL:
+        samples = read_samples(
+            signature, data, statistic, rule, classes, stream and splits, reading, job, weights
+        )
+    elif (
+        any(option is not None for option in (statistic, classes, weights))
+        or missing not in (None, "error")
+        or reading != USUAL
+    ):
         raise InputError(
-            "statistic=, missing=, classes=, columns=, exclude=, transpose= and na_values= describe samples: "
-            f"pass data= in place of {declared.name}"
+            "statistic=, missing=, classes=, columns=, exclude=, transpose=, na_values= and sample_weight= "
+            f"describe samples: pass data= in place of {declared.name}"
         )
     labelled = samples.input() if samples else labelled_input(declared, x)
     variant = masked(program) if may_mask and _lacks_cells(declared.name, labelled.values) else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +15,8 @@ from cse.data.reading import USUAL, Reading
 from cse.data.statistics import DERIVED, SampleStatistic, statistic_named
 from cse.data.summaries import Summary, factored, summarise
 from cse.data.suspicions import refuse_thin_pairs
-from cse.data.tables import Table, as_table
+from cse.data.tables import Table, as_table, is_frame
+from cse.data.weights import are_counts, counting_rows, weighted_table
 from cse.errors import DataWarning, InputError
 from cse.labels import Labelled, is_pandas
 from cse.runtime.core.arrays import Array
@@ -112,26 +114,39 @@ def warn_of(notes: tuple[str, ...], stacklevel: int) -> None:
 def read_samples(
     signature: Signature,
     data: Any,
-    statistic: str | None,
+    statistic: Any,
     missing: str,
     classes: Any,
     stream: bool = False,
     reading: Reading = USUAL,
     job: Job | None = None,
+    sample_weight: Any = None,
 ) -> Samples:
     declared = signature.input
-    name = statistic or declared.statistic
+    name = declared.statistic if statistic is None else statistic
     if name is None:
         raise InputError(
             f"this estimator does not say how samples become {declared.name}: pass {declared.name} itself "
             "(--input), or name a statistic with statistic= (--statistic)"
         )
-    chosen = statistic_named(name)
+    chosen = _chosen(name, declared.kind, data)
     if declared.kind not in chosen.spaces:
         raise InputError(f"the statistic '{name}' does not give a {declared.kind} input")
-    names, tables = tables_of(declared, data, classes, chosen, missing, reading)
+    names, tables = tables_of(declared, data, classes, chosen, missing, reading, sample_weight)
     is_wide = stream and tables[0].values.shape[1] > STREAMED_SIZE
     return Samples(chosen, [], names, missing).of(tables, is_wide, job)
+
+
+def _chosen(statistic: Any, kind: str, data: Any) -> SampleStatistic:
+    if not callable(statistic):
+        return statistic_named(statistic)
+    from cse.data.own_statistics import own_statistic
+
+    tables = (
+        data.values() if isinstance(data, Mapping) else data if isinstance(data, list | tuple) else [data]
+    )
+    is_labelled = any(is_frame(each) or (isinstance(each, Table) and each.columns) for each in tables)
+    return own_statistic(statistic, kind, is_labelled)
 
 
 def tables_of(
@@ -141,39 +156,45 @@ def tables_of(
     statistic: SampleStatistic,
     missing: str = "error",
     reading: Reading = USUAL,
+    sample_weight: Any = None,
 ) -> tuple[Names, list[Table]]:
     """The names of the classes, if the input is a stack, and a checked table for each."""
     form = {"spins": declared.of_spins, "ranked": statistic.is_ranked}
     names: Names = None
     if declared.kind == "stack":
-        names, tables = split_classes(data, classes, reading, declared.ordered_from, **form)
+        names, tables = split_classes(data, classes, reading, declared.ordered_from, sample_weight, **form)
     elif classes is not None:
         raise InputError("classes= is for estimators whose input is a stack")
     else:
-        tables = [as_table(data, reading, rows_are_input=statistic.keeps_rows, **form)]
-    if missing == "pairwise" and statistic.is_of_pairs and not isinstance(data, Table):
-        for label, table in zip(names or [None], tables):
-            with in_class(label):
-                refuse_thin_pairs(table.values, table.columns)
+        tables = [weighted_table(data, reading, sample_weight, rows_are_input=statistic.keeps_rows, **form)]
+    are_copies = all(are_counts(table.weights) for table in tables)
+    for k, label in enumerate(names or [None]):
+        with in_class(label):
+            table = tables[k] = counting_rows(tables[k], are_copies)
+            if missing == "pairwise" and statistic.is_of_pairs and not isinstance(data, Table):
+                refuse_thin_pairs(table.values, table.columns, table.weights)
     return names, tables
 
 
 def statistic(
     data: Any,
-    name: str = "correlation",
+    name: Any = "correlation",
     *,
     missing: str = "error",
     columns: Any = None,
     exclude: Any = None,
     transpose: bool = False,
     na_values: Any = None,
+    sample_weight: Any = None,
 ) -> Any:
     """The input x that `data=` would give, as a DataFrame if `data` is one. Such as "covariance of spins"."""
     plain = name.removesuffix(" of spins") if isinstance(name, str) else name
     wants_scale = plain == "scale"
-    chosen = statistic_named("correlation" if wants_scale else plain)
+    chosen = _chosen("correlation" if wants_scale else plain, "symmetric", data)
     reading = Reading.of(columns, exclude, transpose, na_values)
-    _, tables = tables_of(Declaration("x", of_spins=plain != name), data, None, chosen, missing, reading)
+    _, tables = tables_of(
+        Declaration("x", of_spins=plain != name), data, None, chosen, missing, reading, sample_weight
+    )
     samples = Samples(chosen, [], missing=missing).of(tables)
     warn_of(() if wants_scale else samples.notes(), stacklevel=2)
     x = Labelled(samples.parameter(plain), (tables[0].columns,)) if wants_scale else samples.input()

@@ -48,7 +48,8 @@ _PAIRS = ("covariance", "correlation", "second_moment", "spearman", "kendall", "
 INPUT_STATISTICS: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(_PAIRS, ("symmetric", "columns", "columns")),
     "mean": ("vector", "columns"),
-    "rows": ("matrix", "rows", "columns"),
+    "clr": ("symmetric", "columns", "columns"),
+    **dict.fromkeys(("rows", "standardised", "standardized"), ("matrix", "rows", "columns")),
 }
 STATISTICS: dict[str, tuple[Any, ...]] = INPUT_STATISTICS | {
     "scale": ("vector", "columns"),

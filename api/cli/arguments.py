@@ -144,12 +144,9 @@ def prepare(options: dict[str, Any], takes_lists: bool = False) -> tuple[Estimat
             raise click.UsageError(f"--groups is for networks, and '{estimator.name}' does not give one")
         report = replace(report, groups=read_groups(groups))
     if estimator.program.signature.design is None:
-        refused = (
-            (*_BY_ROW, "design") if estimator.program.has_components else (*_BY_ROW, "design", "predict")
-        )
+        refused = ["response", "offset", "design", *(() if estimator.program.has_components else ["predict"])]
         for name in (name for name in refused if options[name] is not None):
-            flag = name.replace("_", "-")
-            raise click.UsageError(f"--{flag} is for regressions, and '{estimator.name}' is not one")
+            raise click.UsageError(f"--{name} is for regressions, and '{estimator.name}' is not one")
     if (path := options.pop("predict")) is not None:
         report = replace(report, new_rows=_read_new_rows(path, options))
     return estimator, _read_arguments(estimator, options, takes_lists), report

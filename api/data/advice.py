@@ -59,7 +59,7 @@ def _composition(values: np.ndarray) -> tuple[str, ...]:
     if len(totals) < 10:
         return ()
     low, high = totals[len(totals) // 10], totals[-1 - len(totals) // 10]
-    fix = "which links unrelated variables. Consider centred log ratios of the rows in their place."
+    fix = 'which links unrelated variables. Consider centred log ratios of counts, statistic="clr".'
     if high - low <= 1e-6 * high or any(0.98 * whole < low and high < 1.02 * whole for whole in (1, 100)):
         note = f"The rows add up to {high:.3g}, as proportions do. One part rises only if others fall, {fix}"
     elif high > UNEVEN_TOTALS * low and not np.any(values[:10] % 1 > 0) and _are_counts(values):

@@ -12,8 +12,9 @@ import numpy as np
 
 from cse.data.cells import number
 from cse.data.naming import listing, places
-from cse.data.reading import USUAL, Reading, find_column
-from cse.data.tables import Table, as_table, is_frame
+from cse.data.reading import USUAL, Reading
+from cse.data.tables import Table, in_order_of, is_frame
+from cse.data.weights import column_apart, weighted_table
 from cse.errors import InputError, suggestion
 
 Classes = tuple[tuple[Hashable, ...], list[Table]]
@@ -21,7 +22,12 @@ ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([ T]\d\d:[\d:.]+)?)?")
 
 
 def split_classes(
-    data: Any, classes: Any = None, reading: Reading = USUAL, ordered_from: int | None = None, **form: bool
+    data: Any,
+    classes: Any = None,
+    reading: Reading = USUAL,
+    ordered_from: int | None = None,
+    sample_weight: Any = None,
+    **form: bool,
 ) -> Classes:
     """The names of the classes, and a table for each with the same columns in the same order.
 
@@ -29,7 +35,7 @@ def split_classes(
     With `ordered_from` classes or more, the labels must have an order. `form` is as for `as_table`.
     """
     if classes is not None:
-        return _split_table(data, classes, reading, ordered_from, form)
+        return _split_table(data, classes, reading, ordered_from, sample_weight, form)
     if isinstance(data, Mapping):
         names, parts = tuple(data), list(data.values())
     elif isinstance(data, list | tuple) or (isinstance(data, np.ndarray) and data.ndim == 3):
@@ -42,11 +48,24 @@ def split_classes(
     if not parts:
         raise InputError("The data holds no classes.")
     tables = []
-    for name, part in zip(names, parts):
+    for name, part, weights in zip(names, parts, _weights_by_class(sample_weight, names)):
         with in_class(name):
-            tables.append(as_table(part, reading, **form))
+            tables.append(weighted_table(part, reading, weights, **form))
     first = next((k for k, table in enumerate(tables) if table.columns is not None), 0)
     return names, [_aligned(table, name, tables[first], names[first]) for name, table in zip(names, tables)]
+
+
+def _weights_by_class(given: Any, names: tuple[Hashable, ...]) -> Sequence[Any]:
+    if given is None or isinstance(given, str):
+        return [given] * len(names)
+    if isinstance(given, Mapping) and set(given) == set(names):
+        return [given[name] for name in names]
+    if isinstance(given, list | tuple) and len(given) == len(names):
+        return given
+    raise InputError(
+        f"With a table for each class, sample_weight names a column, or is a list or dict with the weights "
+        f"of each of the {len(names)} tables."
+    )
 
 
 @contextmanager
@@ -61,7 +80,12 @@ def in_class(name: Hashable) -> Iterator[None]:
 
 
 def _split_table(
-    data: Any, classes: Any, reading: Reading, ordered_from: int | None, form: dict[str, bool]
+    data: Any,
+    classes: Any,
+    reading: Reading,
+    ordered_from: int | None,
+    sample_weight: Any,
+    form: dict[str, bool],
 ) -> Classes:
     import pandas as pd
 
@@ -70,17 +94,8 @@ def _split_table(
     if reading.transpose and is_frame(data):
         data, reading = frames.transposed(data, reading)
     if is_column := not pd.api.types.is_list_like(classes):
-        if isinstance(data, Table) and data.columns is not None:
-            data, reading = data.frame(), replace(reading, as_given=True)
-        if not is_frame(data):
-            raise InputError(
-                f"The classes are given as the column {classes!r}, but the data has no column names. "
-                "Give a label for each row."
-            )
-        column = find_column(data.columns.tolist(), classes)
-        reading = reading.without({str(classes)})
-        data, classes = frames.without_column(data, column), data.iloc[:, column]
-    table = as_table(data, reading, **form)
+        data, reading, classes = column_apart(data, reading, classes, "label")
+    table = weighted_table(data, reading, sample_weight, **form)
     classes = pd.Series(classes) if isinstance(classes, Mapping) else classes
     if isinstance(classes, pd.Series) and is_frame(data) and not is_column:
         classes = in_order_of(classes, data.index, table)
@@ -115,29 +130,6 @@ def sort_keys(names: Sequence[Any]) -> Any:
     if isinstance(names[0], str):
         return names if all(map(ISO_DATE.fullmatch, names)) else None
     return names if isinstance(names[0], date | time | timedelta | pd.Period | pd.Interval) else None
-
-
-def in_order_of(classes: Any, index: Any, table: Table, what: str = "the classes") -> Any:
-    """A Series' labels for these rows. It goes by position only where one side has no names to match."""
-    import pandas as pd
-
-    from cse.data.frames import labels
-
-    if classes.index.equals(index):
-        return classes
-    for rows in (index, pd.Index(table.rows or index)):
-        if classes.index.is_unique and rows.isin(classes.index).all():
-            if labels(classes.index) is None and len(classes) != len(rows) and labels(rows) is None:
-                break
-            return classes.reindex(rows)
-    if labels(classes.index) is not None and table.rows is not None:
-        absent = np.flatnonzero(~pd.Index(table.rows).isin(classes.index))
-        problem = f"lacks {places('row', absent, table.rows)}" if absent.size else "repeats a row"
-        raise InputError(
-            f"The index of {what} {problem}. To match them by position, "
-            f"pass {what.removeprefix('the ')}.to_numpy()."
-        )
-    return classes
 
 
 def _aligned(table: Table, name: Hashable, model: Table, model_name: Hashable) -> Table:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from cse.data import advice, columns, pairwise, polychoric
+from cse.data import advice, columns, pairwise, polychoric, transforms
 from cse.data.tables import Table
 from cse.errors import InputError, suggestion
 from cse.runtime.core.arrays import Array
@@ -37,6 +37,8 @@ class SampleStatistic:
     complete: Callable[[Table, Job], Array] | None = None
     # For missing="pairwise", with the arguments that `cse.data.pairwise` describes.
     pairwise: Callable[[Table, Array, Array, Job], Array] | None = None
+    # Applied to the table first, once incomplete rows are left out.
+    prepare: Callable[[Table], Table] | None = None
     # Odd and increasing, applied to each entry. It takes `out=`, like a NumPy ufunc.
     link: Callable[..., Array] = _identity
     # A correlation: it divides by the columns' standard deviations, which are its scale.
@@ -53,6 +55,9 @@ class SampleStatistic:
 
     def settled_on(self, tables: list[Table]) -> SampleStatistic:
         return self.settle(replace(self, settle=None), tables) if self.settle else self
+
+    def prepared(self, table: Table) -> Table:
+        return table if self.prepare is None or table.transform else self.prepare(table)
 
     @property
     def keeps_rows(self) -> bool:
@@ -125,6 +130,8 @@ _DECLARED = (
         has_scale=True,
         held_out=_SECOND_MOMENT,
     ),
+    # A missing count leaves its row's centre unknown, so there is no pairwise form.
+    _of_values("clr", factor=_unit, prepare=transforms.log_ratios, has_scale=True, held_out=_SECOND_MOMENT),
     _of_ranks(
         "spearman",
         factor=partial(_unit_scores, columns.ranks),
@@ -142,8 +149,12 @@ _DECLARED = (
     _of_ranks("polychoric", settle=_with_ordinal_columns, advice=None, copies=(5, 8)),
     SampleStatistic("mean", ("vector",), ("columns",), complete=_mean, pairwise=pairwise.mean),
     SampleStatistic("rows", ("matrix",), ("rows", "columns"), complete=_rows),
+    SampleStatistic(
+        "standardised", ("matrix",), ("rows", "columns"), complete=_rows, prepare=transforms.standardised
+    ),
 )
 STATISTICS = {statistic.name: statistic for statistic in _DECLARED}
+STATISTICS["standardized"] = STATISTICS["standardised"]
 
 
 def _class_sizes(samples: Samples, deadline: float) -> Array:
@@ -189,7 +200,7 @@ DERIVED: dict[str, Callable[[Samples, float], Any]] = {
 
 def statistic_named(name: object) -> SampleStatistic:
     if not isinstance(name, str):
-        raise InputError(f"statistic must be a name, but it is {name!r:.60}")
+        raise InputError(f"statistic must be a name or a function, but it is {name!r:.60}")
     if name not in STATISTICS:
         raise InputError(f"Unknown statistic: {name!r}. {suggestion(name, STATISTICS)}")
     return STATISTICS[name]

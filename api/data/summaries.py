@@ -8,6 +8,7 @@ from cse.data import columns
 from cse.data.naming import place, places
 from cse.data.statistics import SampleStatistic
 from cse.data.tables import Table
+from cse.data.weights import are_counts, counting_rows
 from cse.errors import InputError, suggestion
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.memory import require_room
@@ -109,6 +110,20 @@ def require_rule(missing: object) -> None:
 
 
 def _usable_rows(table: Table, statistic: SampleStatistic, missing: str) -> tuple[Table, Array | None, Notes]:
+    """As `_present_rows`, with the table as the statistic takes it."""
+    if table.weights is not None and statistic.keeps_rows:
+        raise InputError(
+            "sample_weight (--sample-weight) weighs the rows in a statistic of the columns, but "
+            f"'{statistic.name}' keeps each row, and the program estimates something for it. Leave it out."
+        )
+    table, present, notes = _present_rows(table, statistic, missing)
+    with np.errstate(all="ignore"):
+        return statistic.prepared(counting_rows(table, are_counts(table.weights))), present, notes
+
+
+def _present_rows(
+    table: Table, statistic: SampleStatistic, missing: str
+) -> tuple[Table, Array | None, Notes]:
     """The rows to use, which of their cells are present (None if all are), and a note on rows left out."""
     require_rule("error" if isinstance(missing, str) and missing == KEPT else missing)
     absent = np.isnan(table.values)

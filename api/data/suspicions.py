@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cse.data.columns import strips
+from cse.data.columns import counted, strips
 from cse.data.naming import Names, listing, place, places
 from cse.errors import InputError
 
@@ -247,21 +247,22 @@ def _columns_with(values: np.ndarray, code: float, low: np.ndarray, high: np.nda
     )
 
 
-def refuse_thin_pairs(values: np.ndarray, columns: Names) -> None:
+def refuse_thin_pairs(values: np.ndarray, columns: Names, weights: np.ndarray | None) -> None:
     """For pairwise deletion: refuse two columns that share a handful of many rows, yet count as the rest."""
-    n, present = len(values), ~np.isnan(values)
-    least, counts = min(FEWEST_ROWS, n / 4), present.sum(axis=0)
+    n, present = len(values) if weights is None else weights.sum(), ~np.isnan(values)
+    least, counts = min(FEWEST_ROWS, n / 4), counted(present, weights)
     thin = np.flatnonzero(counts + counts.min() - n < least)
     if len(thin) < 2 or not counts.all():
         return
-    weights = present[:, thin].astype(np.float32)
+    ones = present[:, thin].astype(np.float32)
+    weighted = ones if weights is None else ones * weights[:, None]
     for strip in strips(len(thin), len(thin)):
-        shared = weights[:, strip].T @ weights
+        shared = weighted[:, strip].T @ ones
         np.fill_diagonal(shared[:, strip], np.inf)
         i, j = np.unravel_index(shared.argmin(), shared.shape)
         if shared[i, j] < least:
             first, second = (place("column", int(k), columns) for k in (thin[strip][i], thin[j]))
             raise InputError(
-                f"The data's {first} and {second} share {shared[i, j]:.0f} of its {n} rows, too few to tell "
-                "how they are related. Leave one out with exclude= (--exclude)."
+                f"The data's {first} and {second} share {shared[i, j]:.0f} of its {n:.0f} rows, too few "
+                "to tell how they are related. Leave one out with exclude= (--exclude)."
             )

@@ -1,7 +1,7 @@
 """Samples in any container, as one checked table of floats."""
 
 import sys
-from collections.abc import Sized
+from collections.abc import Callable, Sized
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
@@ -31,6 +31,8 @@ class Table:
     weights: np.ndarray | None = None
     # Which columns were ordered categories, if they were read as ranks.
     ordered: np.ndarray | None = None
+    # What a statistic has done to the rows already, such as taking log ratios.
+    transform: Callable[[np.ndarray], np.ndarray] | None = None
 
     @property
     def total_weight(self) -> float:
@@ -123,6 +125,29 @@ def two_valued(values: np.ndarray) -> np.ndarray:
 def is_frame(data: object, kind: str = "DataFrame") -> bool:
     # This must not import pandas, which is slow, and which another thread may be halfway through importing.
     return isinstance(data, getattr(sys.modules.get("pandas"), kind, ()))
+
+
+def in_order_of(classes: Any, index: Any, table: Table, what: str = "the classes") -> Any:
+    """A Series' labels for these rows. It goes by position only where one side has no names to match."""
+    import pandas as pd
+
+    from cse.data.frames import labels
+
+    if classes.index.equals(index):
+        return classes
+    for rows in (index, pd.Index(table.rows or index)):
+        if classes.index.is_unique and rows.isin(classes.index).all():
+            if labels(classes.index) is None and len(classes) != len(rows) and labels(rows) is None:
+                break
+            return classes.reindex(rows)
+    if labels(classes.index) is not None and table.rows is not None:
+        absent = np.flatnonzero(~pd.Index(table.rows).isin(classes.index))
+        problem = f"lacks {places('row', absent, table.rows)}" if absent.size else "repeats a row"
+        raise InputError(
+            f"The index of {what} {problem}. To match them by position, "
+            f"pass {what.removeprefix('the ')}.to_numpy()."
+        )
+    return classes
 
 
 def _from_frame(frame: Any, reading: Reading, spins: bool, ranked: bool) -> Table:

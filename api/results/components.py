@@ -46,10 +46,11 @@ class LowRankFit(MatrixFit):
         super().__init__(program, request, solution)
         self._centre: Array | float = 0.0
         self._scale: Array | float = 1.0
-        self._is_recoded = False
+        self._is_recoded, self._transform = False, None
         if samples := request.samples:
             statistic, summary = samples.statistic, samples.summaries[0]
             self._is_recoded = statistic.is_ranked or summary.table.spins
+            self._transform = None if self._is_recoded else summary.table.transform
             if statistic.held_out:
                 self._centre = summary.table.means()
             if summary.scale is not None:
@@ -58,13 +59,17 @@ class LowRankFit(MatrixFit):
     def scores(self, rows: Any) -> Array:
         """A column for each component. Columns are matched by name, and centred and scaled as `data=` was."""
         if self._is_recoded:
-            raise InputError("scores need a fit of the values themselves, and not of their ranks or spins")
+            raise InputError(
+                "scores need a fit of the values themselves, and not of their ranks, spins or your function"
+            )
         vectors = self.factors.right
         values, used = Schema(self.names).read(rows, len(vectors)), np.flatnonzero(vectors.any(axis=1))
+        used = np.arange(len(vectors)) if self._transform else used
         values = values.tocsc()[:, used].toarray() if scipy.sparse.issparse(values) else values[:, used]
         for row, j in np.argwhere(~np.isfinite(values))[:1]:
             column = place("column", int(used[j]), self.names)
             raise InputError(f"The new rows have a missing or infinite value at row {row}, {column}.")
+        values = self._transform(values) if self._transform else values
         centre, scale = (np.broadcast_to(each, len(vectors))[used] for each in (self._centre, self._scale))
         return (values - centre) / scale @ vectors[used]
 

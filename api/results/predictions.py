@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from cse.data.classes import in_order_of
 from cse.data.designs import Schema
 from cse.data.reading import Reading, find_columns
-from cse.data.tables import Table, is_frame
+from cse.data.tables import Table, in_order_of, is_frame
 from cse.errors import InputError, suggestion
 from cse.labels import is_pandas
 from cse.results.outputs import FitOutput

@@ -44,7 +44,7 @@ from cse.tuning.resampling import TableResampler, resampler_of
 NESTED = "params__"
 
 
-class _WeightedIfDesign:
+class _WeightedIfPossible:
     """scikit-learn reads the signature of `fit` to learn whether an estimator takes weights."""
 
     def __init__(self, fit: Callable[..., Any]) -> None:
@@ -55,8 +55,7 @@ class _WeightedIfDesign:
         self.weighted, self.unweighted = fit, unweighted
 
     def __get__(self, model: "Program | None", owner: type) -> Callable[..., Any]:
-        signature = model and model._signature()
-        fit = self.unweighted if signature and not signature.design else self.weighted
+        fit = self.unweighted if model and not model._has_loss() else self.weighted
         return fit.__get__(model, owner)
 
 
@@ -76,7 +75,7 @@ class Program(BaseEstimator):
         program: str | PathLike[str] | Estimator,
         params: Mapping[str, Any] | None = None,
         *,
-        statistic: str | None = None,
+        statistic: str | Callable[..., Any] | None = None,
         missing: str = "error",
         by: str | None = None,
     ) -> None:
@@ -120,9 +119,9 @@ class Program(BaseEstimator):
         """An estimate for each training row says nothing of other rows."""
         signature = self._signature()
         usual = signature and signature.input.statistic
-        return bool(signature and signature.design) or not keeps_rows(self.statistic or usual)
+        return bool(signature and signature.design) or not (keeps_rows(self.statistic) or keeps_rows(usual))
 
-    @_WeightedIfDesign
+    @_WeightedIfPossible
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         estimator = self._estimator()
         signature = estimator.program.signature
@@ -131,10 +130,11 @@ class Program(BaseEstimator):
         samples: dict[str, Any] = {"statistic": self.statistic, "missing": self.missing}
         if signature.design:
             samples |= self._observations(signature, X, y, sample_weight)
-        elif sample_weight is not None:
-            raise InputError(f"sample_weight is for programs with a design, and '{estimator.name}' has none")
         else:
             samples["data"] = self._table(X, reset=True)
+            samples |= (
+                {} if sample_weight is None else {"sample_weight": np.array(row_weights(sample_weight, X))}
+            )
         if signature.input.kind == "stack":
             samples["classes"] = _classes(y)
         if repeated := samples.keys() & (self.params or {}):
@@ -210,9 +210,7 @@ class Program(BaseEstimator):
         check_is_fitted(self)
         signature = self._fit.output.program.signature
         if not signature.design:
-            if sample_weight is not None:
-                raise InputError("sample_weight is for programs with a design")
-            return self._score_of_samples(X, y)
+            return self._score_of_samples(X, y, row_weights(sample_weight, X))
         fit, role = self._regression, role_of(signature)
         if role == "classifier":
             return accuracy_score(y, self.predict(X), sample_weight=sample_weight)
@@ -225,21 +223,25 @@ class Program(BaseEstimator):
         rows = {"data": Table(X), "statistic": "rows", "missing": self.missing, "sample_weight": weights}
         return -mean_deviance(fit, rows)
 
-    def _score_of_samples(self, X: Any, y: Any) -> float:
+    def _score_of_samples(self, X: Any, y: Any, weights: Array | None) -> float:
         fit, program = self._fit, self._fit.output.program
         training = read_request(program, None, self._samples | fit.params)
         resampler = resampler_of(program, training, {}, "native", "a score")
         assert isinstance(resampler, TableResampler)
         classes = _classes(y) if "classes" in self._samples else None
         names, tables = tables_of(
-            program.signature.input, self._table(X, reset=False), classes, resampler.recipe.statistic
+            program.signature.input,
+            self._table(X, reset=False),
+            classes,
+            resampler.recipe.statistic,
+            sample_weight=weights,
         )
         if names is not None:
             if set(names) != set(wanted := resampler.recipe.classes or ()):
                 raise InputError(f"a score needs rows of just the classes fitted, {wanted}, but got {names}")
             tables = [tables[names.index(name)] for name in wanted]
-        rows = [np.arange(len(table.values)) for table in tables]
-        held_out = replace(resampler, tables=tables).held_out(training, rows).dense()
+        resampler = replace(resampler, tables=tables)
+        held_out = resampler.held_out(training, list(map(np.arange, resampler.sizes))).dense()
         # <z, theta> is the penalty, to within the gap.
         return float(np.vdot(held_out - training.problem.x.dense() + fit.z, fit.theta)) - fit.objective
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from cse.data.naming import Names, places
 from cse.data.statistics import STATISTICS, SampleStatistic
 from cse.data.summaries import Summary, summarise
 from cse.data.tables import Table
+from cse.data.weights import Copies
 from cse.errors import ConvergenceWarning, DataWarning, InputError
 from cse.request import Request, parameter_values
 from cse.runtime.core.arrays import Array
@@ -25,7 +27,7 @@ from cse.runtime.reductions.reduction import Thresholding
 from cse.samples import Samples
 from cse.tuning.sweep import Limits, Screen, Sweep
 
-# Positions of rows, for each class.
+# Positions among the `Copies` of rows, for each class.
 Rows = Sequence[Array]
 
 
@@ -42,10 +44,18 @@ class Resampler:
     over: str | None = None
     limits: Limits = field(default_factory=Limits)
 
+    def __post_init__(self) -> None:
+        for each in self.copies:
+            each.require_few()
+
+    @property
+    def copies(self) -> list[Copies]:
+        raise NotImplementedError
+
     @property
     def sizes(self) -> list[int]:
-        """The number of rows in each class."""
-        raise NotImplementedError
+        """The number of rows in each class, each counted as often as a whole weight says."""
+        return [each.size for each in self.copies]
 
     def request(self, rows: Rows) -> Request:
         raise NotImplementedError
@@ -99,16 +109,16 @@ class DesignResampler(Resampler):
     def response(self) -> Array:
         return getattr(self.problem.params, self.program.signature.input.name)
 
-    @property
-    def sizes(self) -> list[int]:
-        return [len(self.response)]
+    @cached_property
+    def copies(self) -> list[Copies]:
+        return [Copies(len(self.response), self.problem.params._design.weights)]
 
     def request(self, rows: Rows) -> Request:
-        problem = self.problem.on_rows(self.program.signature, rows[0])
+        problem = self.problem.on_rows(self.program.signature, *self.copies[0].drawn(rows[0]))
         return Request(replace(problem, job=replace(self.job, parent=self.job)), self.axes, None)
 
     def held_out(self, rows: Rows) -> Problem:
-        problem = self.problem.on_rows(self.program.signature, rows[0], held_out=True)
+        problem = self.problem.on_rows(self.program.signature, *self.copies[0].drawn(rows[0]), held_out=True)
         if not problem.params._design.total_weight:
             raise InputError("sample_weight is 0 in every test row of a fold")
         return problem
@@ -131,13 +141,16 @@ class TableResampler(Resampler):
     reduce: bool
     streams: bool
 
-    @property
-    def sizes(self) -> list[int]:
-        return [len(table.values) for table in self.tables]
+    @cached_property
+    def copies(self) -> list[Copies]:
+        return [Copies(len(table.values), table.weights) for table in self.tables]
+
+    def tables_on(self, rows: Rows) -> list[Table]:
+        return list(map(Copies.take, self.copies, self.tables, rows))
 
     def request(self, rows: Rows) -> Request:
         """A column that is constant on these rows is isolated, with its moments from all the rows."""
-        tables = [table.take(own) for table, own in zip(self.tables, rows)]
+        tables = self.tables_on(rows)
         samples, signature = self._samples(tables, self.recipe.statistic), self.program.signature
         if self.over is not None:
             signature = Varied.of(signature, self.over, self.arguments).others
@@ -151,9 +164,9 @@ class TableResampler(Resampler):
                 samples.summaries[place].value[constant, constant] = variances[constant]
             for name, source in sources.items() if constant.size else ():
                 if source and source.axes == ("columns",) and name not in self.arguments:
-                    whole = summarise(
-                        Table(self.tables[place].values[:, constant]), source, missing="pairwise"
-                    )
+                    table = self.tables[place]
+                    part = Table(table.values[:, constant], weights=table.weights)
+                    whole = summarise(part, source, missing="pairwise")
                     values[name].reshape(len(tables), -1)[place, constant] = whole.value
         if samples.gram is not None and diagonals:
             samples = replace(samples, gram=_WithDiagonal(samples.gram, np.array(diagonals)))
@@ -165,7 +178,8 @@ class TableResampler(Resampler):
     def held_out(self, training: Request, rows: Rows) -> Input:
         """The input from these rows, centred and scaled as the training rows were."""
         assert training.samples is not None
-        tables, statistic = [table.take(own) for table, own in zip(self.tables, rows)], self.recipe.statistic
+        statistic = self.recipe.statistic
+        tables = list(map(statistic.prepared, self.tables_on(rows)))
         if statistic.held_out:
             tables = list(map(_in_units_of, training.samples.summaries, tables))
         samples = self._samples(tables, statistic.held_out or statistic)
@@ -271,10 +285,11 @@ def random_stream(seed: int, *key: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
 
 
-def checked_rows(name: str, positions: Any, size: int) -> Array:
-    rows = np.asarray(positions)
+def copies_at(name: str, positions: Any, copies: Copies) -> Array:
+    """Rows that the user has listed go with all their copies."""
+    rows, size = np.asarray(positions), copies.row_count
     if rows.ndim != 1 or not rows.size or rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= size:
         raise InputError(
             f"{name} must list positions of rows, from 0 to {size - 1}, but got {positions!r:.60}"
         )
-    return rows
+    return copies.of(rows)

@@ -123,14 +123,17 @@ class Problem:
         """The same problem with other parameters, which are not checked."""
         return replace(self, params=Params(**{**vars(self.params), **values}))
 
-    def on_rows(self, signature: Signature, rows: Array, held_out: bool = False) -> Problem:
+    def on_rows(
+        self, signature: Signature, rows: Array, weights: Array | None = None, held_out: bool = False
+    ) -> Problem:
         """A regression on the rows at these positions. Parameters with a value for each row follow them.
 
-        A standardised design is standardised again, unless the rows are `held_out`.
+        A standardised design is standardised again, unless the rows are `held_out`. `weights` replace theirs.
         """
         assert signature.design
         scope, size = vars(self.params), signature.design.shape[0]
         design = self.params._design.take(rows)
+        design = design if weights is None else replace(design, weights=weights)
         if design.weights is not None and not design.weights.any() and not held_out:
             raise InputError("sample_weight is 0 in every row of a resample")
         values = {

@@ -30,12 +30,17 @@ def design_of(
         raise InputError(f"{name} must have a row for each sample, but its shape is {matrix.shape}.{hint}")
     if matrix.shape[0] != shape[0]:
         raise InputError(f"{name} has {matrix.shape[0]} rows, but the response has {shape[0]}")
-    weights = by_row("sample_weight", sample_weight, shape[:1])
+    weights = row_weights(sample_weight, shape[0])
+    return Design(matrix, has_intercept, None, by_row("offset", offset, shape), weights, name, labels)
+
+
+def row_weights(sample_weight: Any, rows: int) -> Array | None:
+    weights = by_row("sample_weight", sample_weight, (rows,))
     if weights is not None:
         require_all("sample_weight", weights, weights >= 0, "weights must not be negative", None)
         if not weights.any():
             raise InputError("sample_weight is 0 in every row")
-    return Design(matrix, has_intercept, None, by_row("offset", offset, shape), weights, name, labels)
+    return weights
 
 
 def in_place(name: str, value: Any) -> Any:

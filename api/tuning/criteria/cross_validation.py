@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from cse.data.weights import Copies
 from cse.errors import InputError
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.design_likelihood import DesignLikelihood
@@ -23,7 +24,7 @@ from cse.tuning.resampling import (
     Rows,
     TableResampler,
     can_hold_out_entries,
-    checked_rows,
+    copies_at,
     resampler_along,
 )
 from cse.tuning.segments import Segment
@@ -136,10 +137,10 @@ def _folds_of_rows(sweep: Sweep, cv: Any) -> Draws:
     if isinstance(resampler, DesignResampler):
         matrix, response = resampler.problem.params._design.matrix, resampler.response
         classes = _classes(response)
-        folds = _folds(cv, matrix, response if classes is None else classes, classes)
+        folds = _folds(cv, resampler.copies[0], matrix, response if classes is None else classes, classes)
         return Draws(_test_deviances, resampler, resampler.job, [([train], [test]) for train, test in folds])
     assert isinstance(resampler, TableResampler)
-    by_class = [_folds(cv, table.values) for table in resampler.tables]
+    by_class = [_folds(cv, copies, table.values) for copies, table in zip(resampler.copies, resampler.tables)]
     return Draws(_test_losses, resampler, resampler.job, [tuple(zip(*fold)) for fold in zip(*by_class)])
 
 
@@ -171,21 +172,21 @@ def _stratified(classes: Array, count: int) -> Array:
 
 
 def _folds(
-    cv: Any, values: Any, response: Array | None = None, classes: Array | None = None
+    cv: Any, copies: Copies, values: Any, response: Array | None = None, classes: Array | None = None
 ) -> list[tuple[Array, Array]]:
-    size, given = values.shape[0], (values,) if response is None else (values, response)
+    size, given = copies.size, (values,) if response is None else (values, response)
     if isinstance(cv, list) or (hasattr(cv, "split") and not isinstance(cv, str)):
         try:
             pairs = [(train, test) for train, test in (cv if isinstance(cv, list) else cv.split(*given))]
         except (TypeError, ValueError) as error:
             raise InputError(f"cv must give pairs of training and test rows: {error}") from None
-        return [(checked_rows("cv", train, size), checked_rows("cv", test, size)) for train, test in pairs]
+        return [(copies_at("cv", train, copies), copies_at("cv", test, copies)) for train, test in pairs]
     require_count("cv", cv, 2)
     if cv > size or size - math.ceil(size / cv) < 2:
         raise InputError(f"{size} rows are too few for {cv} folds")
     rows = np.arange(size)
     if classes is not None:
-        folds = _stratified(classes, cv)
+        folds = _stratified(classes[copies.rows], cv)
         return [(rows[folds != fold], rows[folds == fold]) for fold in range(cv)]
     return [(np.delete(rows, test), test) for test in np.array_split(rows, cv)]
 

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from cse.data.weights import Copies
 from cse.errors import InputError, suggestion
 from cse.runtime.core.arrays import Array
 from cse.tuning.criteria.base import SEED, Option, Score, Verdict
 from cse.tuning.criteria.draws import Draws, Leg, Resampled, walked
 from cse.tuning.edges import edge_table
 from cse.tuning.options import require_count, require_share
-from cse.tuning.resampling import Resampler, Rows, checked_rows, random_stream, resampler_along
+from cse.tuning.resampling import Resampler, Rows, copies_at, random_stream, resampler_along
 from cse.tuning.segments import Segment
 from cse.tuning.sweep import Sweep
 
@@ -33,12 +34,11 @@ def _edges_of(sweep: Sweep, segment: Segment) -> list[Array]:
     return [codes[codes // size % size < codes % size] for codes in sets] if sweep.is_symmetric else sets
 
 
-def _subsamples(sizes: list[int], subsamples: Any, subsample_size: int | None, seed: int) -> list[Rows]:
+def _subsamples(copies: list[Copies], subsamples: Any, subsample_size: int | None, seed: int) -> list[Rows]:
     require_count("seed", seed, 0)
+    sizes = [each.size for each in copies]
     if isinstance(subsamples, Iterable) and not isinstance(subsamples, str):
-        given: list[Rows] = [
-            [checked_rows("subsamples", rows, size) for size in sizes] for rows in subsamples
-        ]
+        given: list[Rows] = [[copies_at("subsamples", rows, each) for each in copies] for rows in subsamples]
         require_count("the number of subsamples", len(given), 2)
         return given
     require_count("subsamples", subsamples, 2)
@@ -85,7 +85,7 @@ class Stars(Resampled):
             raise InputError(
                 f"there is no stars_scale {stars_scale!r}. {suggestion(str(stars_scale), SCALES)}"
             )
-        draws = Draws(_edge_sets, resampler, resampler.job, _subsamples(resampler.sizes, **drawing))
+        draws = Draws(_edge_sets, resampler, resampler.job, _subsamples(resampler.copies, **drawing))
         super().__init__(sweep, values, executor, draws)
         self.threshold, self.scale = stars_threshold, stars_scale
         if stars_scale == "pairs":

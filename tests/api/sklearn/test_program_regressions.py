@@ -127,6 +127,6 @@ def test_a_pseudolikelihood_scores_minus_its_deviance():
     assert model.score(items[60:]) == pytest.approx(2 * np.log(chances).sum(axis=1).mean())
 
 
-def test_weights_need_a_design():
+def test_an_estimate_for_each_row_takes_no_weights():
     with pytest.raises(cse.InputError, match="sample_weight"):
-        Program("graphical_lasso", {"lam": 0.1}).fit(X, sample_weight=WEIGHTS)
+        Program("convex_clustering", {"gamma": 0.1}).fit(X, sample_weight=WEIGHTS)
