@@ -80,6 +80,8 @@ class Pictures:
             "intervals": partial(plots.bootstrap, result, **self._only("colours")),
             "centrality": partial(plots.centrality, result),
             "case-dropping": partial(plots.case_dropping, result),
+            "edge-differences": partial(plots.differences, result),
+            "strength-differences": partial(plots.differences, result, measure="strength"),
         }
         return [own[picture]] if picture in own else self.of_fit(picture)
 

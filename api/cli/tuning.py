@@ -155,7 +155,7 @@ def select(**options: Any) -> None:
 
 @click.command(cls=SelectingCommand)
 @with_options(spec_options, problem_options, path_options, report_options)
-@with_options(picture_options("intervals", "case-dropping"))
+@with_options(picture_options("intervals", "case-dropping", "edge-differences", "strength-differences"))
 @click.option(
     "--reselect/--no-reselect", default=None, help="Choose again in each resample.  [default: with --by]"
 )

@@ -7,7 +7,7 @@ from cse.plots.graphs import layout, network, networks
 from cse.plots.matrices import heatmap, matrix
 from cse.plots.tables import table, trend
 from cse.plots.trees import dendrogram
-from cse.plots.uncertainty import bootstrap, case_dropping
+from cse.plots.uncertainty import bootstrap, case_dropping, differences
 from cse.plots.vectors import coefficients, vector
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "changes",
     "coefficients",
     "dendrogram",
+    "differences",
     "heatmap",
     "layout",
     "loadings",

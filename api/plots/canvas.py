@@ -17,8 +17,6 @@ if TYPE_CHECKING:
 # More names than this do not fit along an axis.
 MOST_NAMES, LONGEST_NAME = 120, 48
 POSITIVE, NEGATIVE = "#1f5fb4", "#cc2f27"
-# For lines and dots. People who confuse red and green can tell these apart.
-INKS = ("#222222", "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#999999")
 # The inches of each of several panels, and how many share a row.
 PANEL, ACROSS = (4.8, 4.8), 3
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cse.fit import Fit, unshadowed
-from cse.plots.canvas import INKS, check_most, chosen_measures, legend, name_ticks, several_axes
+from cse.plots.canvas import check_most, chosen_measures, legend, name_ticks, several_axes
 from cse.results.centrality import PATHS
 
 if TYPE_CHECKING:
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from cse.tuning.bootstrap import Bootstrap
 
 USUAL = ("strength", "expected_influence", *PATHS, "bridge_strength")
+# For classes. People who confuse red and green can tell these apart.
+INKS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#222222", "#d55e00", "#56b4e9", "#999999")
 
 
 def centrality(
@@ -54,7 +56,7 @@ def centrality(
     inches = max(2.0, 4 / len(names)), float(np.clip(1.2 + 0.17 * len(shown), 2.5, 22))
     panels, rows = several_axes(ax, len(names), inches, across=len(names)), np.arange(len(shown))
     shifts = (np.arange(len(classes)) - (len(classes) - 1) / 2) * 0.6 / len(classes)
-    inks = np.resize(INKS[1:], len(classes))
+    inks = np.resize(INKS, len(classes))
     for panel, name, own in zip(panels, names, values):
         dots = []
         for layer, shift, ink in zip(own[:, shown], shifts, inks):
@@ -67,7 +69,7 @@ def centrality(
         panel.tick_params(labelsize=8, axis="x")
         panel.locator_params(axis="x", nbins=4)
         panel.grid(color="0.92", linewidth=0.6)
-        panel.spines[["top", "right", "left"]].set_visible(False)
+        panel.spines[["top", "right"]].set_visible(False)
     legend(panels[-1], list(zip(dots, map(str, network.classes))), loc="center left", bbox_to_anchor=(1, 0.5))
     notes = [f"the first {len(shown):,} of {size:,} nodes"] * (len(shown) < size)
     notes += [] if isinstance(result, Fit) else [f"{100 * result.confidence:g}% bootstrap intervals"]

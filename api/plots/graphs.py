@@ -127,6 +127,8 @@ def _draw(
     ]
     if names is None:
         names = len(shown) <= MOST_NAMED or HUBS
+    elif not isinstance(names, int | np.integer | np.bool_) or names < 0:
+        raise InputError(f"names is True, False or how many hubs to name, but it is {names!r:.60}")
     named = (
         np.arange(len(shown)) if names is True else np.argsort(-strengths[shown], kind="stable")[: int(names)]
     )

@@ -1,4 +1,4 @@
-"""What the bootstrap says of edges, and of fits to fewer rows."""
+"""What the bootstrap says of edges, of their differences, and of fits to fewer rows."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from cse.errors import InputError
 from cse.plots.canvas import (
-    INKS,
+    POSITIVE,
     axes,
     check_most,
     chosen_measures,
@@ -64,7 +64,8 @@ def bootstrap(
     name_ticks(shares.yaxis, [f"{share:.0%}" for share in edges["frequency"].iloc[shown]])
     shares.set_ylabel(f"resamples with the {noun}")
     doubtful, fitted = np.count_nonzero(weights[margins == 0]), np.count_nonzero(weights)
-    ax.set_title(f"{doubtful:,} of the fit's {fitted:,} {noun}s are doubtful", fontsize=10)
+    title = f"{doubtful:,} of the fit's {fitted:,} {noun}s are doubtful"
+    ax.set_title(title + f"; the largest {most:,}" * int(doubtful > most), fontsize=10)
     if len(edges):
         line = matplotlib("lines").Line2D
         dots = [line([], [], ls="", marker="o", ms=4, color="0.3", mfc=fill) for fill in ("white", "0.3")]
@@ -86,22 +87,52 @@ def _intervals(ax: Axes, edges: pd.DataFrame, inks: Array, is_doubtful: Array, l
 
 
 def case_dropping(
-    result: Bootstrap, ax: Axes | None = None, *, measures: Sequence[str] | None = None
+    result: Bootstrap, ax: Axes | Sequence[Axes] | None = None, *, measures: Sequence[str] | None = None
 ) -> Axes:
-    """For each measure, how fits to fewer rows correlate with the fit to all, and its CS coefficient."""
+    """A panel for each measure: how fits to fewer rows correlate with the fit to all, and the CS coefficient.
+
+    The line is the mean correlation, and the band holds the bootstrap's `confidence` of them.
+    """
     if (table := result.case_dropping) is None or (stability := result.stability) is None:
-        raise InputError("this bootstrap dropped no cases; give it drop=, or --drop on the command line")
-    ax, keys = axes(ax, (8, 4.4)), []
-    for measure, marker, colour in zip(chosen_measures(measures, list(stability)), "osD^v<>P", INKS):
-        rows = table[table["measure"] == measure]
-        shares = 100 * rows["dropped"]
-        ax.fill_between(shares, rows["lower"], rows["upper"], color=colour, alpha=0.12, linewidth=0)
-        (line,) = ax.plot(shares, rows["correlation"], color=colour, marker=marker, markersize=4)
-        keys.append((line, f"{measure.replace('_', ' ')} (CS = {stability[measure]:.2g})"))
-    ax.axhline(CORRELATION, color="0.3", linestyle=":", linewidth=1)
-    ax.set(xlabel="rows dropped (%)", ylabel="correlation with the fit to all rows")
-    ax.set_ylim(min(0, ax.get_ylim()[0]), 1.02)
-    ax.set_title(f"mean, and the middle {100 * result.confidence:g}% of resamples", fontsize=10)
-    ax.spines[["top", "right"]].set_visible(False)
-    legend(ax, keys, loc="center left", bbox_to_anchor=(1, 0.5))
+        raise InputError("this bootstrap dropped no cases; give it drop=, such as drop=[0.1, 0.3, 0.5, 0.7]")
+    names = chosen_measures(measures, list(stability))
+    panels = several_axes(ax, len(names), (2.6, 2.8), across=4)
+    for panel, name in zip(panels, names):
+        rows = table[table["measure"] == name]
+        shares, band = 100 * rows["dropped"], (rows["lower"], rows["upper"])
+        panel.fill_between(shares, *band, color=POSITIVE, alpha=0.2)
+        panel.plot(shares, rows["correlation"], "o-", color=POSITIVE, markersize=4)
+        panel.axhline(CORRELATION, color="0.3", linestyle=":", linewidth=1)
+        panel.set(xlabel="rows dropped (%)", ylim=(min(0, table["lower"].min()), 1.03))
+        if panel is panels[0] or (room := panel.get_subplotspec()) is None or room.is_first_col():
+            panel.set_ylabel("correlation with the full fit")
+        panel.set_title(f"{name.replace('_', ' ')}\nCS = {stability[name]:.2g}", fontsize=10)
+        panel.spines[["top", "right"]].set_visible(False)
+    return panels[0]
+
+
+def differences(
+    result: Bootstrap, ax: Axes | None = None, *, measure: str = "weight", **options: Any
+) -> Axes:
+    """A dark cell for each two edges, or nodes, that differ. The options are those of `differences()`."""
+    import pandas as pd
+
+    table, ax = result.differences([measure], **options), axes(ax, (7.5, 7.5))
+    ends, names = pd.concat([table["first"], table["second"]]).factorize()
+    if not len(names):
+        say(ax, "nothing to compare", is_empty=True)
+        return ax
+    # What lies furthest above the others comes first.
+    order = np.argsort(np.bincount(ends, np.append(-table["difference"], table["difference"])), kind="stable")
+    first, second = np.argsort(order)[ends].reshape(2, -1)
+    greys = np.ones((len(names), len(names)))
+    greys[first, second] = greys[second, first] = np.where(table["significant"], 0.2, 0.85)
+    ax.pcolormesh(
+        *[np.arange(len(names))] * 2, greys, cmap="gray", vmin=0, vmax=1, ec="white", lw=15 / len(names)
+    )
+    ax.set(aspect="equal", ylim=(len(names) - 0.5, -0.5), frame_on=False)
+    name_ticks(ax.yaxis, names[order])
+    name_ticks(ax.xaxis, names[order], rotation=90)
+    about = f"dark where the {100 * result.confidence:g}% interval of the difference excludes 0"
+    ax.set_title(f"{measure.replace('_', ' ')}, from the largest down: {about}", fontsize=10)
     return ax
