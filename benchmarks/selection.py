@@ -4,6 +4,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
+import networkx as nx
 import numpy as np
 from harness import best_time, report, run_r, samples
 from logdet import objective
@@ -41,6 +42,22 @@ def ebic(glasso, data, resamples=1000):
     report(f"{resamples} bootstraps, qgraph", seconds, resamples * per_resample, edges=len(edges), peer=note)
 
 
+def centralities(glasso, data, resamples=1000):
+    """Shortest paths in each resample, against networkx's betweenness alone."""
+    result = glasso.bootstrap(data=data, by="ebic", reselect=False, resamples=resamples)
+    result.fit.centrality()  # loads the kernel
+    seconds, _ = best_time(result.centrality, repeats=1)
+    graphs = [
+        nx.Graph((*edge, {"length": 1 / abs(weight)}) for edge, weight in draw.items() if weight)
+        for _, draw in result.draws[:PEER_RESAMPLES].iterrows()
+    ]
+    peer, _ = best_time(lambda: [nx.betweenness_centrality(graph, weight="length") for graph in graphs])
+    note = f"extrapolated from {PEER_RESAMPLES} resamples"
+    report(
+        f"centrality in {resamples} resamples, networkx", seconds, peer * resamples / len(graphs), peer=note
+    )
+
+
 def cross_validation(glasso, data):
     data = (data - data.mean(axis=0)) / data.std(axis=0)
     seconds, fit = best_time(lambda: glasso.select(data=data, by="cv", cv=5))
@@ -76,6 +93,7 @@ def stars(glasso, data):
 def main():
     glasso, bfi, stocks = cse.load("graphical_lasso"), samples("bfi"), samples("stocks")
     ebic(glasso, bfi)
+    centralities(glasso, bfi)
     stars(glasso, bfi)
     cross_validation(glasso, stocks[:, :100])
     path(glasso, stocks)

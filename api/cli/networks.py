@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from cse.errors import DataWarning, Error, InputError, LimitError
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 # Past these sizes a column or a table would take seconds, which --out does not spend unasked.
 WRITTEN_VISITS, WRITTEN_EDGES, WRITTEN_BLOCK = 5e7, 30_000, 3000**2
-WRITTEN_DRAWS, WRITTEN_PAIRS = 2_000_000, 100_000
+WRITTEN_DRAWS, WRITTEN_PAIRS, RESAMPLED_VISITS = 2_000_000, 100_000, 5e8
 COMMUNITIES = "communities"
 
 
@@ -38,10 +39,8 @@ def read_groups(texts: list[str] | None) -> Any:
 
 
 def centrality_files(fit: "Fit", groups: Any) -> dict[str, "pd.DataFrame"]:
-    from cse.results.centrality import visits
-
     output, network = fit.output, fit.output.network()
-    has_paths = sum(visits(each.links, len(each.nodes)) for each in network.layers()) <= WRITTEN_VISITS
+    has_paths = network.visits() <= WRITTEN_VISITS
     table = network.centrality(has_paths, groups)
     left_out = [] if has_paths else ["closeness", "betweenness"]
     if output.has_predictability:
@@ -71,9 +70,11 @@ def bootstrap_files(result: "Bootstrap") -> dict[str, "pd.DataFrame"]:
         left_out.append("draws.csv")
     wanted = {"differences.csv": ["weight"]}
     if result.has_nodes:
-        try:
-            table = result.centrality()
-        except LimitError:
+        table = None
+        if result.resamples * result.fit.output.network().visits() <= RESAMPLED_VISITS:
+            with suppress(LimitError):  # the resamples may be far denser than the fit
+                table = result.centrality()
+        if table is None:
             table = result.centrality(paths=False)
             left_out.append("intervals for closeness and betweenness")
         files["centrality_intervals.csv"] = table

@@ -95,6 +95,8 @@ def path(clusters: int | None, **options: Any) -> None:
     from cse.clusters.paths import ClusterPath
 
     estimator, arguments, report = prepare(options, takes_lists=True)
+    if report.groups is not None:
+        raise click.UsageError("--groups is for one network, and a path has many")
     if clusters is not None and estimator.program.result != "clusters":
         raise click.UsageError(
             f"--clusters is for programs that fuse rows, which '{estimator.name}' does not"
@@ -189,7 +191,10 @@ def bootstrap(**options: Any) -> None:
         if signature.design and not signature.space.is_symmetric:
             file, edges = "intervals.csv", edges.rename(columns={"weight": "coefficient"})
         strongest = edges.loc[order]
-        texts = [summary_text(summary), aligned_lines(result.summary())]
+        texts = [summary_text(summary), aligned_lines(result.summary() | {"stability": None})]
+        if result.stability:
+            lines = (f"{measure:<27}{share:.2f}" for measure, share in result.stability.items())
+            texts.append("\n".join(["CS coefficients", *lines]))
         texts += [strongest.to_string(index=False, float_format="{:.3g}".format)] * bool(len(edges))
         tables = {file: edges}
         if result.case_dropping is not None:

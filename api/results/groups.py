@@ -1,6 +1,7 @@
 """The groups of a network's nodes, in the forms that people write them."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 from cse.data.naming import label_text
@@ -8,7 +9,7 @@ from cse.errors import InputError
 
 
 def node_groups(groups: Any, nodes: Sequence[Hashable]) -> list[Hashable]:
-    """The group of each node, from groups in order or by node, or from lists of members.
+    """The group of each node, from groups in order or by node, or from lists of members or their positions.
 
     Names that are not nodes are ignored, so one codebook serves any choice of columns.
     """
@@ -25,6 +26,8 @@ def node_groups(groups: Any, nodes: Sequence[Hashable]) -> list[Hashable]:
     pairs = list(groups.items() if is_named else enumerate(groups))
     if pairs and all(is_list_like(members) for _, members in pairs):
         pairs = [(member, group) for group, members in pairs for member in members]
+        if {label_text(member) for member, _ in pairs}.isdisjoint(map(label_text, nodes)):
+            nodes = range(len(nodes)) if all(isinstance(member, Integral) for member, _ in pairs) else nodes
     elif any(is_list_like(group) for _, group in pairs):
         raise InputError(
             "groups mixes lists of members with single values; put every group's members in a list"
@@ -32,6 +35,8 @@ def node_groups(groups: Any, nodes: Sequence[Hashable]) -> list[Hashable]:
     elif not is_named:
         if len(pairs) != len(nodes):
             raise InputError(f"groups has {len(pairs)} entries, but there are {len(nodes)} nodes")
+        if len({*map(label_text, nodes)}) < len(nodes):
+            nodes = range(len(nodes))
         pairs = [(node, group) for node, (_, group) in zip(nodes, pairs)]
     known: dict[str, Any] = {label_text(node): None for node in nodes}
     for node, group in pairs:

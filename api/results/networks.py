@@ -13,7 +13,7 @@ import scipy.sparse
 
 from cse.data.naming import Names
 from cse.errors import Error, InputError, suggestion
-from cse.results.centrality import BRIDGES, PATHS, SUMS, centralities
+from cse.results.centrality import BRIDGES, PATHS, SUMS, centralities, visits
 from cse.results.groups import node_groups
 from cse.runtime.core.arrays import Array
 
@@ -134,6 +134,10 @@ class Network:
         layers = [self.coordinates[0] == k for k in range(len(self.classes))]
         found = [centralities(self.links[:, own], weights[:, own], size, names, groups) for own in layers]
         return {name: scipy.sparse.hstack([each[name] for each in found], "csr") for name in names}
+
+    def visits(self) -> int:
+        """The work that closeness and betweenness take."""
+        return sum(visits(layer.links, len(self.nodes)) for layer in self.layers())
 
     def node_index(self) -> pd.Index:
         import pandas as pd

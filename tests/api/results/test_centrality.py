@@ -1,5 +1,7 @@
 """Communities, bridges, shortest paths and predictability."""
 
+import os
+import subprocess
 import sys
 
 import networkx as nx
@@ -45,6 +47,20 @@ def test_shortest_paths_agree_with_networkx(size, edges, has_ties):
     assert table["betweenness"].to_dict() == pytest.approx(expected)
 
 
+def test_communities_do_not_depend_on_the_hash_seed():
+    """A ring has many equally good partitions."""
+    script = """if True:
+        import numpy as np
+        from cse.results.networks import Network
+        names, ends = tuple("abcdefghijklm"), (np.r_[0, :12], np.r_[12, 1:13])
+        print(Network("w", (13, 13), (names, names), True, ends, np.ones(13)).communities().tolist())"""
+    printed = {
+        subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": seed})
+        for seed in "12"
+    }
+    assert len(printed) == 1
+
+
 def test_communities_are_the_scales_whatever_the_signs(fit):
     assert fit.communities().to_dict() == dict(zip(NAMES, np.repeat([0, 1, 2], 4)))
     assert cse.load("graphical_lasso").fit(data=DATA, lam=1).communities().tolist() == list(range(12))
@@ -61,6 +77,7 @@ def test_communities_are_the_scales_whatever_the_signs(fit):
         dict(zip(NAMES, SCALES)) | {"unused": "d"},
         {"a": NAMES[:4], "b": set(NAMES[4:8]), "c": tuple(NAMES[8:])},
         [NAMES[8:], NAMES[:4], NAMES[4:8]],
+        {"a": range(4), "b": range(4, 8), "c": range(8, 12)},
         "communities",
     ],
 )

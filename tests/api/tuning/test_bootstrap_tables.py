@@ -161,8 +161,8 @@ def test_the_command(result, tmp_path, monkeypatch):
     both = pd.concat([read["differences"], read["centrality_differences"]], ignore_index=True)
     pd.testing.assert_frame_equal(both, result.differences(), check_dtype=False)
     assert len(read["case_dropping"]) == 10 * (1 + len(MEASURES))
-    for limit in ("WRITTEN_DRAWS", "WRITTEN_PAIRS"):
+    for limit in ("WRITTEN_DRAWS", "WRITTEN_PAIRS", "RESAMPLED_VISITS"):
         monkeypatch.setattr(networks, limit, 1)
     large = CliRunner().invoke(main, command)
-    assert large.exit_code == 0 and "draws.csv, differences.csv" in large.stderr
+    assert large.exit_code == 0 and "draws.csv, intervals for closeness and betweenness, diff" in large.stderr
     assert not (tmp_path / "o" / "draws.csv").exists()
