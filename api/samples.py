@@ -129,7 +129,7 @@ def read_samples(
             f"this estimator does not say how samples become {declared.name}: pass {declared.name} itself "
             "(--input), or name a statistic with statistic= (--statistic)"
         )
-    chosen = _chosen(name, declared.kind, data)
+    chosen = chosen_statistic(name, declared.kind, data)
     if declared.kind not in chosen.spaces:
         raise InputError(f"the statistic '{name}' does not give a {declared.kind} input")
     names, tables = tables_of(declared, data, classes, chosen, missing, reading, sample_weight)
@@ -137,7 +137,9 @@ def read_samples(
     return Samples(chosen, [], names, missing).of(tables, is_wide, job)
 
 
-def _chosen(statistic: Any, kind: str, data: Any) -> SampleStatistic:
+def chosen_statistic(statistic: Any, kind: str, data: Any) -> SampleStatistic:
+    if isinstance(statistic, SampleStatistic):
+        return statistic
     if not callable(statistic):
         return statistic_named(statistic)
     from cse.data.own_statistics import own_statistic
@@ -190,7 +192,7 @@ def statistic(
     """The input x that `data=` would give, as a DataFrame if `data` is one. Such as "covariance of spins"."""
     plain = name.removesuffix(" of spins") if isinstance(name, str) else name
     wants_scale = plain == "scale"
-    chosen = _chosen("correlation" if wants_scale else plain, "symmetric", data)
+    chosen = chosen_statistic("correlation" if wants_scale else plain, "symmetric", data)
     reading = Reading.of(columns, exclude, transpose, na_values)
     _, tables = tables_of(
         Declaration("x", of_spins=plain != name), data, None, chosen, missing, reading, sample_weight

@@ -89,10 +89,8 @@ def compare(
     require_count("seed", options["seed"], 0)
     if not isinstance(options["paired"], bool | np.bool_):
         raise InputError(f"paired must be True or False, but it is {options['paired']!r:.60}")
-    if signature.input.name in arguments:
-        raise InputError("compare deals out rows anew, so it needs samples: pass data= (--data)")
     known = (*SOLVER_OPTIONS, *DATA_OPTIONS, *DEFAULTS, *CHOOSING_OPTIONS, "backend")
-    signature.require_known(arguments, (*known, "by", "progress", "executor"))
+    signature.require_known(arguments, (*known, signature.input.name, "by", "progress", "executor"))
     if by is None:
         for name in take_options(program, arguments, CHOOSING_OPTIONS):
             raise InputError(f'{name} is for choosing a parameter, so it needs a criterion such as by="ebic"')
@@ -102,7 +100,7 @@ def compare(
     fits = _fits(estimator, groups, by, arguments)
     output = fits[0].output
     size = output.solution.x.shape[-1]
-    resampler, method = _pooled(program, groups, by, arguments)
+    resampler, method = _pooled(fits[0], groups, by, arguments)
     resampler = replace(resampler, job=replace(resampler.job, deadline=deadline))
     sizes = options["permutations"], groups.paired, groups.sizes[0], size
     plan = PermutationPlan(resampler, method, output.main, options["seed"], *sizes)
@@ -117,12 +115,18 @@ def compare(
     return result
 
 
+def _with_data(program: CompiledProgram, arguments: Mapping[str, Any], data: Any) -> dict[str, Any]:
+    """A design takes its weights apart from its table."""
+    has_weights = program.signature.design and data.weights is not None
+    return {**arguments, "data": data} | ({"sample_weight": data.weights} if has_weights else {})
+
+
 def _fits(estimator: Estimator, groups: Groups, by: str | None, arguments: Mapping[str, Any]) -> list[Fit]:
     """One for each group, or one for both if the program takes a stack."""
     is_joint, fits = estimator.program.signature.input.kind == "stack", []
     for name, data in ({None: groups.tables} if is_joint else groups.tables).items():
         with in_class(name), warnings.catch_warnings(record=True, action="always") as caught:
-            given = {**arguments, "data": data}
+            given = _with_data(estimator.program, arguments, data)
             fit = estimator.fit(**given) if by is None else estimator.select(by=by, **given)
         for each in caught or ():
             warnings.warn(f"Class {name!r}: " * (not is_joint) + str(each.message), each.category, 4)
@@ -136,15 +140,17 @@ def _fits(estimator: Estimator, groups: Groups, by: str | None, arguments: Mappi
 
 
 def _pooled(
-    program: CompiledProgram, groups: Groups, by: str | None, arguments: Mapping[str, Any]
+    fit: Fit, groups: Groups, by: str | None, arguments: Mapping[str, Any]
 ) -> tuple[Resampler, Method | None]:
     """Every class of the resampler has all the rows."""
-    table = groups.pooled()
+    program, table = fit.output.program, groups.pooled()
     data = dict.fromkeys(groups.tables, table) if program.signature.input.kind == "stack" else table
-    arguments = {**arguments, "data": data}
+    arguments = _with_data(program, arguments, data)
     if by is not None:
         with warnings.catch_warnings(action="ignore"):  # the groups' own fits have given them
             sweep, method = open_search(program, None, by, arguments)
+        if method.second:  # any value will do, since each permutation chooses again
+            sweep = sweep.with_fixed(method.second[0], unshadowed(fit).params[method.second[0]])
         return resampler_along(sweep, "compare"), method
     backend = arguments.pop("backend", None) or "native"
     request = read_request(program, None, arguments, stream=True)

@@ -1,6 +1,7 @@
 import json
 import pickle
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 
 import numpy as np
@@ -71,6 +72,10 @@ GAPS = np.where(np.random.default_rng(1).random(X.shape) < 0.05, np.nan, X)
         ("graphical_lasso", X, {"by": "ebic", "steps": 8, "ebic_gamma": 0}, False),
         ("graphical_lasso", X, {"by": "cv", "steps": 4}, False),
         ("graphical_lasso", GAPS, {"lam": 0.15, "missing": "pairwise", "statistic": "kendall"}, False),
+        ("graphical_lasso", np.digitize(X, [-1, 0, 1]), {"lam": 0.15, "statistic": "polychoric"}, False),
+        ("graphical_lasso", X, {"lam": 0.15, "statistic": lambda rows: np.corrcoef(rows.T**3)}, False),
+        ("graphical_lasso", np.ceil(9 * np.exp(X)), {"lam": 0.15, "statistic": "clr"}, False),
+        ("joint_graphical_lasso", X, {"by": "ebic", "lam": [0.2, 0.1], "lam2": [0.1, 0.05]}, False),
         ("joint_graphical_lasso", X, {"lam": 0.1, "lam2": 0.05}, False),
         ("fused_graphical_lasso", X, {"lam": 0.1, "lam2": 0.05}, True),
         ("ising", 1.0 * (X > 0), {"lam": 0.05}, False),
@@ -172,8 +177,42 @@ def test_pairs_are_matched_by_name_and_dropped_together(glasso):
     with pytest.warns(cse.DataWarning, match=f"Left out {np.sum(~whole)} of 50 pairs"):
         result = glasso.compare(data=[before, after[::-1]], missing="complete", **options)
     pd.testing.assert_frame_equal(result.draws, expected.draws)
+    numbered = [pd.DataFrame(X[:50][whole]), pd.DataFrame(X[50:][whole])[::-1]]
+    pd.testing.assert_frame_equal(glasso.compare(data=numbered, **options).draws, expected.draws)
     with pytest.raises(cse.InputError, match="'p7' of 0 has no single partner"):
         glasso.compare(data=[before, after.rename({"p7": "q"})], missing="complete", **options)
+
+
+@pytest.mark.parametrize("paired", [False, True])
+@pytest.mark.parametrize(
+    ("name", "data"), [("graphical_lasso", X), ("ising_pseudolikelihood", 1.0 * (X > 0))]
+)
+def test_whole_weights_are_copies(name, data, paired):
+    counts, classes = np.tile(np.arange(50) % 4, 2), np.arange(100) >= 50
+    compare = partial(cse.load(name).compare, lam=0.05, permutations=5, paired=paired)
+    weighted = compare(data=data, classes=classes, sample_weight=counts)
+    repeated = compare(data=data.repeat(counts, axis=0), classes=classes.repeat(counts))
+    np.testing.assert_allclose(weighted.draws, repeated.draws, atol=1e-4)
+    np.testing.assert_allclose(weighted.tests, repeated.tests, atol=1e-4)
+
+
+def test_survey_weights_go_with_their_rows(glasso):
+    weights = np.random.default_rng(2).uniform(0.2, 2, 50)
+    options = {"lam": 0.1, "permutations": 1, "sample_weight": {"x": weights, "y": 1000 * weights}}
+    result, both = glasso.compare(data=HALVES, **options), np.tile(weights, 2)
+    first, second = (
+        glasso.fit(data=X[rows], sample_weight=both[rows], lam=0.1).partial_correlation
+        for rows in np.split(random_stream(0, 2, 0).permutation(100), 2)
+    )
+    assert result.draws["largest_difference"].item() == pytest.approx(np.abs(first - second).max(), abs=1e-6)
+
+
+def test_both_groups_decide_which_columns_are_ordinal(glasso):
+    first, second = np.digitize(X[:50], [-1, 0, 1]), np.round(20 * X[50:])
+    options = {"data": [first, second], "statistic": "polychoric", "lam": 0.1}
+    together = cse.load("joint_graphical_lasso").fit(lam2=0, **options).partial_correlation[0]
+    fit = glasso.compare(permutations=1, **options).fits[0]
+    np.testing.assert_allclose(fit.partial_correlation, together, atol=1e-4)
 
 
 def test_workers_and_seeds(glasso):
@@ -223,6 +262,7 @@ def test_failed_permutations_do_not_count(glasso, monkeypatch):
         ({"data": X, "classes": np.arange(100) < 3}, "too few usable rows"),
         ({"data": {"x": X[:50], "y": X[50:] * [1, 1, 0, 1, 1]}}, "Class 'y'.*constant"),
         ({"data": [GAPS[:50], GAPS[50:]]}, "lacks"),
+        ({"data": HALVES, "paired": True, "sample_weight": [[1] * 50, [2] * 50]}, "the same sample_weight"),
         ({"data": HALVES, "permutations": 0}, "permutations must be"),
         ({"data": HALVES, "permutation": 5}, "permutations"),
         ({"data": HALVES, "paired": "id"}, "True or False"),
