@@ -22,7 +22,10 @@ def on_ranks(table: Table, also_outliers: bool = False) -> tuple[str, ...]:
         from cse.runtime.solvers.ising.groups import LARGEST_BLOCK
 
         name = "ising" if values.shape[1] <= LARGEST_BLOCK else "ising_pseudolikelihood"
-        return (f"Every column takes only two values. The Ising model ('{name}') is made for such data.",)
+        return (
+            f"Every column takes only two values. The Ising model ('{name}') is made for such data, and "
+            'statistic="polychoric" (--statistic polychoric) gives their tetrachoric correlations.',
+        )
     return _composition(values) + (_heavy_rows(table) if also_outliers else ())
 
 

@@ -92,7 +92,7 @@ def numbers(
 ) -> np.ndarray:
     """The cells as floats, and durations in seconds.
 
-    With `spins`, no and yes become 0 and 1. With `spins` or `ranked`, ordered categories become their places.
+    With `spins` or `ranked`, no and yes become 0 and 1, and ordered categories become their places.
     """
     others = _not_numeric(frame)
     if not others:
@@ -109,7 +109,7 @@ def numbers(
         if (spins or ranked) and is_ordered(column.dtype):
             values[:, j] = column.cat.codes.where(column.notna())
         else:
-            values[:, j] = _converted(column, place("column", j, names), spins, shared)
+            values[:, j] = _converted(column, place("column", j, names), spins, ranked, shared)
     return values
 
 
@@ -173,7 +173,9 @@ def word(cell: object) -> str:
     return str(cell).strip().lower()
 
 
-def _converted(column: pd.Series, where: str, spins: bool, shared: Sequence[str] = ()) -> list[float | None]:
+def _converted(
+    column: pd.Series, where: str, spins: bool, ranked: bool, shared: Sequence[str]
+) -> list[float | None]:
     cells = [np.nan if absent else cell for cell, absent in zip(column.tolist(), column.isna().tolist())]
     values = [cell.total_seconds() if isinstance(cell, timedelta) else number(cell) for cell in cells]
     text = [i for i, value in enumerate(values) if value is None]
@@ -187,7 +189,7 @@ def _converted(column: pd.Series, where: str, spins: bool, shared: Sequence[str]
         )
     words = {i: word(cells[i]) for i in text}
     levels = sorted(set(words.values()))
-    if spins and set(levels) <= YES_NO.keys():
+    if (spins or ranked) and set(levels) <= YES_NO.keys():
         return [YES_NO[words[i]] if i in words else np.nan for i in range(len(cells))]
     if shared:
         return [shared.index(words[i]) if i in words else np.nan for i in range(len(cells))]
@@ -199,9 +201,10 @@ def _converted(column: pd.Series, where: str, spins: bool, shared: Sequence[str]
     if is_ordered(column.dtype):
         raise InputError(
             f"The data's {where} holds ordered categories, which have ranks but no values. Code it as "
-            'numbers, or use statistic="spearman" (--statistic spearman).'
+            'numbers, or use statistic="polychoric" (--statistic polychoric) or "spearman".'
         )
+    coding = "numbers or as ordered categories" if ranked else "numbers"
     raise InputError(
         f"The data's {where} is not {'two-valued' if spins else 'numeric'}: it holds {found}. "
-        f"{ROW_NAME_FIX}. Otherwise code it as numbers, or leave it out with exclude= (--exclude)."
+        f"{ROW_NAME_FIX}. Otherwise code it as {coding}, or leave it out with exclude= (--exclude)."
     )

@@ -3,6 +3,7 @@
 import numpy as np
 
 from cse.data import columns, pairwise
+from cse.data.naming import places
 from cse.data.tables import Table
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.memory import require_room
@@ -11,20 +12,26 @@ from cse.runtime.core.problem import Job
 MOST_INTEGERS = 7
 
 
-def few_integers(values: Array) -> Array:
-    """Which columns hold at most `MOST_INTEGERS` distinct values, all of them integers."""
-    found = ~(values[:16] % 1 > 0).any(axis=0)
-    for j in np.flatnonzero(found):
-        levels = np.unique(values[~np.isnan(values[:, j]), j])
+def ordinal_columns(tables: list[Table]) -> Array:
+    """Which columns are ordered categories or hold few distinct integers, in all the classes together."""
+    found = np.ones(tables[0].values.shape[1], bool)
+    for table in tables:
+        found &= False if table.ordered is None else table.ordered
+    for j in np.flatnonzero(~found):
+        levels = np.unique(np.concatenate([table.values[:, j] for table in tables]))
+        levels = levels[~np.isnan(levels)]
         found[j] = len(levels) <= MOST_INTEGERS and not (levels % 1).any()
     return found
 
 
-def ordinal_columns(tables: list[Table]) -> Array:
-    """Which columns are ordinal, in all the classes together."""
-    found = few_integers(np.vstack([table.values for table in tables]))
-    categories = [table.ordered for table in tables if table.ordered is not None]
-    return found | np.all(categories, axis=0) if len(categories) == len(tables) else found
+def note_on_others(ordinal: Array, table: Table) -> tuple[str, ...]:
+    """A stray code or an imputed mean makes an item continuous, which must not go unseen."""
+    if ordinal.all():
+        return ()
+    return (
+        f"Taken as continuous: {places('column', np.flatnonzero(~ordinal), table.columns)}. A column is "
+        f"ordinal if it holds ordered categories, or at most {MOST_INTEGERS} distinct integers.",
+    )
 
 
 def correlation(ordinal: Array, table: Table, present: Array | None, out: Array, job: Job) -> Array:

@@ -105,8 +105,12 @@ def _kendall(table: Table, job: Job) -> Array:
 
 def _with_ordinal_columns(statistic: SampleStatistic, tables: list[Table]) -> SampleStatistic:
     ordinal = polychoric.ordinal_columns(tables)
-    complete = partial(polychoric.of_complete_rows, ordinal)
-    return replace(statistic, complete=complete, pairwise=partial(polychoric.correlation, ordinal))
+    return replace(
+        statistic,
+        complete=partial(polychoric.of_complete_rows, ordinal),
+        pairwise=partial(polychoric.correlation, ordinal),
+        advice=partial(polychoric.note_on_others, ordinal),
+    )
 
 
 def _mean(table: Table, job: Job) -> Array:
@@ -146,7 +150,7 @@ _DECLARED = (
         pairwise=pairwise.of_normal_scores,
         copies=(9, 12),
     ),
-    _of_ranks("polychoric", settle=_with_ordinal_columns, advice=None, copies=(5, 8)),
+    _of_ranks("polychoric", settle=_with_ordinal_columns, copies=(5, 8)),
     SampleStatistic("mean", ("vector",), ("columns",), complete=_mean, pairwise=pairwise.mean),
     SampleStatistic("rows", ("matrix",), ("rows", "columns"), complete=_rows),
     SampleStatistic(
