@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,8 @@ class Samples:
     classes: Names = None
     missing: str = "error"
     gram: Gram | None = None
+    # For a resample, the parameters' statistics as settled on all the rows.
+    settled: Mapping[str, SampleStatistic] = field(default_factory=dict)
 
     def of(
         self,
@@ -65,7 +67,7 @@ class Samples:
             Factor(each.value.T, 1 if scaled else each.n, statistic.link, scaled) for each in summaries
         )
         gram = Gram(list(factors), stacked=self.classes is not None) if stream else None
-        return Samples(statistic, summaries, self.classes, missing, gram)
+        return Samples(statistic, summaries, self.classes, missing, gram, self.settled)
 
     @property
     def n(self) -> float:
@@ -95,7 +97,8 @@ class Samples:
         tables = [
             as_table(summary.table, spins=True) if of_spins else summary.table for summary in self.summaries
         ]
-        other = replace(self, statistic=statistic_named(name)).of(tables, job=Job(0, deadline=deadline))
+        statistic = self.settled.get(name) or statistic_named(name)
+        other = replace(self, statistic=statistic).of(tables, job=Job(0, deadline=deadline))
         return other.input().values
 
     def stacked(self, values: list[Any]) -> Any:
@@ -131,7 +134,7 @@ def read_samples(
         )
     chosen = chosen_statistic(name, declared.kind, data)
     if declared.kind not in chosen.spaces:
-        raise InputError(f"the statistic '{name}' does not give a {declared.kind} input")
+        raise InputError(f"the statistic '{chosen.name}' does not give a {declared.kind} input")
     names, tables = tables_of(declared, data, classes, chosen, missing, reading, sample_weight)
     is_wide = stream and tables[0].values.shape[1] > STREAMED_SIZE
     return Samples(chosen, [], names, missing).of(tables, is_wide, job)

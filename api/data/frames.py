@@ -201,7 +201,7 @@ def _converted(
     if is_ordered(column.dtype):
         raise InputError(
             f"The data's {where} holds ordered categories, which have ranks but no values. Code it as "
-            'numbers, or use statistic="polychoric" (--statistic polychoric) or "spearman".'
+            'numbers, or use statistic="polychoric" or "spearman" (--statistic).'
         )
     coding = "numbers or as ordered categories" if ranked else "numbers"
     raise InputError(

@@ -128,7 +128,7 @@ def _rare_cell(first: Array, second: Array, u: float, corners: Array) -> tuple[f
 
 
 @inner_kernel
-def _mend_two_by_two(table: Array, unit: float) -> float:
+def _mend_two_by_two(table: Array) -> float:
     """As lavaan does, move half a row into a lone empty cell and keep the margins.
 
     Returns the correlation if two empty cells decide it, and otherwise 0.
@@ -139,7 +139,7 @@ def _mend_two_by_two(table: Array, unit: float) -> float:
     sign = 1.0 if diagonal > 0 else -1.0
     if table[1, 1] + table[2, 2] == 0 or table[1, 2] + table[2, 1] == 0:
         return sign
-    moved = sign * min(unit, max(diagonal, cross)) / 2
+    moved = sign * min(1.0, max(diagonal, cross)) / 2
     for i in range(1, 3):
         table[i, i] -= moved
         table[i, 3 - i] += moved
@@ -162,7 +162,7 @@ def polychorics(
     codes: Array, levels: Array, shares: Array, cuts: Array, weights: Array, i: int, left: int, out: Array
 ) -> None:
     """Column i with the columns from `left` on. Level k + 1 has `shares[k]`, and lies above `cuts[k]`."""
-    most, unit, first = shares.shape[1], min(weights.sum() / len(weights), 1.0), codes[i]
+    most, first = shares.shape[1], codes[i]
     table, corners = np.empty((most + 1, most + 1)), np.empty((5, most * most))
     rare, search = np.empty((5, 4)), np.empty(3)
     for j in range(left, left + len(out)):
@@ -174,7 +174,7 @@ def polychorics(
             table[first[row], second[row]] += weights[row]
         out[j - left] = np.nan if _is_one_line(table, rows, columns) else 0.0
         if out[j - left] == 0 and rows == columns == 2:
-            out[j - left] = _mend_two_by_two(table, unit)
+            out[j - left] = _mend_two_by_two(table)
         if out[j - left] != 0:
             continue
         _set_corners(cuts[i, 1:rows], cuts[j, 1:columns], corners)

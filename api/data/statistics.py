@@ -203,6 +203,8 @@ DERIVED: dict[str, Callable[[Samples, float], Any]] = {
 
 
 def statistic_named(name: object) -> SampleStatistic:
+    if isinstance(name, SampleStatistic):  # settled on more rows than it is now given
+        return name
     if not isinstance(name, str):
         raise InputError(f"statistic must be a name or a function, but it is {name!r:.60}")
     if name not in STATISTICS:

@@ -12,8 +12,8 @@ from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from cse.data.statistics import keeps_rows
-from cse.data.tables import Table
+from cse.data.statistics import STATISTICS, keeps_rows
+from cse.data.tables import Table, is_frame
 from cse.errors import InputError, SpecError
 from cse.estimator import Estimator
 from cse.fit import Fit, unshadowed
@@ -260,7 +260,16 @@ class Program(BaseEstimator):
         )
 
     def _table(self, X: Any, reset: bool) -> Any:
-        return as_samples(self, self._values(X, reset), rows_are_input=not self._has_loss())
+        signature, ordered = self._signature(), None
+        name = self.statistic or (signature and signature.input.statistic)
+        if is_frame(X) and isinstance(name, str) and name in STATISTICS and STATISTICS[name].is_ranked:
+            from cse.data import frames
+
+            # scikit-learn would refuse ordered words, and put ordered numbers in their own order.
+            if (ordered := np.array([frames.is_ordered(dtype) for dtype in X.dtypes])).any():
+                X = type(X)(frames.numbers(X, ranked=True), X.index, X.columns)
+        table = as_samples(self, self._values(X, reset), rows_are_input=not self._has_loss())
+        return replace(table, ordered=ordered)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fit" in vars(self)

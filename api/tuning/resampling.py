@@ -90,7 +90,9 @@ def resampler_of(
         )
     tables = [replace(summary.table, rows=None) for summary in samples.summaries]
     variances = samples.diagonals() if samples.statistic.is_moment else []
-    recipe = replace(samples, summaries=[], gram=None)
+    named = {parameter.statistic for parameter in program.signature.parameters}
+    settled = {name: each.settled_on(tables) for name, each in STATISTICS.items() if name in named}
+    recipe = replace(samples, summaries=[], gram=None, settled=settled)
     return TableResampler(*common, tables, recipe, variances, problem.reduce, samples.gram is not None)
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cse.data.classes import in_class
-from cse.data.statistics import keeps_rows
+from cse.data.statistics import STATISTICS, keeps_rows
 from cse.errors import InputError, LimitError, NoSolutionError
 from cse.executors.adapters import as_executor
 from cse.fit import Fit, unshadowed
@@ -97,6 +97,9 @@ def compare(
     elif all(each.name != "seed" for each in signature.parameters):
         arguments["seed"] = options["seed"]
     deadline, groups = deadline_of(arguments), take_groups(signature, arguments, bool(options["paired"]))
+    statistic = arguments.get("statistic") or signature.input.statistic
+    if isinstance(statistic, str) and statistic in STATISTICS and STATISTICS[statistic].settle:
+        arguments["statistic"] = STATISTICS[statistic].settled_on(list(groups.tables.values()))
     fits = _fits(estimator, groups, by, arguments)
     output = fits[0].output
     size = output.solution.x.shape[-1]

@@ -1,3 +1,6 @@
+import pickle
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,10 +10,21 @@ from scipy.special import log_ndtr, ndtri
 from scipy.stats import multivariate_normal
 
 import cse
-from cse.errors import InputError
+from cse.errors import DataWarning, InputError, NoSolutionError
+from cse.sklearn import Program
 
 pytestmark = pytest.mark.filterwarnings("ignore::cse.errors.DataWarning")
 GLASSO = cse.load("graphical_lasso")
+# Added to a table, it makes the last column continuous in any rows.
+HALVES = np.array([0, 0, 0.5])
+PROGRAM = """estimator guided {
+  input x : symmetric(p) from polychoric
+  param lam >= 0
+  param r : symmetric(p) from polychoric
+  generator -logdet(-theta)
+  symmetry switching
+  support abs(z[i,j]) <= lam * (1 - abs(r[i,j])) for i != j, z[i,i] == 0
+}"""
 
 
 def polychoric(data, **options):
@@ -165,3 +179,119 @@ def test_real_questionnaires(shared):
     assert fit.params["lam"] == pytest.approx(0.0248038, abs=1e-7) and len(fit.edges()) == 184
     ability = pd.read_csv(shared / "ability.csv")
     assert polychoric(ability, missing="complete")[0, 1] == pytest.approx(0.454821, abs=1e-6)
+
+
+def test_whole_weights_equal_repeated_rows():
+    data = np.c_[items(6, 60, 3), latent(6, 60, 3)[:, :2], items(6, 60, 3)[:, :1] > [0, 2]]
+    data[:5, 1] = data[3:9, 3] = np.nan
+    weights = np.random.default_rng(0).integers(0, 4, 60)
+    data[weights == 0, 2] = 4
+    for missing in ("complete", "pairwise"):
+        repeated = polychoric(np.repeat(data, weights, axis=0), missing=missing)
+        assert polychoric(data, missing=missing, sample_weight=weights) == pytest.approx(repeated, abs=1e-9)
+
+
+def test_the_scale_of_survey_weights_does_not_change_an_empty_cell():
+    data = rows_of([[20, 0], [7, 30]])
+    assert polychoric(data, sample_weight=np.full(57, 1 / 57)) == pytest.approx(polychoric(data))
+
+
+def with_a_rare_eighth_value(n=120):
+    """The last column is continuous for the sake of its first row. The first has a level in one row only."""
+    data = np.c_[items(7, n, 2), np.digitize(latent(7, n, 3)[:, 2], np.linspace(-1.2, 1.2, 6))]
+    data[0, 2], data[1, 0] = 7, 4
+    return data
+
+
+def as_decided(rows):
+    return polychoric(rows + HALVES)
+
+
+def test_classes_share_their_ordinal_columns():
+    data, joint = with_a_rare_eighth_value(), cse.load("fused_graphical_lasso")
+    parts, levels = [data[:60], data[60:]], {"lam": 0.05, "lam2": 0.02}
+    expected = joint.fit(np.array([as_decided(part) for part in parts]), **levels).theta
+    for given in ({"data": parts}, {"data": data, "classes": np.arange(120) // 60}):
+        assert joint.fit(statistic="polychoric", **given, **levels).theta == pytest.approx(expected, abs=1e-6)
+
+
+def test_ordered_categories_follow_their_columns_from_class_to_class():
+    z = latent(8, 200, 2)
+    frame = pd.DataFrame({"a": pd.cut(z[:, 0], 9), "b": z[:, 1]})
+    joint = cse.load("fused_graphical_lasso")
+    first, second = joint.fit(data=[frame, frame[["b", "a"]]], statistic="polychoric", lam=0, lam2=0).theta
+    assert first == pytest.approx(second) and first == pytest.approx(-np.linalg.inv(polychoric(frame)))
+
+
+def test_resamples_keep_the_ordinal_columns_and_may_lack_a_level():
+    data = with_a_rare_eighth_value()
+    ours, theirs = (
+        GLASSO.bootstrap(data=data, statistic=statistic, lam=0.05, resamples=12).edges()
+        for statistic in ("polychoric", as_decided)
+    )
+    pd.testing.assert_frame_equal(ours, theirs, atol=1e-6)
+
+
+@pytest.mark.parametrize("by", ["ebic", "cv", "stars"])
+def test_selection(by):
+    data = with_a_rare_eighth_value()
+    options = {"data": data, "by": by, "lam": [0.7, 0.3, 0.1, 0.01]}
+    with warnings.catch_warnings(action="ignore"):
+        ours, theirs = (GLASSO.select(statistic=each, **options) for each in ("polychoric", as_decided))
+    assert ours.selection.scores == pytest.approx(theirs.selection.scores)
+    assert pickle.loads(pickle.dumps(ours)).theta == pytest.approx(theirs.theta, abs=1e-6)
+
+
+def test_compared_groups_share_their_ordinal_columns():
+    data = with_a_rare_eighth_value()
+    options = {"classes": np.arange(120) // 60, "lam": 0.05, "permutations": 10}
+    ours, theirs = (
+        GLASSO.compare(data=each, statistic="polychoric", **options) for each in (data, data + HALVES)
+    )
+    pd.testing.assert_frame_equal(ours.tests, theirs.tests, atol=1e-6)
+    assert np.asarray(ours.draws) == pytest.approx(np.asarray(theirs.draws), abs=1e-6)
+
+
+def test_a_program_names_it_for_its_input_and_for_a_parameter(tmp_path):
+    (path := tmp_path / "ordinal.cse").write_text(PROGRAM)
+    data, program = with_a_rare_eighth_value(), cse.load(path)
+    assert program.fit(data=data, lam=0.1).theta == pytest.approx(
+        program.fit(as_decided(data), r=as_decided(data), lam=0.1).theta
+    )
+    ours, theirs = (
+        program.bootstrap(data=table, statistic="correlation", lam=0.2, resamples=12).edges()
+        for table in (data, data + HALVES)
+    )
+    pd.testing.assert_frame_equal(ours, theirs, atol=1e-6)
+
+
+def test_an_indefinite_matrix_is_left_as_it_is():
+    data = items(9, 15, 10)
+    x = polychoric(data)
+    assert np.linalg.eigvalsh(x)[0] < -0.1
+    assert GLASSO.fit(data=data, statistic="polychoric", lam=0.4).theta == pytest.approx(
+        GLASSO.fit(x, lam=0.4).theta
+    )
+    with pytest.raises(NoSolutionError, match="unbounded"):
+        GLASSO.fit(data=data, statistic="polychoric", lam=0.001)
+
+
+def test_notes_and_words():
+    data = pd.DataFrame(items(10, p=3), columns=[*"abc"])
+    with pytest.warns(DataWarning, match=r"Taken as continuous: column 1 \('b'\)"):
+        cse.statistic(data.assign(b=data.b.mask(data.a == 0, 1.5)), "polychoric")
+    with pytest.warns(DataWarning, match="polychoric"):
+        cse.statistic(data > 1, "correlation")
+    with warnings.catch_warnings(action="error"):
+        assert polychoric((data > 1).replace({True: "Yes", False: "No"})) == pytest.approx(
+            polychoric(data > 1)
+        )
+
+
+def test_scikit_learn_takes_ordered_categories():
+    z = latent(11, 200, 3)
+    frame = pd.DataFrame({"a": pd.cut(z[:, 0], 9, labels=[*"ihgfedcba"]), "b": z[:, 1], "c": z[:, 2] > 0})
+    model = Program("graphical_lasso", {"lam": 0.1}, statistic="polychoric").fit(frame)
+    x = polychoric(frame)
+    assert model.theta_ == pytest.approx(GLASSO.fit(x, lam=0.1).theta)
+    assert model.score(frame) == pytest.approx(np.linalg.slogdet(-model.theta_)[1] + np.vdot(x, model.theta_))
