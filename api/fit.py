@@ -161,7 +161,10 @@ class Fit(store.Versioned):
         """
         table = self.output.network().centrality(paths, groups)
         if self.output.has_predictability:
-            table["predictability"] = self.output.predictability().ravel()
+            try:
+                table["predictability"] = self.output.predictability().ravel()
+            except LimitError as error:
+                warnings.warn(f"there is no column predictability: {error}", DataWarning, 2)
         return table
 
     def communities(self, of_class: Hashable | None = None) -> pd.Series:

@@ -55,7 +55,7 @@ def centrality_files(fit: "Fit", groups: Any) -> dict[str, "pd.DataFrame"]:
             table["community"] = network.communities().tolist() * len(network.layers())
         except Error as error:
             warnings.warn(f"centrality.csv has no column community: {error}", DataWarning, 2)
-    _warn_of([f"{name} in centrality.csv" for name in left_out])
+    _warn_of(left_out)
     return {"centrality.csv": table.reset_index()}
 
 

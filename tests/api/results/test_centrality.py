@@ -135,6 +135,12 @@ def test_predictability_follows_the_likelihood_in_any_units():
     )
 
 
+def test_the_other_measures_survive_a_block_too_large_to_invert(fit, monkeypatch):
+    monkeypatch.setattr("cse.results.outputs.WORKING_COPIES", 1e15)
+    with pytest.warns(cse.DataWarning, match="predictability"):
+        assert list(fit.centrality(paths=False)) == ["degree", "strength", "expected_influence"]
+
+
 def test_a_stack_shares_its_communities():
     fit = cse.load("joint_graphical_lasso").fit(data={"u": DATA[:150], "v": DATA[150:]}, lam=0.1, lam2=0.02)
     assert fit.communities().tolist() == fit.communities("v").tolist() == [0] * 4 + [1] * 4 + [2] * 4
