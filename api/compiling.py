@@ -38,17 +38,27 @@ def artefact_of(source: Source, folder: Path, name: str | None) -> store.Artefac
 
 def masked(program: CompiledProgram) -> CompiledProgram:
     """The program for the observed cells alone. It is compiled when some are first missing."""
+    return _variant(program, "masked")
 
+
+def unpenalised(program: CompiledProgram) -> CompiledProgram:
+    """The program for a refit. It is compiled for the first one."""
+    return _variant(program, "unpenalised")
+
+
+def _variant(program: CompiledProgram, kind: str) -> CompiledProgram:
     def build() -> Compiled:
         from cse.compiler.driver import compile_program
         from cse.compiler.extensions.registry import program_of
         from cse.compiler.planning.masking import masked_sources
+        from cse.compiler.planning.refitting import refit_sources
 
-        sources = masked_sources(program_of(program.name, program.sources))
+        rewrite = masked_sources if kind == "masked" else refit_sources
+        sources = rewrite(program_of(program.name, program.sources))
         return compile_program(program_of(program.name, sources))
 
     return load_program(
-        program.name, _stored(digest("masked", program.name, repr(program.sources)), build).module
+        program.name, _stored(digest(kind, program.name, repr(program.sources)), build).module
     )
 
 

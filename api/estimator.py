@@ -141,6 +141,7 @@ class Estimator:
 
         The default is "ebic", or "cv" for a program of the rows themselves, which has no likelihood.
 
+        Two lists, or two names in `over`, make a choice over two parameters.
         Takes the options of `path`; for EBIC n and ebic_gamma; for cross-validation cv and one_se; and for
         StARS subsamples, subsample_size, stars_threshold, stars_scale and seed.
         """

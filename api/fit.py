@@ -15,10 +15,13 @@ from cse import store
 from cse.data.naming import Names
 from cse.display import summary_html, summary_text
 from cse.errors import ConvergenceWarning, DataWarning, InputError, LimitError, suggestion
+from cse.refitting import refitted, usual_tol
+from cse.request import Request
 from cse.results.networks import entry_table
 from cse.results.outputs import FitOutput, triplets_of
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.parts import sparse_sum
+from cse.runtime.core.problem import Problem, job_of
 from cse.runtime.reductions.reduction import BlockReduction
 
 if TYPE_CHECKING:
@@ -26,7 +29,6 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-    from cse.request import Request
     from cse.runtime.core.program import CompiledProgram
     from cse.runtime.core.solution import Solution
     from cse.tuning.search import Selection
@@ -145,6 +147,22 @@ class Fit(store.Versioned):
             [axes[k] or range(values.shape[k]) for k in (0, 1)], names=["class", None]
         )
         return pd.DataFrame(values.reshape(len(rows), -1), rows, axes[2])
+
+    def refit(
+        self, *, tol: float | None = None, max_iter: int | None = None, time_limit: float | None = None
+    ) -> Fit:
+        """The fit with no penalty that has this fit's zeros. Constraints stay."""
+        output, options = self.output, {"tol": tol, "max_iter": max_iter, "time_limit": time_limit}
+        job = job_of(options, usual_tol(output.program), self.names)
+        request = self._request_for(Problem(output.solution.x, output.params, job))
+        fit = type(self)(output.program, request, refitted(output, job))
+        fit._sampled = self._sampled | {"refit": "no penalty, on the support at these params"}
+        if "selection" in vars(self):
+            fit.selection = self.selection
+        return warned(outputs_first(fit))
+
+    def _request_for(self, problem: Problem) -> Request:
+        return Request(problem, self.output.axes, None, self._notes)
 
     def edges(self) -> pd.DataFrame:
         """A row of source, target and weight for each nonzero pair in the first output shaped like x."""

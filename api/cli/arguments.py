@@ -16,6 +16,7 @@ from cse.estimator import Estimator
 from cse.loading import load
 
 if TYPE_CHECKING:
+    from cse.fit import Fit
     from cse.runtime.core.signature import Declaration
 
 _READING = ("index_col", "delimiter", "decimal", "header", "sheet")
@@ -82,6 +83,7 @@ problem_options = [
         "--scheduler", metavar="ADDRESS", help="Share out the work on this Dask scheduler's cluster."
     ),
 ]
+refit_option = click.option("--refit", is_flag=True, help="Fit again with the same zeros and no penalty.")
 report_options = [
     _list_option(
         "--groups", "FILE", "The nodes' groups: a file of names and groups, A,A,B,B or communities."
@@ -174,6 +176,14 @@ def _read_new_rows(path: str, options: dict[str, Any]) -> Any:
     transposed = bool(options["transpose"])
     rows: Any = read_table(path, row_names=transposed, transposed=transposed, sparse=True, **reading)
     return rows.T if transposed else rows
+
+
+def refitted(fit: "Fit", arguments: dict[str, Any], wanted: bool) -> "Fit":
+    """The fit that a command reports."""
+    from cse.fit import unshadowed
+
+    limits = {name: arguments.get(name) for name in ("tol", "max_iter", "time_limit")}
+    return unshadowed(unshadowed(fit).refit(**limits) if wanted else fit)
 
 
 def program_files(spec: str, estimator: Estimator) -> list[str]:

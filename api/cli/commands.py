@@ -12,6 +12,8 @@ from cse.cli.arguments import (
     prepare,
     problem_options,
     program_files,
+    refit_option,
+    refitted,
     report_options,
     spec_options,
     with_options,
@@ -78,14 +80,14 @@ def emit(spec: str, name: str | None, output: str | None) -> None:
 
 @main.command()
 @with_options(spec_options, problem_options, report_options, picture_options())
-def fit(**options: Any) -> None:
+@refit_option
+def fit(refit: bool, **options: Any) -> None:
     """Fit an estimator, and print a summary."""
     from cse.cli.pictures import Pictures
-    from cse.fit import unshadowed
 
     estimator, arguments, report = prepare(options)
     with announcing_compilation():
-        result = unshadowed(estimator.fit(**arguments))
+        result = refitted(estimator.fit(**arguments), arguments, refit)
         summary, panels = result.summary(), Pictures(estimator, arguments, result, report.drawing).of_fit
         report.deliver(
             summary, summary_text(summary), result.files, panels, result.status == "optimal", result

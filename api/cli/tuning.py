@@ -11,6 +11,8 @@ from cse.cli.arguments import (
     picture_options,
     prepare,
     problem_options,
+    refit_option,
+    refitted,
     report_options,
     spec_options,
     with_options,
@@ -133,14 +135,14 @@ def _files_along(fits: "Path") -> dict[str, "pd.DataFrame"]:
 
 @click.command(cls=SelectingCommand)
 @with_options(spec_options, problem_options, path_options, report_options, picture_options("selection"))
-def select(**options: Any) -> None:
+@refit_option
+def select(refit: bool, **options: Any) -> None:
     """Choose a parameter, and print a summary of that fit."""
     from cse.cli.pictures import Pictures
-    from cse.fit import unshadowed
 
     estimator, arguments, report = prepare(options, takes_lists=True)
     with announcing_compilation():
-        fit = unshadowed(estimator.select(**arguments))
+        fit = refitted(estimator.select(**arguments), arguments, refit)
         summary, selection = fit.summary(), fit.selection
         tables = {"selection.csv": selection.frame()}
         if selection.frequencies is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,11 +26,15 @@ def pair_scores(selection: Selection, ax: Axes | None = None) -> Axes:
     rows, known = np.unique(seconds), scores.compressed() if scores.count() else np.zeros(1)
     top = np.quantile(known, SHADED_SHARE) if selection.threshold is None else known.max()
     norm = matplotlib("colors").Normalize(known.min(), top if top > known.min() else known.max())
-    is_log = firsts.max() > 10 * firsts.min() > 0
+    least = firsts[firsts > 0].min(initial=np.inf)
+    if firsts.max() > 10 * least:
+        near_zero: dict[str, Any] = {} if firsts.min() > 0 else {"linthresh": least, "linscale": 0.3}
+        ax.set_xscale("symlog" if near_zero else "log", **near_zero)
+    scale = ax.xaxis.get_transform()
     for row, value in enumerate(rows):
         own = np.flatnonzero(seconds == value)
         own = own[np.argsort(firsts[own])]
-        ends = np.exp(_ends(np.log(firsts[own]))) if is_log else _ends(firsts[own])
+        ends = scale.inverted().transform(_ends(scale.transform(firsts[own])))
         cells = ax.pcolormesh(ends, [row - 0.5, row + 0.5], scores[own][None], norm=norm, cmap="viridis_r")
     extend = "max" if known.max() > norm.vmax else "neither"
     ax.figure.colorbar(cells, ax=ax, label=SCORES.get(selection.by, selection.by), extend=extend)
@@ -39,7 +43,7 @@ def pair_scores(selection: Selection, ax: Axes | None = None) -> Axes:
     verdict = "chosen" if selection.settled else "not settled; best so far"
     legend(ax, [(star, f"{verdict}: {selection.chosen}")], loc="lower left", bbox_to_anchor=(0, 1))
     ax.set_yticks(range(len(rows)), [f"{value:.3g}" for value in rows])
-    ax.set(xlabel=selection.over[0], ylabel=selection.over[1], xscale="log" if is_log else "linear")
+    ax.set(xlabel=selection.over[0], ylabel=selection.over[1])
     return ax
 
 

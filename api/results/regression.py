@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from cse.request import Request
+    from cse.runtime.core.problem import Problem
     from cse.runtime.core.program import CompiledProgram
     from cse.runtime.core.solution import Solution
 
@@ -65,6 +66,9 @@ class RegressionFit(Fit):
         A DataFrame's columns are matched by name. `parameters` are those with a value for each row.
         """
         return predicted(self.output, self._schema, rows, offset, parameters)
+
+    def _request_for(self, problem: Problem) -> Request:
+        return replace(super()._request_for(problem), schema=self._schema)
 
     def _known(self, name: str | None) -> str:
         return super()._known(name or next(iter(self.outputs), "coefficients"))

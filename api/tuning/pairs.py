@@ -58,6 +58,8 @@ class PairSearch(Search):
         sweep, given = self._base.with_fixed(self.second, value), self.method.values
         steps = self._steps or (None if given is not None or sweep.path_solver else FEWEST_STEPS)
         method = replace(self.method, values=None if given is None else sweep.checked(given), steps=steps)
+        if value > self._range.lowest and not sweep.program.is_intersection:
+            method = replace(method, may_reach_lowest=True)
         try:
             line = Search(sweep, method, self._executor, like=next(iter(self.lines.values()), None))
         except (LimitError, NoSolutionError) as error:

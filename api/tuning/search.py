@@ -41,6 +41,8 @@ class Method:
     values: Array | None
     steps: Any
     second: tuple[str, Any] | None = None
+    # Whether another penalty holds the fit, so that an automatic grid may go on to the lowest level itself.
+    may_reach_lowest: bool = False
 
 
 @dataclass(eq=False, repr=False)
@@ -177,6 +179,8 @@ class Search:
             more = lowest + (self.values[-1] - lowest) * ratio ** np.arange(1, self._batch + 1)
             self._spare -= self._batch
             self.values += more[more > lowest].tolist()
+            if self._spare <= 0 and self.method.may_reach_lowest:
+                self.values.append(lowest)
         return False
 
     def _ends_lowest(self, scores: Sequence[Score]) -> bool:

@@ -55,7 +55,9 @@ class Layout:
         return self.index[AXES[len(self.space)].index(name)]
 
     def read(self, parameter: Values, axes: str) -> Values:
-        """A parameter at each entry: `read(w, "ij")` is w[i, j]."""
+        """A parameter at each entry: `read(w, "ij")` is w[i, j]. A function gives these itself."""
+        if callable(parameter):
+            return parameter(self)
         if isinstance(parameter, int | float):
             return parameter
         if axes == AXES[len(self.space)] and np.ndim(parameter):

@@ -203,6 +203,14 @@ def pose(
 ) -> Problem:
     """Check x and the parameters and options in `arguments`; `tol` is the program's default."""
     signature.require_known(arguments, OPTIONS)
+    job = job_of(arguments, tol, labels)
+    reduce = arguments.get("reduce", True)
+    if not isinstance(reduce, Hashable) or reduce not in (True, False):
+        raise InputError(f"reduce must be True or False, but it is {reduce!r}")
+    return Problem(*signature.bind(x, arguments, labels), job, bool(reduce))
+
+
+def job_of(arguments: Mapping[str, Any], tol: float, labels: Labels) -> Job:
     job = Job(
         tol=_positive("tol", arguments.get("tol"), Real) or tol,
         max_iter=_positive("max_iter", arguments.get("max_iter"), Integral),
@@ -212,10 +220,7 @@ def pose(
     )
     if job.tol == float("inf"):
         raise InputError("tol must be finite")
-    reduce = arguments.get("reduce", True)
-    if not isinstance(reduce, Hashable) or reduce not in (True, False):
-        raise InputError(f"reduce must be True or False, but it is {reduce!r}")
-    return Problem(*signature.bind(x, arguments, labels), job, bool(reduce))
+    return job
 
 
 def deadline_of(arguments: Mapping[str, Any]) -> float:

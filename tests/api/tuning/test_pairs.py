@@ -124,6 +124,15 @@ def test_the_end_of_the_second_grid_is_not_settled_unless_the_score_is_level_the
     assert fused.select(over=("lam", "lam2"), **options | {"steps": (10, 3)}).selection.settled
 
 
+def test_an_automatic_grid_goes_on_to_0_where_the_other_penalty_is_enough():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(60, 20))
+    y = X.sum(axis=1) + 2 * random.normal(size=60)
+    best = cse.load("linear_regression").select(y, X=X, over="lam", lam2=[0.3], by="cv")
+    assert best.selection.settled and best.selection.best == (0, 0.3)
+    assert best.selection.plot().get_xscale() == "symlog"
+
+
 def test_a_limit_on_one_line_leaves_the_others():
     joint = cse.load("joint_graphical_lasso")
     with pytest.warns(ConvergenceWarning, match="with lam2=0,.*max_edges"):
