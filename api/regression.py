@@ -128,6 +128,8 @@ def _from_table(
         raise InputError("this estimator takes the whole table, so it has no response= (--response)")
     if not takes_table and response is None:
         raise InputError("name the response with response= (--response): a column, several, or the values")
+    if isinstance(data, Table) and data.weights is not None:
+        by_row = {"sample_weight": data.weights} | by_row
     data, reading = _upright(data, reading)
     by_row = by_row if takes_table else by_row | {"response": response}
     columns = data.columns if is_frame(data) or isinstance(data, Table) else None
@@ -148,6 +150,10 @@ def _from_table(
         whole = as_table(table, spins=True) if declared.of_spins else table
         y, names, classes = as_array("the data", whole.values), table.columns, None
     else:
+        if signature.is_probability and is_frame(by_row["response"], "Series"):
+            from cse.data.frames import with_value_labels
+
+            by_row["response"] = with_value_labels(by_row["response"])
         y, names, classes = _response(signature, by_row.pop("response"), reading)
         if is_pandas(response) and "response" not in named and not classes:
             _refuse_copy(response, y, table)

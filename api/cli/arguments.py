@@ -151,7 +151,14 @@ def prepare(options: dict[str, Any], takes_lists: bool = False) -> tuple[Estimat
             raise click.UsageError(f"--{name} is for regressions, and '{estimator.name}' is not one")
     if (path := options.pop("predict")) is not None:
         report = replace(report, new_rows=_read_new_rows(path, options))
-    return estimator, _read_arguments(estimator, options, takes_lists), report
+    arguments = _read_arguments(estimator, options, takes_lists)
+    return estimator, arguments, replace(report, labels=_variable_labels(arguments.get("data")))
+
+
+def _variable_labels(data: Any) -> dict[Any, str] | None:
+    from cse.data.frames import VARIABLE_LABELS
+
+    return getattr(data[0] if isinstance(data, list) else data, "attrs", {}).get(VARIABLE_LABELS)
 
 
 def _plots(options: dict[str, Any]) -> dict[str, str | None]:

@@ -30,6 +30,8 @@ class Report:
     new_rows: Any = None
     # What --groups read.
     groups: Any = None
+    # The label of each variable, if the data file has them.
+    labels: dict[Any, str] | None = None
     # The options of a network's picture, but for its groups.
     style: dict[str, Any] = field(default_factory=dict)
 
@@ -84,7 +86,12 @@ class Report:
         from cse.cli.networks import centrality_files
         from cse.results.arrays import NetworkFit
 
-        return centrality_files(fitted, self.groups) if isinstance(fitted, NetworkFit) else {}
+        files = centrality_files(fitted, self.groups) if isinstance(fitted, NetworkFit) else {}
+        if self.labels:
+            import pandas as pd
+
+            files["variable_labels.csv"] = pd.DataFrame(self.labels.items(), columns=["variable", "label"])
+        return files
 
 
 def path_summary(path: "Path") -> dict[str, Any]:

@@ -103,7 +103,8 @@ def _split_table(
         raise InputError(
             f"The classes need one label for each of {len(table.values)} rows, but have shape {shape}."
         )
-    codes, found = pd.factorize(pd.Series(classes))
+    classes = frames.with_value_labels(classes) if isinstance(classes, pd.Series) else pd.Series(classes)
+    codes, found = pd.factorize(classes)
     if (codes < 0).any():
         raise InputError(f"The class is missing for {places('row', np.flatnonzero(codes < 0), table.rows)}.")
     names = found.tolist()

@@ -53,7 +53,7 @@ def centre(
     centred = values - origin
     each = np.ones(len(values)) if weights is None else weights
     if present is None:
-        offset = each @ centred / each.sum()
+        offset = each @ centred / (len(values) if weights is None else weights.sum())
         centred -= offset
     else:
         absent = ~present

@@ -1,4 +1,4 @@
-"""Reading tables, matrices and vectors from CSV, TSV, Excel, Parquet and NumPy files."""
+"""Reading tables, matrices and vectors from CSV, TSV, Excel, Parquet, NumPy, SPSS, Stata and SAS files."""
 
 import bz2
 import gzip
@@ -18,6 +18,7 @@ import scipy.sparse
 
 from cse.data import cell_grids, cells, frames, half_matrices
 from cse.data.naming import only_count, unique
+from cse.data.packages import PACKAGES, read_package_file
 from cse.data.reading import find_column, find_columns
 from cse.errors import InputError, suggestion
 
@@ -118,6 +119,13 @@ def _read(path: Path, options: FileOptions, vector: bool = False) -> pd.DataFram
         raise InputError(f"The decimal mark is '.' or ',', not {options.decimal!r}.")
     if options.sheet is not None and suffix not in EXCEL:
         raise InputError("Only an Excel file has sheets. Leave out --sheet.")
+    if suffix in PACKAGES:
+        frame = read_package_file(path)
+        find_columns(frame.columns.tolist(), list(options.keep))
+        # As in a text file, whole numbers that label rows have no decimal point.
+        return _indexed(
+            frame.assign(**{name: frame[name].convert_dtypes() for name in options.keep}), options
+        )
     if suffix in NUMPY + PARQUET:
         data = _read_numpy(path, options) if suffix in NUMPY else _read_parquet(path)
         if scipy.sparse.issparse(data):

@@ -1,10 +1,11 @@
 """Which columns of a DataFrame are variables, and which one names the rows."""
 
 import re
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,26 @@ SAMPLE_NAME = re.compile(
 DURATION = re.compile(
     r"(?i)-?(\d+ days?,? \+?)?\d+(:\d\d)+([.,]\d+)?|([\d.]+ ?(ms|s|sec|min|h|hours?|days?) ?)+"
 )
+# The keys in `attrs` under which pandas.read_spss keeps a file's labels.
+VALUE_LABELS, VARIABLE_LABELS = "variable_value_labels", "column_names_to_labels"
+
+
+def with_value_labels(column: pd.Series) -> pd.Series:
+    """Codes that a file has labelled, as ordered categories. Codes with one label stay apart."""
+    names = column.attrs.get(VALUE_LABELS, {}).get(column.name)
+    if not names or is_ordered(column.dtype):
+        return column
+    coded = _with_codes(column, names).convert_dtypes().astype("category").cat.as_ordered()
+    named = [names.get(code, code) for code in coded.cat.categories.tolist()]
+    return coded.cat.rename_categories(named) if len(set(named)) == len(named) else coded
+
+
+def _with_codes(column: pd.Series, names: Mapping[Any, str]) -> pd.Series:
+    """pandas.read_spss puts labels in place of codes, in alphabetical order. This undoes it."""
+    codes = {name: code for code, name in names.items()}
+    if not codes or len(codes) < len(names) or column.dtype != "category" or is_ordered(column.dtype):
+        return column
+    return column.astype(object).map(lambda cell: codes.get(cell, cell))
 
 
 def labels(index: pd.Index) -> Names:
@@ -102,8 +123,10 @@ def numbers(
     values[:, numeric] = reading.masked(frame.iloc[:, numeric].to_numpy(dtype=np.float64, na_value=np.nan))
     codes = {code(each) for each in reading.na_values or ()}
     names, shared = labels(frame.columns), _shared_words(frame, codes) if spins and not len(numeric) else []
+    # pandas would copy the attrs for each column.
+    value_labels, frame = frame.attrs.get(VALUE_LABELS, {}), pd.DataFrame(frame)
     for j in others:
-        column = frame.iloc[:, j]
+        column = _with_codes(frame.iloc[:, j], value_labels.get(frame.columns[j], {}))
         if codes:
             column = column.mask(np.array([code(cell) in codes for cell in column], dtype=bool))
         if (spins or ranked) and is_ordered(column.dtype):

@@ -117,8 +117,7 @@ def _usable_rows(table: Table, statistic: SampleStatistic, missing: str) -> tupl
             f"'{statistic.name}' keeps each row, and the program estimates something for it. Leave it out."
         )
     table, present, notes = _present_rows(table, statistic, missing)
-    with np.errstate(all="ignore"):
-        return statistic.prepared(counting_rows(table, are_counts(table.weights))), present, notes
+    return statistic.prepared(counting_rows(table, are_counts(table.weights))), present, notes
 
 
 def _present_rows(

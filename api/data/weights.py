@@ -28,12 +28,17 @@ def weighted_table(data: Any, reading: Reading, sample_weight: Any = None, **for
     if is_column := isinstance(sample_weight, str):
         data, reading, sample_weight = column_apart(data, reading, sample_weight, "weight")
     table = as_table(data, reading, **form)
+    if is_frame(sample_weight) and sample_weight.shape[1] == 1:
+        sample_weight = sample_weight.iloc[:, 0]
     if is_frame(sample_weight, "Series"):
         if is_frame(data) and not is_column:
             sample_weight = in_order_of(sample_weight, data.index, table, "sample_weight")
         name = sample_weight.name
         codes = Reading(na_values=reading.na_values if is_column else None)
-        sample_weight = frames.numbers(sample_weight.to_frame(name or "sample_weight"), codes)[:, 0]
+        try:
+            sample_weight = frames.numbers(sample_weight.to_frame(name or "sample_weight"), codes)[:, 0]
+        except InputError as error:
+            raise InputError(f"sample_weight must hold numbers. {error}") from None
         is_also_variable = reading.columns is None and name in (columns := table.columns or ())
         if is_also_variable and np.array_equal(table.values[:, columns.index(name)], sample_weight):
             raise InputError(

@@ -149,6 +149,24 @@ def test_where_weights_cannot_apply():
         LASSO.bootstrap(data=TABLE, sample_weight=COUNTS * 10**9, lam=0.1)
 
 
+@pytest.mark.parametrize(
+    ("name", "table", "options"),
+    [
+        ("graphical_lasso", GAPS, {"missing": "complete"}),
+        ("graphical_lasso", TABLE, {"statistic": "clr"}),
+        ("graphical_lasso", TABLE, {"statistic": lambda table: table.corr()}),
+        ("ising_pseudolikelihood", TABLE > 3, {}),
+    ],
+)
+def test_a_comparison_permutes_copies(name, table, options):
+    def tests(table, **weights):
+        settings = {"classes": "g", "lam": 0.1, "permutations": 19, "tol": 1e-11, **options, **weights}
+        return cse.load(name).compare(data=table, **settings).tests
+
+    table = table.assign(g=np.arange(70) % 2)
+    assert_allclose(tests(table, sample_weight=COUNTS), tests(repeated(table)), atol=1e-4)
+
+
 def test_scikit_learn():
     from cse.sklearn import Program
 
