@@ -140,13 +140,19 @@ class Estimator:
         """The fit on a path that is best by "ebic", "cv" or "stars". Its `.selection` has the scores.
 
         The default is "ebic", or "cv" for a program of the rows themselves, which has no likelihood.
+        The number of clusters is chosen by "gap", with min_size, max_clusters, references and seed.
 
         Two lists, or two names in `over`, make a choice over two parameters.
         Takes the options of `path`; for EBIC n and ebic_gamma; for cross-validation cv and one_se; and for
         StARS subsamples, subsample_size, stars_threshold, stars_scale and seed.
         """
+        from cse.clusters.gap import select_clusters
         from cse.tuning.selection import select
 
+        if by == "gap" or (
+            by is None and self.program.result == "clusters" and not self.program.bicluster_graphs
+        ):
+            return select_clusters(self.program, x, progress, executor, arguments)
         return select(self.program, x, by, progress, executor, arguments)
 
     def bootstrap(

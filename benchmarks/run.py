@@ -16,7 +16,7 @@ SUITES = (
         "cluster",
         "structure",
     ),
-    *("portfolio", "comparison"),
+    *("portfolio", "comparison", "partitions"),
 )
 
 if __name__ == "__main__":

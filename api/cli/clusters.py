@@ -13,16 +13,16 @@ from cse.results.clusters import ClusterFit, clustering
 SHOWN_LINES, SHOWN_NAMES = 10, 20
 
 
-def report_path(path: ClusterPath, clusters: int | None, report: Report) -> None:
+def report_path(path: ClusterPath, clusters: int | None, min_size: int | None, report: Report) -> None:
     """`clusters` asks for a cut."""
-    cut = None if clusters is None else clustering(path.cut(clusters))
+    cut = None if clusters is None else clustering(path.cut(clusters, min_size))
     summary, labels = _summary(path, cut), None if cut is None else cut.labels
     beside = cut.plot if cut and path.program.bicluster_graphs else partial(path.plot, labels=labels)
     report.deliver(
         summary,
         _text(path, summary),
         lambda: _tables(path, cut),
-        lambda: [partial(path.dendrogram, labels=labels), beside],
+        lambda: [partial(path.dendrogram, cut=cut), beside],
         summary["status"] == "optimal" and not path.stop_reason,
     )
 
@@ -40,6 +40,7 @@ def _summary(path: ClusterPath, cut: ClusterFit | None) -> dict[str, Any]:
             "clusters": len(members),
             "objective": cut.objective,
             "gap": cut.gap,
+            "joined": int(cut.joined.sum()),
             "members": members,
         }
     return summary
@@ -64,7 +65,8 @@ def _text(path: ClusterPath, summary: dict[str, Any]) -> str:
     lines = [path_text(path), "", "The path is a tree." if path.is_tree else "The path is not a tree:"]
     lines += [f"  {text}" for text in _first([str(split) for split in path.splits], SHOWN_LINES)]
     if cut := summary.get("cut"):
-        lines.append(f"The cut at {path.over}={cut['value']:.6g}:")
+        joined = f", with {cut['joined']:,} of the rows joined to the nearest cluster" * bool(cut["joined"])
+        lines.append(f"The cut at {path.over}={cut['value']:.6g}{joined}:")
         described = [
             f"{label} ({len(names)}): {', '.join(_first(list(map(str, names)), SHOWN_NAMES))}"
             for label, names in enumerate(cut["members"])

@@ -69,6 +69,10 @@ path_options = [
     ),
 ]
 
+min_size_option = click.option(
+    "--min-size", type=click.IntRange(1), metavar="N", help="Clusters of fewer rows join the nearest."
+)
+
 
 class SelectingCommand(click.Command):
     """Adds --by and the options that the criteria declare, but only when run: importing them loads numba."""
@@ -77,8 +81,9 @@ class SelectingCommand(click.Command):
         from cse.tuning.criteria import CRITERIA, OPTIONS
 
         if all(known.name != "by" for known in self.params):
-            about = "The criterion that chooses the parameter.  [default for select: ebic, or cv for a table]"
-            self.params.append(click.Option(["--by"], type=click.Choice(list(CRITERIA)), help=about))
+            about = "The criterion that chooses the parameter.  [default for select: ebic, cv or gap]"
+            names = [*CRITERIA, "gap"] if self.name == "select" else list(CRITERIA)
+            self.params.append(click.Option(["--by"], type=click.Choice(names), help=about))
             for name, default, kind, about in OPTIONS.values():
                 reading: dict[Any, Any] = {bool: {"is_flag": True}, list: {"callback": _numbers}}
                 how = reading.get(kind) or {"type": click.Choice(kind) if isinstance(kind, tuple) else kind}
@@ -92,10 +97,13 @@ class SelectingCommand(click.Command):
 @click.command()
 @with_options(spec_options, problem_options, path_options, report_options)
 @click.option("--clusters", type=int, metavar="N", help="Also cut a clustering path into so many clusters.")
-def path(clusters: int | None, **options: Any) -> None:
+@min_size_option
+def path(clusters: int | None, min_size: int | None, **options: Any) -> None:
     """Fit along one parameter, and print a line for each fit."""
     from cse.clusters.paths import ClusterPath
 
+    if min_size is not None and clusters is None:
+        raise click.UsageError("--min-size is for a cut, so it needs --clusters")
     estimator, arguments, report = prepare(options, takes_lists=True)
     if report.groups is not None:
         raise click.UsageError("--groups is for one network, and a path has many")
@@ -108,7 +116,7 @@ def path(clusters: int | None, **options: Any) -> None:
         if isinstance(fits, ClusterPath):
             from cse.cli.clusters import report_path
 
-            return report_path(fits, clusters, report)
+            return report_path(fits, clusters, min_size, report)
         summary = path_summary(fits)
         report.deliver(
             summary,
@@ -136,6 +144,9 @@ def _files_along(fits: "Path") -> dict[str, "pd.DataFrame"]:
 @click.command(cls=SelectingCommand)
 @with_options(spec_options, problem_options, path_options, report_options, picture_options("selection"))
 @refit_option
+@min_size_option
+@click.option("--max-clusters", type=int, help="Gap statistic: the most clusters to try.  [default: 20]")
+@click.option("--references", type=int, help="Gap statistic: the number of noise tables.  [default: 20]")
 def select(refit: bool, **options: Any) -> None:
     """Choose a parameter, and print a summary of that fit."""
     from cse.cli.pictures import Pictures

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cse.backends import solve
 from cse.clusters import hierarchy
+from cse.clusters.cuts import RESOLUTION, CutSearch, PathPoint, between, require_level
 from cse.clusters.grids import DEEPEST, HIGHEST, STRIDE, first_guess
-from cse.clusters.labels import cluster_labels, is_fully_fused
+from cse.clusters.labels import cluster_labels
 from cse.errors import InputError
 from cse.fit import Fit
 from cse.results.clusters import clustering
@@ -25,19 +25,6 @@ from cse.tuning.paths import Path
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
-
-# Merges this close together, relatively, count as simultaneous.
-RESOLUTION = 1e-6
-
-
-class PathPoint(NamedTuple):
-    value: float
-    clusters: int
-    fit: Fit
-
-    @classmethod
-    def of(cls, value: float, fit: Fit) -> PathPoint:
-        return cls(value, clustering(fit).n_clusters, fit)
 
 
 class ClusterPath(Path):
@@ -69,7 +56,7 @@ class ClusterPath(Path):
 
         Clusters that are still apart at the end join at twice the last value.
         """
-        self._require_level()
+        require_level(self.sweep)
         steps = self.points
         return hierarchy.linkage([step.value for step in steps], [step.fit.labels for step in steps])
 
@@ -79,7 +66,7 @@ class ClusterPath(Path):
 
         With an explicit `tol` a fit may fuse rows early, so both fits of a seeming split are then decided.
         """
-        self._require_level()
+        require_level(self.sweep)
         names, exact = self.names, cache(self._exact_labels)
         return tuple(
             hierarchy.Split(low.value, high.value, tuple(tuple(names[row] for row in part) for part in parts))
@@ -101,13 +88,16 @@ class ClusterPath(Path):
         """Whether the clusters only merge, at the values of this path."""
         return not self.splits
 
-    def cut(self, n_clusters: int) -> Fit:
+    def cut(self, n_clusters: int, min_size: int | None = None) -> Fit:
         """A fit with this many clusters, found between or beyond the path's values if it has none.
 
+        With `min_size`, only clusters of at least so many rows count, and each other joins the nearest.
         Raises `InputError` if the count never occurs.
         """
         require_count("n_clusters", n_clusters, 1)
-        self._require_level()
+        require_level(self.sweep)
+        if min_size is not None:
+            return CutSearch(self.sweep, self.points).cut(n_clusters, min_size)
         if n_clusters > len(self.names):
             raise InputError(f"{len(self.names):,} rows cannot make {n_clusters:,} clusters")
         steps = self._reaching(n_clusters)
@@ -117,9 +107,9 @@ class ClusterPath(Path):
         for low, high in pairwise(steps):
             if (low.clusters > n_clusters) == (high.clusters > n_clusters):
                 continue
-            floor = high.value * DEEPEST
+            floor = min(high.value, self._scale) * DEEPEST
             while high.value - low.value > RESOLUTION * high.value and high.value > floor:
-                middle = self._step(math.sqrt(low.value) * math.sqrt(high.value) or high.value / STRIDE)
+                middle = self._step(between(low, high))
                 if middle.clusters == n_clusters:
                     return middle.fit
                 is_like_low = (middle.clusters > n_clusters) == (low.clusters > n_clusters)
@@ -129,26 +119,29 @@ class ClusterPath(Path):
             f"a count of {n_clusters} never occurs: {'; '.join(jumps) or self._why(steps, n_clusters)}"
         )
 
+    @cached_property
+    def _scale(self) -> float:
+        return first_guess(self.program, self.sweep.problem_at(self.points[-1].value), self.over)
+
     def _why(self, steps: list[PathPoint], wanted: int) -> str:
         counts = [step.clusters for step in steps]
         if wanted > max(counts):
             return f"there are at most {max(counts)} clusters, even at {self.over}={steps[0].value:g}"
-        if self._is_fully_fused(steps[-1]):
+        if steps[-1].is_fully_fused:
             return f"the affinities leave {counts[-1]} groups of rows with no link between them"
         return f"there are at least {min(counts)} clusters, up to {self.over}={steps[-1].value:g}"
 
     def _reaching(self, wanted: int) -> list[PathPoint]:
         """The steps, and more at either end until the count has been on both sides of `wanted`."""
         steps, levels = list(self.points), self.sweep.levels
-        scale = first_guess(self.program, self.sweep.problem_at(steps[-1].value), self.over)
-        stride = STRIDE
+        scale, stride = self._scale, STRIDE
         while max(step.clusters for step in steps) < wanted and steps[0].value > max(levels.lowest, 0):
             value = min(steps[0].value, scale) / stride
             steps.insert(0, self._step(max(value if value > scale * DEEPEST else 0.0, levels.lowest)))
             stride *= stride
         highest = min(levels.highest, scale * HIGHEST)
         while min(step.clusters for step in steps) > wanted and steps[-1].value < highest:
-            if self._is_fully_fused(steps[-1]):
+            if steps[-1].is_fully_fused:
                 break
             steps.append(self._step(min(max(steps[-1].value * stride, scale), highest)))
             stride *= stride
@@ -156,14 +149,6 @@ class ClusterPath(Path):
 
     def _step(self, value: float) -> PathPoint:
         return PathPoint.of(value, self.at(value))
-
-    def _is_fully_fused(self, step: PathPoint) -> bool:
-        output = step.fit.output
-        return step.value > 0 and is_fully_fused(self.program, output.params, output.solution)
-
-    def _require_level(self) -> None:
-        if self.over not in self.program.levels:
-            raise InputError(f"{self.over} is not a level of the penalty, so a path over it traces no tree")
 
     def frame(self) -> pd.DataFrame:
         """A row for each fit."""
@@ -174,11 +159,11 @@ class ClusterPath(Path):
             table.insert(2, "column_clusters", counts, allow_duplicates=True)
         return table
 
-    def dendrogram(self, ax: Axes | None = None, labels: Any = None) -> Axes:
-        """Draw `linkage`, with a colour for each of `labels`, such as those of a cut. Returns the axes."""
+    def dendrogram(self, ax: Axes | None = None, labels: Any = None, cut: Fit | None = None) -> Axes:
+        """Draw `linkage`, with a line at the fit `cut` and colours for its clusters or for `labels`."""
         from cse.plots.clusters import dendrogram
 
-        return dendrogram(self, ax, labels)
+        return dendrogram(self, ax, labels, cut)
 
     def plot(self, ax: Axes | None = None, labels: Any = None) -> Axes:
         """Draw the paths of the centroids, with a colour for each of `labels`. Returns the axes."""

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.cluster.hierarchy import leaves_list
 
-from cse.clusters.hierarchy import common_refinement
+from cse.clusters import hierarchy
 from cse.errors import InputError
-from cse.plots.canvas import axes, matplotlib, name_ticks
+from cse.plots.canvas import axes, legend, matplotlib, name_ticks
 from cse.plots.captions import name_points
-from cse.results.clusters import clustering
+from cse.results.clusters import ClusterFit, clustering
 from cse.runtime.core.arrays import Array
 from cse.runtime.native.partitions import renumber
 
@@ -19,19 +19,34 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from cse.clusters.paths import ClusterPath
+    from cse.fit import Fit
 
-MIXED, GREY = -1, "0.35"
+MIXED, GREY, COLOURS = -1, "0.35", 9
 # With more rows than this, names would hide the paths.
 MOST_NAMED_POINTS = 60
 
 
-def dendrogram(path: ClusterPath, ax: Axes | None = None, labels: Any = None) -> Axes:
+def dendrogram(path: ClusterPath, ax: Axes | None = None, labels: Any = None, cut: Fit | None = None) -> Axes:
     """Heights are values of the penalty. Clusters that the path never joins are left apart."""
-    linkage, size = path.linkage, len(path.names)
+    linkage, size, values = path.linkage, len(path.names), path.values
+    if cut is not None:
+        if (
+            not isinstance(cut, ClusterFit)
+            or len(clustering(cut).labels) != size
+            or path.over not in clustering(cut).params
+        ):
+            raise InputError("cut must be a fit to the rows of this path, such as path.cut(3)")
+        cut = clustering(cut)
+        # The cut may lie between the path's values, or beyond them.
+        partitions = {step.value: clustering(step.fit).labels for step in path.points}
+        partitions[cut.params[path.over]] = cut.fused_labels
+        values = np.array(sorted(partitions))
+        linkage = hierarchy.linkage(values.tolist(), [partitions[value] for value in values])
+        labels = cut.labels if labels is None else labels
     groups = _groups(labels, size).tolist()
     ax = axes(ax)
     order = leaves_list(linkage) if size > 1 else np.zeros(1, int)
-    last, positive = path.values.max(), path.values[path.values > 0]
+    last, positive = values.max(), values[values > 0]
     is_wide = len(positive) > 0 and last > 8 * positive.min()
     base = positive.min() / 1.5 if is_wide else 0.0
     top = 1.5 * last if is_wide else 1.1 * last or 1.0
@@ -57,9 +72,32 @@ def dendrogram(path: ClusterPath, ax: Axes | None = None, labels: Any = None) ->
     _draw(ax, strokes, np.array(tints, int), 1.0)
     ax.set(yscale="log" if is_wide else "linear", xlim=(-1, size), ylim=(base, top), ylabel=path.over)
     name_ticks(ax.xaxis, [path.names[row] for row in order], rotation=90)
+    if labels is not None:
+        _colour_leaves(ax, np.array(groups)[order])
+    if cut is not None:
+        level = cut.params[path.over]
+        keys = [
+            (ax.axhline(level, color="0.1", linestyle="--", linewidth=1), f"cut: {path.over} = {level:.4g}")
+        ]
+        names, firsts, counts = np.unique(
+            np.asarray(labels).astype(str), return_index=True, return_counts=True
+        )
+        for name, row, count in zip(names, firsts, counts) if len(names) <= COLOURS else ():
+            patch = matplotlib("patches").Patch(color=_colours(np.array([groups[row]]))[0])
+            keys.append((patch, f"{name} ({count:,})"))
+        legend(ax, keys, loc="upper left", bbox_to_anchor=(1, 1))
     if path.splits:
         ax.set_title("Not a tree: only the merges that last are shown", fontsize=10)
     return ax
+
+
+def _colour_leaves(ax: Axes, groups: Array) -> None:
+    """A band under the tree, which shows the cluster of rows too many to tell apart."""
+    band = ax.inset_axes((0, -0.03, 1, 0.025))
+    band.imshow(_colours(groups)[None], aspect="auto", interpolation="nearest")
+    band.set_xlim(ax.get_xlim())
+    band.set_axis_off()
+    ax.tick_params(axis="x", pad=14)
 
 
 def centroid_paths(path: ClusterPath, ax: Axes | None = None, labels: Any = None) -> Axes:
@@ -89,7 +127,7 @@ def centroid_paths(path: ClusterPath, ax: Axes | None = None, labels: Any = None
     before, earlier = np.arange(size), points
     strokes, tints = [], []
     for value, after, centroids in stages:
-        later, together = placed(value, centroids), common_refinement(before, after)
+        later, together = placed(value, centroids), hierarchy.common_refinement(before, after)
         rows = renumber(together)[1]
         strokes.append(np.stack([earlier[before[rows]], later[after[rows]]], axis=1))
         is_mixed = np.bincount(together, groups != groups[rows][together]) > 0
@@ -118,9 +156,7 @@ def _groups(labels: Any, size: int) -> Array:
 
 def _colours(groups: Array) -> Array:
     bright = np.delete(matplotlib("cm").tab10(np.arange(10)), 7, axis=0)  # the eighth is grey
-    return np.where(
-        groups[:, None] == MIXED, matplotlib("colors").to_rgba(GREY), bright[groups % len(bright)]
-    )
+    return np.where(groups[:, None] == MIXED, matplotlib("colors").to_rgba(GREY), bright[groups % COLOURS])
 
 
 def _draw(ax: Axes, strokes: Any, groups: Array, width: float) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cse.clusters.labels import cluster_labels
-from cse.fit import Fit, Panel, unshadowed
+from cse.fit import Fit, Panel, outputs_first, unshadowed
 from cse.results.arrays import MatrixFit, VectorFit
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.memory import require_room
@@ -23,6 +24,34 @@ if TYPE_CHECKING:
 class ClusterFit(Fit):
     """`labels` has the cluster of each row."""
 
+    # After a cut with a minimum size: for each fused cluster, the one that it has joined, or itself.
+    _joins: Array | None = None
+
+    @property
+    def labels(self) -> Array:
+        return self.fused_labels if self._joins is None else renumber(self._joins[self.fused_labels])[0]
+
+    @property
+    def fused_labels(self) -> Array:
+        """The rows that share a centroid, before any small cluster has joined another."""
+        return self.output.solution.labels
+
+    @property
+    def joined(self) -> Array:
+        """Whether each row's own cluster was too small, and has joined another."""
+        fused = self.fused_labels
+        return fused != (fused if self._joins is None else self._joins[fused])
+
+    def keeping_largest(self, count: int) -> Fit:
+        """The same solution, in which each other cluster joins the one of these with the nearest centroid."""
+        from scipy.cluster.vq import vq
+
+        kept = np.argsort(-np.bincount(self.fused_labels), kind="stable")[:count]
+        centres, fit = self._fused_centers - self._fused_centers[kept[0]], copy.copy(self)
+        fit._joins = kept[vq(centres, centres[kept])[0]]
+        fit._joins[kept] = kept
+        return outputs_first(fit)
+
     @property
     def n_clusters(self) -> int:
         return int(self.labels.max()) + 1
@@ -35,17 +64,26 @@ class ClusterFit(Fit):
     @property
     def cluster_centers(self) -> Array:
         """A row of theta for each cluster."""
-        part = self.output.solution.parts[0]
-        rows = self.theta[renumber(self.labels)[1]] if part.clusters is None else np.array(part.primal)
-        return rows.reshape(self.n_clusters, -1)
+        if self._joins is None:
+            return self._fused_centers
+        return self._fused_centers[self._joins[self.fused_labels[renumber(self.labels)[1]]]]
+
+    @property
+    def _fused_centers(self) -> Array:
+        part, firsts = self.output.solution.parts[0], renumber(self.fused_labels)[1]
+        rows = self.theta[firsts] if part.clusters is None else np.array(part.primal)
+        return rows.reshape(len(firsts), -1)
 
     def counts(self) -> dict[str, int]:
-        return {"clusters": self.n_clusters} | super().counts()
+        joined = {} if self._joins is None else {"joined": int(self.joined.sum())}
+        return {"clusters": self.n_clusters} | joined | super().counts()
 
     def files(self) -> dict[str, pd.DataFrame | str]:
         import pandas as pd
 
         labels = pd.DataFrame({"name": list(self.row_names), "cluster": self.labels})
+        if self._joins is not None:
+            labels["joined"] = self.joined
         return super().files() | {"labels.csv": labels}
 
 
@@ -61,7 +99,7 @@ class BiclusterFit(MatrixClusterFit):
     """`labels` has the cluster of each row, and `column_labels` that of each column."""
 
     @property
-    def labels(self) -> Array:
+    def fused_labels(self) -> Array:
         return self._labels[0]
 
     @property
@@ -74,8 +112,8 @@ class BiclusterFit(MatrixClusterFit):
         return [cluster_labels(output.program, output.params, output.solution, axis) for axis in (0, 1)]
 
     @property
-    def cluster_centers(self) -> Array:
-        return self.theta[renumber(self.labels)[1]]
+    def _fused_centers(self) -> Array:
+        return self.theta[renumber(self.fused_labels)[1]]
 
     @property
     def orders(self) -> tuple[Array, Array]:

@@ -1,5 +1,6 @@
 """Convex clustering as a clusterer."""
 
+import math
 import warnings
 from numbers import Integral
 from typing import Any, Self
@@ -7,10 +8,13 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClusterMixin
 
+from cse.clusters.cuts import CutSearch, PathPoint
 from cse.clusters.nearest import neighbours
 from cse.clusters.paths import ClusterPath
 from cse.errors import DataWarning, InputError
+from cse.estimator import Estimator
 from cse.fit import Fit
+from cse.results.clusters import clustering
 from cse.sklearn.common import (
     BadParameter,
     as_samples,
@@ -21,6 +25,7 @@ from cse.sklearn.common import (
     validated,
 )
 from cse.tuning.paths import Path
+from cse.tuning.sweep_arguments import open_sweep
 
 PROGRAMS = {"l2": "convex_clustering", "l1": "convex_clustering_l1"}
 
@@ -28,14 +33,20 @@ PROGRAMS = {"l2": "convex_clustering", "l1": "convex_clustering_l1"}
 class ConvexClustering(ClusterMixin, BaseEstimator):
     """Convex clustering on the graph of each row's `n_neighbors` nearest.
 
-    It fits at `gamma` if that is given, and otherwise where the path has `n_clusters`. Many clusters can
-    merge at once; if that skips the count, it warns and takes the nearest on the path.
+    It fits at `gamma` if that is given, and otherwise where the path has `n_clusters` of at least
+    `min_size` rows; smaller clusters join the nearest. By default that size is a tenth of the average
+    cluster's, halved until there are enough clusters.
     """
+
+    # For models pickled before there was such a parameter.
+    min_size: int | None = None
+    min_size_: int
 
     def __init__(
         self,
         n_clusters: int = 2,
         *,
+        min_size: int | None = None,
         gamma: float | None = None,
         n_neighbors: int = 10,
         norm: str = "l2",
@@ -43,7 +54,7 @@ class ConvexClustering(ClusterMixin, BaseEstimator):
         max_iter: int | None = None,
     ) -> None:
         self.n_clusters, self.gamma, self.n_neighbors, self.norm = n_clusters, gamma, n_neighbors, norm
-        self.tol, self.max_iter = tol, max_iter
+        self.min_size, self.tol, self.max_iter = min_size, tol, max_iter
 
     def fit(self, X: Any, y: Any = None) -> Self:
         require_numbers(self, "gamma", "n_neighbors", "tol", "max_iter")
@@ -54,17 +65,32 @@ class ConvexClustering(ClusterMixin, BaseEstimator):
             isinstance(self.n_clusters, Integral) and 1 <= self.n_clusters <= len(X)
         ):
             raise BadParameter(f"n_clusters must be from 1 to {len(X)}, but it is {self.n_clusters!r}")
+        if not (self.min_size is None or (isinstance(self.min_size, Integral) and self.min_size >= 1)):
+            raise BadParameter(f"min_size must be a whole number of at least 1, but it is {self.min_size!r}")
         estimator, rows = library(PROGRAMS[self.norm]), as_samples(self, X, rows_are_input=True)
         options = {"w": neighbours(X, self.n_neighbors), "tol": self.tol, "max_iter": self.max_iter}
         with sklearn_warnings():
             if self.gamma is None:
-                fit = _cut(uninterrupted(estimator.path(rows, **options)), self.n_clusters)
+                fit, self.min_size_ = self._cut(estimator, rows, options)
             else:
-                fit = estimator.fit(rows, gamma=self.gamma, **options)
+                fit, self.min_size_ = estimator.fit(rows, gamma=self.gamma, **options), self.min_size or 1
+                if self.min_size_ > 1:
+                    large = PathPoint.of(self.gamma, fit).large(self.min_size_)
+                    fit = clustering(fit).keeping_largest(max(large, 1))
         self.fit_, self.gamma_, self.n_iter_ = fit, float(fit.params["gamma"]), max(fit.iterations, 1)
-        _, firsts, self.labels_ = np.unique(fit.labels, return_index=True, return_inverse=True)
-        self.cluster_centers_, self.n_clusters_ = fit.theta[firsts], len(firsts)
+        self.labels_, self.cluster_centers_ = np.array(fit.labels), clustering(fit).cluster_centers
+        self.n_clusters_ = len(self.cluster_centers_)
         return self
+
+    def _cut(self, estimator: Estimator, rows: Any, options: dict[str, Any]) -> tuple[Fit, int]:
+        """The fit, and the minimum size behind it."""
+        search = CutSearch(open_sweep(estimator.program, rows, options, (), None)[0])
+        size = self.min_size or math.ceil(search.rows / (10 * self.n_clusters))
+        while not self.min_size and size > 1 and not search.found(self.n_clusters, size):
+            size //= 2
+        if size > 1:
+            return search.cut(self.n_clusters, size), size
+        return _nearest_cut(uninterrupted(estimator.path(rows, **options)), self.n_clusters), 1
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -72,11 +98,11 @@ class ConvexClustering(ClusterMixin, BaseEstimator):
         return tags
 
 
-def _cut(path: Path, wanted: int) -> Fit:
+def _nearest_cut(path: Path, wanted: int) -> Fit:
     assert isinstance(path, ClusterPath)
     try:
         return path.cut(n_clusters=wanted)
     except InputError as error:
         nearest = np.abs(path.n_clusters - wanted).argmin()
-        warnings.warn(f"{error}; taking {path.n_clusters[nearest]} instead", DataWarning, stacklevel=3)
+        warnings.warn(f"{error}; taking {path.n_clusters[nearest]} instead", DataWarning, stacklevel=4)
         return path[nearest]

@@ -244,10 +244,7 @@ def advice_for_rows(program: CompiledProgram) -> str:
     if can_hold_out_entries(program):
         return 'Choose its level with select(by="cv"), which holds out entries.'
     if program.result == "clusters":
-        return (
-            "Choose a number of clusters from the dendrogram of path(), and take its cut(n_clusters) "
-            "(cse path --plot, --clusters)."
-        )
+        return 'Choose the number of clusters with select(by="gap"), or from the dendrogram of path().'
     return "Choose by the number of nonzeros, which path().frame() (cse path) lists for each level."
 
 

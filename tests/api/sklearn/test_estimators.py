@@ -239,7 +239,9 @@ def test_single_precision_need_only_be_symmetric_to_its_rounding(form, alpha):
 
 
 @pytest.mark.parametrize(
-    "model", [GraphicalLassoCV(), ConvexClustering(), Program("graphical_lasso", by="ebic")], ids=repr
+    "model",
+    [GraphicalLassoCV(), ConvexClustering(min_size=1), Program("graphical_lasso", by="ebic")],
+    ids=repr,
 )
 def test_ctrl_c_leaves_no_model_chosen_from_part_of_a_grid(model, monkeypatch):
     calls = itertools.count()
