@@ -37,7 +37,9 @@ def refitted(output: FitOutput, job: Job) -> Solution:
         _require_rows(output, coordinates)
     old.x.require_unchanged()
     # The fit's blocks hold its nonzeros, so they serve again, and x is read nowhere else.
-    has_blocks = isinstance(old.reduction, BlockReduction) and program.reducer.kind == old.reduction.kind
+    has_blocks = isinstance(old.reduction, BlockReduction) and type(program.reducer) is type(
+        output.program.reducer
+    )
     zeros: Any
     if has_blocks and program.original.model and not (program.original.graph or program.original.smooth):
         zeros = partial(_bounds_on, _layers(coordinates, old.x.shape))
