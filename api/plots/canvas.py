@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # More names than this do not fit along an axis.
-MOST_NAMES, LONGEST_NAME = 120, 48
+MOST_NAMES, LONGEST_NAME, LONGEST_KEY = 120, 48, 72
 POSITIVE, NEGATIVE = "#1f5fb4", "#cc2f27"
 # The inches of each of several panels, and how many share a row.
 PANEL, ACROSS = (4.8, 4.8), 3
@@ -39,6 +39,8 @@ def several_axes(
     down = -(-count // across)
     across = -(-count // down)
     first = axes(given.item(), (inches[0] * across + 1, inches[1] * down))
+    if count == 1:
+        return [first]
     if (room := first.get_subplotspec()) is None:
         raise InputError(f"this picture has {count} panels, so ax must be a subplot or list {count} axes")
     grid = room.subgridspec(down, across)
@@ -128,7 +130,7 @@ def legend(ax: Axes, keys: Sequence[Key], **placing: Any) -> None:
         marks, texts = zip(*keys)
         box, font = ax.legend(marks, [" "] * len(keys), frameon=False, fontsize=8, **placing), plain(texts)
         for label, text in zip(box.get_texts(), texts):
-            label.set(text=shortened(text), **font)
+            label.set(text=shortened(text, LONGEST_KEY), **font)
 
 
 def name_ticks(axis: Any, names: Sequence[Any], rotation: float = 0) -> None:

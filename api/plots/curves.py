@@ -8,7 +8,7 @@ import numpy as np
 
 from cse.errors import InputError
 from cse.fit import unshadowed
-from cse.plots.canvas import NEGATIVE, POSITIVE, axes, legend, name_ticks
+from cse.plots.canvas import NEGATIVE, POSITIVE, axes, legend, name_ticks, shortened
 from cse.plots.matrices import heatmap
 from cse.plots.tables import trends
 from cse.results.networks import edge_name
@@ -51,7 +51,9 @@ def path(path: Path, ax: Axes | None = None) -> Axes:
     ax.plot(values, curves[:, NAMED_CURVES:], color="0.65", linewidth=0.6, alpha=0.7)
     lines = ax.plot(values, curves[:, :NAMED_CURVES], linewidth=1.5, marker=marker)
     coordinates = zip(*np.unravel_index(shown[:NAMED_CURVES], tuple(map(len, names[0]))))
-    texts = [edge_name(*(axis[k] for axis, k in zip(names[0], entry))) for entry in coordinates]
+    texts = [
+        edge_name(*(shortened(axis[k], 22) for axis, k in zip(names[0], entry))) for entry in coordinates
+    ]
     legend(ax, list(zip(lines, texts)), loc="center left", bbox_to_anchor=(1, 0.5))
     _along(ax, path.over, values, output[0])
     if len(shown) < len(entries):

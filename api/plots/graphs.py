@@ -12,7 +12,17 @@ import scipy.sparse
 from cse.data.naming import label_text
 from cse.errors import InputError
 from cse.labels import is_pandas
-from cse.plots.canvas import MOST_NAMES, axes, edge_colours, legend, palette, plain, say, several_axes
+from cse.plots.canvas import (
+    LONGEST_KEY,
+    MOST_NAMES,
+    PANEL,
+    edge_colours,
+    legend,
+    palette,
+    plain,
+    say,
+    several_axes,
+)
 from cse.plots.captions import name_points
 from cse.results.networks import Network
 from cse.runtime.core.arrays import Array, largest
@@ -25,7 +35,7 @@ if TYPE_CHECKING:
 
     from cse.fit import Fit
 
-MOST_GROUPS, MOST_NAMED, HUBS = 20, 60, 15
+MOST_GROUPS, MOST_NAMED, HUBS, LONG_NAME = 20, 60, 15, 24
 
 
 def layout(*fits: Fit) -> pd.DataFrame:
@@ -50,9 +60,7 @@ def network(fit: Fit, ax: Axes | None = None, *, of_class: Hashable | None = Non
     """
     whole = fit.output.network()
     chosen = whole if of_class is None else whole.of_class(of_class)
-    return _draw(
-        [axes(ax, (8, 6.2))], whole.layers(), [chosen.adjacency()], [whole.caption(of_class)], **options
-    )
+    return _draw(ax, whole.layers(), [chosen.adjacency()], [whole.caption(of_class)], **options)
 
 
 def networks(
@@ -71,13 +79,14 @@ def networks(
     layers = _layers(wholes)
     if titles is None:
         titles = [name for k, each in enumerate(wholes, 1) for name in each.classes or [f"network {k}"]]
+        titles = [name if isinstance(name, str) else f"class {name}" for name in titles]
     weights, texts = [layer.adjacency() for layer in layers], list(map(str, titles))
     if difference and len(layers) == 2:
         weights.append(weights[0] - weights[1] if difference is True else difference.adjacency())
         texts += ["difference: {} \N{MINUS SIGN} {}".format(*texts)] if len(texts) == 2 else []
     if len(texts) != len(weights):
         raise InputError(f"titles needs a title for each of the {len(layers)} networks")
-    return _draw(several_axes(ax, len(weights)), layers, weights, texts, **options)
+    return _draw(ax, layers, weights, texts, **options)
 
 
 def _layers(wholes: Sequence[Network]) -> list[Network]:
@@ -92,7 +101,7 @@ def _sizes(layers: Sequence[Network]) -> csr_array:
 
 
 def _draw(
-    panels: Sequence[Axes],
+    room: Axes | Sequence[Axes] | None,
     layers: Sequence[Network],
     weights: Sequence[csr_array],
     titles: Sequence[str],
@@ -135,7 +144,14 @@ def _draw(
     # The fewer the nodes, the larger they are, and the longer the names that fit inside.
     letters = min(32 / np.sqrt(len(shown) or 1), 10)
     inside = names is True and all(len(text) <= letters for text in texts)
-    radius = marks.node_radius(places, inside)
+    # Names such as a questionnaire's sentences would hide the network, so numbers stand in for them.
+    listed = []
+    if names is True and len(shown) <= MOST_NAMED and max(map(len, texts), default=0) > LONG_NAME:
+        listed = [(marks.text_key(), f"{number}: {text}") for number, text in enumerate(texts, 1)]
+        texts, inside = np.arange(1, len(shown) + 1).astype(str), True
+    radius, (width, height) = marks.node_radius(places, inside), PANEL if len(weights) > 1 else (7, 6.2)
+    width += min(max((len(text) for _, text in listed), default=0), LONGEST_KEY) / 18 / min(len(weights), 3)
+    panels = several_axes(room, len(weights), (width, max(height, 2 + len(listed) / 6)))
 
     edges = max(int(np.sum(np.abs(each.data) >= minimum)) for each in weights) // 2
     drawn, courses, strokes = [], [], marks.Strokes(limit, inks, len(shown), edges)
@@ -155,7 +171,7 @@ def _draw(
         if len(shown) < size:
             notes.append(f"{size - len(shown):,} isolated nodes not shown")
         say(ax, "; ".join(notes), is_empty=not sizes.nnz and len(shown) != 1 and not is_placed)
-        ax.margins(0.02 if inside else 0.06)
+        ax.margins(0.03 if inside else 0.06)  # with less, matplotlib only ever widens the limits
         ax.set_aspect("equal", adjustable="datalim")
         ax.set_axis_off()
         if not inside and len(named) < len(shown):
@@ -163,8 +179,8 @@ def _draw(
     keys = marks.edge_keys(np.concatenate(drawn), strokes)
     keys += [(marks.node_key(fills[kind]), kind) for kind in distinct[:MOST_GROUPS]]
     if len(distinct) > MOST_GROUPS:
-        keys.append((marks.Line2D([], [], ls=""), f"and {len(distinct) - MOST_GROUPS:,} smaller groups"))
-    legend(panels[-1], keys, loc="center left", bbox_to_anchor=(1, 0.5))
+        keys.append((marks.text_key(), f"and {len(distinct) - MOST_GROUPS:,} smaller groups"))
+    legend(panels[-1], keys + listed, loc="center left", bbox_to_anchor=(1, 0.5))
     for ax, strong in zip(panels, courses) if len(named) and not inside else ():
         others = np.vstack([places, *strong * (len(shown) <= MOST_NAMED)])
         name_points(ax, texts[named], places[named], others, radius, size=9 if len(shown) <= 20 else 7)

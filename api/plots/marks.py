@@ -148,5 +148,9 @@ def edge_keys(values: Array, strokes: Strokes) -> list[Key]:
     return list(zip(lines, texts))
 
 
+def text_key() -> Line2D:
+    return Line2D([], [], ls="")
+
+
 def node_key(colour: Any) -> Line2D:
     return Line2D([], [], ls="", marker="o", ms=8, mfc=colour, mec="0.25", mew=0.6)

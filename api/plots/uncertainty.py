@@ -42,6 +42,8 @@ def bootstrap(
     check_most(most)
     edges, signature = result.edges(), result.fit.output.program.signature
     noun = "coefficient" if signature.design and not signature.space.is_symmetric else "edge"
+    if not len(edges):
+        return _empty(ax, f"no {noun}s in any resample")
     weights, lower, upper = (edges[name].to_numpy() for name in ("weight", "lower", "upper"))
     margins = np.maximum(np.maximum(lower, -upper), 0)
     chosen = np.lexsort((-edges["frequency"], -np.abs(weights), margins, weights == 0))[:most]
@@ -66,17 +68,20 @@ def bootstrap(
     doubtful, fitted = np.count_nonzero(weights[margins == 0]), np.count_nonzero(weights)
     title = f"{doubtful:,} of the fit's {fitted:,} {noun}s are doubtful"
     ax.set_title(title + f"; the largest {most:,}" * int(doubtful > most), fontsize=10)
-    if len(edges):
-        line = matplotlib("lines").Line2D
-        dots = [line([], [], ls="", marker="o", ms=4, color="0.3", mfc=fill) for fill in ("white", "0.3")]
-        legend(ax, list(zip(dots, ("the interval reaches 0", "it does not"))), loc="lower right")
-    else:
-        say(ax, f"no {noun}s in any resample", is_empty=True)
+    line = matplotlib("lines").Line2D
+    dots = [line([], [], ls="", marker="o", ms=4, color="0.3", mfc=fill) for fill in ("white", "0.3")]
+    legend(ax, list(zip(dots, ("the interval reaches 0", "it does not"))), loc="lower right")
+    return ax
+
+
+def _empty(ax: Axes | None, note: str) -> Axes:
+    say(ax := axes(ax), note, is_empty=True)
+    ax.set_axis_off()
     return ax
 
 
 def _intervals(ax: Axes, edges: pd.DataFrame, inks: Array, is_doubtful: Array, label: str) -> None:
-    rows, width = np.arange(len(edges)), np.clip(330 / max(len(edges), 1), 0.3, 3)
+    rows, width = np.arange(len(edges)), np.clip(330 / len(edges), 0.3, 3)
     many = {"rasterized": len(edges) > 5000}  # or the file would be huge
     ax.axvline(0, color="0.3", linewidth=0.6)
     ax.hlines(rows, edges["lower"], edges["upper"], colors=inks, linewidth=width, alpha=0.35, **many)
@@ -112,16 +117,22 @@ def case_dropping(
 
 
 def differences(
-    result: Bootstrap, ax: Axes | None = None, *, measure: str = "weight", **options: Any
+    result: Bootstrap, ax: Axes | None = None, *, measure: str = "weight", most: int = 40, **options: Any
 ) -> Axes:
-    """A dark cell for each two edges, or nodes, that differ. The options are those of `differences()`."""
+    """A dark cell for each two edges, or nodes, that differ. The options are those of `differences()`.
+
+    Without `among`, the edges are the `most` largest.
+    """
     import pandas as pd
 
+    check_most(most)
+    if measure == "weight" and "among" not in options and np.count_nonzero(result.edges()["weight"]) > most:
+        largest = result.edges().sort_values("weight", key=abs, kind="stable").tail(most)
+        options["among"] = list(largest.loc[:, :"weight"].iloc[:, :-1].itertuples(index=False, name=None))
     table, ax = result.differences([measure], **options), axes(ax, (7.5, 7.5))
     ends, names = pd.concat([table["first"], table["second"]]).factorize()
     if not len(names):
-        say(ax, "nothing to compare", is_empty=True)
-        return ax
+        return _empty(ax, "nothing to compare")
     # What lies furthest above the others comes first.
     order = np.argsort(np.bincount(ends, np.append(-table["difference"], table["difference"])), kind="stable")
     first, second = np.argsort(order)[ends].reshape(2, -1)

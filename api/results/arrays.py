@@ -68,11 +68,10 @@ class NetworkFit(MatrixFit):
     """A symmetric matrix, or a stack of them."""
 
     def plot(self, ax: Axes | None = None, **options: Any) -> Axes:
-        """Draw `cse.plots.network`. With no `ax` or `of_class`, a few classes go side by side."""
+        """Draw `cse.plots.network`. With no `ax` or `of_class`, the classes of a stack go side by side."""
         from cse.plots import network, networks
 
-        shape = self.output.solution.x.shape
-        if len(shape) == 3 and shape[0] <= MOST_NETWORKS and ax is None and "of_class" not in options:
+        if len(self.output.solution.x.shape) == 3 and ax is None and "of_class" not in options:
             return networks(self, **options)
         return network(self, ax, **options)
 
@@ -124,10 +123,11 @@ class NetworkSequenceFit(NetworkFit):
 
     def plot(self, ax: Axes | None = None, **options: Any) -> Axes:
         """Draw `cse.plots.network`, or with many classes and no options `cse.plots.changes`."""
-        from cse.plots import changes
+        from cse.plots import changes, network
 
-        is_long = self.output.shape("theta")[0] > MOST_NETWORKS
-        return changes(self, ax) if is_long and not options else super().plot(ax, **options)
+        if self.output.shape("theta")[0] <= MOST_NETWORKS:
+            return super().plot(ax, **options)
+        return network(self, ax, **options) if options else changes(self, ax)
 
     def panels(self, picture: str, order: Callable[[], Array | None]) -> list[Panel]:
         is_long = self.output.shape("theta")[0] > MOST_NETWORKS

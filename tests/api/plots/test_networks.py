@@ -101,6 +101,16 @@ def test_a_large_network_names_its_hubs_and_gives_its_largest_component_the_room
     assert np.array_equal(places, drawn(weights).collections[1].get_offsets())
 
 
+def test_long_names_go_to_the_legend_and_a_missing_letter_finds_a_font():
+    nodes = ("I am indifferent to the feelings of others", "\N{MATHEMATICAL SCRIPT CAPITAL A}", "_c")
+    ax = drawn(np.ones((3, 3)), nodes)
+    assert [text.get_text() for text in ax.texts[:3]] == ["1", "2", "3"]
+    assert [text.get_text()[3:] for text in ax.get_legend().get_texts()[-3:]] == list(nodes)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        ax.figure.draw_without_rendering()
+
+
 def test_communities_colour_the_nodes(table):
     fit = GLASSO.fit(data=table, lam=0.3)
     fills = fit.plot(groups="communities").collections[1].get_facecolors()
@@ -125,6 +135,7 @@ def test_the_pictures_of_a_bootstrap_show_its_tables(table):
     panels = plots.case_dropping(result).figure.axes
     shown = np.concatenate([panel.lines[0].get_ydata() for panel in panels])
     assert np.array_equal(shown, result.case_dropping["correlation"])
+    assert len(plots.differences(result, most=3).get_yticklabels()) == 3
     ax = plots.differences(result, measure="strength")
     assert ax.get_yticklabels()[0].get_text()[:5] == rows["node"].iloc[0][:5]
     assert (
