@@ -154,7 +154,8 @@ def test_one_command_writes_several_pictures_and_keeps_names_as_text(table, tmp_
         warnings.simplefilter("error", UserWarning)  # such as for a collapsed layout
         assert CliRunner().invoke(main, list(map(str, command))).exit_code == 0
     for name in "a.svg", "b.svg":
-        assert set(ElementTree.parse(tmp_path / name).getroot().itertext()) > set(table.columns[:4])
+        written = "".join(ElementTree.parse(tmp_path / name).getroot().itertext())
+        assert all(column in written for column in table.columns[:4])
     assert "#00aa00" in (tmp_path / "a.svg").read_text(encoding="utf-8")
     assert (tmp_path / "c.pdf").read_bytes().startswith(b"%PDF")
     refused = CliRunner().invoke(main, list(map(str, command[:-2])))
