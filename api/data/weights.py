@@ -33,26 +33,28 @@ def weighted_table(data: Any, reading: Reading, sample_weight: Any = None, **for
     if is_frame(sample_weight, "Series"):
         if is_frame(data) and not is_column:
             sample_weight = in_order_of(sample_weight, data.index, table, "sample_weight")
-        name = sample_weight.name
         codes = Reading(na_values=reading.na_values if is_column else None)
-        try:
-            sample_weight = frames.numbers(sample_weight.to_frame(name or "sample_weight"), codes)[:, 0]
-        except InputError as error:
-            raise InputError(f"sample_weight must hold numbers. {error}") from None
+        name, sample_weight = sample_weight.name, _numbers(sample_weight, codes)
         is_also_variable = reading.columns is None and name in (columns := table.columns or ())
         if is_also_variable and np.array_equal(table.values[:, columns.index(name)], sample_weight):
             raise InputError(
                 f"The weights are also the column {name!r} of the data, where they would be a variable. "
                 "Give its name as sample_weight=, or leave it out with exclude=."
             )
-        for row in (
-            np.flatnonzero(np.isnan(sample_weight))[:1] if len(sample_weight) == len(table.values) else ()
-        ):
-            raise InputError(
-                f"sample_weight is missing at {place('row', row, table.rows)}. "
-                "A weight of 0 leaves a row out."
-            )
     return replace(table, weights=row_weights(sample_weight, len(table.values)))
+
+
+def _numbers(column: Any, reading: Reading) -> Array:
+    from cse.data import frames
+
+    try:
+        weights = frames.numbers(column.to_frame(), reading)[:, 0]
+    except InputError as error:
+        raise InputError(f"sample_weight must hold numbers. {error}") from None
+    for row in np.flatnonzero(np.isnan(weights))[:1]:
+        where = place("row", row, frames.labels(column.index))
+        raise InputError(f"sample_weight is missing at {where}. A weight of 0 leaves a row out.")
+    return weights
 
 
 def column_apart(data: Any, reading: Reading, name: Any, role: str) -> tuple[Any, Reading, Any]:
