@@ -118,7 +118,9 @@ def draw_edges(
     values, ends = upper.data[order], np.column_stack([upper.row, upper.col])[order]
     courses, sizes = list(places[ends]), np.abs(values)
     # With few edges there is room to bend the weak ones too.
-    is_strong = (sizes >= STRONG * sizes.max(initial=0)) | (np.arange(len(sizes))[::-1] < len(places))
+    is_strong = (sizes >= STRONG * sizes.max(initial=0)) | (
+        np.arange(len(sizes))[::-1] < max(len(places), 40)
+    )
     for k in np.flatnonzero(is_strong)[-MOST_BENT:]:
         courses[k] = route(places, ends[k, 0], ends[k, 1], CLEARANCE * radius)
     inks, widths = strokes(values)
