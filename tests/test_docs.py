@@ -97,6 +97,7 @@ def test_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in listed] == []
 
 
-def test_synthetic_table_comes_from_its_script(tmp_path):
-    subprocess.run([sys.executable, ROOT / "examples" / "synthetic.py", tmp_path / "again.csv"], check=True)
-    assert read(tmp_path / "again.csv") == read(ROOT / "examples" / "synthetic.csv")
+@pytest.mark.parametrize("name", ["synthetic", "questionnaire"])
+def test_synthetic_tables_come_from_their_scripts(name, tmp_path):
+    subprocess.run([sys.executable, ROOT / "examples" / f"{name}.py", tmp_path / "again.csv"], check=True)
+    assert read(tmp_path / "again.csv") == read(ROOT / "examples" / f"{name}.csv")
