@@ -111,15 +111,18 @@ def _shrinkage(columns: Columns, cells: Cells, chosen: Array, size: float) -> tu
         members, radius = cells.members[cells.starts[g] : cells.starts[g + 1]], cells.bounds[at.RADIUS, g]
         if (position and chosen[position - 1] == g) or _has_ridge(cells, members):
             continue
-        squares = noise = 0.0
+        # What lies beyond an interval shrinks faster than z itself: at least `pace` times as fast.
+        squares, noise, pace = 0.0, 0.0, np.inf
         for c in members:
             z, lower, upper = cells.z[c], cells.bounds[at.LOWER, c], cells.bounds[at.UPPER, c]
             beyond, own = shrunk(z, lower, upper), columns.noise[c if c < width else c % width] * size
             squares, noise, holds_zero = squares + beyond**2, noise + own, holds_zero and lower <= 0 <= upper
             if radius == 0 and abs(beyond) > own:
                 share = min(share, (z - beyond) / z if beyond * z > 0 else 0.0)
+            if radius > 0 and beyond != 0:
+                pace = min(pace, max(z / beyond, 1.0))
         if radius > 0 and np.sqrt(squares) > radius + noise:
-            share = min(share, radius / np.sqrt(squares))
+            share = min(share, 1 - (1 - radius / np.sqrt(squares)) / pace)
     return max(share, 0.0), holds_zero
 
 

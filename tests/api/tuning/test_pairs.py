@@ -5,6 +5,7 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
@@ -88,6 +89,22 @@ def test_cross_validation_of_the_elastic_net_matches_scikit_learn():
         sparse = linear.select(y, X=X, lam=LAM, lam2=LAM2, by="cv", cv=4, one_se=True, executor=pool)
     within = table[table["score"] <= least["score"] + least["error"]]
     assert sparse.selection.frame().query("best")["edges"].item() == within["edges"].min()
+
+
+@pytest.mark.filterwarnings("error::cse.errors.ConvergenceWarning")
+def test_every_fit_of_a_sparse_group_lasso_is_certified_however_small_its_second_penalty():
+    estimator = cse.compile("""estimator e {
+      input y : vector(n)  design X : matrix(n, p) with intercept
+      param lam >= 0  param lam2 >= 0  param groups : partition(p, m)
+      generator sum_squares(eta) / 2
+      support { abs(z[j]) <= n * lam } + { norm(z[g]) <= n * lam2 for g in groups }
+    }""")
+    y, X = regression()
+    best = estimator.select(y, X=X, groups=np.arange(8) // 4, over=("lam", "lam2"), by="cv")
+    b, intercept = cp.Variable(8), cp.Variable()
+    penalty = best.params["lam"] * cp.norm1(b) + best.params["lam2"] * (cp.norm(b[:4]) + cp.norm(b[4:]))
+    optimum = cp.Problem(cp.Minimize(cp.sum_squares(y - X @ b - intercept) / 2 + 60 * penalty)).solve()
+    assert best.objective == pytest.approx(optimum - y @ y / 2, rel=1e-6)
 
 
 def test_a_shuffling_splitter_gives_every_pair_the_same_folds():
