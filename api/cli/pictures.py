@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -54,6 +54,8 @@ class Pictures:
             return [partial(plots.loadings, fit)]
         if picture == "centrality":
             return [partial(plots.centrality, fit, **self._only("groups"))]
+        if picture == "dendrogram" and program.result == "clusters":
+            return [partial(self._over_level(self.estimator.path, "tol").dendrogram, cut=fit)]
         if picture == "dendrogram":
             tree = self._tree()
             return [partial(tree.plot, lam=fit.params[tree.over])]
@@ -89,12 +91,16 @@ class Pictures:
         return {name: self.style[name]} if name in self.style else {}
 
     def _tree(self) -> "Tree":
+        return self._over_level(self.estimator.tree)
+
+    def _over_level(self, method: Callable[..., Any], *options: str) -> Any:
+        """The estimator's `tree` or `path` for the data and the other parameters of the fit."""
         params, varied = self.fit.params, list(self.estimator.program.levels)[:1]
         scalars = {name: value for name, value in params.items() if isinstance(value, int | float)}
-        wanted = {"x", *DATA_OPTIONS, *params} - set(varied)
+        wanted = {"x", *DATA_OPTIONS, *params, *options} - set(varied)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DataWarning)  # the fit has given them
-            return self.estimator.tree(
+            return method(
                 **{name: value for name, value in {**self.arguments, **scalars}.items() if name in wanted}
             )
 

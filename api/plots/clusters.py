@@ -72,6 +72,9 @@ def dendrogram(path: ClusterPath, ax: Axes | None = None, labels: Any = None, cu
     _draw(ax, strokes, np.array(tints, int), 1.0)
     ax.set(yscale="log" if is_wide else "linear", xlim=(-1, size), ylim=(base, top), ylabel=path.over)
     name_ticks(ax.xaxis, [path.names[row] for row in order], rotation=90)
+    if is_wide:
+        ax.yaxis.set_major_formatter("{x:g}")
+        ax.yaxis.set_minor_formatter(matplotlib("ticker").LogFormatter())
     if labels is not None:
         _colour_leaves(ax, np.array(groups)[order])
     if cut is not None:
@@ -85,6 +88,7 @@ def dendrogram(path: ClusterPath, ax: Axes | None = None, labels: Any = None, cu
         for name, row, count in zip(names, firsts, counts) if len(names) <= COLOURS else ():
             patch = matplotlib("patches").Patch(color=_colours(np.array([groups[row]]))[0])
             keys.append((patch, f"{name} ({count:,})"))
+        ax.tick_params(axis="x", labelsize=min(9, 270 / size))  # the legend takes some of the width
         legend(ax, keys, loc="upper left", bbox_to_anchor=(1, 1))
     if path.splits:
         ax.set_title("Not a tree: only the merges that last are shown", fontsize=10)

@@ -152,7 +152,9 @@ def test_the_dendrogram_shows_the_cut(clustering):
         path.dendrogram(cut=3)
 
 
-@pytest.mark.parametrize("command", [["path", "--clusters", "3"], ["select", "--max-clusters", "5"]])
+@pytest.mark.parametrize(
+    "command", [["path", "--clusters", "3"], ["select", "--max-clusters", "5", "--picture", "dendrogram"]]
+)
 def test_command_line(command, tmp_path):
     pytest.importorskip("matplotlib")
     x, truth = with_strays()
@@ -163,4 +165,5 @@ def test_command_line(command, tmp_path):
     summary, labels = json.loads(result.stdout), pd.read_csv(tmp_path / "out" / "labels.csv")
     assert result.exit_code == 0 and np.array_equal(labels.cluster, truth)
     assert summary.get("cut", summary)["joined"] == labels.joined.sum() >= 2
+    assert "cut: gamma" in (tmp_path / "a.svg").read_text()
     assert (tmp_path / "out" / "selection.csv").exists() == (command[0] == "select")
