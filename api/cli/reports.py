@@ -113,7 +113,10 @@ def path_text(path: "Path") -> str:
 
 def aligned_lines(context: dict[str, Any]) -> str:
     """A line for each fact that has a value."""
-    texts = {
-        name: format(value, ".8g") if isinstance(value, float) else value for name, value in context.items()
-    }
-    return "\n".join(f"{name:<12}{text}" for name, text in texts.items() if text is not None)
+
+    def text(value: Any) -> str:
+        if isinstance(value, tuple):
+            return ", ".join(map(text, value))
+        return format(value, ".8g" if isinstance(value, float) else "")
+
+    return "\n".join(f"{name:<12}{text(value)}" for name, value in context.items() if value is not None)
