@@ -24,6 +24,7 @@ from cse.plots.canvas import (
     several_axes,
 )
 from cse.plots.captions import name_points
+from cse.results.groups import node_groups
 from cse.results.networks import Network
 from cse.runtime.core.arrays import Array, largest
 from cse.runtime.inputs.stored import numeric
@@ -202,7 +203,7 @@ def _groups(groups: Any, layers: Sequence[Network], shown: Array) -> Array:
             for label, count in zip(labels, np.bincount(labels)[labels].tolist())
         ]
     else:
-        groups = first.groups(groups)
+        groups = node_groups(groups, first.nodes, blank="")
     return np.array([*map(label_text, groups)], object)[shown]
 
 

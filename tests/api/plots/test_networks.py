@@ -160,3 +160,17 @@ def test_one_command_writes_several_pictures_and_keeps_names_as_text(table, tmp_
     assert (tmp_path / "c.pdf").read_bytes().startswith(b"%PDF")
     refused = CliRunner().invoke(main, list(map(str, command[:-2])))
     assert refused.exit_code == 2 and "a --plot FILE of its own" in refused.output
+
+
+@pytest.mark.parametrize(
+    ("groups", "keys"),
+    [
+        (["u", None, "v"], ["u", "v"]),
+        (pd.Series({"c": "v", "b": np.nan, "a": "u"}), ["u", "v"]),
+        (pd.DataFrame({"scale": ["v", "u", "u"]}, list("cba")), ["u", "v"]),
+        ([("u", 1), ("u", 1), ("u", 2)], ["('u', 1)", "('u', 2)"]),
+    ],
+)
+def test_groups_as_a_codebook_gives_them(groups, keys):
+    ax = drawn(np.zeros((3, 3)), tuple("abc"), groups=groups)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == keys
