@@ -134,8 +134,9 @@ class FitOutput:
 
     @property
     def has_predictability(self) -> bool:
-        """Whether theta is a multiple of a Gaussian precision matrix."""
-        return isinstance(self.program.likelihood, GaussianLikelihood)
+        """Whether theta is a multiple of a Gaussian precision matrix. For spins it is only a relaxation."""
+        program = self.program
+        return isinstance(program.likelihood, GaussianLikelihood) and not program.signature.input.of_spins
 
     def predictability(self) -> Array:
         """The share of each variable's variance that the others explain, with a row for each class."""

@@ -135,6 +135,10 @@ def test_predictability_follows_the_likelihood_in_any_units():
     )
 
 
+def test_a_relaxation_for_spins_has_no_predictability():
+    assert "predictability" not in cse.load("ising_logdet").fit(data=np.sign(DATA), lam=0.05).centrality()
+
+
 def test_the_other_measures_survive_a_block_too_large_to_invert(fit, monkeypatch):
     monkeypatch.setattr("cse.results.outputs.WORKING_COPIES", 1e15)
     with pytest.warns(cse.DataWarning, match="predictability"):
