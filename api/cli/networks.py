@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from cse.errors import DataWarning, Error, InputError, LimitError
@@ -70,14 +69,9 @@ def bootstrap_files(result: "Bootstrap") -> dict[str, "pd.DataFrame"]:
         left_out.append("draws.csv")
     wanted = {"differences.csv": ["weight"]}
     if result.has_nodes:
-        table = None
-        if result.resamples * result.fit.output.network().visits() <= RESAMPLED_VISITS:
-            with suppress(LimitError):  # the resamples may be far denser than the fit
-                table = result.centrality()
-        if table is None:
-            table = result.centrality(paths=False)
-            left_out.append("intervals for closeness and betweenness")
-        files["centrality_intervals.csv"] = table
+        has_paths = result.visits() <= RESAMPLED_VISITS
+        left_out += [] if has_paths else ["intervals for closeness and betweenness"]
+        files["centrality_intervals.csv"] = table = result.centrality(has_paths)
         wanted["centrality_differences.csv"] = list(table["measure"].unique())
     for name, measures in wanted.items():
         try:

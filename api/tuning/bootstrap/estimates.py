@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -43,6 +44,14 @@ class Estimates:
     @cached_property
     def _paths(self) -> dict[str, Any]:
         return self.network.centralities(self.weights, PATHS, None)
+
+    def visits(self) -> int:
+        """The work that closeness and betweenness take. Resamples may be far denser than the fit."""
+        network, total = self.network, 0
+        for own in np.split(self.weights.indices, self.weights.indptr[1:-1]):
+            places = tuple(axis[own] for axis in network.coordinates)
+            total += replace(network, coordinates=places, weights=network.weights[own]).visits()
+        return total
 
     def length(self, measure: str) -> int:
         """How many values it has, with those of the edges that no replicate has."""

@@ -94,6 +94,10 @@ class Bootstrap(Versioned):
         )
         return pd.concat(tables, ignore_index=True)
 
+    def visits(self) -> int:
+        """The work that the intervals of closeness and betweenness take."""
+        return self._estimates.visits()
+
     def differences(
         self,
         measure: str | Sequence[str] | None = None,

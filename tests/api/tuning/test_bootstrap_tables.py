@@ -166,3 +166,12 @@ def test_the_command(result, tmp_path, monkeypatch):
     large = CliRunner().invoke(main, command)
     assert large.exit_code == 0 and "draws.csv, intervals for closeness and betweenness, diff" in large.stderr
     assert not (tmp_path / "o" / "draws.csv").exists()
+
+
+def test_out_counts_the_work_of_resamples_that_are_denser_than_the_fit(monkeypatch):
+    noise = np.random.default_rng(0).normal(size=(40, 12))
+    result = cse.load("graphical_lasso").bootstrap(data=noise, lam=0.4, resamples=10)
+    monkeypatch.setattr(networks, "RESAMPLED_VISITS", 11 * result.fit.output.network().visits())
+    with pytest.warns(cse.DataWarning, match="closeness"):
+        table = networks.bootstrap_files(result)["centrality_intervals.csv"]
+    assert set(table["measure"]) == {"degree", "strength", "expected_influence"}
