@@ -56,7 +56,8 @@ class Fit(store.Versioned):
     def __init__(self, program: CompiledProgram, request: Request, solution: Solution) -> None:
         # `output` is a word of the language, so no output of a program can hide it.
         self.output = FitOutput(program, solution, request.problem.params, request.axes)
-        samples = request.samples
+        if samples := request.samples:
+            self.output.sample_sizes = tuple(summary.n for summary in samples.summaries)
         self._sampled = {"statistic": samples.statistic.name, "n": samples.n} if samples else {}
         self._notes, self._tol = request.notes, request.problem.job.tol
         self._decides = request.problem.job.decides

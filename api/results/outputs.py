@@ -35,6 +35,8 @@ class FitOutput:
     solution: Solution
     params: Params
     axes: tuple[Names, ...]
+    # The n of each class, if x came from samples.
+    sample_sizes: tuple[float, ...] = ()
     _built: dict[str, Array | float] = field(default_factory=dict)
 
     @property

@@ -41,7 +41,8 @@ class Comparison(Versioned):
 
         self.classes: tuple[Hashable, ...] = tuple(groups.tables)
         self.fits = dict(zip(self.classes, (fits[0], fits[-1])))
-        self.sizes, self.paired, self.stop_reason = groups.sizes, groups.paired, stop_reason
+        self.sizes = [round(n) for fit in fits for n in fit.output.sample_sizes] or groups.sizes
+        self.paired, self.stop_reason = groups.paired, stop_reason
         self.failures = {number: each.failure for number, each in done.items() if each.failure is not None}
         kept = {number: each for number, each in done.items() if each.failure is None}
         self.permutations = len(kept)

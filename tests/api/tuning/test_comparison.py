@@ -1,5 +1,6 @@
 import json
 import pickle
+import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -303,3 +304,14 @@ def test_the_command(glasso, tmp_path, monkeypatch):
         pd.testing.assert_frame_equal(pd.read_csv("out/tests.csv", index_col=0), expected.tests)
         summary = json.loads((tmp_path / "out/summary.json").read_text())
         assert [(each["group"], each["n"]) for each in summary["groups"]] == [("x", 40), ("y", 60)]
+
+
+@pytest.mark.parametrize(
+    ("name", "more"), [("graphical_lasso", {}), ("joint_graphical_lasso", {"lam2": 0.1})]
+)
+def test_n_is_that_of_the_fits(name, more):
+    data = np.random.default_rng(0).normal(size=(2, 40, 3))
+    data[0, :6, 0] = np.nan  # the three pairs share 34, 34 and 40 rows
+    with warnings.catch_warnings(action="ignore", category=cse.DataWarning):
+        result = cse.load(name).compare(data=list(data), missing="pairwise", lam=0.1, permutations=2, **more)
+    assert [group["n"] for group in result.summary()["groups"]] == [36, 40]
