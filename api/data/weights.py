@@ -11,6 +11,7 @@ from cse.data.reading import Reading, find_column
 from cse.data.tables import Table, as_table, in_order_of, is_frame
 from cse.errors import InputError
 from cse.runtime.core.arrays import Array
+from cse.runtime.core.design import Design
 from cse.runtime.inputs.designs import row_weights
 
 # A resample lists the copies that it draws.
@@ -84,9 +85,20 @@ def counting_rows(table: Table, are_copies: bool) -> Table:
         raise InputError("sample_weight is 0 in every row")
     table = table if table.weights.all() else table.subset(table.weights > 0)
     assert table.weights is not None
-    shares = table.weights / table.weights.max()
-    weights = table.weights if are_copies else shares * (shares.sum() / (shares @ shares))
+    weights = table.weights if are_copies else _effective(table.weights)
     return replace(table, weights=None if np.all(weights == 1) else weights)
+
+
+def _effective(weights: Array) -> Array:
+    shares = weights / weights.max()
+    return shares * (shares.sum() / (shares @ shares))
+
+
+def sample_size(design: Design) -> float:
+    """The n of a regression, by the same rule as that of a table."""
+    if design.weights is None or are_counts(design.weights):
+        return design.total_weight
+    return float(_effective(design.weights).sum())
 
 
 class Copies:

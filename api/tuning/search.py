@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cse.data.weights import sample_size
 from cse.errors import ConvergenceWarning, DataWarning, LimitError
 from cse.fit import Fit, warned
 from cse.runtime.core.arrays import Array
@@ -192,7 +193,11 @@ class Search:
     def verdict(self) -> Verdict:
         criterion, scores, sweep, by = self.criterion, self.scores, self.sweep, self.method.by
         chosen, own = self.chosen, criterion.verdict(scores)
-        if self.stop and not (own and own.stop_reason == "crossed"):
+        # Below a level with no solution there is none, so a best value short of it is a choice.
+        is_spent = (
+            self.stop and self.stop.reason == "no_solution" and not own and not self._ends_lowest(scores)
+        )
+        if self.stop and not is_spent and not (own and own.stop_reason == "crossed"):
             cause = (str(self.stop.error) or "interrupted") + criterion.advice_if_unsettled
             return Verdict(
                 self.stop.reason, f"{chosen} is only the best so far, and not a choice by {by}: {cause}"
@@ -223,7 +228,7 @@ class Search:
         request, scores = self.sweep.request, self.scores
         design = request.problem.params._design if self.sweep.program.signature.design else None
         n = (
-            design.total_weight
+            sample_size(design)
             if design
             else request.samples.n
             if request.samples

@@ -65,12 +65,12 @@ class GaussianLikelihood(LogLikelihood):
     coefficients: Callable[[Layout, Params], tuple[Values, Values, Values]]
 
     def deviance(self, problem: Problem, solution: Solution, sizes: Array) -> float:
-        return self._loss(problem, solution, problem.x, sizes)
+        return self.loss(problem, solution, problem.x, sizes)
 
     def held_out_loss(self, problem: Problem, solution: Solution, test: Problem) -> float:
-        return self._loss(problem, solution, test.x, None)
+        return self.loss(problem, solution, test.x, None)
 
-    def _loss(self, problem: Problem, solution: Solution, x: Input, sizes: Array | None) -> float:
+    def loss(self, problem: Problem, solution: Solution, x: Input, sizes: Array | None) -> float:
         """tr(SK) - logdet K, added over the classes by their `sizes`, or else by their weights."""
         variable = _one_variable(x.shape)
         weight, slope, class_weights = self.coefficients(variable, problem.params)

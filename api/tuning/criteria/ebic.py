@@ -11,13 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cse.data.statistics import keeps_rows
+from cse.data.weights import sample_size
 from cse.errors import DataWarning, InputError
 from cse.labels import aligned
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.design_likelihood import DesignLikelihood
 from cse.runtime.core.layout import whole
+from cse.runtime.core.likelihood import GaussianLikelihood
 from cse.runtime.core.parts import beyond_edges
 from cse.runtime.core.solution import Solution
+from cse.runtime.inputs.stored import Dense, Input
 from cse.runtime.solvers.logdet.path_scorer import PathScorer
 from cse.tuning.criteria.base import Criterion, Option, Score, Verdict
 from cse.tuning.resampling import advice_for_rows
@@ -26,6 +29,8 @@ from cse.tuning.sweep import Limits, Sweep
 
 # With more variables, solving block by block beats scoring the whole in one kernel.
 SMALL_SIZE = 50
+# With more variables the grid is short, and stops before the fits that lean on a negative eigenvalue.
+DEFINITE_SIZE = 500
 
 
 class Scored(NamedTuple):
@@ -65,6 +70,8 @@ class Ebic(Criterion):
         self._likelihood, self._n = program.likelihood, float(self.sizes.sum())
         candidates = math.prod(shape) if program.signature.design or len(shape) == 1 else self.p**2
         self._per_edge = math.log(self._n) + 2 * float(ebic_gamma) * math.log(candidates)
+        is_checked = isinstance(self._likelihood, GaussianLikelihood) and self.p <= DEFINITE_SIZE
+        self._definite = _made_definite(sweep.request.problem.x) if is_checked else None
         self._scored: dict[float, list[float]] = {}
         self._ahead: Iterator[Scored] = iter(())
         self._least: tuple[float, Scored | None] = math.inf, None
@@ -102,7 +109,11 @@ class Ebic(Criterion):
             solution, per_number = segment.solution(0), math.log(self._n)
             numbers, choices = beyond_edges(self.sweep.program.parts, solution)
             cost = numbers * per_number + choices * (self._per_edge - per_number) / 2
-            return likelihood.deviance(problem, solution, self.sizes) + free * self._per_edge + cost
+            if isinstance(likelihood, GaussianLikelihood) and self._definite is not None:
+                deviance = likelihood.loss(problem, solution, self._definite, self.sizes)
+            else:
+                deviance = likelihood.deviance(problem, solution, self.sizes)
+            return deviance + free * self._per_edge + cost
         if (losses := segment.losses) is None:
             coefficients = problem.params._design.unscaled_rows(segment.theta)
             losses = likelihood.losses(problem, coefficients, segment.intercepts)
@@ -135,12 +146,17 @@ class Ebic(Criterion):
         is_limited = sweep.limits != Limits() or job.max_iter or job.deadline < np.inf
         if not build or self.p > SMALL_SIZE or sweep.backend != "native" or is_limited or not sweep.is_affine:
             return None
-        return build(x.take(whole(x.shape)), sweep.model_at, self.values)
+        return None if self._definite else build(x.take(whole(x.shape)), sweep.model_at, self.values)
 
     def details(self, scores: Sequence[Score]) -> dict[str, Any]:
         return {"n": self._n}
 
     def warnings(self) -> list[Warning]:
+        if self._definite:
+            cause = "x has negative eigenvalues, as polychoric, rank and pairwise matrices of few rows may"
+            return [
+                DataWarning(f"{cause}. The fits use x as it is; EBIC scores them with those made positive")
+            ]
         is_given = (
             self.sweep.is_symmetric
             and self.sweep.request.samples is None
@@ -156,14 +172,29 @@ class Ebic(Criterion):
         return None
 
 
+def _made_definite(x: Input) -> Input | None:
+    """x with the negative eigenvalues of its correlations negated, or None if it has none.
+
+    Along a negative one the deviance falls without bound, so the densest fit would win. At 0 it still would.
+    """
+    matrices = x.take(whole(x.shape)).reshape(x.shape)
+    spreads = np.sqrt(np.abs(np.einsum("...ii->...i", matrices)))
+    spreads[spreads == 0] = 1
+    units = spreads[..., :, None] * spreads[..., None, :]
+    try:
+        np.linalg.cholesky(matrices / units + 1e-5 * np.eye(x.shape[-1]))  # a singular x passes
+    except np.linalg.LinAlgError:
+        values, vectors = np.linalg.eigh(matrices / units)
+        return Dense(units * ((vectors * np.abs(values)[..., None, :]) @ vectors.swapaxes(-1, -2)))
+    return None
+
+
 def _sample_sizes(sweep: Sweep, n: Any) -> Array:
     shape, samples = sweep.request.problem.x.shape, sweep.request.samples
     if n is None and sweep.program.signature.design:
-        n = sweep.request.problem.params._design.total_weight
+        n = sample_size(sweep.request.problem.params._design)
         if n < 2:
-            raise InputError(
-                f"EBIC counts a row as often as its weight, which makes {n:g} samples in all: pass n= (--n)"
-            )
+            raise InputError(f"EBIC needs two samples, but the rows count as {n:g}: pass n= (--n)")
     if n is None and sweep.program.result == "trend":
         n = int(sweep.program.signature.observed_cells(sweep.request.problem.params, shape).sum())
     if n is None and samples is None:

@@ -182,3 +182,15 @@ def test_the_command_line(tmp_path, monkeypatch):
     summary = json.loads(CliRunner().invoke(main, line.split(), catch_exceptions=False).stdout)
     assert summary["n"] == COUNTS.sum()
     assert summary["objective"] == pytest.approx(LASSO.fit(data=repeated(TABLE), lam=0.1).objective)
+
+
+def test_only_the_ratios_of_survey_weights_count_in_a_regression():
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(60, 5)), rng.uniform(0.2, 2, 60)
+    y, logistic = X[:, 0] + rng.normal(size=60) > 0, cse.load("logistic_regression")
+    small, large = (
+        logistic.select(y, X=X, by="ebic", lam=[0.5, 0.1, 0.01], sample_weight=weights * each).selection
+        for each in (1e-3, 1e3)
+    )
+    assert small.n == pytest.approx(weights.sum() ** 2 / (weights @ weights))
+    assert small.scores == pytest.approx(large.scores)
