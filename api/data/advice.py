@@ -33,6 +33,13 @@ def on_values(table: Table) -> tuple[str, ...]:
     return on_ranks(table, also_outliers=True)
 
 
+def on_log_ratios(table: Table) -> tuple[str, ...]:
+    if not len(empty := np.flatnonzero(~table.values.any(axis=1))):
+        return on_values(table)
+    note = f"No counts, or only equal ones, in {places('row', empty, table.rows)}. Leave out empty samples."
+    return (note, *on_values(table))
+
+
 def _heavy_rows(table: Table) -> tuple[str, ...]:
     values = table.values
     shares = np.zeros(len(values))

@@ -48,6 +48,8 @@ class SampleStatistic:
     # If given, held-out rows are centred and scaled as the training rows were, and then get this statistic.
     held_out: SampleStatistic | None = None
     advice: Callable[[Table], tuple[str, ...]] | None = None
+    # Whether a constant column gets zero correlations in all the data, as it does in a resample.
+    isolates_constant: bool = False
     # How many arrays as large as the table it holds at once, without and with missing values.
     copies: tuple[int, int] = (1, 4)
     # Decides from the whole tables what no class or resample may decide for itself.
@@ -113,6 +115,13 @@ def _with_ordinal_columns(statistic: SampleStatistic, tables: list[Table]) -> Sa
     )
 
 
+def _with_unseen_columns(statistic: SampleStatistic, tables: list[Table]) -> SampleStatistic:
+    unseen = np.all([~table.values.any(axis=0) for table in tables], axis=0)
+    if not 0 < unseen.sum() < len(unseen) - 1:
+        return statistic
+    return replace(statistic, prepare=partial(transforms.log_ratios, unseen=unseen), isolates_constant=True)
+
+
 def _mean(table: Table, job: Job) -> Array:
     return columns.centre(table.values, None, table.weights)[1]
 
@@ -135,7 +144,15 @@ _DECLARED = (
         held_out=_SECOND_MOMENT,
     ),
     # A missing count leaves its row's centre unknown, so there is no pairwise form.
-    _of_values("clr", factor=_unit, prepare=transforms.log_ratios, has_scale=True, held_out=_SECOND_MOMENT),
+    _of_values(
+        "clr",
+        factor=_unit,
+        prepare=transforms.log_ratios,
+        has_scale=True,
+        held_out=_SECOND_MOMENT,
+        settle=_with_unseen_columns,
+        advice=advice.on_log_ratios,
+    ),
     _of_ranks(
         "spearman",
         factor=partial(_unit_scores, columns.ranks),

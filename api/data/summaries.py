@@ -193,7 +193,7 @@ def _constant_columns(
     if not len(constant):
         return constant, ()
     where = places("column", constant, table.columns)
-    if not allowed:
+    if not (allowed or statistic.isolates_constant):
         raise InputError(
             f"The data is constant in {where}, and the statistic '{statistic.name}' divides by each column's "
             "spread. Leave constant columns out with exclude= (--exclude)."

@@ -43,6 +43,22 @@ def test_clr_in_resamples(by):
     assert_allclose(found, LASSO.select(data=ratios(COUNTS), **options).selection.scores, rtol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore::cse.errors.DataWarning")
+@pytest.mark.parametrize("by", ["ebic", "cv"])
+def test_taxa_that_no_sample_has_change_nothing(by):
+    options = {"statistic": "clr", "by": by, "lam": [0.5, 0.3, 0.1, 0.01]}
+    with pytest.warns(cse.DataWarning, match="zero correlations.*'y'.*'z'"):
+        found = LASSO.select(data=TABLE.assign(y=0, z=0), **options)
+    expected = LASSO.select(data=TABLE, **options)
+    assert len(found.edges()) == len(expected.edges()) > 0
+    assert_allclose(np.asarray(found.theta)[:6, :6], expected.theta, atol=1e-4)
+
+
+def test_an_empty_sample_is_named():
+    with pytest.warns(cse.DataWarning, match="No counts.*'s3'"):
+        cse.statistic(TABLE.mul(np.arange(60) != 3, axis=0), "clr")
+
+
 def test_new_rows_are_transformed_as_the_data_was():
     pca = cse.load("sparse_pca")
     found = pca.fit(data=TABLE, statistic="clr", lam=0.1, k=1).scores(TABLE[:5])
@@ -56,6 +72,8 @@ def test_new_rows_are_transformed_as_the_data_was():
         (TABLE - 1.5, "negative at row"),
         (TABLE.div(TABLE.sum(axis=1), axis=0), "proportions"),
         (100 * TABLE.div(TABLE.sum(axis=1), axis=0), "proportions"),
+        (100 * TABLE.div(TABLE.sum(axis=1), axis=0).mul(np.arange(60) > 0, axis=0), "proportions"),
+        (TABLE.div(TABLE.sum(axis=1), axis=0) * 3, "proportions"),
         (TABLE.mask(TABLE == 3), 'missing="complete"'),
         (TABLE[["a"]], "at least two"),
     ],
