@@ -27,8 +27,9 @@ def pair_scores(selection: Selection, ax: Axes | None = None) -> Axes:
     top = np.quantile(known, SHADED_SHARE) if selection.threshold is None else known.max()
     norm = matplotlib("colors").Normalize(known.min(), top if top > known.min() else known.max())
     least = firsts[firsts > 0].min(initial=np.inf)
-    if firsts.max() > 10 * least:
-        near_zero: dict[str, Any] = {} if firsts.min() > 0 else {"linthresh": least, "linscale": 0.3}
+    if firsts.max() > 5 * least:
+        decade = 10 ** np.floor(np.log10(least))  # so that no label crowds that of 0
+        near_zero: dict[str, Any] = {} if firsts.min() > 0 else {"linthresh": decade, "linscale": 0.5}
         ax.set_xscale("symlog" if near_zero else "log", **near_zero)
     scale = ax.xaxis.get_transform()
     for row, value in enumerate(rows):

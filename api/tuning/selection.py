@@ -38,7 +38,10 @@ def open_search(
         owner = next(other for other, each in CRITERIA.items() if criteria.OPTIONS[name] in each.options)
         raise InputError(f'{name} is an option of by="{owner}", and not of by="{by}"')
     options = {name: options.get(name, default) for name, default in defaults.items()}
-    second = take_second(program, arguments)
+    over, second = arguments.get("over"), take_second(program, arguments)
+    first = next(iter(over), None) if isinstance(over, list | tuple) else over
+    if second and second[0] == first and isinstance(steps, list | tuple):
+        steps = steps[::-1]  # they come in the order of `over`, but the walk is along the other parameter
     if isinstance(options.get("cv"), Iterator):  # every value of the second parameter needs these folds
         options["cv"] = list(options["cv"])
     sweep, values = open_sweep(program, x, arguments, (*OPTIONS, *more, "by"), None, second and second[0])

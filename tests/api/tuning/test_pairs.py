@@ -3,6 +3,7 @@
 import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import product
 
 import cvxpy as cp
@@ -123,6 +124,14 @@ def test_an_automatic_grid_for_a_ridge_follows_the_units_of_the_design():
 
 
 @pytest.mark.filterwarnings("ignore::cse.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore::cse.DataWarning")
+def test_steps_come_in_the_order_of_over():
+    X = np.random.default_rng(0).normal(size=(40, 4))
+    select = partial(cse.load("linear_regression").select, X[:, 0] + X[:, 1], X=X[:, 1:], by="cv")
+    usual, swapped = select(over=("lam", "lam2"), steps=(12, 3)), select(over=("lam2", "lam"), steps=(3, 12))
+    assert np.array_equal(usual.selection.values, swapped.selection.values)
+
+
 def test_stars_takes_the_densest_of_the_choices_along_each_line():
     joint, options = (
         cse.load("joint_graphical_lasso"),
