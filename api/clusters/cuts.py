@@ -60,24 +60,27 @@ def require_level(sweep: Sweep) -> None:
 
 
 class CutSearch:
-    """Goes down from full fusion, and fits only the levels that it needs beside the `points` given.
+    """Goes down from full fusion, and fits only the levels that it needs. `known` ones are not fitted again.
 
     The number of large clusters rises as rows gather, and falls as clusters merge. The cut is on the falling
     side, where the fewest rows are left over.
     """
 
-    def __init__(
-        self, sweep: Sweep, points: Sequence[PathPoint] = (), resolution: float = RESOLUTION
-    ) -> None:
+    def __init__(self, sweep: Sweep, known: Sequence[PathPoint] = (), resolution: float = RESOLUTION) -> None:
         require_level(sweep)
-        self.sweep, self.points, self.resolution = sweep, list(points), resolution
+        self.sweep, self.resolution = sweep, resolution
+        self.points: list[PathPoint] = []
+        self._known = {point.value: point for point in known}
         self.scale = first_guess(sweep.program, sweep.problem_at(1.0), sweep.over)
         self.rows, self.lowest = sweep.request.problem.x.shape[0], max(sweep.levels.lowest, 0.0)
         self.highest = max(min(sweep.levels.highest, self.scale * HIGHEST), self.lowest)
 
     def visit(self, value: float) -> None:
         sweep, value = self.sweep, min(max(value, self.lowest), self.highest)
-        self.points.append(PathPoint.of(value, sweep.fit(value, compacted(sweep, value, sweep.solve(value)))))
+        if value not in self._known:
+            fit = sweep.fit(value, compacted(sweep, value, sweep.solve(value)))
+            self._known[value] = PathPoint.of(value, fit)
+        self.points.append(self._known[value])
         self.points.sort(key=lambda point: point.value)
 
     def find(self, wanted: int, min_size: int) -> PathPoint | None:
@@ -109,9 +112,16 @@ class CutSearch:
         return points[(first + place + 1) // 2]
 
     def found(self, wanted: int, min_size: int) -> PathPoint | None:
-        """As `find` outside a walk, where a limit is an error."""
+        """As `find`, but afresh, so that the level does not depend on a grid. A limit is an error.
+
+        The known levels come second: one may lie in a stretch that is too short for the search to see.
+        """
         try:
-            return self.find(wanted, min_size)
+            self.points = []
+            if (point := self.find(wanted, min_size)) is None and len(self._known) > len(self.points):
+                self.points = [self._known[value] for value in sorted(self._known)]
+                return self.find(wanted, min_size)
+            return point
         except Stopped as stop:
             raise stop.error from None
 

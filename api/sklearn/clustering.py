@@ -75,8 +75,10 @@ class ConvexClustering(ClusterMixin, BaseEstimator):
             else:
                 fit, self.min_size_ = estimator.fit(rows, gamma=self.gamma, **options), self.min_size or 1
                 if self.min_size_ > 1:
-                    large = PathPoint.of(self.gamma, fit).large(self.min_size_)
-                    fit = clustering(fit).keeping_largest(max(large, 1))
+                    if not (large := PathPoint.of(self.gamma, fit).large(self.min_size_)):
+                        cause = f"at gamma={self.gamma:g} no cluster has {self.min_size_:,} rows"
+                        raise BadParameter(f"{cause}: raise gamma or lower min_size")
+                    fit = clustering(fit).keeping_largest(large)
         self.fit_, self.gamma_, self.n_iter_ = fit, float(fit.params["gamma"]), max(fit.iterations, 1)
         self.labels_, self.cluster_centers_ = np.array(fit.labels), clustering(fit).cluster_centers
         self.n_clusters_ = len(self.cluster_centers_)
@@ -87,7 +89,9 @@ class ConvexClustering(ClusterMixin, BaseEstimator):
         search = CutSearch(open_sweep(estimator.program, rows, options, (), None)[0])
         size = self.min_size or math.ceil(search.rows / (10 * self.n_clusters))
         while not self.min_size and size > 1 and not search.found(self.n_clusters, size):
-            size //= 2
+            if (size := math.ceil(size / 2)) == 1:
+                cause = f"no level was found with {self.n_clusters} clusters of 2 or more rows"
+                warnings.warn(f"{cause}, so single rows count as clusters", DataWarning, stacklevel=3)
         if size > 1:
             return search.cut(self.n_clusters, size), size
         return _nearest_cut(uninterrupted(estimator.path(rows, **options)), self.n_clusters), 1

@@ -78,7 +78,23 @@ def test_the_estimator_finds_the_wines_in_a_few_fits(monkeypatch):
 def test_the_default_size_gives_way():
     x = np.append(np.zeros(200), [9] * 3)[:, None]
     model = ConvexClustering(2).fit(x)
-    assert np.bincount(model.labels_).tolist() == [200, 3] and model.min_size_ == 2
+    assert np.bincount(model.labels_).tolist() == [200, 3] and model.min_size_ == 3
+    with pytest.warns(cse.DataWarning, match="single rows count"):
+        assert ConvexClustering(3).fit(np.random.default_rng(0).normal(size=(100, 20))).min_size_ == 1
+
+
+def test_a_level_with_no_large_cluster_is_refused():
+    with pytest.raises(ValueError, match="no cluster has 5 rows"):
+        ConvexClustering(gamma=1e-6, min_size=5).fit(with_strays()[0])
+
+
+def test_a_cut_is_at_the_estimators_level_whatever_the_grid(clustering):
+    x = scale(load_wine().data)
+    model = ConvexClustering(3).fit(x)
+    for steps in (5, 40):
+        cut = clustering.path(x, steps=steps).cut(3, min_size=model.min_size_)
+        assert cut.params["gamma"] == pytest.approx(model.gamma_)
+        assert np.array_equal(cut.labels, model.labels_)
 
 
 @pytest.mark.parametrize("count, unit", [(1, 1), (2, 1e-6), (3, 1e6), (5, 1)])
