@@ -36,11 +36,13 @@ def pair_scores(selection: Selection, ax: Axes | None = None) -> Axes:
         own = np.flatnonzero(seconds == value)
         own = own[np.argsort(firsts[own])]
         ends = scale.inverted().transform(_ends(scale.transform(firsts[own])))
+        ends = ends.clip(0 if firsts.min() >= 0 else -np.inf)
         cells = ax.pcolormesh(ends, [row - 0.5, row + 0.5], scores[own][None], norm=norm, cmap="viridis_r")
     extend = "max" if known.max() > norm.vmax else "neither"
     ax.figure.colorbar(cells, ax=ax, label=SCORES.get(selection.by, selection.by), extend=extend)
     first, second = selection.best
     (star,) = ax.plot(first, np.searchsorted(rows, second), "*", color="white", mec="black", markersize=14)
+    star.set_clip_on(False)
     verdict = "chosen" if selection.settled else "not settled; best so far"
     legend(ax, [(star, f"{verdict}: {selection.chosen}")], loc="lower left", bbox_to_anchor=(0, 1))
     ax.set_yticks(range(len(rows)), [f"{value:.3g}" for value in rows])
