@@ -6,6 +6,7 @@ few rows or one column.
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -161,6 +162,27 @@ def _summaries(column: np.ndarray, count: int) -> Iterator[tuple[int, str, float
         n, step = n + 1, cell - mean
         mean += step / n
         squares += step * (cell - mean)
+
+
+def refuse_codes_off_scale(values: np.ndarray, columns: Names, value_labels: dict[Any, Any]) -> None:
+    """A scale is a run of codes with a label at each end. A labelled code apart from it may be no answer."""
+    for j, name in enumerate(columns or ()):
+        if len(labels := value_labels.get(name, {})) < 3:
+            continue
+        codes = np.union1d(values[~np.isnan(values[:, j]), j], [c for c in labels if not isinstance(c, str)])
+        runs = np.split(codes, np.flatnonzero(np.diff(codes) != 1) + 1)
+        scale = max(runs, key=len)
+        if len(scale) < 2 or scale[0] not in labels or scale[-1] not in labels:
+            continue
+        apart = np.setdiff1d(values[~np.isnan(values[:, j]), j], scale).tolist()
+        if apart and all(code in labels for code in apart):
+            named = listing([f"{code:g} ({labels[code]!r})" for code in apart])
+            listed = ",".join(f"{code:g}" for code in apart)
+            raise InputError(
+                f"The data's {place('column', j, columns)} has a scale from {scale[0]:g} to {scale[-1]:g}, "
+                f"but also holds {named}. If that means missing, give na_values=[{listed}] "
+                f"(--na-values={listed}). If it is an answer, give na_values=[] (--na-values=)."
+            )
 
 
 def refuse_missing_codes(values: np.ndarray, columns: Names, low: np.ndarray, high: np.ndarray) -> None:

@@ -113,6 +113,10 @@ def as_table(
             suspicions.refuse_summary_row(values, table.rows)
             if reading.na_values != ():
                 suspicions.refuse_missing_codes(values, table.columns, low, high)
+                if is_frame(data) and data.attrs:
+                    from cse.data.frames import VALUE_LABELS
+
+                    suspicions.refuse_codes_off_scale(values, table.columns, data.attrs.get(VALUE_LABELS, {}))
     return _as_spins(table) if spins else table
 
 

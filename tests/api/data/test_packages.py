@@ -106,6 +106,33 @@ def test_a_damaged_file(suffix, content, tmp_path):
 def test_the_package_to_install_is_named(tmp_path, monkeypatch):
     spss, stata = saved(".sav", tmp_path), saved(".dta", tmp_path)
     monkeypatch.setitem(sys.modules, "pyreadstat", None)
-    assert len(read_table(stata)) == 80
-    with pytest.raises(cse.InputError, match=r"needs pyreadstat: pip install 'cse-lang\[tables\]'"):
-        read_table(spss)
+    for path in (spss, stata):
+        with pytest.raises(cse.InputError, match=r"needs pyreadstat: pip install 'cse-lang\[tables\]'"):
+            read_table(path)
+
+
+def test_stata_integers_with_gaps(tmp_path):
+    ITEMS.astype("Int8").to_stata(tmp_path / "a.dta", write_index=False)
+    pd.testing.assert_frame_equal(read_table(tmp_path / "a.dta"), ITEMS)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "read"), [(".dta", read_table), (".sav", read_table), (".sav", pd.read_spss)]
+)
+def test_polychoric_correlations_of_labelled_items(suffix, read, tmp_path):
+    options = {"missing": "pairwise", "columns": list(ITEMS)}
+    found = cse.statistic(read(saved(suffix, tmp_path)), "polychoric", **options)
+    assert_allclose(found, cse.statistic(ITEMS, "polychoric", **options))
+
+
+@pytest.mark.parametrize("read", [read_table, pd.read_spss])
+@pytest.mark.parametrize("code", [8, -2])
+def test_a_labelled_code_off_the_scale_is_not_taken_for_an_answer(code, read, tmp_path):
+    labels = {"tense": {**VALUES["tense"], code: "no answer"}}
+    pyreadstat.write_sav(ITEMS.fillna({"tense": code}), tmp_path / "a.sav", variable_value_labels=labels)
+    table, rule = read(tmp_path / "a.sav"), {"missing": "pairwise"}
+    with pytest.raises(cse.InputError, match=f"'tense'.* 0 to 4.* {code} .'no answer'.*--na-values={code}"):
+        cse.statistic(table, **rule)
+    assert_allclose(cse.statistic(table, na_values=[code], **rule), cse.statistic(ITEMS, **rule))
+    expected = ITEMS.fillna({"tense": code}).corr()
+    assert_allclose(cse.statistic(table, na_values=[], **rule), expected)
