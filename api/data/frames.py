@@ -68,6 +68,13 @@ def transposed(frame: pd.DataFrame, reading: Reading) -> tuple[pd.DataFrame, Rea
     before = Reading(exclude=tuple(name for name in reading.exclude if str(name) in names))
     after = tuple(name for name in reading.exclude if str(name) not in names)
     frame = chosen(frame, before)
+    for j in text if len(text := _not_numeric(frame)) < frame.shape[1] / 2 and len(frame) > 1 else ():
+        codes, cells = {code(each) for each in reading.na_values or ()}, frame.iloc[:, j].dropna().tolist()
+        if cells and all(isinstance(c, str) and number(c) is None and code(c) not in codes for c in cells):
+            raise InputError(
+                f"The data's {place('column', j, labels(frame.columns))} holds text, "
+                "so it is no sample. Leave it out with exclude= (--exclude)."
+            )
     return frame.T.infer_objects(), replace(reading, exclude=after, transpose=False)
 
 

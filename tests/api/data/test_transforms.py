@@ -54,6 +54,13 @@ def test_taxa_that_no_sample_has_change_nothing(by):
     assert_allclose(np.asarray(found.theta)[:6, :6], expected.theta, atol=1e-4)
 
 
+def test_a_column_of_taxonomy_is_named():
+    table = TABLE.T.assign(taxonomy="k__Bacteria")
+    with pytest.raises(cse.InputError, match=r"'taxonomy'.*--exclude"):
+        cse.statistic(table, "clr", transpose=True)
+    assert cse.statistic(table, "clr", transpose=True, exclude=["taxonomy"]).shape == (6, 6)
+
+
 def test_an_empty_sample_is_named():
     with pytest.warns(cse.DataWarning, match="No counts.*'s3'"):
         cse.statistic(TABLE.mul(np.arange(60) != 3, axis=0), "clr")
