@@ -178,9 +178,12 @@ def _made_definite(x: Input) -> Input | None:
     Along a negative one the deviance falls without bound, so the densest fit would win. At 0 it still would.
     """
     matrices = x.take(whole(x.shape)).reshape(x.shape)
-    spreads = np.sqrt(np.abs(np.einsum("...ii->...i", matrices)))
-    spreads[spreads == 0] = 1
-    units = spreads[..., :, None] * spreads[..., None, :]
+    diagonal = np.einsum("...ii->...i", matrices)
+    sign = np.sign(diagonal.flat[0])  # with a positive theta, x is minus a covariance
+    if not np.all(sign * diagonal > 0):
+        return None
+    spreads = np.sqrt(sign * diagonal)
+    units = sign * spreads[..., :, None] * spreads[..., None, :]
     try:
         np.linalg.cholesky(matrices / units + 1e-5 * np.eye(x.shape[-1]))  # a singular x passes
     except np.linalg.LinAlgError:
