@@ -291,7 +291,7 @@ def test_cross_validation_finds_a_planted_bicluster(factor):
     assert fit.selection.settled and used[:8].all() and used[8:].sum() < 11
 
 
-@pytest.mark.parametrize(("name", "advice"), [("low_rank", 'by="cv"'), ("convex_clustering", "cut")])
+@pytest.mark.parametrize(("name", "advice"), [("low_rank", 'by="cv"'), ("convex_clustering", 'by="gap"')])
 def test_a_refusal_to_resample_rows_says_what_to_do(name, advice):
     estimator = cse.load(name)
     for by in ("ebic", "stars"):
