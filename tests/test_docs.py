@@ -1,4 +1,4 @@
-"""The examples in the README and in docs/ run as written."""
+"""The examples in the README and in docs/ run as written, and print what the pages say they do."""
 
 import re
 import shlex
@@ -17,6 +17,7 @@ from cse.dsl.sources import library_names
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
 PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
+END = "<end of block>"
 
 
 def read(path):
@@ -30,6 +31,18 @@ def anchors(page):
 
 def blocks(page, language):
     return re.findall(rf"^```(?:{language})\n(.*?)^```", read(page), re.M | re.S)
+
+
+def shown_outputs(page):
+    """For each Python block, the text block that directly follows it, or a wildcard."""
+    found = re.findall(r"^```python\n.*?^```\s*(?:^```text\n(.*?)^```)?", read(page), re.M | re.S)
+    return [shown or "..." for shown in found]
+
+
+def agrees(shown, printed):
+    """White space does not count, and ``...`` stands for any text."""
+    pattern = ".*".join(map(re.escape, "".join(shown.split()).split("...")))
+    return bool(re.fullmatch(pattern, "".join(printed.split())))
 
 
 def commands(page):
@@ -51,12 +64,21 @@ def test_examples(page, tmp_path, monkeypatch):
     for program in blocks(page, "cse"):
         if named := re.match(r"# (\w+\.cse)\n", program):
             Path(named[1]).write_text(program, encoding="utf-8")
-    Path("page.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
+    Path("page.py").write_text(
+        "".join(f"{code}print({END!r})\n" for code in blocks(page, "python")), encoding="utf-8"
+    )
     done = subprocess.run([sys.executable, "page.py"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    for shown, printed in zip(shown_outputs(page), done.stdout.split(END)[:-1], strict=True):
+        assert agrees(shown, printed), printed
     for arguments in commands(page):
         result = CliRunner().invoke(main, arguments, catch_exceptions=False)
         assert result.exit_code == 0, (arguments, result.stderr)
+
+
+def test_a_wrong_output_is_noticed():
+    assert agrees("a  0.5\n...\nz", "a 0.5\nb 0.1\nz\n")
+    assert not any(agrees("a 0.5", printed) for printed in ("a 0.51", "a 015", "b a 0.5", ""))
 
 
 def test_first_steps_need_no_checkout():
