@@ -209,7 +209,7 @@ class Fit(store.Versioned):
 
     def counts(self) -> dict[str, int]:
         """The lines of the summary that depend on the kind of fit."""
-        blocks = sparse_sum(self.output.program.parts, self.output.solution).parts
+        blocks = sparse_sum(self.output.program.parts, self.output.solution).blocks
         return {"nonzeros": sum(len(block.nonzeros.values) for block in blocks)}
 
     def summary(self) -> dict[str, Any]:

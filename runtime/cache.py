@@ -12,7 +12,7 @@ from pathlib import Path
 
 import platformdirs
 
-PARTS = ("programs", "kernels")
+SUBFOLDERS = ("programs", "kernels")
 
 
 def preferred_folder() -> Path:
@@ -39,11 +39,11 @@ def cache_folder() -> Path:
 
 def clear(folder: Path) -> None:
     """Delete what was compiled, and nothing else that the folder may hold."""
-    for part in PARTS:
-        if (folder / part).is_symlink():
-            (folder / part).unlink()
-        elif (folder / part).exists():
-            shutil.rmtree(folder / part)
+    for name in SUBFOLDERS:
+        if (folder / name).is_symlink():
+            (folder / name).unlink()
+        elif (folder / name).exists():
+            shutil.rmtree(folder / name)
 
 
 def read_entry(path: Path) -> bytes | None:

@@ -76,7 +76,7 @@ class NetworkFit(MatrixFit):
         return network(self, ax, **options)
 
     def counts(self) -> dict[str, int]:
-        blocks = sparse_sum(self.output.program.parts, self.output.solution).parts
+        blocks = sparse_sum(self.output.program.parts, self.output.solution).blocks
         places = (block.layout.coordinates(block.nonzeros.positions) for block in blocks)
         return {"edges": sum(int(np.sum(rows < columns)) for *_, rows, columns in places)}
 
@@ -153,7 +153,7 @@ class IsingFit(NetworkFit):
 
         output = self.output
         fields = np.zeros(output.solution.x.shape[-1])
-        for part in output.solution.parts:
+        for part in output.solution.blocks:
             generator, theta = output.program.model_on(part.layout, output.params).generator, part.theta
             if isinstance(generator, Rescaled):
                 theta, generator = generator.factor * theta, generator.inner

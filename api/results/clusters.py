@@ -70,7 +70,7 @@ class ClusterFit(Fit):
 
     @property
     def _fused_centers(self) -> Array:
-        part, firsts = self.output.solution.parts[0], renumber(self.fused_labels)[1]
+        part, firsts = self.output.solution.blocks[0], renumber(self.fused_labels)[1]
         rows = self.theta[firsts] if part.clusters is None else np.array(part.primal)
         return rows.reshape(len(firsts), -1)
 

@@ -121,7 +121,7 @@ class LowRankFit(MatrixFit):
         """As shares of the largest weight: the least that counts, and the least difference between two."""
         solution = self.output.solution
         # Not `self.undecided`, which works out a count that an explicit `tol` has left for later.
-        if all(part.undecided == 0 for part in solution.parts):
+        if all(part.undecided == 0 for part in solution.blocks):
             return ZERO, ZERO
         gap = self.gap / (abs(solution.certificate.scale) or 1.0)
         share = min(max(100 * gap, NEGLIGIBLE), ROUGH, relative_radius(solution.certificate))

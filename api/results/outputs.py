@@ -59,7 +59,7 @@ class FitOutput:
 
     @property
     def largest_block(self) -> int:
-        return max((part.layout.size for part in self.solution.parts), default=0)
+        return max((part.layout.size for part in self.solution.blocks), default=0)
 
     def keeps_pattern(self, name: str) -> bool:
         """Whether it is 0 wherever theta is."""
@@ -68,7 +68,7 @@ class FitOutput:
     def is_blockwise(self, name: str) -> bool:
         return self.keeps_pattern(name) or (
             self.program.outputs[name].is_blockwise
-            and all(isinstance(part.layout, Blocks) for part in self.solution.parts)
+            and all(isinstance(part.layout, Blocks) for part in self.solution.blocks)
         )
 
     def shape(self, name: str) -> tuple[int, ...]:
@@ -94,12 +94,12 @@ class FitOutput:
             coordinates, values = self.triplets(name)
             array[coordinates] = values
         else:
-            for part in solution.parts:
+            for part in solution.blocks:
                 part.layout.put(array, _on_blocks(formula, part, signature, self.params))
         return array
 
     def triplets(self, name: str) -> Triplets:
-        program, parts = self.program, self.solution.parts
+        program, parts = self.program, self.solution.blocks
         if not self.is_blockwise(name):
             return triplets_of(self.dense(name))
         if not self.keeps_pattern(name):
@@ -145,7 +145,7 @@ class FitOutput:
         shape = self.solution.x.shape
         shares = np.zeros((math.prod(shape[:-2]), shape[-1]))
         require_room(WORKING_COPIES, self.largest_block, "predictability")
-        for part in self.solution.parts:
+        for part in self.solution.blocks:
             assert isinstance(part.layout, Blocks)
             for run, theta in zip(part.layout.runs, part.layout.matrices(part.theta)):
                 # The variance given the others is 1 / K[i,i]. A unit diagonal takes out units and sign.

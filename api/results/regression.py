@@ -133,12 +133,12 @@ class RegressionFit(Fit):
         )
         parts = [
             replace(part, primal=part.nonzeros, dual=part.z, undecided=part.undecided_count)
-            for part in solution.parts
+            for part in solution.blocks
         ]
         empty = replace(design, matrix=scipy.sparse.coo_array(design.matrix.shape))
         slim = replace(
             output,
-            solution=replace(solution, x=x, reduction=reduction, parts=parts),
+            solution=replace(solution, x=x, reduction=reduction, blocks=parts),
             params=Params(
                 **vars(output.params) | {"_design": empty, output.program.signature.input.name: None}
             ),

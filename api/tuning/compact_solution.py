@@ -21,13 +21,13 @@ KEPT_ENTRIES = 1 << 15
 
 def compacted(sweep: Sweep, value: float, solution: Solution) -> Solution:
     """Without the dense arrays of large blocks or of clusterings. Asking for z then fits again."""
-    is_large = any(part.layout.size > KEPT_ENTRIES for part in solution.parts)
+    is_large = any(part.layout.size > KEPT_ENTRIES for part in solution.blocks)
     if not (sweep.program.result == "clusters" or (is_large and sweep.graph)) or sweep.backend == "cvxpy":
         return solution
     problem = sweep.problem_at(value)
     problem = replace(problem, job=replace(problem.job, memory=None, deadline=np.inf, executor=None))
     parts = []
-    for place, part in enumerate(solution.parts):
+    for place, part in enumerate(solution.blocks):
         if part.clusters is None and 2 * len((nonzeros := part.nonzeros).values) < part.layout.size:
             part = replace(part, primal=nonzeros)
         layout = (
@@ -36,11 +36,11 @@ def compacted(sweep: Sweep, value: float, solution: Solution) -> Solution:
         ask = partial(_solved_again, sweep.program, problem, solution.reduction, place)
         undecided = partial(ask, "undecided_count") if callable(part.undecided) else part.undecided
         parts.append(replace(part, layout=layout, dual=partial(ask, "z"), undecided=undecided))
-    return replace(solution, parts=parts)
+    return replace(solution, blocks=parts)
 
 
 def _solved_again(
     program: CompiledProgram, problem: Problem, reduction: Reduction, place: int, name: str
 ) -> Any:
     problem.x.require_unchanged()
-    return getattr(program.solve(problem, reduction).parts[place], name)
+    return getattr(program.solve(problem, reduction).blocks[place], name)

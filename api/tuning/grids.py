@@ -238,7 +238,7 @@ def _rise(sweep: Sweep, layout: Layout, values: Array, size: float, least: float
     def excess(rise: float) -> Array:
         region = support(layout, sweep.problem_at(min(lowest + rise, highest)).params)
         if isinstance(region, SetIntersection):  # its own prox iterates
-            left = np.sum([np.abs(each.prox(values, 1.0)) for each in region.parts], axis=0)
+            left = np.sum([np.abs(each.prox(values, 1.0)) for each in region.terms], axis=0)
         else:
             left = region.prox(values, 1.0)
         if sweep.is_symmetric and not program.signature.design:

@@ -79,7 +79,7 @@ class SingleFit(Segment):
     @property
     def theta(self) -> Any:
         shape, positions, values = self.only.x.shape, [np.empty(0, int)], [np.empty(0)]
-        for part in self.only.parts:
+        for part in self.only.blocks:
             nonzeros = part.nonzeros
             positions.append(np.ravel_multi_index(part.layout.coordinates(nonzeros.positions), shape))
             values.append(nonzeros.values)
@@ -104,7 +104,7 @@ class JointFits(Segment):
     stretch: Stretch
 
     def solution(self, place: int) -> Solution:
-        return self.sweep.concluded(self.values[place], self.stretch.part(place))
+        return self.sweep.concluded(self.values[place], self.stretch.solution(place))
 
     @property
     def statuses(self) -> list[str]:

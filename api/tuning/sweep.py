@@ -257,7 +257,7 @@ class Sweep:
         if self.program.result == "completion":
             return len(nonzero_spectrum(solution.theta))
         symmetric, count = self.is_symmetric, 0
-        for part in sparse_sum(self.program.parts, solution).parts:
+        for part in sparse_sum(self.program.parts, solution).blocks:
             if isinstance(part.primal, np.ndarray):
                 diagonal = part.primal[part.layout.diagonal.positions] if symmetric else ()
                 count += int(np.count_nonzero(part.primal) - np.count_nonzero(diagonal))

@@ -16,10 +16,10 @@ from cse.runtime.sets.differences import Chains, Cliques
 from cse.runtime.sets.stencils import Stencils
 
 
-def fusing_parts(support: Function) -> list[Function]:
+def fusing_terms(support: Function) -> list[Function]:
     """The terms of the penalty that have a kink where entries meet."""
-    parts = support.parts if isinstance(support, MinkowskiSum) else (support,)
-    return [part for part in parts if isinstance(part, Chains | Cliques | CrossPolytopes | Stencils)]
+    terms = support.terms if isinstance(support, MinkowskiSum) else (support,)
+    return [term for term in terms if isinstance(term, Chains | Cliques | CrossPolytopes | Stencils)]
 
 
 def fused_count(support: Support, problem: Problem, solution: Solution, symmetric: bool = True) -> int:
@@ -27,16 +27,16 @@ def fused_count(support: Support, problem: Problem, solution: Solution, symmetri
     from scipy.sparse.csgraph import connected_components, structural_rank
 
     count, closeness = 0, math.sqrt(problem.job.tol)
-    for part in solution.parts:
-        theta, size = part.theta, part.layout.size
+    for block in solution.blocks:
+        theta, size = block.theta, block.layout.size
         unknowns, is_counted = np.arange(size), theta != 0
         if symmetric:  # an entry and its mirror image are one unknown
-            *layers, rows, columns = part.layout.coordinates(unknowns)
+            *layers, rows, columns = block.layout.coordinates(unknowns)
             folded = *layers, np.minimum(rows, columns), np.maximum(rows, columns)
             unknowns = np.unique(np.ravel_multi_index(folded, solution.x.shape), return_inverse=True)[1]
             is_counted &= rows <= columns
         pairs = [np.empty((2, 0), int)]
-        for term in fusing_parts(support(part.layout, problem.params)):
+        for term in fusing_terms(support(block.layout, problem.params)):
             if isinstance(term, Stencils):
                 is_flat = np.abs(term.matrix @ theta) <= closeness * (abs(term.matrix) @ np.abs(theta))
                 held = term.matrix[is_flat & (term.lower < term.upper)][:, is_counted]

@@ -13,7 +13,7 @@ import numpy as np
 from cse.errors import InputError
 from cse.runtime.core.arrays import Array, Values
 from cse.runtime.core.convex import GeneratorTerm
-from cse.runtime.core.degrees_of_freedom import fused_count, fusing_parts
+from cse.runtime.core.degrees_of_freedom import fused_count, fusing_terms
 from cse.runtime.core.layout import Blocks, Layout, nowhere
 from cse.runtime.core.problem import Problem
 from cse.runtime.core.signature import Params
@@ -50,7 +50,7 @@ class LogLikelihood:
     def degrees_of_freedom(self, problem: Problem, solution: Solution, nonzeros: int) -> int:
         """Of the `nonzeros` that count as edges, those that the penalty does not tie to others."""
         support = self.support if self.may_fuse else None
-        if support and fusing_parts(support(_one_variable(problem.x.shape), problem.params)):
+        if support and fusing_terms(support(_one_variable(problem.x.shape), problem.params)):
             return nonzeros - fused_count(support, problem, solution)
         return nonzeros
 
@@ -82,10 +82,10 @@ class GaussianLikelihood(LogLikelihood):
                 "with these parameters the log-determinant has no weight, so it is no likelihood"
             )
         losses = np.zeros(variable.classes) + x.shape[-1] * np.log(weight / class_weights)
-        for part in solution.parts:
-            layout = part.layout
+        for block in solution.blocks:
+            layout = block.layout
             assert isinstance(layout, Blocks)
-            for own, theta in zip(layout.matrices(x.take(layout)), layout.matrices(part.theta)):
+            for own, theta in zip(layout.matrices(x.take(layout)), layout.matrices(block.theta)):
                 linear = slope * np.einsum("cbii->c", theta) - np.einsum("cbij,cbij->c", own, theta)
                 losses += linear / weight - np.linalg.slogdet(theta)[1].sum(axis=1)
         return float(np.sum(losses * (class_weights if sizes is None else sizes)))
@@ -104,9 +104,9 @@ class AtomLikelihood(LogLikelihood):
     def held_out_loss(self, problem: Problem, solution: Solution, test: Problem) -> float:
         if self.is_generator:
             return unpenalised(self.support, problem, solution, test.x) / self.weight(problem.params)
-        parts = ((part.layout, part.theta) for part in solution.parts)
+        blocks = ((block.layout, block.theta) for block in solution.blocks)
         loss = sum(
-            self.term(on, problem.params).value(theta) - test.x.take(on) @ theta for on, theta in parts
+            self.term(on, problem.params).value(theta) - test.x.take(on) @ theta for on, theta in blocks
         )
         return float(loss) / self.weight(problem.params)
 
@@ -114,18 +114,18 @@ class AtomLikelihood(LogLikelihood):
 def unpenalised(support: Support | None, problem: Problem, solution: Solution, x: Input) -> float:
     """A(theta) - <x, theta>, from the objective. `x` may be other than the problem's."""
     loss, params = solution.objective, problem.params
-    for part in solution.parts:
+    for block in solution.blocks:
         # <z, theta> is the penalty to within the gap. Intervals spare building a z that is not to hand.
-        if callable(part.dual) and support and isinstance(support(nowhere(x.shape), params), Intervals):
-            nonzeros = part.nonzeros
-            loss -= support(part.layout.select(nonzeros.positions), params).value(nonzeros.values)
+        if callable(block.dual) and support and isinstance(support(nowhere(x.shape), params), Intervals):
+            nonzeros = block.nonzeros
+            loss -= support(block.layout.select(nonzeros.positions), params).value(nonzeros.values)
         else:
-            loss -= part.z @ part.theta
+            loss -= block.z @ block.theta
         if x is not problem.x:
-            if isinstance(part.primal, np.ndarray):
-                layout, theta = part.layout, part.primal
+            if isinstance(block.primal, np.ndarray):
+                layout, theta = block.layout, block.primal
             else:
-                layout, theta = part.layout.select(part.primal.positions), part.primal.values
+                layout, theta = block.layout.select(block.primal.positions), block.primal.values
             loss += (problem.x.take(layout) - x.take(layout)) @ theta
     return float(loss)
 

@@ -28,8 +28,8 @@ def sparse_sum(forms: Forms, solution: Solution) -> Solution:
     kept = [name for name, form in forms.items() if not form.is_low_rank]
     if len(kept) in (0, len(forms)):
         return solution
-    blocks = [replace(block, primal=_total(forms, block, kept)) for block in solution.parts]
-    return replace(solution, parts=blocks)
+    blocks = [replace(block, primal=_total(forms, block, kept)) for block in solution.blocks]
+    return replace(solution, blocks=blocks)
 
 
 def _total(forms: Forms, block: BlockSolution, names: list[str]) -> Array:
@@ -42,7 +42,7 @@ def _total(forms: Forms, block: BlockSolution, names: list[str]) -> Array:
 
 def _ranks(forms: Forms, solution: Solution, name: str) -> Iterator[tuple[Array, int]]:
     """For each run of a symmetric part's blocks, their ranks and size."""
-    for block in solution.parts:
+    for block in solution.blocks:
         assert isinstance(block.layout, Blocks)
         for run in block.layout.matrices(_total(forms, block, [name])):
             yield np.linalg.matrix_rank(run, rtol=SLACK, hermitian=True), run.shape[-1]
@@ -51,7 +51,7 @@ def _ranks(forms: Forms, solution: Solution, name: str) -> Iterator[tuple[Array,
 def hubs(form: PartForm, solution: Solution, name: str) -> Array:
     """For each variable, whether this part links it to others as a hub."""
     found = np.zeros(solution.x.shape[-1], bool)
-    for block in solution.parts if form.hub_axis is not None else ():
+    for block in solution.blocks if form.hub_axis is not None else ():
         assert block.summands
         rows, columns = block.layout.coordinates(np.flatnonzero(block.summands[name]))
         found[(rows if form.hub_axis else columns)[rows != columns]] = True
@@ -70,7 +70,7 @@ def beyond_edges(forms: Forms, solution: Solution) -> tuple[int, int]:
             numbers += sum(int(np.sum(p * r - r * (r - 1) // 2)) for r, p in _ranks(forms, solution, name))
     if hub_parts := [name for name, form in forms.items() if form.hub_axis is not None]:
         choices += int(np.any([hubs(forms[name], solution, name) for name in hub_parts], axis=0).sum())
-        for block in solution.parts:
+        for block in solution.blocks:
             linked = _total(forms, block, hub_parts) != 0
             choices -= int(linked.sum() - linked[block.layout.diagonal.positions].sum()) // 2
     return numbers, choices

@@ -48,7 +48,7 @@ class Job:
     memory: dict[Any, Any] | None = None
     # On a path, the value of the parameter that varies.
     value: float = 0.0
-    # Where tiles are screened and parts are solved: `scheduler.Workers`, or None for here.
+    # Where tiles are screened and blocks are solved: `workers.Workers`, or None for here.
     executor: Any = None
     # For a resample, the job of the whole call. Cancelling that cancels this.
     parent: Job | None = None
@@ -89,7 +89,7 @@ class Job:
     def recalled(self, key: str, layout: Layout) -> dict[str, Any]:
         """What a solver left here at the last step of a path, if that was on the same layout.
 
-        Only a layout with every variable has anything, so parts that run at once never share.
+        Only a layout with every variable has anything, so blocks that run at once never share.
         """
         if self.memory is None:
             return {}

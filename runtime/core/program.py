@@ -146,12 +146,12 @@ class CompiledProgram:
         """Solve on the range of Q, and certify the original problem."""
         form = (problem.reduce and self.reduced) or self.original
         constant = form.constant(problem, reduction) if form.constant else 0.0
-        solve_part = (
+        solve_block = (
             partial(form.rescaled.drive, form.solvers)
             if form.rescaled
             else partial(drive, form.solvers, form.model)
         )
-        solve_all = partial(solve_blocks, solve_part, reduction, form.is_separable, problem.params)
+        solve_all = partial(solve_blocks, solve_block, reduction, form.is_separable, problem.params)
         return conclude(form.solvers, solve_all, problem, reduction, constant)
 
     @plain_interrupts()

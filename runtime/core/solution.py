@@ -119,11 +119,11 @@ class BlockSolution:
 
 @dataclass(frozen=True)
 class Solution:
-    """`parts` has a solution on each layout. Outside them theta is 0, and z is x, which then lies in C."""
+    """`blocks` has a solution on each layout. Outside them theta is 0, and z is x, which then lies in C."""
 
     x: Input
     reduction: Reduction
-    parts: Sequence[BlockSolution]
+    blocks: Sequence[BlockSolution]
     certificate: Certificate
     status: str
     solver: str
@@ -138,55 +138,55 @@ class Solution:
 
     @property
     def labels(self) -> Array:
-        clusters = self.parts[0].clusters if self.parts else self.reduction.clusters
+        clusters = self.blocks[0].clusters if self.blocks else self.reduction.clusters
         return self.reduction.labels if clusters is None else clusters
 
     @property
     def intercept(self) -> Array | None:
-        return self.parts[0].intercept if self.parts else None
+        return self.blocks[0].intercept if self.blocks else None
 
     @property
     def iterations(self) -> int:
-        return max((part.iterations for part in self.parts), default=0)
+        return max((block.iterations for block in self.blocks), default=0)
 
     @cached_property
     def undecided(self) -> int:
-        return sum(part.undecided_count for part in self.parts)
+        return sum(block.undecided_count for block in self.blocks)
 
     @cached_property
     def theta(self) -> Array:
         self.x.require_room(1, "theta")
-        if len(self.parts) == 1 and self.parts[0].layout.is_whole:
-            return _own(self.parts[0].theta, self.parts[0].primal, self.x.shape)
+        if len(self.blocks) == 1 and self.blocks[0].layout.is_whole:
+            return _own(self.blocks[0].theta, self.blocks[0].primal, self.x.shape)
         theta = np.zeros(self.x.shape)
-        for part in self.parts:
-            nonzeros = part.nonzeros
-            theta[part.layout.coordinates(nonzeros.positions)] = nonzeros.values
+        for block in self.blocks:
+            nonzeros = block.nonzeros
+            theta[block.layout.coordinates(nonzeros.positions)] = nonzeros.values
         return theta
 
     def summand(self, name: str) -> Array:
         """One of the named parts that theta is the sum of."""
         self.x.require_room(1, name)
         array = np.zeros(self.x.shape)
-        for block in self.parts:
+        for block in self.blocks:
             assert block.summands
             block.layout.put(array, block.summands[name] + 0.0)
         return array
 
     @cached_property
     def z(self) -> Array:
-        largest = max((part.layout.size for part in self.parts), default=0)
+        largest = max((block.layout.size for block in self.blocks), default=0)
         self.x.require_room(1 + 2 * largest / math.prod(self.x.shape), "z")
-        if len(self.parts) == 1 and self.parts[0].layout.is_whole:
+        if len(self.blocks) == 1 and self.blocks[0].layout.is_whole:
             self.x.require_unchanged()
-            return _own(self.parts[0].z, self.parts[0].dual, self.x.shape)
+            return _own(self.blocks[0].z, self.blocks[0].dual, self.x.shape)
         z = self.x.dense()
-        for part in self.parts:
-            part.layout.put(z, part.z)
+        for block in self.blocks:
+            block.layout.put(z, block.z)
         return z
 
 
 def _own(values: Array, stored: object, shape: tuple[int, ...]) -> Array:
-    """For the caller to keep. A part may store a view of x, and gives away only a long vector of its own."""
+    """For the caller to keep. A block may store a view of x, and gives away only a long vector of its own."""
     is_shared = values is stored and (values.base is not None or max(shape) <= COPIED_ENTRIES)
     return (values.copy() if is_shared else values).reshape(shape)

@@ -64,8 +64,8 @@ class Admm(Iterate[BlockSolution]):
         ]
         self.system = self.certifier.equations.weighted(self.weights)
         self.roots = {k: np.sqrt(self.weights[k]) for k in self.split}
-        parts = [self.roots[k] * self.w[k] + self.y[k] / self.roots[k] for k in self.split]
-        self.state = np.concatenate([np.empty(0), *parts])
+        states = [self.roots[k] * self.w[k] + self.y[k] / self.roots[k] for k in self.split]
+        self.state = np.concatenate([np.empty(0), *states])
         self.accelerator = Anderson(
             len(self.state), int(np.clip(HISTORY_ENTRIES // (len(self.state) + 1), 2, 10))
         )
@@ -146,18 +146,18 @@ class Admm(Iterate[BlockSolution]):
         w = [self.w[k] if k in self.roots else image for k, image in enumerate(self.images)]
         y = [self.y[k] if k in self.roots else _slope(terms[k], image) for k, image in enumerate(self.images)]
         zeros = 0
-        for part in self.certifier.solutions(self.u, w, y, self.system):
-            zeros = max(zeros, own := int(np.sum(part.theta == 0)))
-            if part.certificate.meets(self.job.tol):
+        for answer in self.certifier.solutions(self.u, w, y, self.system):
+            zeros = max(zeros, own := int(np.sum(answer.theta == 0)))
+            if answer.certificate.meets(self.job.tol):
                 # The zeros of a face are worth half as many steps again.
                 self.patience_for_zeros = self.patience_for_zeros or 20 + 3 * self.iterations // 2
                 if own < zeros and self.iterations < self.patience_for_zeros and not stop:
                     self.pause = 5 + self.iterations // 10
                     return None
                 self.kept["start"] = self.u, self.w, self.y, self.penalties
-                return counted(part, self.iterations)
-            if self.best is None or not self.best.certificate.gap < part.certificate.gap:
-                self.best = part
+                return counted(answer, self.iterations)
+            if self.best is None or not self.best.certificate.gap < answer.certificate.gap:
+                self.best = answer
         return self.best and (counted(self.best, self.iterations) if stop else self.best)
 
 

@@ -145,16 +145,16 @@ def product(left: Any, array: Affine, right: Any) -> Affine:
     return (Affine.of(source) + source.apply(array.offset)).shaped(*shape)
 
 
-def stacked(parts: Sequence[Affine | Values], length: int) -> Affine:
+def stacked(pieces: Sequence[Affine | Values], length: int) -> Affine:
     """One after another. Each has this length, or is a number."""
     affine = [
-        part if isinstance(part, Affine) else Affine({}, np.full(length, part, float)) for part in parts
+        piece if isinstance(piece, Affine) else Affine({}, np.full(length, piece, float)) for piece in pieces
     ]
     blocks = {
         source: scipy.sparse.vstack(
-            [part.blocks.get(source, scipy.sparse.csr_array((len(part), source.size))) for part in affine],
+            [piece.blocks.get(source, scipy.sparse.csr_array((len(piece), source.size))) for piece in affine],
             format="csr",
         )
-        for source in dict.fromkeys(source for part in affine for source in part.blocks)
+        for source in dict.fromkeys(source for piece in affine for source in piece.blocks)
     }
-    return Affine(blocks, np.concatenate([part.offset for part in affine]))
+    return Affine(blocks, np.concatenate([piece.offset for piece in affine]))

@@ -61,8 +61,8 @@ class Certifier:
         """Those with most structure first. `w` is each term's prox, and `y` its subgradient there."""
         if dual := self.dual(u, y, system):
             # At an optimum of 0 the bound is all rounding, of the second order in that of the multipliers.
-            parts = zip(self.form.terms, y, system.weights)
-            size = sum(float(own @ (own / weight)) for t, own, weight in parts if t.outer.curvature is None)
+            triples = zip(self.form.terms, y, system.weights)
+            size = sum(float(own @ (own / weight)) for t, own, weight in triples if t.outer.curvature is None)
             dual = dual._replace(terms=dual.terms + SLACK * size)
         for held in self._faces(w):
             if primal := self.primal(onto_face(self.form, u, w, held), w, held, system):
@@ -262,9 +262,9 @@ class Certifier:
         return count_of(unsure, self.is_complementary, certificate)
 
 
-def counted(part: BlockSolution, iterations: int) -> BlockSolution:
+def counted(answer: BlockSolution, iterations: int) -> BlockSolution:
     """A solution as a solver hands it over: counting later would keep the whole form alive."""
-    return replace(part, iterations=iterations, undecided=part.undecided_count)
+    return replace(answer, iterations=iterations, undecided=answer.undecided_count)
 
 
 def _size(own: float, usual: float) -> float:

@@ -79,12 +79,12 @@ class InteriorPoint(Iterate[BlockSolution]):
 
     @np.errstate(all="ignore")
     def certify(self, stop: str | None) -> BlockSolution | None:
-        for part, is_exact in self._solutions(stop):
-            part = replace(part, iterations=self.iterations)
-            if is_exact and part.certificate.meets(self.job.tol):
-                return counted(part, self.iterations)
-            if self.best is None or not self.best.certificate.gap < part.certificate.gap:
-                self.best, self.scale = part, abs(part.certificate.scale) or self.scale
+        for answer, is_exact in self._solutions(stop):
+            answer = replace(answer, iterations=self.iterations)
+            if is_exact and answer.certificate.meets(self.job.tol):
+                return counted(answer, self.iterations)
+            if self.best is None or not self.best.certificate.gap < answer.certificate.gap:
+                self.best, self.scale = answer, abs(answer.certificate.scale) or self.scale
         if self.best and self.best.certificate.meets(self.job.tol):
             self.extra_steps += 1
             if not stop and self.extra_steps <= EXTRA_STEPS:
@@ -113,7 +113,8 @@ class InteriorPoint(Iterate[BlockSolution]):
         if stop and not (dual and inner) and np.isfinite(u).all():
             weights = [1 / method.usual[span] for span in self._spans()]
             yield from (
-                (part, False) for part in certifier.solutions(u, w, y, certifier.equations.weighted(weights))
+                (answer, False)
+                for answer in certifier.solutions(u, w, y, certifier.equations.weighted(weights))
             )
 
     def _spans(self) -> list[slice]:

@@ -21,36 +21,36 @@ from cse.runtime.parallel.threads import allowed, in_background, single_threaded
 from cse.runtime.parallel.workers import gathered, task_count
 from cse.runtime.reductions.reduction import Reduction
 
-SolvePart = Callable[[EntrySource, Layout, Params, Job], BlockSolution]
+SolveBlock = Callable[[EntrySource, Layout, Params, Job], BlockSolution]
 
 # Smaller blocks go to a solver together, up to this many entries at a time.
 BATCH_ENTRIES = 1 << 14
 
 
 def solve_blocks(
-    solve_part: SolvePart, reduction: Reduction, is_separable: bool, params: Params, job: Job
+    solve_block: SolveBlock, reduction: Reduction, is_separable: bool, params: Params, job: Job
 ) -> list[BlockSolution]:
     """Solve on the range of Q, block by block if it separates."""
     layouts = batches(reduction.layout) if is_separable else [reduction.layout]
     layouts = [layout for layout in layouts if layout.size]
     if job.executor is not None:
-        return [*map(reduction.lift, _solved_by_workers(solve_part, reduction, layouts, params, job))]
+        return [*map(reduction.lift, _solved_by_workers(solve_block, reduction, layouts, params, job))]
 
     def solve(layout: Layout, job: Job) -> BlockSolution:
-        return reduction.lift(solve_part(reduction, layout, params, job))
+        return reduction.lift(solve_block(reduction, layout, params, job))
 
     return run_all(solve, layouts, job)
 
 
 def _solved_by_workers(
-    solve_part: SolvePart, reduction: Reduction, layouts: list[Layout], params: Params, job: Job
+    solve_block: SolveBlock, reduction: Reduction, layouts: list[Layout], params: Params, job: Job
 ) -> list[BlockSolution]:
     workers, job = job.executor, replace(job, executor=None, memory=None)
     if not (groups := _groups(layouts, task_count(workers))):
         return []
     if workers.are_threads:
         try:
-            shared = solve_part, reduction, params, job
+            shared = solve_block, reduction, params, job
             return [*chain(*gathered(workers, _solve_each, [(group,) for group in groups], shared))]
         finally:
             job.cancelled = True  # stops those that have started
@@ -60,20 +60,20 @@ def _solved_by_workers(
     tasks = [
         ([(layout, None if is_compact else reduction.take(layout)) for layout in group],) for group in groups
     ]
-    parts = []
+    blocks = []
     for layout, fields in zip(
-        layouts, chain(*gathered(workers, _solve_away, tasks, (solve_part, source, params, job)))
+        layouts, chain(*gathered(workers, _solve_away, tasks, (solve_block, source, params, job)))
     ):
-        # A part that ran out of time is solved again as far as it got.
+        # A block that ran out of time is solved again as far as it got.
         steps = max(fields["iterations"], 1) if fields["stop"] == "time_limit" else job.max_iter
         again = replace(job, deadline=np.inf, max_iter=steps)
-        ask = functools.partial(_solved_again, solve_part, reduction, layout, params, again)
+        ask = functools.partial(_solved_again, solve_block, reduction, layout, params, again)
         lacking = {
             "dual": functools.partial(ask, "z"),
             "undecided": functools.partial(ask, "undecided_count"),
         }
-        parts.append(BlockSolution(**{"layout": layout, **lacking, **fields}))
-    return parts
+        blocks.append(BlockSolution(**{"layout": layout, **lacking, **fields}))
+    return blocks
 
 
 def _groups(layouts: list[Layout], count: int) -> list[list[Layout]]:
@@ -91,34 +91,36 @@ def _groups(layouts: list[Layout], count: int) -> list[list[Layout]]:
 
 
 def _solve_each(
-    solve_part: SolvePart, source: Reduction, params: Params, job: Job, layouts: list[Layout]
+    solve_block: SolveBlock, source: Reduction, params: Params, job: Job, layouts: list[Layout]
 ) -> list[BlockSolution]:
-    return [solve_part(source, layout, params, job) for layout in layouts]
+    return [solve_block(source, layout, params, job) for layout in layouts]
 
 
 def _solve_away(
-    solve_part: SolvePart, source: Any, params: Params, job: Job, pieces: list[tuple[Layout, Array | None]]
+    solve_block: SolveBlock, source: Any, params: Params, job: Job, pieces: list[tuple[Layout, Array | None]]
 ) -> list[dict[str, Any]]:
-    """In another process: the fields of each part that the client lacks. With a `source`, no large z."""
+    """In another process: the fields of each block that the client lacks. With a `source`, no large z."""
 
     def fields_of(layout: Layout, x: Array | None) -> dict[str, Any]:
         layout = copy.copy(layout)  # what it caches goes with it
-        part = solve_part(source if x is None else Excerpt(layout, x), layout, params, job)
-        fields = {name: value for name, value in vars(part).items() if value is not layout and name != "dual"}
-        if callable(part.undecided):
+        block = solve_block(source if x is None else Excerpt(layout, x), layout, params, job)
+        fields = {
+            name: value for name, value in vars(block).items() if value is not layout and name != "dual"
+        }
+        if callable(block.undecided):
             del fields["undecided"]
         if source is None or layout.size <= BATCH_ENTRIES:
-            return fields | {"dual": part.z}
-        nonzeros = part.nonzeros
+            return fields | {"dual": block.z}
+        nonzeros = block.nonzeros
         return fields | {"primal": nonzeros} if 2 * len(nonzeros.values) < layout.size else fields
 
     return [fields_of(*piece) for piece in pieces]
 
 
 def _solved_again(
-    solve_part: SolvePart, source: EntrySource, layout: Layout, params: Params, job: Job, name: str
+    solve_block: SolveBlock, source: EntrySource, layout: Layout, params: Params, job: Job, name: str
 ) -> Any:
-    return getattr(solve_part(source, layout, params, job), name)
+    return getattr(solve_block(source, layout, params, job), name)
 
 
 def batches(layout: Layout) -> list[Layout]:

@@ -42,9 +42,9 @@ class Diagonalisation(Reduction):
     def take(self, layout: Layout) -> Array:
         return layout.take(self.spectrum)
 
-    def lift(self, part: BlockSolution) -> BlockSolution:
-        theta, z = self.compose(part.theta, 0.0), self.compose(part.z, self.spectrum)
-        return replace(part, layout=self.everything, primal=theta.ravel(), dual=z.ravel())
+    def lift(self, block: BlockSolution) -> BlockSolution:
+        theta, z = self.compose(block.theta, 0.0), self.compose(block.z, self.spectrum)
+        return replace(block, layout=self.everything, primal=theta.ravel(), dual=z.ravel())
 
 
 @dataclass(frozen=True)

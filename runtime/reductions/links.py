@@ -204,7 +204,7 @@ class Links:
 
 
 def _takes_arrays(region: ConvexSet) -> bool:
-    return all(part.takes_level_arrays for part in region.basic_sets())
+    return all(each.takes_level_arrays for each in region.basic_sets())
 
 
 def _two_levels(levels: LevelRange) -> list[float]:

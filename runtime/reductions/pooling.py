@@ -39,16 +39,16 @@ class Pooling(Reduction):
     def take(self, layout: Layout) -> Array:
         return self.x
 
-    def lift(self, part: BlockSolution) -> BlockSolution:
+    def lift(self, block: BlockSolution) -> BlockSolution:
         # Sorting leaves A as it is and cannot lower <Qx, theta>; averaging cannot raise A.
-        theta, starts = part.theta, self.starts
+        theta, starts = block.theta, self.starts
         levels = theta[starts]
         is_level = (np.minimum.reduceat(theta, starts) == np.maximum.reduceat(theta, starts)).all()
         if not (is_level and (self.direction * (levels[1:] - levels[:-1]) >= 0).all()):
             ordered = np.sort(self.direction * theta)
             levels = self.direction * np.maximum.accumulate(np.add.reduceat(ordered, starts) / self.sizes)
             theta = levels.repeat(self.sizes)
-        return replace(part, primal=theta, dual=self.residual)
+        return replace(block, primal=theta, dual=self.residual)
 
     def residual(self) -> Array:
         return self.source.dense() - self.x

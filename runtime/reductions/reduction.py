@@ -55,9 +55,9 @@ class Reduction:
         """The input of the reduced problem."""
         return self.source.take(layout)
 
-    def lift(self, part: BlockSolution) -> BlockSolution:
+    def lift(self, block: BlockSolution) -> BlockSolution:
         """A solution of the reduced problem as one of the original."""
-        return part
+        return block
 
     def __repr__(self) -> str:
         return (

@@ -1,4 +1,4 @@
-"""Sums of sets, by block coordinate ascent over their parts."""
+"""Sums of sets, by block coordinate ascent over their terms."""
 
 from collections.abc import Callable, Iterator
 from functools import reduce
@@ -12,47 +12,47 @@ PASSES = 30
 
 
 class Combined(ConvexSet):
-    parts: tuple[Function, ...]
+    terms: tuple[Function, ...]
 
     def basic_sets(self) -> Iterator[ConvexSet]:
-        return (piece for part in self.parts if isinstance(part, ConvexSet) for piece in part.basic_sets())
+        return (piece for term in self.terms if isinstance(term, ConvexSet) for piece in term.basic_sets())
 
     def stop_when(self, is_over: Callable[[], bool]) -> None:
         super().stop_when(is_over)
-        for part in self.parts:
-            part.stop_when(is_over)
+        for term in self.terms:
+            term.stop_when(is_over)
 
 
 class MinkowskiSum(Combined):
-    """A Minkowski sum of sets, which is the sum of their penalties. Parts may be any functions.
+    """A Minkowski sum of sets, which is the sum of their penalties. Terms may be any functions.
 
-    The first pass composes the parts' proxes; `composes` says that this is already the answer.
+    The first pass composes the terms' proxes; `composes` says that this is already the answer.
     Otherwise passes go on from the last call's multipliers. Each multiplier is a subgradient of its
-    part at all times, so an unfinished prox still yields a true dual bound. `tidy` removes rounding
+    term at all times, so an unfinished prox still yields a true dual bound. `tidy` removes rounding
     from the points that are reported.
     """
 
     def __init__(
-        self, *parts: Function, composes: bool = False, tidy: Callable[[Array], Array] | None = None
+        self, *terms: Function, composes: bool = False, tidy: Callable[[Array], Array] | None = None
     ) -> None:
-        self.parts, self.composes, self.tidy = parts, composes, tidy or np.asarray
+        self.terms, self.composes, self.tidy = terms, composes, tidy or np.asarray
         self.points: list[Array] = []
         self.multipliers: list[Array] = []
 
     def value(self, theta: Array) -> float:
-        return sum(part.value(theta) for part in self.parts)
+        return sum(term.value(theta) for term in self.terms)
 
     def to_domain(self, theta: Array) -> Array:
-        for part in self.parts:
-            theta = part.to_domain(theta)
+        for term in self.terms:
+            theta = term.to_domain(theta)
         return theta
 
     def prox(self, v: Array, step: float) -> Array:
         theta = v
         if self.composes or not self.multipliers:
             self.points, self.multipliers = [], []
-            for part in self.parts:
-                self.points.append(part.prox(theta, step))
+            for term in self.terms:
+                self.points.append(term.prox(theta, step))
                 self.multipliers.append((theta - self.points[-1]) / step)
                 theta = self.points[-1]
             if self.composes:
@@ -63,9 +63,9 @@ class MinkowskiSum(Combined):
         first_change = None
         for _ in range(PASSES):
             change = 0.0
-            for k, part in enumerate(self.parts):
+            for k, term in enumerate(self.terms):
                 released = theta + step * self.multipliers[k]
-                self.points[k] = part.prox(released, step)
+                self.points[k] = term.prox(released, step)
                 self.multipliers[k] = (released - self.points[k]) / step
                 change = max(change, largest(self.points[k] - theta))
                 theta = self.points[k]
@@ -77,11 +77,11 @@ class MinkowskiSum(Combined):
     def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
         self.prox(v, step)
         inputs = [point + step * multiplier for point, multiplier in zip(self.points, self.multipliers)]
-        counts = [part.unsure(own, step, radius) for part, own in zip(self.parts, inputs)]
+        counts = [term.unsure(own, step, radius) for term, own in zip(self.terms, inputs)]
         return Unsure(*map(sum, zip(*counts)))
 
     def sparsest(self) -> Array:
-        """The last prox with the zeros that any part gave it. At the solution all parts agree."""
+        """The last prox with the zeros that any term gave it. At the solution all terms agree."""
         if self.composes:
             return self.tidy(self.points[-1])
         return self.tidy(self.to_domain(np.where(np.all(self.points, axis=0), self.points[-1], 0.0)))
@@ -90,15 +90,15 @@ class MinkowskiSum(Combined):
         if not self.multipliers:
             return None
         members = [
-            part.feasible_dual(y)
-            for part, y in zip(self.parts, self.multipliers)
-            if isinstance(part, ConvexSet)
+            term.feasible_dual(y)
+            for term, y in zip(self.terms, self.multipliers)
+            if isinstance(term, ConvexSet)
         ]
         return None if any(member is None for member in members) else np.sum(np.array(members), axis=0)
 
     def project(self, v: Array) -> Array:
         if self.composes:
-            return v - reduce(lambda theta, part: part.prox(theta, 1.0), self.parts, v)
+            return v - reduce(lambda theta, term: term.prox(theta, 1.0), self.terms, v)
         self.prox(v, 1.0)
         return np.sum(self.multipliers, axis=0)
 

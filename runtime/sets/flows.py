@@ -38,7 +38,7 @@ class Flows(ConvexSet):
     def pieces(self) -> list[tuple[slice, slice, slice]]:
         """The rows, columns and edges of the independent problems. The 1-norm treats each column apart."""
         groups = [slice(k, k + 1) for k in range(self.width)] if self.order == 1 else [slice(0, self.width)]
-        return [(rows, columns, edges) for columns in groups for rows, edges in self.edges.parts]
+        return [(rows, columns, edges) for columns in groups for rows, edges in self.edges.components]
 
     def networks(self, v: Array, step: float, flows: list[Array]) -> list[FlowNetwork]:
         """One for each piece. They take over `flows`."""

@@ -20,7 +20,7 @@ class MatrixSet(Combined):
     """
 
     def __init__(self, layout: Layout, region: ConvexSet) -> None:
-        self.layout, self.region, self.parts = layout, region, (region,)
+        self.layout, self.region, self.terms = layout, region, (region,)
 
     def value(self, theta: Array) -> float:
         return self.region.value(theta)
@@ -35,33 +35,33 @@ class MatrixSet(Combined):
         return self.region.unsure(v, step, radius)
 
 
-def in_theta(part: ConvexSet, share: Array) -> Array:
+def in_theta(region: ConvexSet, share: Array) -> Array:
     """What a share adds to theta."""
-    return symmetrised(part.layout, share) if isinstance(part, MatrixSet) else share
+    return symmetrised(region.layout, share) if isinstance(region, MatrixSet) else share
 
 
 class SetIntersection(Combined):
     """Its prox is block coordinate descent on the shares. `names` are those of a program's parts."""
 
-    parts: tuple[ConvexSet, ...]
+    terms: tuple[ConvexSet, ...]
 
-    def __init__(self, *parts: ConvexSet, names: tuple[str, ...] = ()) -> None:
-        self.parts, self.names = parts, names
+    def __init__(self, *regions: ConvexSet, names: tuple[str, ...] = ()) -> None:
+        self.terms, self.names = regions, names
         self.shares: list[Array] = []
 
     def outside(self, x: Array) -> Array:
-        return np.logical_or.reduce([part.outside(x) for part in self.parts])
+        return np.logical_or.reduce([region.outside(x) for region in self.terms])
 
     def prox(self, v: Array, step: float) -> Array:
-        self.shares = self.shares or [np.zeros(len(v)) for _ in self.parts]
+        self.shares = self.shares or [np.zeros(len(v)) for _ in self.terms]
         rest = v - self._total()
         first_change = None
         for _ in range(PASSES):
             change = 0.0
-            for k, part in enumerate(self.parts):
-                share = part.prox(rest + self.shares[k], step)
+            for k, region in enumerate(self.terms):
+                share = region.prox(rest + self.shares[k], step)
                 change = max(change, largest(share - self.shares[k]))
-                rest, self.shares[k] = rest - in_theta(part, share - self.shares[k]), share
+                rest, self.shares[k] = rest - in_theta(region, share - self.shares[k]), share
             first_change = first_change or change
             if change <= max(1e-15 * largest(v), 1e-2 * first_change) or self.is_over():
                 break
@@ -70,35 +70,35 @@ class SetIntersection(Combined):
     def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
         """Shares that have no names are not reported, so they matter only where they may fill a zero."""
         theta = self.prox(v, step)
-        shares = zip(self.parts, self.shares)
-        entering = sum(part.unsure(share + v - theta, step, radius).zeros for part, share in shares)
+        shares = zip(self.terms, self.shares)
+        entering = sum(region.unsure(share + v - theta, step, radius).zeros for region, share in shares)
         faint = int(np.sum((theta != 0) & (np.abs(theta) <= radius)))
         return Unsure(faint, min(entering, int(np.sum(theta == 0))))
 
     def _total(self) -> Array:
-        return np.sum(list(map(in_theta, self.parts, self.shares)), axis=0)
+        return np.sum(list(map(in_theta, self.terms, self.shares)), axis=0)
 
     def value(self, theta: Array) -> float:
-        """An upper bound from the last prox's shares; one part takes up any difference."""
-        costs = [part.value(share) for part, share in zip(self.parts, self.shares)]
+        """An upper bound from the last prox's shares; one set takes up any difference."""
+        costs = [region.value(share) for region, share in zip(self.terms, self.shares)]
         difference = theta - self._total()
         if largest(difference) <= SLACK * largest(theta):
             return sum(costs)
-        return sum(costs) + min(part.value(difference) for part in self.parts)
+        return sum(costs) + min(region.value(difference) for region in self.terms)
 
     def feasible_dual(self, z: Array) -> Array | None:
-        """Project on the first part, then shrink toward 0 until the others agree."""
-        z = in_theta(self.parts[0], self.parts[0].project(z))
-        if (member := shrunk_into(self.parts, z)) is None:
+        """Project on the first set, then shrink toward 0 until the others agree."""
+        z = in_theta(self.terms[0], self.terms[0].project(z))
+        if (member := shrunk_into(self.terms, z)) is None:
             self.require_nonempty()
         return member
 
     def require_nonempty(self) -> None:
-        """Shares that add up to 0 at a negative cost prove the parts disjoint."""
-        costs = [part.value(share) for part, share in zip(self.parts, self.shares)]
+        """Shares that add up to 0 at a negative cost prove the sets disjoint."""
+        costs = [region.value(share) for region, share in zip(self.terms, self.shares)]
         total = self._total()
-        for k, (part, share) in enumerate(zip(self.parts, self.shares)):
-            balanced = [*costs[:k], part.value(share - total), *costs[k + 1 :]]
+        for k, (region, share) in enumerate(zip(self.terms, self.shares)):
+            balanced = [*costs[:k], region.value(share - total), *costs[k + 1 :]]
             if sum(balanced) < -1e3 * SLACK * sum(map(abs, balanced + costs)):
                 raise NoSolutionError(
                     "the problem is unbounded: the support set is empty, as no z meets all its constraints."

@@ -37,13 +37,13 @@ class Model:
 
     def penalty(self, job: Job) -> MinkowskiSum:
         """Everything but the main generator, as one function."""
-        parts: tuple[Function, ...] = (self.support,)
+        terms: tuple[Function, ...] = (self.support,)
         composes = True
         if isinstance(self.support, MinkowskiSum):
-            parts = tuple(part for part in self.support.parts if not part.is_idle) or self.support.parts[:1]
-            composes = self.support.composes or len(parts) == 1
+            terms = tuple(term for term in self.support.terms if not term.is_idle) or self.support.terms[:1]
+            composes = self.support.composes or len(terms) == 1
         tidy = None if isinstance(self.support, Intervals) else self.symmetrised
-        penalty = MinkowskiSum(*parts, *self.extras, composes=composes and not self.extras, tidy=tidy)
+        penalty = MinkowskiSum(*terms, *self.extras, composes=composes and not self.extras, tidy=tidy)
         penalty.stop_when(lambda: job.is_over)
         return penalty
 
@@ -114,12 +114,12 @@ def dual_point(
 ) -> tuple[Array, float]:
     """A point of C and the dual bound there. `slope` is a subgradient of the generator at `own`."""
     others, conjugates = np.zeros(len(x)), 0.0
-    for part, point, multiplier in zip(penalty.parts, penalty.points, penalty.multipliers):
+    for term, point, multiplier in zip(penalty.terms, penalty.points, penalty.multipliers):
         # The multiplier is a subgradient at the point, which gives the conjugate.
-        if not isinstance(part, ConvexSet):
+        if not isinstance(term, ConvexSet):
             others += multiplier
-            conjugates += float(multiplier @ point) - part.value(point)
-            if not part.has_slope(point, multiplier, largest(x) + largest(multiplier)):
+            conjugates += float(multiplier @ point) - term.value(point)
+            if not term.has_slope(point, multiplier, largest(x) + largest(multiplier)):
                 conjugates = np.inf
     z = penalty.feasible_dual(x)
     if z is None:

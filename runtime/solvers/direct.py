@@ -19,8 +19,8 @@ def least_squares(problem: Subproblem, job: Job) -> BlockSolution | None:
     x, model = problem.read()
     generator = model.generator
     assert isinstance(generator, Entrywise) and isinstance(generator.formula, Quadratic)
-    if (part := shrinkage.solve(x, model, generator.formula)) and part.certificate.meets(job.tol):
-        return part
+    if (answer := shrinkage.solve(x, model, generator.formula)) and answer.certificate.meets(job.tol):
+        return answer
     penalty = model.penalty(job)
     a, b = generator.formula.a, generator.formula.b
     centred = x - b if np.any(b) else x

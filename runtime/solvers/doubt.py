@@ -25,13 +25,13 @@ NEAR = 0.1
 CLEARANCE = 1e3
 
 
-def model_doubt(problem: Subproblem, part: BlockSolution) -> Doubt:
-    theta, share = part.theta, relative_radius(part.certificate)
+def model_doubt(problem: Subproblem, answer: BlockSolution) -> Doubt:
+    theta, share = answer.theta, relative_radius(answer.certificate)
     if problem.build is None:
         return Doubt(int(np.sum((theta != 0) & (np.abs(theta) <= share * largest(theta)))), share)
-    (x, model), z = problem.read(), part.z
+    (x, model), z = problem.read(), answer.z
     penalty = model.penalty(Job(0.0))
-    curvatures = None if model.extras else model.generator.curvatures(theta, part.certificate.error)
+    curvatures = None if model.extras else model.generator.curvatures(theta, answer.certificate.error)
     is_smooth = curvatures is not None and curvatures[1] < math.inf
     if curvatures:
         step = 1 / math.sqrt(math.prod(curvatures)) if is_smooth else 1 / curvatures[0]
@@ -39,27 +39,27 @@ def model_doubt(problem: Subproblem, part: BlockSolution) -> Doubt:
         step = (largest(theta) or 1.0) / (largest(z) or 1.0)
     v = theta + step * z
     rounding = 16 * EPSILON * (largest(v) + step * largest(x))
-    if isinstance(model.support, SetIntersection) and part.summands:
-        shares = zip(model.support.parts, part.summands.values())
+    if isinstance(model.support, SetIntersection) and answer.summands:
+        shares = zip(model.support.terms, answer.summands.values())
         radius = share * largest(v) + rounding
         unsure = [unsure_in(model, each, own + step * z, step, radius) for each, own in shares]
         return Doubt(sum(map(sum, unsure)), radius)
     for _ in range(1 if penalty.composes else SHARINGS):
         own = penalty.prox(v, step)
-    if not (part.iterations or part.stop):  # a closed form
+    if not (answer.iterations or answer.stop):  # a closed form
         radius = rounding
     elif curvatures:
-        radius = rounding + _radius(x, model, part, step, curvatures, own if penalty.composes else None)
+        radius = rounding + _radius(x, model, answer, step, curvatures, own if penalty.composes else None)
     else:
         radius = rounding + share * (largest(v) or step * largest(x))
     inputs = [point + step * multiplier for point, multiplier in zip(penalty.points, penalty.multipliers)]
-    unsure = of_each_term(model, penalty.parts, inputs, part, step, radius, penalty.composes)
+    unsure = of_each_term(model, penalty.terms, inputs, answer, step, radius, penalty.composes)
     if penalty.composes:  # A point made feasible can lose a zero that the prox has.
-        unsure.append(Unsure(nonzeros=lost_structure(model, penalty.parts, theta, own)))
+        unsure.append(Unsure(nonzeros=lost_structure(model, penalty.terms, theta, own)))
     if not model.extras and not is_smooth:
         unsure.append(unsure_in(model, model.generator, theta + step * (x - z), step, radius))
     has_one_dual = penalty.composes and not isinstance(model.support, SetIntersection)
-    return Doubt(count_of(unsure, has_one_dual, part.certificate), radius)
+    return Doubt(count_of(unsure, has_one_dual, answer.certificate), radius)
 
 
 def relative_radius(certificate: Certificate) -> float:
@@ -86,7 +86,7 @@ def count_of(unsure: list[Unsure], has_one_dual: bool, certificate: Certificate)
 def _radius(
     x: Array,
     model: Model,
-    part: BlockSolution,
+    answer: BlockSolution,
     step: float,
     curvatures: tuple[float, float],
     own: Array | None,
@@ -95,14 +95,14 @@ def _radius(
 
     Near a constraint the gap bounds theta alone, and z must be as far inside its cell.
     """
-    (least, most), theta = curvatures, part.theta
-    by_gap = math.sqrt(2 * part.certificate.error / least)
+    (least, most), theta = curvatures, answer.theta
+    by_gap = math.sqrt(2 * answer.certificate.error / least)
     if is_smooth := most < math.inf:
         by_gap *= 1 + step * math.sqrt(least * most)
-    if own is None or not (is_smooth or part.certificate.meets(0.0)):
+    if own is None or not (is_smooth or answer.certificate.meets(0.0)):
         return by_gap
     # Both proxes give exact subgradients, whose sum misses x by their distance over the step.
-    miss = float(np.linalg.norm(model.generator.prox(theta + step * (x - part.z), step) - own))
+    miss = float(np.linalg.norm(model.generator.prox(theta + step * (x - answer.z), step) - own))
     if not is_smooth:
         return min(by_gap, CLEARANCE * miss)
     primal = (most + 1 / step) * miss / least
@@ -113,15 +113,15 @@ def of_each_term(
     model: Model,
     terms: Sequence[Function],
     inputs: Sequence[Array],
-    part: BlockSolution,
+    answer: BlockSolution,
     step: float,
     radius: float,
     has_one_dual: bool,
 ) -> list[Unsure]:
     """From the input of each term's prox. Proxes shorten distances, so the radius serves for each in turn."""
-    if not has_one_dual and part.certificate.meets(0.0):
+    if not has_one_dual and answer.certificate.meets(0.0):
         # Only faint nonzeros are left to count, and theta itself shows those.
-        inputs, step = [part.theta] * len(terms), step * SLACK
+        inputs, step = [answer.theta] * len(terms), step * SLACK
     return [unsure_in(model, term, v, step, radius) for term, v in zip(terms, inputs)]
 
 

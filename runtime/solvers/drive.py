@@ -75,18 +75,18 @@ def drive(
     for position, solver in enumerate(solvers):
         try:
             with one_blas_pool() if solver.mixes_blas else nullcontext():
-                part = _attempt(solver, problem, job)
+                answer = _attempt(solver, problem, job)
         except LimitError:
             if best is None or best.certificate.gap == math.inf:
                 raise
             continue
-        if part is None:
+        if answer is None:
             continue
-        part = replace(part, solver=position) if position else part
-        if best is None or not part.stop or part.certificate.gap <= best.certificate.gap:
-            best = part
-        if part.stop != STALLED:
-            return best if best is part or part.stop == "uncertified" else replace(best, stop=part.stop)
+        answer = replace(answer, solver=position) if position else answer
+        if best is None or not answer.stop or answer.certificate.gap <= best.certificate.gap:
+            best = answer
+        if answer.stop != STALLED:
+            return best if best is answer or answer.stop == "uncertified" else replace(best, stop=answer.stop)
     assert best, "the last solver always answers"
     return best
 
@@ -98,39 +98,41 @@ def _attempt(solver: Solver, problem: Subproblem, job: Job) -> BlockSolution | N
     started = solver.start(problem, job)
     doubt_of = partial(solver.doubt or model_doubt, problem)
     if not isinstance(started, Iterate):
-        part = started
-        if part and not part.stop and not part.certificate.meets(job.tol):
-            is_late = job.is_over and math.isfinite(part.certificate.objective)
-            part = replace(part, stop="time_limit" if is_late else STALLED)
+        answer = started
+        if answer and not answer.stop and not answer.certificate.meets(job.tol):
+            is_late = job.is_over and math.isfinite(answer.certificate.objective)
+            answer = replace(answer, stop="time_limit" if is_late else STALLED)
     else:
-        part, stop = converge(started, job.tol, job.exhausted)
-        if part and stop == STALLED:
-            problem.restart = started.restart(part)
-        if part and stop:
-            part = replace(part, stop=stop)
-        elif part and job.decides and not callable(part.undecided):
-            part, count = decide(
+        answer, stop = converge(started, job.tol, job.exhausted)
+        if answer and stop == STALLED:
+            problem.restart = started.restart(answer)
+        if answer and stop:
+            answer = replace(answer, stop=stop)
+        elif answer and job.decides and not callable(answer.undecided):
+            answer, count = decide(
                 started,
-                part,
+                answer,
                 lambda each: started.doubt(each) or _known(each) or doubt_of(each),
                 job,
                 problem.layout.size,
             )
-            part = replace(part, undecided=count)
-    if part and part.undecided is None:  # nobody may ask
-        return replace(part, undecided=partial(_count, doubt_of, part))
-    return part
+            answer = replace(answer, undecided=count)
+    if answer and answer.undecided is None:  # nobody may ask
+        return replace(answer, undecided=partial(_count, doubt_of, answer))
+    return answer
 
 
-def _known(part: BlockSolution) -> Doubt | None:
+def _known(answer: BlockSolution) -> Doubt | None:
     """If its solver counted as it certified, the gap measures progress."""
     return (
-        Doubt(part.undecided, relative_radius(part.certificate)) if isinstance(part.undecided, int) else None
+        Doubt(answer.undecided, relative_radius(answer.certificate))
+        if isinstance(answer.undecided, int)
+        else None
     )
 
 
-def _count(doubt_of: Callable[[BlockSolution], Doubt], part: BlockSolution) -> int:
-    return doubt_of(part).count
+def _count(doubt_of: Callable[[BlockSolution], Doubt], answer: BlockSolution) -> int:
+    return doubt_of(answer).count
 
 
 def conclude(
@@ -140,24 +142,24 @@ def conclude(
     reduction: Reduction,
     constant: float = 0.0,
 ) -> Solution:
-    """Add up the parts' certificates and the `constant` that solvers leave out of A, and judge the sum."""
+    """Add up the blocks' certificates and the `constant` that solvers leave out of A, and judge the sum."""
     job, offset = problem.job, Certificate(constant, 0.0, 0.0, abs(constant))
-    parts = solve_all(job)
-    total = sum((part.certificate for part in parts), offset)
+    blocks = solve_all(job)
+    total = sum((block.certificate for block in blocks), offset)
     is_optimal = total.meets(job.tol)
-    sizes = 0.0 if is_optimal else sum(abs(part.certificate.scale) for part in parts)
-    if sizes and not any(part.stop for part in parts):
-        # The parts' objectives cancel, so each must do better than its own size asks.
-        parts = solve_all(replace(job, tol=job.tol * abs(total.scale) / (2 * sizes)))
-        total = sum((part.certificate for part in parts), offset)
+    sizes = 0.0 if is_optimal else sum(abs(block.certificate.scale) for block in blocks)
+    if sizes and not any(block.stop for block in blocks):
+        # The blocks' objectives cancel, so each must do better than its own size asks.
+        blocks = solve_all(replace(job, tol=job.tol * abs(total.scale) / (2 * sizes)))
+        total = sum((block.certificate for block in blocks), offset)
         is_optimal = total.meets(job.tol)
-    status = "optimal" if is_optimal else _worst_stop(parts)
+    status = "optimal" if is_optimal else _worst_stop(blocks)
     name = solvers[0].name
-    if len(solvers) > 1 and parts:
-        name = " and ".join([solvers[k].name for k in sorted({part.solver for part in parts})])
-    return Solution(problem.x, reduction, parts, total, status, name)
+    if len(solvers) > 1 and blocks:
+        name = " and ".join([solvers[k].name for k in sorted({block.solver for block in blocks})])
+    return Solution(problem.x, reduction, blocks, total, status, name)
 
 
-def _worst_stop(parts: list[BlockSolution]) -> str:
-    stops = (part.stop for part in parts if part.stop)
+def _worst_stop(blocks: list[BlockSolution]) -> str:
+    stops = (block.stop for block in blocks if block.stop)
     return min(stops, key=lambda stop: stop == "uncertified", default=STALLED)

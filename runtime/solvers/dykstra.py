@@ -35,11 +35,11 @@ class Dykstra(Iterate[BlockSolution]):
         self.x, self.model, self.job, self.generator = x, model, job, generator
         self.step = 1 / float(generator.formula.a)
         self.target = (x - generator.formula.b) * self.step
-        self.parts = [part for part in model.penalty(job).parts if isinstance(part, ConvexSet)]
+        self.terms = [term for term in model.penalty(job).terms if isinstance(term, ConvexSet)]
         self.kept = job.recalled("dykstra", model.layout)
         self.shares: list[Array] = self.kept.pop("shares", [])
-        if len(self.shares) != len(self.parts):  # a term whose level is 0 has no share
-            self.shares = [np.zeros(len(x)) for _ in self.parts]
+        if len(self.shares) != len(self.terms):  # a term whose level is 0 has no share
+            self.shares = [np.zeros(len(x)) for _ in self.terms]
         self.earlier, self.theta, self.streak = self.shares, self.target, 0
         self.points: list[Array] = []
 
@@ -49,9 +49,9 @@ class Dykstra(Iterate[BlockSolution]):
         guesses = [new + momentum * (new - old) for new, old in zip(self.shares[1:], self.earlier[1:])]
         theta = self.target - sum(guesses)
         self.earlier, self.shares, self.points = self.shares, [], []
-        for part, guess in zip(self.parts, [None, *guesses]):
+        for term, guess in zip(self.terms, [None, *guesses]):
             released = theta if guess is None else theta + guess
-            theta = part.prox(released, self.step)
+            theta = term.prox(released, self.step)
             self.points.append(theta)
             self.shares.append(released - theta)
         self.iterations += 1
@@ -70,8 +70,8 @@ class Dykstra(Iterate[BlockSolution]):
 
     def certify(self, stop: str | None) -> BlockSolution | None:
         x, model, z = self.x, self.model, np.zeros(len(self.x))
-        for part, share in zip(self.parts, self.shares):
-            if (member := part.feasible_dual(share / self.step)) is None:
+        for term, share in zip(self.terms, self.shares):
+            if (member := term.feasible_dual(share / self.step)) is None:
                 return None
             z += member
         z = model.symmetrised(z)
@@ -87,20 +87,20 @@ class Dykstra(Iterate[BlockSolution]):
             if not stop:
                 break
         best = min(answers, key=lambda answer: answer.certificate.objective)
-        return clustered(best, model.support) if any(isinstance(p, Flows) for p in self.parts) else best
+        return clustered(best, model.support) if any(isinstance(p, Flows) for p in self.terms) else best
 
     def doubt(self, answer: BlockSolution) -> Doubt:
         """The gap bounds the distances of both theta and the shares' sum from the solution's."""
         theta, radius = answer.theta, 2 * math.sqrt(2 * answer.certificate.error * self.step)
         # If each share is a subgradient at theta itself, what they leave of the target bounds them better.
         rounding = 64 * EPSILON * float(np.abs(self.target) @ np.abs(theta))
-        pairs = zip(self.parts, self.shares)
-        if all(self.step * part.value(theta) - share @ theta <= rounding for part, share in pairs):
+        pairs = zip(self.terms, self.shares)
+        if all(self.step * term.value(theta) - share @ theta <= rounding for term, share in pairs):
             radius = min(
                 radius, 2 * float(np.linalg.norm(theta - self.theta)) + 16 * EPSILON * largest(self.target)
             )
         inputs = [point + share for point, share in zip(self.points, self.shares)]
-        unsure = of_each_term(self.model, self.parts, inputs, answer, self.step, radius, has_one_dual=False)
+        unsure = of_each_term(self.model, self.terms, inputs, answer, self.step, radius, has_one_dual=False)
         return Doubt(count_of(unsure, False, answer.certificate), radius)
 
     def _candidates(self) -> Iterator[Array]:
@@ -108,7 +108,7 @@ class Dykstra(Iterate[BlockSolution]):
 
         Once those are the solution's, the mean of theta over each set of tied entries is exact.
         """
-        pairs = [pair for part, point in zip(self.parts, self.points) for pair in part.ties(point)]
+        pairs = [pair for term, point in zip(self.terms, self.points) for pair in term.ties(point)]
         labels = np.arange(len(self.x))
         if pairs:
             labels = connected(len(labels), *map(np.concatenate, zip(*pairs)))

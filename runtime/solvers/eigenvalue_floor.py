@@ -57,8 +57,8 @@ def start(problem: Subproblem, job: Job) -> "FloorAscent | BlockSolution | None"
     require_squares(max(largest(x), 1.0))
     ascent = FloorAscent(x, model, job)
     is_above = _is_above(layout, ascent.theta, ascent.floor)
-    if is_above and (part := ascent.certify(None)).certificate.meets(job.tol):
-        return replace(part, iterations=1)
+    if is_above and (answer := ascent.certify(None)).certificate.meets(job.tol):
+        return replace(answer, iterations=1)
     is_one_large = len(layout.heights) * layout.classes == 1 and len(layout.rows) > SMALL_SIZE
     return ascent if is_one_large or job.is_over else None
 

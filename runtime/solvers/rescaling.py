@@ -58,11 +58,11 @@ class RescaledModel:
             job = replace(job, tol=job.tol / weight, parent=job)
         rescaled = RescaledSource(source, self.rescaling, params)
         try:
-            part = drive(solvers, self.model, rescaled, layout, params, job)
+            answer = drive(solvers, self.model, rescaled, layout, params, job)
         except Unbounded as error:
             error.z = None if error.z is None else weight * factor * error.z
             raise
-        found, primal = part.certificate, part.primal
+        found, primal = answer.certificate, answer.primal
         certificate = Certificate(
             weight * found.objective, weight * found.gap, growth * found.scale, weight * found.terms
         ).shifted(float(np.broadcast_to(change.constant, layout.size).sum()))
@@ -70,9 +70,9 @@ class RescaledModel:
             primal = Nonzeros(primal.positions, primal.values / factor)
         else:
             primal = primal / factor + 0.0  # no negative zeros
-        dual = partial(_scaled, part.dual, weight * factor)
-        summands = part.summands and {name: values / factor for name, values in part.summands.items()}
-        return replace(part, primal=primal, dual=dual, certificate=certificate, summands=summands)
+        dual = partial(_scaled, answer.dual, weight * factor)
+        summands = answer.summands and {name: values / factor for name, values in answer.summands.items()}
+        return replace(answer, primal=primal, dual=dual, certificate=certificate, summands=summands)
 
 
 def _scaled(dual: Array | Callable[[], Array], unit: float) -> Array:

@@ -21,7 +21,7 @@ _NO_BOUND, _NO_CELLS, _NO_FACTORS = np.zeros(1), read_only(np.empty(0, np.int64)
 def solve(x: Array, model: Model, formula: Quadratic) -> BlockSolution | None:
     """None for any other set."""
     support = model.support
-    parts = list(support.parts) if isinstance(support, MinkowskiSum) and support.composes else [support]
+    parts = list(support.terms) if isinstance(support, MinkowskiSum) and support.composes else [support]
     box = parts.pop(0) if isinstance(parts[0], Intervals) else None
     balls = parts.pop(0) if parts and isinstance(parts[0], EuclideanBalls) and not model.mirrored else None
     if parts or model.extras:

@@ -70,19 +70,23 @@ class Splitting(Iterate[BlockSolution]):
     def certify(self, stop: str | None) -> BlockSolution:
         """The best answer so far. Refuses a problem that the iterates show to have no solution."""
         x, model, job, tuner = self.x, self.model, self.job, self.tuner
-        part = self._current()
-        is_large = largest(part.theta) > SUSPECT * tuner.theta_size
-        if is_large and np.isfinite(part.certificate.objective) and falls_without_end(x, model, part.theta):
-            raise unbounded(x, model, job, part.theta, FALLS)
-        is_close = part.certificate.meets(job.tol)
+        answer = self._current()
+        is_large = largest(answer.theta) > SUSPECT * tuner.theta_size
+        if (
+            is_large
+            and np.isfinite(answer.certificate.objective)
+            and falls_without_end(x, model, answer.theta)
+        ):
+            raise unbounded(x, model, job, answer.theta, FALLS)
+        is_close = answer.certificate.meets(job.tol)
         if stop or is_close:
-            require_attained(x, model, job, part.theta)
+            require_attained(x, model, job, answer.theta)
         if is_close:
             if job.memory is not None and self.theta.any():
                 self.kept["start"] = self.state, self.step
-            return part
-        if self.best is None or not self.best.certificate.gap < part.certificate.gap:
-            self.best = part
+            return answer
+        if self.best is None or not self.best.certificate.gap < answer.certificate.gap:
+            self.best = answer
         if not stop and not np.isfinite(self.best.certificate.gap):
             if not largest(self.theta) < RUNAWAY * max(tuner.theta_size, 1.0):
                 raise unbounded(x, model, job, self.theta, FALLS)

@@ -20,25 +20,27 @@ from cse.runtime.solvers.doubt import NEAR, lost_structure, model_doubt, unsure_
 from cse.runtime.solvers.protocols import Doubt, Subproblem
 
 
-def doubt(problem: Subproblem, part: BlockSolution) -> Doubt:
+def doubt(problem: Subproblem, answer: BlockSolution) -> Doubt:
     x, model = problem.read()
     generator = LogDets(model)
-    return local_doubt(x, model, generator, part) if generator.weights.all() else model_doubt(problem, part)
+    return (
+        local_doubt(x, model, generator, answer) if generator.weights.all() else model_doubt(problem, answer)
+    )
 
 
-def local_doubt(x: Array, model: Model, generator: LogDets, part: BlockSolution) -> Doubt:
+def local_doubt(x: Array, model: Model, generator: LogDets, answer: BlockSolution) -> Doubt:
     """Each cell has its own step. The penalty is homogeneous, so that only rescales theta in its prox."""
     layout, terms = model.layout, [each for each in model.support.basic_sets() if not each.is_idle]
     assert isinstance(layout, Blocks)
     roots, diagonal = np.sqrt(generator.weights)[:, None], layout.diagonal.positions
-    slopes = np.broadcast_to(generator.slope(part.theta), layout.size)[diagonal]
-    variances = (x[diagonal] - part.z[diagonal] - slopes).reshape(len(roots), -1)
-    precisions = -part.theta[diagonal].reshape(variances.shape)
+    slopes = np.broadcast_to(generator.slope(answer.theta), layout.size)[diagonal]
+    variances = (x[diagonal] - answer.z[diagonal] - slopes).reshape(len(roots), -1)
+    precisions = -answer.theta[diagonal].reshape(variances.shape)
     if not min(variances.min(), precisions.min()) > 0:
         return Doubt(layout.size // 2 + 1, math.inf)  # everything, with mirror pairs once
     primal, dual = (_by_group(layout, terms, (own / roots).max(axis=0)) for own in (precisions, variances))
     steps = np.tile(_outer(layout, np.sqrt(primal / dual)), len(roots))
-    points = [part.theta / steps + part.z]
+    points = [answer.theta / steps + answer.z]
     for term in terms:
         points.append(term.prox(points[-1], 1.0))
     theta = points[-1] * steps
@@ -50,7 +52,7 @@ def local_doubt(x: Array, model: Model, generator: LogDets, part: BlockSolution)
     if generator.has_more:  # z also takes up the change in the formula's slope
         radius *= 1 + 2 * np.max(generator.curvature(theta) * steps)
     unsure = sum(sum(unsure_in(model, term, v, 1.0, radius)) for term, v in zip(terms, points))
-    return Doubt(unsure or lost_structure(model, terms, part.theta, points[-1]), miss)
+    return Doubt(unsure or lost_structure(model, terms, answer.theta, points[-1]), miss)
 
 
 def _by_group(layout: Blocks, terms: list[ConvexSet], sizes: Array) -> Array:

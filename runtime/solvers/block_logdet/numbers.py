@@ -30,20 +30,20 @@ class Pieces:
     def of(cls, layout: Blocks, support: ConvexSet) -> "Pieces":
         numbers: dict[int, Values] = {}
         labels, is_euclidean, classes = None, True, layout.classes
-        for part in support.basic_sets():
-            if isinstance(part, Intervals):
-                for kind, bound in zip((cells.LOWER, cells.UPPER), part.bounds):
+        for term in support.basic_sets():
+            if isinstance(term, Intervals):
+                for kind, bound in zip((cells.LOWER, cells.UPPER), term.bounds):
                     numbers[kind] = np.reshape(bound, (classes, -1)) if np.ndim(bound) else bound
-            elif isinstance(part, Chains) and classes > 1:
-                for kind, bound in zip((cells.FALL, cells.RISE), part.steps.bounds):
+            elif isinstance(term, Chains) and classes > 1:
+                for kind, bound in zip((cells.FALL, cells.RISE), term.steps.bounds):
                     bound = np.clip(bound, -cells.FAR, cells.FAR)
                     numbers[kind] = bound.reshape(-1, classes - 1).T if np.ndim(bound) else bound
-            elif isinstance(part, Cliques):
-                numbers |= {cells.PAIRS: part.weights[None], cells.FALL: -cells.FAR, cells.RISE: 0.0}
-            elif isinstance(part, Balls):
-                labels, is_euclidean = part.cells.reshape(classes, -1), isinstance(part, EuclideanBalls)
+            elif isinstance(term, Cliques):
+                numbers |= {cells.PAIRS: term.weights[None], cells.FALL: -cells.FAR, cells.RISE: 0.0}
+            elif isinstance(term, Balls):
+                labels, is_euclidean = term.cells.reshape(classes, -1), isinstance(term, EuclideanBalls)
                 labels = labels[:1] if labels[0, 0] == labels[-1, 0] else labels
-                numbers[cells.RADIUS] = part.radii[labels]
+                numbers[cells.RADIUS] = term.radii[labels]
         return cls(numbers, labels, is_euclidean)
 
     def on(self, bundle: "Bundle") -> "Pieces":

@@ -12,7 +12,7 @@ from cse.runtime.core.layout import Layout
 from cse.runtime.core.memory import require_room
 
 # Smaller components are solved together.
-PART_ROWS = 256
+LEAST_ROWS = 256
 # By the id of a graph, while it lives: sparse matrices cannot be keys.
 _cache: dict[int, "Edges"] = {}
 
@@ -20,7 +20,7 @@ _cache: dict[int, "Edges"] = {}
 class Edges(Layout):
     """The pairs i < j of a graph. Solvers see the rows in `order`, and each edge as `ends` there.
 
-    `parts` cuts the rows and the edges into ranges that are not connected to each other.
+    `components` cuts the rows and the edges into ranges that are not connected to each other.
     """
 
     # The sets that fusion tries. It finds them once for a whole path.
@@ -38,7 +38,7 @@ class Edges(Layout):
         groups = (heads >> 5) + np.searchsorted(cuts, heads, side="right")
         sequence = np.argsort(groups * size + np.arange(upper.nnz) - upper.indptr[heads], kind="stable")
         self.ends = np.column_stack([heads[sequence], upper.indices[sequence]]).astype(np.uint32)
-        self.parts = [(slice(a, b), slice(upper.indptr[a], upper.indptr[b])) for a, b in pairwise(cuts)]
+        self.components = [(slice(a, b), slice(upper.indptr[a], upper.indptr[b])) for a, b in pairwise(cuts)]
         self.space, self.size = graph.shape, upper.nnz
         self.weights, self.identity = upper.data[sequence], id(graph)
 
@@ -56,11 +56,11 @@ class Edges(Layout):
 
 
 def _cuts(size: int, heads: Array, tails: Array) -> list[int]:
-    """Positions that no edge crosses, at least PART_ROWS apart, from 0 to `size`."""
+    """Positions that no edge crosses, at least LEAST_ROWS apart, from 0 to `size`."""
     crossing = np.cumsum(np.bincount(heads, minlength=size) - np.bincount(tails, minlength=size))
     free, cuts = np.flatnonzero(crossing == 0) + 1, [0]
     while cuts[-1] < size:
-        cuts.append(int(free[np.searchsorted(free, min(cuts[-1] + PART_ROWS, size))]))
+        cuts.append(int(free[np.searchsorted(free, min(cuts[-1] + LEAST_ROWS, size))]))
     return cuts
 
 

@@ -51,7 +51,7 @@ def least_squares(problem: Subproblem, job: Job) -> BlockSolution:
         job.memory["clusters"] = [each.labels for each in found]
 
     # Rows are one cluster when they are so in every column.
-    labels = np.zeros((len(pieces) // len(edges.parts), len(rows)), np.int64)
+    labels = np.zeros((len(pieces) // len(edges.components), len(rows)), np.int64)
     for (members, columns, _), each in zip(pieces, found):
         labels[columns.start, members] = members.start + each.labels
     joint = labels[0] if len(labels) == 1 else np.unique(labels, axis=1, return_inverse=True)[1]
@@ -108,7 +108,7 @@ def _guess(support: Flows, job: Job) -> tuple[list[Array], list[Array | None]]:
     """On a path, the flows to start from, and each piece's last clusters if those are worth keeping."""
     memory = job.memory or {}
     history, unknown = memory.get("flows", []), [None for _ in support.pieces]
-    if not history or history[0][0].parts != support.edges.parts:
+    if not history or history[0][0].components != support.edges.components:
         return [], list(unknown)
     (_, first, earlier), (edges, second, latest), third = history[0], history[-1], support.radii.sum()
     if (
@@ -139,16 +139,20 @@ class ClusteredSplitting(Splitting):
     """General splitting, whose prox of the penalty already makes fused rows equal."""
 
     def certify(self, stop: str | None) -> BlockSolution:
-        part = super().certify(stop)
-        return clustered(part, self.model.support) if stop or part.certificate.meets(self.job.tol) else part
+        answer = super().certify(stop)
+        return (
+            clustered(answer, self.model.support)
+            if stop or answer.certificate.meets(self.job.tol)
+            else answer
+        )
 
 
-def clustered(part: BlockSolution, support: ConvexSet) -> BlockSolution:
+def clustered(answer: BlockSolution, support: ConvexSet) -> BlockSolution:
     """The same answer, with the rows that are joined and equal as clusters."""
-    sets = support.parts if isinstance(support, MinkowskiSum) else (support,)
+    sets = support.terms if isinstance(support, MinkowskiSum) else (support,)
     flows = next(each for each in sets if isinstance(each, Flows))
-    rows, ends = flows.rows(part.theta), flows.edges.ends
+    rows, ends = flows.rows(answer.theta), flows.edges.ends
     everyone = np.arange(len(rows))
     labels = kernels.components(everyone, ends, kernels.distances(rows, everyone, ends, 1.0) == 0)
     clusters, members = renumber(labels[flows.edges.rank])
-    return replace(part, primal=part.theta.reshape(len(rows), -1)[members], clusters=clusters)
+    return replace(answer, primal=answer.theta.reshape(len(rows), -1)[members], clusters=clusters)

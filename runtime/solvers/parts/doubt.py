@@ -21,28 +21,28 @@ from cse.runtime.solvers.doubt import NEAR, gap_radius, lost_structure, model_do
 from cse.runtime.solvers.protocols import Doubt, Subproblem
 
 
-def doubt(problem: Subproblem, part: BlockSolution) -> Doubt:
+def doubt(problem: Subproblem, answer: BlockSolution) -> Doubt:
     x, model = problem.read()
-    if not isinstance(model.support, SetIntersection) or not part.summands or len(part.summands) != 2:
-        return model_doubt(problem, part)
-    pairs = zip(model.support.parts, part.summands.values())
+    if not isinstance(model.support, SetIntersection) or not answer.summands or len(answer.summands) != 2:
+        return model_doubt(problem, answer)
+    pairs = zip(model.support.terms, answer.summands.values())
     (spectral, low), (box, sparse) = sorted(pairs, key=lambda pair: not pair[0].is_spectral)
     assert isinstance(spectral, SpectralIntervals) and isinstance(box, Intervals)
     if not model.layout.is_whole or (end := spectral.bounded_end) is None:
-        return model_doubt(problem, part)
-    covariance, unit = covariance_at(model, x - part.z)
+        return model_doubt(problem, answer)
+    covariance, unit = covariance_at(model, x - answer.z)
     weight = abs(unit)
-    error, size = gap_radius(part.certificate, weight), len(covariance)
+    error, size = gap_radius(answer.certificate, weight), len(covariance)
     if not error < NEAR:
         return Doubt(model.layout.size // 2 + 1, math.inf)  # everything, with mirror pairs once
     radius, spreads = 1.6 * error, np.sqrt(covariance.diagonal())
-    steps = np.sqrt(np.abs(part.theta[:: size + 1])) / spreads
-    v = sparse * weight / np.outer(steps, steps).ravel() + part.z
+    steps = np.sqrt(np.abs(answer.theta[:: size + 1])) / spreads
+    v = sparse * weight / np.outer(steps, steps).ravel() + answer.z
     count = sum(unsure_in(model, box, v, 1.0, np.outer(radius * weight * spreads, spreads).ravel()))
     # The part and the slack in its bound stay orthogonal when they are whitened in opposite ways.
     root = factored(np.linalg.cholesky, covariance)
     inverse, low = factored(np.linalg.inv, root), end[0] * low.reshape(size, size)
-    slack = (end[1] * np.eye(size) - end[0] * part.z.reshape(size, size)) / weight
+    slack = (end[1] * np.eye(size) - end[0] * answer.z.reshape(size, size)) / weight
     margins = factored(np.linalg.eigvalsh, root.T @ low @ root - inverse @ slack @ inverse.T)
     count += np.sum(np.abs(margins) <= radius)
     if not count:

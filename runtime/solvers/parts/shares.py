@@ -56,7 +56,7 @@ class Members:
 
     def __init__(self, model: Model) -> None:
         self.model, support = model, model.support
-        self.written = support.parts if isinstance(support, SetIntersection) else (support,)
+        self.written = support.terms if isinstance(support, SetIntersection) else (support,)
         self.names = support.names if isinstance(support, SetIntersection) else ()
         found = [(k, each) for k, top in enumerate(self.written) for each in _opened(top, model.layout)]
         found.sort(key=lambda pair: _simplicity(pair[1]))
@@ -150,8 +150,8 @@ class Members:
 
 def _opened(region: ConvexSet, layout: Layout) -> Iterator[ConvexSet]:
     if isinstance(region, SetIntersection):
-        for part in region.parts:
-            yield from _opened(part, layout)
+        for term in region.terms:
+            yield from _opened(term, layout)
     elif isinstance(region, MatrixSet):
         yield from (MatrixSet(layout, each) for each in _opened(region.region, layout))
     else:

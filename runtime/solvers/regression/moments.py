@@ -56,9 +56,11 @@ class NewtonFromMoments(ProximalNewton):
         return estimate
 
     def certify(self, stop: str | None) -> BlockSolution:
-        part = super().certify(stop)
+        answer = super().certify(stop)
         return (
-            part if self.support is self.model.support else replace(part, dual=self.support.project(part.z))
+            answer
+            if self.support is self.model.support
+            else replace(answer, dual=self.support.project(answer.z))
         )
 
 

@@ -44,7 +44,7 @@ class Stretch:
     levels: Array
     tol: float
 
-    def part(self, k: int) -> BlockSolution:
+    def solution(self, k: int) -> BlockSolution:
         own, row = slice(*self.theta.indptr[k : k + 2]), self.report[k].tolist()
         order = np.argsort(self.theta.indices[own])
         theta = Nonzeros(self.theta.indices[own][order].astype(np.int64), self.theta.data[own][order])

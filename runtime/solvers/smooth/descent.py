@@ -56,8 +56,8 @@ def entry_table(model: Model, ridge: Values) -> Array:
     table = np.empty((6, model.layout.size))
     for row, values in enumerate((*model.support.bounds, -np.inf, np.inf, ridge, 0.0)):
         table[row] = values
-    for part in model.extras:
-        for positions, formula in part.regions if isinstance(part, Entrywise) else ():
+    for term in model.extras:
+        for positions, formula in term.regions if isinstance(term, Entrywise) else ():
             assert isinstance(formula, Quadratic)
             table[at.LOWER, positions] = np.maximum(table[at.LOWER, positions], formula.lower)
             table[at.UPPER, positions] = np.minimum(table[at.UPPER, positions], formula.upper)
@@ -194,7 +194,7 @@ class CoordinateDescent(Iterate[BlockSolution]):
         """Entries stop where they would leave the face. With the loss's `gradient`, `outer` bends too."""
         if not len(chosen := np.flatnonzero(working.is_on_face())):
             return
-        face, relief = working.part(chosen), None
+        face, relief = working.select(chosen), None
         if gradient is not None and self.outer:
             gradient = gradient[chosen]
             relief = np.sqrt(-self.outer.curvature(self.total)) * gradient
@@ -245,9 +245,9 @@ class CoordinateDescent(Iterate[BlockSolution]):
     def certify(self, stop: str | None) -> BlockSolution:
         theta, others, noise = self.theta.copy(), self.others, np.zeros(1)
         conjugates = float(others @ theta) - sum(
-            part.by_region(theta, Formula.values).sum()
-            for part in self.model.extras
-            if isinstance(part, Entrywise)
+            answer.by_region(theta, Formula.values).sum()
+            for answer in self.model.extras
+            if isinstance(answer, Entrywise)
         )
         if constraints := self.constraints:
             others, noise = others + constraints.prices @ constraints.rows, constraints.rounding(theta)
@@ -255,17 +255,17 @@ class CoordinateDescent(Iterate[BlockSolution]):
             is_free = (theta != 0) & (self.table[at.LOWER] < theta) & (theta < self.table[at.UPPER])
             theta = constraints.restored(theta, is_free)
         slopes, rate = Subgradients(self.z, others, conjugates), self.weight if self.is_capped else np.inf
-        part = self.certifier.certify(theta, slopes, self.iterations, noise, rate)
-        if self.is_capped and not part.certificate.meets(self.job.tol):
-            part = self._interpolated(part)
-        if part.certificate.meets(self.job.tol):
+        answer = self.certifier.certify(theta, slopes, self.iterations, noise, rate)
+        if self.is_capped and not answer.certificate.meets(self.job.tol):
+            answer = self._interpolated(answer)
+        if answer.certificate.meets(self.job.tol):
             self.kept.update(theta=theta.copy(), floor=self.floor)
         elif stop:
             self.certifier.rays.require_bounded(theta, is_due=True)
         elif self.is_capped and largest(self.miss) <= 1e-7 * largest(self.pulls):
             self.floor *= LOWER_FLOOR
             self._survey()
-        return part
+        return answer
 
     @np.errstate(all="ignore")
     def doubt(self, answer: BlockSolution) -> Doubt | None:
@@ -278,11 +278,11 @@ class CoordinateDescent(Iterate[BlockSolution]):
     def finish(self, answer: BlockSolution) -> BlockSolution | None:
         return None if np.isnan(self.advance()) else self.certify(None)
 
-    def _interpolated(self, part: BlockSolution) -> BlockSolution:
+    def _interpolated(self, answer: BlockSolution) -> BlockSolution:
         """With the theta of least loss on the same face, if that is better. The bound stands."""
         if not len(self.used):
-            return part
-        gram, theta = self.gram, part.theta.copy()
+            return answer
+        gram, theta = self.gram, answer.theta.copy()
         for _ in range(2):  # the second wins back the digits that the Gram matrix loses
             pulls = -self.smooth.gradient([self._loss_at(theta)])[self.used]
             entries, free = gram.listing(self.used), np.zeros((len(self.table), len(self.used)))
@@ -292,10 +292,10 @@ class CoordinateDescent(Iterate[BlockSolution]):
             if entries.mirrored:
                 theta[entries.columns * gram.width + entries.rows] = theta[self.used]
         other = self.certifier.certify(theta, Subgradients(None, 0.0, 0.0), self.iterations)
-        if not other.certificate.objective < part.certificate.objective:
-            return part
-        gap = other.certificate.objective - (part.certificate.objective - part.certificate.gap)
-        return replace(other, dual=part.z, certificate=replace(other.certificate, gap=gap))
+        if not other.certificate.objective < answer.certificate.objective:
+            return answer
+        gap = other.certificate.objective - (answer.certificate.objective - answer.certificate.gap)
+        return replace(other, dual=answer.z, certificate=replace(other.certificate, gap=gap))
 
 
 def _below_tangent(outer: Formula, total: Values, change: float) -> float:

@@ -62,11 +62,11 @@ def entry_doubt(
         found = Reach(distance, distance * gram.spreads[face])
     elif len(face) <= LARGEST_FACE:
         entries = gram.listing(face)
-        part = WorkingSet(gram.left, gram.right, entries, table[:, face], pulls[face], theta[face])
-        hessian, counts = weight * part.hessian(), part.counts
+        working = WorkingSet(gram.left, gram.right, entries, table[:, face], pulls[face], theta[face])
+        hessian, counts = weight * working.hessian(), working.counts
         if relief is not None:
             hessian -= np.outer(counts * relief[face], counts * relief[face])
-        hessian.flat[:: len(face) + 1] += counts * part.own_bends
+        hessian.flat[:: len(face) + 1] += counts * working.own_bends
         if constraints:
             found = _constrained(constraints, theta, face, hessian, miss[face], noise[face])
         else:

@@ -52,7 +52,7 @@ class SmoothCertifier:
     def least(self) -> float:
         """The terms' least values. Those that are no `GeneratorTerm` are norms or constraints."""
         zero = np.zeros(len(self.x))
-        conjugates = [part.conjugate(zero) for part in self.model.extras if isinstance(part, GeneratorTerm)]
+        conjugates = [term.conjugate(zero) for term in self.model.extras if isinstance(term, GeneratorTerm)]
         losses = sum(loss.least for loss in self.smooth.losses)
         return losses - sum(np.inf if each is None else each for each in conjugates)
 
@@ -80,7 +80,7 @@ class SmoothCertifier:
             share = min(rate / outer.slope(np.asarray(points[0].total)), 1.0)
             tangent = share * losses + (1 - share) * smooth.losses[0].least
         values = [losses, float(ridge @ theta) / 2, -float(self.x @ theta), model.support.value(theta)]
-        values += [part.value(theta) for part in model.extras]
+        values += [each.value(theta) for each in model.extras]
         objective, z, bound = sum(values), slopes.z, -np.inf
         if z is None:
             z = model.support.project(self.x - gradient - ridge - slopes.others)

@@ -76,7 +76,7 @@ class WorkingSet:
         is_curved = self.bends + table[at.RIDGE] - table[at.BARRIER] > 0
         return is_smooth & is_curved & (table[at.LOWER] < theta) & (theta < table[at.UPPER])
 
-    def part(self, chosen: Array) -> "WorkingSet":
+    def select(self, chosen: Array) -> "WorkingSet":
         entries = self.entries._replace(rows=self.entries.rows[chosen], columns=self.entries.columns[chosen])
         table, pulls = self.table.take(chosen, axis=1), self.pulls[chosen]
         return replace(self, entries=entries, table=table, pulls=pulls, theta=self.theta[chosen])

@@ -98,11 +98,11 @@ class ProximalGradient(Iterate[BlockSolution]):
         if not penalty.multipliers:
             penalty.prox(self.theta, self.step)
         size = largest(self.x) + largest(self.theta) / self.taken
-        for part, point, multiplier in zip(penalty.parts, penalty.points, penalty.multipliers):
-            if not isinstance(part, ConvexSet):
+        for term, point, multiplier in zip(penalty.terms, penalty.points, penalty.multipliers):
+            if not isinstance(term, ConvexSet):
                 others = others + multiplier
-                conjugates += float(multiplier @ point) - part.value(point)
-                conjugates += 0.0 if part.has_slope(point, multiplier, size + largest(multiplier)) else np.inf
+                conjugates += float(multiplier @ point) - term.value(point)
+                conjugates += 0.0 if term.has_slope(point, multiplier, size + largest(multiplier)) else np.inf
         z = penalty.feasible_dual(self.x)
         slopes = Subgradients(z if z is None else self.model.symmetrised(z), others, conjugates)
         theta = self.model.symmetrised(penalty.sparsest())

@@ -20,8 +20,8 @@ SLOW = 1e-2
 
 def bounds_of(model: Model) -> list[tuple[Array, Array, Array]]:
     """Rows, and the least and greatest values of their products with theta."""
-    found = [(part.matrix, part.lower, part.upper) for part in model.extras if isinstance(part, AffineBounds)]
-    for total in (part.total for part in model.extras if isinstance(part, Entrywise) and part.total):
+    found = [(term.matrix, term.lower, term.upper) for term in model.extras if isinstance(term, AffineBounds)]
+    for total in (term.total for term in model.extras if isinstance(term, Entrywise) and term.total):
         found.append((np.ones((1, model.layout.size)), np.array(total[:1]), np.array(total[1:])))
     return found
 

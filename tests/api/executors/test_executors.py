@@ -170,7 +170,7 @@ def test_an_own_program_with_large_blocks(client):
     plain, fit = (estimator.fit(data=data, lam=0.6, w=w, executor=each) for each in (None, client))
     assert_same(fit, plain)
     assert_components(fit.labels, abs(np.corrcoef(data, rowvar=False)) > 0.6 * np.outer(w, w))
-    large = [part for part in fit.output.solution.parts if part.layout.size > 1 << 14]
+    large = [part for part in fit.output.solution.blocks if part.layout.size > 1 << 14]
     assert large and len(pickle.dumps([part.primal for part in large])) < 8 * sum(
         p.layout.size for p in large
     )
