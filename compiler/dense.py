@@ -83,7 +83,7 @@ def _code(node: ast.Expr, expand: bool) -> str:
             return (
                 f"functions.full(params.{name}, {_shape(node.shape)})"
                 if node.shape and expand
-                else f"params.{name}"
+                else size_code(name)
             )
         case ast.IndexValue(name=name):
             return _index(name)

@@ -13,9 +13,7 @@ from cse.compiler.planning.problem import NormalProblem
 
 def omitted_values(problem: NormalProblem) -> list[str]:
     form = problem.generator
-    parts = [
-        dense_code(term.as_sum() if term.indices or term.body.shape else term.body) for term in form.constants
-    ]
+    parts = [dense_code(term.total()) for term in form.constants]
     parts = [part for part in parts if part != "0"]
     # A mask never drops an entry at which the formula is undefined at 0.
     at_zero = form.entrywise.formula.map(lambda formula: value_at(formula, ZERO).xreplace({sympy.nan: ZERO}))

@@ -57,8 +57,7 @@ def loss_code(writer: Writer, problem: NormalProblem, loss: RowLoss, name: str) 
 def constant_code(context: ProgramContext, terms: tuple[Clause, ...], at_zero: ByDiagonal) -> str | None:
     """The total of these terms, and of `at_zero` over the entries of theta."""
     # Through a formula, where the number of rows stands for their total weight.
-    totals = [term.as_sum() if term.indices or term.body.shape else term.body for term in terms]
-    constants = [on_entries(context.formula(total)) for total in totals]
+    constants = [on_entries(context.formula(term.total())) for term in terms]
     if each := unless_zero(at_zero):
         constants.append(f"np.broadcast_to({each}, layout.size).sum()")
     return f"float({' + '.join(constants)})" if constants else None

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from cse.compiler.dense import dense_code
+from cse.compiler.dense import dense_code, size_code
 from cse.compiler.emit.formulas import NumpyPrinter
 from cse.compiler.emit.generators import generator_code, write_formula
 from cse.compiler.emit.regression import bound_code, constant_code, loss_code, unless_zero
@@ -60,7 +60,7 @@ def _write_loss(writer: Writer, problem: NormalProblem, term: ProductLoss, name:
         design = (
             f"Design(np.ascontiguousarray({dense_code(left) if left else 'np.eye(layout.space[0])'}, float))"
         )
-    sizes = [str(size) if isinstance(size, int) else f"params.{size}" for size in shape]
+    sizes = list(map(size_code, shape))
     bound = curvature_bound(on_product(problem.context, term.product), term.loss)
     regression = call(
         "Regression",

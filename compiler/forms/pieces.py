@@ -9,15 +9,7 @@ from typing import ClassVar
 from cse.compiler.extensions import registry
 from cse.compiler.forms.construction import LAYOUT, CellLabels, Construct, ValuesOn
 from cse.compiler.forms.scalars import ProgramContext
-from cse.compiler.forms.symbols import (
-    ONE,
-    ByDiagonal,
-    Formula,
-    Interval,
-    ScalarParameter,
-    negated,
-    scaled,
-)
+from cse.compiler.forms.symbols import ONE, ByDiagonal, Formula, Interval, ScalarParameter, negated, scaled
 from cse.compiler.forms.term_patterns import ALL, Cell, join
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Span

@@ -55,6 +55,23 @@ class Clause:
     def as_sum(self) -> ast.Sum:
         return ast.Sum(self.body, self.indices, self.conditions, span=self.span)
 
+    def total(self) -> ast.Expr:
+        """Its value. It also skips the indices that put the other terms of its sum out of range."""
+        span, tests = self.span, []
+        own = set(ast.range_checks(self.as_sum()))
+        for place, size in dict.fromkeys(ast.positions(self.entries)):
+            if place.index and place.offset and (place, size) not in own:
+                index, offset = ast.IndexValue(place.index, span=span), float(place.offset)
+                at = ast.Binary("+", index, ast.Number(offset, span=span), span=span)
+                end = (
+                    ast.Given(size, span=span) if isinstance(size, str) else ast.Number(size + 0.0, span=span)
+                )
+                low, high = (at, end) if offset > 0 else (ast.Number(-1.0, span=span), at)
+                tests.append(ast.Condition(low, "<", high, span=span))
+        if not (self.indices or self.conditions or self.body.shape):
+            return self.body
+        return ast.Sum(self.body, self.indices, (*tests, *self.conditions), span=span)
+
 
 def terms(formula: ast.Expr) -> list[Clause]:
     return list(_split(Clause(formula, formula.span), lambda body: body, top=True))

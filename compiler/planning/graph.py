@@ -85,6 +85,10 @@ class GraphPlan:
 
 def graph_plan(context: ProgramContext) -> GraphPlan | None:
     program = context.program
+    nodes = (*ast.walk(program.generator), *ast.walk(program.support))
+    sides = (side for node in nodes if isinstance(node, ast.Condition) for side in (node.left, node.right))
+    if any(bend(context, side) != AFFINE for side in sides):
+        return None
     with suppress(Unsupported):
         generator = _summands(context, program.generator.formula, ONE)
         generator += [_constraint(context, each) for each in program.generator.constraints]

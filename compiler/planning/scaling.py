@@ -52,7 +52,7 @@ def _absorbed(context: ProgramContext, term: GraphTerm, found: MatrixScaling) ->
     """Note the term in `found`, and return what it adds to each entry's formula."""
     scope, argument = term.scope, term.magnitude.arguments[0]
     if not ast.varies(argument):
-        found.constants.append(scope.as_sum() if scope.indices or scope.body.shape else scope.body)
+        found.constants.append(scope.total())
         return ZERO
     entry, *others = leaves(argument)
     if others or term.magnitude.kind != "entries":

@@ -4,12 +4,7 @@ from typing import Literal
 
 import sympy
 
-from cse.compiler.forms.pieces import (
-    Intersection,
-    Member,
-    Piece,
-    RegisteredSet,
-)
+from cse.compiler.forms.pieces import Intersection, Member, Piece, RegisteredSet
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces
 from cse.compiler.forms.symbols import DECLARED, ZERO, Formula, Test, When, negated

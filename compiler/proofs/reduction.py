@@ -7,15 +7,7 @@ from typing import Literal
 from cse.compiler.extensions import registry
 from cse.compiler.forms.generators import GeneratorForm, as_spectral
 from cse.compiler.forms.omission import set_terms
-from cse.compiler.forms.pieces import (
-    Ball,
-    Box,
-    Chain,
-    Piece,
-    RegisteredSet,
-    RowDifferences,
-    SpectralBox,
-)
+from cse.compiler.forms.pieces import Ball, Box, Chain, Piece, RegisteredSet, RowDifferences, SpectralBox
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces
 from cse.compiler.forms.symbols import INFINITY, ZERO
