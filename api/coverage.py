@@ -11,6 +11,7 @@ from cse.compiler.extensions import registry
 from cse.dsl import program as tree
 from cse.dsl.checks.coverage import doubtful_sets, unmentioned
 from cse.dsl.checks.trials import Grid, TrialSizes, coordinate
+from cse.dsl.traversal import free_indices, walk
 from cse.errors import InputError
 from cse.runtime.core.arrays import pick
 from cse.runtime.core.signature import Params
@@ -37,9 +38,9 @@ class Coverage:
     def names(self) -> list[str]:
         """The sizes and parameters that decide which entries are mentioned."""
         names = [size for size in self.program.space.shape if isinstance(size, str)]
-        for node in (node for each, _ in self.sets for node in tree.walk(each)):
+        for node in (node for each, _ in self.sets for node in walk(each)):
             if isinstance(node, tree.Condition):
-                names += [part.name for part in tree.walk(node) if isinstance(part, tree.Given)]
+                names += [part.name for part in walk(node) if isinstance(part, tree.Given)]
             elif isinstance(node, tree.Index):
                 names += [name for name in (node.size, node.partition) if isinstance(name, str)]
             elif isinstance(node, tree.Given):
@@ -51,7 +52,7 @@ class Coverage:
         are_numbers = all(isinstance(value, int | float) for value in values)
         if are_numbers and values == self.passed and values:
             return
-        types = tree.declared_types(self.program)
+        types = self.program.types
         actual = Actual(types, vars(params) | dict(zip(self.names, values)), 0, 0)
         for constrained, space in self.sets:
             missing = unmentioned(constrained, space, actual)
@@ -84,7 +85,7 @@ class Actual(TrialSizes):
                 places = [coordinate(place, grid) for place in subscripts if isinstance(place, tree.Position)]
                 return pick(self.sizes[name], *places)
         # A total or a norm of parameters, once for each value of the indices that it reads.
-        names = sorted(tree.free_indices(node))
+        names = sorted(free_indices(node))
         rule = partial(evaluator(dense_code(node), *names), None, Params(**self.sizes))
         if not names:
             return rule()

@@ -10,6 +10,7 @@ import numpy as np
 from cse.compiler.extensions import registry
 from cse.dsl import program as ast
 from cse.dsl.scalar_functions import SCALAR_FUNCTIONS, ScalarFunction
+from cse.dsl.traversal import array_name, groups_along, range_checks, walk
 
 
 def scalar_code(function: ScalarFunction) -> str:
@@ -100,12 +101,12 @@ def _code(node: ast.Expr, expand: bool) -> str:
         case ast.Binary(operator, left, right):
             return _binary(operator, _code(left, expand), _code(right, expand))
         case ast.LeastWeight(weights, space):
-            where = f"{ast.array_name(weights)!r}, {_shape(space.shape)}, {space.kind == 'symmetric'}"
+            where = f"{array_name(weights)!r}, {_shape(space.shape)}, {space.kind == 'symmetric'}"
             return f"functions.slope_weights({dense_code(weights)}, {where})[-1:].sum()"
         case ast.Call(ast.PADDED, (array,)):
             return f"functions.padded({dense_code(array)}, {_shape(node.shape)})"
         case ast.Call(ast.FACTOR, (matrix,)):
-            return f"functions.factor({dense_code(matrix)}, {ast.array_name(matrix)!r})"
+            return f"functions.factor({dense_code(matrix)}, {array_name(matrix)!r})"
         case ast.Call(function, arguments):
             name = _FUNCTIONS.get(function) or f"functions.resolve({registry.ATOMS[function].value!r})"
             first, *others = (dense_code(argument, expand) for argument in arguments)
@@ -125,7 +126,7 @@ def _code(node: ast.Expr, expand: bool) -> str:
 
 def _rows(node: ast.Expr) -> ast.Size | None:
     """The size of the axes whose entries count by the rows' weights."""
-    for part in ast.walk(node):
+    for part in walk(node):
         match part:
             case ast.Given(rows=rows) if rows:
                 return rows
@@ -150,7 +151,7 @@ def _weighted(code: str, array: ast.Expr, function: str, power: float) -> str:
     if not array.shape or (rows := _rows(array)) is None:
         return code
     places: dict[ast.Size, ast.Subscript] = {rows: ast.All()}
-    places |= {f"size({group.index})": group for group in ast.groups_along(array, rows)}
+    places |= {f"size({group.index})": group for group in groups_along(array, rows)}
     axes = [f"{axis}: {_subscript(places[size])}" for axis, size in enumerate(array.shape) if size in places]
     return (
         f"functions.{function}({code}, {_WEIGHTS}, {{{', '.join(axes)}}}, {number_code(float(power))})"
@@ -200,7 +201,7 @@ def _binary(operator: str, left: str, right: str) -> str:
 def _loops(owner: ast.Sum | ast.Constraint) -> str:
     """The clauses of a comprehension over the index values that count."""
     loops = [f"for {_index(index.name)} in range({size_code(index.size)})" for index in owner.indices]
-    shifted = [(place, size) for place, size in ast.range_checks(owner) if place.offset and place.index]
+    shifted = [(place, size) for place, size in range_checks(owner) if place.offset and place.index]
     tests = [f"0 <= {_subscript(place)} < {size_code(size)}" for place, size in shifted]
     tests += [
         f"{dense_code(test.left)} {test.operator} {dense_code(test.right)}" for test in owner.conditions

@@ -6,9 +6,9 @@ attached to the sum or constraint that owns it. Nodes compare and hash without t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal, TypeVar
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeVar
 
 from cse.dsl.diagnostics import Source, Span
 
@@ -275,6 +275,18 @@ class Type:
     shape: Shape = ()
     groups: Size | None = None
 
+    @property
+    def is_symmetric(self) -> bool:
+        """In its last two axes."""
+        return self.kind in ("symmetric", "stack", "graph")
+
+    def __str__(self) -> str:
+        """As a program writes it."""
+        if self.kind == "stack":
+            return f"stack({self.shape[0]}, symmetric({self.shape[1]}))"
+        sizes = self.shape[:1] if self.is_symmetric else (*self.shape, *filter(None, [self.groups]))
+        return f"{self.kind}({', '.join(map(str, sizes))})" if sizes else self.kind
+
 
 @dataclass(frozen=True)
 class Part(Node):
@@ -385,6 +397,28 @@ class TypedProgram(Node):
     is_loss: bool = False
     size_formulas: tuple[SizeFormula, ...] = ()
 
+    @property
+    def types(self) -> dict[str, Type]:
+        """Those of the parameters, the input and the design, by name."""
+        design = {self.design.name: self.design.type} if self.design else {}
+        return (
+            {each.name: each.type for each in self.parameters} | {self.input.name: self.input.space} | design
+        )
+
+    @property
+    def mask(self) -> str | None:
+        """The parameter that says which cells were observed."""
+        return next((p.name for p in self.parameters if p.statistic and p.statistic.name == "observed"), None)
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return self.support.parts if isinstance(self.support, Parts) else ()
+
+    @property
+    def supports(self) -> list[tuple[SetExpr, Type]]:
+        """The support or each part's set, with the type that theta and z have in it."""
+        return [(part.support, part.space) for part in self.parts] or [(self.support, self.space)]
+
 
 @dataclass(frozen=True)
 class Vocabulary:
@@ -397,111 +431,3 @@ class Vocabulary:
     groups: Mapping[str, tuple[str, ...]]
     sets: Mapping[str, int] = field(default_factory=dict)
     atoms: Mapping[str, int] = field(default_factory=dict)
-
-
-def mask_of(program: TypedProgram) -> str | None:
-    """The parameter that says which cells were observed."""
-    return next((p.name for p in program.parameters if p.statistic and p.statistic.name == "observed"), None)
-
-
-def declared_types(program: TypedProgram) -> dict[str, Type]:
-    """Those of the parameters, the input and the design, by name."""
-    design = {program.design.name: program.design.type} if program.design else {}
-    parameters = {parameter.name: parameter.type for parameter in program.parameters}
-    return parameters | {program.input.name: program.input.space} | design
-
-
-def supports(program: TypedProgram) -> list[tuple[SetExpr, Type]]:
-    """The support or each part's set, with the type that theta and z have in it."""
-    if isinstance(program.support, Parts):
-        return [(part.support, part.space) for part in program.support.parts]
-    return [(program.support, program.space)]
-
-
-def children(node: Node) -> Iterator[Node]:
-    for member in fields(node):
-        value = getattr(node, member.name)
-        for child in value if isinstance(value, tuple) else (value,):
-            if isinstance(child, Node):
-                yield child
-
-
-def with_children(node: AnyNode, change: Callable[[Any], Node]) -> AnyNode:
-    def changed(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(changed, value))
-        return change(value) if isinstance(value, Node) else value
-
-    return replace(node, **{member.name: changed(getattr(node, member.name)) for member in fields(node)})
-
-
-def walk(node: Node) -> Iterator[Node]:
-    """`node` and everything beneath it, parents first."""
-    yield node
-    for child in children(node):
-        yield from walk(child)
-
-
-def varies(node: Node) -> bool:
-    """Whether `node` depends on theta or z."""
-    return any(isinstance(part, Unknown | PartValue) for part in walk(node))
-
-
-def names_read(*nodes: Node) -> list[str]:
-    """The parameters and sizes that the nodes' values depend on, in alphabetical order."""
-    names: set[Size | None] = set()
-    for part in (part for node in nodes for part in walk(node)):
-        if isinstance(part, Given):
-            names |= {part.name, *part.shape}
-        elif isinstance(part, Sum | Constraint):
-            names |= {name for index in part.indices for name in (index.size, index.partition)}
-    return sorted(name for name in names if isinstance(name, str) and name.isidentifier())
-
-
-def array_name(array: Expr) -> str:
-    """For messages about the values of a constant array."""
-    if isinstance(array, Given):
-        return array.name
-    names = dict.fromkeys(part.name for part in walk(array) if isinstance(part, Given))
-    return f"the array made from {' and '.join(names) or 'numbers'}"
-
-
-def own_entries(*nodes: Node) -> Iterator[Entry]:
-    """The subscripted arrays that are not inside an inner sum."""
-    for node in nodes:
-        if isinstance(node, Entry):
-            yield node
-        if not isinstance(node, Sum):
-            yield from own_entries(*children(node))
-
-
-def groups_along(node: Node, size: Size) -> Iterator[Members]:
-    """The groups that `node`, outside inner sums, cuts from axes of this size."""
-    for entry in own_entries(node):
-        for subscript, length in zip(entry.subscripts, entry.array.shape):
-            if isinstance(subscript, Members) and length == size:
-                yield subscript
-
-
-def positions(entries: Iterable[Entry]) -> Iterator[tuple[Position, Size]]:
-    """Each subscript that picks one position, with the size of its axis."""
-    for entry in entries:
-        for subscript, size in zip(entry.subscripts, entry.array.shape):
-            if isinstance(subscript, Position):
-                yield subscript, size
-
-
-def range_checks(owner: Sum | Constraint) -> Iterator[tuple[Position, Size]]:
-    """`owner` skips the values of its indices that put one of these positions outside `range(size)`."""
-    return positions(own_entries(*children(owner)))
-
-
-def free_indices(node: Node) -> set[str]:
-    """The indices that `node` reads and that no sum within it binds."""
-    match node:
-        case IndexValue(name) | GroupSize(name):
-            return {name}
-        case Entry(array, subscripts):
-            return {place.index for place in subscripts if place.index} | free_indices(array)
-    bound = {index.name for index in node.indices} if isinstance(node, Sum | Constraint) else set()
-    return {name for child in children(node) for name in free_indices(child)} - bound

@@ -6,10 +6,10 @@ from typing import Any
 
 from cse.compiler.conic.solve import loss_at
 from cse.compiler.extensions import registry
-from cse.compiler.forms.losses import reads_eta
 from cse.compiler.forms.terms import terms
 from cse.conic.fallback import declared_forms
 from cse.dsl.program import Expr, TypedProgram
+from cse.dsl.traversal import reads_eta
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.signature import Params
 

@@ -11,11 +11,12 @@ from scipy import sparse
 from cse.compiler.conic.limits import BYTES_PER_COEFFICIENT, BYTES_PER_ROW, reserve
 from cse.compiler.conic.model import ConicModel
 from cse.compiler.conic.values import Value, constant
-from cse.dsl import program as tree
+from cse.dsl import program as ast
+from cse.dsl.traversal import names_read
 from cse.errors import InputError
 
 
-def with_design(program: tree.TypedProgram, params: Mapping[str, Any]) -> Mapping[str, Any]:
+def with_design(program: ast.TypedProgram, params: Mapping[str, Any]) -> Mapping[str, Any]:
     """`params` with the design's values, if a formula reads them, and without the rows of weight 0."""
     if program.design is None:
         return params
@@ -27,11 +28,11 @@ def with_design(program: tree.TypedProgram, params: Mapping[str, Any]) -> Mappin
     if design.weights is not None and not design.weights.all():
         kept = np.flatnonzero(design.weights)
         scope["_design"] = design.take(kept)
-        for name, declared in tree.declared_types(program).items():
+        for name, declared in program.types.items():
             for axis, size in enumerate(declared.shape):
                 if size == rows and np.ndim(scope.get(name, 0)):
                     scope[name] = scope[name][(slice(None),) * axis + (kept,)]
-    if program.design.name in tree.names_read(program.generator, program.support):
+    if program.design.name in names_read(program.generator, program.support):
         scope[program.design.name] = scope["_design"].values
     return scope
 

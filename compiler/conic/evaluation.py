@@ -10,8 +10,9 @@ from cse.compiler.conic.indexing import Indexer, IndexGrid
 from cse.compiler.conic.lowering import Declared, Lowering
 from cse.compiler.conic.model import ConicModel
 from cse.compiler.conic.values import CvxpyValue, Leaf, Value, constant
-from cse.dsl import program as tree
+from cse.dsl import program as ast
 from cse.dsl.diagnostics import Span
+from cse.dsl.traversal import varies
 
 
 class Tolerant(ConicModel):
@@ -57,7 +58,7 @@ class Evaluation(Lowering):
         size, self.model.size = self.model.size, 1.0
         self.theta, self.parts = self.theta / size, {name: part / size for name, part in self.parts.items()}
 
-    def summand(self, part: tree.Part, every_column: np.ndarray) -> Lowering:
+    def summand(self, part: ast.Part, every_column: np.ndarray) -> Lowering:
         if not self.parts:
             return super().summand(part, every_column)
         own = Evaluation(self.indexer, self.declared, self.parts[part.name])
@@ -67,13 +68,13 @@ class Evaluation(Lowering):
     def unknown(self, coordinates: tuple[np.ndarray, ...] = ()) -> Value:
         return constant(self.theta[coordinates])
 
-    def varies(self, node: tree.Expr) -> bool:
+    def varies(self, node: ast.Expr) -> bool:
         return False
 
-    def spectra(self, node: tree.Expr) -> set[tree.Expr]:
+    def spectra(self, node: ast.Expr) -> set[ast.Expr]:
         return set()
 
-    def require(self, constraint: tree.Constraint) -> None:
+    def require(self, constraint: ast.Constraint) -> None:
         for grid in self._grids(constraint, IndexGrid()):
             left, right = (
                 self.value(side, grid).offset.reshape(len(grid), -1)
@@ -88,8 +89,8 @@ class Evaluation(Lowering):
         assert isinstance(atom, CvxpyValue)
         return value if atom.expression.variables() else constant(atom.expression.value)
 
-    def _multiply(self, node: tree.Binary, left: Value, right: Value) -> Value:
-        if tree.varies(node.left) and tree.varies(node.right):  # t * log(t) is 0 at 0
+    def _multiply(self, node: ast.Binary, left: Value, right: Value) -> Value:
+        if varies(node.left) and varies(node.right):  # t * log(t) is 0 at 0
             a, b = left.offset, right.offset
             return constant(np.where((a == 0) | (b == 0), 0.0, a * b))
         return super()._multiply(node, left, right)

@@ -12,7 +12,8 @@ from scipy import sparse
 from cse.compiler.conic.designs import with_design
 from cse.compiler.conic.limits import BYTES_PER_INDEX_VALUE, reserve
 from cse.compiler.conic.values import Value
-from cse.dsl import program as tree
+from cse.dsl import program as ast
+from cse.dsl.traversal import children, groups_along, own_entries, range_checks, varies, walk
 from cse.errors import InputError
 
 
@@ -28,7 +29,7 @@ class IndexGrid:
     parents: np.ndarray = field(default_factory=lambda: np.zeros(1, dtype=int))
     indices: Mapping[str, np.ndarray] = field(default_factory=dict)
     cut: bool = True
-    known: dict[tree.Expr, Value] = field(default_factory=dict)
+    known: dict[ast.Expr, Value] = field(default_factory=dict)
     in_condition: bool = False
 
     def __len__(self) -> int:
@@ -38,7 +39,7 @@ class IndexGrid:
         indices = {name: values[rows] for name, values in self.indices.items()}
         return IndexGrid(self.parents[rows], indices | more, self.cut)
 
-    def at(self, subscript: tree.Position) -> np.ndarray:
+    def at(self, subscript: ast.Position) -> np.ndarray:
         start = np.zeros(len(self), dtype=int) if subscript.index is None else self.indices[subscript.index]
         return start + subscript.offset
 
@@ -50,7 +51,7 @@ class Indexer:
     """
 
     def __init__(
-        self, program: tree.TypedProgram, params: Mapping[str, Any], members: np.ndarray | None
+        self, program: ast.TypedProgram, params: Mapping[str, Any], members: np.ndarray | None
     ) -> None:
         self.params = with_design(program, params)
         self.design: Any = self.params.get("_design")
@@ -59,10 +60,10 @@ class Indexer:
         self.members = members
         self.space = program.space
         self.response = program.input.space
-        self.types = tree.declared_types(program)
+        self.types = program.types
         self._groups: dict[tuple[str, bool], tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
 
-    def length(self, size: tree.Size) -> int:
+    def length(self, size: ast.Size) -> int:
         if size == self.rows and self.weights is not None:
             return len(self.weights)
         return size if isinstance(size, int) else int(self.params[size])
@@ -74,12 +75,12 @@ class Indexer:
             return self.length(name) if is_count else self.design.total_weight
         return self.params[name]
 
-    def entry_weights(self, node: tree.Expr, grid: IndexGrid) -> np.ndarray | None:
+    def entry_weights(self, node: ast.Expr, grid: IndexGrid) -> np.ndarray | None:
         """How often each entry of `node` counts in a total, if it has an axis of weighted rows."""
         if self.weights is None or self.rows is None:
             return None
         axes = {self.rows: self.weights[None]}
-        for group in tree.groups_along(node, self.rows):
+        for group in groups_along(node, self.rows):
             axes[f"size({group.index})"] = self.weights[self._members(group, grid)]
         weights = None
         for axis, size in enumerate(node.shape):
@@ -88,20 +89,20 @@ class Indexer:
                 weights = along if weights is None else weights * along
         return weights
 
-    def index_weights(self, owner: tree.Sum, grid: IndexGrid) -> Iterator[np.ndarray]:
+    def index_weights(self, owner: ast.Sum, grid: IndexGrid) -> Iterator[np.ndarray]:
         """A factor for each index of `owner` that runs over weighted rows."""
         for index in owner.indices if self.weights is not None else ():
             if index.size == self.rows and not index.partition:
                 yield self.weights[grid.indices[index.name]]
 
-    def _type(self, array: tree.Expr) -> tree.Type:
-        if isinstance(array, tree.Unknown):
+    def _type(self, array: ast.Expr) -> ast.Type:
+        if isinstance(array, ast.Unknown):
             return self.response if array.name == "eta" else self.space
-        if isinstance(array, tree.Given):
+        if isinstance(array, ast.Given):
             return self.types[array.name]
-        return tree.Type(("vector", "matrix", "stack")[len(array.shape) - 1], array.shape)
+        return ast.Type(("vector", "matrix", "stack")[len(array.shape) - 1], array.shape)
 
-    def _block_on(self, array: tree.Type, axis: int) -> np.ndarray | None:
+    def _block_on(self, array: ast.Type, axis: int) -> np.ndarray | None:
         """The block's members if this axis runs over the variables."""
         over_classes = array.kind == "stack" and axis == 0
         return self.members if array.shape[axis] == self.space.shape[-1] and not over_classes else None
@@ -117,32 +118,32 @@ class Indexer:
             self._groups[partition, cut] = ordered, np.cumsum(sizes) - sizes, sizes
         return self._groups[partition, cut]
 
-    def _members(self, subscript: tree.Members, grid: IndexGrid) -> np.ndarray:
+    def _members(self, subscript: ast.Members, grid: IndexGrid) -> np.ndarray:
         ordered, starts, sizes = self.groups(subscript.partition, grid.cut)
         group = grid.indices[subscript.index]
         return ordered[starts[group, None] + np.arange(sizes[group[0]])]
 
-    def coordinates(self, entry: tree.Entry, grid: IndexGrid) -> tuple[np.ndarray, ...]:
+    def coordinates(self, entry: ast.Entry, grid: IndexGrid) -> tuple[np.ndarray, ...]:
         """One array of coordinates for each axis, in the entry's shape. Unknowns count within the block."""
         array = self._type(entry.array)
-        rank = sum(not isinstance(subscript, tree.Position) for subscript in entry.subscripts)
+        rank = sum(not isinstance(subscript, ast.Position) for subscript in entry.subscripts)
         coordinates, opened = [], 0
         for axis, subscript in enumerate(entry.subscripts):
             block = self._block_on(array, axis) if grid.cut else None
             length = self.length(array.shape[axis])
             shape = [1] * (rank + 1)
-            if isinstance(subscript, tree.Position):
+            if isinstance(subscript, ast.Position):
                 along = grid.at(subscript)
                 if ((along < 0) | (along >= length)).any():
                     raise InputError(f"`{entry.span.text}` is out of range: that axis has {length} entries.")
             else:
-                if isinstance(subscript, tree.Members):
+                if isinstance(subscript, ast.Members):
                     along = self._members(subscript, grid)
                 else:
                     along = (np.arange(length) if block is None else block)[None]
                 opened += 1
                 shape[opened] = along.shape[1]
-            if block is not None and isinstance(entry.array, tree.Unknown):
+            if block is not None and isinstance(entry.array, ast.Unknown):
                 along = np.searchsorted(block, along)
             shape[0] = len(along)
             coordinates.append(along.reshape(shape))
@@ -158,7 +159,7 @@ class Indexer:
             return np.broadcast_to(float(array), shape)
         return np.asarray(array)[coordinates].astype(float)
 
-    def grids(self, owner: tree.Sum | tree.Constraint, outer: IndexGrid) -> Iterator[IndexGrid]:
+    def grids(self, owner: ast.Sum | ast.Constraint, outer: IndexGrid) -> Iterator[IndexGrid]:
         """The index values of `owner` that keep its subscripts in range, before its conditions."""
         grid = replace(outer, parents=np.arange(len(outer)), known={})
         pending = {index.name: index for index in owner.indices}
@@ -190,46 +191,44 @@ class Indexer:
         elif len(grid):
             yield grid
 
-    def _extend(self, grid: IndexGrid, index: tree.Index, owner: tree.Node) -> IndexGrid:
+    def _extend(self, grid: IndexGrid, index: ast.Index, owner: ast.Node) -> IndexGrid:
         values = np.arange(self.length(index.size))
-        in_block = [
-            block - at.offset for at, block in self._in_blocks(tree.walk(owner)) if at.index == index.name
-        ]
+        in_block = [block - at.offset for at, block in self._in_blocks(walk(owner)) if at.index == index.name]
         if in_block:
             values = np.intersect1d(values, np.concatenate(in_block))
         reserve(BYTES_PER_INDEX_VALUE * len(grid) * len(values), f"the indices of `{owner.span.text}`")
         rows = np.repeat(np.arange(len(grid)), len(values))
         return grid.select(rows, **{index.name: np.tile(values, len(grid))})
 
-    def _in_range(self, owner: tree.Sum | tree.Constraint, grid: IndexGrid) -> np.ndarray:
+    def _in_range(self, owner: ast.Sum | ast.Constraint, grid: IndexGrid) -> np.ndarray:
         inside = np.ones(len(grid), dtype=bool)
-        for position, size in set(tree.range_checks(owner)):
+        for position, size in set(range_checks(owner)):
             along = grid.at(position)
             inside &= (along >= 0) & (along < self.length(size))
-        for position, block in self._in_blocks(set(tree.own_entries(*tree.children(owner)))):
+        for position, block in self._in_blocks(set(own_entries(*children(owner)))):
             inside &= np.isin(grid.at(position), block)
         return inside
 
-    def _in_blocks(self, nodes: Iterable[tree.Node]) -> Iterator[tuple[tree.Position, np.ndarray]]:
+    def _in_blocks(self, nodes: Iterable[ast.Node]) -> Iterator[tuple[ast.Position, np.ndarray]]:
         """The subscripts of the unknown that must point into the block, each with the block's members."""
         for entry in nodes:
-            if isinstance(entry, tree.Entry) and isinstance(entry.array, tree.Unknown):
+            if isinstance(entry, ast.Entry) and isinstance(entry.array, ast.Unknown):
                 for axis, subscript in enumerate(entry.subscripts):
                     block = self._block_on(self.space, axis)
-                    if isinstance(subscript, tree.Position) and block is not None:
+                    if isinstance(subscript, ast.Position) and block is not None:
                         yield subscript, block
 
-    def _edges(self, owner: tree.Sum | tree.Constraint) -> tuple[str, str, sparse.csr_array] | None:
+    def _edges(self, owner: ast.Sum | ast.Constraint) -> tuple[str, str, sparse.csr_array] | None:
         """Two indices and a graph, if `owner` concerns only the pairs that the graph joins."""
-        if isinstance(owner, tree.Sum):
+        if isinstance(owner, ast.Sum):
             candidates = [self._graph_factors([owner.body])]
         else:
-            candidates = [self._graph_factors(list(filter(tree.varies, (owner.left, owner.right))))]
+            candidates = [self._graph_factors(list(filter(varies, (owner.left, owner.right))))]
         candidates += [
             self._graph_factors([condition.left])
             for condition in owner.conditions
             if condition.operator in (">", "!=")
-            and isinstance(condition.right, tree.Number)
+            and isinstance(condition.right, ast.Number)
             and condition.right.value == 0
         ]
         owned = {index.name for index in owner.indices}
@@ -241,26 +240,26 @@ class Indexer:
                 return first, second, sum(graphs[1:], graphs[0])
         return None
 
-    def _graph_factors(self, terms: Sequence[tree.Expr]) -> list[tuple[frozenset[str], str]]:
+    def _graph_factors(self, terms: Sequence[ast.Expr]) -> list[tuple[frozenset[str], str]]:
         """Pairs of indices and their graphs, away from whose edges all `terms` are zero; else none."""
         found = []
         for term in terms:
             match term:
-                case tree.Entry(tree.Given(name), (tree.Position(str(i), 0), tree.Position(str(j), 0))) if (
+                case ast.Entry(ast.Given(name), (ast.Position(str(i), 0), ast.Position(str(j), 0))) if (
                     i != j and sparse.issparse(self.params[name]) and self.types[name].kind != "matrix"
                 ):
                     factors = [(frozenset((i, j)), name)]
-                case tree.Binary("*", left, right):
+                case ast.Binary("*", left, right):
                     factors = self._graph_factors([left]) or self._graph_factors([right])
-                case tree.Binary("+" | "-", left, right):
+                case ast.Binary("+" | "-", left, right):
                     factors = self._graph_factors([left, right])
-                case tree.Binary("^", inner, tree.Number(exponent)) if exponent > 0:
+                case ast.Binary("^", inner, ast.Number(exponent)) if exponent > 0:
                     factors = self._graph_factors([inner])
                 case (
-                    tree.Negate(inner)
-                    | tree.Binary("/", inner, _)
-                    | tree.Call("abs" | "sqrt" | "norm" | "sum_squares", (inner, *_))
-                    | tree.Sum(inner, ())
+                    ast.Negate(inner)
+                    | ast.Binary("/", inner, _)
+                    | ast.Call("abs" | "sqrt" | "norm" | "sum_squares", (inner, *_))
+                    | ast.Sum(inner, ())
                 ):
                     factors = self._graph_factors([inner])
                 case _:

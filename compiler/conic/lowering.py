@@ -19,10 +19,11 @@ from cse.compiler.conic.limits import BYTES_PER_COEFFICIENT, reserve
 from cse.compiler.conic.model import ConicModel
 from cse.compiler.conic.spectral import Formula, Spectrum, log_determinant
 from cse.compiler.conic.values import CvxpyValue, Leaf, Value, constant, diagonal, entries_of, joined
-from cse.dsl import program as tree
-from cse.dsl.checks.arithmetic import RELATIONS, is_entrywise
+from cse.dsl import program as ast
+from cse.dsl.checks.arithmetic import RELATIONS
 from cse.dsl.diagnostics import Span
 from cse.dsl.scalar_functions import SCALAR_FUNCTIONS, huber
+from cse.dsl.traversal import array_name, free_indices, is_entrywise, operands, varies
 from cse.errors import InputError
 
 Declared = Mapping[str, Callable[..., Any] | None]
@@ -35,15 +36,14 @@ def _aligned(left: Value, right: Value) -> tuple[Value, Value]:
     return left, right
 
 
-def _spectra(node: tree.Expr) -> set[tree.Expr]:
+def _spectra(node: ast.Expr) -> set[ast.Expr]:
     """The arrays that `node` combines entry by entry, if one is a spectrum that varies; else none."""
 
-    def arrays(part: tree.Expr) -> Iterator[tree.Expr]:
-        operands = [child for child in tree.children(part) if isinstance(child, tree.Expr) and child.shape]
-        by_entry = all(operand.shape == part.shape for operand in operands)
-        if operands and by_entry and not isinstance(part, tree.Entry):
-            for operand in operands:
-                yield from arrays(operand)
+    def arrays(part: ast.Expr) -> Iterator[ast.Expr]:
+        inner = [each for each in operands(part) if each.shape]
+        if inner and all(each.shape == part.shape for each in inner) and not isinstance(part, ast.Entry):
+            for each in inner:
+                yield from arrays(each)
         else:
             yield part
 
@@ -51,8 +51,8 @@ def _spectra(node: tree.Expr) -> set[tree.Expr]:
     return found if any(map(_is_spectrum, found)) else set()
 
 
-def _is_spectrum(node: tree.Expr) -> bool:
-    return isinstance(node, tree.Call) and node.function in ("eig", "sv") and tree.varies(node)
+def _is_spectrum(node: ast.Expr) -> bool:
+    return isinstance(node, ast.Call) and node.function in ("eig", "sv") and varies(node)
 
 
 class Lowering:
@@ -68,7 +68,7 @@ class Lowering:
         # Those of theta's parts, once the support is lowered.
         self.summands: dict[str, Lowering] = {}
 
-    def summand(self, part: tree.Part, every_column: np.ndarray) -> Lowering:
+    def summand(self, part: ast.Part, every_column: np.ndarray) -> Lowering:
         """A part of theta, with variables numbered by `every_column`. It is zero where theta is dropped."""
         kept = self.columns >= 0
         columns = np.full(kept.shape, -1)
@@ -78,26 +78,26 @@ class Lowering:
     def unknown(self, coordinates: tuple[np.ndarray, ...] = ()) -> Value:
         return entries_of(self.leaf, self.columns[coordinates])
 
-    def varies(self, node: tree.Expr) -> bool:
-        return tree.varies(node)
+    def varies(self, node: ast.Expr) -> bool:
+        return varies(node)
 
-    def spectra(self, node: tree.Expr) -> set[tree.Expr]:
+    def spectra(self, node: ast.Expr) -> set[ast.Expr]:
         return _spectra(node)
 
-    def scalar(self, node: tree.Expr) -> Value:
+    def scalar(self, node: ast.Expr) -> Value:
         """A whole generator or penalty. In a block, its terms on entries outside are skipped."""
-        if self.indexer.members is None or not tree.varies(node):
+        if self.indexer.members is None or not varies(node):
             return self.value(node, IndexGrid())
         match node:
-            case tree.Negate(operand):
+            case ast.Negate(operand):
                 return -self.scalar(operand)
-            case tree.Binary("+" | "-" | "*" | "/", left, right):
+            case ast.Binary("+" | "-" | "*" | "/", left, right):
                 return self._binary(node, self.scalar(left), self.scalar(right))
-        return self.value(tree.Sum(node, span=node.span), IndexGrid())
+        return self.value(ast.Sum(node, span=node.span), IndexGrid())
 
-    def require(self, constraint: tree.Constraint) -> None:
+    def require(self, constraint: ast.Constraint) -> None:
         left, right = constraint.left, constraint.right
-        excess = tree.Binary("-", left, right, shape=left.shape or right.shape, span=constraint.span)
+        excess = ast.Binary("-", left, right, shape=left.shape or right.shape, span=constraint.span)
         for grid in self._grids(constraint, IndexGrid()):
             if self.spectra(excess):
                 for spectrum, formula in self._spectral_rows(excess, grid):
@@ -117,43 +117,43 @@ class Lowering:
         arguments = [value.offset if value.shape else float(value.offset) for value in constants]
         return entries_of(CvxpyValue(form(array.shaped(), *arguments), span))
 
-    def value(self, node: tree.Expr, grid: IndexGrid) -> Value:
+    def value(self, node: ast.Expr, grid: IndexGrid) -> Value:
         if node not in grid.known:
             # A scalar computed from parameters is the same number in every block.
-            whole = grid.cut and not node.shape and not tree.varies(node)
+            whole = grid.cut and not node.shape and not varies(node)
             grid.known[node] = self._lower(node, replace(grid, cut=False, known={}) if whole else grid)
         return grid.known[node]
 
-    def _lower(self, node: tree.Expr, grid: IndexGrid) -> Value:
+    def _lower(self, node: ast.Expr, grid: IndexGrid) -> Value:
         match node:
-            case tree.Number(number):
+            case ast.Number(number):
                 return constant(np.full(len(grid), number))
-            case tree.Given(name) if not node.shape:
+            case ast.Given(name) if not node.shape:
                 return constant(np.zeros(len(grid)) + self.indexer.number(name, grid))
-            case tree.Given() | tree.Unknown():
+            case ast.Given() | ast.Unknown():
                 return self._lower(_all_entries(node), grid)
-            case tree.Entry(tree.Unknown("eta")):
+            case ast.Entry(ast.Unknown("eta")):
                 return self.eta[self.indexer.coordinates(node, grid)]
-            case tree.Entry(tree.Unknown()):
+            case ast.Entry(ast.Unknown()):
                 return self.unknown(self.indexer.coordinates(node, grid))
-            case tree.Entry(tree.Given(name)):
+            case ast.Entry(ast.Given(name)):
                 return constant(self.indexer.look_up(name, self.indexer.coordinates(node, grid)))
-            case tree.Entry():
+            case ast.Entry():
                 return self._entry_of_formula(node, grid)
-            case tree.IndexValue(name):
+            case ast.IndexValue(name):
                 return constant(grid.indices[name])
-            case tree.GroupSize(index, partition):
+            case ast.GroupSize(index, partition):
                 return constant(self.indexer.groups(partition, cut=False)[2][grid.indices[index]])
-            case tree.Negate(operand):
+            case ast.Negate(operand):
                 return -self.value(operand, grid)
-            case tree.Binary("@") if grid.cut and self.indexer.members is not None and not tree.varies(node):
+            case ast.Binary("@") if grid.cut and self.indexer.members is not None and not varies(node):
                 # A block of a product is not the product of the blocks.
                 return self._lower(_all_entries(node), grid)
-            case tree.Binary("@"):
+            case ast.Binary("@"):
                 return self._matrix_product(node, grid)
-            case tree.Binary(_, left, right):
+            case ast.Binary(_, left, right):
                 return self._binary(node, *_aligned(self.value(left, grid), self.value(right, grid)))
-            case tree.Sum(body):
+            case ast.Sum(body):
                 result = constant(np.zeros(len(grid)))
                 for inner in self._grids(node, grid):
                     terms = reduce(
@@ -161,18 +161,18 @@ class Lowering:
                     )
                     result += terms.added_into(inner.parents, len(grid))
                 return result
-            case tree.Call():
+            case ast.Call():
                 return self._call(node, grid)
         raise no_form(node.span)
 
-    def _entry_of_formula(self, node: tree.Entry, grid: IndexGrid) -> Value:
+    def _entry_of_formula(self, node: ast.Entry, grid: IndexGrid) -> Value:
         """The formula is lowered once for each value of the indices that it reads, and never on a block."""
-        read = [np.zeros(len(grid)), *(grid.indices[name] for name in sorted(tree.free_indices(node.array)))]
+        read = [np.zeros(len(grid)), *(grid.indices[name] for name in sorted(free_indices(node.array)))]
         _, first, which = np.unique(read, axis=1, return_index=True, return_inverse=True)
         arrays = self.value(node.array, replace(grid.select(first), cut=False))
         return arrays[(which.reshape(-1, *[1] * len(node.shape)), *self.indexer.coordinates(node, grid))]
 
-    def _grids(self, owner: tree.Sum | tree.Constraint, outer: IndexGrid) -> Iterator[IndexGrid]:
+    def _grids(self, owner: ast.Sum | ast.Constraint, outer: IndexGrid) -> Iterator[IndexGrid]:
         for grid in self.indexer.grids(owner, outer):
             for condition in owner.conditions:
                 if len(grid):
@@ -184,13 +184,13 @@ class Lowering:
             if len(grid):
                 yield grid
 
-    def _binary(self, node: tree.Binary, left: Value, right: Value) -> Value:
+    def _binary(self, node: ast.Binary, left: Value, right: Value) -> Value:
         match node.operator:
             case "+":
                 return left + right
             case "-":
                 return left - right
-            case "/" if not tree.varies(node):
+            case "/" if not varies(node):
                 return constant(left.offset / right.offset)
             case "/":
                 return self._multiply(node, left, formulas.power(right, -1, node.span))
@@ -198,15 +198,15 @@ class Lowering:
                 return self._raise(left, right, node.span)
         return self._multiply(node, left, right)
 
-    def _multiply(self, node: tree.Binary, left: Value, right: Value) -> Value:
-        if not tree.varies(node):
+    def _multiply(self, node: ast.Binary, left: Value, right: Value) -> Value:
+        if not varies(node):
             # An infinite weight stays infinite at lam = 0, and `-lam` keeps its sign there.
             a, b = left.offset, right.offset
             infinite = np.copysign(np.inf, a) * np.copysign(1, b)
             return constant(np.where(np.isinf(a) | np.isinf(b), infinite, a * b))
-        if not tree.varies(node.left):
+        if not varies(node.left):
             return self.model.weighted(right, left.offset)
-        if not tree.varies(node.right):
+        if not varies(node.right):
             return self.model.weighted(left, right.offset)
         if node.operator == "*" and node.left == node.right:
             return formulas.power(left, 2, node.span)
@@ -225,14 +225,12 @@ class Lowering:
             parts.append(formulas.power(base * chosen, float(number), span) * chosen)
         return reduce(operator.add, parts)
 
-    def _matrix_product(self, node: tree.Binary, grid: IndexGrid) -> Value:
+    def _matrix_product(self, node: ast.Binary, grid: IndexGrid) -> Value:
         right = self.value(node.right, grid)
         columns = right.shape[2:]
         if self.indexer.weights is not None and node.right.shape[0] == self.indexer.rows:
             right = right * self.indexer.weights.reshape(-1, *[1] * len(columns))
-        if isinstance(node.left, tree.Given) and sparse.issparse(
-            graph := self.indexer.params[node.left.name]
-        ):
+        if isinstance(node.left, ast.Given) and sparse.issparse(graph := self.indexer.params[node.left.name]):
             if grid.cut and (block := self.indexer.members) is not None:
                 graph = graph[block][:, block]
             across = sparse.kron(graph, sparse.eye_array(int(np.prod(columns))))
@@ -248,7 +246,7 @@ class Lowering:
             self._multiply(node, left, right).reshape(-1, inner).totals().reshape(len(grid), *rows, *columns)
         )
 
-    def _call(self, node: tree.Call, grid: IndexGrid) -> Value:
+    def _call(self, node: ast.Call, grid: IndexGrid) -> Value:
         span, first = node.span, node.arguments[0]
 
         def absolute(value: Value) -> Value:
@@ -260,32 +258,32 @@ class Lowering:
         match node.function, node.arguments[1:]:
             case "sum_squares", ():
                 return self._totals(first, grid, square)
-            case "norm", (tree.Number(1),):
+            case "norm", (ast.Number(1),):
                 return self._totals(first, grid, absolute)
-            case "norm", (tree.Number(2),):
+            case "norm", (ast.Number(2),):
                 return formulas.power(self._totals(first, grid, square), 0.5, span)
             case "norm", _:
                 return self._maxima(first, grid, absolute)
-            case tree.LARGEST, ():
+            case ast.LARGEST, ():
                 return self._maxima(first, grid, lambda value: value)
-            case tree.LOGSUMEXP, () if self.spectra(first):
+            case ast.LOGSUMEXP, () if self.spectra(first):
                 return formulas.logarithm(
                     self._totals(first, grid, partial(formulas.entrywise, "exp", span=span)), span
                 )
-            case tree.LOGSUMEXP, ():
+            case ast.LOGSUMEXP, ():
                 weights = self.indexer.entry_weights(first, grid)
                 shift = 0.0 if weights is None else np.log(weights)
                 return formulas.row_log_sum_exp(self.value(first, grid) + shift, span)
-            case tree.TRANSPOSE, ():
+            case ast.TRANSPOSE, ():
                 return self.value(first, grid).transposed()
-            case tree.PADDED, ():
+            case ast.PADDED, ():
                 ends = zip(map(self.indexer.length, node.shape), map(self.indexer.length, first.shape))
                 places = [np.minimum(np.arange(wanted), length - 1) for wanted, length in ends]
                 return self.value(first, grid)[np.ix_(np.arange(len(grid)), *places)]
-            case tree.FACTOR, ():
+            case ast.FACTOR, ():
                 factor = pkgutil.resolve_name("cse.runtime.functions:factor")
                 return constant(
-                    [factor(matrix, tree.array_name(first)) for matrix in self.value(first, grid).offset]
+                    [factor(matrix, array_name(first)) for matrix in self.value(first, grid).offset]
                 )
         if not is_entrywise(node) and self.indexer.entry_weights(first, grid) is not None:
             raise InputError(
@@ -293,7 +291,7 @@ class Lowering:
             )
         return self._apply(node, [self.value(argument, grid) for argument in node.arguments])
 
-    def _apply(self, node: tree.Call, arguments: list[Value]) -> Value:
+    def _apply(self, node: ast.Call, arguments: list[Value]) -> Value:
         span, value = node.span, arguments[0]
         rows = range(value.shape[0])
 
@@ -315,9 +313,9 @@ class Lowering:
                 return reduce(larger, arguments)
             case "min":
                 return -reduce(larger, [-argument for argument in arguments])
-            case tree.HUBER:
+            case ast.HUBER:
                 return self._huber(*_aligned(*arguments), span)
-            case tree.HYPOT:
+            case ast.HYPOT:
                 squares = (formulas.power(side, 2, span) for side in arguments)
                 return formulas.power(reduce(lambda a, b: operator.add(*_aligned(a, b)), squares), 0.5, span)
             case "diag":
@@ -348,7 +346,7 @@ class Lowering:
         rest = formulas.entrywise("positive", formulas.entrywise("abs", residual, span) - squared, span)
         return formulas.power(squared, 2, span) * 0.5 + self.model.weighted(rest, delta.offset)
 
-    def _totals(self, node: tree.Expr, grid: IndexGrid, outer: Formula = lambda value: value) -> Value:
+    def _totals(self, node: ast.Expr, grid: IndexGrid, outer: Formula = lambda value: value) -> Value:
         """For each row, the sum of `outer` over the entries of `node`."""
         if not self.spectra(node):
             entries, weights = outer(self.value(node, grid)), self.indexer.entry_weights(node, grid)
@@ -356,16 +354,16 @@ class Lowering:
         rows = self._spectral_rows(node, grid)
         return joined([spectrum.total(_then(formula, outer)) for spectrum, formula in rows])
 
-    def _maxima(self, node: tree.Expr, grid: IndexGrid, outer: Formula) -> Value:
+    def _maxima(self, node: ast.Expr, grid: IndexGrid, outer: Formula) -> Value:
         if not self.spectra(node):
             return formulas.row_maxima(outer(self.value(node, grid)), node.span)
         ends = [outer(formula(spectrum.extremes())) for spectrum, formula in self._spectral_rows(node, grid)]
         return formulas.row_maxima(joined(ends).reshape(len(grid), -1), node.span)
 
-    def _spectral_rows(self, node: tree.Expr, grid: IndexGrid) -> Iterator[tuple[Spectrum, Formula]]:
+    def _spectral_rows(self, node: ast.Expr, grid: IndexGrid) -> Iterator[tuple[Spectrum, Formula]]:
         """For each row, the spectrum in `node`, and `node` as a function of it."""
         call, *others = self.spectra(node)
-        if others or not isinstance(call, tree.Call):
+        if others or not isinstance(call, ast.Call):
             raise no_form(node.span, "combine a spectrum only with scalars")
         matrices = self.value(call.arguments[0], grid)
         for row in range(len(grid)):
@@ -378,8 +376,8 @@ class Lowering:
             yield Spectrum(self.model, matrices[row], call.function == "sv", call.span), formula
 
 
-def _all_entries(array: tree.Expr) -> tree.Entry:
-    return tree.Entry(array, (tree.All(),) * len(array.shape), shape=array.shape, span=array.span)
+def _all_entries(array: ast.Expr) -> ast.Entry:
+    return ast.Entry(array, (ast.All(),) * len(array.shape), shape=array.shape, span=array.span)
 
 
 def _then(first: Formula, second: Formula) -> Formula:

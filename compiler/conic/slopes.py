@@ -10,7 +10,7 @@ from cse.compiler.conic.indexing import Indexer
 from cse.compiler.conic.lowering import Declared, Lowering
 from cse.compiler.conic.model import ConicModel
 from cse.compiler.conic.values import CONVEX, Leaf, Value, constant, entries_of
-from cse.dsl import program as tree
+from cse.dsl import program as ast
 from cse.dsl.diagnostics import Span
 from cse.dsl.scalar_functions import huber
 from cse.errors import InputError
@@ -34,7 +34,7 @@ class NearEta(Lowering):
 
 
 def slope(
-    program: tree.TypedProgram,
+    program: ast.TypedProgram,
     eta: np.ndarray,
     theta: np.ndarray,
     params: Mapping[str, Any],

@@ -23,7 +23,8 @@ from cse.compiler.conic.lowering import Declared, Lowering
 from cse.compiler.conic.model import ConicModel, mirrored
 from cse.compiler.conic.support import support_function
 from cse.compiler.conic.values import CONVEX, Leaf, Value, constant, entries_of, total
-from cse.dsl import program as tree
+from cse.dsl import program as ast
+from cse.dsl.traversal import varies, walk
 from cse.errors import NoSolutionError
 
 # A slope this small, relative to the input that it cancels, is rounding.
@@ -72,7 +73,7 @@ class Lowered:
 
 
 def solve(
-    program: tree.TypedProgram,
+    program: ast.TypedProgram,
     x: np.ndarray,
     params: Mapping[str, Any],
     *,
@@ -103,7 +104,7 @@ def solve(
         zero = np.zeros(x.shape)
         level = np.zeros(x.shape[1:]).ravel() if program.design and program.design.has_intercept else None
         objective = _or_inf(value(zero, intercept=level, seconds=VALUING_SECONDS))
-        parts = program.support.parts if isinstance(program.support, tree.Parts) else ()
+        parts = program.parts
         summands = {part.name: zero.copy() for part in parts} or None
         return ConicSolution(zero, x.astype(float), objective, False, iterations, stop, level, summands)
 
@@ -123,7 +124,7 @@ def solve(
     columns, kept = lowered.columns, lowered.columns >= 0
     z, multipliers = np.array(x, dtype=float), np.ravel(outcome.dual.record.dual_vars[lowered.tie.id])
     z[kept] = multipliers[columns[kept]] / np.bincount(columns[kept])[columns[kept]]
-    if _is_mirrored(program):
+    if program.space.is_symmetric:
         z = (z + z.swapaxes(-1, -2)) / 2
 
     def read(answer: Answer) -> ConicSolution:
@@ -204,7 +205,7 @@ def _or_inf(objective: float) -> float:
 
 
 def evaluate(
-    program: tree.TypedProgram,
+    program: ast.TypedProgram,
     x: np.ndarray,
     params: Mapping[str, Any],
     theta: np.ndarray,
@@ -224,7 +225,7 @@ def evaluate(
     Given `summands` must add up to `theta`. Without them, theta is shared among its parts at the least cost.
     """
     point = Evaluation(_indexer(program, x, params, members), declared or {}, theta, summands)
-    every_column, _ = _number_entries(x.shape, _is_mirrored(program), None)
+    every_column, _ = _number_entries(x.shape, program.space.is_symmetric, None)
     with _quietly():
         if design := point.indexer.design:
             point.eta = constant(design.eta(theta, intercept))
@@ -257,8 +258,8 @@ def evaluate(
 
 
 def loss_at(
-    program: tree.TypedProgram,
-    terms: list[tree.Expr],
+    program: ast.TypedProgram,
+    terms: list[ast.Expr],
     params: Mapping[str, Any],
     eta: np.ndarray,
     declared: Declared,
@@ -275,7 +276,7 @@ def loss_at(
 
 
 def lower(
-    program: tree.TypedProgram,
+    program: ast.TypedProgram,
     x: np.ndarray,
     params: Mapping[str, Any],
     *,
@@ -285,7 +286,7 @@ def lower(
 ) -> Lowered:
     """The problem that `solve` hands to cvxpy. Every refusal for size comes from here."""
     _check_size(program, x, params, keep)
-    every_column, columns = _number_entries(x.shape, _is_mirrored(program), keep)
+    every_column, columns = _number_entries(x.shape, program.space.is_symmetric, keep)
     with _quietly():
         model, indexer = ConicModel(), _indexer(program, x, params, members)
         generator, penalty = (
@@ -315,20 +316,20 @@ def lower(
 
 
 def _indexer(
-    program: tree.TypedProgram, x: np.ndarray, params: Mapping[str, Any], members: np.ndarray | None
+    program: ast.TypedProgram, x: np.ndarray, params: Mapping[str, Any], members: np.ndarray | None
 ) -> Indexer:
     """Where the compiler split `-<x, theta>` off a loss, the input comes as `x` and not among `params`."""
     return Indexer(program, {program.input.name: x, **params}, members)
 
 
-def _pull(program: tree.TypedProgram) -> tree.Expr:
+def _pull(program: ast.TypedProgram) -> ast.Expr:
     """`<y, eta>`."""
     shape, span = program.input.space.shape, program.input.span
     sides = (
-        tree.Given(program.input.name, shape=shape, span=span),
-        tree.Unknown("eta", shape=shape, span=span),
+        ast.Given(program.input.name, shape=shape, span=span),
+        ast.Unknown("eta", shape=shape, span=span),
     )
-    return tree.Sum(tree.Binary("*", *sides, shape=shape, span=span), span=span)
+    return ast.Sum(ast.Binary("*", *sides, shape=shape, span=span), span=span)
 
 
 @contextmanager
@@ -337,21 +338,15 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def _is_mirrored(program: tree.TypedProgram) -> bool:
-    return program.space.kind in ("symmetric", "stack")
-
-
 def _check_size(
-    program: tree.TypedProgram, x: np.ndarray, params: Mapping[str, Any], keep: np.ndarray | None
+    program: ast.TypedProgram, x: np.ndarray, params: Mapping[str, Any], keep: np.ndarray | None
 ) -> None:
     """Refuse what is plainly too large before building anything. Cones are counted again as they are made."""
     calls = {
         node.function
         for part in (program.generator, program.support)
-        for node in tree.walk(part)
-        if isinstance(node, tree.Call)
-        and tree.varies(node)
-        and node.arguments[0].shape == program.space.shape
+        for node in walk(part)
+        if isinstance(node, ast.Call) and varies(node) and node.arguments[0].shape == program.space.shape
     }
     if keep is None and x.ndim == 2 and "logdet" in calls:
         reserve_cones([2 * len(x)])

@@ -16,37 +16,38 @@ from cse.compiler.conic.limits import BYTES_PER_ROW, reserve, triangle
 from cse.compiler.conic.lowering import Lowering
 from cse.compiler.conic.model import ConicModel, mirrored
 from cse.compiler.conic.values import CvxpyValue, Leaf, Value, constant, entries_of, total
-from cse.dsl import program as tree
+from cse.dsl import program as ast
 from cse.dsl.diagnostics import Span
+from cse.dsl.traversal import array_name
 
 
-def support_function(node: tree.SetExpr, theta: Lowering, every_column: np.ndarray) -> Value:
+def support_function(node: ast.SetExpr, theta: Lowering, every_column: np.ndarray) -> Value:
     """`h_C(theta)`. `every_column` numbers the distinct entries of the space, dropped ones included."""
     match node:
-        case tree.Dual(penalty):
+        case ast.Dual(penalty):
             return theta.scalar(penalty)
-        case tree.Polar(constraints):
+        case ast.Polar(constraints):
             for constraint in constraints:
                 theta.require(constraint)
             return constant([0.0])
-        case tree.Minkowski(parts):
+        case ast.Minkowski(parts):
             return sum((support_function(part, theta, every_column) for part in parts), constant([0.0]))
-        case tree.Parts(parts):
+        case ast.Parts(parts):
             return _shared(parts, theta, every_column)
-        case tree.Scaled(factor, base):
+        case ast.Scaled(factor, base):
             return theta.model.weighted(
                 support_function(base, theta, every_column), theta.scalar(factor).offset
             )
-        case tree.Slope(weights):
+        case ast.Slope(weights):
             return _sorted_norm(theta, weights)
-        case tree.Registered(name, arguments):
+        case ast.Registered(name, arguments):
             constants = [theta.value(argument, IndexGrid())[0] for argument in arguments]
             return theta.declared_form(name, theta.unknown(), constants, node.span)
-    assert isinstance(node, tree.Constrained)
+    assert isinstance(node, ast.Constrained)
     return _constrained(node, theta, every_column)
 
 
-def _shared(parts: tuple[tree.Part, ...], theta: Lowering, every_column: np.ndarray) -> Value:
+def _shared(parts: tuple[ast.Part, ...], theta: Lowering, every_column: np.ndarray) -> Value:
     """What the parts pay, given that they add up to theta."""
     cost, rest = constant([0.0]), theta.unknown()
     for part in parts:
@@ -61,12 +62,12 @@ def _shared(parts: tuple[tree.Part, ...], theta: Lowering, every_column: np.ndar
     return cost
 
 
-def _sorted_norm(theta: Lowering, weights: tree.Expr) -> Value:
+def _sorted_norm(theta: Lowering, weights: ast.Expr) -> Value:
     is_symmetric = theta.space.kind == "symmetric"
     shape = tuple(map(theta.indexer.length, theta.space.shape))
     check = pkgutil.resolve_name("cse.runtime.functions:slope_weights")
     values = check(
-        theta.value(weights, IndexGrid(cut=False)).offset[0], tree.array_name(weights), shape, is_symmetric
+        theta.value(weights, IndexGrid(cut=False)).offset[0], array_name(weights), shape, is_symmetric
     )
     entries = theta.unknown()
     entries = entries[np.triu_indices(entries.shape[0], 1)] * 2 if is_symmetric else entries.reshape(-1)
@@ -81,7 +82,7 @@ def _sorted_norm(theta: Lowering, weights: tree.Expr) -> Value:
     return entries_of(CvxpyValue(cp.dotsort(cp.abs(entries.expression()), values), weights.span))
 
 
-def _constrained(node: tree.Constrained, theta: Lowering, every_column: np.ndarray) -> Value:
+def _constrained(node: ast.Constrained, theta: Lowering, every_column: np.ndarray) -> Value:
     """The support function of an intersection is the least cost of sharing theta among its parts."""
     region, point = ConicModel(), Leaf(int(every_column.max()) + 1)
     z = Lowering(region, theta.indexer, theta.declared, point, every_column)

@@ -8,7 +8,7 @@ from cse.compiler.emit.writer import Writer, call
 from cse.compiler.forms.polyhedral import eigenvalues_of
 from cse.compiler.forms.terms import Clause, as_sum
 from cse.dsl import program as ast
-from cse.dsl.checks.arithmetic import is_entrywise
+from cse.dsl.traversal import free_indices, is_entrywise, operands, own_entries, positions, varies, walk
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class AffineCode:
                 code += f'.over("{index.name}", {size_code(index.size)})'
             code += "" if index.partition else self.weighing(index.name, index.size)
         at = Place(self.bind("at", code))
-        shifts = {(place.index, place.offset, size) for place, size in ast.positions(clause.entries)}
+        shifts = {(place.index, place.offset, size) for place, size in positions(clause.entries)}
         for name, offset, size in sorted(shifts, key=str):
             if name and offset:
                 limit = f"< {size_code(size)} - {offset}" if offset > 0 else f">= {-offset}"
@@ -89,7 +89,7 @@ class AffineCode:
         return Place(self.bind("at", code) if axes else at.points, tuple(axes))
 
     def extension(self, name: str, size: ast.Size, array: ast.Expr, is_weighted: bool) -> str:
-        for entry in ast.walk(array):
+        for entry in walk(array):
             for place, length in (
                 zip(entry.subscripts, entry.array.shape) if isinstance(entry, ast.Entry) else ()
             ):
@@ -123,13 +123,9 @@ class AffineCode:
                 return self.value(array, replace(at, axes=tuple(axes)))
             case ast.Negate(inner):
                 return f"(-{self.value(inner, at)})"
-            case ast.Binary("+" | "-" | "*" | "/" as operator, left, right) if ast.varies(node):
+            case ast.Binary("+" | "-" | "*" | "/" as operator, left, right) if varies(node):
                 return f"({self.value(left, at)} {operator} {self.value(right, at)})"
-            case _ if (
-                not ast.varies(node)
-                and not ast.free_indices(node)
-                and not (is_entrywise(node) and node.shape)
-            ):
+            case _ if not varies(node) and not free_indices(node) and not (is_entrywise(node) and node.shape):
                 return f"pick({dense_code(node)}, {places})" if node.shape else f"({dense_code(node)})"
             case ast.Binary("@"):
                 return self.product(node, at)
@@ -138,22 +134,21 @@ class AffineCode:
             case ast.Call(ast.TRANSPOSE, (inner,)):
                 return self.value(inner, replace(at, axes=(*at.axes[:-2], *at.axes[:-3:-1])))
             case _ if (total := as_sum(node)) is not None:
-                entries = tuple(ast.own_entries(total.body, *total.conditions))
+                entries = tuple(own_entries(total.body, *total.conditions))
                 inner_at = self.scope(
                     at, Clause(total.body, total.span, total.indices, total.conditions, entries)
                 )
                 return self.bind("total", f"{inner_at.points}.total({self.value(total.body, inner_at)})")
-            case ast.Call() if ast.varies(node):
+            case ast.Call() if varies(node):
                 return self.bound(node, at)
             case ast.Call("norm", (inner, _)):
                 return f"np.sqrt({self.value(ast.Call('sum_squares', (inner,), span=node.span), at)})"
-        operands = [self.value(each, at) for each in ast.children(node) if isinstance(each, ast.Expr)]
-        return function_code(node, operands)
+        return function_code(node, [self.value(each, at) for each in operands(node)])
 
     def product(self, node: ast.Binary, at: Place) -> str:
         left, right = node.left, node.right
         inner_size = right.shape[0]
-        if not ast.free_indices(node) and not self.weighing("", inner_size):
+        if not free_indices(node) and not self.weighing("", inner_size):
             return f"{self.whole(node)}.at({', '.join(at.coordinates())})" if node.shape else self.whole(node)
         name, lead = f"#{next(self.numbers)}", len(left.shape) - 1
         points = self.bind("at", f"{at.points}.inner(){self.extension(name, inner_size, node, True)}")
@@ -177,7 +172,7 @@ class AffineCode:
             and node.operator == "@"
             and not self.weighing("", node.right.shape[0])
         ):
-            side = int(ast.varies(node.left))
+            side = int(varies(node.left))
             if factors[side] != "None":
                 break
             constant, node = (node.right, node.left) if side else (node.left, node.right)

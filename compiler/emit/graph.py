@@ -13,12 +13,13 @@ from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.symbols import Formula
 from cse.compiler.planning.graph import WEIGHT, GraphPlan, GraphTerm, Magnitude, Penalty
 from cse.dsl import program as ast
+from cse.dsl.traversal import varies
 
 
 def write_graph(writer: Writer, context: ProgramContext, plan: GraphPlan) -> str:
     program, code = context.program, GraphCode(writer, context.program)
     code.say(f"graph = GraphBuilder(layout, mirrored={context.mirrored})")
-    parts = program.support.parts if isinstance(program.support, ast.Parts) else ()
+    parts = program.parts
     is_matrix = [context.mirrored and not own.mirrored for own, _ in plan.penalties]
     arrays = [code.bind("part", f"graph.part({each.name!r}, {flag})") for each, flag in zip(parts, is_matrix)]
     code.say(f"theta = graph.{'theta' if parts else 'unknown()'}")
@@ -52,9 +53,7 @@ class GraphCode(AffineCode):
         at, (body,) = self.scope(Place(), term.scope), term.magnitude.arguments
         weight = NumpyPrinter("layout", {WEIGHT: f"{at.points}.weights"})(term.formulas[0])
         values = self.value(body, at)
-        self.say(
-            f"graph.add_linear({values if ast.varies(body) else f'{at.points}.spread({values})'}, {weight})"
-        )
+        self.say(f"graph.add_linear({values if varies(body) else f'{at.points}.spread({values})'}, {weight})")
 
     def add_penalty(self, context: ProgramContext, penalty: Penalty, is_matrix: bool) -> None:
         array = self.unknowns["theta"]

@@ -15,6 +15,7 @@ from cse.compiler.proofs.growth import growth
 from cse.dsl import program as ast
 from cse.dsl.checks.coverage import doubtful_sets
 from cse.dsl.scalar_functions import SCALAR_FUNCTIONS
+from cse.dsl.traversal import names_read, varies, walk
 
 
 def _declared(name: str, type_: ast.Type, statistic: ast.Statistic | None, **more: object) -> str:
@@ -32,7 +33,7 @@ def _declared(name: str, type_: ast.Type, statistic: ast.Statistic | None, **mor
 
 def signature_code(writer: Writer, plan: Plan) -> str:
     program = plan.program
-    in_set, elsewhere = ast.names_read(program.support), ast.names_read(program.generator, *program.outputs)
+    in_set, elsewhere = names_read(program.support), names_read(program.generator, *program.outputs)
 
     def parameter(declared: ast.Parameter) -> str:
         bounds = [
@@ -45,8 +46,8 @@ def signature_code(writer: Writer, plan: Plan) -> str:
             declared.statistic,
             bounds=sequence(bounds) if bounds else None,
             default=declared.default and f"lambda params: {dense_code(declared.default)}",
-            bounds_read=names_code(ast.names_read(*declared.bounds)),
-            default_reads=declared.default and names_code(ast.names_read(declared.default)),
+            bounds_read=names_code(names_read(*declared.bounds)),
+            default_reads=declared.default and names_code(names_read(declared.default)),
             may_be_infinite=(is_weight and declared.name in in_set and declared.name not in elsewhere)
             or None,
         )
@@ -65,7 +66,7 @@ def signature_code(writer: Writer, plan: Plan) -> str:
             "DerivedSize",
             repr(size.text),
             f"lambda params: {dense_code(size.value)}",
-            repr(tuple(ast.names_read(size))),
+            repr(tuple(names_read(size))),
         )
         for size in program.size_formulas
     ]
@@ -111,7 +112,7 @@ def sources_code(program: ast.TypedProgram) -> str:
 
 def levels_code(plan: Plan) -> str | None:
     program, problem = plan.program, plan.unreduced
-    in_set, in_generator = ast.names_read(program.support), ast.names_read(program.generator)
+    in_set, in_generator = names_read(program.support), names_read(program.generator)
     names = [p.name for p in program.parameters if p.type.kind == "real" and p.name in in_set]
     pieces = plan.rule.screen.pieces if plan.rule.screen else problem.pieces
     proved = {name: f'"{growth(problem.context, pieces, name)}"' for name in names}
@@ -124,13 +125,13 @@ def outputs_code(program: ast.TypedProgram) -> str | None:
             len(value.shape) > 1 and not program.design and _is_blockwise(value, program),
             None,
         )
-        if blockwise and not any(map(_fills_in, ast.walk(value))):
+        if blockwise and not any(map(_fills_in, walk(value))):
             on_pattern = f"lambda theta, layout, params: {entries_code(value, 'cij'[-len(value.shape) :])}"
         dense = f"lambda theta, params: {dense_code(value, expand=not blockwise)}"
         return call("Output", dense, is_blockwise=blockwise or None, on_pattern=on_pattern)
 
     values = {output.name: output.value for output in program.outputs}
-    for part in _parts(program):
+    for part in program.parts:
         values[part.name] = ast.PartValue(part.name, shape=part.space.shape, span=part.span)
     return mapping({name: code(value) for name, value in values.items()})
 
@@ -148,11 +149,7 @@ def parts_code(context: ProgramContext) -> str | None:
             hub_axis=next((axis for axis in axes if axis is not None), None),
         )
 
-    return mapping({part.name: code(part) for part in _parts(context.program)})
-
-
-def _parts(program: ast.TypedProgram) -> tuple[ast.Part, ...]:
-    return program.support.parts if isinstance(program.support, ast.Parts) else ()
+    return mapping({part.name: code(part) for part in context.program.parts})
 
 
 def _fills_in(node: ast.Node) -> bool:
@@ -184,7 +181,7 @@ def _is_blockwise(node: ast.Expr, program: ast.TypedProgram) -> bool:
         case ast.Binary("+" | "-", left, right):
             return blockwise(left) and blockwise(right)
         case ast.Binary("*", left, right):
-            return all(blockwise(side) or local(side) for side in (left, right)) and ast.varies(node)
+            return all(blockwise(side) or local(side) for side in (left, right)) and varies(node)
         case ast.Binary("/", left, right):
             return blockwise(left) and local(right)
         case ast.Binary("^", left, ast.Number(power)):

@@ -42,7 +42,7 @@ def likelihood_code(writer: Writer, problem: NormalProblem) -> str | None:
 
 
 def trend_code(writer: Writer, program: ast.TypedProgram) -> str:
-    mask, kernel = ast.mask_of(program), writer.kernel("cse.runtime.core.knots:TrendLikelihood")
+    mask, kernel = program.mask, writer.kernel("cse.runtime.core.knots:TrendLikelihood")
     return call(kernel, support="support", may_fuse=True, mask=mask and f'"{mask}"')
 
 

@@ -20,7 +20,6 @@ from cse.compiler.forms.pieces import Chain, Intersection, Member, Piece, RowDif
 from cse.compiler.forms.symbols import INFINITY
 from cse.compiler.planning.masking import is_maskable, observed_slope, predicts_input
 from cse.compiler.planning.plan import Plan, atoms_of, objective_text, scale_of
-from cse.dsl import program as ast
 
 
 def emit(plan: Plan, fallback_cause: str | None = None) -> str:
@@ -78,7 +77,7 @@ def _result_kind(plan: Plan, is_low_rank: bool) -> str:
     problem, space = plan.unreduced, plan.program.space.kind
     if plan.program.design:
         return "regression"
-    pieces, is_masked = {type(piece) for piece in problem.pieces}, ast.mask_of(plan.program) is not None
+    pieces, is_masked = {type(piece) for piece in problem.pieces}, plan.program.mask is not None
     is_whole, is_squares = plan.rule.method == "none", scale_of(problem) == "least squares"
     if plan.rule.method == "fusion" or (is_masked and is_whole and pieces == {RowDifferences}):
         return "clusters"

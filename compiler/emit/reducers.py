@@ -7,19 +7,19 @@ from cse.compiler.forms.pieces import RowDifferences
 from cse.compiler.forms.term_patterns import ALL, SINGLE
 from cse.compiler.planning.plan import Plan
 from cse.compiler.proofs.reduction import order_direction
-from cse.dsl import program as ast
+from cse.dsl.traversal import names_read
 
 
 def reducer_code(writer: Writer, plan: Plan) -> str | None:
     rule, kind = plan.rule, f'"{plan.rule.kind}"'
     tested_nodes = rule.screen.tested if rule.screen else (plan.program.support,)
     partitions = [tag for tag in rule.cell if tag not in (SINGLE, ALL)]
-    reads = names_code(sorted({*ast.names_read(*tested_nodes), *partitions}))
+    reads = names_code(sorted({*names_read(*tested_nodes), *partitions}))
     if rule.method == "none":
         return None
     if rule.method == "screening":
         screening = writer.kernel("cse.runtime.reductions.safe_screening:SafeScreening")
-        reads = names_code(ast.names_read(plan.program.support, plan.program.generator))
+        reads = names_code(names_read(plan.program.support, plan.program.generator))
         return call(screening, kind, reads=reads, model="model")
     if rule.method == "pooling":
         return call("Pooler", kind, direction=order_direction(plan.unreduced.pieces))

@@ -4,7 +4,7 @@ from cse.compiler.emit.formulas import NumpyPrinter
 from cse.compiler.emit.losses import LossCode
 from cse.compiler.emit.sets import values_code
 from cse.compiler.emit.writer import Writer, call, sequence
-from cse.compiler.forms.losses import RowLoss, reads
+from cse.compiler.forms.losses import RowLoss
 from cse.compiler.forms.notation import PRODUCT
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.symbols import COORDINATE, ZERO, ArrayEntry, ByDiagonal, Formula
@@ -12,6 +12,7 @@ from cse.compiler.forms.terms import Clause
 from cse.compiler.planning.problem import NormalProblem
 from cse.compiler.planning.regression import loss_clauses
 from cse.compiler.proofs.losses import CurvatureBound
+from cse.dsl.traversal import reads
 
 on_entries = NumpyPrinter("entries")
 
@@ -69,8 +70,8 @@ def unless_zero(values: ByDiagonal) -> str | None:
 
 def bound_code(bound: CurvatureBound | None) -> str | None:
     def largest(factor: Formula) -> str:
-        varies = factor.has(ArrayEntry, *COORDINATE.values())
-        return f"float(np.max({on_entries(factor)}))" if varies else on_entries(factor, PRODUCT)
+        is_array = factor.has(ArrayEntry, *COORDINATE.values())
+        return f"float(np.max({on_entries(factor)}))" if is_array else on_entries(factor, PRODUCT)
 
     if bound is None:
         return None

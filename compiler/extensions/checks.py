@@ -18,6 +18,7 @@ from cse.dsl import program as ast
 from cse.dsl.checks.matrices import is_symmetric
 from cse.dsl.checks.shapes import describe
 from cse.dsl.diagnostics import refusal
+from cse.dsl.traversal import free_indices, walk
 from cse.errors import InputError
 
 SIZES = (2, 3, 4, 6)
@@ -27,10 +28,10 @@ TRIALS_PER_SIZE = 15
 def try_declarations(context: ProgramContext) -> list[str]:
     """Returns their names, or refuses one with a counterexample."""
     program, names = context.program, []
-    places = [(program.generator, program.space), *ast.supports(program)]
+    places = [(program.generator, program.space), *program.supports]
     for place, space in [*places, *((output, program.space) for output in program.outputs)]:
         within = _in_space(context, space)
-        for node in ast.walk(place):
+        for node in walk(place):
             if isinstance(node, ast.Registered):
                 theta = ast.Unknown("theta", shape=space.shape, span=node.span)
                 Use(within, within, node, registry.SETS[node.name], (theta, *node.arguments)).check()
@@ -46,7 +47,7 @@ def try_declarations(context: ProgramContext) -> list[str]:
 
 def _in_space(context: ProgramContext, space: ast.Type) -> ProgramContext:
     moved = copy.copy(context)
-    moved.space, moved.mirrored = space, space.kind in ("symmetric", "stack")
+    moved.space, moved.mirrored = space, space.is_symmetric
     return moved
 
 
@@ -98,7 +99,7 @@ class Use:
                 raise self._refusal(faults[-1])
 
     def _try(self, random: np.random.Generator, size: int, sizes: dict[str, int]) -> None:
-        indices = sorted(ast.free_indices(self.node))
+        indices = sorted(free_indices(self.node))
         evaluate = evaluator(f"[{', '.join(map(dense_code, self.arguments))}]", *indices)
         for _ in range(TRIALS_PER_SIZE):
             params = sample_params(self.context, random, size, sizes=sizes)
@@ -133,4 +134,4 @@ class Use:
 
 
 def _parts_read(node: ast.Node) -> list[str]:
-    return [part.name for part in ast.walk(node) if isinstance(part, ast.PartValue)]
+    return [part.name for part in walk(node) if isinstance(part, ast.PartValue)]

@@ -26,6 +26,7 @@ from cse.compiler.forms.symbols import (
 from cse.compiler.forms.term_patterns import ALL, SINGLE, Cell, match_pattern
 from cse.compiler.forms.terms import Clause, as_sum, is_reference, locate, subscripts_of
 from cse.dsl import program as ast
+from cse.dsl.traversal import own_entries
 
 
 class CellSum(NamedTuple):
@@ -76,7 +77,7 @@ def _cell_sum(context: ProgramContext, outer: Clause) -> CellSum:
     is_read_twice = any(place.index == each.index for place in opened for each in summed)
     if context.mirrored or is_read_twice or any(places.count(place) != 1 for place in summed):
         raise Unsupported
-    entries = tuple(ast.own_entries(total.body, *total.conditions))
+    entries = tuple(own_entries(total.body, *total.conditions))
     inner = Clause(total.body, outer.span, outer.indices + total.indices, total.conditions, entries)
     coordinates = tuple(COORDINATE[axis] for axis in context.axes)
     is_counted, term = match_pattern(context, inner).at(coordinates)

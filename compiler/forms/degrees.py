@@ -3,13 +3,14 @@
 from cse.dsl import program as ast
 from cse.dsl.checks.arithmetic import constant
 from cse.dsl.scalar_functions import SCALAR_FUNCTIONS
+from cse.dsl.traversal import varies
 
 _KEEP_DEGREE = ("norm", "trace", "diag", "eig", "sv", ast.LARGEST, ast.HYPOT, ast.TRANSPOSE)
 
 
 def degree(node: ast.Expr) -> float | None:
     """The d for which scaling theta by s > 0 scales `node` by s^d, if the syntax shows one."""
-    if not ast.varies(node):
+    if not varies(node):
         return 0.0
     match node:
         case ast.Unknown():

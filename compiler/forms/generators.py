@@ -7,7 +7,6 @@ import sympy
 
 from cse.compiler.extensions import registry
 from cse.compiler.forms.degrees import degree
-from cse.compiler.forms.losses import reads_eta
 from cse.compiler.forms.pieces import Bounded, Box, Piece, RowDifferences, SpectralBox
 from cse.compiler.forms.scalars import IndexValues, ProgramContext, leaves
 from cse.compiler.forms.sets import centred_piece, penalty_piece, polar_piece, printable
@@ -40,6 +39,7 @@ from cse.compiler.forms.terms import (
 )
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Span
+from cse.dsl.traversal import reads_eta, varies
 
 FREE = (-INFINITY, INFINITY)
 POSITIVE = sympy.Symbol("positive t", positive=True)
@@ -254,7 +254,7 @@ def _composed(context: ProgramContext, term: Clause, leaf: ast.Binary) -> OfLine
         raise Unsupported
     free = tuple(COORDINATE[axis] for axis in context.axes)
     formula = printable(context.formula(term.body, IndexValues(free=free), {leaf: T}))
-    if ast.varies(leaf.left) or not is_smooth(formula) or natural_domain(context, formula) != FREE:
+    if varies(leaf.left) or not is_smooth(formula) or natural_domain(context, formula) != FREE:
         raise Unsupported
     return OfLinearMap(leaf.left, formula)
 

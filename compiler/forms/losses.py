@@ -2,8 +2,8 @@
 
 import copy
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Literal
 
 import sympy
 
@@ -14,6 +14,7 @@ from cse.compiler.forms.symbols import AXES, COORDINATE, ZERO, Formula, RowTotal
 from cse.compiler.forms.term_patterns import match_pattern
 from cse.compiler.forms.terms import Clause, as_sum, is_reference, locate, subscripts_of, terms
 from cse.dsl import program as ast
+from cse.dsl.traversal import free_indices, own_entries, reads, reads_eta, rewritten
 
 TOTAL = sympy.Symbol("total", positive=True)
 
@@ -41,14 +42,6 @@ class RowLoss:
 class UnsupportedTerm(Unsupported):
     def __init__(self, clause: Clause) -> None:
         self.clause = clause
-
-
-def reads_eta(node: ast.Node) -> bool:
-    return any(isinstance(part, ast.Unknown) and part.name == "eta" for part in ast.walk(node))
-
-
-def reads(node: ast.Node, name: str) -> bool:
-    return any(isinstance(part, ast.Given) and part.name == name for part in ast.walk(node))
 
 
 def response_entry(context: ProgramContext) -> Formula:
@@ -92,16 +85,6 @@ def constant_by_row(context: ProgramContext, clause: Clause) -> Formula | None:
     return None
 
 
-def rewritten(node: Any, rule: Any) -> Any:
-    """`rule` applied to every node, children first."""
-    if isinstance(node, tuple):
-        return tuple(rewritten(part, rule) for part in node)
-    if not isinstance(node, ast.Node):
-        return node
-    parts = {each.name: rewritten(getattr(node, each.name), rule) for each in fields(node) if each.compare}
-    return rule(replace(node, **parts))
-
-
 def is_by_entry(clause: Clause) -> bool:
     found = leaves(clause.body)
     return len(found) == 1 and is_reference(found[0])
@@ -126,14 +109,14 @@ def _by_row(rows: ProgramContext, clause: Clause) -> tuple[Formula, Formula]:
     if len(found) != 1 or clause.body.shape or rows.axes != "ij":
         raise Unsupported
     total, value = as_total(found[0])
-    own = tuple(index for index in clause.indices if index.name in ast.free_indices(total))
+    own = tuple(index for index in clause.indices if index.name in free_indices(total))
     others = [index for index in clause.indices if index not in own]
     if len(own) != 1 or [(index.size, index.partition) for index in others] not in (
         [],
         [(rows.space.shape[1], None)],
     ):
         raise Unsupported
-    entries = tuple(ast.own_entries(total.body, *total.conditions))
+    entries = tuple(own_entries(total.body, *total.conditions))
     summand = Clause(total.body, clause.span, own + total.indices, total.conditions, entries)
     places = tuple(ast.Position(index.name) for index in (*own, *others))
     if (

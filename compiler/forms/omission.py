@@ -9,10 +9,11 @@ from cse.compiler.forms.sets import Pieces, normal_set, or_opaque, penalty_piece
 from cse.compiler.forms.terms import terms
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Span
+from cse.dsl.traversal import varies
 
 
 def generator_terms(generator: ast.Generator) -> list[Span]:
-    return list(dict.fromkeys(term.span for term in terms(generator.formula) if ast.varies(term.body)))
+    return list(dict.fromkeys(term.span for term in terms(generator.formula) if varies(term.body)))
 
 
 def set_terms(context: ProgramContext, node: ast.SetExpr) -> Iterator[tuple[Span, Pieces]]:
@@ -27,7 +28,7 @@ def set_terms(context: ProgramContext, node: ast.SetExpr) -> Iterator[tuple[Span
             yield from set_terms(context, base)
         case ast.Dual(penalty=penalty):
             for term in terms(penalty):
-                if ast.varies(term.body):
+                if varies(term.body):
                     yield term.span, (or_opaque(context, term.span, penalty_piece, term),)
         case ast.Constrained(constraints=constraints) | ast.Polar(constraints=constraints):
             yield from (
@@ -40,7 +41,7 @@ def set_terms(context: ProgramContext, node: ast.SetExpr) -> Iterator[tuple[Span
 def formula_without(formula: ast.Expr, spans: Collection[Span]) -> ast.Expr | None:
     """Terms that shared a sum no longer skip each other's indices, so this serves only to plan."""
     kept: list[ast.Expr] = [
-        term.as_sum() for term in terms(formula) if term.span not in spans and ast.varies(term.body)
+        term.as_sum() for term in terms(formula) if term.span not in spans and varies(term.body)
     ]
     if not kept:
         return None

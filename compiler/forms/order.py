@@ -5,6 +5,7 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 from cse.dsl import program as ast
+from cse.dsl.traversal import positions, walk
 
 
 def ordered_from(program: ast.TypedProgram) -> int | None:
@@ -12,7 +13,7 @@ def ordered_from(program: ast.TypedProgram) -> int | None:
     if program.input.space.kind != "stack":
         return None
     size = program.input.space.shape[0]
-    nodes = [*ast.walk(program.generator), *ast.walk(program.support)]
+    nodes = [*walk(program.generator), *walk(program.support)]
     if any(position.index is None for position in _positions(nodes, size)):
         return 2
     counts = [_ordered_from(node, size) for node in nodes if isinstance(node, ast.Sum | ast.Constraint)]
@@ -21,7 +22,7 @@ def ordered_from(program: ast.TypedProgram) -> int | None:
 
 def _ordered_from(owner: ast.Sum | ast.Constraint, size: ast.Size) -> int | None:
     names = {index.name for index in owner.indices if index.size == size}
-    nodes = list(ast.walk(owner))
+    nodes = list(walk(owner))
     uses = sum(isinstance(node, ast.IndexValue) and node.name in names for node in nodes)
     is_ranked = False
     for node in nodes:
@@ -31,12 +32,12 @@ def _ordered_from(owner: ast.Sum | ast.Constraint, size: ast.Size) -> int | None
                 is_ranked |= operator not in ("==", "!=")
     if uses:
         return 2
-    positions = [position for position in _positions(nodes, size) if position.index in names]
-    is_chain = any(position.offset for position in positions)
+    places = [position for position in _positions(nodes, size) if position.index in names]
+    is_chain = any(position.offset for position in places)
     if not (is_chain or is_ranked):
         return None
     body = owner.body if isinstance(owner, ast.Sum) else (owner.left, owner.right)
-    if len(positions) != 2 or _spelt(body, {}) != _spelt(body, dict(zip(positions, positions[::-1]))):
+    if len(places) != 2 or _spelt(body, {}) != _spelt(body, dict(zip(places, places[::-1]))):
         return 2
     # The two classes may change places, so all pairs have no order, and a chain of two has none.
     return 3 if is_chain else None
@@ -44,7 +45,7 @@ def _ordered_from(owner: ast.Sum | ast.Constraint, size: ast.Size) -> int | None
 
 def _positions(nodes: list[ast.Node], size: ast.Size) -> set[ast.Position]:
     entries = (node for node in nodes if isinstance(node, ast.Entry))
-    return {position for position, own in ast.positions(entries) if own == size}
+    return {position for position, own in positions(entries) if own == size}
 
 
 def _spelt(node: Any, swap: Mapping[ast.Position, ast.Position], is_even: bool = False) -> str:

@@ -13,6 +13,7 @@ from cse.compiler.forms.symbols import ONE, ByDiagonal, Formula, Interval, Scala
 from cse.compiler.forms.term_patterns import ALL, Cell, join
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Span
+from cse.dsl.traversal import array_name, names_read
 
 
 @dataclass(frozen=True)
@@ -182,7 +183,7 @@ class SortedBall(Piece):
 
     def construct(self, context: ProgramContext) -> Construct:
         options = {"is_symmetric": context.mirrored or None, "above_least": self.above_least or None}
-        name = ast.array_name(self.weights)
+        name = array_name(self.weights)
         return Construct("SortedL1Ball", LAYOUT, self.weights, name, self.factor, **options)
 
     def is_closed_under_zeroing(self) -> bool:
@@ -193,7 +194,7 @@ class SortedBall(Piece):
         return isinstance(earlier, Box)
 
     def intervals(self, level: Formula) -> list[Interval] | None:
-        return None if level.name in ast.names_read(self.weights) else [(negated(self.factor), self.factor)]
+        return None if level.name in names_read(self.weights) else [(negated(self.factor), self.factor)]
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from cse.compiler.forms.scalars import ProgramContext, anywhere
 from cse.compiler.forms.terms import as_sum
 from cse.dsl import program as ast
-from cse.dsl.checks.arithmetic import is_entrywise
+from cse.dsl.traversal import free_indices, is_entrywise, is_ragged, operands, varies
 
 AFFINE, CONVEX, CONCAVE = 0, 1, -1
 
 
 def bend(context: ProgramContext, node: ast.Expr) -> int | None:
     """None if a solver of the graph form cannot work it out. A constant is affine."""
-    if not ast.varies(node):
+    if not varies(node):
         return AFFINE if _is_computable(node) else None
     match node:
         case ast.Unknown() | ast.Entry(ast.Unknown()):
@@ -23,8 +23,8 @@ def bend(context: ProgramContext, node: ast.Expr) -> int | None:
         case ast.Binary("+" | "-" as operator, left, right):
             return _common([bend(context, left), _signed(bend(context, right), 1 if operator == "+" else -1)])
         case ast.Binary("*" | "/" | "@" as operator, left, right):
-            factor, inner = (left, right) if ast.varies(right) else (right, left)
-            if ast.varies(factor) or not _is_computable(factor) or (operator == "/" and inner is right):
+            factor, inner = (left, right) if varies(right) else (right, left)
+            if varies(factor) or not _is_computable(factor) or (operator == "/" and inner is right):
                 return None
             shape = bend(context, inner)
             if shape == AFFINE or shape is None:
@@ -56,14 +56,9 @@ def eigenvalues_of(node: ast.Expr) -> ast.Expr | None:
     return None
 
 
-def is_ragged(array: ast.Expr) -> bool:
-    """Whether its shape changes from group to group."""
-    return any(str(size).startswith("size(") for size in array.shape)
-
-
 def _is_computable(node: ast.Expr) -> bool:
     """Whether a constant can be worked out for all values of its indices at once."""
-    if not ast.free_indices(node) or isinstance(node, ast.IndexValue | ast.GroupSize):
+    if not free_indices(node) or isinstance(node, ast.IndexValue | ast.GroupSize):
         return True
     if (total := as_sum(node)) is not None:
         return _is_computable(total.body)
@@ -71,9 +66,7 @@ def _is_computable(node: ast.Expr) -> bool:
         case ast.Call("norm", (inner, ast.Number(2))) | ast.Entry(inner) | ast.Call("diag", (inner,)):
             return _is_computable(inner)
     is_simple = is_entrywise(node) or isinstance(node, ast.Binary)
-    return is_simple and all(
-        isinstance(each, ast.Expr) and _is_computable(each) for each in ast.children(node)
-    )
+    return is_simple and all(map(_is_computable, operands(node)))
 
 
 def _signed(shape: int | None, sign: int) -> int | None:

@@ -4,23 +4,14 @@ import copy
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from cse.compiler.forms.losses import (
-    TOTAL,
-    RowLoss,
-    as_total,
-    entry_formula,
-    is_by_entry,
-    on_rows,
-    reads_eta,
-    rewritten,
-    row_loss,
-)
+from cse.compiler.forms.losses import TOTAL, RowLoss, as_total, entry_formula, is_by_entry, on_rows, row_loss
 from cse.compiler.forms.scalars import ProgramContext, leaves
 from cse.compiler.forms.sets import printable
 from cse.compiler.forms.stable import stable
 from cse.compiler.forms.symbols import Formula, T, Unsupported
 from cse.compiler.forms.terms import Clause, terms
 from cse.dsl import program as ast
+from cse.dsl.traversal import children, free_indices, reads_eta, rewritten, varies
 
 Tree = TypeVar("Tree", bound=ast.Node)
 
@@ -52,7 +43,7 @@ def _as_matrix_product(node: ast.Node) -> ast.Node:
     match node:
         case ast.Binary("@", left, ast.Entry(array, (ast.All(), ast.Position() as column))) if _is_linear(
             array
-        ) and not ast.free_indices(left):
+        ) and not free_indices(left):
             return ast.Entry(_times(left, array), (ast.All(), column), span=node.span, shape=node.shape)
         case ast.Sum(body, (index,), ()) if not body.shape and not index.partition:
             return _contracted(body, ast.Position(index.name)) or node
@@ -65,8 +56,8 @@ def _contracted(body: ast.Expr, summed: ast.Subscript) -> ast.Expr | None:
     """The sum of `body` along one axis, if it is a matrix's entry times an unknown one."""
     if not (isinstance(body, ast.Binary) and body.operator == "*"):
         return None
-    (matrix, places), (unknown, own) = map(_subscripted, sorted((body.left, body.right), key=ast.varies))
-    if ast.varies(matrix) or ast.free_indices(matrix) or len(places) != 2 or not _is_linear(unknown):
+    (matrix, places), (unknown, own) = map(_subscripted, sorted((body.left, body.right), key=varies))
+    if varies(matrix) or free_indices(matrix) or len(places) != 2 or not _is_linear(unknown):
         return None
     kept = [place for place in (*places, *own) if place != summed]
     names = [summed.index, *(place.index for place in kept)]
@@ -98,10 +89,10 @@ def _product(node: ast.Node) -> Product | None:
     match node:
         case ast.Unknown("theta") if len(node.shape) < 3:
             return Product(None, None, node.shape)
-        case ast.Binary("@", left, right) if not ast.free_indices(node):
-            if not ast.varies(left) and (inner := _product(right)):
+        case ast.Binary("@", left, right) if not free_indices(node):
+            if not varies(left) and (inner := _product(right)):
                 return Product(_times(left, inner.left) if inner.left else left, inner.right, node.shape)
-            if not ast.varies(right) and (inner := _product(left)):
+            if not varies(right) and (inner := _product(left)):
                 return Product(inner.left, _times(inner.right, right) if inner.right else right, node.shape)
     return None
 
@@ -112,7 +103,7 @@ def products_in(node: ast.Node) -> dict[ast.Expr, Product]:
         return {node: Product(None, None, node.shape)} if node.name == "eta" else {}
     if isinstance(node, ast.Binary) and (product := _product(node)):
         return {node: product}
-    return {part: each for child in ast.children(node) for part, each in products_in(child).items()}
+    return {part: each for child in children(node) for part, each in products_in(child).items()}
 
 
 def as_eta(node: Tree, *parts: ast.Expr) -> Tree:
@@ -126,7 +117,7 @@ def as_eta(node: Tree, *parts: ast.Expr) -> Tree:
             return ast.Unknown("eta", span=part.span, shape=part.shape)
         return part
 
-    chosen = rewritten(parts, renamed)
+    chosen = [rewritten(part, renamed) for part in parts]
     return rewritten(rewritten(node, renamed), named)
 
 

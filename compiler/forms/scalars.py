@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
@@ -29,9 +29,9 @@ from cse.compiler.forms.symbols import (
     restricted_parts,
 )
 from cse.dsl import program as ast
-from cse.dsl.checks.arithmetic import is_entrywise
 from cse.dsl.diagnostics import refusal
 from cse.dsl.scalar_functions import SCALAR_FUNCTIONS
+from cse.dsl.traversal import free_indices, is_entrywise, operands, varies, walk
 
 _ARITHMETIC: Mapping[str, Callable[..., Formula]] = {
     "+": lambda a, b: a + b,
@@ -43,19 +43,14 @@ _ARITHMETIC: Mapping[str, Callable[..., Formula]] = {
 }
 
 
-def operands(node: ast.Expr) -> Iterator[ast.Expr]:
+def all_leaves(node: ast.Expr) -> list[ast.Expr]:
     """The outermost parts of `node` that are not entrywise arithmetic."""
-    if is_entrywise(node):
-        for child in ast.children(node):
-            assert isinstance(child, ast.Expr)
-            yield from operands(child)
-    else:
-        yield node
+    return [leaf for part in operands(node) for leaf in all_leaves(part)] if is_entrywise(node) else [node]
 
 
 def leaves(*nodes: ast.Expr) -> list[ast.Expr]:
-    """The distinct operands that depend on theta or z."""
-    return list(dict.fromkeys(part for node in nodes for part in operands(node) if ast.varies(part)))
+    """The distinct leaves that depend on theta or z."""
+    return list(dict.fromkeys(part for node in nodes for part in all_leaves(node) if varies(part)))
 
 
 @dataclass(frozen=True)
@@ -69,7 +64,7 @@ class IndexValues:
 
 def anywhere(node: ast.Node) -> IndexValues:
     """A scope that knows nothing about the indices of `node`."""
-    names = {name for part in ast.walk(node) for name in ast.free_indices(part)}
+    names = {name for part in walk(node) for name in free_indices(part)}
     indices = {name: sympy.Symbol(f"index {name}", integer=True, nonnegative=True) for name in names}
     return IndexValues(indices, tuple(COORDINATE.values()))
 
@@ -81,7 +76,7 @@ class ProgramContext:
         """The input's entries are taken to lie in `response`."""
         self.program, self.space, self.response = program, program.space, response
         self.axes = AXES[len(self.space.shape)]
-        self.mirrored = self.space.kind in ("symmetric", "stack")
+        self.mirrored = self.space.is_symmetric
         self.types = {parameter.name: parameter.type for parameter in program.parameters}
         self.ranges: dict[Formula, Range] = {}
         self._symbols: dict[str, Formula] = {}
@@ -146,7 +141,7 @@ class ProgramContext:
             return self.size(name)
         if not coordinates:
             return self._symbols[name]
-        if self.types[name].kind in ("symmetric", "stack", "graph"):
+        if self.types[name].is_symmetric:
             coordinates = (*coordinates[:-2], *sorted(coordinates[-2:], key=sympy.default_sort_key))
         return self._symbols[name](*coordinates)
 
@@ -171,7 +166,7 @@ class ProgramContext:
                 return _index(scope, name)
             case ast.GroupSize(index=index, partition=partition):
                 return GroupSizeEntry.named("size", partition=partition, positive=True)(_index(scope, index))
-            case ast.Entry(array, subscripts) if not ast.varies(array) and not ast.free_indices(array):
+            case ast.Entry(array, subscripts) if not varies(array) and not free_indices(array):
                 free = iter(_last(scope.free, len(node.shape)))
                 places = [
                     position(s, scope) if isinstance(s, ast.Position) else next(free) for s in subscripts
@@ -206,7 +201,7 @@ class ProgramContext:
 
     def _applied(self, node: ast.Expr, rule: Callable[..., Formula], values: list[Formula]) -> Formula:
         """sympy works over the complex numbers, where sqrt(t)^2 is t for every t."""
-        if not ast.varies(node):
+        if not varies(node):
             return rule(*values)
         try:
             result = rule(*values)
@@ -220,14 +215,14 @@ class ProgramContext:
 
     def _constant(self, node: ast.Expr, scope: IndexValues) -> Formula:
         """A value such as `norm(w)`, which the algebra does not look into."""
-        if ast.varies(node):
+        if varies(node):
             raise Unsupported
         if isinstance(node, ast.Sum):
             nonnegative = self.is_nonnegative(self.formula(node.body, anywhere(node)))
         else:
             nonnegative = isinstance(node, ast.Call) and node.function in ("norm", "sum_squares", "sv")
         known = {"real": True, **({"nonnegative": True} if nonnegative else {})}
-        if outer := [_index(scope, name) for name in sorted(ast.free_indices(node))]:
+        if outer := [_index(scope, name) for name in sorted(free_indices(node))]:
             return IndexedConstant.named(spelled(node), node=node, **known)(*outer, *scope.free)
         if node.shape:
             return ConstantEntry.named(spelled(node), node=node, **known)(*_last(scope.free, len(node.shape)))

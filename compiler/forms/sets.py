@@ -54,6 +54,7 @@ from cse.compiler.forms.term_patterns import ALL, SINGLE, Cell, TermPattern, joi
 from cse.compiler.forms.terms import Clause, Coordinates, entry_by_entry, regional, terms
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import refusal
+from cse.dsl.traversal import varies
 
 Pieces = tuple[Piece, ...]
 
@@ -76,7 +77,7 @@ def _pieces(context: ProgramContext, node: ast.SetExpr) -> Iterable[Piece]:
             return [
                 or_opaque(context, term.span, penalty_piece, term)
                 for term in terms(penalty)
-                if ast.varies(term.body)
+                if varies(term.body)
             ]
         case ast.Polar(constraints=constraints):
             return [or_opaque(context, c.span, polar_piece, c) for c in constraints]

@@ -5,7 +5,7 @@ from dataclasses import replace
 import sympy
 
 from cse.compiler.forms.generators import GeneratorForm, SeparableTerm, form_of, is_smooth
-from cse.compiler.forms.losses import reads, response_entry, rewritten
+from cse.compiler.forms.losses import response_entry
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.symbols import (
     COORDINATE,
@@ -22,6 +22,7 @@ from cse.compiler.forms.symbols import (
 )
 from cse.compiler.forms.terms import Clause, terms
 from cse.dsl import program as ast
+from cse.dsl.traversal import reads, rewritten, varies
 
 
 def split_loss(context: ProgramContext) -> GeneratorForm | None:
@@ -32,7 +33,7 @@ def split_loss(context: ProgramContext) -> GeneratorForm | None:
     ):
         return None
     clauses = terms(program.generator.formula)
-    mixed = [clause for clause in clauses if reads(clause.body, name) and ast.varies(clause.body)]
+    mixed = [clause for clause in clauses if reads(clause.body, name) and varies(clause.body)]
     if any(reads(condition, name) for clause in clauses for condition in clause.conditions):
         return None
     form = form_of(context, mixed, ())
@@ -44,7 +45,7 @@ def split_loss(context: ProgramContext) -> GeneratorForm | None:
         (off, has_off), (on, has_on) = map(_own_part, form.entrywise.formula, (x, on_diagonal))
     except Unsupported:
         return None
-    for seen in (entry for entry in off.atoms(ParameterEntry) if entry.name == ast.mask_of(program)):
+    for seen in (entry for entry in off.atoms(ParameterEntry) if entry.name == program.mask):
         off, on = (part.subs(seen * x, x) for part in (off, on))  # x is 0 wherever the mask is
     own = ByDiagonal(off, on)
     constants: tuple[Clause, ...] = ()

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import sympy
 
-from cse.compiler.forms.scalars import IndexValues, ProgramContext, anywhere, leaves, operands
+from cse.compiler.forms.scalars import IndexValues, ProgramContext, all_leaves, anywhere, leaves
 from cse.compiler.forms.symbols import COORDINATE, ONE, ZERO, Formula, T, Unsupported, When, assuming, compare
 from cse.compiler.forms.terms import (
     Clause,
@@ -106,7 +106,7 @@ def _diagonal(context: ProgramContext, clause: Clause, leaf: ast.Call) -> TermPa
 
 def _spectrum(context: ProgramContext, clause: Clause, leaf: ast.Call) -> TermPattern:
     reference = as_multiple(leaf.arguments[0], context)
-    if not is_matrix(reference) or any(part.shape and part != leaf for part in operands(clause.body)):
+    if not is_matrix(reference) or any(part.shape and part != leaf for part in all_leaves(clause.body)):
         raise Unsupported
 
     def known(scope: IndexValues) -> dict[ast.Expr, Formula]:
@@ -124,7 +124,7 @@ def _norm(
     if (
         len(found) == 2
         and all(map(is_reference, found))
-        and not any(part.shape and part not in found for part in operands(inner))
+        and not any(part.shape and part not in found for part in all_leaves(inner))
     ):
 
         def of_difference(scope: IndexValues, known: dict[ast.Expr, Formula]) -> Formula:

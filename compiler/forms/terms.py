@@ -9,10 +9,10 @@ import sympy
 from cse.compiler.forms.scalars import (
     IndexValues,
     ProgramContext,
+    all_leaves,
     anywhere,
     in_range,
     leaves,
-    operands,
     position,
 )
 from cse.compiler.forms.symbols import (
@@ -28,6 +28,7 @@ from cse.compiler.forms.symbols import (
 )
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Span
+from cse.dsl.traversal import own_entries, positions, range_checks, varies
 
 Coordinates = tuple[Formula, ...]
 
@@ -49,7 +50,7 @@ class Clause:
     def of(cls, constraint: ast.Constraint) -> "Clause":
         left, right = constraint.left, constraint.right
         body = ast.Binary("-", left, right, span=constraint.span, shape=left.shape or right.shape)
-        entries = tuple(ast.own_entries(body, *constraint.conditions))
+        entries = tuple(own_entries(body, *constraint.conditions))
         return cls(body, constraint.span, constraint.indices, constraint.conditions, entries)
 
     def as_sum(self) -> ast.Sum:
@@ -58,8 +59,8 @@ class Clause:
     def total(self) -> ast.Expr:
         """Its value. It also skips the indices that put the other terms of its sum out of range."""
         span, tests = self.span, []
-        own = set(ast.range_checks(self.as_sum()))
-        for place, size in dict.fromkeys(ast.positions(self.entries)):
+        own = set(range_checks(self.as_sum()))
+        for place, size in dict.fromkeys(positions(self.entries)):
             if place.index and place.offset and (place, size) not in own:
                 index, offset = ast.IndexValue(place.index, span=span), float(place.offset)
                 at = ast.Binary("+", index, ast.Number(offset, span=span), span=span)
@@ -109,7 +110,7 @@ def _split(clause: Clause, wrap: Callable[[ast.Expr], ast.Expr], top: bool = Fal
             clause.span,
             clause.indices + total.indices,
             clause.conditions + total.conditions,
-            clause.entries + tuple(ast.own_entries(total.body, *total.conditions)),
+            clause.entries + tuple(own_entries(total.body, *total.conditions)),
         )
         yield from _split(inner, wrap)
     else:
@@ -117,7 +118,7 @@ def _split(clause: Clause, wrap: Callable[[ast.Expr], ast.Expr], top: bool = Fal
 
 
 def _is_factor(node: ast.Expr) -> bool:
-    return not node.shape and not ast.varies(node)
+    return not node.shape and not varies(node)
 
 
 def _shadows(total: ast.Sum, clause: Clause) -> bool:
@@ -190,9 +191,9 @@ def entry_by_entry(context: ProgramContext, constraint: ast.Constraint) -> ast.C
 
     def spread(node: ast.Expr) -> ast.Expr:
         match node:
-            case ast.Negate(operand) if ast.varies(node):
+            case ast.Negate(operand) if varies(node):
                 return replace(node, operand=spread(operand), shape=entries.shape)
-            case ast.Binary(_, left, right) if ast.varies(node):
+            case ast.Binary(_, left, right) if varies(node):
                 return replace(node, left=spread(left), right=spread(right), shape=entries.shape)
         return entries if node == leaf else node
 
@@ -226,7 +227,7 @@ def subscripts_of(reference: ast.Expr) -> tuple[ast.Subscript, ...]:
 def as_multiple(node: ast.Expr, context: ProgramContext) -> ast.Expr:
     """The reference of which `node` is a scalar multiple."""
     found = leaves(node)
-    arrays = [part for part in operands(node) if part.shape and not ast.varies(part)]
+    arrays = [part for part in all_leaves(node) if part.shape and not varies(part)]
     if len(found) != 1 or not is_reference(found[0]) or arrays:
         raise Unsupported
     symbol = sympy.Dummy(real=True)
@@ -264,9 +265,7 @@ def locate(
         raise Unsupported
     scope = IndexValues(indices, tuple(free))
     reached = [(indices[index.name], index.size) for index in clause.indices if not index.partition]
-    reached += [
-        (position(place, scope), size) for place, size in ast.positions(clause.entries) if place.index
-    ]
+    reached += [(position(place, scope), size) for place, size in positions(clause.entries) if place.index]
     for value, size in set(reached):
         offset, _ = value.as_coeff_Add()
         if offset:

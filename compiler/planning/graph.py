@@ -10,15 +10,24 @@ import sympy
 from cse.compiler.extensions import registry
 from cse.compiler.forms.notation import spelled
 from cse.compiler.forms.pieces import Box, NormBall, Piece, RegisteredSet, SortedBall, SpectralBox
-from cse.compiler.forms.polyhedral import AFFINE, CONVEX, bend, is_ragged
-from cse.compiler.forms.scalars import ProgramContext, anywhere, operands
+from cse.compiler.forms.polyhedral import AFFINE, CONVEX, bend
+from cse.compiler.forms.scalars import ProgramContext, all_leaves, anywhere
 from cse.compiler.forms.sets import normal_set
 from cse.compiler.forms.sublevels import natural_domain, solved
 from cse.compiler.forms.symbols import INFINITY, ONE, ZERO, Formula, T, Unsupported, negated
 from cse.compiler.forms.terms import Clause, as_sum, entry_by_entry, terms
 from cse.compiler.proofs.curvature import is_convex_on, is_convex_term
 from cse.dsl import program as ast
-from cse.dsl.checks.arithmetic import is_entrywise
+from cse.dsl.traversal import (
+    children,
+    free_indices,
+    is_entrywise,
+    is_ragged,
+    operands,
+    own_entries,
+    varies,
+    walk,
+)
 
 # How often a point counts, where a design's rows have weights.
 WEIGHT = sympy.Symbol("row weight", positive=True)
@@ -85,7 +94,7 @@ class GraphPlan:
 
 def graph_plan(context: ProgramContext) -> GraphPlan | None:
     program = context.program
-    nodes = (*ast.walk(program.generator), *ast.walk(program.support))
+    nodes = (*walk(program.generator), *walk(program.support))
     sides = (side for node in nodes if isinstance(node, ast.Condition) for side in (node.left, node.right))
     if any(bend(context, side) != AFFINE for side in sides):
         return None
@@ -93,7 +102,7 @@ def graph_plan(context: ProgramContext) -> GraphPlan | None:
         generator = _summands(context, program.generator.formula, ONE)
         generator += [_constraint(context, each) for each in program.generator.constraints]
         penalties = []
-        for support, space in ast.supports(program):
+        for support, space in program.supports:
             own = context.within(space)
             penalties.append((own, tuple(_penalties(own, support, ONE))))
         return GraphPlan(tuple(generator), tuple(penalties))
@@ -191,7 +200,7 @@ def _of_one_magnitude(context: ProgramContext, scope: Clause, weight: Formula) -
 def _constraint(context: ProgramContext, constraint: ast.Constraint, may_lift: bool = True) -> GraphTerm:
     constraint = entry_by_entry(context, constraint)
     scope = Clause.of(constraint)
-    sides = [side for side in (constraint.left, constraint.right) if ast.varies(side)]
+    sides = [side for side in (constraint.left, constraint.right) if varies(side)]
     # A bound may be infinite, so it stays out of the affine argument.
     core = _core(context, sides[0] if len(sides) == 1 else scope.body)
     with suppress(Unsupported):
@@ -218,19 +227,18 @@ def _core(context: ProgramContext, body: ast.Expr) -> ast.Expr | None:
     """The largest affine part of `body`, or else the operand, through which alone it depends on theta."""
 
     def parts(node: ast.Expr) -> Iterator[ast.Expr]:
-        if ast.varies(node):
+        if varies(node):
             is_length = isinstance(node, ast.Call) and node.function == ast.HYPOT
-            is_length = is_length and sum(map(ast.varies, ast.children(node))) > 1
+            is_length = is_length and sum(map(varies, children(node))) > 1
             if not is_entrywise(node) or is_length or bend(context, node) == AFFINE:
                 yield node
-            for child in ast.children(node) if is_entrywise(node) else ():
-                assert isinstance(child, ast.Expr)
+            for child in operands(node) if is_entrywise(node) else ():
                 yield from parts(child)
 
     def varies_beside(node: ast.Node, core: ast.Expr) -> bool:
         if node == core or not is_entrywise(node):
-            return node != core and ast.varies(node)
-        return any(varies_beside(child, core) for child in ast.children(node))
+            return node != core and varies(node)
+        return any(varies_beside(child, core) for child in children(node))
 
     return next((part for part in parts(body) if not varies_beside(body, part)), None)
 
@@ -283,14 +291,14 @@ def _total_of_sizes(context: ProgramContext, core: ast.Expr) -> tuple[Clause, as
 
 
 def _inner(total: ast.Sum) -> Clause:
-    entries = tuple(ast.own_entries(total.body, *total.conditions))
+    entries = tuple(own_entries(total.body, *total.conditions))
     return Clause(total.body, total.span, total.indices, total.conditions, entries)
 
 
 def _weighted(context: ProgramContext, node: ast.Expr) -> tuple[ast.Expr | None, ast.Expr]:
     if isinstance(node, ast.Binary) and node.operator == "*":
-        weight, body = sorted((node.left, node.right), key=ast.varies)
-        if not ast.varies(weight) and context.is_nonnegative(context.formula(weight, anywhere(weight))):
+        weight, body = sorted((node.left, node.right), key=varies)
+        if not varies(weight) and context.is_nonnegative(context.formula(weight, anywhere(weight))):
             return (weight, body) if body.shape == node.shape else (None, node)
     return None, node
 
@@ -304,8 +312,8 @@ def formula_of(
 ) -> tuple[Formula, tuple[tuple[Formula, ast.Expr], ...]]:
     """`body` as a formula in t, the magnitude, and in symbols for the constants that vary by point."""
     known: dict[ast.Expr, Formula] = {}
-    for node in operands(body):
-        if not ast.varies(node) and (node.shape or ast.free_indices(node)):
+    for node in all_leaves(body):
+        if not varies(node) and (node.shape or free_indices(node)):
             if bend(context, node) != AFFINE or (node.shape and magnitude.kind in ("eig", "sv")):
                 raise Unsupported
             value = context.formula(node, anywhere(node))

@@ -7,7 +7,7 @@ import sympy
 from cse.compiler.extensions import registry
 from cse.compiler.forms.degrees import degree
 from cse.compiler.forms.generators import Coupling, quadratic_slope
-from cse.compiler.forms.losses import RowLoss, UnsupportedTerm, response_entry, rewritten, row_loss
+from cse.compiler.forms.losses import RowLoss, UnsupportedTerm, response_entry, row_loss
 from cse.compiler.forms.pieces import Opaque, RowDifferences, SpectralBox
 from cse.compiler.forms.stable import derivative
 from cse.compiler.forms.symbols import COORDINATE, INFINITY, ONE, ZERO, ArrayEntry, ByDiagonal, Formula, T
@@ -15,6 +15,7 @@ from cse.compiler.planning.problem import NormalProblem
 from cse.compiler.planning.regression import RegressionForm, loss_clauses
 from cse.compiler.proofs.losses import is_smooth_loss
 from cse.dsl import program as ast
+from cse.dsl.traversal import rewritten
 
 
 @dataclass(frozen=True)

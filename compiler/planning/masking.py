@@ -1,23 +1,24 @@
 """What a program does at an observed cell, and least squares over those alone as a program of its own."""
 
 from cse.compiler.forms.generators import quadratic_slope
-from cse.compiler.forms.losses import reads, response_entry
+from cse.compiler.forms.losses import response_entry
 from cse.compiler.forms.pieces import Box, NormBall
 from cse.compiler.forms.symbols import ONE, ByDiagonal, Formula, ParameterEntry, T
 from cse.compiler.planning.problem import NormalProblem
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Source
+from cse.dsl.traversal import reads, walk
 
 
 def _observed(problem: NormalProblem, formula: ByDiagonal) -> ByDiagonal:
-    mask = ast.mask_of(problem.context.program)
+    mask = problem.context.program.mask
     ones = {entry: ONE for entry in formula.off.atoms(ParameterEntry) if entry.name == mask}
     return formula.map(lambda part: part.xreplace(ones))
 
 
 def observed_slope(problem: NormalProblem) -> tuple[Formula, Formula, Formula] | None:
     """`problem.slope()` at a cell that was observed."""
-    if ast.mask_of(problem.context.program) is None:
+    if problem.context.program.mask is None:
         return problem.slope()
     seen = _observed(problem, problem.main.formula)
     return quadratic_slope(seen.off) if seen.is_uniform and not seen.depends_on("cij") else None
@@ -26,7 +27,7 @@ def observed_slope(problem: NormalProblem) -> tuple[Formula, Formula, Formula] |
 def predicts_input(problem: NormalProblem) -> bool:
     """Whether a loss with a mask is least at theta = x: it holds theta there, or is even about it."""
     program = problem.context.program
-    if not program.is_loss or program.design or not ast.mask_of(program) or problem.terms != ["entrywise"]:
+    if not program.is_loss or program.design or not program.mask or problem.terms != ["entrywise"]:
         return False
     x = response_entry(problem.context)
     formula, lower, upper = (_observed(problem, part).off for part in problem.main.parts)
@@ -40,7 +41,7 @@ def is_maskable(problem: NormalProblem) -> bool:
     A parameter in the curvature could be a ridge, which a missing cell should pay too.
     """
     program, slope = problem.context.program, quadratic_slope(problem.main.formula.off)
-    if program.design or program.space.kind not in ("vector", "matrix") or ast.mask_of(program):
+    if program.design or program.space.kind not in ("vector", "matrix") or program.mask:
         return False
     is_squares = slope is not None and slope[0].is_number and bool(slope[0].is_positive) and slope[2] == 0
     return (
@@ -60,16 +61,16 @@ def masked_sources(program: ast.TypedProgram) -> tuple[Source, ...]:
     while mask in source.text:
         mask += "_"
     start, symmetry = program.generator.span.start, program.symmetry.span
-    declared = f"param {mask} : {space.kind}({', '.join(map(str, space.shape))}) default 1 from observed "
+    declared = f"param {mask} : {space} default 1 from observed "
     edits = {start: (start, declared)}
     if program.symmetry.group != "none":
         edits[symmetry.start] = symmetry.end, "symmetry none"
-    for node in ast.walk(program.generator.formula):
+    for node in walk(program.generator.formula):
         array = node.array if isinstance(node, ast.Entry) else node
         if isinstance(array, ast.Unknown):  # an entry comes before its array
             masked = f"({node.span.text.replace('theta', mask, 1)} * {node.span.text})"
             edits.setdefault(node.span.start, (node.span.end, masked))
-    for node in (node for output in program.outputs for node in ast.walk(output)):
+    for node in (node for output in program.outputs for node in walk(output)):
         if isinstance(node, ast.Given) and node.name == node.span.text == program.input.name:
             edits[node.span.start] = node.span.end, f"({node.name} / {mask})"
     text = source.text

@@ -141,7 +141,7 @@ def scale_of(problem: NormalProblem) -> str:
         barrier and not generator.spectral.formula.off.has(T * sympy.log(T))
     ):
         return "variables"
-    is_masked = ast.mask_of(problem.context.program) is not None
+    is_masked = problem.context.program.mask is not None
     slope = observed_slope(problem) if is_masked else quadratic_slope(problem.main.formula.off)
     if slope is None or slope[2] != 0 or generator.couplings or generator.opaque:
         return "objective"

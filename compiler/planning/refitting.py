@@ -43,19 +43,13 @@ def refit_sources(program: ast.TypedProgram) -> tuple[Source, ...]:
         has_no_braces = own.parts[0].bare.kind in ("comparison", "quantified", "free")
         text = f"{{ {own.span.text} }}" if has_no_braces else f"({own.parts[0].span.text})"
         support += f" + {stem}_factor * {text}"
-    shapes = {
-        "symmetric": "symmetric({0})",
-        "stack": "stack({0}, symmetric({1}))",
-        "matrix": "matrix({}, {})",
-    }
-    kind = shapes.get(space.kind, "vector({})").format(*space.shape)
     edits = [(statements["support"].span, f"support {support}")]
     edits += [(term.span, "0") for term in _penalties(program, statements)]
     if program.symmetry.group not in SIGN_GROUPS:
         edits.append((program.symmetry.span, "symmetry none"))
     end = estimator.span.end - 1
     text = (
-        f"{source.text[:end]} param {stem}_factor >= 0 param {stem}_zeros : {kind} >= 0 {source.text[end:]}"
+        f"{source.text[:end]} param {stem}_factor >= 0 param {stem}_zeros : {space} >= 0 {source.text[end:]}"
     )
     for span, replacement in sorted(edits, key=lambda edit: -edit[0].start):
         text = text[: span.start] + replacement + text[span.end :]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from cse.compiler.forms.generators import GeneratorForm, quadratic_slope
-from cse.compiler.forms.losses import RowLoss, UnsupportedTerm, constant_by_row, reads_eta, row_loss
+from cse.compiler.forms.losses import RowLoss, UnsupportedTerm, constant_by_row, row_loss
 from cse.compiler.forms.pieces import Ball, Box, Opaque
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces, summed
@@ -13,6 +13,7 @@ from cse.compiler.forms.term_patterns import SINGLE
 from cse.compiler.forms.terms import Clause
 from cse.compiler.proofs.claims import quoted
 from cse.compiler.proofs.losses import CurvatureBound, curvature_bound, is_smooth_loss
+from cse.dsl.traversal import reads_eta
 
 
 @dataclass(frozen=True)

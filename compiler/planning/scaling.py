@@ -11,6 +11,7 @@ from cse.compiler.forms.terms import Clause, is_reference, subscripts_of
 from cse.compiler.planning.graph import GraphTerm, formula_of
 from cse.compiler.planning.problem import NormalProblem
 from cse.dsl import program as ast
+from cse.dsl.traversal import free_indices, varies
 
 
 @dataclass
@@ -51,7 +52,7 @@ def matrix_scaling(problem: NormalProblem) -> MatrixScaling | None:
 def _absorbed(context: ProgramContext, term: GraphTerm, found: MatrixScaling) -> Formula:
     """Note the term in `found`, and return what it adds to each entry's formula."""
     scope, argument = term.scope, term.magnitude.arguments[0]
-    if not ast.varies(argument):
+    if not varies(argument):
         found.constants.append(scope.total())
         return ZERO
     entry, *others = leaves(argument)
@@ -95,6 +96,6 @@ def _note_arrays(
 ) -> None:
     for symbol, node in coefficients:
         array = node.array if isinstance(node, ast.Entry) else node
-        if subscripts_of(node) != places or ast.free_indices(array):
+        if subscripts_of(node) != places or free_indices(array):
             raise Unsupported
         found.arrays[symbol] = array

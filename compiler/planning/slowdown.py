@@ -12,6 +12,7 @@ from cse.compiler.planning.solvers import SOLVERS, SPLITTING, SolverSpec
 from cse.compiler.proofs.claims import ProofStep, located
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Span
+from cse.dsl.traversal import varies, walk
 from cse.errors import SpecError
 
 # Each trial plans a program anew.
@@ -105,8 +106,8 @@ def _changed(
     generator, stand_ins = program.generator, []
     theta = ast.Unknown("theta", shape=program.space.shape, span=program.span)
     formula, inner = formula_without(generator.formula, spans), None
-    if formula is None and ast.varies(generator.formula):
-        inner = next(filter(_is_predictor, ast.walk(generator.formula)), theta)
+    if formula is None and varies(generator.formula):
+        inner = next(filter(_is_predictor, walk(generator.formula)), theta)
         assert isinstance(inner, ast.Expr)
         formula = ast.Call("sum_squares", (inner,), span=generator.formula.span)
         stand_ins.append(
@@ -129,5 +130,5 @@ def _changed(
 
 
 def _is_predictor(node: ast.Node) -> bool:
-    is_product = isinstance(node, ast.Binary) and node.operator == "@" and ast.varies(node)
+    is_product = isinstance(node, ast.Binary) and node.operator == "@" and varies(node)
     return is_product or (isinstance(node, ast.Unknown) and node.name == "eta")

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import sympy
 
 from cse.compiler.forms.generators import GeneratorForm, SeparableTerm, form_of, quadratic_slope
-from cse.compiler.forms.losses import reads_eta
 from cse.compiler.forms.pieces import Box, Intersection, Opaque, RowDifferences, Stencil
 from cse.compiler.forms.products import (
     ProductLoss,
@@ -26,6 +25,7 @@ from cse.compiler.forms.terms import Clause, terms
 from cse.compiler.planning.regression import Unsuited, require_cells, signs
 from cse.compiler.proofs.losses import is_differentiable, is_smooth_loss
 from cse.dsl import program as ast
+from cse.dsl.traversal import reads_eta
 
 NOTHING = ByDiagonal.constant(ZERO)
 

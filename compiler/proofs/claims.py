@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from cse.compiler.extensions import registry
 from cse.compiler.forms.degrees import degree
 from cse.compiler.forms.generators import FREE, GeneratorForm, SeparableTerm, as_spectral
-from cse.compiler.forms.losses import reads_eta
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.terms import Clause, terms
 from cse.compiler.proofs import calculus, counterexamples, invariance
 from cse.compiler.proofs.curvature import curvature, is_convex_on, is_convex_term
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Span, refusal
+from cse.dsl.traversal import reads_eta, walk
 from cse.errors import SpecError
 
 
@@ -57,7 +57,7 @@ def prove_convexity(context: ProgramContext, form: GeneratorForm) -> ProofStep:
             raise unproved_generator(context, clause.span)
         atoms = [
             registry.ATOMS[p.function]
-            for p in ast.walk(clause.body)
+            for p in walk(clause.body)
             if isinstance(p, ast.Call) and p.function in registry.ATOMS
         ]
         trusted = any(atom.kernel is None for atom in atoms)

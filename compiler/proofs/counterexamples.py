@@ -13,6 +13,7 @@ from cse.compiler.dense import dense_code, evaluator, holds_code
 from cse.compiler.extensions import registry
 from cse.compiler.forms.scalars import ProgramContext
 from cse.dsl import program as ast
+from cse.dsl.traversal import children, names_read, walk
 from cse.errors import Error
 
 Function = Callable[[np.ndarray, SimpleNamespace], float]
@@ -87,9 +88,7 @@ def sample_params(
     if design or context.program.is_loss:
         # Nearly every loss takes responses between 0 and 1.
         y = random.integers(0, 3, sized(given.space.shape)) / 2
-        params[given.name] = (
-            np.triu(y) + np.triu(y, 1).mT if given.space.kind in ("symmetric", "stack") else y
-        )
+        params[given.name] = np.triu(y) + np.triu(y, 1).mT if given.space.is_symmetric else y
     if design:
         matrix = params[design.name] = random.integers(-1, 2, sized(design.type.shape)) + 0.0
         params["_design"] = SimpleNamespace(
@@ -101,10 +100,10 @@ def sample_params(
 
 def _meet_requirements(program: ast.TypedProgram, params: dict[str, Any]) -> None:
     """Sort the weights of `slope`, and make the matrices of quadratic forms semidefinite."""
-    for node in ast.walk(program):
+    for node in walk(program):
         is_slope = isinstance(node, ast.Slope)
         if is_slope or (isinstance(node, ast.Call) and node.function == ast.FACTOR):
-            for name in ast.names_read(node):
+            for name in names_read(node):
                 if np.ndim(value := params.get(name, 0)) == 1 and is_slope:
                     params[name] = np.sort(np.abs(value))[::-1]
                 elif np.ndim(value) == 2 and np.array_equal(value, value.T) and not is_slope:
@@ -115,7 +114,7 @@ def _sizes_in_formulas(
     formulas: tuple[ast.SizeFormula, ...], least: int, fixed: Mapping[str, int]
 ) -> dict[str, int]:
     """The first sizes from `least` on at which all formulas are whole and positive; else they are rounded."""
-    names = [name for name in ast.names_read(*formulas) if name not in fixed]
+    names = [name for name in names_read(*formulas) if name not in fixed]
     rules = {formula.text: numeric(formula.value, ()) for formula in formulas}
     for chosen in islice(product(range(least, least + 12), repeat=len(names)), 2000):
         sizes = dict(zip(names, chosen))
@@ -158,7 +157,7 @@ def _volume(shape: ast.Shape, size: int) -> int:
 def _cost(node: ast.Node, size: int) -> int:
     indices = node.indices if isinstance(node, ast.Sum | ast.Constraint) else ()
     turns = _volume(tuple(index.size for index in indices), size)
-    return turns * (1 + sum(_cost(child, size) for child in ast.children(node)))
+    return turns * (1 + sum(_cost(child, size) for child in children(node)))
 
 
 def _differ(larger: float, smaller: float) -> bool:
@@ -170,7 +169,7 @@ def show(array: Any) -> str:
 
 
 def _with_parameters(context: ProgramContext, node: ast.Node, params: SimpleNamespace) -> tuple[str, ...]:
-    names = dict.fromkeys(part.name for part in ast.walk(node) if isinstance(part, ast.Given | ast.Unknown))
+    names = dict.fromkeys(part.name for part in walk(node) if isinstance(part, ast.Given | ast.Unknown))
     if (design := context.program.design) and "eta" in names:
         names[design.name] = None
     values = [f"{name} = {show(getattr(params, name))}" for name in names if name in context.types]

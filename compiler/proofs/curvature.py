@@ -9,12 +9,13 @@ import sympy
 
 from cse.compiler.extensions import registry
 from cse.compiler.forms.ranges import ANYTHING, Range, Ranges, range_of
-from cse.compiler.forms.scalars import ProgramContext, anywhere, leaves, operands
+from cse.compiler.forms.scalars import ProgramContext, all_leaves, anywhere, leaves
 from cse.compiler.forms.symbols import Formula, T, When, restricted_parts
 from cse.compiler.forms.terms import as_norm, as_sum, is_reference
 from cse.compiler.proofs import calculus
 from cse.dsl import program as ast
 from cse.dsl.checks.arithmetic import constant
+from cse.dsl.traversal import varies
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def _in_its_leaves(
 ) -> tuple[Formula, dict[Formula, Curvature]]:
     known: dict[ast.Expr, Formula] = {}
     unknowns: dict[Formula, Curvature] = {}
-    arrays = {part for part in operands(node) if part.shape}
+    arrays = {part for part in all_leaves(node) if part.shape}
     for number, leaf in enumerate(leaves(node)):
         symbol = sympy.Symbol(f"leaf {number}", real=True)
         norm = as_norm(leaf)
@@ -77,8 +78,8 @@ def _power_of_a_norm(context: ProgramContext, leaf: ast.Expr) -> Formula | None:
     """The q > 1 for which `leaf` adds up weighted q-th powers of sizes, so that its q-th root is convex."""
     body = leaf.body if isinstance(leaf, ast.Sum) else None
     if isinstance(body, ast.Binary) and body.operator == "*":
-        weight, body = sorted((body.left, body.right), key=ast.varies)
-        if ast.varies(weight) or not context.is_nonnegative(context.formula(weight, anywhere(weight))):
+        weight, body = sorted((body.left, body.right), key=varies)
+        if varies(weight) or not context.is_nonnegative(context.formula(weight, anywhere(weight))):
             return None
         if weight.shape and any(isinstance(part, ast.Call) for part in leaves(body)):
             return None  # eigenvalues must be treated alike
@@ -104,7 +105,7 @@ def _leaf(context: ProgramContext, leaf: ast.Expr, symmetric_use: bool) -> Curva
         values = (0.0 if shape.values[0] >= 0 else -math.inf, 0.0 if shape.values[1] <= 0 else math.inf)
         return Curvature(shape.convex, shape.concave, values)
     if isinstance(leaf, ast.Binary):
-        varying = [side for side in (leaf.left, leaf.right) if ast.varies(side)]
+        varying = [side for side in (leaf.left, leaf.right) if varies(side)]
         return AFFINE if len(varying) == 1 and curvature(context, varying[0]).is_affine else UNKNOWN
     if isinstance(leaf, ast.Entry):
         return curvature(context, leaf.array)
@@ -116,7 +117,7 @@ def _leaf(context: ProgramContext, leaf: ast.Expr, symmetric_use: bool) -> Curva
     inner = curvature(context, leaf.arguments[0])
     if leaf.function in ("diag", ast.TRANSPOSE):
         return inner
-    if not inner.is_affine or any(map(ast.varies, leaf.arguments[1:])):
+    if not inner.is_affine or any(map(varies, leaf.arguments[1:])):
         return UNKNOWN
     # A symmetric convex function of the spectrum is convex in the matrix; for sv it must also increase.
     if leaf.function in ("eig", "sv") and symmetric_use:

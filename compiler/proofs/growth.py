@@ -9,7 +9,7 @@ from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces
 from cse.compiler.forms.symbols import DECLARED, ZERO, Formula, Test, When, negated
 from cse.dsl import program as ast
-from cse.dsl.checks.arithmetic import is_entrywise
+from cse.dsl.traversal import is_entrywise, names_read, varies, walk
 
 # From the strongest claim to the weakest. `cse.runtime.core.program.Level` says what each means.
 Growth = Literal["affine", "monotone", "declared", "unknown"]
@@ -20,11 +20,9 @@ def growth(context: ProgramContext, pieces: Pieces, name: str) -> Growth:
     """With the other parameters held fixed. Sums and intersections of growing sets grow."""
     # In a formula, a total or a norm of parameters is one symbol, which hides what it reads.
     parts = (
-        part
-        for part in ast.walk(context.program.support)
-        if isinstance(part, ast.Sum | ast.Call | ast.Binary)
+        part for part in walk(context.program.support) if isinstance(part, ast.Sum | ast.Call | ast.Binary)
     )
-    if any(not (is_entrywise(part) or ast.varies(part)) and name in ast.names_read(part) for part in parts):
+    if any(not (is_entrywise(part) or varies(part)) and name in names_read(part) for part in parts):
         return "unknown"
     level = context.parameter(name)
     return max((_of_piece(context, piece, name, level) for piece in pieces), key=_WEAKENING.index)
@@ -34,7 +32,7 @@ def _of_piece(context: ProgramContext, piece: Piece, name: str, level: Formula) 
     match piece:
         case Intersection(parts=parts) | Member(pieces=parts):
             return growth(context, parts, name)
-        case RegisteredSet(arguments=arguments) if name in ast.names_read(*arguments):
+        case RegisteredSet(arguments=arguments) if name in names_read(*arguments):
             return "declared"
         case RegisteredSet(factor=factor):
             is_nested = piece.contains_zero or not factor.has(level)

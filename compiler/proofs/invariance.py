@@ -12,7 +12,7 @@ from cse.compiler.forms.term_patterns import ALL, Cell
 from cse.compiler.forms.terms import Clause, as_multiple, as_norm, is_matrix, is_reference, subscripts_of
 from cse.compiler.proofs.calculus import is_zero
 from cse.dsl import program as ast
-from cse.dsl.checks.arithmetic import is_entrywise
+from cse.dsl.traversal import is_entrywise, operands, varies, walk
 
 _SPECTRAL = ("eig", "sv", "logdet", "trace")
 # How a value moves under the group: not at all, or with the sign of the entries that a key names.
@@ -68,19 +68,19 @@ def clause_reason(
     motion = _motion(context, group, clause.body)
     if motion != FIXED and not (operator == "==" and motion is not None and not group.rotates):
         return None
-    for call in ast.walk(clause.body):
+    for call in walk(clause.body):
         if isinstance(call, ast.Call) and (atom := registry.ATOMS.get(call.function)):
             if atom.monotone_because and len(call.arguments) > 1:
                 return atom.monotone_because
             return f"{atom.name} is invariant" + ("" if atom.kernel else " (declared, not proved)")
-    if any(isinstance(call, ast.Call) and call.function in _SPECTRAL for call in ast.walk(clause.body)):
+    if any(isinstance(call, ast.Call) and call.function in _SPECTRAL for call in walk(clause.body)):
         return "it depends on theta only through its spectrum, which the group keeps"
     return "it depends on theta only through absolute values, norms or products that the group keeps"
 
 
 def _motion(context: ProgramContext, group: registry.Group, node: ast.Expr) -> object:
     """FIXED, the key of the signs that the value takes on, or None if unknown."""
-    if not ast.varies(node):
+    if not varies(node):
         return FIXED
     if is_reference(node):
         return flip_key(context, group, node)
@@ -95,8 +95,7 @@ def _motion(context: ProgramContext, group: registry.Group, node: ast.Expr) -> o
     if isinstance(node, ast.Binary) and (operand := _mixed_within_cells(context, group, node)):
         return flip_key(context, group, operand)
     if not isinstance(node, ast.Call):
-        varying = [side for side in ast.children(node) if isinstance(side, ast.Expr)]
-        return FIXED if all(_motion(context, group, side) == FIXED for side in varying) else None
+        return FIXED if all(_motion(context, group, side) == FIXED for side in operands(node)) else None
     if _motion(context, group, node.arguments[0]) == FIXED:
         return FIXED
     masks = group.masks[context.space.kind]
@@ -121,7 +120,7 @@ def _mixed_within_cells(context: ProgramContext, group: registry.Group, node: as
     if not isinstance(group, CellFlips) or context.mirrored or group.method == "blocks":
         return None
     for axis, own, other in ((0, node.right, node.left), (-1, node.left, node.right)):
-        if is_reference(own) and not ast.varies(other) and len(other.shape) == 2:
+        if is_reference(own) and not varies(other) and len(other.shape) == 2:
             is_mixed = subscripts_of(own)[axis] == ast.All() and group.cell[axis] == ALL
             return own if is_mixed else None
     return None
@@ -164,9 +163,9 @@ def _formula_motion(context: ProgramContext, group: registry.Group, node: ast.Ex
 
 def _ignores_row_order(context: ProgramContext, group: registry.Group, clause: Clause) -> bool:
     """Rows are reached only by plain indices that nothing else reads, except to ask if two are equal."""
-    nodes = list(ast.walk(clause.as_sum()))
+    nodes = list(walk(clause.as_sum()))
     entries = [node for node in [*nodes, *clause.entries] if isinstance(node, ast.Entry)]
-    if any(ast.varies(entry) and not is_reference(entry) for entry in entries):
+    if any(varies(entry) and not is_reference(entry) for entry in entries):
         return False
     firsts = [entry.subscripts[0] for entry in entries if is_reference(entry)]
     if any(first not in (ast.All(), ast.Position(first.index or "")) for first in firsts):
@@ -182,7 +181,7 @@ def _ignores_row_order(context: ProgramContext, group: registry.Group, clause: C
     conditions = [node for node in nodes if isinstance(node, ast.Condition) and node.operator in ("==", "!=")]
     if sum(map(is_row, nodes)) > 2 * sum(is_row(c.left) and is_row(c.right) for c in conditions):
         return False
-    operations = [node for node in nodes if isinstance(node, ast.Binary | ast.Call) and ast.varies(node)]
+    operations = [node for node in nodes if isinstance(node, ast.Binary | ast.Call) and varies(node)]
     return all(_keeps_rows(context, group, node) for node in operations)
 
 
@@ -193,8 +192,8 @@ def _keeps_rows(context: ProgramContext, group: registry.Group, node: ast.Binary
             node.arguments[0]
         )
     if isinstance(node, ast.Binary) and node.operator == "@":
-        return not ast.varies(node.right) and len(node.left.shape) == 2
-    arrays = [part for part in ast.children(node) if isinstance(part, ast.Expr) and part.shape]
+        return not varies(node.right) and len(node.left.shape) == 2
+    arrays = [part for part in operands(node) if part.shape]
     moving = {_has_rows(part) for part in arrays}
     return len(moving) < 2 and not (
         isinstance(node, ast.Call) and node.function in ("eig", "logdet", "trace", "diag", ast.TRANSPOSE)

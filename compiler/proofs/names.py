@@ -22,6 +22,7 @@ from cse.compiler.forms.symbols import (
 )
 from cse.compiler.forms.term_patterns import ALL, SINGLE, Cell
 from cse.dsl import program as ast
+from cse.dsl.traversal import names_read, walk
 
 # A rule with more cases than this is no help as a formula.
 MOST_TESTS = 4
@@ -34,11 +35,11 @@ class Names(Printer):
     def __init__(self, context: ProgramContext) -> None:
         program = context.program
         self.context, self.input, self.cell = context, program.input.name, dict.fromkeys(context.axes, SINGLE)
-        self.taken = {*ast.declared_types(program), *ast.names_read(program)}
+        self.taken = {*program.types, *names_read(program)}
         subscripts = [
             node.subscripts
             for statement in (program.support, program.generator)
-            for node in ast.walk(statement)
+            for node in walk(statement)
             if isinstance(node, ast.Entry) and len(node.subscripts) == len(self.cell)
             if isinstance(node.array, ast.Unknown) and node.array.name != "eta"
         ]
@@ -80,7 +81,7 @@ class Names(Printer):
     def along_rows(self) -> "Names":
         """For formulas of eta, whose axes are not those of theta."""
         program, names = self.context.program, copy.copy(self)
-        entries = [node for node in ast.walk(program.generator) if isinstance(node, ast.Entry)]
+        entries = [node for node in walk(program.generator) if isinstance(node, ast.Entry)]
         rows = [entry.subscripts for entry in entries if entry.array.shape == program.input.space.shape]
         names.taken = self.taken - {*self.index.values()}
         names.index = {

@@ -34,6 +34,7 @@ from cse.compiler.proofs.separability import lies_in_one_block
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Span
 from cse.dsl.limits import MAX_PROOF_STEPS
+from cse.dsl.traversal import children, varies
 from cse.errors import SpecError
 
 
@@ -117,7 +118,7 @@ def _of_set(context: ProgramContext, flips: CellFlips, node: ast.SetExpr) -> Scr
             pieces = tuple(piece.times(context.formula(factor)) for piece in screen.pieces)
             return replace(screen, pieces=pieces, tested=(*screen.tested, factor))
         case ast.Dual(penalty=penalty):
-            return _total(_of_term(context, flips, t) for t in terms(penalty) if ast.varies(t.body))
+            return _total(_of_term(context, flips, t) for t in terms(penalty) if varies(t.body))
         case ast.Parts(parts=named):
             return _meet(context, flips, [(part.span, _of_part(context, flips, part)) for part in named])
         case ast.Polar(constraints=(_, _, *_) as constraints):
@@ -240,7 +241,7 @@ def _reads_only_diagonal(context: ProgramContext, flips: CellFlips, node: ast.No
             return is_matrix(inner)
         case ast.Unknown() | ast.Entry() if is_reference(node):
             return flip_key(context, flips, node) == FIXED
-    return all(_reads_only_diagonal(context, flips, child) for child in ast.children(node))
+    return all(_reads_only_diagonal(context, flips, child) for child in children(node))
 
 
 def _if_invariant(

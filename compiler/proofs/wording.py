@@ -5,6 +5,7 @@ import textwrap
 
 from cse.compiler.proofs.claims import ProofStep, quoted
 from cse.dsl import program as ast
+from cse.dsl.traversal import children
 
 WIDTH = 100
 # What is kept on one line: a short quotation, a closing formula, or brackets with none inside.
@@ -17,7 +18,7 @@ def index_owners(program: ast.TypedProgram) -> list[ProofStep]:
     def owners(node: ast.Node) -> list[ast.Sum | ast.Constraint]:
         """The outermost below `node`. The checker makes sums of its own, which the author never saw."""
         found: list[ast.Sum | ast.Constraint] = []
-        for child in ast.children(node):
+        for child in children(node):
             is_sum = isinstance(child, ast.Sum) and re.match(r"sum\s*\(", child.span.text)
             if isinstance(child, ast.Sum | ast.Constraint) and (is_sum or isinstance(child, ast.Constraint)):
                 found.append(child)

@@ -8,9 +8,10 @@ import numpy as np
 
 from cse.dsl.checks.scope import Scope
 from cse.dsl.limits import MAX_EXPONENT, MAX_INTEGER
-from cse.dsl.program import Binary, Call, Expr, Negate, Number, children, varies
+from cse.dsl.program import Binary, Call, Expr, Number
 from cse.dsl.scalar_functions import ENTRYWISE
 from cse.dsl.syntax import Syntax
+from cse.dsl.traversal import is_entrywise, operands, varies
 
 RELATIONS = {
     "<": np.less,
@@ -21,17 +22,6 @@ RELATIONS = {
     ">": np.greater,
 }
 _OPERATORS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.float_power}
-
-
-def is_entrywise(node: object) -> bool:
-    """Whether `node` is an operation that works entry by entry."""
-    if isinstance(node, Binary):
-        return node.operator != "@"
-    return isinstance(node, Negate) or (isinstance(node, Call) and node.function in ENTRYWISE)
-
-
-def operands(node: Expr) -> list[Expr]:
-    return [child for child in children(node) if isinstance(child, Expr)]
 
 
 def evaluate(node: Expr, leaf: Callable[[Expr], Any]) -> Any:

@@ -9,8 +9,9 @@ from cse.dsl.checks.indices import close_indices, open_indices
 from cse.dsl.checks.scope import Scope, measure
 from cse.dsl.checks.shapes import common_shape
 from cse.dsl.checks.short_axes import with_padding
-from cse.dsl.program import All, Constraint, Entry, Expr, GroupSize, IndexValue, Number, varies, walk
+from cse.dsl.program import All, Constraint, Entry, Expr, GroupSize, IndexValue, Number
 from cse.dsl.syntax import Syntax
+from cse.dsl.traversal import varies, walk
 
 
 def constraints(clauses: tuple[Syntax, ...], scope: Scope) -> tuple[Constraint, ...]:

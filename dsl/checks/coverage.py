@@ -11,7 +11,7 @@ from itertools import combinations
 
 import numpy as np
 
-from cse.dsl.checks.arithmetic import RELATIONS, evaluate, is_entrywise
+from cse.dsl.checks.arithmetic import RELATIONS, evaluate
 from cse.dsl.checks.scope import Scope
 from cse.dsl.checks.trials import Grid, TrialSizes, coordinate, trials
 from cse.dsl.program import (
@@ -31,12 +31,8 @@ from cse.dsl.program import (
     Type,
     TypedProgram,
     Unknown,
-    children,
-    declared_types,
-    range_checks,
-    supports,
-    walk,
 )
+from cse.dsl.traversal import children, is_entrywise, range_checks, walk
 from cse.errors import SpecError
 
 _ROW = ""  # A column that no index can name, so that a grid without indices still has a length.
@@ -57,15 +53,15 @@ def check_coverage(support: SetExpr, parameters: tuple[Parameter, ...], scope: S
 def unmentioned(constrained: Constrained, space: Type, trial: TrialSizes) -> np.ndarray:
     mentioned = np.zeros([trial.length(size) for size in space.shape], dtype=bool)
     _mark(constrained, {_ROW: np.zeros(1, dtype=int)}, False, trial, mentioned)
-    if space.kind in ("symmetric", "stack"):
+    if space.is_symmetric:
         mentioned = mentioned | mentioned.swapaxes(-1, -2)
     return ~mentioned
 
 
 def doubtful_sets(program: TypedProgram) -> list[tuple[Constrained, Type]]:
     """Those that may leave an entry out at some sizes or parameter values, each with the type of its `z`."""
-    types, doubtful = declared_types(program), []
-    for node, space in ((node, space) for support, space in supports(program) for node in walk(support)):
+    types, doubtful = program.types, []
+    for node, space in ((node, space) for support, space in program.supports for node in walk(support)):
         if isinstance(node, Constrained) and not all(map(_is_plain, node.constraints)):
             merged = [_merged(*pair) for pair in combinations(node.constraints, 2)]
             plain = replace(node, constraints=tuple(c for c in (*node.constraints, *merged) if _is_plain(c)))

@@ -154,7 +154,7 @@ def check_input(statement: Syntax, names: Namespace) -> InputStatement:
     layer = "symmetric" if space.kind == "stack" else space.kind
     fitting = [word for word, (kind, *_) in INPUT_STATISTICS.items() if kind == layer]
     if statistic and not names.has_design and statistic.name not in fitting:
-        cause = f"an input in `{spelled(space)}` cannot come from `{statistic.name}`"
+        cause = f"an input in `{space}` cannot come from `{statistic.name}`"
         fix = f"Change the space, or choose from: {', '.join(fitting)}."
         raise refusal(statement.every("statistic")[0].span, cause, fix)
     weighting = statement.first("weighting")
@@ -242,7 +242,7 @@ def _check_source(node: Syntax, declared: Type, given: InputStatement) -> None:
     if not sides and not classes:
         raise refusal(node.span, f"`{name}` needs an input that is a stack", f"Remove `from {name}`.")
     # The input fixes a side of the table only if it is itself made from that side.
-    from_columns = given.statistic or space.kind in ("symmetric", "stack")
+    from_columns = given.statistic or space.is_symmetric
     columns = space.shape[-1] if from_columns or not declared.shape else declared.shape[-1]
     from_rows = given.statistic is not None and "rows" in STATISTICS[given.statistic.name]
     rows = space.shape[0] if from_rows else declared.shape[0] if declared.kind in ("matrix", "graph") else "n"
@@ -251,8 +251,8 @@ def _check_source(node: Syntax, declared: Type, given: InputStatement) -> None:
         kind, shape = stacked, (*classes, *shape)
     wanted = Type(kind, shape)
     if declared != wanted:
-        cause = f"`{name}` gives a `{spelled(wanted)}` here, but the parameter is `{spelled(declared)}`"
-        raise refusal(node.span, cause, f"Declare the parameter as `{spelled(wanted)}`.")
+        cause = f"`{name}` gives a `{wanted}` here, but the parameter is `{declared}`"
+        raise refusal(node.span, cause, f"Declare the parameter as `{wanted}`.")
 
 
 def _check_mask(node: Syntax, declared: Type, given: InputStatement) -> None:
@@ -261,15 +261,5 @@ def _check_mask(node: Syntax, declared: Type, given: InputStatement) -> None:
         cause = "`observed` marks the cells of a vector or a matrix that is the data itself"
         raise refusal(node.span, cause, 'For other inputs, a fit takes missing="pairwise" or "complete".')
     if declared != given.space:
-        cause = (
-            f"`observed` gives a `{spelled(given.space)}` here, but the parameter is `{spelled(declared)}`"
-        )
-        raise refusal(node.span, cause, f"Declare the parameter as `{spelled(given.space)}`.")
-
-
-def spelled(declared: Type) -> str:
-    kind, shape = declared.kind, declared.shape
-    if kind == "stack":
-        return f"stack({shape[0]}, symmetric({shape[1]}))"
-    sizes = (*shape, declared.groups)[: _TYPES[kind][1]]
-    return f"{kind}({', '.join(map(str, sizes))})" if sizes else kind
+        cause = f"`observed` gives a `{given.space}` here, but the parameter is `{declared}`"
+        raise refusal(node.span, cause, f"Declare the parameter as `{given.space}`.")

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from cse.dsl.checks.declarations import Namespace, check_statistic, spelled
+from cse.dsl.checks.declarations import Namespace, check_statistic
 from cse.dsl.diagnostics import refusal
 from cse.dsl.program import (
     Binary,
@@ -15,10 +15,9 @@ from cse.dsl.program import (
     Statistic,
     Type,
     Unknown,
-    walk,
-    with_children,
 )
 from cse.dsl.syntax import Syntax
+from cse.dsl.traversal import reads_eta, rewritten
 
 
 def check_design(
@@ -28,11 +27,11 @@ def check_design(
     name = statement.parts[0].word
     declared, written = names.types[name], statement.every("type")[0]
     if declared.kind != "matrix":
-        cause = f"a design is a matrix, but this is `{spelled(declared)}`"
+        cause = f"a design is a matrix, but this is `{declared}`"
         raise refusal(written.span, cause, "Write `matrix(n, p)`: n samples of p features.")
     rows = declared.shape[0]
     if given.space.kind not in ("vector", "matrix"):
-        cause = f"with a design the input is a vector or a matrix, but this is `{spelled(given.space)}`"
+        cause = f"with a design the input is a vector or a matrix, but this is `{given.space}`"
         raise refusal(
             response.every("type")[0].span, cause, f"Write `vector({rows})` or `matrix({rows}, k)`."
         )
@@ -69,10 +68,8 @@ def check_space(
         raise refusal(name.span, "the unknown is always called `theta`", "Name it with an `output` instead.")
     space = names.type(written, is_input=False)
     if space.shape != usual.shape or space.kind not in ("vector", "matrix", "symmetric"):
-        cause = (
-            f"`{design.name} @ theta` must have the input's shape, so `theta` cannot be `{spelled(space)}`"
-        )
-        fix = f"Write `{spelled(usual)}`. A symmetric `theta` needs an input of the design's shape."
+        cause = f"`{design.name} @ theta` must have the input's shape, so `theta` cannot be `{space}`"
+        fix = f"Write `{usual}`. A symmetric `theta` needs an input of the design's shape."
         raise refusal(written.span, cause, fix)
     return space
 
@@ -86,7 +83,7 @@ def predictors(design: DesignStatement, given: InputStatement) -> dict[str, Expr
 
 def in_terms_of_eta(design: DesignStatement, generator: Generator) -> Generator:
     """A formula that never names `eta` may spell it `X @ theta`, unless that leaves out an intercept."""
-    if any(isinstance(part, Unknown) and part.name == "eta" for part in walk(generator)):
+    if reads_eta(generator):
         return generator
     if design.has_intercept:
         fix = f"Write `eta`, which is `{design.name} @ theta + intercept`, or remove `with intercept`."
@@ -96,8 +93,6 @@ def in_terms_of_eta(design: DesignStatement, generator: Generator) -> Generator:
         match node:
             case Binary("@", Given(design.name), Unknown("theta")):
                 return Unknown("eta", shape=node.shape, span=node.span)
-        return with_children(node, respelled)
+        return node
 
-    formula = respelled(generator.formula)
-    assert isinstance(formula, Expr)
-    return replace(generator, formula=formula)
+    return replace(generator, formula=rewritten(generator.formula, respelled))

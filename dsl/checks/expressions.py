@@ -24,9 +24,9 @@ from cse.dsl.program import (
     PartValue,
     Sum,
     Unknown,
-    varies,
 )
 from cse.dsl.syntax import Syntax
+from cse.dsl.traversal import varies
 from cse.dsl.words import FUNCTIONS, RESERVED_VALUES, SOFT_FUNCTIONS
 from cse.errors import SpecError, suggestion
 

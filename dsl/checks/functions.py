@@ -7,21 +7,9 @@ from cse.dsl.checks.matrices import is_symmetric, quadratic_form, trace_of_produ
 from cse.dsl.checks.scope import Scope
 from cse.dsl.checks.shapes import common_shape, describe
 from cse.dsl.diagnostics import Span
-from cse.dsl.program import (
-    HUBER,
-    HYPOT,
-    LARGEST,
-    LOGSUMEXP,
-    Binary,
-    Call,
-    Expr,
-    Negate,
-    Number,
-    Shape,
-    Sum,
-    varies,
-)
+from cse.dsl.program import HUBER, HYPOT, LARGEST, LOGSUMEXP, Binary, Call, Expr, Negate, Number, Shape, Sum
 from cse.dsl.scalar_functions import SCALAR_FUNCTIONS
+from cse.dsl.traversal import varies
 from cse.dsl.words import FUNCTIONS, OUTPUT_FUNCTIONS
 
 _COUNTS = {"norm": (1, 2), "ising": (1, 2), "outer": (2,), "huber": (2,), "quad_form": (2,)}

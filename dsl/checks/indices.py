@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 
-from cse.dsl.checks.arithmetic import is_entrywise, operands, whole
+from cse.dsl.checks.arithmetic import whole
 from cse.dsl.checks.definitions import check_word
 from cse.dsl.checks.scope import Scope, Slot
 from cse.dsl.checks.shapes import describe
@@ -29,9 +29,9 @@ from cse.dsl.program import (
     Subscript,
     Sum,
     Unknown,
-    walk,
 )
 from cse.dsl.syntax import Syntax
+from cse.dsl.traversal import is_entrywise, is_ragged, operands, walk
 from cse.dsl.words import RESERVED_VALUES
 from cse.errors import SpecError, suggestion
 
@@ -214,7 +214,7 @@ def _check_indexable(array: Expr, span: Span, scope: Scope) -> None:
         cause = f"`{array.function}` cannot be indexed"
         fix = f"Use all the values at once, as in `{array.span.text} <= 1`, or add them with `sum`."
         raise scope.refuse(span, cause, fix)
-    if any(str(size).startswith("size(") for size in array.shape):
+    if is_ragged(array):
         raise scope.refuse(
             span, "a group cannot be indexed further", "Use the whole group, as in `norm(z[g])`."
         )

@@ -5,7 +5,6 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Protocol
 
-from cse.dsl.checks.arithmetic import is_entrywise, operands
 from cse.dsl.checks.scope import Scope
 from cse.dsl.checks.shapes import describe
 from cse.dsl.diagnostics import Span
@@ -23,8 +22,8 @@ from cse.dsl.program import (
     Sum,
     Type,
     Unknown,
-    varies,
 )
+from cse.dsl.traversal import is_entrywise, operands, varies
 
 
 class Typed(Protocol):
@@ -71,9 +70,9 @@ def _key(value: Expr, flipped: bool, scope: Typed) -> Hashable:
 def _is_declared_symmetric(value: Expr, scope: Typed) -> bool:
     match value:
         case Unknown(name):
-            return name in ("theta", "z") and scope.space.kind in ("symmetric", "stack")
+            return name in ("theta", "z") and scope.space.is_symmetric
         case Given(name) | PartValue(name):
-            return scope.types[name].kind in ("symmetric", "stack", "graph")
+            return scope.types[name].is_symmetric
         case Entry(array, (*_, row, column)):
             return is_symmetric(array, scope) and row == column and not isinstance(row, Position)
     return False

@@ -1,6 +1,6 @@
 """The parts that theta is the sum of: their names and spaces."""
 
-from cse.dsl.checks.declarations import Namespace, spelled
+from cse.dsl.checks.declarations import Namespace
 from cse.dsl.diagnostics import refusal
 from cse.dsl.program import Expr, PartValue, Type
 from cse.dsl.syntax import Syntax
@@ -26,8 +26,8 @@ def declare_parts(statements: list[Syntax], space: Type, names: Namespace) -> di
         names.declare(name, "a part")
         own = names.types[name.word] = names.type(written, is_input=False) if written else space
         if written and own not in allowed:
-            cause = f"`theta` is `{spelled(space)}`, so a part of it cannot be `{spelled(own)}`"
-            fix = f"Write {' or '.join(f'`{spelled(each)}`' for each in allowed)}, or leave the space out."
+            cause = f"`theta` is `{space}`, so a part of it cannot be `{own}`"
+            fix = f"Write {' or '.join(f'`{each}`' for each in allowed)}, or leave the space out."
             raise refusal(written.span, cause, fix)
         values[name.word] = PartValue(name.word, shape=own.shape, span=name.span)
     return values

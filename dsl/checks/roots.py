@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from cse.dsl.checks.arithmetic import constant
 from cse.dsl.diagnostics import Span
-from cse.dsl.program import HYPOT, Binary, Call, Expr, Number, RootOfWeight, Sum, varies
+from cse.dsl.program import HYPOT, Binary, Call, Expr, Number, RootOfWeight, Sum
+from cse.dsl.traversal import varies
 
 
 def as_length(node: Expr) -> Expr:

@@ -10,8 +10,9 @@ from typing import Literal
 from cse.dsl.checks.definitions import SetDefinition
 from cse.dsl.diagnostics import Span, refusal
 from cse.dsl.limits import MAX_DEPTH, MAX_NODES
-from cse.dsl.program import Expr, Given, Node, Size, Type, Vocabulary, children
+from cse.dsl.program import Expr, Given, Node, Size, Type, Vocabulary
 from cse.dsl.syntax import Syntax, too_deep
+from cse.dsl.traversal import children
 from cse.dsl.words import FUNCTIONS, SET_FUNCTIONS, SOFT_FUNCTIONS, SOFT_SETS
 from cse.errors import SpecError
 

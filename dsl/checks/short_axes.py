@@ -22,8 +22,8 @@ from cse.dsl.program import (
     Position,
     Size,
     Sum,
-    with_children,
 )
+from cse.dsl.traversal import with_children
 
 
 def shortfall(size: Size) -> tuple[Size, int]:

@@ -25,9 +25,8 @@ from cse.dsl.program import (
     Size,
     Sum,
     Type,
-    children,
-    walk,
 )
+from cse.dsl.traversal import children, walk
 
 # Each index maps to its value in every combination of indices that is still in play.
 Grid = dict[str, np.ndarray]
