@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cse.runtime.core.arrays import Array, Values
+from cse.runtime.core.arrays import Array, Values, largest
 
 # A step this long stands for the limit along a ray.
 FAR = 1e60
@@ -58,6 +58,11 @@ class Function:
     def has_slope(self, theta: Array, slope: Array, size: float) -> bool:
         """Whether the slope that the last prox implies is a true one, to rounding in numbers of `size`."""
         return True
+
+    def conjugate_at_slope(self, theta: Array, slope: Array, size: float) -> float:
+        """By Fenchel's equality, for the last prox and its slope. Infinite if that is no true slope."""
+        is_true = self.has_slope(theta, slope, size + largest(slope))
+        return float(slope @ theta) - self.value(theta) if is_true else np.inf
 
     def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
         """What the prox of a point within `radius` of v may zero or fuse otherwise.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from cse.runtime.core.arrays import SLACK, Array, Values, largest
-from cse.runtime.core.convex import ConvexSet, Function, GeneratorTerm, Unsure
+from cse.runtime.core.convex import ConvexSet, GeneratorTerm
 
 # Newton steps back into a set.
 RETURNS = 4
@@ -44,25 +44,6 @@ class Inside(GeneratorTerm):
                 point = point + kept * (move @ move / (kept @ kept))
             yield point
         yield from super().candidates(sparse, own, to_domain)
-
-
-class Norm(Function):
-    """A set's penalty as a term of the generator, where its multiplier is no part of z."""
-
-    def __init__(self, region: ConvexSet) -> None:
-        self.region = region
-
-    def value(self, theta: Array) -> float:
-        return self.region.value(theta)
-
-    def prox(self, v: Array, step: float) -> Array:
-        return self.region.prox(v, step)
-
-    def to_domain(self, theta: Array) -> Array:
-        return self.region.to_domain(theta)
-
-    def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
-        return self.region.unsure(v, step, radius)
 
 
 class Rescaled(GeneratorTerm):

@@ -64,7 +64,7 @@ class Entrywise(GeneratorTerm):
     @np.errstate(all="ignore")
     def curvatures(self, theta: Array, gap: float) -> tuple[float, float] | None:
         # Only a quadratic's curvature is the same a little way off.
-        is_constant = all(isinstance(each, Quadratic) and not np.any(each.c) for _, each in self.regions)
+        is_constant = all(each.is_parabola for _, each in self.regions)
         if self.total or not (is_constant or (self.by_region(theta, _is_cornered) == 0).all()):
             return None
         at, room = (np.ones(len(theta)), 1) if is_constant else (theta, 2)

@@ -9,7 +9,9 @@ from cse.errors import NoSolutionError
 from cse.runtime.core.arrays import EPSILON, Array, Values
 
 Rule = Callable[[Array], Values]
-PLAIN_STEPS, LEVEL = 12, 1e-6
+PLAIN_STEPS = 12
+# A slope has levelled off where curvature times t is below this share of it.
+LEVEL = 1e-6
 # From this many entries, plain Newton steps on whole vectors are as quick as a compiled prox.
 LONG = 1024
 # A bound may be a pole. Rounding can put it on the wrong side, and this near it Newton's steps vanish.
@@ -44,6 +46,16 @@ class Formula:
 
     def __post_init__(self) -> None:
         require_ordered(self.lower, self.upper)
+
+    @property
+    def is_free(self) -> bool:
+        """Whether it has no bounds."""
+        return bool(np.isinf(self.lower).all() and np.isinf(self.upper).all())
+
+    @property
+    def is_parabola(self) -> bool:
+        """Whether its curvature is constant."""
+        return isinstance(self, Quadratic) and not np.any(self.c)
 
     def values(self, t: Array) -> Array:
         """f(t) for t within the bounds; infinite where the formula is undefined."""
@@ -105,7 +117,7 @@ class Formula:
 
     def _may_be_at_pole(self, t: Array, move: Array) -> Array:
         """Whether Newton's step may be small only because the curvature is huge at a bound."""
-        if np.isinf(self.lower).all() and np.isinf(self.upper).all():
+        if self.is_free:
             return np.zeros(t.shape, bool)
         return np.maximum(np.minimum(t - self.lower, self.upper - t), abs(move)) < BESIDE * abs(t)
 
@@ -144,9 +156,8 @@ class Formula:
             useful = (near < target) & (target < far) & (np.abs(move) < earlier_move / 2)
             target = np.where(done, size, np.where(useful, target, _between(near, far)))
             earlier_move, last_move, size = last_move, np.abs(target - size), target
-        if self.smooth and not np.any(
-            weight
-        ):  # a slope that has levelled off at y reaches it only in the limit
+        # A slope that has levelled off at y reaches it only in the limit.
+        if self.smooth and not np.any(weight):
             open_ended = np.isinf(np.where(side > 0, self.upper, self.lower))
             bracketed &= ~(open_ended & (size > 0) & (excess(2 * size) <= 0))
         return np.where(bracketed, side * size, side * np.inf)

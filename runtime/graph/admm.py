@@ -12,7 +12,7 @@ from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution
 from cse.runtime.graph.certificate import FIRM, Certifier, counted
 from cse.runtime.graph.form import GraphForm, Term
-from cse.runtime.solvers.anderson import HISTORY_ENTRIES, Anderson
+from cse.runtime.solvers.anderson import Anderson
 from cse.runtime.solvers.protocols import Iterate
 from cse.runtime.solvers.splitting import RELAXATION
 
@@ -66,9 +66,7 @@ class Admm(Iterate[BlockSolution]):
         self.roots = {k: np.sqrt(self.weights[k]) for k in self.split}
         states = [self.roots[k] * self.w[k] + self.y[k] / self.roots[k] for k in self.split]
         self.state = np.concatenate([np.empty(0), *states])
-        self.accelerator = Anderson(
-            len(self.state), int(np.clip(HISTORY_ENTRIES // (len(self.state) + 1), 2, 10))
-        )
+        self.accelerator = Anderson(len(self.state), 10)
 
     def advance(self) -> float:
         if self.iterations:

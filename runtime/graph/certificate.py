@@ -18,9 +18,9 @@ from cse.runtime.graph.faces import onto_face
 from cse.runtime.graph.feasibility import Retreat, Vectors, inner_point
 from cse.runtime.graph.form import GraphForm
 from cse.runtime.graph.functions import Interval, typical_size
-from cse.runtime.graph.linear_algebra import conjugate_gradients
 from cse.runtime.graph.systems import NormalEquations, WeightedSystem
-from cse.runtime.solvers.certificate import Scale
+from cse.runtime.linear.iterative import conjugate_gradients
+from cse.runtime.solvers.certificate import Scale, scale_of
 from cse.runtime.solvers.doubt import count_of, gap_radius, relative_radius
 
 # The shares of the dual residual that go to a multiplier that can move freely, to one that a single move
@@ -214,13 +214,8 @@ class Certifier:
         return shares
 
     def solution(self, primal: Valued, dual: Valued | None, y: Sequence[Array]) -> BlockSolution:
-        form, x, u = self.form, self.x, np.asarray(primal.point)
-        scale = {
-            "variables": lambda: float(
-                form.layout.variables if len(form.layout.space) > 1 else form.layout.size
-            ),
-            "least squares": lambda: primal.value + float(x @ x) / 2,
-        }.get(self.scale, lambda: primal.value)()
+        form, u = self.form, np.asarray(primal.point)
+        scale = scale_of(self.scale, form.layout, self.x, primal.value)
         gap, terms = (primal.value - dual.value, primal.terms + dual.terms) if dual else (np.inf, 0.0)
         certificate, y = Certificate(primal.value, gap, scale, terms), list(dual.point) if dual else y
         return BlockSolution(

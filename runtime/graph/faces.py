@@ -7,7 +7,8 @@ import scipy.sparse
 
 from cse.runtime.core.arrays import Array
 from cse.runtime.graph.form import GraphForm
-from cse.runtime.graph.linear_algebra import Inverse, conjugate_gradients, factor, vstacked
+from cse.runtime.graph.linear_algebra import Inverse, factor, vstacked
+from cse.runtime.linear.iterative import conjugate_gradients
 from cse.runtime.native.union_find import connected
 
 # More general equations than this, if they are dense or fill in, take conjugate gradients and no factor.

@@ -191,14 +191,13 @@ class Curve(Outer):
         self.build, self.coefficients = build, coefficients
         self.formula = formula = build(*coefficients)
         self.is_smooth = formula.smooth
-        is_free = np.all(np.isinf(formula.lower) & np.isinf(formula.upper))
         is_barrier = (
             isinstance(formula, Quadratic)
             and np.all(formula.c)
             and np.all(np.isinf(formula.upper - formula.lower))
         )
-        self.has_corners = not (formula.smooth and (is_free or is_barrier))
-        if isinstance(formula, Quadratic) and is_free and not np.any(formula.c):
+        self.has_corners = not (formula.smooth and (formula.is_free or is_barrier))
+        if isinstance(formula, Quadratic) and formula.is_free and formula.is_parabola:
             self.curvature, self.tilt = formula.a, formula.b
 
     def prox(self, v: Array, step: Values) -> Array:

@@ -52,8 +52,7 @@ def rows_of(term: Term) -> list[BoundedRows]:
         formula, least, most = _without_kink(formula, half), least + half, most - half
         kinks = [BoundedRows(matrix, offset, True, -half, half)]
     # Where a slope levels off, Newton's steps overshoot. Its limit is a bound on y, which a barrier handles.
-    is_free = np.all(np.isinf(formula.lower) & np.isinf(formula.upper))
-    if is_free and np.all(np.isfinite(least) | np.isfinite(most)) and np.all(least < most):
+    if formula.is_free and np.all(np.isfinite(least) | np.isfinite(most)) and np.all(least < most):
         return [BoundedRows(matrix, offset, True, least, most, _conjugate(formula)), *kinks]
     return [BoundedRows(matrix, offset, False, formula.lower, formula.upper, formula), *kinks]
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cse.runtime.core.arrays import EPSILON, Array, largest
-from cse.runtime.generators.formula import Formula, Quadratic
+from cse.runtime.generators.formula import Quadratic
 from cse.runtime.graph.interior_rows import BoundedRows
 from cse.runtime.graph.interior_systems import REGULARISATION, NewtonSystem
 
@@ -51,7 +51,7 @@ class Mehrotra:
         sizes = [len(piece.offset) for piece in pieces]
         self.spans = [slice(end - size, end) for size, end in zip(sizes, np.cumsum(sizes))]
         self.formulas = [(span, piece.formula) for span, piece in zip(self.spans, pieces) if piece.formula]
-        self.bent = [(span, formula) for span, formula in self.formulas if not _is_quadratic(formula)]
+        self.bent = [(span, formula) for span, formula in self.formulas if not formula.is_parabola]
         self.split = sum(size for size, piece in zip(sizes, pieces) if not piece.is_dual)
         self.lower = np.concatenate([np.broadcast_to(p.lower, size) for p, size in zip(pieces, sizes)])
         self.upper = np.concatenate([np.broadcast_to(p.upper, size) for p, size in zip(pieces, sizes)])
@@ -61,7 +61,7 @@ class Mehrotra:
         self.unbounded = np.isinf(self.lower) & np.isinf(self.upper)
         self.has_formula = np.repeat([piece.formula is not None for piece in pieces], sizes)
         self.rigid = self.unbounded & ~self.has_formula & (np.arange(len(self.offset)) >= self.split)
-        self.is_bent = np.repeat([bool(p.formula and not _is_quadratic(p.formula)) for p in pieces], sizes)
+        self.is_bent = np.repeat([bool(p.formula and not p.formula.is_parabola) for p in pieces], sizes)
         self.blocked, self.damping, self.proximal = 0, 1.0, 0.0
         self.system = NewtonSystem([piece.matrix for piece in pieces], self.rigid)
         self._start()
@@ -76,8 +76,7 @@ class Mehrotra:
     def _derivative(self, name: str, t: Array) -> Array:
         values = np.zeros(len(t))
         for span, formula in self.formulas:
-            if _is_quadratic(formula):
-                assert isinstance(formula, Quadratic)
+            if isinstance(formula, Quadratic) and formula.is_parabola:
                 values[span] = formula.a * t[span] + formula.b if name == "slope" else formula.a
             else:
                 values[span] = getattr(formula, name)(t[span])
@@ -161,6 +160,7 @@ class Mehrotra:
     def _trusted(self, step: InnerPoint, length: float, curvature: Array) -> float:
         """Shorten the step until the formulas' slopes do not overshoot what Newton's method expects."""
         t, descent = self.state.t, float(step.t @ (self.stiffness * step.t))
+        rounding = EPSILON * np.abs(self.slope) @ np.abs(step.t)
         for _ in range(HALVINGS):
             excess = 0.0
             for span, formula in self.bent:
@@ -171,9 +171,7 @@ class Mehrotra:
                     - length * curvature[span] * move
                 )
                 excess += float(np.maximum(surprise * move, 0.0).sum())
-            if excess <= (1.5 - length) * descent + self.gap / 2 + EPSILON * np.abs(self.slope) @ np.abs(
-                step.t
-            ):
+            if excess <= (1.5 - length) * descent + self.gap / 2 + rounding:
                 break
             length /= 2
         return length
@@ -281,10 +279,6 @@ class Mehrotra:
         y = np.where(is_dual & np.isfinite(self.upper - self.lower), (self.upper - self.lower) / 2, y)
         self.usual = w / y
         return self._swapped(w, y)
-
-
-def _is_quadratic(formula: Formula) -> bool:
-    return isinstance(formula, Quadratic) and not np.any(formula.c)
 
 
 def _typical(sizes: Array) -> float:

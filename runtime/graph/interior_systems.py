@@ -1,6 +1,6 @@
 """The Newton equations of the graph form: `L du - R dy = h` and `L' dy = f`, for a diagonal R.
 
-BoundedRows that read one unknown are eliminated into a diagonal D. That leaves `[[D, A'], [A, -R]]`, whose
+Rows that read one unknown are eliminated into a diagonal D. That leaves `[[D, A'], [A, -R]]`, whose
 factorisation is chosen by the structure of A.
 """
 

@@ -59,22 +59,3 @@ def vstacked(matrices: Sequence[Any], columns: int) -> Any:
     return scipy.sparse.vstack(
         [scipy.sparse.csr_array((0, columns)), *map(scipy.sparse.csr_array, matrices)], "csr"
     )
-
-
-def conjugate_gradients(apply: Inverse, inverse: Inverse, b: Array, tol: float, limit: int) -> Array:
-    """Stops when the preconditioned residual has fallen by the factor `tol`."""
-    u, residual = np.zeros(len(b)), b
-    direction = inverse(residual)
-    first = size = float(residual @ direction)
-    for _ in range(limit):
-        if not size > tol**2 * first:
-            break
-        image = apply(direction)
-        if not (curvature := float(direction @ image)) > 0:
-            break
-        u += size / curvature * direction
-        residual = residual - size / curvature * image
-        preconditioned = inverse(residual)
-        size, earlier = float(residual @ preconditioned), size
-        direction = preconditioned + size / earlier * direction
-    return u

@@ -5,15 +5,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse
-import scipy.sparse.linalg
 
 from cse.runtime.core.arrays import Array, Values
 from cse.runtime.core.memory import require_room
 from cse.runtime.graph.form import GraphForm
 from cse.runtime.graph.kronecker import Kronecker, grams_of
-from cse.runtime.graph.linear_algebra import Inverse, conjugate_gradients, factor, scaled_rows, vstacked
+from cse.runtime.graph.linear_algebra import Inverse, factor, scaled_rows, vstacked
+from cse.runtime.linear.iterative import conjugate_gradients
 
 # Maps with more entries than this are not written out.
 MOST_ENTRIES = 20_000_000

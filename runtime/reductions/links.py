@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from cse.runtime.core.arrays import Array, Values
-from cse.runtime.core.convex import ConvexSet
 from cse.runtime.core.layout import Layout, Subset, nowhere
 from cse.runtime.core.signature import Params
 from cse.runtime.inputs.stored import Input
@@ -92,7 +91,8 @@ class LinkGraph:
     def takes_arrays(self) -> bool:
         """Whether each cell may have its own level. A registered set takes one value for each argument."""
         params = self.levels.at(np.float64(self.levels.lowest))
-        return _takes_arrays(self.reducer.support(nowhere(self.x.shape), params))
+        region = self.reducer.support(nowhere(self.x.shape), params)
+        return all(each.takes_level_arrays for each in region.basic_sets())
 
     @cached_property
     @np.errstate(all="ignore")
@@ -201,10 +201,6 @@ class Links:
         np.fmax.at(share, self.owners, np.where(self.x < first.bounds[0], below, above))
         root = np.nan_to_num(near + share * (far - near))
         return [root * (1 - ROUNDING), root * (1 + ROUNDING), *rising, HIGHEST]
-
-
-def _takes_arrays(region: ConvexSet) -> bool:
-    return all(each.takes_level_arrays for each in region.basic_sets())
 
 
 def _two_levels(levels: LevelRange) -> list[float]:

@@ -184,5 +184,4 @@ def left_out(
         return float(value * (np.prod(layout.space) - layout.size))
     dropped = np.ones(layout.space, bool)
     layout.put(dropped, np.zeros(layout.size, bool))
-    with np.errstate(all="ignore"):  # it need have no value where the mask keeps an entry
-        return float(np.sum(value_at_zero(whole(layout.space)), where=dropped.ravel()))
+    return float(np.sum(value_at_zero(whole(layout.space)), where=dropped.ravel()))

@@ -11,6 +11,28 @@ from cse.runtime.core.convex import ConvexSet, Function, Unsure
 PASSES = 30
 
 
+class Norm(Function):
+    """A set's penalty as a term of the generator, where its multiplier is no part of z."""
+
+    def __init__(self, region: ConvexSet) -> None:
+        self.region = region
+
+    def value(self, theta: Array) -> float:
+        return self.region.value(theta)
+
+    def prox(self, v: Array, step: float) -> Array:
+        return self.region.prox(v, step)
+
+    def to_domain(self, theta: Array) -> Array:
+        return self.region.to_domain(theta)
+
+    def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
+        return self.region.unsure(v, step, radius)
+
+    def stop_when(self, is_over: Callable[[], bool]) -> None:
+        self.region.stop_when(is_over)
+
+
 class Combined(ConvexSet):
     terms: tuple[Function, ...]
 
@@ -95,6 +117,16 @@ class MinkowskiSum(Combined):
             if isinstance(term, ConvexSet)
         ]
         return None if any(member is None for member in members) else np.sum(np.array(members), axis=0)
+
+    def extra_slopes(self, size: float) -> tuple[Values, float]:
+        """For the terms that belong to A: the sum of their last multipliers, and of their conjugates."""
+        slopes: Values = 0.0
+        conjugates = 0.0
+        for term, point, multiplier in zip(self.terms, self.points, self.multipliers):
+            if not isinstance(term, ConvexSet):
+                slopes = slopes + multiplier
+                conjugates += term.conjugate_at_slope(point, multiplier, size)
+        return slopes, conjugates
 
     def project(self, v: Array) -> Array:
         if self.composes:

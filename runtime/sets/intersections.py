@@ -9,11 +9,11 @@ from cse.errors import NoSolutionError
 from cse.runtime.core.arrays import SLACK, Array, Values, largest
 from cse.runtime.core.convex import ConvexSet, Unsure
 from cse.runtime.core.layout import Layout, symmetrised
-from cse.runtime.sets.combined import PASSES, Combined
+from cse.runtime.sets.combined import PASSES, Combined, Norm
 from cse.runtime.sets.spectral import SpectralIntervals
 
 
-class MatrixSet(Combined):
+class MatrixSet(Norm, Combined):
     """In an intersection of symmetric matrices, a set of matrices that need not be symmetric.
 
     Its methods are those of that set. Theta gets the mean of its share and the transpose.
@@ -21,18 +21,6 @@ class MatrixSet(Combined):
 
     def __init__(self, layout: Layout, region: ConvexSet) -> None:
         self.layout, self.region, self.terms = layout, region, (region,)
-
-    def value(self, theta: Array) -> float:
-        return self.region.value(theta)
-
-    def prox(self, v: Array, step: float) -> Array:
-        return self.region.prox(v, step)
-
-    def to_domain(self, theta: Array) -> Array:
-        return self.region.to_domain(theta)
-
-    def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
-        return self.region.unsure(v, step, radius)
 
 
 def in_theta(region: ConvexSet, share: Array) -> Array:

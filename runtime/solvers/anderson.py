@@ -4,18 +4,20 @@ import numpy as np
 
 from cse.runtime.core.arrays import Array
 
+# A history has fewer steps if it would hold more numbers than this.
 HISTORY_ENTRIES = 1 << 25
+# The history of a longer point may be kept in single precision.
 SINGLE_SIZE = 5000
 
 
 class Anderson:
-    """Extrapolates from the last `depth` steps, and undoes that if it raises the residual.
+    """Extrapolates from up to `depth` past steps, and undoes that if it raises the residual.
 
     The squared residual may rise by the factor `growth`.
     """
 
     def __init__(self, size: int, depth: int, dtype: type = np.float64, growth: float = 2) -> None:
-        self.growth = growth
+        self.growth, depth = growth, min(max(HISTORY_ENTRIES // max(size, 1), 2), depth)
         self.images: Array = np.empty((depth, size), dtype)
         self.residuals: Array = np.empty((depth, size), dtype)
         self.gram = np.zeros((depth, depth))
@@ -25,8 +27,7 @@ class Anderson:
     def sized_for(cls, point: Array, growth: float = 2) -> "Anderson":
         """A long history is kept in single precision, if the size of its differences is sure to suit that."""
         is_single = point.size > SINGLE_SIZE and 1e-5 < np.linalg.norm(point) < 1e12
-        depth = int(np.clip(HISTORY_ENTRIES // point.size, 2, 8))
-        return cls(point.size, depth, np.float32 if is_single else np.float64, growth)
+        return cls(point.size, 8, np.float32 if is_single else np.float64, growth)
 
     def reset(self) -> None:
         self.count = 0

@@ -24,6 +24,12 @@ class Unattained(NoSolutionError):
     """The best dual point lies on an edge of the conjugate's domain that no theta reaches."""
 
 
+def scale_of(kind: Scale, layout: Layout, x: Array, objective: float) -> float:
+    if kind == "variables":
+        return float(layout.variables if len(layout.space) > 1 else layout.size)
+    return objective + float(x @ x) / 2 if kind == "least squares" else objective
+
+
 @dataclass(frozen=True)
 class Model:
     """The problem on one layout: A is `generator` plus the `extras`, and C is `support`."""
@@ -60,16 +66,11 @@ class Model:
         """
         fit = float(x @ theta)
         objective = terms[0] - fit + terms[1]
-        if self.scale == "variables":
-            scale = float(self.layout.variables if len(self.layout.space) > 1 else self.layout.size)
-        elif self.scale == "least squares":
-            scale = objective + float(x @ x) / 2
-        elif self.scale == "linear":
+        scale = scale_of(self.scale, self.layout, x, objective)
+        if self.scale == "linear":
             # A generator that confines theta to a small total shrinks the objective with it.
             total = self.generator.total
             scale = max(abs(objective), largest(x) * (total[1] if total and 0 < total[1] < 1 else 1.0))
-        else:
-            scale = objective
         sizes = abs(terms[0]) + abs(fit) + abs(terms[1]) + abs(bound) + hidden
         return Certificate(objective, objective - bound, scale, sizes if np.isfinite(sizes) else 0.0)
 
@@ -113,26 +114,16 @@ def dual_point(
     x: Array, model: Model, penalty: MinkowskiSum, own: Array, slope: Array
 ) -> tuple[Array, float]:
     """A point of C and the dual bound there. `slope` is a subgradient of the generator at `own`."""
-    others, conjugates = np.zeros(len(x)), 0.0
-    for term, point, multiplier in zip(penalty.terms, penalty.points, penalty.multipliers):
-        # The multiplier is a subgradient at the point, which gives the conjugate.
-        if not isinstance(term, ConvexSet):
-            others += multiplier
-            conjugates += float(multiplier @ point) - term.value(point)
-            if not term.has_slope(point, multiplier, largest(x) + largest(multiplier)):
-                conjugates = np.inf
+    others, conjugates = penalty.extra_slopes(largest(x))
     z = penalty.feasible_dual(x)
     if z is None:
         return x - slope, -np.inf
     conjugate = model.generator.conjugate(x - z - others)
     if conjugate is None or conjugate == np.inf:
         # The conjugate's domain may be thin. Start from a point that lies in it, and move that into C.
-        if (
-            isinstance(model.support, MinkowskiSum)
-            or (z := model.support.feasible_dual(model.support.project(x - slope - others))) is None
-        ):
-            z = penalty.feasible_dual(x)
-            assert z is not None
+        if not isinstance(model.support, MinkowskiSum):
+            member = model.support.feasible_dual(model.support.project(x - slope - others))
+            z = z if member is None else member
         y = x - z - others
         size = largest(x) + largest(slope)
         is_slope = largest(y - slope) <= SLACK * size and model.generator.has_slope(own, slope, size)

@@ -11,6 +11,7 @@ import numpy as np
 
 from cse.runtime.core.arrays import EPSILON, SLACK, Array, Values, largest
 from cse.runtime.core.convex import ConvexSet, Function, Unsure
+from cse.runtime.core.layout import Layout
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution, Certificate
 from cse.runtime.sets.intersections import SetIntersection
@@ -60,6 +61,11 @@ def model_doubt(problem: Subproblem, answer: BlockSolution) -> Doubt:
         unsure.append(unsure_in(model, model.generator, theta + step * (x - z), step, radius))
     has_one_dual = penalty.composes and not isinstance(model.support, SetIntersection)
     return Doubt(count_of(unsure, has_one_dual, answer.certificate), radius)
+
+
+def total_doubt(layout: Layout) -> Doubt:
+    """Every entry, with mirror pairs once."""
+    return Doubt(layout.size // 2 + 1, math.inf)
 
 
 def relative_radius(certificate: Certificate) -> float:

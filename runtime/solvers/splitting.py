@@ -13,7 +13,7 @@ from cse.runtime.core.convex import MISSED
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution
 from cse.runtime.inputs.stored import require_squares
-from cse.runtime.solvers.anderson import HISTORY_ENTRIES, Anderson
+from cse.runtime.solvers.anderson import Anderson
 from cse.runtime.solvers.certificate import Model, Unattained, dual_point, primal_point
 from cse.runtime.solvers.divergence import FALLS, falls_without_end, require_attained, unbounded
 from cse.runtime.solvers.protocols import Iterate, Restart, Subproblem
@@ -42,7 +42,7 @@ class Splitting(Iterate[BlockSolution]):
         self.x, self.model, self.job, self.penalty = x, model, job, model.penalty(job)
         self.kept = job.recalled("splitting", model.layout)
         self.state, self.step, *_ = restart or self.kept.pop("start", None) or model.generator.start(x)
-        self.accelerator = Anderson(len(x), int(np.clip(HISTORY_ENTRIES // len(x), 2, 12)))
+        self.accelerator = Anderson(len(x), 12)
         self.tuner = StepTuner(x, self.step)
         self.best: BlockSolution | None = None
 
@@ -70,7 +70,10 @@ class Splitting(Iterate[BlockSolution]):
     def certify(self, stop: str | None) -> BlockSolution:
         """The best answer so far. Refuses a problem that the iterates show to have no solution."""
         x, model, job, tuner = self.x, self.model, self.job, self.tuner
-        answer = self._current()
+        try:
+            answer = self._current()
+        except Unattained as error:
+            raise unbounded(x, model, job, self.theta, str(error)) from None
         is_large = largest(answer.theta) > SUSPECT * tuner.theta_size
         if (
             is_large
@@ -95,21 +98,23 @@ class Splitting(Iterate[BlockSolution]):
         return replace(self.best, iterations=self.iterations)
 
     def _current(self) -> BlockSolution:
-        x, model, tuner = self.x, self.model, self.tuner
+        x, model = self.x, self.model
         point, terms = primal_point(model, self.penalty, self.own)
-        try:
-            z, bound = dual_point(x, model, self.penalty, self.own, (self.reflected - self.own) / self.step)
-        except Unattained as error:
-            raise unbounded(x, model, self.job, self.theta, str(error)) from None
-        # The multiplier is a difference of iterates, and can drown in their rounding.
-        if EPSILON * largest(self.state) > MISSED * self.step * (tuner.data_size + largest(self.multiplier)):
-            bound = -np.inf
-        # At theta = 0 the objective may have no size. Rounding in x - z is still that of the data.
-        # A barrier's theta is never 0, however small.
-        is_zero = model.scale != "variables" and largest(point) <= NEGLIGIBLE * tuner.theta_size
-        hidden = tuner.theta_size * tuner.data_size if is_zero else 0.0
-        certificate = model.certificate(x, point, terms, bound, hidden)
+        z, bound = dual_point(x, model, self.penalty, self.own, (self.reflected - self.own) / self.step)
+        bound = -np.inf if self._is_drowned(self.multiplier) else bound
+        certificate = model.certificate(x, point, terms, bound, self._hidden_size(point))
         return BlockSolution(model.layout, point, z, certificate, self.iterations)
+
+    def _is_drowned(self, multiplier: Array) -> bool:
+        """A multiplier is a difference of iterates, and can be lost in their rounding."""
+        size = self.step * (self.tuner.data_size + largest(multiplier))
+        return EPSILON * largest(self.state) > MISSED * size
+
+    def _hidden_size(self, theta: Array) -> float:
+        """At theta = 0 the objective may have no size, but rounding in x - z is still that of the data."""
+        tuner, is_barrier = self.tuner, self.model.scale == "variables"  # whose theta is never 0
+        is_zero = not is_barrier and largest(theta) <= NEGLIGIBLE * tuner.theta_size
+        return tuner.theta_size * tuner.data_size if is_zero else 0.0
 
 
 class StepTuner:

@@ -16,7 +16,7 @@ from cse.runtime.linear.factors import is_definite
 from cse.runtime.sets.balls import Balls
 from cse.runtime.solvers.block_logdet.generator import LogDets
 from cse.runtime.solvers.certificate import Model
-from cse.runtime.solvers.doubt import NEAR, lost_structure, model_doubt, unsure_in
+from cse.runtime.solvers.doubt import NEAR, lost_structure, model_doubt, total_doubt, unsure_in
 from cse.runtime.solvers.protocols import Doubt, Subproblem
 
 
@@ -37,7 +37,7 @@ def local_doubt(x: Array, model: Model, generator: LogDets, answer: BlockSolutio
     variances = (x[diagonal] - answer.z[diagonal] - slopes).reshape(len(roots), -1)
     precisions = -answer.theta[diagonal].reshape(variances.shape)
     if not min(variances.min(), precisions.min()) > 0:
-        return Doubt(layout.size // 2 + 1, math.inf)  # everything, with mirror pairs once
+        return total_doubt(layout)
     primal, dual = (_by_group(layout, terms, (own / roots).max(axis=0)) for own in (precisions, variances))
     steps = np.tile(_outer(layout, np.sqrt(primal / dual)), len(roots))
     points = [answer.theta / steps + answer.z]
@@ -47,7 +47,7 @@ def local_doubt(x: Array, model: Model, generator: LogDets, answer: BlockSolutio
     miss = _miss(layout, generator.weights, theta, x - generator.slope(theta) - (points[0] - points[-1]))
     miss += 4 * EPSILON * math.sqrt(layout.size) * float((precisions * variances / roots).max())
     if not miss < NEAR * roots.min():
-        return Doubt(layout.size // 2 + 1, math.inf)  # everything, with mirror pairs once
+        return total_doubt(layout)
     radius = np.tile(_outer(layout, np.sqrt(2 * miss * dual)), len(roots))
     if generator.has_more:  # z also takes up the change in the formula's slope
         radius *= 1 + 2 * np.max(generator.curvature(theta) * steps)

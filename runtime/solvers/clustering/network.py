@@ -45,14 +45,8 @@ class FlowNetwork:
     def __init__(
         self, x: Array, masses: Array, ends: Array, radii: Array, flows: Array, order: float
     ) -> None:
-        self.x, self.masses, self.ends, self.radii, self.flows, self.order = (
-            x,
-            masses,
-            ends,
-            radii,
-            flows,
-            order,
-        )
+        self.x, self.masses, self.order = x, masses, order
+        self.ends, self.radii, self.flows = ends, radii, flows
         self.lightness, self.inside = 1 / masses, np.zeros(len(radii), bool)
         self.u = x - kernels.outflow(len(x), ends, flows) * self.lightness[:, None]
         self.rows, self.size, self.sweeps = np.arange(len(x)), flows.size, 0
@@ -153,11 +147,8 @@ class FlowNetwork:
             centres = kernels.means(inner.centres[inner.labels], small.masses, merged)[0]
             better = self.judged(merged[found.labels], centres)
             # Merging rows that are truly one cannot cost more than the contracted problem's own gap.
-            if small.judged(
-                merged, centres
-            ).objective <= inner.objective + error**2 + ROUNDINGS * self.magnitude and better.meets(
-                tol, self.magnitude
-            ):
+            allowed = inner.objective + error**2 + ROUNDINGS * self.magnitude
+            if small.judged(merged, centres).objective <= allowed and better.meets(tol, self.magnitude):
                 return better
         return found
 

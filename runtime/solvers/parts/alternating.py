@@ -11,7 +11,7 @@ import numpy as np
 from numpy.linalg import norm
 
 from cse.runtime.core.arrays import EPSILON, SLACK, Array, largest
-from cse.runtime.core.convex import FAR, MISSED
+from cse.runtime.core.convex import FAR
 from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution
 from cse.runtime.generators.constraints import Inside
@@ -21,12 +21,11 @@ from cse.runtime.inputs.stored import require_squares
 from cse.runtime.sets.intersections import MatrixSet, in_theta
 from cse.runtime.sets.spectral import FollowedIntervals, SpectralIntervals
 from cse.runtime.solvers.anderson import Anderson
-from cse.runtime.solvers.certificate import Model, Unattained
-from cse.runtime.solvers.divergence import unbounded
+from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.drive import PROGRESS
 from cse.runtime.solvers.parts.shares import Forecast, Members, Split
 from cse.runtime.solvers.protocols import Restart, Subproblem
-from cse.runtime.solvers.splitting import NEGLIGIBLE, Splitting, StepTuner
+from cse.runtime.solvers.splitting import Splitting, StepTuner
 
 # A prox that follows a few vectors may be wrong by this share of the last residual.
 INEXACT = 0.1
@@ -64,10 +63,8 @@ class Alternating(Splitting):
             shares = self.members.at(restart)[: self.free]
             last = point - sum(map(in_theta, self.sets, shares))
             self.state = np.array([*shares, last, *[point] * len(model.extras)])
-        self.tuner, self.forecast = (
-            StepTuner(x, self.step),
-            Forecast(0.03 if model.generator.unattained_edge else 1.0),
-        )
+        self.tuner = StepTuner(x, self.step)
+        self.forecast = Forecast(0.03 if model.generator.unattained_edge else 1.0)
         self.best: BlockSolution | None = None
         self.change, self.record, self.record_at = np.inf, np.inf, 0
         self.look_at, self.tune_at, self.settle_by = FIRST_LOOK, 3, np.inf
@@ -150,14 +147,12 @@ class Alternating(Splitting):
         return 1 + self.iterations // 16
 
     def _current(self) -> BlockSolution:
-        members, tuner = self.members, self.tuner
+        members = self.members
         split = members.split(self.shares)
         is_exact = np.isfinite(split.terms[0])
         split = split if is_exact else members.absorbing(split, self.own)
         z, bound = self._dual_bound()
-        # At theta = 0 the objective may have no size. Rounding in x - z is still that of the data.
-        is_zero = largest(split.theta) <= NEGLIGIBLE * tuner.theta_size
-        answer = members.answer(self.x, split, z, bound, is_zero * tuner.theta_size * tuner.data_size)
+        answer = members.answer(self.x, split, z, bound, self._hidden_size(split.theta))
         if not self.forecast.learn(answer.certificate):
             for each in self.followed:
                 each.forget()
@@ -195,10 +190,8 @@ class Alternating(Splitting):
     def _dual_bound(self) -> tuple[Array, float]:
         x, model, step, conjugates = self.x, self.model, self.step, 0.0
         for term, point, pull in zip(model.extras, self.points, self.pulls):
-            # A multiplier is a subgradient at its point, which gives the conjugate.
-            x, conjugates = x - pull / step, conjugates + float(pull @ point) / step - term.value(point)
-            if not term.has_slope(point, pull / step, largest(self.x) + largest(pull) / step):
-                conjugates = np.inf
+            x = x - pull / step
+            conjugates += term.conjugate_at_slope(point, pull / step, largest(self.x))
         moved = self.reflected - self.own
         moved[np.abs(moved) <= 4 * EPSILON * np.abs(self.own)] = 0  # where the generator is flat
         slope = moved * ((1 + len(model.extras)) / step)
@@ -206,13 +199,8 @@ class Alternating(Splitting):
         # Shrinking z into a set costs a share of the whole objective, so in a hard problem project first.
         for region in self.members.sets[:-1] if self.iterations > FIRST_LOOK else ():
             z = region.project(z) if isinstance(region, SpectralIntervals) else z
-        try:
-            z, bound = self.members.dual_bound(x, z, self.own, slope)
-        except Unattained as error:
-            raise unbounded(self.x, model, self.job, self.theta, str(error)) from None
-        # A multiplier is a difference of iterates, and can drown in their rounding.
-        is_lost = EPSILON * largest(self.state) > MISSED * step * (self.tuner.data_size + largest(z))
-        return z, bound - conjugates if np.isfinite(conjugates) and not is_lost else -np.inf
+        z, bound = self.members.dual_bound(x, z, self.own, slope)
+        return z, bound - conjugates if np.isfinite(conjugates) and not self._is_drowned(z) else -np.inf
 
 
 def _first_guess(x: Array, members: Members) -> tuple[Array, float]:

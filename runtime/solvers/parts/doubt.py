@@ -4,8 +4,6 @@ There the gap bounds the errors of theta and z, which proves each zero and that 
 parts have no curvature of their own, so a nonzero or an eigenvalue stands if it clears the same bound.
 """
 
-import math
-
 import numpy as np
 
 from cse.runtime.core.arrays import SLACK, Array
@@ -17,7 +15,7 @@ from cse.runtime.sets.intersections import SetIntersection
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.sets.spectral import SpectralIntervals
 from cse.runtime.solvers.certificate import Model
-from cse.runtime.solvers.doubt import NEAR, gap_radius, lost_structure, model_doubt, unsure_in
+from cse.runtime.solvers.doubt import NEAR, gap_radius, lost_structure, model_doubt, total_doubt, unsure_in
 from cse.runtime.solvers.protocols import Doubt, Subproblem
 
 
@@ -34,7 +32,7 @@ def doubt(problem: Subproblem, answer: BlockSolution) -> Doubt:
     weight = abs(unit)
     error, size = gap_radius(answer.certificate, weight), len(covariance)
     if not error < NEAR:
-        return Doubt(model.layout.size // 2 + 1, math.inf)  # everything, with mirror pairs once
+        return total_doubt(model.layout)
     radius, spreads = 1.6 * error, np.sqrt(covariance.diagonal())
     steps = np.sqrt(np.abs(answer.theta[:: size + 1])) / spreads
     v = sparse * weight / np.outer(steps, steps).ravel() + answer.z

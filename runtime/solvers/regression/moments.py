@@ -107,10 +107,8 @@ def _response(regression: Regression, x: Array) -> tuple[Array, Values]:
     """The y nearest the slope at 0 whose X'y is nearest x, and what it leaves of x beyond rounding."""
     matrix = regression.design.matrix
     regression.design.require_finite()
-    response, x = (
-        regression.at(np.zeros((len(matrix), regression.columns)))[SLOPE].T,
-        x.reshape(matrix.shape[1], -1),
-    )
+    response = regression.at(np.zeros((len(matrix), regression.columns)))[SLOPE].T
+    x = x.reshape(matrix.shape[1], -1)
     lengths = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))[:, None]
     units = 1 / np.where(lengths > 0, lengths, np.inf)
     scaled, is_wide = matrix * units.T, len(matrix) < len(x)

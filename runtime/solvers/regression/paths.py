@@ -50,10 +50,8 @@ class Stretch:
         theta = Nonzeros(self.theta.indices[own][order].astype(np.int64), self.theta.data[own][order])
         certificate = Certificate(row[newton.OBJECTIVE], row[newton.GAP], self.scale, row[newton.TERMS])
         intercept = None if self.intercepts is None else self.intercepts[k].copy()
-        again, iterations = (
-            partial(_started_at, self.model_at, float(self.levels[k])),
-            int(row[newton.ITERATIONS]),
-        )
+        again = partial(_started_at, self.model_at, float(self.levels[k]))
+        iterations = int(row[newton.ITERATIONS])
         dual, undecided = partial(_dual_at, again, self.tol), partial(recount, again, theta)
         return BlockSolution(
             self.layout, theta, dual, certificate, iterations, intercept=intercept, undecided=undecided
@@ -74,8 +72,10 @@ def along(model_at: Callable[[float], Model], values: Sequence[float], job: Job)
     with np.errstate(invalid="ignore"):
         slope = np.where(top == bottom, 0.0, (top - bottom) / (levels[0] - levels[-1]))
     # Where a penalty vanishes there may be no solution.
-    if np.any((bottom == 0) & (top != 0)) or np.any(bottom[at.LOWER] > 0) or np.any(bottom[at.UPPER] < 0):
-        levels = levels[: -1 if np.all(bottom[at.LOWER] <= 0) and np.all(bottom[at.UPPER] >= 0) else 0]
+    if np.any((bottom == 0) & (top != 0)):
+        levels = levels[:-1]
+    if np.any(bottom[at.LOWER] > 0) or np.any(bottom[at.UPPER] < 0):  # the kernel needs 0 in C
+        return
     if not len(levels) or (job.max_iter or np.inf) < newton.STEPS_PER_VALUE or not np.isfinite(slope).all():
         return
     try:
@@ -128,10 +128,8 @@ def _walk(
         if (outcome == newton.NEEDS_ROOM and not job.is_over) or progress[0] == done:
             continue
         own, starts = slice(stops[done], stops[-1]), stops[done:] - stops[done]
-        rows, nonzeros = (
-            report[done : progress[0]].copy(),
-            (entries[own].copy(), positions[own].copy(), starts),
-        )
+        rows = report[done : progress[0]].copy()
+        nonzeros = entries[own].copy(), positions[own].copy(), starts
         theta = scipy.sparse.csr_array(nonzeros, (len(rows), model.layout.size))
         fits = np.repeat(np.arange(len(rows)), np.diff(starts))
         intercepts = space.intercepts(rows[:, newton.REPORTED :], positions[own], entries[own], fits)

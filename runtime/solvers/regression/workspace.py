@@ -114,10 +114,8 @@ class Workspace:
         self.columns = self.columns._replace(cache=cache if is_whole else cache[: max(half, 1)])
         other.rows, other.cells = copy.deepcopy((self.rows, self.cells))
         other.work, size = empty_work(self.coefficients.count), self.work.counts[at.SIZE]
-        other.work.values[:, :size], other.work.indices[:, :size] = (
-            self.work.values[:, :size],
-            self.work.indices[:, :size],
-        )
+        other.work.values[:, :size] = self.work.values[:, :size]
+        other.work.indices[:, :size] = self.work.indices[:, :size]
         other.work.counts[:], other.work.numbers[:] = self.work.counts, self.work.numbers
         other.work.counts[[at.CACHED, at.BUILT, at.RANK]] = 0
         self.make_room()
@@ -150,9 +148,8 @@ class Workspace:
         self.cells.bounds[...], self.cells.ridge[...] = bounds, ridge
         # Only where the penalty has a kink is a zero more than chance.
         self.has_kink: Array = (bounds[at.LOWER] < bounds[at.UPPER]) | self.cells.has_balls
-        self.has_kink[self.coefficients.intercepts] = self.has_kink[
-            self.cells.twins[self.cells.twins >= 0]
-        ] = False
+        self.has_kink[self.coefficients.intercepts] = False
+        self.has_kink[self.cells.twins[self.cells.twins >= 0]] = False
         counts[at.RANK], numbers[at.TOL], numbers[at.LAST_VALUE :] = 0, job.tol, np.nan
         counts[at.IS_CLOSED] = False
         counts[at.IS_TIGHT] = numbers[at.SATURATED] == -np.inf
@@ -163,11 +160,8 @@ class Workspace:
         if self.is_tilted and len(shifted) and (len(flat) or is_curved):
             # One such cell in the working set rules out the shrinkage of z that would need that.
             shifted, counts[at.IS_TIGHT] = (flat if len(flat) else shifted)[:1], True
-        self._enter(
-            np.append(
-                shifted, self.coefficients.intercepts[: self.coefficients.has_intercept * len(bounds.T)]
-            )
-        )
+        intercepts = self.coefficients.intercepts
+        self._enter(np.append(shifted, intercepts) if self.coefficients.has_intercept else shifted)
 
     def _enter(self, coefficients: Array) -> None:
         cells = self.cells
@@ -233,11 +227,9 @@ class Workspace:
     def make_room(self) -> None:
         """Grow what is full, or go on without it where it would cost more than it saves."""
         columns, work, counts = self.columns, self.work, self.work.counts
-        size, features, (rows, width) = (
-            counts[at.SIZE],
-            counts[at.FEATURES],
-            self.regression.design.matrix.shape,
-        )
+        size = counts[at.SIZE]
+        features = counts[at.FEATURES]
+        rows, width = self.regression.design.matrix.shape
         if 0 < len(columns.cache) < features:  # so many columns are read as quickly in place
             self.columns = columns._replace(cache=columns.cache[:0].copy(), coarse=columns.coarse[:0].copy())
             self.cells.doubt[...] = 0.0

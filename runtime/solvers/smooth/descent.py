@@ -74,10 +74,8 @@ class CoordinateDescent(Iterate[BlockSolution]):
     def __init__(self, x: Array, model: Model, job: Job) -> None:
         self.model, self.job, self.certifier = model, job, SmoothCertifier(x, model, job)
         self.smooth, self.x = self.certifier.smooth, self.certifier.x
-        self.kept, self.table = (
-            job.recalled("coordinate descent", model.layout),
-            entry_table(model, self.smooth.ridge),
-        )
+        self.kept = job.recalled("coordinate descent", model.layout)
+        self.table = entry_table(model, self.smooth.ridge)
         self.certifier.rays.poles = (self.table[at.BARRIER] != 0) * np.where(self.table[at.LOWER] >= 0, 1, -1)
         lengths = sum(loss.lengths for loss in self.smooth.losses)
         self.gram, self.outer = WorkingGram(self.smooth), self.smooth.losses[0].outer
@@ -142,10 +140,8 @@ class CoordinateDescent(Iterate[BlockSolution]):
             return np.nan
         positions, gram = self._working_entries(), self.gram
         entries = gram.listing(positions)
-        left, table = (
-            gram.left if self.weight == 1 else self.weight * gram.left,
-            self.table.take(positions, axis=1),
-        )
+        left = gram.left if self.weight == 1 else self.weight * gram.left
+        table = self.table.take(positions, axis=1)
         working = WorkingSet(left, gram.right, entries, table, self.pulls[positions], self.theta[positions])
         gradient = self.gradient[positions]
         if self.constraints:

@@ -46,10 +46,8 @@ def entry_doubt(
     is_listed: Array | np.bool,
     constraints: Multipliers | None,
 ) -> Doubt | None:
-    (theta, pulls, weight, relief), (low, high, lower, upper) = (
-        point,
-        table[[at.LOW, at.HIGH, at.LOWER, at.UPPER]],
-    )
+    theta, pulls, weight, relief = point
+    low, high, lower, upper = table[[at.LOW, at.HIGH, at.LOWER, at.UPPER]]
     z, others, miss = at.share_out(table, pulls, theta)
     least = np.where(theta <= lower, -np.inf, np.where(theta > 0, high, low))
     most = np.where(theta >= upper, np.inf, np.where(theta < 0, low, high))
@@ -102,8 +100,7 @@ def _constrained(
     distance = factor.distance(miss - stiffness * excess @ rows, noise)
     distance += prices.distance(excess, 4 * EPSILON * np.abs(held) @ np.abs(theta))
     errors, moves = distance * factor.spreads, distance * prices.spreads
-    may_bind = np.minimum(upper - reached, reached - lower)[~is_held] <= np.abs(loose) @ np.minimum(
-        errors, 1e100
-    )
+    rooms = np.minimum(upper - reached, reached - lower)[~is_held]
+    may_bind = rooms <= np.abs(loose) @ np.minimum(errors, 1e100)
     may_lapse = (np.abs(constraints.prices[is_held]) <= moves) & (lower < upper)[is_held]
     return Reach(distance, errors, moves @ np.abs(held), int(may_bind.sum() + may_lapse.sum()))

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.linalg
 
 from cse.runtime.core.arrays import Array
+from cse.runtime.linear.iterative import conjugate_gradients
 from cse.runtime.solvers.smooth import kernels as at
 from cse.runtime.solvers.smooth.kernels import Listing
 
@@ -95,23 +96,13 @@ class WorkingSet:
             hessian.flat[:: len(theta) + 1] += own
             _, step, failed = scipy.linalg.lapack.dposv(hessian.T, miss, lower=True, overwrite_a=True)
             return np.zeros(len(theta)) if failed else step
-        inverse, step = 1 / (self.bends + own), np.zeros(len(theta))
-        search = inverse * miss
-        product = first = float((counts * miss) @ search)
-        for _ in range(CONJUGATE_STEPS):
-            image = self.times(search) + own * search
-            if relief is not None:
-                image -= relief * ((counts * relief) @ search)
-            if not (bend := float((counts * search) @ image)) > 0:
-                break
-            step += product / bend * search
-            miss -= product / bend * image
-            guess = inverse * miss
-            earlier, product = product, float((counts * miss) @ guess)
-            if product <= accuracy**2 * first:
-                break
-            search = guess + product / earlier * search
-        return step
+        scales = 1 / (counts * (self.bends + own))
+
+        def apply(step: Array) -> Array:
+            image = self.times(step) + own * step
+            return counts * (image if relief is None else image - relief * ((counts * relief) @ step))
+
+        return conjugate_gradients(apply, lambda b: scales * b, counts * miss, accuracy, CONJUGATE_STEPS)
 
     def ends(self) -> tuple[Array, Array]:
         """How far each entry of a face may go before it leaves. It goes only part of the way to a pole."""

@@ -94,17 +94,12 @@ class ProximalGradient(Iterate[BlockSolution]):
 
     @np.errstate(all="ignore")
     def certify(self, stop: str | None) -> BlockSolution:
-        penalty, others, conjugates = self.penalty, 0.0, 0.0
+        penalty = self.penalty
         if not penalty.multipliers:
             penalty.prox(self.theta, self.step)
         size = largest(self.x) + largest(self.theta) / self.taken
-        for term, point, multiplier in zip(penalty.terms, penalty.points, penalty.multipliers):
-            if not isinstance(term, ConvexSet):
-                others = others + multiplier
-                conjugates += float(multiplier @ point) - term.value(point)
-                conjugates += 0.0 if term.has_slope(point, multiplier, size + largest(multiplier)) else np.inf
         z = penalty.feasible_dual(self.x)
-        slopes = Subgradients(z if z is None else self.model.symmetrised(z), others, conjugates)
+        slopes = Subgradients(z if z is None else self.model.symmetrised(z), *penalty.extra_slopes(size))
         theta = self.model.symmetrised(penalty.sparsest())
         answer = self.certifier.certify(theta, slopes, self.iterations, 64 * EPSILON * size)
         if (is_close := answer.certificate.meets(self.job.tol)) or stop:

@@ -1,14 +1,15 @@
 """Rays along which smooth losses fall without end. Each is checked, so a poor guess only costs time."""
 
-from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse
 
-from cse.runtime.core.arrays import SLACK, Array, largest
+from cse.runtime.core.arrays import SLACK, Array, Values, largest
 from cse.runtime.core.problem import Job
 from cse.runtime.generators.smooth import Smooth
+from cse.runtime.linear.iterative import Map, conjugate_gradients
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.divergence import FALLS, falls_without_end, unbounded
 
@@ -19,8 +20,6 @@ CONJUGATE_STEPS = 500
 FAINT = 1e-3
 # Rays are followed from 0, so an entry that stays put is moved this far into its logarithm's domain.
 OFF_POLE = 1e-100
-
-Map = Callable[[Array], Array]
 
 
 class Rays:
@@ -71,11 +70,9 @@ class Rays:
 
     def _test_unseen(self, guess: Array, seen: Map) -> None:
         """Its part that moves no product. Zeros may fill in at first, which is quicker but adds penalty."""
-        from scipy.sparse.linalg import LinearOperator, cg
-
         for kept in (np.True_, guess != 0):
-            operator = LinearOperator((len(guess),) * 2, lambda v, m=kept: m * seen(m * v), dtype=float)
-            direction = guess - cg(operator, operator @ guess, rtol=1e-15, maxiter=CONJUGATE_STEPS)[0]
+            apply = partial(_restricted, seen, kept)
+            direction = guess - conjugate_gradients(apply, np.copy, apply(guess), 1e-15, CONJUGATE_STEPS)
             if not (size := largest(direction)) > FAINT * largest(guess):
                 return
             self._test(np.where(np.abs(direction) > SLACK * size, direction, 0.0))
@@ -101,3 +98,7 @@ class Rays:
             return smooth.symmetrised(total)
 
         return seen
+
+
+def _restricted(seen: Map, kept: Values, values: Array) -> Array:
+    return kept * seen(kept * values)
