@@ -9,6 +9,7 @@ from cse.runtime.core.arrays import Array
 from cse.runtime.core.memory import require_room
 from cse.runtime.core.problem import Job
 
+# A column of more distinct integers than this is taken as continuous.
 MOST_INTEGERS = 7
 
 

@@ -18,9 +18,11 @@ ROW_NAME_FIX = "If it names the rows, make it the index (set_index, or --index-c
 DECIMAL_NINES = [99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99]
 WHOLE_NINES = 10.0 ** np.arange(1, 16) - 1
 NINES = np.sort([*DECIMAL_NINES, *np.array(DECIMAL_NINES, np.float32), *WHOLE_NINES])
+# Fewer rows than this are too few to show a pattern, or to correlate two columns.
 FEWEST_ROWS = 10
 # Checks start with this many rows or columns, and read the rest only if those look suspect.
 FIRST_LOOK = 50
+# So many of the last rows are checked for being a summary of those above.
 FOOTER_ROWS = 4
 # With so few rows, counting repeats in all of them is quicker than a first look.
 SHORT_TABLE = 255

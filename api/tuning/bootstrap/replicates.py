@@ -26,7 +26,10 @@ from cse.tuning.pairs import search_for
 from cse.tuning.resampling import Resampler, Rows, has_constant_column, random_stream
 from cse.tuning.search import Method
 
+# With no executor, threads share a bootstrap of at most this size and at least so many resamples.
 THREADED_SIZE, THREADED_RESAMPLES = 50, 100
+# The most resamples in one task. A run that is cut short loses the batches that are still running.
+THREAD_BATCH, PROCESS_BATCH = 25, 250
 
 
 @dataclass(frozen=True)
@@ -149,7 +152,7 @@ def _in_batches(
 ) -> tuple[dict[int, Replicate], Stopped | None]:
     done: dict[int, Replicate] = {}
     total = len(plan)
-    longest = 1 if executor is None else 25 if executor.are_threads else 250
+    longest = 1 if executor is None else THREAD_BATCH if executor.are_threads else PROCESS_BATCH
     length = min(max(total // max(64, task_count(executor)), 1), longest)
     batches = [range(first, min(first + length, total)) for first in range(0, total, length)]
     futures = executor.start(ResamplingPlan.run, [(batch,) for batch in batches], (plan,)) if executor else []
