@@ -2,7 +2,8 @@
 
 import warnings
 
-from cse.errors import FallbackWarning, InputError, suggestion
+from cse.errors import FallbackWarning
+from cse.options import require_among
 from cse.request import Request
 from cse.runtime.core.problem import Problem
 from cse.runtime.core.program import CompiledProgram
@@ -14,8 +15,7 @@ BACKENDS = ("native", "cvxpy")
 
 def warn_before(program: CompiledProgram, request: Request, backend: str, stacklevel: int) -> None:
     """Check the backend, and give the warnings that need no solution."""
-    if backend not in BACKENDS:
-        raise InputError(f"there is no backend {backend!r}. {suggestion(str(backend), BACKENDS)}")
+    require_among("backend", backend, BACKENDS)
     request.warn(stacklevel)
     if backend == "native" and not program.is_native:
         cause = program.fallback_cause or "all its terms"

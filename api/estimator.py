@@ -146,13 +146,8 @@ class Estimator:
         Takes the options of `path`; for EBIC n and ebic_gamma; for cross-validation cv and one_se; and for
         StARS subsamples, subsample_size, stars_threshold, stars_scale and seed.
         """
-        from cse.clusters.gap import select_clusters
         from cse.tuning.selection import select
 
-        if by == "gap" or (
-            by is None and self.program.result == "clusters" and not self.program.bicluster_graphs
-        ):
-            return select_clusters(self.program, x, progress, executor, arguments)
         return select(self.program, x, by, progress, executor, arguments)
 
     def bootstrap(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from cse.data.naming import Names
 from cse.errors import InputError, suggestion
 from cse.executors.adapters import with_executor
+from cse.options import require_count
 from cse.partial_request import partial_request
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.program import CompiledProgram
@@ -55,8 +56,7 @@ class Tree(Versioned):
 
     def lam_for(self, max_block: int) -> float:
         """The smallest level at which no block has more than `max_block` variables."""
-        if not (isinstance(max_block, Integral) and max_block >= 1):
-            raise InputError(f"max_block must be a positive whole number, but it is {max_block!r}")
+        require_count("max_block", max_block, 1)
         too_large = self.linkage[:, 3] > max_block
         level = float(self.knots[too_large].max(initial=self._range[0]))
         if level == np.inf:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from cse.conic.fallback import value_at
 from cse.conic.reference import conic_answer
 from cse.data.statistics import keeps_rows
 from cse.errors import Error, InputError, NoSolutionError
+from cse.options import require_count
 from cse.request import read_request
 from cse.runtime.core.problem import Job, Problem
 from cse.runtime.core.program import CompiledProgram
@@ -82,9 +82,8 @@ class VerificationReport:
 
 
 def verify(program: CompiledProgram, trials: int, seed: int) -> VerificationReport:
-    for name, value, least in (("trials", trials, 1), ("seed", seed, 0)):
-        if not (isinstance(value, Integral) and value >= least):
-            raise InputError(f"{name} must be a whole number of at least {least}, but it is {value!r}")
+    require_count("trials", trials, 1)
+    require_count("seed", seed, 0)
     context = ProgramContext(registry.program_of(program.name, program.sources))
     random = np.random.default_rng(seed)
     done: list[Comparison] = []

@@ -188,6 +188,7 @@ def bootstrap(**options: Any) -> None:
     """Resample the rows, and print intervals for the strongest edges or coefficients."""
     from cse.cli.pictures import Pictures
     from cse.fit import unshadowed
+    from cse.tuning.bootstrap.result import has_coefficients
 
     if "case-dropping" in options["picture"] and options["drop"] is None:
         raise click.UsageError("--picture case-dropping needs --drop, such as --drop 0.1,0.3,0.5,0.7")
@@ -199,9 +200,8 @@ def bootstrap(**options: Any) -> None:
         result.groups = report.groups
         fit = unshadowed(result.fit)
         summary, edges = fit.summary(), result.edges()
-        order, signature = edges["weight"].abs().nlargest(SHOWN_EDGES).index, fit.output.program.signature
-        file = "edges.csv"
-        if signature.design and not signature.space.is_symmetric:
+        file, order = "edges.csv", edges["weight"].abs().nlargest(SHOWN_EDGES).index
+        if has_coefficients(fit):
             file, edges = "intervals.csv", edges.rename(columns={"weight": "coefficient"})
         strongest = edges.loc[order]
         texts = [summary_text(summary), aligned_lines(result.summary() | {"stability": None})]

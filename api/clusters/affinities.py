@@ -10,6 +10,7 @@ from scipy.spatial.distance import pdist, squareform
 
 from cse.clusters.nearest import FAINTEST, kernel, neighbours, points_of
 from cse.errors import InputError
+from cse.options import require_count
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.memory import require_room
 from cse.runtime.native.partitions import renumber
@@ -31,8 +32,7 @@ def gaussian(x: Any, scale: float | None = None) -> Array:
 
 def unit(n: int) -> Array:
     """1 between any two of `n` rows."""
-    if not isinstance(n, Integral) or isinstance(n, bool) or n < 1:
-        raise InputError(f"n must be the number of rows, but it is {n!r:.60}")
+    require_count("n, the number of rows,", n, 1)
     _require_room(n)
     return 1 - np.eye(n)
 

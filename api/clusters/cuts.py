@@ -1,4 +1,4 @@
-"""Cuts that count only the clusters of some size, so that a few outliers do not pass for a cluster."""
+"""Finding a level with a given number of clusters. A minimum size keeps outliers from counting as one."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from cse.clusters.grids import DEEPEST, END_STRIDE, HIGHEST, STRIDE, first_guess
 from cse.clusters.labels import is_fully_fused
 from cse.errors import DataWarning, InputError
 from cse.fit import Fit, warned
+from cse.options import require_count
 from cse.results.clusters import clustering
 from cse.runtime.native.partitions import renumber
 from cse.tuning.compact_solution import compacted
-from cse.tuning.interruptible_loop import Stopped
-from cse.tuning.options import require_count
+from cse.tuning.interruptible_loop import stops_as_errors
 from cse.tuning.sweep import Sweep
 
 # Merges this close together, relatively, count as simultaneous.
@@ -116,14 +116,12 @@ class CutSearch:
 
         The known levels come second: one may lie in a stretch that is too short for the search to see.
         """
-        try:
+        with stops_as_errors():
             self.points = []
             if (point := self.find(wanted, min_size)) is None and len(self._known) > len(self.points):
                 self.points = [self._known[value] for value in sorted(self._known)]
                 return self.find(wanted, min_size)
             return point
-        except Stopped as stop:
-            raise stop.error from None
 
     def _may_hide(self, low: PathPoint, high: PathPoint, wanted: int, min_size: int) -> bool:
         """Whether to look between two points, of which the higher has too few large clusters."""
@@ -146,3 +144,22 @@ class CutSearch:
             found = f"the {count} {clusters} at {over}={point.value:.6g} {cause}"
             warnings.warn(f"{found}, so all but the {wanted} largest join the nearest", DataWarning, 3)
         return warned(clustering(point.fit).keeping_largest(wanted))
+
+    def exact_cut(self, wanted: int) -> Fit:
+        """A fit with just so many clusters of any size, sought between and beyond the known levels."""
+        self.points = points = [self._known[value] for value in sorted(self._known)]
+        with stops_as_errors():
+            point = self.find(wanted, 1)
+        if point and point.clusters == wanted:
+            return warned(point.fit)
+        over, counts = self.sweep.over, [each.clusters for each in points]
+        if point is None:
+            cause = f"there are at most {max(counts)} clusters, even at {over}={points[0].value:g}"
+        elif point is not points[-1]:
+            after = next(each for each in points if each.value > point.value)
+            cause = f"at {over}={after.value:.6g} it jumps from {point.clusters} to {after.clusters}"
+        elif point.is_fully_fused:
+            cause = f"the affinities leave {point.clusters} groups of rows with no link between them"
+        else:
+            cause = f"there are at least {min(counts)} clusters, up to {over}={point.value:g}"
+        raise InputError(f"a count of {wanted} never occurs: {cause}")

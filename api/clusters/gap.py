@@ -16,13 +16,13 @@ from cse.clusters.cuts import CutSearch
 from cse.clusters.nearest import neighbours
 from cse.errors import ConvergenceWarning, DataWarning, InputError
 from cse.fit import Fit, warned
+from cse.options import require_count, take_options
 from cse.results.clusters import ClusterFit, clustering
 from cse.runtime.core.arrays import SLACK, Array, largest
 from cse.runtime.core.program import CompiledProgram
 from cse.runtime.native.partitions import renumber
 from cse.tuning.grids import grid_of
 from cse.tuning.interruptible_loop import Walk
-from cse.tuning.options import require_count, take_options
 from cse.tuning.paths import warn_of_inexact
 from cse.tuning.search import Selection
 from cse.tuning.sweep_arguments import open_sweep
@@ -74,16 +74,17 @@ def select_clusters(
     sweep, values = open_sweep(program, x, arguments, (*OPTIONS, "by"), executor)
     search = CutSearch(sweep, resolution=RESOLUTION)
     rows = search.rows
-    min_size, most = (
-        given.get("min_size", min(max(math.ceil(rows / 50), 2), rows)),
-        given.get("max_clusters", 20),
-    )
+    min_size = given.get("min_size", min(max(math.ceil(rows / 50), 2), rows))
+    most = given.get("max_clusters", 20)
     if min_size > rows:
         raise InputError(f"{rows:,} rows cannot make a cluster of {min_size:,}")
     if values is not None or "steps" in given:
-        Walk(
+        grid = Walk(
             search.visit, sweep.in_order(grid_of(sweep, values, given.get("steps")).values).tolist(), None
-        ).run()
+        )
+        grid.run()
+        if grid.stop_reason == "interrupted":
+            raise KeyboardInterrupt
     title = f"{program.name} by gap" if progress else None
     walk = Walk(lambda count: search.find(count, min_size), range(1, min(most, max(rows - 1, 1)) + 1), title)
     points = [point for point in walk.run(lambda found: found[-1] is None) if point]
@@ -107,8 +108,7 @@ def select_clusters(
     )
     warn_of_inexact([point.fit.status for point in search.points])
     if walk.stop:
-        cause = str(walk.stop.error) or "interrupted"
-        warnings.warn(f"n_clusters={best} is only the best so far: {cause}", ConvergenceWarning, 3)
+        warnings.warn(f"n_clusters={best} is only the best so far: {walk.stop.cause}", ConvergenceWarning, 3)
     elif reason:
         warnings.warn(f"the gap is greatest at max_clusters={most}; more may be better", DataWarning, 3)
     return warned(fit)

@@ -2,7 +2,6 @@
 
 import time
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from cse.data.naming import places
 from cse.data.reading import AS_GIVEN
 from cse.data.tables import as_table
 from cse.errors import InputError, LimitError
+from cse.options import require_count
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.memory import require_room
 from cse.runtime.inputs.stored import require_all
@@ -43,8 +43,7 @@ def neighbours(x: Any, k: int = 10, connect: bool = True) -> scipy.sparse.csr_ar
 
 def neighbours_by(deadline: float, x: Any, k: int = 10, connect: bool = True) -> scipy.sparse.csr_array:
     """`neighbours`, unless the search runs well past `deadline`."""
-    if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:
-        raise InputError(f"k must be a positive whole number, but it is {k!r}")
+    require_count("k", k, 1)
     rows = np.asarray(as_table(x, AS_GIVEN, rows_are_input=True).values, np.float64)
     k, absent = min(k, len(rows) - 1), np.isnan(rows)
     if (empty := np.flatnonzero(absent.all(axis=1))).size:

@@ -12,14 +12,13 @@ import numpy as np
 
 from cse.backends import solve
 from cse.clusters import hierarchy
-from cse.clusters.cuts import RESOLUTION, CutSearch, PathPoint, between, require_level
-from cse.clusters.grids import DEEPEST, HIGHEST, STRIDE, first_guess
+from cse.clusters.cuts import CutSearch, PathPoint, require_level
 from cse.clusters.labels import cluster_labels
 from cse.errors import InputError
 from cse.fit import Fit
+from cse.options import require_count
 from cse.results.clusters import clustering
 from cse.runtime.core.arrays import Array
-from cse.tuning.options import require_count
 from cse.tuning.paths import Path
 
 if TYPE_CHECKING:
@@ -100,55 +99,9 @@ class ClusterPath(Path):
             return CutSearch(self.sweep, self.points).cut(n_clusters, min_size)
         if n_clusters > len(self.names):
             raise InputError(f"{len(self.names):,} rows cannot make {n_clusters:,} clusters")
-        steps = self._reaching(n_clusters)
-        if hits := [step.fit for step in steps if step.clusters == n_clusters]:
+        if hits := [point.fit for point in self.points if point.clusters == n_clusters]:
             return hits[len(hits) // 2]
-        jumps = []
-        for low, high in pairwise(steps):
-            if (low.clusters > n_clusters) == (high.clusters > n_clusters):
-                continue
-            floor = min(high.value, self._scale) * DEEPEST
-            while high.value - low.value > RESOLUTION * high.value and high.value > floor:
-                middle = self._step(between(low, high))
-                if middle.clusters == n_clusters:
-                    return middle.fit
-                is_like_low = (middle.clusters > n_clusters) == (low.clusters > n_clusters)
-                low, high = (middle, high) if is_like_low else (low, middle)
-            jumps.append(f"at {self.over}={high.value:.6g} it jumps from {low.clusters} to {high.clusters}")
-        raise InputError(
-            f"a count of {n_clusters} never occurs: {'; '.join(jumps) or self._why(steps, n_clusters)}"
-        )
-
-    @cached_property
-    def _scale(self) -> float:
-        return first_guess(self.program, self.sweep.problem_at(self.points[-1].value), self.over)
-
-    def _why(self, steps: list[PathPoint], wanted: int) -> str:
-        counts = [step.clusters for step in steps]
-        if wanted > max(counts):
-            return f"there are at most {max(counts)} clusters, even at {self.over}={steps[0].value:g}"
-        if steps[-1].is_fully_fused:
-            return f"the affinities leave {counts[-1]} groups of rows with no link between them"
-        return f"there are at least {min(counts)} clusters, up to {self.over}={steps[-1].value:g}"
-
-    def _reaching(self, wanted: int) -> list[PathPoint]:
-        """The steps, and more at either end until the count has been on both sides of `wanted`."""
-        steps, levels = list(self.points), self.sweep.levels
-        scale, stride = self._scale, STRIDE
-        while max(step.clusters for step in steps) < wanted and steps[0].value > max(levels.lowest, 0):
-            value = min(steps[0].value, scale) / stride
-            steps.insert(0, self._step(max(value if value > scale * DEEPEST else 0.0, levels.lowest)))
-            stride *= stride
-        highest = min(levels.highest, scale * HIGHEST)
-        while min(step.clusters for step in steps) > wanted and steps[-1].value < highest:
-            if steps[-1].is_fully_fused:
-                break
-            steps.append(self._step(min(max(steps[-1].value * stride, scale), highest)))
-            stride *= stride
-        return steps
-
-    def _step(self, value: float) -> PathPoint:
-        return PathPoint.of(value, self.at(value))
+        return CutSearch(self.sweep, self.points).exact_cut(n_clusters)
 
     def frame(self) -> pd.DataFrame:
         """A row for each fit."""

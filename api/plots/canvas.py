@@ -79,11 +79,6 @@ def edge_colours(colours: Sequence[Any] | None) -> Sequence[Any]:
     return list(colours)
 
 
-def check_most(most: int) -> None:
-    if most < 1:
-        raise InputError(f"most must be at least 1, but it is {most!r}")
-
-
 def chosen_measures(wanted: Sequence[str] | None, known: Sequence[str]) -> list[str]:
     chosen = list(known if wanted is None else [wanted] if isinstance(wanted, str) else wanted)
     if not chosen or not set(chosen) <= set(known):

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cse.fit import Fit, unshadowed
-from cse.plots.canvas import check_most, chosen_measures, legend, name_ticks, several_axes
+from cse.options import require_count
+from cse.plots.canvas import chosen_measures, legend, name_ticks, several_axes
 from cse.results.centrality import PATHS
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def centrality(
 
     A bootstrap adds intervals, `groups` adds bridge strength, and each class of a stack has a colour.
     """
-    check_most(most)
+    require_count("most", most, 1)
     paths = measures is None or any(name in measures for name in PATHS)
     if isinstance(result, Fit):
         fit = unshadowed(result)

@@ -8,7 +8,8 @@ import numpy as np
 
 from cse.errors import InputError
 from cse.fit import unshadowed
-from cse.plots.canvas import check_most, name_ticks
+from cse.options import require_count
+from cse.plots.canvas import name_ticks
 from cse.plots.matrices import heatmap
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ def loadings(fit: Any, ax: Axes | None = None, *, most: int = 60) -> Axes:
     """A column for each component, and a row for each of the `most` variables that load most. 0 is white."""
     if not (fit := unshadowed(fit)).output.program.has_components:
         raise InputError("this fit has no components; draw its network or its matrix")
-    check_most(most)
+    require_count("most", most, 1)
     values, sizes = fit.factors.right, fit.factors.sizes
     if not fit.rank:
         raise InputError("theta is 0, so there are no loadings to draw; use a smaller penalty")

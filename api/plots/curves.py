@@ -8,6 +8,7 @@ import numpy as np
 
 from cse.errors import InputError
 from cse.fit import unshadowed
+from cse.options import require_count
 from cse.plots.canvas import NEGATIVE, POSITIVE, axes, legend, name_ticks, shortened
 from cse.plots.matrices import heatmap
 from cse.plots.tables import trends
@@ -78,6 +79,7 @@ def _entries(fit: Fit) -> tuple[str, list[Any], Array, Array]:
 
 def changes(fit: Fit, ax: Axes | None = None, *, most: int = 30) -> Axes:
     """A row for each of the `most` edges that move furthest along a stack, under a bar for each step."""
+    require_count("most", most, 1)
     if fit.output.program.result != "network" or not fit.output.program.signature.input.ordered_from:
         raise InputError("this fit has no classes in order, so nothing changes along it")
     network = fit.output.network()

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cse.errors import InputError
+from cse.options import require_count
 from cse.plots.canvas import (
     POSITIVE,
     axes,
-    check_most,
     chosen_measures,
     edge_colours,
     legend,
@@ -23,6 +23,7 @@ from cse.plots.canvas import (
 )
 from cse.results.networks import edge_name
 from cse.runtime.core.arrays import Array
+from cse.tuning.bootstrap.result import has_coefficients
 from cse.tuning.bootstrap.stability import CORRELATION
 
 if TYPE_CHECKING:
@@ -39,9 +40,8 @@ def bootstrap(
 
     Any room left goes to the others, the least sure first. A new figure also has a panel of all the edges.
     """
-    check_most(most)
-    edges, signature = result.edges(), result.fit.output.program.signature
-    noun = "coefficient" if signature.design and not signature.space.is_symmetric else "edge"
+    require_count("most", most, 1)
+    edges, noun = result.edges(), "coefficient" if has_coefficients(result.fit) else "edge"
     if not len(edges):
         return _empty(ax, f"no {noun}s in any resample")
     weights, lower, upper = (edges[name].to_numpy() for name in ("weight", "lower", "upper"))
@@ -125,7 +125,7 @@ def differences(
     """
     import pandas as pd
 
-    check_most(most)
+    require_count("most", most, 1)
     if measure == "weight" and "among" not in options and np.count_nonzero(result.edges()["weight"]) > most:
         largest = result.edges().sort_values("weight", key=abs, kind="stable").tail(most)
         options["among"] = list(largest.loc[:, :"weight"].iloc[:, :-1].itertuples(index=False, name=None))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cse.errors import InputError
+from cse.options import require_count
 from cse.plots.canvas import NEGATIVE, POSITIVE, axes, legend, name_ticks
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ def vector(fit: Fit, ax: Axes | None = None) -> Axes:
 
 def coefficients(fit: Fit, ax: Axes | None = None, *, most: int = 40) -> Axes:
     """A bar for each of the `most` largest entries of theta, whose scale makes the columns comparable."""
+    require_count("most", most, 1)
     coordinates, values = fit.output.triplets("theta")
     largest = np.argsort(-np.abs(values), kind="stable")[:most]
     shown = largest[np.argsort(values[largest], kind="stable")]

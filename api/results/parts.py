@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from cse.errors import InputError, suggestion
 from cse.fit import Panel
+from cse.options import require_among
 from cse.results.arrays import MatrixFit, NetworkFit
 from cse.runtime.core.arrays import SLACK, Array
 from cse.runtime.core.parts import hubs
@@ -66,8 +66,7 @@ class PartsFit(MatrixFit):
                 PartsFit.plot(self, *pair, **options) for pair in zip(several_axes(None, len(names)), names)
             ]
             return panels[0]
-        if (part := part or names[0]) not in names:
-            raise InputError(f"there is no part '{part}'. {suggestion(part, names)}")
+        require_among("part", part := part or names[0], names)
         sizes = np.abs(self.output.dense(part))
         options.setdefault("limit", np.quantile(sizes, 0.995))  # a few gross values would wash out the rest
         ax = heatmap(self.frame(part) if any(self.output.axes) else self.output.dense(part), ax=ax, **options)

@@ -24,7 +24,7 @@ from cse.sklearn.common import (
     sklearn_warnings,
     validated,
 )
-from cse.tuning.interruptible_loop import Stopped
+from cse.tuning.interruptible_loop import stops_as_errors
 from cse.tuning.paths import Path, warn_of_inexact
 from cse.tuning.segments import segments
 from cse.tuning.sweep_arguments import open_sweep
@@ -177,10 +177,8 @@ def _path(estimator: Estimator, y: Array, arguments: dict[str, Any]) -> Path:
     assert alphas is not None
     # The generator reads alpha too, but only in the ridge and in a straight line, which the solver follows.
     sweep.path_solver = estimator.program.original.solvers[0].path
-    try:
+    with stops_as_errors():
         found = list(segments(sweep, sweep.in_order(alphas).tolist()))
-    except Stopped as stop:
-        raise stop.error from None
     warn_of_inexact([status for segment in found for status in segment.statuses])
     return Path(sweep, alphas, found, None)
 

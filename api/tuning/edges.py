@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cse.labels import Names
+from cse.data.naming import Names
 from cse.results.networks import entry_table
 from cse.runtime.core.arrays import Array
 

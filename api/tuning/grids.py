@@ -9,6 +9,7 @@ import numpy as np
 
 from cse.clusters import grids as cluster_grids
 from cse.errors import InputError
+from cse.options import require_count
 from cse.runtime.core.arrays import Array, largest
 from cse.runtime.core.layout import Layout, whole
 from cse.runtime.generators.regression import Regression
@@ -20,8 +21,7 @@ from cse.runtime.reductions.tree import strongest_links
 from cse.runtime.sets.balls import EuclideanBalls
 from cse.runtime.sets.intersections import SetIntersection
 from cse.runtime.sets.intervals import Intervals
-from cse.tuning.interruptible_loop import Stopped
-from cse.tuning.options import require_count
+from cse.tuning.interruptible_loop import stops_as_errors
 from cse.tuning.sweep import Limits, Sweep
 from cse.tuning.trend_grids import level_range
 
@@ -219,10 +219,8 @@ def _rise_by_fitting(sweep: Sweep, layout: Layout) -> float:
     high = _top(sweep) - lowest
     for _ in range(20):
         high *= 8
-        try:
+        with stops_as_errors():
             z = sweep.solve(min(lowest + high, highest)).z.ravel()
-        except Stopped as stop:
-            raise stop.error from None
         if 2 * (rise := _rise(sweep, layout, z, largest(z) or 1.0, 0.0)) < high:
             return rise
     raise InputError(f"the fit keeps changing as {sweep.over} grows: list its values")

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from cse.runtime.parallel.interrupts import plain_interrupts
@@ -16,6 +17,19 @@ class Stopped(Exception):
     def __init__(self, reason: str, error: BaseException) -> None:
         super().__init__(reason, error)
         self.reason, self.error = reason, error
+
+    @property
+    def cause(self) -> str:
+        return str(self.error) or "interrupted"
+
+
+@contextmanager
+def stops_as_errors() -> Iterator[None]:
+    """For work that has nothing to show if it is cut short."""
+    try:
+        yield
+    except Stopped as stop:
+        raise stop.error from None
 
 
 class Walk:

@@ -126,10 +126,11 @@ class PairSearch(Search):
     def verdict(self) -> Verdict:
         by = self.method.by
         if self.stop:
-            cause = str(self.stop.error) or "interrupted"
-            where = [f"with {self.second}={k:g}, " for k, each in self._stops.items() if each is self.stop]
+            where = "".join(
+                f"with {self.second}={k:g}, " for k, each in self._stops.items() if each is self.stop
+            )
             doubt = (
-                f"{self.chosen} is only the best so far, and not a choice by {by}: {''.join(where)}{cause}"
+                f"{self.chosen} is only the best so far, and not a choice by {by}: {where}{self.stop.cause}"
             )
             return Verdict(self.stop.reason, doubt)
         if not self._line.verdict.doubt and self._edge(self.second_best):

@@ -14,7 +14,7 @@ from cse.errors import ConvergenceWarning
 from cse.fit import Fit, warned
 from cse.runtime.core.arrays import Array
 from cse.store import Versioned
-from cse.tuning.interruptible_loop import Stopped
+from cse.tuning.interruptible_loop import stops_as_errors
 from cse.tuning.segments import Segment
 from cse.tuning.sweep import Sweep
 
@@ -73,10 +73,8 @@ class Path(Versioned, Sequence[Fit]):
     def at(self, value: float) -> Fit:
         """Fit one more value on the same problem. The path does not change."""
         (value,) = self.sweep.checked([value]).tolist()
-        try:
+        with stops_as_errors():
             return warned(self.sweep.fit(value, self.sweep.solve(value)))
-        except Stopped as stop:
-            raise stop.error from None
 
     def frame(self) -> pd.DataFrame:
         """A row for each fit."""

@@ -19,7 +19,7 @@ from cse.store import Versioned
 from cse.tuning.criteria import CRITERIA
 from cse.tuning.criteria.base import Criterion, Score, Verdict
 from cse.tuning.grids import grid_of
-from cse.tuning.interruptible_loop import Stopped, Walk
+from cse.tuning.interruptible_loop import Stopped, Walk, stops_as_errors
 from cse.tuning.paths import warn_of_inexact
 from cse.tuning.sweep import Sweep
 
@@ -198,7 +198,7 @@ class Search:
             self.stop and self.stop.reason == "no_solution" and not own and not self._ends_lowest(scores)
         )
         if self.stop and not is_spent and not (own and own.stop_reason == "crossed"):
-            cause = (str(self.stop.error) or "interrupted") + criterion.advice_if_unsettled
+            cause = self.stop.cause + criterion.advice_if_unsettled
             return Verdict(
                 self.stop.reason, f"{chosen} is only the best so far, and not a choice by {by}: {cause}"
             )
@@ -219,21 +219,14 @@ class Search:
     def solution(self) -> Solution:
         """On all the data, at the best value, whatever the limits."""
         self.sweep.finish()
-        try:
+        with stops_as_errors():
             return self.criterion.solution_at(self.best) or self.sweep.solve(self.best)
-        except Stopped as stop:
-            raise stop.error from None
 
     def selection(self) -> Selection:
         request, scores = self.sweep.request, self.scores
         design = request.problem.params._design if self.sweep.program.signature.design else None
-        n = (
-            sample_size(design)
-            if design
-            else request.samples.n
-            if request.samples
-            else request.problem.x.shape[0]
-        )
+        samples = request.samples
+        n = sample_size(design) if design else samples.n if samples else request.problem.x.shape[0]
         details: dict[str, Any] = {"n": n} | self.criterion.details(scores)
         return Selection(
             by=self.method.by,

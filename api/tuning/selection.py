@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from cse.data.statistics import keeps_rows
-from cse.errors import InputError, suggestion
+from cse.errors import InputError
 from cse.executors.adapters import as_executor, with_executor
 from cse.fit import Fit
+from cse.options import require_among, take_options
 from cse.runtime.core.program import CompiledProgram
 from cse.tuning import criteria
 from cse.tuning.criteria import CRITERIA
-from cse.tuning.options import take_options
 from cse.tuning.pairs import search_for
 from cse.tuning.resampling import can_hold_out_entries
 from cse.tuning.search import Method
@@ -22,14 +22,20 @@ from cse.tuning.sweep import Sweep
 from cse.tuning.sweep_arguments import open_sweep, take_second
 
 OPTIONS = ("steps", *criteria.OPTIONS)
+CHOOSING_OPTIONS = (*OPTIONS, "over", "max_block", "max_edges")
+
+
+def refuse_choosing_options(program: CompiledProgram, arguments: dict[str, Any]) -> None:
+    """For a call that names no criterion."""
+    for name in take_options(program, arguments, CHOOSING_OPTIONS):
+        raise InputError(f'{name} is for choosing a parameter, so it needs a criterion such as by="ebic"')
 
 
 def open_search(
     program: CompiledProgram, x: Any, by: str, arguments: Mapping[str, Any], more: Sequence[str] = ()
 ) -> tuple[Sweep, Method]:
     """`more` names what the caller has taken out of `arguments`, for suggestions."""
-    if not isinstance(by, str) or by not in CRITERIA:
-        raise InputError(f"there is no criterion {by!r}. {suggestion(str(by), list(CRITERIA))}")
+    require_among("criterion", by, CRITERIA)
     arguments = dict(arguments)
     options = take_options(program, arguments, OPTIONS)
     steps = options.pop("steps", None)
@@ -56,13 +62,22 @@ def select(
     executor: Any,
     arguments: Mapping[str, Any],
 ) -> Fit:
-    if by is None:
-        is_of_rows = keeps_rows(program.signature.input.statistic) and can_hold_out_entries(program)
-        by = "cv" if is_of_rows and not program.likelihood else "ebic"
+    by = _usual_criterion(program) if by is None else by
+    require_among("criterion", by, [*CRITERIA, "gap"])
+    if by == "gap":
+        from cse.clusters.gap import select_clusters
+
+        return select_clusters(program, x, progress, executor, arguments)
     executor = as_executor(executor)
     sweep, method = open_search(program, x, by, arguments)
-    if (
-        sweep.is_large and not program.signature.design
-    ):  # the blocks of a small x would lose their warm starts for nothing
+    # The blocks of a small x would lose their warm starts for nothing.
+    if sweep.is_large and not program.signature.design:
         sweep.request = replace(sweep.request, problem=with_executor(sweep.request.problem, executor))
     return search_for(sweep, method, executor, progress).fit()
+
+
+def _usual_criterion(program: CompiledProgram) -> str:
+    if program.result == "clusters" and not program.bicluster_graphs:
+        return "gap"
+    is_of_rows = keeps_rows(program.signature.input.statistic) and can_hold_out_entries(program)
+    return "cv" if is_of_rows and not program.likelihood else "ebic"

@@ -14,6 +14,7 @@ from cse.backends import solve
 from cse.clusters.labels import cluster_labels
 from cse.errors import InputError, LimitError, NoSolutionError
 from cse.fit import Fit
+from cse.options import require_count
 from cse.request import Request
 from cse.results.kinds import make_fit
 from cse.results.tables import nonzero_spectrum
@@ -34,7 +35,6 @@ from cse.runtime.solvers.drive import conclude
 from cse.runtime.solvers.protocols import PathSolver
 from cse.tree import Tree
 from cse.tuning.interruptible_loop import Stopped
-from cse.tuning.options import require_count
 
 # With more variables than this, x is read a tile at a time, and as seldom as can be.
 LARGE_SIZE = 500

@@ -155,7 +155,7 @@ def test_refusals():
         (lambda: glasso.tree(x, over="lamb"), "Did you mean 'lam'"),
         (lambda: glasso.tree(x, over="diagonal"), "lam of 'graphical_lasso' needs a value"),
         (lambda: glasso.tree(x).labels(-1), "from 0"),
-        (lambda: glasso.tree(x).lam_for(0), "positive whole number"),
+        (lambda: glasso.tree(x).lam_for(0), "whole number of at least 1"),
         (lambda: program("abs(z[i,j]) <= 1 / (1 + lam)").tree(x), "does not grow"),
         (lambda: program("abs(z[i,j]) <= 1", params="").tree(x), "no real parameter"),
     ]:

@@ -13,22 +13,20 @@ from cse.backends import solve, warn_before
 from cse.errors import DataWarning, InputError, NoSolutionError
 from cse.executors.adapters import as_executor, with_executor
 from cse.fit import warned
+from cse.options import require_count, require_share, take_options
 from cse.partial_request import taken_by
 from cse.request import read_request
 from cse.results.kinds import make_fit
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.program import CompiledProgram
-from cse.tuning.bootstrap.replicates import BootstrapPlan, replicated
-from cse.tuning.bootstrap.result import Bootstrap, has_nodes
-from cse.tuning.options import require_count, require_share, take_options
+from cse.tuning.bootstrap.result import Bootstrap, has_coefficients, has_nodes
 from cse.tuning.pairs import search_for
+from cse.tuning.replicates import BootstrapPlan, replicated
 from cse.tuning.resampling import commonest, draw_warnings, resampler_along, resampler_of
-from cse.tuning.selection import OPTIONS as SELECTION_OPTIONS
-from cse.tuning.selection import open_search
+from cse.tuning.selection import open_search, refuse_choosing_options
 
 DEFAULTS: dict[str, Any] = {"resamples": 1000, "seed": 0, "confidence": 0.95, "drop": False}
 OPTIONS = (*DEFAULTS, "reselect", "groups")
-PATH_OPTIONS = ("over", "max_block", "max_edges")
 DROPPED_SHARES = np.linspace(0.05, 0.75, 10)
 
 
@@ -52,8 +50,7 @@ def bootstrap(
     shares = np.concatenate([np.zeros(resamples), _dropped_shares(options["drop"], resamples)])
     method = None
     if by is None:
-        for name in take_options(program, arguments, (*SELECTION_OPTIONS, *PATH_OPTIONS)):
-            raise InputError(f'{name} is for choosing a parameter, so it needs a criterion such as by="ebic"')
+        refuse_choosing_options(program, arguments)
         backend = arguments.pop("backend", None) or "native"
         request = read_request(
             program, x, arguments, (*OPTIONS, "by", "backend", "progress", "executor"), stream=True
@@ -64,9 +61,8 @@ def bootstrap(
         fit = warned(make_fit(program, request, solve(program, problem, None, backend)))
     else:
         sweep, method = open_search(program, x, by, arguments, OPTIONS)
-        method = replace(
-            method, options=method.options | ({"seed": seed} if "seed" in method.options else {})
-        )
+        if "seed" in method.options:
+            method = replace(method, options=method.options | {"seed": seed})
         request, resampler = sweep.request, resampler_along(sweep, "the bootstrap")
         search = search_for(sweep, method, executor)
         if method.second:  # resamples are posed at its chosen value
@@ -81,8 +77,9 @@ def bootstrap(
         if not has_nodes(fit):
             raise InputError(f"groups is for the nodes of a network, which '{program.name}' does not give")
         groups = fit.output.network().groups(groups)
-    has_coefficients = program.signature.design and not program.signature.space.is_symmetric
-    plan = BootstrapPlan(resampler, method, "theta" if has_coefficients else fit.output.main, seed, shares)
+    plan = BootstrapPlan(
+        resampler, method, "theta" if has_coefficients(fit) else fit.output.main, seed, shares
+    )
     title = f"{program.name} resamples" if progress else None
     done, stop_reason = replicated(plan, request.problem.x.shape[-1], executor, title)
     result = Bootstrap(fit, plan, done, options["confidence"], stop_reason, groups)

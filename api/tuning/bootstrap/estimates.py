@@ -15,7 +15,7 @@ from cse.results.centrality import PATHS
 from cse.results.networks import Network, edge_name
 from cse.results.outputs import FitOutput
 from cse.runtime.core.arrays import Array
-from cse.tuning.bootstrap.replicates import Replicate
+from cse.tuning.replicates import Replicate
 
 WEIGHT = "weight"
 

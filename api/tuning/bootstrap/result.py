@@ -21,7 +21,7 @@ from cse.store import Versioned
 from cse.tuning.bootstrap import stability
 from cse.tuning.bootstrap.estimates import WEIGHT, Estimates
 from cse.tuning.bootstrap.intervals import difference_intervals, intervals
-from cse.tuning.bootstrap.replicates import BootstrapPlan, Replicate
+from cse.tuning.replicates import BootstrapPlan, Replicate, failures_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,7 +44,7 @@ class Bootstrap(Versioned):
         self.fit, self.confidence, self.stop_reason, self.output = fit, confidence, stop_reason, plan.output
         self.groups, self.has_nodes = groups, has_nodes(fit)
         self._whole = Replicate.of(fit, plan.output)
-        self.failures = {number: each.failure for number, each in done.items() if each.failure is not None}
+        self.failures = failures_of(done)
         kept = [(float(plan.shares[k]), each) for k, each in done.items() if each.failure is None]
         self._drawn = {k: each for k, each in done.items() if each.failure is None and not plan.shares[k]}
         self._dropped = [(share, each) for share, each in kept if share]
@@ -204,5 +204,10 @@ class Bootstrap(Versioned):
 
 def has_nodes(fit: Fit) -> bool:
     """Whether its entries are edges, and not coefficients."""
+    return len(fit.output.program.signature.space.shape) > 1 and not has_coefficients(fit)
+
+
+def has_coefficients(fit: Fit) -> bool:
+    """Whether it is a regression that gives no network."""
     signature = fit.output.program.signature
-    return signature.space.is_symmetric or (len(signature.space.shape) == 2 and not signature.design)
+    return bool(signature.design) and not signature.space.is_symmetric

@@ -10,20 +10,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cse.data.classes import in_class
-from cse.data.statistics import STATISTICS, keeps_rows
+from cse.data.statistics import keeps_rows
 from cse.errors import InputError, LimitError, NoSolutionError
 from cse.executors.adapters import as_executor
 from cse.fit import Fit, unshadowed
+from cse.options import require_count, require_flag, take_options
 from cse.partial_request import taken_by
 from cse.request import DATA_OPTIONS, read_request
 from cse.runtime.core.problem import OPTIONS as SOLVER_OPTIONS
 from cse.runtime.core.problem import deadline_of
-from cse.runtime.core.program import CompiledProgram
-from cse.tuning.bootstrap.driver import PATH_OPTIONS
-from cse.tuning.bootstrap.replicates import Replicate, ResamplingPlan, replicated
 from cse.tuning.comparison.groups import Groups, take_groups
 from cse.tuning.comparison.result import Comparison
-from cse.tuning.options import require_count, take_options
+from cse.tuning.replicates import Replicate, ResamplingPlan, replicated
 from cse.tuning.resampling import (
     Resampler,
     commonest,
@@ -32,14 +30,12 @@ from cse.tuning.resampling import (
     resampler_along,
     resampler_of,
 )
-from cse.tuning.selection import OPTIONS as SELECTION_OPTIONS
-from cse.tuning.selection import Method, open_search
+from cse.tuning.selection import CHOOSING_OPTIONS, Method, open_search, refuse_choosing_options
 
 if TYPE_CHECKING:
     from cse.estimator import Estimator
 
 DEFAULTS: dict[str, Any] = {"permutations": 1000, "paired": False, "seed": 0}
-CHOOSING_OPTIONS = (*SELECTION_OPTIONS, *PATH_OPTIONS)
 
 
 @dataclass(frozen=True)
@@ -87,19 +83,14 @@ def compare(
     options = DEFAULTS | take_options(program, arguments, tuple(DEFAULTS))
     require_count("permutations", options["permutations"], 1)
     require_count("seed", options["seed"], 0)
-    if not isinstance(options["paired"], bool | np.bool_):
-        raise InputError(f"paired must be True or False, but it is {options['paired']!r:.60}")
+    require_flag("paired", options["paired"])
     known = (*SOLVER_OPTIONS, *DATA_OPTIONS, *DEFAULTS, *CHOOSING_OPTIONS, "backend")
     signature.require_known(arguments, (*known, signature.input.name, "by", "progress", "executor"))
     if by is None:
-        for name in take_options(program, arguments, CHOOSING_OPTIONS):
-            raise InputError(f'{name} is for choosing a parameter, so it needs a criterion such as by="ebic"')
+        refuse_choosing_options(program, arguments)
     elif all(each.name != "seed" for each in signature.parameters):
         arguments["seed"] = options["seed"]
     deadline, groups = deadline_of(arguments), take_groups(signature, arguments, bool(options["paired"]))
-    statistic = arguments.get("statistic") or signature.input.statistic
-    if isinstance(statistic, str) and statistic in STATISTICS and STATISTICS[statistic].settle:
-        arguments["statistic"] = STATISTICS[statistic].settled_on(list(groups.tables.values()))
     fits = _fits(estimator, groups, by, arguments)
     output = fits[0].output
     size = output.solution.x.shape[-1]
@@ -118,18 +109,12 @@ def compare(
     return result
 
 
-def _with_data(program: CompiledProgram, arguments: Mapping[str, Any], data: Any) -> dict[str, Any]:
-    """A design takes its weights apart from its table."""
-    has_weights = program.signature.design and data.weights is not None
-    return {**arguments, "data": data} | ({"sample_weight": data.weights} if has_weights else {})
-
-
 def _fits(estimator: Estimator, groups: Groups, by: str | None, arguments: Mapping[str, Any]) -> list[Fit]:
     """One for each group, or one for both if the program takes a stack."""
     is_joint, fits = estimator.program.signature.input.kind == "stack", []
     for name, data in ({None: groups.tables} if is_joint else groups.tables).items():
         with in_class(name), warnings.catch_warnings(record=True, action="always") as caught:
-            given = _with_data(estimator.program, arguments, data)
+            given = {**arguments, "data": data}
             fit = estimator.fit(**given) if by is None else estimator.select(by=by, **given)
         for each in caught or ():
             warnings.warn(f"Class {name!r}: " * (not is_joint) + str(each.message), each.category, 4)
@@ -148,7 +133,7 @@ def _pooled(
     """Every class of the resampler has all the rows."""
     program, table = fit.output.program, groups.pooled()
     data = dict.fromkeys(groups.tables, table) if program.signature.input.kind == "stack" else table
-    arguments = _with_data(program, arguments, data)
+    arguments = {**arguments, "data": data}
     if by is not None:
         with warnings.catch_warnings(action="ignore"):  # the groups' own fits have given them
             sweep, method = open_search(program, None, by, arguments)

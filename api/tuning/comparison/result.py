@@ -11,9 +11,9 @@ from cse.fit import Fit, unshadowed
 from cse.results.networks import Network
 from cse.runtime.core.arrays import Array
 from cse.store import Versioned
-from cse.tuning.bootstrap.replicates import Replicate
 from cse.tuning.comparison.groups import Groups
 from cse.tuning.edges import edge_table
+from cse.tuning.replicates import Replicate, failures_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,7 +43,7 @@ class Comparison(Versioned):
         self.fits = dict(zip(self.classes, (fits[0], fits[-1])))
         self.sizes = [round(n) for fit in fits for n in fit.output.sample_sizes] or groups.sizes
         self.paired, self.stop_reason = groups.paired, stop_reason
-        self.failures = {number: each.failure for number, each in done.items() if each.failure is not None}
+        self.failures = failures_of(done)
         kept = {number: each for number, each in done.items() if each.failure is None}
         self.permutations = len(kept)
         self._shape = fits[0].output.solution.x.shape[-2:]

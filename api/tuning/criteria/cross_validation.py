@@ -11,6 +11,7 @@ import numpy as np
 
 from cse.data.weights import Copies
 from cse.errors import InputError
+from cse.options import require_count, require_flag
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.design_likelihood import DesignLikelihood
 from cse.runtime.core.likelihood import unpenalised
@@ -18,7 +19,6 @@ from cse.runtime.core.problem import Problem
 from cse.tuning.criteria.base import SEED, Option, Score
 from cse.tuning.criteria.draws import Draws, Leg, Resampled, walked
 from cse.tuning.criteria.entries import folds_of_entries
-from cse.tuning.options import require_count
 from cse.tuning.resampling import (
     DesignResampler,
     Rows,
@@ -44,8 +44,7 @@ class CrossValidation(Resampled):
     def __init__(
         self, sweep: Sweep, values: list[float], executor: Any, cv: Any, one_se: Any, seed: Any
     ) -> None:
-        if not isinstance(one_se, bool | np.bool_):
-            raise InputError(f"one_se must be True or False, but it is {one_se!r:.60}")
+        require_flag("one_se", one_se)
         require_count("seed", seed, 0)
         samples = sweep.request.samples
         is_the_data = samples.statistic.keeps_rows if samples else not sweep.is_symmetric

@@ -13,6 +13,7 @@ import numpy as np
 from cse.clusters.labels import cluster_labels
 from cse.compiling import masked
 from cse.errors import InputError
+from cse.options import require_count
 from cse.request import read_request
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.problem import Problem
@@ -21,7 +22,6 @@ from cse.runtime.core.solution import Solution
 from cse.runtime.inputs.stored import Dense
 from cse.tuning.criteria.draws import Draws, Leg, leg_of
 from cse.tuning.interruptible_loop import Stopped
-from cse.tuning.options import require_count
 from cse.tuning.resampling import random_stream
 from cse.tuning.sweep import Limits, Sweep
 

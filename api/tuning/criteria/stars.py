@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from cse.data.weights import Copies
-from cse.errors import InputError, suggestion
+from cse.errors import InputError
+from cse.options import require_among, require_count, require_share
 from cse.runtime.core.arrays import Array
 from cse.tuning.criteria.base import SEED, Option, Score, Verdict
 from cse.tuning.criteria.draws import Draws, Leg, Resampled, walked
 from cse.tuning.edges import edge_table
-from cse.tuning.options import require_count, require_share
 from cse.tuning.resampling import Resampler, Rows, copies_at, random_stream, resampler_along
 from cse.tuning.segments import Segment
 from cse.tuning.sweep import Sweep
@@ -81,10 +81,7 @@ class Stars(Resampled):
     ) -> None:
         resampler = resampler_along(sweep, "StARS")
         require_share("stars_threshold", stars_threshold)
-        if stars_scale not in SCALES:
-            raise InputError(
-                f"there is no stars_scale {stars_scale!r}. {suggestion(str(stars_scale), SCALES)}"
-            )
+        require_among("stars_scale", stars_scale, SCALES)
         draws = Draws(_edge_sets, resampler, resampler.job, _subsamples(resampler.copies, **drawing))
         super().__init__(sweep, values, executor, draws)
         self.threshold, self.scale = stars_threshold, stars_scale

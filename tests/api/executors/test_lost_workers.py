@@ -20,7 +20,7 @@ X = np.random.default_rng(0).normal(size=(60, 5)).cumsum(axis=1)
 TERMINATED = """
 import os, signal
 from cse.cli import run
-from cse.tuning.bootstrap.replicates import BootstrapPlan
+from cse.tuning.replicates import BootstrapPlan
 
 def replicate(plan, number, usual=BootstrapPlan.replicate):
     if number == 7:

@@ -89,5 +89,5 @@ def test_the_command_line_writes_components_scores_and_loadings(tmp_path):
 
 
 def test_the_plot_of_loadings_needs_a_row():
-    with pytest.raises(cse.InputError, match="most must be at least 1"):
+    with pytest.raises(cse.InputError, match="most must be a whole number"):
         cse.plots.loadings(cse.load("sparse_pca").fit(data=WINE, lam=0, k=1), most=-1)

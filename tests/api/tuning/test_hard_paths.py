@@ -19,7 +19,7 @@ import cse
 from cse.clusters import nearest
 from cse.runtime.solvers.clustering import kernels
 from cse.sklearn import GraphicalLassoCV
-from cse.tuning.bootstrap.replicates import BootstrapPlan
+from cse.tuning.replicates import BootstrapPlan
 from cse.tuning.resampling import random_stream
 
 pytestmark = pytest.mark.filterwarnings(

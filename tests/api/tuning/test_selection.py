@@ -217,3 +217,8 @@ def test_the_command(glasso, tmp_path):
 def test_the_commands_offer_every_declared_option(command):
     shown = CliRunner().invoke(main, [command, "--help"]).stdout
     assert "|".join(CRITERIA) in shown and all(f"--{name.replace('_', '-')} " in shown for name in OPTIONS)
+
+
+def test_a_misspelt_criterion_is_met_with_all_the_others():
+    with pytest.raises(cse.InputError, match="cv, ebic, gap, stars"):
+        cse.load("convex_clustering").select(np.eye(3), by="silhouette")

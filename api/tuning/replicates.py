@@ -1,4 +1,4 @@
-"""Fitting the resamples, here or on an executor."""
+"""Fitting the resamples of a bootstrap or a permutation test, here or on an executor."""
 
 from __future__ import annotations
 
@@ -186,3 +186,7 @@ def _in_batches(
     if walk.stop and isinstance(walk.stop.error, Terminated):
         walk.stop.reason = "terminated"
     return dict(sorted(done.items())), walk.stop
+
+
+def failures_of(done: dict[int, Replicate]) -> dict[int, str]:
+    return {number: each.failure for number, each in done.items() if each.failure is not None}

@@ -1,10 +1,12 @@
-"""The options of paths, selection and resampling."""
+"""Taking options out of the arguments of a call, and checking them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 from typing import Any
 
-from cse.errors import InputError
+import numpy as np
+
+from cse.errors import InputError, suggestion
 from cse.runtime.core.program import CompiledProgram
 
 
@@ -23,3 +25,13 @@ def require_share(name: str, value: Any) -> None:
 def require_count(name: str, value: Any, least: int) -> None:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, but it is {value!r:.60}")
+
+
+def require_flag(name: str, value: Any) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, but it is {value!r:.60}")
+
+
+def require_among(noun: str, value: Any, known: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in known:
+        raise InputError(f"there is no {noun} {value!r}. {suggestion(str(value), known)}")
