@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from html import escape
 from typing import Any
 
+from cse.data.naming import listing
+
 # The class tells a notebook's MathJax to leave dollar signs alone.
 _OPENING = '<div class="tex2jax_ignore mathjax_ignore">'
 
@@ -42,17 +44,13 @@ def _summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     texts = {name: _text(name, value) for name, value in summary.items() if name != "notes"}
     if "variables" in summary:
         count = summary["p"] if "p" in summary else summary["shape"][-1]
-        texts["variables"] = _listed(summary["variables"], count)
+        texts["variables"] = listing(summary["variables"], count=count)
     return list(texts.items())
-
-
-def _listed(first: list[Any], count: int) -> str:
-    return ", ".join(map(str, first)) + (f" and {count - len(first):,} more" if count > len(first) else "")
 
 
 def _text(name: str, value: Any) -> str:
     if name == "blocks":
-        sizes = f"size{'s' * (len(value) > 1)} {_listed(value[:10], len(value))}"
+        sizes = f"size{'s' * (len(value) > 1)} {listing(value, 10)}"
         return f"{len(value):,} of {sizes}" if value else "none"
     if name == "params":
         return ", ".join(f"{key}={number:g}" for key, number in value.items()) or "none"

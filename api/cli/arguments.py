@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cse.cli.networks import groups_file, read_groups
+from cse.cli.networks import COMMUNITIES, check_groups, groups_file, read_groups
 from cse.cli.reports import Report
 from cse.errors import InputError, WorkerError
 from cse.estimator import Estimator
@@ -152,6 +152,12 @@ def prepare(options: dict[str, Any], takes_lists: bool = False) -> tuple[Estimat
     if (path := options.pop("predict")) is not None:
         report = replace(report, new_rows=_read_new_rows(path, options))
     arguments = _read_arguments(estimator, options, takes_lists)
+    if groups not in (None, [COMMUNITIES]):
+        command = click.get_current_context().command.name
+        # Bridge centrality needs a group for every node, where a picture leaves some grey.
+        is_asked = report.out is not None or "centrality" in report.plots.values()
+        has_bridges = command == "bootstrap" or (is_asked and command != "compare")
+        check_groups(estimator.program.signature, arguments, report.groups, has_bridges)
     return estimator, arguments, replace(report, labels=_variable_labels(arguments.get("data")))
 
 

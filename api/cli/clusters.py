@@ -8,6 +8,7 @@ import pandas as pd
 
 from cse.cli.reports import Report, path_summary, path_text
 from cse.clusters.paths import ClusterPath
+from cse.data.naming import listing
 from cse.results.clusters import ClusterFit, clustering
 
 SHOWN_LINES, SHOWN_NAMES = 10, 20
@@ -68,7 +69,7 @@ def _text(path: ClusterPath, summary: dict[str, Any]) -> str:
         joined = f", with {cut['joined']:,} of the rows joined to the nearest cluster" * bool(cut["joined"])
         lines.append(f"The cut at {path.over}={cut['value']:.6g}{joined}:")
         described = [
-            f"{label} ({len(names)}): {', '.join(_first(list(map(str, names)), SHOWN_NAMES))}"
+            f"{label} ({len(names)}): {listing(names, SHOWN_NAMES)}"
             for label, names in enumerate(cut["members"])
         ]
         lines += [f"  {text}" for text in _first(described, 3 * SHOWN_LINES)]

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from cse.errors import DataWarning, Error, InputError, LimitError
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from cse.fit import Fit
+    from cse.runtime.core.signature import Signature
     from cse.tuning.bootstrap import Bootstrap
 
 # Past these sizes a column or a table would take seconds, which --out does not spend unasked.
@@ -35,6 +37,36 @@ def read_groups(texts: list[str] | None) -> Any:
     if table.shape[1] != 2:
         raise InputError(f"{path}: --groups needs two columns, the variable and its group")
     return table.set_index(table.columns[0]).iloc[:, 0]
+
+
+def check_groups(signature: "Signature", arguments: dict[str, Any], groups: Any, needs_all: bool) -> None:
+    """Refuse groups that do not match the variables, before a long job starts."""
+    import numpy as np
+
+    from cse.data.reading import READING_OPTIONS, Reading
+    from cse.data.tables import as_table
+    from cse.labels import labelled_input
+    from cse.request import data_options
+    from cse.results.groups import node_groups
+
+    given = arguments["data" if "data" in arguments else signature.design.name if signature.design else "x"]
+    first = given[0] if isinstance(given, list) else given
+    options = {name: arguments.get(name) for name in data_options(signature)} | {
+        "offset": arguments.get("offset")
+    }
+    try:
+        if "data" in arguments or signature.design:
+            reading = Reading.of(**{name: options.get(name) for name in READING_OPTIONS})
+            roles = (options.get(name) for name in ("classes", "sample_weight", "offset"))
+            apart = (name for role in roles if isinstance(role, str | list) for name in np.atleast_1d(role))
+            reading = replace(reading, exclude=(*reading.exclude, *apart), as_given=True)
+            table = as_table(first, reading, ranked=True, rows_are_input=True)
+            nodes = table.columns or range(table.values.shape[1])
+        else:
+            nodes = labelled_input(signature.input, given).axes[-1] or range(first.shape[-1])
+    except Error:  # the fit says what is wrong with the data
+        return
+    node_groups(groups, nodes, blank=None if needs_all else "")
 
 
 def centrality_files(fit: "Fit", groups: Any) -> dict[str, "pd.DataFrame"]:

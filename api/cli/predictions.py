@@ -14,10 +14,7 @@ def prediction_table(fitted: Any, rows: Any) -> pd.DataFrame:
     """A line for each new row, and for each fit of a path."""
     if not isinstance(fitted, Path):
         return _table(fitted, rows)
-    tables = [_table(unshadowed(fit), rows) for fit in fitted]
-    for table, value in zip(tables, fitted.values):
-        table.insert(0, fitted.over, value, allow_duplicates=True)
-    return pd.concat(tables, ignore_index=True)
+    return fitted.stacked([_table(unshadowed(fit), rows) for fit in fitted])
 
 
 def _table(fit: Any, rows: Any) -> pd.DataFrame:

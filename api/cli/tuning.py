@@ -41,11 +41,9 @@ def _progress(context: click.Context, option: click.Parameter, wanted: bool | No
 def _one_or_more(
     kind: click.ParamType, context: click.Context, option: click.Parameter, text: str | None
 ) -> Any:
-    items = (
-        tuple(kind(part.strip(), option, context) for part in text.split(","))
-        if text is not None
-        else (None,)
-    )
+    if text is None:
+        return None
+    items = tuple(kind(part.strip(), option, context) for part in text.split(","))
     return items if len(items) > 1 else items[0]
 
 
@@ -104,9 +102,9 @@ def path(clusters: int | None, min_size: int | None, **options: Any) -> None:
 
     if min_size is not None and clusters is None:
         raise click.UsageError("--min-size is for a cut, so it needs --clusters")
-    estimator, arguments, report = prepare(options, takes_lists=True)
-    if report.groups is not None:
+    if options["groups"] is not None:
         raise click.UsageError("--groups is for one network, and a path has many")
+    estimator, arguments, report = prepare(options, takes_lists=True)
     if clusters is not None and estimator.program.result != "clusters":
         raise click.UsageError(
             f"--clusters is for programs that fuse rows, which '{estimator.name}' does not"
@@ -130,15 +128,11 @@ def path(clusters: int | None, min_size: int | None, **options: Any) -> None:
 
 def _files_along(fits: "Path") -> dict[str, "pd.DataFrame"]:
     """The rows of every fit, under the value of the parameter."""
-    import pandas as pd
 
     from cse.fit import unshadowed
 
     files = [unshadowed(fit).path_files() for fit in fits]
-    for tables, value in zip(files, fits.values):
-        for table in tables.values():
-            table.insert(0, fits.over, value, allow_duplicates=True)
-    return {name: pd.concat([tables[name] for tables in files], ignore_index=True) for name in files[0]}
+    return {name: fits.stacked([tables[name] for tables in files]) for name in files[0]}
 
 
 @click.command(cls=SelectingCommand)
@@ -188,20 +182,17 @@ def bootstrap(**options: Any) -> None:
     """Resample the rows, and print intervals for the strongest edges or coefficients."""
     from cse.cli.pictures import Pictures
     from cse.fit import unshadowed
-    from cse.tuning.bootstrap.result import has_coefficients
 
     if "case-dropping" in options["picture"] and options["drop"] is None:
         raise click.UsageError("--picture case-dropping needs --drop, such as --drop 0.1,0.3,0.5,0.7")
     estimator, arguments, report = prepare(options, takes_lists=True)
-    if all(parameter.name != "groups" for parameter in estimator.program.signature.parameters):
-        arguments["groups"] = report.groups  # so that a slip in them shows before the resamples are fitted
     with announcing_compilation():
         result = estimator.bootstrap(**arguments)
         result.groups = report.groups
         fit = unshadowed(result.fit)
         summary, edges = fit.summary(), result.edges()
         file, order = "edges.csv", edges["weight"].abs().nlargest(SHOWN_EDGES).index
-        if has_coefficients(fit):
+        if result.has_coefficients:
             file, edges = "intervals.csv", edges.rename(columns={"weight": "coefficient"})
         strongest = edges.loc[order]
         texts = [summary_text(summary), aligned_lines(result.summary() | {"stability": None})]

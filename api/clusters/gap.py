@@ -54,12 +54,6 @@ class ClusterSelection(Selection):
     def summary(self) -> dict[str, Any]:
         return super().summary() | {"min_size": self.min_size}
 
-    def plot(self, ax: Any = None) -> Any:
-        ax = super().plot(ax)
-        ax.set(xscale="linear", xticks=self.values[:: 1 + len(self.values) // 25])
-        ax.set(xlabel="number of clusters", ylabel="gap statistic")
-        return ax
-
 
 def select_clusters(
     program: CompiledProgram, x: Any, progress: bool, executor: Any, arguments: Mapping[str, Any]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cse.data.naming import listing
 from cse.runtime.core.arrays import Array
 from cse.runtime.native.partitions import renumber, representatives
 
@@ -20,11 +21,7 @@ class Split:
     parts: tuple[tuple[Hashable, ...], ...]
 
     def __str__(self) -> str:
-        parts = " | ".join(
-            ", ".join(map(str, part[:SHOWN_ROWS]))
-            + (f" and {len(part) - SHOWN_ROWS} more" if len(part) > SHOWN_ROWS else "")
-            for part in self.parts
-        )
+        parts = " | ".join(listing(part, SHOWN_ROWS) for part in self.parts)
         return f"between {self.fused_at:.6g} and {self.split_at:.6g} a cluster splits into {parts}"
 
 

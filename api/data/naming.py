@@ -18,9 +18,10 @@ def places(axis: str, positions: Iterable[int], labels: Names) -> str:
     return listing([place(axis, int(position), labels) for position in positions])
 
 
-def listing(items: Sequence[str]) -> str:
-    rest = len(items) - MOST_LISTED
-    return ", ".join(items[:MOST_LISTED]) + (f" and {rest} more" if rest > 0 else "")
+def listing(items: Sequence[object], most: int = MOST_LISTED, count: int | None = None) -> str:
+    """The first few, and how many more there are. `count` is the total, if `items` is only the start."""
+    rest = (count or len(items)) - len(shown := items[:most])
+    return ", ".join(map(str, shown)) + (f" and {rest:,} more" if rest else "")
 
 
 def unique(names: Sequence[Hashable]) -> list[Hashable]:

@@ -8,7 +8,7 @@ import pandas as pd
 from cse.data import frames
 from cse.data.cells import YES_NO, number
 from cse.data.classes import sort_keys
-from cse.data.naming import Names, listing
+from cse.data.naming import MOST_LISTED, Names, listing
 from cse.data.reading import Reading
 from cse.data.tables import as_table
 from cse.errors import InputError
@@ -78,7 +78,7 @@ def _plain(label: Any) -> Any:
 
 
 def _require_classes(classes: tuple[Any, ...], rows: int, is_matrix: bool) -> None:
-    found = listing([repr(label) for label in classes[:1000]])
+    found = listing([repr(label) for label in classes[:MOST_LISTED]], count=len(classes))
     if len(classes) == 1:
         raise InputError(f"The response has only the label {found}, but it needs two.")
     if not is_matrix and len(classes) > 2:

@@ -2,9 +2,10 @@
 
 from cse.plots.centralities import centrality
 from cse.plots.components import loadings
-from cse.plots.curves import changes, path, selection
+from cse.plots.curves import changes, path
 from cse.plots.graphs import layout, network, networks
 from cse.plots.matrices import heatmap, matrix
+from cse.plots.selections import selection
 from cse.plots.tables import table, trend
 from cse.plots.trees import dendrogram
 from cse.plots.uncertainty import bootstrap, case_dropping, differences

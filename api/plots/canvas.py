@@ -14,6 +14,8 @@ from cse.errors import Error, InputError
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from cse.runtime.core.arrays import Array
+
 # More names than this do not fit along an axis.
 MOST_NAMES, LONGEST_NAME, LONGEST_KEY = 120, 48, 72
 POSITIVE, NEGATIVE = "#1f5fb4", "#cc2f27"
@@ -135,3 +137,11 @@ def name_ticks(axis: Any, names: Sequence[Any], rotation: float = 0) -> None:
         range(len(shown)), list(map(shortened, shown)), rotation=rotation, fontsize=size, **plain(shown)
     )
     axis.set_tick_params(length=0)
+
+
+def label_curves(ax: Axes, over: str, values: Array, measure: str) -> None:
+    """For curves along the rising `values` of a parameter. A wide range gets a logarithmic axis."""
+    if values[-1] > 10 * values[0] > 0:
+        ax.set_xscale("log")
+    ax.set(xlabel=over, ylabel=measure)
+    ax.spines[["top", "right"]].set_visible(False)

@@ -9,7 +9,7 @@ import numpy as np
 from cse.errors import InputError
 from cse.fit import unshadowed
 from cse.options import require_count
-from cse.plots.canvas import NEGATIVE, POSITIVE, axes, legend, name_ticks, shortened
+from cse.plots.canvas import axes, label_curves, legend, name_ticks, shortened
 from cse.plots.matrices import heatmap
 from cse.plots.tables import trends
 from cse.results.networks import edge_name
@@ -22,10 +22,8 @@ if TYPE_CHECKING:
     from cse.results.arrays import NetworkSequenceFit
     from cse.results.tables import CompletionFit
     from cse.tuning.paths import Path
-    from cse.tuning.search import Selection
 
 MOST_CURVES, NAMED_CURVES = 500, 8
-SCORES = {"ebic": "EBIC", "cv": "held-out loss", "stars": "instability"}
 
 
 def path(path: Path, ax: Axes | None = None) -> Axes:
@@ -56,7 +54,7 @@ def path(path: Path, ax: Axes | None = None) -> Axes:
         edge_name(*(shortened(axis[k], 22) for axis, k in zip(names[0], entry))) for entry in coordinates
     ]
     legend(ax, list(zip(lines, texts)), loc="center left", bbox_to_anchor=(1, 0.5))
-    _along(ax, path.over, values, output[0])
+    label_curves(ax, path.over, values, output[0])
     if len(shown) < len(entries):
         ax.set_title(f"the largest {len(shown):,} of {len(entries):,}", fontsize=10)
     return ax
@@ -102,31 +100,3 @@ def changes(fit: Fit, ax: Axes | None = None, *, most: int = 30) -> Axes:
     above.tick_params(labelbottom=False, bottom=False, labelsize=8)
     above.spines[["top", "right"]].set_visible(False)
     return ax
-
-
-def selection(selection: Selection, ax: Axes | None = None) -> Axes:
-    """The score of each value, with its standard error if there is one, and the value chosen."""
-    order = np.argsort(selection.values)
-    values, scores = np.asarray(selection.values)[order], np.asarray(selection.scores, float)[order]
-    scores[~np.isfinite(scores)] = np.nan
-    ax = axes(ax)
-    ax.plot(values, scores, ".-", color=POSITIVE, linewidth=1, markersize=4)
-    keys = []
-    if selection.errors is not None:
-        errors = np.asarray(selection.errors, float)[order]
-        band = ax.fill_between(values, scores - errors, scores + errors, color=POSITIVE, alpha=0.15, lw=0)
-        keys.append((band, "one standard error"))
-    if selection.threshold is not None:
-        keys.append((ax.axhline(selection.threshold, color="0.4", linestyle=":", linewidth=1), "threshold"))
-    verdict = "chosen" if selection.settled else "not settled; best so far"
-    line = ax.axvline(selection.best, color=NEGATIVE, linestyle="--", linewidth=1)
-    legend(ax, [*keys, (line, f"{verdict}: {selection.over} = {selection.best:.4g}")])
-    _along(ax, selection.over, values, SCORES.get(selection.by, selection.by))
-    return ax
-
-
-def _along(ax: Axes, over: str, values: Array, measure: str) -> None:
-    if values[-1] > 10 * values[0] > 0:
-        ax.set_xscale("log")
-    ax.set(xlabel=over, ylabel=measure)
-    ax.spines[["top", "right"]].set_visible(False)

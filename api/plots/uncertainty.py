@@ -23,7 +23,6 @@ from cse.plots.canvas import (
 )
 from cse.results.networks import edge_name
 from cse.runtime.core.arrays import Array
-from cse.tuning.bootstrap.result import has_coefficients
 from cse.tuning.bootstrap.stability import CORRELATION
 
 if TYPE_CHECKING:
@@ -41,7 +40,7 @@ def bootstrap(
     Any room left goes to the others, the least sure first. A new figure also has a panel of all the edges.
     """
     require_count("most", most, 1)
-    edges, noun = result.edges(), "coefficient" if has_coefficients(result.fit) else "edge"
+    edges, noun = result.edges(), "coefficient" if result.has_coefficients else "edge"
     if not len(edges):
         return _empty(ax, f"no {noun}s in any resample")
     weights, lower, upper = (edges[name].to_numpy() for name in ("weight", "lower", "upper"))

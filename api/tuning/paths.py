@@ -87,6 +87,14 @@ class Path(Versioned, Sequence[Fit]):
         reported = {name: [getattr(fit, name) for fit in self] for name in ("objective", "gap", "status")}
         return pd.DataFrame(columns | reported)
 
+    def stacked(self, tables: list[pd.DataFrame]) -> pd.DataFrame:
+        """A table for each fit, one under another, with a first column for the value of the parameter."""
+        import pandas as pd
+
+        table, values = pd.concat(tables, ignore_index=True), self.values.repeat(list(map(len, tables)))
+        table.insert(0, self.over, values, allow_duplicates=True)
+        return table
+
     def plot(self, ax: Any = None) -> Any:
         """Draw the weights along the path. Returns the axes."""
         from cse import plots

@@ -104,9 +104,8 @@ class Selection(Versioned):
     def plot(self, ax: Any = None) -> Any:
         """Draw the scores, and mark the best. Returns the axes."""
         from cse import plots
-        from cse.plots.pairs import pair_scores
 
-        return (plots.selection if isinstance(self.over, str) else pair_scores)(self, ax=ax)
+        return plots.selection(self, ax=ax)
 
     def __repr__(self) -> str:
         doubt = "" if self.settled else f", not settled ({self.stop_reason})"

@@ -42,7 +42,7 @@ class Bootstrap(Versioned):
         groups: Any,
     ) -> None:
         self.fit, self.confidence, self.stop_reason, self.output = fit, confidence, stop_reason, plan.output
-        self.groups, self.has_nodes = groups, has_nodes(fit)
+        self.groups, self.has_nodes, self.has_coefficients = groups, has_nodes(fit), has_coefficients(fit)
         self._whole = Replicate.of(fit, plan.output)
         self.failures = failures_of(done)
         kept = [(float(plan.shares[k]), each) for k, each in done.items() if each.failure is None]

@@ -178,3 +178,20 @@ def test_the_command_leaves_out_what_it_cannot_afford(tmp_path, monkeypatch):
         monkeypatch.setattr(networks, limit, 5)
     table, said = written(tmp_path)
     assert list(table) == ["degree", "strength", "expected_influence"] and "large" in said
+
+
+@pytest.mark.parametrize("command", ["fit", "select", "bootstrap", "compare"])
+def test_wrong_groups_are_refused_before_any_fit(command, tmp_path, monkeypatch):
+    monkeypatch.delattr(cse.Estimator, command)
+    DATA.assign(half=np.arange(len(DATA)) % 2).to_csv(tmp_path / "x.csv", index=False)
+    flags = ["--data", str(tmp_path / "x.csv"), "--classes" if command == "compare" else "--exclude", "half"]
+    result = CliRunner().invoke(main, [command, "graphical_lasso", *flags, "--groups", "A,B"])
+    assert f"groups has 2 entries, but there are {len(NAMES)} nodes" in result.stderr
+
+
+def test_groups_are_matched_to_the_names_of_a_matrix(tmp_path):
+    DATA.corr().to_csv(tmp_path / "x.csv")
+    command = ["fit", "graphical_lasso", "--input", str(tmp_path / "x.csv"), "--set", "lam=0.05", "--groups"]
+    for names, code in ((NAMES, 0), (["misspelt", *NAMES[1:]], 1)):
+        pd.Series(SCALES, names).to_csv(tmp_path / "g.csv")
+        assert CliRunner().invoke(main, [*command, str(tmp_path / "g.csv")]).exit_code == code

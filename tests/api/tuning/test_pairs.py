@@ -156,7 +156,7 @@ def test_an_automatic_grid_goes_on_to_0_where_the_other_penalty_is_enough():
     y = X.sum(axis=1) + 2 * random.normal(size=60)
     best = cse.load("linear_regression").select(y, X=X, over="lam", lam2=[0.3], by="cv")
     assert best.selection.settled and best.selection.best == (0, 0.3)
-    assert best.selection.plot().get_xscale() == "symlog"
+    assert best.selection.plot().get_xscale() == cse.plots.selection(best.selection).get_xscale() == "symlog"
 
 
 def test_a_limit_on_one_line_leaves_the_others():

@@ -1,4 +1,4 @@
-"""The scores of a choice over two parameters."""
+"""The scores behind a choice of one parameter or of two."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cse.plots.canvas import axes, legend, matplotlib
-from cse.plots.curves import SCORES
+from cse.plots.canvas import NEGATIVE, POSITIVE, axes, label_curves, legend, matplotlib
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,13 +14,40 @@ if TYPE_CHECKING:
     from cse.runtime.core.arrays import Array
     from cse.tuning.search import Selection
 
+SCORES = {"ebic": "EBIC", "cv": "held-out loss", "stars": "instability", "gap": "gap statistic"}
 # Worse scores than this quantile share one colour, so that those near the best can be told apart.
 SHADED_SHARE = 0.75
 
 
-def pair_scores(selection: Selection, ax: Axes | None = None) -> Axes:
-    """A heat map with a row for each value of the second parameter, and a star on the pair chosen."""
-    ax = axes(ax)
+def selection(selection: Selection, ax: Axes | None = None) -> Axes:
+    """The score of each value or pair, with any standard errors, and the choice."""
+    verdict = "chosen" if selection.settled else "not settled; best so far"
+    draw = _curve if isinstance(selection.over, str) else _heatmap
+    return draw(selection, axes(ax), verdict)
+
+
+def _curve(selection: Selection, ax: Axes, verdict: str) -> Axes:
+    order = np.argsort(selection.values)
+    values, scores = np.asarray(selection.values)[order], np.asarray(selection.scores, float)[order]
+    scores[~np.isfinite(scores)] = np.nan
+    ax.plot(values, scores, ".-", color=POSITIVE, linewidth=1, markersize=4)
+    keys = []
+    if selection.errors is not None:
+        errors = np.asarray(selection.errors, float)[order]
+        band = ax.fill_between(values, scores - errors, scores + errors, color=POSITIVE, alpha=0.15, lw=0)
+        keys.append((band, "one standard error"))
+    if selection.threshold is not None:
+        keys.append((ax.axhline(selection.threshold, color="0.4", linestyle=":", linewidth=1), "threshold"))
+    line = ax.axvline(selection.best, color=NEGATIVE, linestyle="--", linewidth=1)
+    legend(ax, [*keys, (line, f"{verdict}: {selection.over} = {selection.best:.4g}")])
+    label_curves(ax, selection.over, values, SCORES.get(selection.by, selection.by))
+    if selection.by == "gap":
+        ax.set(xscale="linear", xticks=values[:: 1 + len(values) // 25], xlabel="number of clusters")
+    return ax
+
+
+def _heatmap(selection: Selection, ax: Axes, verdict: str) -> Axes:
+    """A row for each value of the second parameter, and a star on the pair chosen."""
     (firsts, seconds), scores = selection.values.T, np.ma.masked_invalid(selection.scores)
     rows, known = np.unique(seconds), scores.compressed() if scores.count() else np.zeros(1)
     top = np.quantile(known, SHADED_SHARE) if selection.threshold is None else known.max()
@@ -43,7 +69,6 @@ def pair_scores(selection: Selection, ax: Axes | None = None) -> Axes:
     first, second = selection.best
     (star,) = ax.plot(first, np.searchsorted(rows, second), "*", color="white", mec="black", markersize=14)
     star.set_clip_on(False)
-    verdict = "chosen" if selection.settled else "not settled; best so far"
     legend(ax, [(star, f"{verdict}: {selection.chosen}")], loc="lower left", bbox_to_anchor=(0, 1))
     ax.set_yticks(range(len(rows)), [f"{value:.3g}" for value in rows])
     ax.set(xlabel=selection.over[0], ylabel=selection.over[1])
