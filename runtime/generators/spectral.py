@@ -120,6 +120,12 @@ class Spectral(GeneratorTerm):
             surplus = max(scalar.surplus(room * spectrum), 0.0)
             return theta * (room - surplus / (spectrum.sum() or 1.0))
         diagonal = self.layout.diagonal.positions
+        if scalar.total is not None:
+            # A variable that the penalty holds at 0 takes no share of the total, and has an eigenvalue of 0.
+            identity = np.zeros(len(theta))
+            identity[diagonal] = spectrum.sum()
+            if len(free := diagonal[to_domain(identity)[diagonal] != 0]):
+                diagonal, spectrum = free, spectrum[np.argsort(-np.abs(spectrum))[: len(free)]]
         shift = scalar.surplus(spectrum) / max(len(spectrum), 1)
         theta, spectrum = theta.copy(), spectrum - shift
         theta[diagonal] -= shift

@@ -177,6 +177,20 @@ def test_soft_thresholds_become_hard_ones():
     np.testing.assert_allclose(fit.refit().theta, C.value, atol=1e-3)
 
 
+def test_sparse_components_are_refitted_without_the_variables_that_they_drop():
+    x = np.corrcoef(np.random.default_rng(3).standard_normal((12, 10)), rowvar=False)
+    fit = cse.load("sparse_pca").fit(x, lam=0.25, k=2)
+    used = fit.theta.any(axis=0)
+    inner = np.ix_(used, used)
+    assert not used.all() and not fit.theta[inner].all()
+    refit = fit.refit(max_iter=2000)
+    P = cp.Variable((used.sum(),) * 2, PSD=True)
+    constraints = [P << np.eye(used.sum()), cp.trace(P) == 2, cp.multiply(P, fit.theta[inner] == 0) == 0]
+    best = cp.Problem(cp.Minimize(-cp.trace(x[inner] @ P)), constraints).solve(cp.CLARABEL)
+    assert refit.status == "optimal" and not refit.theta[fit.theta == 0].any()
+    assert refit.objective == pytest.approx(best, rel=1e-4)
+
+
 def test_a_huge_sparse_fit_needs_no_array_as_large_as_x():
     glasso, size = cse.load("graphical_lasso"), 6000
     x = scipy.sparse.block_diag([[[1, 0.6], [0.6, 1]]] * (size // 2), "csr")
