@@ -8,7 +8,7 @@ from cse.compiler.emit.writer import Writer, call
 from cse.compiler.forms.polyhedral import eigenvalues_of
 from cse.compiler.forms.terms import Clause, as_sum
 from cse.dsl import program as ast
-from cse.dsl.traversal import free_indices, is_entrywise, operands, own_entries, positions, varies, walk
+from cse.dsl.traversal import free_indices, is_entrywise, operands, positions, varies, walk
 
 
 @dataclass(frozen=True)
@@ -134,10 +134,7 @@ class AffineCode:
             case ast.Call(ast.TRANSPOSE, (inner,)):
                 return self.value(inner, replace(at, axes=(*at.axes[:-2], *at.axes[:-3:-1])))
             case _ if (total := as_sum(node)) is not None:
-                entries = tuple(own_entries(total.body, *total.conditions))
-                inner_at = self.scope(
-                    at, Clause(total.body, total.span, total.indices, total.conditions, entries)
-                )
+                inner_at = self.scope(at, Clause.inside(total))
                 return self.bind("total", f"{inner_at.points}.total({self.value(total.body, inner_at)})")
             case ast.Call() if varies(node):
                 return self.bound(node, at)

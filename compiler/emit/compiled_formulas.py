@@ -7,10 +7,10 @@ import sympy
 from cse.compiler.emit.formulas import NumpyPrinter
 from cse.compiler.emit.losses import LossCode
 from cse.compiler.emit.writer import Writer, call, sequence
-from cse.compiler.forms.generators import is_smooth, quadratic_slope
+from cse.compiler.forms.generators import quadratic_slope
 from cse.compiler.forms.losses import RowLoss
 from cse.compiler.forms.stable import stable
-from cse.compiler.forms.symbols import INFINITY, ZERO, Formula, T
+from cse.compiler.forms.symbols import INFINITY, ZERO, Formula, T, branches, is_smooth, kinks_in
 
 MOST_PIECES = 6
 
@@ -50,10 +50,8 @@ def kinks(formula: Formula) -> list[Formula]:
 
 def _pieces(formula: Formula) -> list[Formula]:
     """The smooth formulas of which parts of its graph may consist."""
-    inner = [part for part in formula.atoms(sympy.Abs, sympy.Max, sympy.Min) if part.has(T)]
-    if not inner:
+    if not (inner := kinks_in(formula)):
         return [formula]
     outer = max(sorted(inner, key=str), key=sympy.count_ops)
-    choices = (outer.args[0], -outer.args[0]) if isinstance(outer, sympy.Abs) else outer.args
-    pieces = (piece for choice in choices for piece in _pieces(formula.xreplace({outer: choice})))
+    pieces = (piece for choice in branches(outer) for piece in _pieces(formula.xreplace({outer: choice})))
     return list(islice(pieces, MOST_PIECES))

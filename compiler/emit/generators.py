@@ -14,12 +14,11 @@ from cse.compiler.forms.generators import (
     Moved,
     OfLinearMap,
     SeparableTerm,
-    is_smooth,
     one_kink,
     quadratic_slope,
 )
 from cse.compiler.forms.stable import stable
-from cse.compiler.forms.symbols import COORDINATE, INFINITY, ArrayEntry, Formula, T
+from cse.compiler.forms.symbols import COORDINATE, INFINITY, ArrayEntry, Formula, T, is_smooth
 from cse.compiler.planning.problem import NormalProblem
 from cse.dsl import program as ast
 

@@ -16,7 +16,16 @@ from cse.compiler.emit.sets import everywhere, set_code
 from cse.compiler.emit.solvers import formulation_code
 from cse.compiler.emit.writer import Writer, call
 from cse.compiler.forms.fusions import bicluster_graphs
-from cse.compiler.forms.pieces import Chain, Intersection, Member, Piece, RowDifferences, SpectralBox, Stencil
+from cse.compiler.forms.pieces import (
+    Chain,
+    Intersection,
+    Member,
+    Piece,
+    RowDifferences,
+    SpectralBox,
+    Stencil,
+    kinds,
+)
 from cse.compiler.forms.symbols import INFINITY
 from cse.compiler.planning.masking import is_maskable, observed_slope, predicts_input
 from cse.compiler.planning.plan import Plan, atoms_of, objective_text, scale_of
@@ -29,7 +38,7 @@ def emit(plan: Plan, fallback_cause: str | None = None) -> str:
     is_low_rank = scale == "linear" and bool(problem.generator.spectral.spans)
     # With no curvature, the last digits of a problem in a spectrum come slowly.
     is_flat = is_low_rank or (scale == "linear" and any(map(_is_spectral_part, problem.pieces)))
-    fuses = any(isinstance(piece, RowDifferences) for piece in problem.pieces)
+    fuses = problem.has(RowDifferences)
     is_semidefinite = plan.solver.reads == "graph" and problem.graph and problem.graph.is_semidefinite
     kind, graphs = _result_kind(plan, is_low_rank), bicluster_graphs(program)
     built = call(
@@ -44,7 +53,7 @@ def emit(plan: Plan, fallback_cause: str | None = None) -> str:
         original=formulation_code(writer, plan, problem),
         reduced=None if plan.reduced is problem else formulation_code(writer, plan, plan.reduced, "reduced_"),
         outputs=outputs_code(program),
-        is_intersection=[type(piece) for piece in problem.pieces] == [Intersection] or None,
+        is_intersection=kinds(problem.pieces) == [Intersection] or None,
         parts=parts_code(problem.context),
         result=f'"{kind}"',
         bicluster_graphs=names_code(graphs) if graphs and kind == "clusters" else None,
@@ -93,8 +102,8 @@ def _result_kind(plan: Plan, is_low_rank: bool) -> str:
         return "trend"
     if is_low_rank and space != "stack":
         return "components" if space == "symmetric" else "singular vectors"
-    if plan.solver.reads == "model" and (kinds := [atom.result for atom in atoms_of(problem) if atom.result]):
-        return kinds[0]
+    if plan.solver.reads == "model" and (own := [atom.result for atom in atoms_of(problem) if atom.result]):
+        return own[0]
     return space if space in ("vector", "matrix") else "network"
 
 

@@ -39,7 +39,7 @@ def reducer_code(writer: Writer, plan: Plan) -> str | None:
     if rule.method == "diagonal":
         return call("Diagonaliser", kind, **common)
     is_one_pass = plan.solver.is_one_pass and plan.reduced is plan.unreduced
-    fuses = any(isinstance(piece, RowDifferences) for piece in plan.unreduced.pieces)
+    fuses = plan.unreduced.has(RowDifferences)
     return call("Thresholding", kind, **common, defer=is_one_pass or None, fuses=fuses or None)
 
 

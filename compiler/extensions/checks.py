@@ -1,6 +1,5 @@
 """Try every outside set and atom of a program, with arguments drawn as the program would give them."""
 
-import copy
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -30,7 +29,7 @@ def try_declarations(context: ProgramContext) -> list[str]:
     program, names = context.program, []
     places = [(program.generator, program.space), *program.supports]
     for place, space in [*places, *((output, program.space) for output in program.outputs)]:
-        within = _in_space(context, space)
+        within = context.within(space)
         for node in walk(place):
             if isinstance(node, ast.Registered):
                 theta = ast.Unknown("theta", shape=space.shape, span=node.span)
@@ -39,16 +38,10 @@ def try_declarations(context: ProgramContext) -> list[str]:
             elif (
                 isinstance(node, ast.Call) and (atom := registry.ATOMS.get(node.function)) and not atom.kernel
             ):
-                own = _in_space(context, _argument_type(within, node, atom))
+                own = context.within(_argument_type(within, node, atom))
                 Use(within, own, node, atom, node.arguments).check()
                 names.append(atom.name)
     return names
-
-
-def _in_space(context: ProgramContext, space: ast.Type) -> ProgramContext:
-    moved = copy.copy(context)
-    moved.space, moved.mirrored = space, space.is_symmetric
-    return moved
 
 
 def _argument_type(context: ProgramContext, call: ast.Call, atom: registry.Atom) -> ast.Type:

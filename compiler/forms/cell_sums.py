@@ -16,17 +16,16 @@ from cse.compiler.forms.symbols import (
     ZERO,
     ByDiagonal,
     Formula,
-    IndexedConstant,
     Interval,
     T,
     Unsupported,
     When,
     negated,
+    printable,
 )
-from cse.compiler.forms.term_patterns import ALL, SINGLE, Cell, match_pattern
+from cse.compiler.forms.term_patterns import SINGLE, Cell, cell_of, match_pattern
 from cse.compiler.forms.terms import Clause, as_sum, is_reference, locate, subscripts_of
 from cse.dsl import program as ast
-from cse.dsl.traversal import own_entries
 
 
 class CellSum(NamedTuple):
@@ -65,9 +64,7 @@ def ball_of_root(context: ProgramContext, term: Clause) -> Piece:
 
 
 def _everywhere(formula: Formula) -> ByDiagonal:
-    if formula.atoms(IndexedConstant):
-        raise Unsupported
-    return ByDiagonal.constant(formula)
+    return ByDiagonal.constant(printable(formula))
 
 
 def _cell_sum(context: ProgramContext, outer: Clause) -> CellSum:
@@ -77,20 +74,14 @@ def _cell_sum(context: ProgramContext, outer: Clause) -> CellSum:
     is_read_twice = any(place.index == each.index for place in opened for each in summed)
     if context.mirrored or is_read_twice or any(places.count(place) != 1 for place in summed):
         raise Unsupported
-    entries = tuple(own_entries(total.body, *total.conditions))
-    inner = Clause(total.body, outer.span, outer.indices + total.indices, total.conditions, entries)
-    coordinates = tuple(COORDINATE[axis] for axis in context.axes)
-    is_counted, term = match_pattern(context, inner).at(coordinates)
-    scope = locate(context, outer, opened, coordinates)
-    cell = tuple(
-        ALL if isinstance(place, ast.All) else place.partition if isinstance(place, ast.Members) else SINGLE
-        for place in opened
-    )
+    inner = Clause.inside(total, outer.indices)
+    is_counted, term = match_pattern(context, inner).at(context.coordinates)
+    scope = locate(context, outer, opened, context.coordinates)
 
     def body(value: Formula) -> Formula:
         return context.formula(outer.body, scope, {leaf: sympy.sqrt(value) if is_root else value})
 
-    return CellSum(cell, term, is_counted, body, scope.test)
+    return CellSum(cell_of(opened), term, is_counted, body, scope.test)
 
 
 def _total_in(clause: Clause) -> tuple[ast.Expr, ast.Sum, bool]:

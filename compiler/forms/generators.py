@@ -9,11 +9,11 @@ from cse.compiler.extensions import registry
 from cse.compiler.forms.degrees import degree
 from cse.compiler.forms.pieces import Bounded, Box, Piece, RowDifferences, SpectralBox
 from cse.compiler.forms.scalars import IndexValues, ProgramContext, leaves
-from cse.compiler.forms.sets import centred_piece, penalty_piece, polar_piece, printable
+from cse.compiler.forms.sets import centred_piece, penalty_piece, polar_piece
 from cse.compiler.forms.sublevels import natural_domain, solved
 from cse.compiler.forms.symbols import (
-    COORDINATE,
     INFINITY,
+    NOTHING,
     ONE,
     ZERO,
     ByDiagonal,
@@ -23,7 +23,10 @@ from cse.compiler.forms.symbols import (
     Test,
     Unsupported,
     When,
+    branches,
+    is_smooth,
     mean,
+    printable,
 )
 from cse.compiler.forms.term_patterns import TermPattern, match_pattern
 from cse.compiler.forms.terms import (
@@ -49,7 +52,7 @@ POSITIVE = sympy.Symbol("positive t", positive=True)
 class SeparableTerm:
     """`formula` added over entries or over the spectrum, with bounds on each and on their total."""
 
-    formula: ByDiagonal = field(default=ByDiagonal.constant(ZERO))
+    formula: ByDiagonal = NOTHING
     lower: ByDiagonal = field(default=ByDiagonal.constant(-INFINITY))
     upper: ByDiagonal = field(default=ByDiagonal.constant(INFINITY))
     total: Interval | None = None
@@ -169,7 +172,7 @@ def _is_squared_norm(context: ProgramContext, reading: TermPattern) -> bool:
     """A multiple of a squared Euclidean norm is the same formula added over the entries."""
     if (reading.kind, reading.order, reading.scales, reading.centre) != ("norm", 2, 1, 0):
         return False
-    _, formula = reading.at(tuple(COORDINATE[axis] for axis in context.axes))
+    _, formula = reading.at(context.coordinates)
     return not (formula / T**2).has(T)
 
 
@@ -252,15 +255,10 @@ def _coupling(context: ProgramContext, term: Clause, leaf: ast.Call) -> Coupling
 def _composed(context: ProgramContext, term: Clause, leaf: ast.Binary) -> OfLinearMap:
     if term.indices or term.conditions or not isinstance(leaf.right, ast.Unknown) or context.mirrored:
         raise Unsupported
-    free = tuple(COORDINATE[axis] for axis in context.axes)
-    formula = printable(context.formula(term.body, IndexValues(free=free), {leaf: T}))
+    formula = printable(context.formula(term.body, IndexValues(free=context.coordinates), {leaf: T}))
     if varies(leaf.left) or not is_smooth(formula) or natural_domain(context, formula) != FREE:
         raise Unsupported
     return OfLinearMap(leaf.left, formula)
-
-
-def is_smooth(formula: Formula) -> bool:
-    return not any(part.has(T) for part in formula.atoms(sympy.Abs, sympy.Max, sympy.Min))
 
 
 def quadratic_slope(formula: Formula) -> tuple[Formula, Formula, Formula] | None:
@@ -284,7 +282,7 @@ def one_kink(formula: Formula) -> tuple[Formula, Formula, Formula] | None:
     kinks = [part for part in formula.atoms(sympy.Abs, sympy.Max) if part.has(T)]
     if len(kinks) != 1 or len((kink := kinks[0]).args) > 2:
         return None
-    first, second = (kink.args[0], -kink.args[0]) if isinstance(kink, sympy.Abs) else kink.args
+    first, second = branches(kink)
     rise = sympy.expand((first - second).diff(T))
     slopes = [formula.xreplace({kink: side}).diff(T) for side in (second, first)]
     if any(part.has(T) for part in (rise, *slopes)) or not (rise.is_positive or rise.is_negative):

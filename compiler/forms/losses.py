@@ -1,6 +1,5 @@
 """The normal form of a loss of eta: for each row, a sum over its entries plus a function of one more sum."""
 
-import copy
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
@@ -8,13 +7,21 @@ from typing import Literal
 import sympy
 
 from cse.compiler.forms.scalars import ProgramContext, leaves
-from cse.compiler.forms.sets import printable
-from cse.compiler.forms.stable import derivative, stable
-from cse.compiler.forms.symbols import AXES, COORDINATE, ZERO, Formula, RowTotal, T, Unsupported, value_at
+from cse.compiler.forms.stable import derivative, second_derivative, stable
+from cse.compiler.forms.symbols import (
+    COORDINATE,
+    ZERO,
+    Formula,
+    RowTotal,
+    T,
+    Unsupported,
+    printable,
+    value_at,
+)
 from cse.compiler.forms.term_patterns import match_pattern
 from cse.compiler.forms.terms import Clause, as_sum, is_reference, locate, subscripts_of, terms
 from cse.dsl import program as ast
-from cse.dsl.traversal import free_indices, own_entries, reads, reads_eta, rewritten
+from cse.dsl.traversal import free_indices, reads, reads_eta, rewritten
 
 TOTAL = sympy.Symbol("total", positive=True)
 
@@ -46,7 +53,7 @@ class UnsupportedTerm(Unsupported):
 
 def response_entry(context: ProgramContext) -> Formula:
     given = context.program.input
-    return context.parameter(given.name, *(COORDINATE[axis] for axis in AXES[len(given.space.shape)]))
+    return context.parameter(given.name, *on_rows(context).coordinates)
 
 
 def row_loss(context: ProgramContext, clauses: list[Clause]) -> RowLoss:
@@ -70,19 +77,21 @@ def row_loss(context: ProgramContext, clauses: list[Clause]) -> RowLoss:
 
 def constant_by_row(context: ProgramContext, clause: Clause) -> Formula | None:
     """A term of the response alone as a formula for each entry, so that it takes the rows' weights."""
-    given = context.program.input
-
-    def as_eta(node: ast.Node) -> ast.Node:
-        is_response = isinstance(node, ast.Given) and node.name == given.name
-        return ast.Unknown("eta", shape=given.space.shape, span=node.span) if is_response else node
-
-    if reads(clause.body, given.name) and not clause.indices:
+    if reads(clause.body, context.program.input.name) and not clause.indices:
         with suppress(Unsupported):
-            parts = terms(rewritten(clause.body, as_eta))
+            parts = terms(response_as_eta(context.program, clause.body))
             if all(map(is_by_entry, parts)):
                 formula = sum(entry_formula(on_rows(context), part) for part in parts)
                 return sympy.sympify(formula).xreplace({T: response_entry(context)})
     return None
+
+
+def response_as_eta(program: ast.TypedProgram, formula: ast.Expr) -> ast.Expr:
+    def rule(node: ast.Node) -> ast.Node:
+        is_response = isinstance(node, ast.Given) and node.name == program.input.name
+        return ast.Unknown("eta", shape=program.input.space.shape, span=node.span) if is_response else node
+
+    return rewritten(formula, rule)
 
 
 def is_by_entry(clause: Clause) -> bool:
@@ -91,16 +100,13 @@ def is_by_entry(clause: Clause) -> bool:
 
 
 def entry_formula(context: ProgramContext, clause: Clause) -> Formula:
-    test, value = match_pattern(context, clause).at(tuple(COORDINATE[axis] for axis in context.axes))
+    test, value = match_pattern(context, clause).at(context.coordinates)
     return printable(test * value)
 
 
 def on_rows(context: ProgramContext) -> ProgramContext:
     """The same declarations, with eta in the place of theta."""
-    rows = copy.copy(context)
-    rows.space = context.program.input.space
-    rows.axes, rows.mirrored = AXES[len(rows.space.shape)], False
-    return rows
+    return context.within(context.program.input.space)
 
 
 def _by_row(rows: ProgramContext, clause: Clause) -> tuple[Formula, Formula]:
@@ -116,8 +122,7 @@ def _by_row(rows: ProgramContext, clause: Clause) -> tuple[Formula, Formula]:
         [(rows.space.shape[1], None)],
     ):
         raise Unsupported
-    entries = tuple(own_entries(total.body, *total.conditions))
-    summand = Clause(total.body, clause.span, own + total.indices, total.conditions, entries)
+    summand = Clause.inside(total, own)
     places = tuple(ast.Position(index.name) for index in (*own, *others))
     if (
         not is_by_entry(summand)
@@ -163,7 +168,7 @@ def _row_term(context: ProgramContext, inner: Formula, outer: Formula) -> RowTer
 
 
 def _is_square(context: ProgramContext, formula: Formula) -> bool:
-    if not formula.is_polynomial(T) or (bend := derivative(derivative(formula))).has(T) or bend == 0:
+    if not formula.is_polynomial(T) or (bend := second_derivative(formula)).has(T) or bend == 0:
         return False
     gap = value_at(derivative(formula), ZERO) ** 2 - 2 * bend * value_at(formula, ZERO)
     return context.is_nonnegative(bend) and sympy.expand(gap) == 0

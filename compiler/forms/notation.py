@@ -44,11 +44,7 @@ class Printer:
         if formula.is_Pow:
             return self.power(formula.base, formula.exp)
         if isinstance(formula, Test):
-            difference = formula.args[0]
-            left = sympy.Add(
-                *(p for p in sympy.Add.make_args(difference) if not p.could_extract_minus_sign())
-            )
-            return self.test(f"{self(left)} {formula.operator} {self(left - difference)}")
+            return self.test(f" {formula.operator} ".join(map(self, formula.sides)))
         return self.function(formula)
 
     def call(self, name: str, *arguments: Formula) -> Printed:

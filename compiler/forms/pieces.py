@@ -3,6 +3,7 @@
 A kind of piece states here all that the proofs and the emitter know of it. `sets.py` finds it in a program.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -345,3 +346,7 @@ class Opaque(Piece):
 def composes(pieces: tuple[Piece, ...]) -> bool:
     """Whether the prox of the sum is each piece's prox in turn."""
     return all(later.may_follow(earlier) for k, later in enumerate(pieces) for earlier in pieces[:k])
+
+
+def kinds(pieces: Iterable[Piece]) -> list[type[Piece]]:
+    return [type(piece) for piece in pieces]

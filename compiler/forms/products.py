@@ -6,9 +6,8 @@ from typing import TypeVar
 
 from cse.compiler.forms.losses import TOTAL, RowLoss, as_total, entry_formula, is_by_entry, on_rows, row_loss
 from cse.compiler.forms.scalars import ProgramContext, leaves
-from cse.compiler.forms.sets import printable
 from cse.compiler.forms.stable import stable
-from cse.compiler.forms.symbols import Formula, T, Unsupported
+from cse.compiler.forms.symbols import Formula, T, Unsupported, printable
 from cse.compiler.forms.terms import Clause, terms
 from cse.dsl import program as ast
 from cse.dsl.traversal import children, free_indices, reads_eta, rewritten, varies

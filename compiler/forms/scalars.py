@@ -75,7 +75,7 @@ class ProgramContext:
     def __init__(self, program: ast.TypedProgram, response: Range = ANYTHING) -> None:
         """The input's entries are taken to lie in `response`."""
         self.program, self.space, self.response = program, program.space, response
-        self.axes = AXES[len(self.space.shape)]
+        # Whether entries [i, j] and [j, i] are one unknown.
         self.mirrored = self.space.is_symmetric
         self.types = {parameter.name: parameter.type for parameter in program.parameters}
         self.ranges: dict[Formula, Range] = {}
@@ -87,15 +87,24 @@ class ProgramContext:
         if program.design:
             self._declare_data(program.design.name, program.design.type, ANYTHING)
 
+    @property
+    def axes(self) -> str:
+        return AXES[len(self.space.shape)]
+
+    @property
+    def coordinates(self) -> tuple[Formula, ...]:
+        return tuple(COORDINATE[axis] for axis in self.axes)
+
     def within(self, space: ast.Type) -> "ProgramContext":
-        """For the set of a part that lives in `space`."""
-        return self.unmirrored() if self.mirrored and space.kind == "matrix" else self
+        """The same declarations, for an unknown in another space: a part of theta, or eta."""
+        context = copy.copy(self)
+        context.space, context.mirrored = space, space.is_symmetric
+        return context
 
     def unmirrored(self) -> "ProgramContext":
-        """The same declarations, for a matrix of theta's shape that need not be symmetric."""
-        context = copy.copy(self)
+        """For an array of theta's shape that need not be symmetric."""
+        context = self.within(replace(self.space, kind="matrix") if self.axes == "ij" else self.space)
         context.mirrored = False
-        context.space = replace(self.space, kind="matrix") if self.space.kind == "symmetric" else self.space
         return context
 
     def _declare_data(self, name: str, declared: ast.Type, values: Range) -> None:
@@ -128,6 +137,10 @@ class ProgramContext:
 
     def is_nonnegative(self, formula: Formula) -> bool:
         return bool(formula.is_extended_nonnegative) or self.range(formula)[0] >= 0
+
+    def is_weight(self, node: ast.Expr) -> bool:
+        """Whether `node` is a constant that is never negative, whatever its indices."""
+        return not varies(node) and self.is_nonnegative(self.formula(node, anywhere(node)))
 
     def size(self, size: ast.Size) -> Formula:
         if isinstance(size, int):

@@ -35,11 +35,11 @@ from cse.compiler.forms.sublevels import solved
 from cse.compiler.forms.symbols import (
     COORDINATE,
     INFINITY,
+    NOTHING,
     ONE,
     ZERO,
     ByDiagonal,
     Formula,
-    IndexedConstant,
     Interval,
     ScalarConstant,
     T,
@@ -49,6 +49,7 @@ from cse.compiler.forms.symbols import (
     by_cases,
     compare,
     mean,
+    printable,
 )
 from cse.compiler.forms.term_patterns import ALL, SINGLE, Cell, TermPattern, join, match_pattern
 from cse.compiler.forms.terms import Clause, Coordinates, entry_by_entry, regional, terms
@@ -151,12 +152,6 @@ def _bounds(
     return end(0), end(1)
 
 
-def printable(formula: Formula) -> Formula:
-    if formula.atoms(IndexedConstant):
-        raise Unsupported
-    return formula
-
-
 def constraint_piece(context: ProgramContext, constraint: ast.Constraint) -> Piece:
     """The points that meet one constraint; entries that it does not mention are free."""
     piece, centre = centred_piece(context, constraint)
@@ -205,7 +200,7 @@ def penalty_piece(context: ProgramContext, term: Clause) -> Piece:
 def polar_piece(context: ProgramContext, constraint: ast.Constraint) -> Piece:
     def slopes(formula: Formula) -> Interval:
         lower, upper = solved(context, formula, constraint.operator)
-        return _slope_past(lower, -INFINITY), _slope_past(upper, INFINITY)
+        return slope_past(lower, -INFINITY), slope_past(upper, INFINITY)
 
     reading = match_pattern(context, Clause.of(entry_by_entry(context, constraint)))
     if reading.kind == "stencil":  # its prox keeps a cone's constraints less closely than rounding
@@ -213,11 +208,11 @@ def polar_piece(context: ProgramContext, constraint: ast.Constraint) -> Piece:
     return _from_slopes(context, reading, slopes)
 
 
-def _slope_past(end: Formula, infinity: Formula) -> Formula:
+def slope_past(end: Formula, infinity: Formula) -> Formula:
     """An end of a cone's interval is 0, past which the penalty is infinite, or there is no end."""
     if isinstance(end, When):
-        return When(end.args[0], *(_slope_past(choice, infinity) for choice in end.args[1:]))
-    if end != 0 and not end.is_infinite:
+        return When(end.args[0], *(slope_past(choice, infinity) for choice in end.args[1:]))
+    if end not in (ZERO, infinity):
         raise Unsupported
     return infinity if end == 0 else ZERO
 
@@ -311,8 +306,7 @@ def _merged(
         if not isinstance(piece, Bounded):
             families[number] = piece
             continue
-        blank = ByDiagonal.constant(ZERO)
-        key = replace(piece, lower=blank, upper=blank)
+        key = replace(piece, lower=NOTHING, upper=NOTHING)
         if isinstance(other := families.get(key), Bounded):
             piece = replace(
                 piece, lower=piece.lower.map(lower, other.lower), upper=piece.upper.map(upper, other.upper)
@@ -327,7 +321,7 @@ def _merged(
 
 
 def summed(context: ProgramContext, pieces: Iterable[Piece]) -> Pieces:
-    origin = Box((SINGLE,) * len(context.axes), ByDiagonal.constant(ZERO), ByDiagonal.constant(ZERO))
+    origin = Box((SINGLE,) * len(context.axes), NOTHING, NOTHING)
     pieces = list(pieces)
     boxes = [piece for piece in pieces if isinstance(piece, Box)]
     merged = _merged(pieces, operator.add, operator.add)

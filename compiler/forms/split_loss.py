@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import sympy
 
-from cse.compiler.forms.generators import GeneratorForm, SeparableTerm, form_of, is_smooth
+from cse.compiler.forms.generators import GeneratorForm, SeparableTerm, form_of
 from cse.compiler.forms.losses import response_entry
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.symbols import (
@@ -18,6 +18,7 @@ from cse.compiler.forms.symbols import (
     ScalarConstant,
     T,
     Unsupported,
+    is_smooth,
     value_at,
 )
 from cse.compiler.forms.terms import Clause, terms

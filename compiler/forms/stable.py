@@ -172,3 +172,7 @@ def derivative(formula: Formula) -> Formula:
         if any(not p.exp.is_number for p in slope.atoms(sympy.Pow))
         else slope
     )
+
+
+def second_derivative(formula: Formula) -> Formula:
+    return derivative(derivative(formula))

@@ -107,6 +107,13 @@ class Test(sympy.Function):
             return cls(-difference)
         return None
 
+    @property
+    def sides(self) -> tuple[Formula, Formula]:
+        """The two formulas that it compares, with no minus signs."""
+        difference = self.args[0]
+        left = sympy.Add(*(p for p in sympy.Add.make_args(difference) if not p.could_extract_minus_sign()))
+        return left, left - difference
+
 
 class Less(Test):
     operator, fact = "<", "is_extended_negative"
@@ -183,6 +190,13 @@ def scaled(bound: Formula, factor: Formula) -> Formula:
     return factor * bound
 
 
+def printable(formula: Formula) -> Formula:
+    """`formula`, unless it holds a constant for which there is no code."""
+    if formula.atoms(IndexedConstant):
+        raise Unsupported
+    return formula
+
+
 def value_at(formula: Formula, t: Formula) -> Formula:
     """The formula at a point, or NaN if it has no finite real value there."""
     try:
@@ -191,6 +205,24 @@ def value_at(formula: Formula, t: Formula) -> Formula:
         return sympy.nan
     is_unreal = value.has(sympy.nan, sympy.zoo, sympy.I, INFINITY, -INFINITY) or value.is_real is False
     return sympy.nan if is_unreal else value
+
+
+def is_kink(part: Formula) -> bool:
+    return isinstance(part, sympy.Abs | sympy.Max | sympy.Min) and part.has(T)
+
+
+def kinks_in(formula: Formula) -> list[Formula]:
+    """Its absolute values, maxima and minima of t, innermost first."""
+    return list(dict.fromkeys(filter(is_kink, sympy.postorder_traversal(formula))))
+
+
+def is_smooth(formula: Formula) -> bool:
+    return not any(map(is_kink, formula.atoms(sympy.Abs, sympy.Max, sympy.Min)))
+
+
+def branches(kink: Formula) -> tuple[Formula, ...]:
+    """The formulas that it is the largest or the least of."""
+    return kink.args if len(kink.args) > 1 else (kink.args[0], -kink.args[0])
 
 
 def restricted_parts(formula: Formula) -> list[Formula]:
@@ -232,6 +264,9 @@ class ByDiagonal:
     def is_uniform(self) -> bool:
         """Whether the first formula serves the diagonal too."""
         return self.on in (self.off, self.off.xreplace({COORDINATE["j"]: COORDINATE["i"]}))
+
+
+NOTHING = ByDiagonal.constant(ZERO)
 
 
 def mean(first: Formula, second: Formula) -> Formula:

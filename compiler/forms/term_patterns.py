@@ -55,7 +55,7 @@ def match_pattern(context: ProgramContext, clause: Clause) -> TermPattern:
                     context, clause, found, lambda scope, known: context.formula(clause.body, scope, known)
                 )
                 if reading.kind == "chain":  # neighbours with unequal coefficients are a stencil
-                    reading.at(tuple(COORDINATE[axis] for axis in context.axes))
+                    reading.at(context.coordinates)
                 return reading
         return _stencil(context, clause, found)
     if len(found) != 1:
@@ -143,10 +143,7 @@ def _norm(
         return replace(reading, order=order, cell=(ALL, ALL))
     if len(found) != 1 or not is_reference(reference := found[0]) or inner.shape != reference.shape:
         raise Unsupported
-    cell = tuple(
-        ALL if isinstance(place, ast.All) else place.partition if isinstance(place, ast.Members) else SINGLE
-        for place in subscripts_of(reference)
-    )
+    cell = cell_of(subscripts_of(reference))
     if context.mirrored and cell[-1] != cell[-2]:  # rows of a symmetric matrix overlap
         raise Unsupported
 
@@ -262,3 +259,10 @@ def join(*cells: Cell) -> Cell:
     """The smallest cell that is a union of cells of each kind."""
     spans = [set(tags) - {SINGLE} for tags in zip(*cells)]
     return tuple(SINGLE if not tags else tags.pop() if len(tags) == 1 else ALL for tags in spans)
+
+
+def cell_of(subscripts: tuple[ast.Subscript, ...]) -> Cell:
+    return tuple(
+        ALL if isinstance(place, ast.All) else place.partition if isinstance(place, ast.Members) else SINGLE
+        for place in subscripts
+    )

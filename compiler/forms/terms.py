@@ -15,17 +15,7 @@ from cse.compiler.forms.scalars import (
     leaves,
     position,
 )
-from cse.compiler.forms.symbols import (
-    COORDINATE,
-    ONE,
-    ByDiagonal,
-    Formula,
-    T,
-    Unsupported,
-    When,
-    assuming,
-    compare,
-)
+from cse.compiler.forms.symbols import ONE, ByDiagonal, Formula, T, Unsupported, When, assuming, compare
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Span
 from cse.dsl.traversal import own_entries, positions, range_checks, varies
@@ -52,6 +42,12 @@ class Clause:
         body = ast.Binary("-", left, right, span=constraint.span, shape=left.shape or right.shape)
         entries = tuple(own_entries(body, *constraint.conditions))
         return cls(body, constraint.span, constraint.indices, constraint.conditions, entries)
+
+    @classmethod
+    def inside(cls, total: ast.Sum, outer: tuple[ast.Index, ...] = ()) -> "Clause":
+        """The body of a sum, over these `outer` indices too."""
+        entries = tuple(own_entries(total.body, *total.conditions))
+        return cls(total.body, total.span, outer + total.indices, total.conditions, entries)
 
     def as_sum(self) -> ast.Sum:
         return ast.Sum(self.body, self.indices, self.conditions, span=self.span)
@@ -285,7 +281,7 @@ def regional(
     merge: Callable[[Formula, Formula], Formula],
 ) -> ByDiagonal:
     """A rule for each entry. In a symmetric matrix, `merge` joins the rules for [i, j] and [j, i]."""
-    coordinates = tuple(COORDINATE[axis] for axis in context.axes)
+    coordinates = context.coordinates
     if not context.mirrored:
         return ByDiagonal.constant(build(coordinates))
     *lead, i, j = coordinates

@@ -18,16 +18,7 @@ from cse.compiler.forms.symbols import INFINITY, ONE, ZERO, Formula, T, Unsuppor
 from cse.compiler.forms.terms import Clause, as_sum, entry_by_entry, terms
 from cse.compiler.proofs.curvature import is_convex_on, is_convex_term
 from cse.dsl import program as ast
-from cse.dsl.traversal import (
-    children,
-    free_indices,
-    is_entrywise,
-    is_ragged,
-    operands,
-    own_entries,
-    varies,
-    walk,
-)
+from cse.dsl.traversal import children, free_indices, is_entrywise, is_ragged, operands, varies, walk
 
 # How often a point counts, where a design's rows have weights.
 WEIGHT = sympy.Symbol("row weight", positive=True)
@@ -263,7 +254,7 @@ def _magnitude(context: ProgramContext, core: ast.Expr) -> tuple[Magnitude, int]
             match _weighted(context, total.body):
                 case weight, ast.Binary("^", inner, ast.Number(2)):
                     root = weight and ast.Call("sqrt", (weight,), span=core.span, shape=weight.shape)
-                    magnitude, power = Magnitude("norm", (_times(root, inner),), _inner(total)), 2
+                    magnitude, power = Magnitude("norm", (_times(root, inner),), Clause.inside(total)), 2
     return _checked(context, magnitude, magnitude.arguments), power
 
 
@@ -282,23 +273,18 @@ def _total_of_sizes(context: ProgramContext, core: ast.Expr) -> tuple[Clause, as
     weight, body = _weighted(context, total.body)
     match body:
         case ast.Call("abs", (ast.Call("eig") as values,)) if weight is None:
-            return _inner(total), values
+            return Clause.inside(total), values
         case ast.Call("abs", (inner,)) if bend(context, inner) == AFFINE:
-            return _inner(total), _times(weight, inner)
+            return Clause.inside(total), _times(weight, inner)
         case ast.Call("sv" | "norm", (inner, *others)) if weight is None or not weight.shape:
-            return _inner(total), replace(body, arguments=(_times(weight, inner), *others))
+            return Clause.inside(total), replace(body, arguments=(_times(weight, inner), *others))
     return None
-
-
-def _inner(total: ast.Sum) -> Clause:
-    entries = tuple(own_entries(total.body, *total.conditions))
-    return Clause(total.body, total.span, total.indices, total.conditions, entries)
 
 
 def _weighted(context: ProgramContext, node: ast.Expr) -> tuple[ast.Expr | None, ast.Expr]:
     if isinstance(node, ast.Binary) and node.operator == "*":
         weight, body = sorted((node.left, node.right), key=varies)
-        if not varies(weight) and context.is_nonnegative(context.formula(weight, anywhere(weight))):
+        if context.is_weight(weight):
             return (weight, body) if body.shape == node.shape else (None, node)
     return None, node
 

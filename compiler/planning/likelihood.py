@@ -7,15 +7,13 @@ import sympy
 from cse.compiler.extensions import registry
 from cse.compiler.forms.degrees import degree
 from cse.compiler.forms.generators import Coupling, quadratic_slope
-from cse.compiler.forms.losses import RowLoss, UnsupportedTerm, response_entry, row_loss
+from cse.compiler.forms.losses import RowLoss, UnsupportedTerm, response_as_eta, response_entry, row_loss
 from cse.compiler.forms.pieces import Opaque, RowDifferences, SpectralBox
-from cse.compiler.forms.stable import derivative
-from cse.compiler.forms.symbols import COORDINATE, INFINITY, ONE, ZERO, ArrayEntry, ByDiagonal, Formula, T
+from cse.compiler.forms.stable import derivative, second_derivative
+from cse.compiler.forms.symbols import COORDINATE, INFINITY, NOTHING, ONE, ZERO, ArrayEntry, Formula, T
 from cse.compiler.planning.problem import NormalProblem
 from cse.compiler.planning.regression import RegressionForm, loss_clauses
 from cse.compiler.proofs.losses import is_smooth_loss
-from cse.dsl import program as ast
-from cse.dsl.traversal import rewritten
 
 
 @dataclass(frozen=True)
@@ -92,8 +90,7 @@ def design_terms(problem: NormalProblem) -> DesignTerms:
     else:
         weight = _weight(loss) if program.is_loss else ONE
         if smooth or is_smooth_loss(context, loss):
-            nothing = ByDiagonal(ZERO, ZERO)
-            smooth = smooth or RegressionForm(loss, None, nothing, nothing, nothing)
+            smooth = smooth or RegressionForm(loss, None, NOTHING, NOTHING, NOTHING)
             y = response_entry(context)
             slope = sympy.expand_mul(derivative(loss.entry).xreplace({T: T + y}))
             # A smooth function of the residual is a square near its least value, unless it is another power.
@@ -103,13 +100,13 @@ def design_terms(problem: NormalProblem) -> DesignTerms:
                 power = power or 2
     source, own = program.design.statistic, program.input.statistic
     is_own_design = source is not None and own is not None and source.name == own.name
-    is_counted = not any(isinstance(piece, Opaque | SpectralBox | RowDifferences) for piece in problem.pieces)
+    is_counted = not problem.has(Opaque | SpectralBox | RowDifferences)
     return DesignTerms(smooth, weight, power, context.mirrored and is_own_design, is_counted)
 
 
 def _curvature(loss: RowLoss) -> Formula | None:
     """That of a quadratic loss."""
-    curvature = derivative(derivative(loss.entry))
+    curvature = second_derivative(loss.entry)
     return None if loss.row or curvature == 0 or curvature.has(T) else curvature
 
 
@@ -124,10 +121,5 @@ def _weight(loss: RowLoss) -> Formula:
 def _degree_in_the_data(problem: NormalProblem) -> float | None:
     """The d for which scaling the response and eta by s scales a `loss` by s^d, if the syntax shows one."""
     program = problem.context.program
-
-    def as_unknown(node: ast.Node) -> ast.Node:
-        is_response = isinstance(node, ast.Given) and node.name == program.input.name
-        return ast.Unknown("eta", shape=program.input.space.shape, span=node.span) if is_response else node
-
-    degrees = {degree(rewritten(clause.body, as_unknown)) for clause in loss_clauses(problem.generator)}
+    degrees = {degree(response_as_eta(program, clause.body)) for clause in loss_clauses(problem.generator)}
     return degrees.pop() if program.is_loss and len(degrees) == 1 else None

@@ -12,10 +12,8 @@ import sympy
 
 from cse.compiler.forms.generators import Coupling, GeneratorForm, SeparableTerm, quadratic_slope
 from cse.compiler.forms.pieces import Bounded, Box, Chain, Piece
-from cse.compiler.forms.symbols import ONE, ZERO, ByDiagonal, Formula, T, negated, value_at
+from cse.compiler.forms.symbols import NOTHING, ONE, ZERO, ByDiagonal, Formula, T, negated, value_at
 from cse.compiler.planning.problem import NormalProblem
-
-NOTHING = ByDiagonal.constant(ZERO)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from cse.compiler.forms.pieces import Box, Piece, SpectralBox
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces, normal_set
 from cse.compiler.forms.split_loss import split_loss
-from cse.compiler.forms.symbols import ZERO, ByDiagonal, T
+from cse.compiler.forms.symbols import NOTHING, T
 from cse.compiler.planning.designs import design_problem
 from cse.compiler.planning.masking import observed_slope
 from cse.compiler.planning.problem import NormalProblem
@@ -95,8 +95,7 @@ def _plan(context: ProgramContext, generator: GeneratorForm, symmetry: str) -> P
     if rule.method == "diagonal":
         reduced = NormalProblem(context, _on_the_spectrum(context, generator), _boxes(pieces), is_vector=True)
     if rule.method == "pooling":
-        nothing = ByDiagonal.constant(ZERO)
-        reduced = replace(original, pieces=(Box(pieces[0].cell, nothing, nothing),))
+        reduced = replace(original, pieces=(Box(pieces[0].cell, NOTHING, NOTHING),))
     if reduced is not original:
         reduced = replace(reduced, is_as_written=False)
     return Plan(program, reduced, rule, choose(reduced)[0], claims, original)
@@ -114,7 +113,7 @@ def _with_one_spectral_term(
         # The bounds stay entrywise, and join the prox of the cells.
         spectral, entrywise = spectral + merged, replace(entrywise, formula=SeparableTerm().formula)
     if not context.mirrored:  # singular values are never negative
-        spectral += SeparableTerm(lower=ByDiagonal.constant(ZERO))
+        spectral += SeparableTerm(lower=NOTHING)
     return replace(generator, spectral=spectral, entrywise=entrywise)
 
 

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from types import UnionType
 
 from cse.compiler.forms.generators import GeneratorForm, SeparableTerm, quadratic_slope
-from cse.compiler.forms.pieces import Box, Opaque
+from cse.compiler.forms.pieces import Box, Opaque, Piece, kinds
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces
 from cse.compiler.forms.symbols import Formula
@@ -49,11 +50,14 @@ class NormalProblem:
 
     @property
     def is_box(self) -> bool:
-        return [type(piece) for piece in self.pieces] == [Box]
+        return kinds(self.pieces) == [Box]
+
+    def has(self, kind: type[Piece] | UnionType) -> bool:
+        return any(isinstance(piece, kind) for piece in self.pieces)
 
     @property
     def has_projection(self) -> bool:
-        return not any(isinstance(piece, Opaque) for piece in self.pieces)
+        return not self.has(Opaque)
 
     def slope(self, axes: str = "cij") -> tuple[Formula, Formula, Formula] | None:
         """(a, b, c) if the main formula has slope `a t + b + c / t`, the same along `axes`."""

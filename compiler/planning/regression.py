@@ -6,9 +6,9 @@ from cse.compiler.forms.generators import GeneratorForm, quadratic_slope
 from cse.compiler.forms.losses import RowLoss, UnsupportedTerm, constant_by_row, row_loss
 from cse.compiler.forms.pieces import Ball, Box, Opaque
 from cse.compiler.forms.scalars import ProgramContext
-from cse.compiler.forms.sets import Pieces, summed
-from cse.compiler.forms.stable import derivative
-from cse.compiler.forms.symbols import INFINITY, ZERO, ByDiagonal, Formula, When, value_at
+from cse.compiler.forms.sets import Pieces, slope_past, summed
+from cse.compiler.forms.stable import second_derivative
+from cse.compiler.forms.symbols import INFINITY, ZERO, ByDiagonal, Unsupported, value_at
 from cse.compiler.forms.term_patterns import SINGLE
 from cse.compiler.forms.terms import Clause
 from cse.compiler.proofs.claims import quoted
@@ -58,7 +58,7 @@ def with_design(
     for clause, _, _ in form.clauses:
         if clause not in own:
             raise Unsuited(f"{quoted(clause.span)} is not a ridge, a linear term or a sign of theta")
-    if loss.row is None and derivative(derivative(loss.entry)) == 0:
+    if loss.row is None and second_derivative(loss.entry) == 0:
         raise Unsuited(f"{quoted(context.program.generator.formula.span)} is linear in eta")
     by_row = {clause: constant_by_row(context, clause) for clause in form.constants}
     loss = replace(loss, entry=loss.entry + sum(part for part in by_row.values() if part is not None))
@@ -81,15 +81,12 @@ def _regression(
 
 
 def signs(context: ProgramContext, form: GeneratorForm) -> Box:
-    def slope_past(end: Formula, infinity: Formula) -> Formula:
-        if isinstance(end, When):
-            return When(end.args[0], *(slope_past(choice, infinity) for choice in end.args[1:]))
-        if end not in (ZERO, infinity):
-            raise Unsuited(f"{quoted(*form.entrywise.spans)} bounds theta by something other than 0")
-        return infinity if end == 0 else ZERO
-
-    lower = form.entrywise.lower.map(lambda end: slope_past(end, -INFINITY))
-    upper = form.entrywise.upper.map(lambda end: slope_past(end, INFINITY))
+    """The set whose penalty keeps theta to the signs that the generator allows."""
+    try:
+        lower = form.entrywise.lower.map(lambda end: slope_past(end, -INFINITY))
+        upper = form.entrywise.upper.map(lambda end: slope_past(end, INFINITY))
+    except Unsupported:
+        raise Unsuited(f"{quoted(*form.entrywise.spans)} bounds theta by something other than 0") from None
     return Box((SINGLE,) * len(context.axes), lower, upper)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import sympy
 
 from cse.compiler.forms.generators import GeneratorForm, SeparableTerm, form_of, quadratic_slope
-from cse.compiler.forms.pieces import Box, Intersection, Opaque, RowDifferences, Stencil
+from cse.compiler.forms.pieces import Box, Intersection, Opaque, RowDifferences, Stencil, kinds
 from cse.compiler.forms.products import (
     ProductLoss,
     as_eta,
@@ -16,18 +16,26 @@ from cse.compiler.forms.products import (
     with_products,
 )
 from cse.compiler.forms.scalars import ProgramContext
-from cse.compiler.forms.sets import Pieces, printable
-from cse.compiler.forms.stable import derivative
+from cse.compiler.forms.sets import Pieces
+from cse.compiler.forms.stable import derivative, second_derivative
 from cse.compiler.forms.sublevels import natural_domain
-from cse.compiler.forms.symbols import COORDINATE, ONE, ZERO, ByDiagonal, Formula, T, Unsupported, value_at
+from cse.compiler.forms.symbols import (
+    NOTHING,
+    ONE,
+    ZERO,
+    ByDiagonal,
+    Formula,
+    T,
+    Unsupported,
+    printable,
+    value_at,
+)
 from cse.compiler.forms.term_patterns import match_pattern
 from cse.compiler.forms.terms import Clause, terms
 from cse.compiler.planning.regression import Unsuited, require_cells, signs
 from cse.compiler.proofs.losses import is_differentiable, is_smooth_loss
 from cse.dsl import program as ast
 from cse.dsl.traversal import reads_eta
-
-NOTHING = ByDiagonal.constant(ZERO)
 
 
 @dataclass(frozen=True)
@@ -135,7 +143,7 @@ def _on_some_entries(context: ProgramContext, clause: Clause) -> tuple[Formula, 
     pattern = match_pattern(context, clause)
     if pattern.kind != "entry" or context.mirrored:
         raise Unsupported
-    test, formula = map(printable, pattern.at(tuple(COORDINATE[axis] for axis in context.axes)))
+    test, formula = map(printable, pattern.at(context.coordinates))
     own, lower, upper = map(ByDiagonal.constant, (formula, *natural_domain(context, formula)))
     return test, SeparableTerm(own, lower, upper, spans=(clause.span,))
 
@@ -163,12 +171,8 @@ def _is_separable(rest: GeneratorForm) -> bool:
     return not (rest.spectral.spans or rest.norms or rest.regions)
 
 
-def _curvature(term: ProductLoss) -> Formula:
-    return derivative(derivative(term.loss.entry))
-
-
 def _is_curved(term: ProductLoss) -> bool:
-    return bool(term.loss.row) or term.outer is not None or _curvature(term) != 0
+    return bool(term.loss.row) or term.outer is not None or second_derivative(term.loss.entry) != 0
 
 
 def is_quadratic(context: ProgramContext, form: SmoothForm, pieces: Pieces) -> bool:
@@ -176,18 +180,20 @@ def is_quadratic(context: ProgramContext, form: SmoothForm, pieces: Pieces) -> b
     first, *others = form.losses
     entrywise = form.rest.entrywise
     if first.outer is not None:  # a tangent must lie above it
-        bend = derivative(derivative(first.outer)).xreplace({T: sympy.Dummy(positive=True)})
+        bend = second_derivative(first.outer).xreplace({T: sympy.Dummy(positive=True)})
         if others or not context.is_nonnegative(-bend):
             return False
     return (
-        [type(piece) for piece in pieces] == [Box]
+        kinds(pieces) == [Box]
         and _is_separable(form.rest)
         and all(map(quadratic_slope, entrywise.formula))
         and all(quadratic_slope(term.formula.off) for _, term in form.restricted)
         and (context.axes == "i" or not entrywise.total)
         and all(term.outer is None and term.product.right == first.product.right for term in others)
-        and not any(term.loss.row or _curvature(term).has(T) for term in form.losses)
-        and not any(ByDiagonal.constant(_curvature(term)).depends_on("j") for term in form.losses)
+        and not any(term.loss.row or second_derivative(term.loss.entry).has(T) for term in form.losses)
+        and not any(
+            ByDiagonal.constant(second_derivative(term.loss.entry)).depends_on("j") for term in form.losses
+        )
     )
 
 
@@ -208,4 +214,4 @@ def is_regression(context: ProgramContext, form: SmoothForm, pieces: Pieces) -> 
         require_cells(context, pieces, has_ridge=all(part.is_positive for part in form.ridge))
     except Unsuited:
         return False
-    return entrywise.is_unconstrained or [type(piece) for piece in pieces] == [Box]
+    return entrywise.is_unconstrained or kinds(pieces) == [Box]

@@ -7,7 +7,7 @@ from itertools import pairwise
 import sympy
 
 from cse.compiler.forms.ranges import Range, Ranges, range_of
-from cse.compiler.forms.symbols import DECLARED, ZERO, Formula, T, value_at
+from cse.compiler.forms.symbols import DECLARED, ZERO, Formula, T, branches, is_kink, kinks_in, value_at
 
 # Past these sizes sympy is not asked, and the claim stays unproved.
 MAX_OPERATIONS = 120
@@ -86,13 +86,13 @@ def _pieces(formula: Formula, domain: Range, known: Ranges) -> list[tuple[Range,
     while pending:
         span, piece = pending.pop()
         ranges = {**known, T: span}
-        kinks = [part for part in sympy.postorder_traversal(piece) if is_kink(part)]
+        kinks = kinks_in(piece)
         if not kinks:
             if any(_may_vanish(base, span, known) for base in _singular_bases(piece, known)):
                 return []
             pieces.append((span, piece))
             continue
-        first, *others = kinks[0].args if len(kinks[0].args) > 1 else (kinks[0].args[0], -kinks[0].args[0])
+        first, *others = branches(kinks[0])
         pick = sympy.Min if isinstance(kinks[0], sympy.Min) else sympy.Max
         lead = (first - others[0]) * (-1 if pick is sympy.Min else 1)
         low, high = range_of(lead, ranges)
@@ -134,10 +134,6 @@ def _may_vanish(base: Formula, span: Range, known: Ranges) -> bool:
     slopes = range_of(base.diff(T), {**known, T: span})
     bends = range_of(base.diff(T, 2), {**known, T: span})
     return slopes[0] < 0 < slopes[1] and not (low >= 0 and bends[1] <= 0)
-
-
-def is_kink(part: Formula) -> bool:
-    return isinstance(part, sympy.Abs | sympy.Max | sympy.Min) and part.has(T)
 
 
 def _never_negative(formula: Formula, span: Range, known: Ranges) -> bool:

@@ -79,7 +79,7 @@ def _power_of_a_norm(context: ProgramContext, leaf: ast.Expr) -> Formula | None:
     body = leaf.body if isinstance(leaf, ast.Sum) else None
     if isinstance(body, ast.Binary) and body.operator == "*":
         weight, body = sorted((body.left, body.right), key=varies)
-        if varies(weight) or not context.is_nonnegative(context.formula(weight, anywhere(weight))):
+        if not context.is_weight(weight):
             return None
         if weight.shape and any(isinstance(part, ast.Call) for part in leaves(body)):
             return None  # eigenvalues must be treated alike

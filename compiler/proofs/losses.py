@@ -9,7 +9,7 @@ import sympy
 from cse.compiler.forms.losses import RowLoss, RowTerm, response_entry
 from cse.compiler.forms.ranges import range_of
 from cse.compiler.forms.scalars import ProgramContext
-from cse.compiler.forms.stable import clip, derivative, huber
+from cse.compiler.forms.stable import clip, derivative, huber, second_derivative
 from cse.compiler.forms.symbols import (
     COORDINATE,
     INFINITY,
@@ -19,6 +19,8 @@ from cse.compiler.forms.symbols import (
     ScalarParameter,
     T,
     When,
+    branches,
+    kinks_in,
     value_at,
 )
 from cse.compiler.proofs import calculus
@@ -60,7 +62,7 @@ def is_differentiable(context: ProgramContext, formula: Formula, **signs: bool) 
             return False
     if not all(context.is_nonnegative(part.args[1]) for part in formula.atoms(huber)):
         return False
-    return len(_kinks(formula)) <= MAX_KINKS and _slopes_meet(formula)
+    return len(kinks_in(formula)) <= MAX_KINKS and _slopes_meet(formula)
 
 
 def _is_regular(context: ProgramContext, part: Formula, base: Formula) -> bool:
@@ -74,17 +76,13 @@ def _is_regular(context: ProgramContext, part: Formula, base: Formula) -> bool:
     return context.is_nonnegative(base) and context.range(part.exp)[0] >= 2
 
 
-def _kinks(formula: Formula) -> list[Formula]:
-    """Innermost first."""
-    return list(dict.fromkeys(filter(calculus.is_kink, sympy.postorder_traversal(formula))))
-
-
 def _slopes_meet(formula: Formula) -> bool:
     """By induction: each side of a kink is smooth, and their slopes agree where the sides meet."""
-    kinks = _kinks(formula)
+    kinks = kinks_in(formula)
     if all(_is_flat_at(formula, kink) for kink in kinks):
         return True
-    first, second = _sides(kinks[0])
+    first, *others = branches(kinks[0])
+    second = others[0] if len(others) == 1 else kinks[0].func(*others)
     sides = [formula.xreplace({kinks[0]: side}) for side in (first, second)]
     rate = (first - second).diff(T)
     if rate.has(T) or rate == 0:
@@ -94,14 +92,9 @@ def _slopes_meet(formula: Formula) -> bool:
     return calculus.is_zero(jump) and all(map(_slopes_meet, sides))
 
 
-def _sides(kink: Formula) -> tuple[Formula, Formula]:
-    first, *others = kink.args
-    return first, kink.func(*others) if others else -first
-
-
 def _is_flat_at(formula: Formula, kink: Formula) -> bool:
     """Whether the formula is level in the kink's value at the corner, like the square of a hinge."""
-    corners = [ZERO] if isinstance(kink, sympy.Abs) else [side for side in _sides(kink) if not side.has(T)]
+    corners = [ZERO] if isinstance(kink, sympy.Abs) else [side for side in kink.args if not side.has(T)]
     if not corners or len(kink.args) > 2:
         return False
     value = sympy.Dummy(real=True)
@@ -115,7 +108,7 @@ def _is_flat_at(formula: Formula, kink: Formula) -> bool:
 
 def bends_upwards(context: ProgramContext, formula: Formula) -> bool:
     """Convexity from the curvature of the stable form."""
-    bend = derivative(derivative(formula))
+    bend = second_derivative(formula)
     return is_differentiable(context, formula) and (
         context.is_nonnegative(bend) or context.is_nonnegative(sympy.factor_terms(bend))
     )
@@ -123,7 +116,7 @@ def bends_upwards(context: ProgramContext, formula: Formula) -> bool:
 
 def bends_downwards_somewhere(context: ProgramContext, formula: Formula) -> bool:
     """Looks for a counterexample at a few points, with all coefficients alike."""
-    bend = derivative(derivative(formula))
+    bend = second_derivative(formula)
     coefficients = bend.atoms(ArrayEntry, ScalarParameter)
     for guess, t in itertools.product((-1.0, 0.25, 1.0), (-3.0, -1.0, 1.0, 3.0)):
         ranges = {each.func if each.args else each: context.range(each) for each in coefficients}
@@ -139,7 +132,7 @@ def curvature_bound(context: ProgramContext, loss: RowLoss) -> CurvatureBound | 
     """No eigenvalue of a row's Hessian is larger, at any eta."""
 
     def bend(formula: Formula) -> Formula:
-        return _upper(context, derivative(derivative(formula)))
+        return _upper(context, second_derivative(formula))
 
     products: list[tuple[Formula, ...]] = [(bend(loss.entry),)]
     if (row := loss.row) and row.kind == "root":

@@ -159,10 +159,8 @@ class Names(Printer):
         return super().function(formula)
 
     def condition(self, test: Test, holds: bool = True) -> str:
-        difference = test.args[0]
-        left = sympy.Add(*(p for p in sympy.Add.make_args(difference) if not p.could_extract_minus_sign()))
-        sides, relation = [left, left - difference], test.operator if holds else _OPPOSITE[test.operator]
-        if left.is_number:
+        sides, relation = test.sides, test.operator if holds else _OPPOSITE[test.operator]
+        if sides[0].is_number:
             sides, relation = sides[::-1], relation.translate(str.maketrans("<>", "><"))
         return f"{self(sides[0])} {relation} {self(sides[1])}"
 

@@ -7,7 +7,16 @@ from typing import Literal
 from cse.compiler.extensions import registry
 from cse.compiler.forms.generators import GeneratorForm, as_spectral
 from cse.compiler.forms.omission import set_terms
-from cse.compiler.forms.pieces import Ball, Box, Chain, Piece, RegisteredSet, RowDifferences, SpectralBox
+from cse.compiler.forms.pieces import (
+    Ball,
+    Box,
+    Chain,
+    Piece,
+    RegisteredSet,
+    RowDifferences,
+    SpectralBox,
+    kinds,
+)
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces
 from cse.compiler.forms.symbols import INFINITY, ZERO
@@ -147,13 +156,13 @@ def _can_drop_cells(masks: Method, cell: Cell, pieces: Pieces) -> bool:
     if masks == "blocks":
         return cell[-1] == cell[-2] != ALL
     return set(cell) != {ALL} or (
-        masks == "entries" and [type(p) for p in pieces] in ([Ball], [Box, Ball], [RegisteredSet])
+        masks == "entries" and kinds(pieces) in ([Ball], [Box, Ball], [RegisteredSet])
     )
 
 
 def _obstacle(context: ProgramContext, masks: Method) -> str:
     program = context.program
-    ties = [span for span, own in set_terms(context, program.support) if [type(p) for p in own] != [Box]]
+    ties = [span for span, own in set_terms(context, program.support) if kinds(own) != [Box]]
     zeros = "entries" if masks == "entries" else "blocks"
     penalty = quoted(*ties or [program.support.span])
     return f"no test of {program.input.name} is known that finds zero {zeros} under {penalty}"
@@ -241,7 +250,7 @@ def _separates(masks: Method, generator: GeneratorForm, ties: tuple[Span, ...]) 
 
 
 def _factors_in_basis_of_x(context: ProgramContext, generator: GeneratorForm, pieces: Pieces) -> bool:
-    if context.space.kind == "stack" or [type(piece) for piece in pieces] != [SpectralBox]:
+    if context.space.kind == "stack" or kinds(pieces) != [SpectralBox]:
         return False
     return not generator.opaque and not generator.couplings and as_spectral(generator.entrywise) is not None
 
