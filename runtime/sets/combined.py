@@ -8,6 +8,7 @@ import numpy as np
 from cse.runtime.core.arrays import Array, Values, largest
 from cse.runtime.core.convex import ConvexSet, Function, Unsure
 
+# The most passes over the terms in one call of a prox.
 PASSES = 30
 
 
@@ -28,6 +29,10 @@ class Norm(Function):
 
     def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
         return self.region.unsure(v, step, radius)
+
+    def conjugate_at_slope(self, theta: Array, slope: Array, size: float) -> float:
+        """The slope lies in the set even if the prox was cut short, when Fenchel's equality would fail."""
+        return 0.0
 
     def stop_when(self, is_over: Callable[[], bool]) -> None:
         self.region.stop_when(is_over)

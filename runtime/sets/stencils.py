@@ -9,6 +9,7 @@ from cse.runtime.core.convex import ConvexSet, Unsure
 from cse.runtime.core.layout import Layout
 from cse.runtime.sets.intervals import Intervals
 
+# The most corrections of the face, interior-point steps, and conjugate gradient steps on one face.
 PIVOTS = 6
 BARRIER_STEPS = 80
 REFINEMENTS = 40
@@ -58,7 +59,7 @@ class Stencils(ConvexSet):
         v, lower, upper = v / unit, step / unit * self.lower, step / unit * self.upper
         if (theta := self._pivot(v, lower, upper)) is None:
             flows = self._barrier(v, lower, upper)
-            if (theta := self._pivot(v, lower, upper)) is None:
+            if self.is_over() or (theta := self._pivot(v, lower, upper)) is None:
                 theta = v - self.transposed @ flows
         return unit * theta
 

@@ -23,6 +23,12 @@ from cse.runtime.solvers.ising.states import States
 
 pytestmark = pytest.mark.filterwarnings("ignore::cse.errors.DataWarning")
 
+SMOOTHED = """estimator smoothed {
+  input x : vector(p)
+  generator sum(theta[i]^4) + 2 * sum(abs(theta[i+2] - 2 * theta[i+1] + theta[i]))
+  symmetry none
+  support norm(z) <= 1
+}"""
 SPECTRAL = """estimator bounded_spectrum {
   input x : symmetric(p) from correlation
   param lam >= 0
@@ -60,6 +66,7 @@ CASES = {
     "singular": ("sparse_svd", {"x": samples(20, 30), "lam": 0.5, "k": 2}, (factors, "svd")),
     "floor": ("sparse_covariance", {"x": correlation(20, 90), "lam": 0.05, "eps": 0.3}, (factors, "eigh")),
     "stencils": (TREND, {"x": samples(1, 3000)[0], "lam": 20}, (Stencils, "_factor")),
+    "norm in the generator": (SMOOTHED, {"x": samples(1, 500)[0]}, (Stencils, "_factor")),
 }
 
 
