@@ -114,7 +114,7 @@ def _code(node: ast.Expr, expand: bool) -> str:
                 first = _weighted(first, arguments[0], *weighing)
             return f"{name}({', '.join((first, *others))})"
         case ast.Entry(array, subscripts):
-            return f"functions.part({_code(array, True)}, {', '.join(map(_subscript, subscripts))})"
+            return f"functions.subarray({_code(array, True)}, {', '.join(map(_subscript, subscripts))})"
     assert isinstance(node, ast.Sum)
     rows = _rows(node)
     indices = [_index(index.name) for index in node.indices if index.size == rows and not index.partition]

@@ -50,7 +50,7 @@ def padded(array: Array, shape: tuple[int, ...]) -> Array:
     return np.pad(array, [(0, wanted - length) for wanted, length in zip(shape, array.shape)], mode="edge")
 
 
-def part(array: Array, *subscripts: Any) -> Values:
+def subarray(array: Array, *subscripts: Any) -> Values:
     """Index each axis on its own, by a position, a mask, or None for all of it."""
     for axis, subscript in reversed(list(enumerate(subscripts))):
         if isinstance(subscript, int) and not 0 <= subscript < array.shape[axis]:
@@ -139,7 +139,7 @@ def weighted(
         return values
     factors = np.where(weights > 0, weights**power, 0.0)
     for axis, rows in axes.items():
-        values = np.moveaxis(np.moveaxis(values, axis, -1) * part(factors, rows), -1, axis)
+        values = np.moveaxis(np.moveaxis(values, axis, -1) * subarray(factors, rows), -1, axis)
     return values
 
 

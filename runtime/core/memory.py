@@ -82,6 +82,10 @@ def require_room(copies: float, entries: int, what: str) -> None:
         raise BlockTooLarge(message, limit=math.isqrt(int(USABLE * free / (8 * copies))))
 
 
+def require_room_to_read(copies: float, layout: "Layout") -> None:
+    require_room(copies, layout.size, f"a part of x with {layout.size:,} entries")
+
+
 def require_room_to_solve(copies: float, layout: "Layout") -> None:
     """For a solver that holds `copies` arrays on all of `layout`."""
     try:

@@ -27,6 +27,7 @@ from cse.runtime.core.signature import (
 from cse.runtime.inputs.stored import Input
 
 OPTIONS = ("tol", "max_iter", "time_limit", "reduce")
+# Work with no partial answer may run this long, even past the time limit.
 SHORT_SECONDS = 1.0
 Tile = TypeVar("Tile")
 

@@ -46,9 +46,9 @@ class Admm(Iterate[BlockSolution]):
         self.is_loose = (
             np.repeat([not terms[k].outer.is_equality for k in self.split], np.diff(self.ends)) > 0
         )
-        self.due, self.marks = 3, (list(self.w), list(self.y))
+        self.tune_at, self.marks = 3, (list(self.w), list(self.y))
         self.best: BlockSolution | None = None
-        self.patience_for_zeros = self.pause = 0
+        self.zeros_deadline = self.pause = 0
         self.first_try = np.inf
         self._refactor()
 
@@ -95,7 +95,7 @@ class Admm(Iterate[BlockSolution]):
         return float(self.residual / size) if np.isfinite(self.residual + self.u.sum()) else np.nan
 
     def _move_state(self) -> None:
-        if self.iterations >= self.due and self._tune():
+        if self.iterations >= self.tune_at and self._tune():
             self._refactor()
         else:
             step = RELAXATION * self.miss
@@ -103,7 +103,7 @@ class Admm(Iterate[BlockSolution]):
 
     def _tune(self) -> bool:
         """Whether the penalties have moved far enough to be worth a new factorisation."""
-        self.due = self.iterations + 8 + self.iterations // 4
+        self.tune_at = self.iterations + 8 + self.iterations // 4
         (w, y), self.marks = self.marks, (list(self.w), list(self.y))
         loose = [k for k in self.split if not self.form.terms[k].outer.is_equality]
         if not loose:
@@ -147,9 +147,9 @@ class Admm(Iterate[BlockSolution]):
         for answer in self.certifier.solutions(self.u, w, y, self.system):
             zeros = max(zeros, own := int(np.sum(answer.theta == 0)))
             if answer.certificate.meets(self.job.tol):
-                # The zeros of a face are worth half as many steps again.
-                self.patience_for_zeros = self.patience_for_zeros or 20 + 3 * self.iterations // 2
-                if own < zeros and self.iterations < self.patience_for_zeros and not stop:
+                # If only a point with fewer zeros meets tol, go on for up to half as many steps again.
+                self.zeros_deadline = self.zeros_deadline or 20 + 3 * self.iterations // 2
+                if own < zeros and self.iterations < self.zeros_deadline and not stop:
                     self.pause = 5 + self.iterations // 10
                     return None
                 self.kept["start"] = self.u, self.w, self.y, self.penalties

@@ -28,6 +28,7 @@ from cse.runtime.solvers.doubt import count_of, gap_radius, relative_radius
 SHARES = (1.0, 1e-2, 1e-6)
 # An equality is held this much more firmly than the firmest other term.
 FIRM = 1e3
+# A vector below this share of the usual size is rounding.
 NEGLIGIBLE = 1e-9
 # The multiplier of a short vector turns with it, so that of a zero nearby needs this much more room.
 TURNING = 30.0

@@ -14,6 +14,7 @@ from cse.runtime.graph.interior_systems import REGULARISATION, NewtonSystem
 # How far a step goes toward the boundary, at the least.
 FRACTION = 0.99
 HALVINGS = 40
+# After so many steps in a row that are shorter than this, the point moves away from its bounds.
 SHORT, BLOCKED_STEPS = 0.1, 2
 # On a face, a bound holds this much more stiffly than the barrier made it, or this much less.
 DECISIVE = 1e6

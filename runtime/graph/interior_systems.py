@@ -21,11 +21,13 @@ from cse.runtime.linear.factors import factored
 Solve = Callable[[Array, Array], tuple[Array, Array]]
 # Factorises, given D and R.
 Method = Callable[[Array, Array], Solve]
+# A system with a wider band gets a sparse or a dense factor.
 WIDEST_BAND = 40
 # A dense factorisation of this side takes about as long as ordering a sparse one.
 SMALL = 600
 # How much sooner LAPACK does an operation than a sparse factorisation does.
 DENSE_SPEED = 20
+# Iterative refinement takes at most so many steps, and ends at this relative residual.
 REFINEMENTS, ACCURATE = 4, 1e-11
 # Where D or R would be 0, they are this share of their usual size.
 REGULARISATION = 1e-12

@@ -7,7 +7,7 @@ import numpy as np
 
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.layout import Blocks, Layout, whole
-from cse.runtime.core.memory import require_room
+from cse.runtime.core.memory import require_room_to_read
 from cse.runtime.inputs.stored import Input
 from cse.runtime.inputs.triangles import mirror
 
@@ -58,7 +58,7 @@ class Gram(Input):
         return self.take(whole(self.shape)).reshape(self.shape)
 
     def take(self, layout: Layout) -> Array:
-        require_room(1.1, layout.size, f"a part of x with {layout.size:,} entries")
+        require_room_to_read(1.1, layout)
         values = np.empty(layout.size)
         if isinstance(layout, Blocks):
             self._fill_blocks(layout, values)

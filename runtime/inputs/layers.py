@@ -6,7 +6,7 @@ import numpy as np
 
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.layout import Blocks, Layout, Subset
-from cse.runtime.core.memory import require_room
+from cse.runtime.core.memory import require_room_to_read
 from cse.runtime.inputs.stored import Input
 
 
@@ -22,7 +22,7 @@ class Layers(Input):
         return Layers(self.layers, self.weights * weights)
 
     def take(self, layout: Layout) -> Array:
-        require_room(1.5, layout.size, f"a part of x with {layout.size:,} entries")
+        require_room_to_read(1.5, layout)
         values, space = np.empty(layout.size), self.shape[1:]
         for c, (layer, weight) in enumerate(zip(self.layers, self.weights)):
             if isinstance(layout, Blocks):

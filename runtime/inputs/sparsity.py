@@ -8,7 +8,7 @@ from scipy.sparse import csr_array, triu
 
 from cse.runtime.core.arrays import Array, pick, read_only
 from cse.runtime.core.layout import Layout
-from cse.runtime.core.memory import require_room
+from cse.runtime.core.memory import require_room_to_read
 from cse.runtime.inputs.stored import Input, Subject, not_numbers
 from cse.runtime.inputs.triangles import worst_asymmetry
 
@@ -18,7 +18,7 @@ class Sparse(Input):
         self.matrix, self.shape = matrix, matrix.shape
 
     def take(self, layout: Layout) -> Array:
-        require_room(1, layout.size, f"a part of x with {layout.size:,} entries")
+        require_room_to_read(1, layout)
         return layout.take(self.matrix)
 
     def dense(self) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from cse.errors import InputError
 from cse.runtime.core.arrays import Array, largest, read_only
 from cse.runtime.core.layout import Blocks, Layout
-from cse.runtime.core.memory import require_room
+from cse.runtime.core.memory import require_room, require_room_to_read
 from cse.runtime.inputs.triangles import hashed, mirror, survey, worst_asymmetry
 from cse.runtime.native.jit import vector_kernel
 from cse.runtime.parallel.threads import in_chunks
@@ -142,7 +142,7 @@ class Strided(Stored):
     least_strip = 16  # a cache line of a column
 
     def take(self, layout: Layout) -> Array:
-        require_room(1 + 2 * self.asymmetric, layout.size, f"a part of x with {layout.size:,} entries")
+        require_room_to_read(1 + 2 * self.asymmetric, layout)
         values = np.asarray(layout.take(self.array), np.float64)
         return (
             values / 2 + np.asarray(layout.take(self.array.T), np.float64) / 2 if self.asymmetric else values

@@ -18,7 +18,7 @@ class Thresholder:
         self.symmetric, self.rank = symmetric, 0
         self.subspace: Subspace | None = None
 
-    def forget(self) -> None:
+    def reset(self) -> None:
         """Take a full decomposition next, in case a rising vector has been missed."""
         self.subspace = None
 

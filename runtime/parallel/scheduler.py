@@ -77,7 +77,7 @@ def _solved_by_workers(
 
 
 def _groups(layouts: list[Layout], count: int) -> list[list[Layout]]:
-    """In order, and each with at least one part in `count` of the work, but for the last."""
+    """In order, and each with at least `1 / count` of the work, but for the last."""
     costs = [layout.size**1.5 for layout in layouts]
     groups: list[list[Layout]] = []
     share = filled = sum(costs) / count

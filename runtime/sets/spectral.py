@@ -87,6 +87,6 @@ class FollowedIntervals(SpectralIntervals):
                 run[block] = next(thresholders)(given[block], step * self.level, self.accuracy)
         return theta if self.side > 0 else -theta
 
-    def forget(self) -> None:
+    def reset(self) -> None:
         for thresholder in self.thresholders:
-            thresholder.forget()
+            thresholder.reset()

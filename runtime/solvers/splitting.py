@@ -18,11 +18,13 @@ from cse.runtime.solvers.certificate import Model, Unattained, dual_point, prima
 from cse.runtime.solvers.divergence import FALLS, falls_without_end, require_attained, unbounded
 from cse.runtime.solvers.protocols import Iterate, Restart, Subproblem
 
+# Each step goes this many times as far as the plain iteration would.
 RELAXATION = 1.6
 # Iterates that have grown by this factor, with no finite gap yet, show that there is no solution.
 RUNAWAY = 1e13
 # An iterate that has grown by this factor is tested as a direction in which the objective falls forever.
 SUSPECT = 1e3
+# A theta below this share of its usual size counts as 0.
 NEGLIGIBLE = 1e-9
 INFEASIBLE = "the problem is infeasible: no theta meets both the generator and the penalty."
 

@@ -11,7 +11,7 @@ from cse.runtime.core.arrays import Array, Values
 from cse.runtime.core.layout import Layout
 from cse.runtime.core.memory import require_room
 
-# Smaller components are solved together.
+# Components with fewer rows are solved together.
 LEAST_ROWS = 256
 # By the id of a graph, while it lives: sparse matrices cannot be keys.
 _cache: dict[int, "Edges"] = {}

@@ -136,7 +136,7 @@ def _rounds(whole: FlowNetwork, labels: Array, tol: float, give_up: GiveUp, radi
             failures = max(failures, OPENINGS.index(np.inf) * has_stalled)
             is_firm = verdict.spare > OPENINGS[failures] * whole.radii
             labels = _within(whole, labels, is_firm | ~verdict.has_failed[whole.ends[:, 0]])
-            failures = failures + 1
+            failures += 1
         elif (
             has_stalled
             or (verdict.error <= enough and not verdict.unsure.any())

@@ -42,6 +42,8 @@ class Clustering:
 
 
 class FlowNetwork:
+    """Rows x, and edges with flows. `u` is x less each row's outflow times `lightness`, its inverse mass."""
+
     def __init__(
         self, x: Array, masses: Array, ends: Array, radii: Array, flows: Array, order: float
     ) -> None:

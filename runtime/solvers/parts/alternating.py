@@ -79,7 +79,7 @@ class Alternating(Splitting):
         estimate = self.forecast.gap(self.change / (float(norm(self.image)) or 1.0))
         if self.iterations < self.look_at:
             return estimate
-        self.look_at += self.look_at // 2
+        self.look_at += self.look_at // 2  # only a certificate shows a runaway
         return 0.0
 
     def _take_turns(self) -> None:
@@ -155,7 +155,7 @@ class Alternating(Splitting):
         answer = members.answer(self.x, split, z, bound, self._hidden_size(split.theta))
         if not self.forecast.learn(answer.certificate):
             for each in self.followed:
-                each.forget()
+                each.reset()
         if members.names and not is_exact and answer.certificate.meets(self.job.tol):
             settled = members.answer(self.x, self._settled() or split, z, bound)
             # If that costs too much, go on for as long again.

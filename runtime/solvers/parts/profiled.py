@@ -194,7 +194,7 @@ class Profiled(Iterate[BlockSolution]):
         split = Split(theta, [hidden, sparse], value, costs)
         answer = members.answer(self.x, split, z if member is None else member, bound)
         if not self.forecast.learn(answer.certificate):
-            self.thresholder.forget()
+            self.thresholder.reset()
         if answer.certificate.meets(self.job.tol):
             self.kept |= {"sparse": self.point.sparse, "thresholder": self.thresholder}
         return replace(answer, iterations=self.iterations)

@@ -227,8 +227,7 @@ class Workspace:
     def make_room(self) -> None:
         """Grow what is full, or go on without it where it would cost more than it saves."""
         columns, work, counts = self.columns, self.work, self.work.counts
-        size = counts[at.SIZE]
-        features = counts[at.FEATURES]
+        size, features = counts[at.SIZE], counts[at.FEATURES]
         rows, width = self.regression.design.matrix.shape
         if 0 < len(columns.cache) < features:  # so many columns are read as quickly in place
             self.columns = columns._replace(cache=columns.cache[:0].copy(), coarse=columns.coarse[:0].copy())

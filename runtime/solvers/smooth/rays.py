@@ -43,24 +43,24 @@ class Rays:
             is_fastest = np.arange(matrix.shape[1]) == np.abs(matrix).max(axis=0).argmax()
             guesses.insert(0, (matrix * is_fastest).ravel())
         for guess in guesses:
-            if seen := self._seen(guess):
-                self._test_unseen(guess, seen)
+            if project := self._projector(guess):
+                self._test_null_space(guess, project)
 
     def search(self, pulls: Array, unabsorbed: Map, steps: int) -> None:
         """Move the `pulls` by slopes of the losses, to leave the least that the other terms cannot absorb.
 
         What is still left is the steepest ray. Unlike the fit, this accelerated descent is well conditioned.
         """
-        if np.all(self.smooth.ridge) or not (seen := self._seen(np.ones(len(pulls)))):
+        if np.all(self.smooth.ridge) or not (project := self._projector(np.ones(len(pulls)))):
             return
         earlier, run, first = pulls, 0, largest(unabsorbed(pulls))
         for _ in range(steps):
             origin = pulls + run / (run + 3) * (pulls - earlier)
             if largest(left := unabsorbed(origin)) <= FAINT * first or self.job.is_over:
                 return
-            earlier, pulls = pulls, origin - seen(left) / len(self.smooth.losses)
+            earlier, pulls = pulls, origin - project(left) / len(self.smooth.losses)
             run = 0 if left @ (pulls - earlier) > 0 else run + 1
-        self._test_unseen(unabsorbed(pulls), seen)
+        self._test_null_space(unabsorbed(pulls), project)
 
     def _test(self, direction: Array) -> None:
         has_logarithm = largest(direction * self.poles) > FAINT * largest(direction)
@@ -68,10 +68,10 @@ class Rays:
         if falls_without_end(self.x, self.model, direction, has_logarithm):
             raise unbounded(self.x, self.model, self.job, direction, FALLS)
 
-    def _test_unseen(self, guess: Array, seen: Map) -> None:
-        """Its part that moves no product. Zeros may fill in at first, which is quicker but adds penalty."""
+    def _test_null_space(self, guess: Array, project: Map) -> None:
+        """Test what of the guess moves no product: on all entries, then on its nonzeros alone."""
         for kept in (np.True_, guess != 0):
-            apply = partial(_restricted, seen, kept)
+            apply = partial(_restricted, project, kept)
             direction = guess - conjugate_gradients(apply, np.copy, apply(guess), 1e-15, CONJUGATE_STEPS)
             if not (size := largest(direction)) > FAINT * largest(guess):
                 return
@@ -79,8 +79,8 @@ class Rays:
             if not direction[guess == 0].any():
                 return
 
-    def _seen(self, theta: Array) -> Map | None:
-        """The sum of the projections on what each product sees, among the rows of theta that are not 0."""
+    def _projector(self, theta: Array) -> Map | None:
+        """The sum of the projections on the row space of each product, among the nonzero rows of theta."""
         smooth, direction = self.smooth, theta.reshape(self.model.layout.space[0], -1)
         used, bases = np.flatnonzero(direction.any(axis=1)), []
         for loss in smooth.losses:
@@ -90,15 +90,15 @@ class Rays:
             right = None if loss.right is None else scipy.linalg.orth(loss.right)
             bases.append((scipy.linalg.orth(left.T), right))
 
-        def seen(values: Array) -> Array:
+        def project(values: Array) -> Array:
             rows, total = values.reshape(direction.shape)[used], np.zeros(direction.shape)
             for left, right in bases:
                 part = left.T @ rows
                 total[used] += left @ (part if right is None else part @ right @ right.T)
             return smooth.symmetrised(total)
 
-        return seen
+        return project
 
 
-def _restricted(seen: Map, kept: Values, values: Array) -> Array:
-    return kept * seen(kept * values)
+def _restricted(project: Map, kept: Values, values: Array) -> Array:
+    return kept * project(kept * values)
