@@ -44,9 +44,8 @@ def limited_effort(program: ast.TypedProgram, limit: int | None = None) -> Itera
             if steps > (limit or MAX_PROOF_STEPS) and not frame.f_code.co_flags & inspect.CO_GENERATOR:
                 raise _Exhausted
 
-    if (
-        is_free := outer is None or getattr(outer, "__module__", None) == __name__
-    ):  # a profiler keeps the hook
+    is_free = outer is None or getattr(outer, "__module__", None) == __name__
+    if is_free:  # a profiler keeps the hook
         sys.setprofile(count)
     try:
         yield

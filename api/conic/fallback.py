@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from cse.compiler.conic import limits
+from cse.compiler.conic.evaluation import evaluate
+from cse.compiler.conic.problem import lower
 from cse.compiler.conic.repair import ROUNDING
-from cse.compiler.conic.solve import ConicSolution, evaluate, lower, solve
+from cse.compiler.conic.solve import ConicSolution, solve
 from cse.compiler.extensions import registry
 from cse.dsl.program import TypedProgram
 from cse.errors import NoSolutionError

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from cse.compiler.conic.solve import loss_at
+from cse.compiler.conic.evaluation import loss_at
 from cse.compiler.extensions import registry
 from cse.compiler.forms.terms import terms
 from cse.conic.fallback import declared_forms

@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from time import monotonic
+from typing import Any
 
+import cvxpy as cp
 import numpy as np
 
+from cse.compiler.conic.backends import choose_solvers, run
 from cse.compiler.conic.indexing import Indexer, IndexGrid
 from cse.compiler.conic.lowering import Declared, Lowering
 from cse.compiler.conic.model import ConicModel
-from cse.compiler.conic.values import CvxpyValue, Leaf, Value, constant
+from cse.compiler.conic.problem import indexer_for, number_entries, quietly, response_term
+from cse.compiler.conic.support import support_function
+from cse.compiler.conic.values import CONVEX, CvxpyValue, Leaf, Value, constant
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Span
 from cse.dsl.traversal import varies
+from cse.errors import NoSolutionError
+
+# A constraint holds, as far as a conic solver can make it, if it misses by no more than this share.
+FEASIBLE = 1e-7
 
 
 class Tolerant(ConicModel):
@@ -94,3 +104,74 @@ class Evaluation(Lowering):
             a, b = left.offset, right.offset
             return constant(np.where((a == 0) | (b == 0), 0.0, a * b))
         return super()._multiply(node, left, right)
+
+
+def evaluate(
+    program: ast.TypedProgram,
+    x: np.ndarray,
+    params: Mapping[str, Any],
+    theta: np.ndarray,
+    *,
+    intercept: np.ndarray | None = None,
+    summands: Mapping[str, np.ndarray] | None = None,
+    members: np.ndarray | None = None,
+    declared: Declared | None = None,
+    seconds: float = np.inf,
+    slack: float = FEASIBLE,
+    gap: float | None = None,
+) -> float:
+    """The objective at `theta`, which is infinite if that misses a constraint by more than `slack`.
+
+    A term that is itself a minimum takes a conic solver. If that fails, or needs more `seconds`, this is NaN.
+    With a `gap` to aim at, it is valued from above, at a feasible point.
+    Given `summands` must add up to `theta`. Without them, theta is shared among its parts at the least cost.
+    """
+    point = Evaluation(indexer_for(program, x, params, members), declared or {}, theta, summands)
+    every_column, _ = number_entries(x.shape, program.space.is_symmetric, None)
+    with quietly():
+        if design := point.indexer.design:
+            point.eta = constant(design.eta(theta, intercept))
+        value = point.scalar(program.generator.formula)
+        if not program.is_loss:
+            value -= point.scalar(response_term(program)) if design else float(np.vdot(x, theta))
+        for constraint in program.generator.constraints:
+            point.require(constraint)
+        if size := point.model.size:
+            # The penalty is homogeneous, and a conic solver's tolerances suit numbers near 1.
+            point.normalise()
+            value += support_function(program.support, point, every_column) * size
+        if point.model.violation > slack or not np.isfinite(value.offset).all():
+            return np.inf
+        constraints = point.model.all_constraints()
+        if not value.terms and not constraints:
+            return value.offset.item()
+        unit = max((np.abs(weights.data).max() for weights in value.terms.values()), default=1.0)
+        problem = cp.Problem(
+            cp.Minimize(cp.sum((value.varying * (1 / unit)).expression(CONVEX))), constraints
+        )
+        solvers = choose_solvers(point.model.cone_sides, None)
+        target = None if gap is None else lambda upper, lower: gap / unit
+        try:
+            outcome = run(problem, solvers, 1e-8, monotonic() + seconds, target=target)
+        except NoSolutionError:
+            return np.nan
+    least = outcome.bounds[0] if target else outcome.value if outcome.converged else np.inf
+    return value.offset.item() + unit * least if least < np.inf else np.nan
+
+
+def loss_at(
+    program: ast.TypedProgram,
+    terms: list[ast.Expr],
+    params: Mapping[str, Any],
+    eta: np.ndarray,
+    declared: Declared,
+) -> float:
+    """These terms of the generator at `eta`, less `<y, eta>` if the program leaves that unsaid."""
+    weights = params["_design"].weights
+    point = Evaluation(Indexer(program, params, None), declared, np.ones(1))
+    point.eta = constant(eta if weights is None else eta[weights > 0])
+    with quietly():
+        values = [point.scalar(term) for term in terms]
+        values += [] if program.is_loss else [-point.scalar(response_term(program))]
+    is_known = point.model.violation <= FEASIBLE and not any(value.terms for value in values)
+    return sum(value.offset.item() for value in values) if is_known else np.inf

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from cse.compiler.dense import dense_code, entries_code
 from cse.compiler.emit.regression import check_code, is_probability, slope_reads_input
 from cse.compiler.emit.writer import Writer, call, mapping, sequence
-from cse.compiler.forms.order import ordered_from
+from cse.compiler.forms.class_order import ordered_from
 from cse.compiler.forms.pieces import NormBall, SpectralBox
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import normal_set
@@ -121,10 +121,8 @@ def levels_code(plan: Plan) -> str | None:
 
 def outputs_code(program: ast.TypedProgram) -> str | None:
     def code(value: ast.Expr) -> str:
-        blockwise, on_pattern = (
-            len(value.shape) > 1 and not program.design and _is_blockwise(value, program),
-            None,
-        )
+        blockwise = len(value.shape) > 1 and not program.design and _is_blockwise(value, program)
+        on_pattern = None
         if blockwise and not any(map(_fills_in, walk(value))):
             on_pattern = f"lambda theta, layout, params: {entries_code(value, 'cij'[-len(value.shape) :])}"
         dense = f"lambda theta, params: {dense_code(value, expand=not blockwise)}"

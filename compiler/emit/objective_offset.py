@@ -47,11 +47,8 @@ def _omitted_bounds(problem: NormalProblem) -> list[str]:
         radii.append(form.entrywise.upper)
     parts = [f"left_out(reduction, lambda layout: indicator(0, {values_code(radius)}))" for radius in radii]
     caps = [scalar.total[1] for scalar in (form.entrywise, form.spectral) if scalar.total]
-    caps += (
-        []
-        if problem.context.mirrored
-        else [(form.entrywise if problem.is_vector else form.spectral).upper.off]
-    )
+    if not problem.context.mirrored:
+        caps.append((form.entrywise if problem.is_vector else form.spectral).upper.off)
     doubtful = [everywhere(cap) for cap in caps if not holds(cap)]
     return parts + [_if_nothing_is_kept(f"indicator(0, {cap})") for cap in doubtful]
 

@@ -12,11 +12,11 @@ from cse.dsl.traversal import names_read
 
 def reducer_code(writer: Writer, plan: Plan) -> str | None:
     rule, kind = plan.rule, f'"{plan.rule.kind}"'
+    if rule.method == "none":
+        return None
     tested_nodes = rule.screen.tested if rule.screen else (plan.program.support,)
     partitions = [tag for tag in rule.cell if tag not in (SINGLE, ALL)]
     reads = names_code(sorted({*names_read(*tested_nodes), *partitions}))
-    if rule.method == "none":
-        return None
     if rule.method == "screening":
         screening = writer.kernel("cse.runtime.reductions.safe_screening:SafeScreening")
         reads = names_code(names_read(plan.program.support, plan.program.generator))

@@ -10,10 +10,10 @@ from cse.compiler.emit.sets import everywhere, set_code, values_code
 from cse.compiler.emit.smooth import write_smooth
 from cse.compiler.emit.writer import Writer, call, sequence
 from cse.compiler.planning.needs import has_model
-from cse.compiler.planning.normal_form import Substitution
 from cse.compiler.planning.plan import Plan, scale_of
 from cse.compiler.planning.problem import NormalProblem
 from cse.compiler.planning.solvers import SCALING, SolverSpec, choose
+from cse.compiler.planning.substitutions import Substitution
 from cse.dsl.traversal import reads
 
 

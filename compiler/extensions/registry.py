@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from cse.dsl.diagnostics import Source
-from cse.dsl.program import TypedProgram, Vocabulary
+from cse.dsl.program import Call, Node, TypedProgram, Vocabulary
+from cse.dsl.traversal import walk
 from cse.errors import SpecError, suggestion
 
 SPACES = ("vector", "symmetric", "matrix", "stack")
@@ -159,6 +160,10 @@ def vocabulary() -> Vocabulary:
         {name: declared.arguments for name, declared in SETS.items()},
         {name: atom.arguments + 1 for name, atom in ATOMS.items() if not atom.kernel},
     )
+
+
+def atom_calls(node: Node) -> list[Call]:
+    return [part for part in walk(node) if isinstance(part, Call) and part.function in ATOMS]
 
 
 def implied(group: Group, space: str, claims: tuple[str, ...]) -> bool:

@@ -5,7 +5,7 @@ from cse.dsl.checks.arithmetic import constant
 from cse.dsl.scalar_functions import SCALAR_FUNCTIONS
 from cse.dsl.traversal import varies
 
-_KEEP_DEGREE = ("norm", "trace", "diag", "eig", "sv", ast.LARGEST, ast.HYPOT, ast.TRANSPOSE)
+_KEEP_DEGREE = ("trace", "diag", "eig", "sv", ast.LARGEST, ast.HYPOT, ast.TRANSPOSE)
 
 
 def degree(node: ast.Expr) -> float | None:

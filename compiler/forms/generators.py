@@ -159,28 +159,28 @@ def _term(context: ProgramContext, term: Clause) -> tuple[str, object]:
         return "couplings", _coupling(context, term, leaf)
     if len(found) == 1 and isinstance(leaf, ast.Binary):
         return "couplings", _composed(context, term, leaf)
-    reading = match_pattern(context, term)
-    if reading.kind in ("entry", "spectrum") or _is_squared_norm(context, reading):
-        return "spectral" if reading.kind == "spectrum" else "entrywise", _scalar(context, reading)
+    pattern = match_pattern(context, term)
+    if pattern.kind in ("entry", "spectrum") or _is_squared_norm(context, pattern):
+        return "spectral" if pattern.kind == "spectrum" else "entrywise", _scalar(context, pattern)
     piece = penalty_piece(context, term) if degree(term.body) == 1 else None
     if piece is None or isinstance(piece, RowDifferences):
         raise Unsupported
     return "norms", piece
 
 
-def _is_squared_norm(context: ProgramContext, reading: TermPattern) -> bool:
+def _is_squared_norm(context: ProgramContext, pattern: TermPattern) -> bool:
     """A multiple of a squared Euclidean norm is the same formula added over the entries."""
-    if (reading.kind, reading.order, reading.scales, reading.centre) != ("norm", 2, 1, 0):
+    if (pattern.kind, pattern.order, pattern.scales, pattern.centre) != ("norm", 2, 1, 0):
         return False
-    _, formula = reading.at(context.coordinates)
+    _, formula = pattern.at(context.coordinates)
     return not (formula / T**2).has(T)
 
 
-def _scalar(context: ProgramContext, reading: TermPattern) -> SeparableTerm:
-    singular = reading.kind == "spectrum" and not context.mirrored
+def _scalar(context: ProgramContext, pattern: TermPattern) -> SeparableTerm:
+    singular = pattern.kind == "spectrum" and not context.mirrored
 
     def formula(coordinates: Coordinates) -> Formula:
-        test, value = reading.at(coordinates)
+        test, value = pattern.at(coordinates)
         if singular:
             value = value.xreplace({T: POSITIVE}).xreplace({POSITIVE: T})
         return printable(test * value)

@@ -77,7 +77,7 @@ def row_loss(context: ProgramContext, clauses: list[Clause]) -> RowLoss:
 
 def constant_by_row(context: ProgramContext, clause: Clause) -> Formula | None:
     """A term of the response alone as a formula for each entry, so that it takes the rows' weights."""
-    if reads(clause.body, context.program.input.name) and not clause.indices:
+    if reads(clause.body, context.program.input.name) and not (clause.indices or clause.conditions):
         with suppress(Unsupported):
             parts = terms(response_as_eta(context.program, clause.body))
             if all(map(is_by_entry, parts)):

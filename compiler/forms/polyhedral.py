@@ -11,39 +11,41 @@ from cse.dsl.traversal import free_indices, is_entrywise, is_ragged, operands, v
 AFFINE, CONVEX, CONCAVE = 0, 1, -1
 
 
-def bend(context: ProgramContext, node: ast.Expr) -> int | None:
-    """None if a solver of the graph form cannot work it out. A constant is affine."""
+def convexity(context: ProgramContext, node: ast.Expr) -> int | None:
+    """AFFINE, as for a constant, CONVEX or CONCAVE. None if the graph form cannot hold it."""
     if not varies(node):
         return AFFINE if _is_computable(node) else None
     match node:
         case ast.Unknown() | ast.Entry(ast.Unknown()):
             return AFFINE
         case ast.Negate(inner):
-            return _signed(bend(context, inner), -1)
+            return _signed(convexity(context, inner), -1)
         case ast.Binary("+" | "-" as operator, left, right):
-            return _common([bend(context, left), _signed(bend(context, right), 1 if operator == "+" else -1)])
+            return _common(
+                [convexity(context, left), _signed(convexity(context, right), 1 if operator == "+" else -1)]
+            )
         case ast.Binary("*" | "/" | "@" as operator, left, right):
             factor, inner = (left, right) if varies(right) else (right, left)
             if varies(factor) or not _is_computable(factor) or (operator == "/" and inner is right):
                 return None
-            shape = bend(context, inner)
+            shape = convexity(context, inner)
             if shape == AFFINE or shape is None:
                 return shape
             value = context.formula(factor, anywhere(factor))
             sign = 1 if context.is_nonnegative(value) else -1 if context.is_nonnegative(-value) else None
             return None if sign is None or operator == "@" else shape * sign
         case ast.Entry(inner) | ast.Call("diag" | ast.TRANSPOSE, (inner,)):
-            return bend(context, inner)
+            return convexity(context, inner)
         case ast.Call(ast.LARGEST, (inner,)) if (matrix := eigenvalues_of(inner)) is not None:
-            return CONVEX if bend(context, matrix) == AFFINE and not is_ragged(matrix) else None
+            return CONVEX if convexity(context, matrix) == AFFINE and not is_ragged(matrix) else None
         case ast.Call("max" | ast.LARGEST, arguments):
-            return _common([CONVEX, *(bend(context, each) for each in arguments)])
+            return _common([CONVEX, *(convexity(context, each) for each in arguments)])
         case ast.Call("min", arguments):
-            return _common([CONCAVE, *(bend(context, each) for each in arguments)])
+            return _common([CONCAVE, *(convexity(context, each) for each in arguments)])
         case ast.Call("abs", (inner,)) | ast.Call("norm", (inner, ast.Number(math.inf))):
-            return CONVEX if bend(context, inner) == AFFINE else None
+            return CONVEX if convexity(context, inner) == AFFINE else None
     total = as_sum(node)
-    return None if total is None else bend(context, total.body)
+    return None if total is None else convexity(context, total.body)
 
 
 def eigenvalues_of(node: ast.Expr) -> ast.Expr | None:

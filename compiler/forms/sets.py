@@ -136,14 +136,14 @@ def or_opaque(context: ProgramContext, span: ast.Span, convert: Callable[..., Pi
 
 def _bounds(
     context: ProgramContext,
-    reading: TermPattern,
+    pattern: TermPattern,
     interval: Callable[[Formula], Interval],
     elsewhere: Interval,
     merges: tuple[Callable[..., Formula], Callable[..., Formula]],
 ) -> tuple[ByDiagonal, ByDiagonal]:
     def end(side: int) -> ByDiagonal:
         def build(coordinates: Coordinates) -> Formula:
-            test, formula = reading.at(coordinates)
+            test, formula = pattern.at(coordinates)
             bound = When(test, interval(formula)[side], elsewhere[side]) if test != 0 else elsewhere[side]
             return printable(bound)
 
@@ -162,23 +162,23 @@ def constraint_piece(context: ProgramContext, constraint: ast.Constraint) -> Pie
 
 def centred_piece(context: ProgramContext, constraint: ast.Constraint) -> tuple[Piece, Formula]:
     """The same as a piece and the point to which it is moved."""
-    reading = match_pattern(context, Clause.of(entry_by_entry(context, constraint)))
+    pattern = match_pattern(context, Clause.of(entry_by_entry(context, constraint)))
     lower, upper = _bounds(
         context,
-        reading,
+        pattern,
         lambda f: solved(context, f, constraint.operator),
         (-INFINITY, INFINITY),
         (sympy.Max, sympy.Min),
     )
-    centre = printable(reading.centre)
-    if reading.kind == "entry" or (
-        reading.kind == "norm" and (reading.order, reading.scales) == (math.inf, 1)
+    centre = printable(pattern.centre)
+    if pattern.kind == "entry" or (
+        pattern.kind == "norm" and (pattern.order, pattern.scales) == (math.inf, 1)
     ):
         return Box((SINGLE,) * len(context.axes), lower, upper), centre
-    if reading.kind == "spectrum":
-        return SpectralBox(reading.cell, lower, upper), centre
-    if reading.kind == "norm" and reading.order != math.inf:
-        return _ball(reading.cell, upper.map(operator.neg), upper, reading.order, 1 / reading.scales), centre
+    if pattern.kind == "spectrum":
+        return SpectralBox(pattern.cell, lower, upper), centre
+    if pattern.kind == "norm" and pattern.order != math.inf:
+        return _ball(pattern.cell, upper.map(operator.neg), upper, pattern.order, 1 / pattern.scales), centre
     raise Unsupported
 
 
@@ -191,10 +191,10 @@ def _ball(cell: Cell, lower: ByDiagonal, upper: ByDiagonal, order: float, weight
 def penalty_piece(context: ProgramContext, term: Clause) -> Piece:
     """The set whose support function is one sublinear term."""
     try:
-        reading = match_pattern(context, term)
+        pattern = match_pattern(context, term)
     except Unsupported:
         return ball_of_root(context, term)
-    return _from_slopes(context, reading, lambda f: (-f.xreplace({T: -ONE}), f.xreplace({T: ONE})))
+    return _from_slopes(context, pattern, lambda f: (-f.xreplace({T: -ONE}), f.xreplace({T: ONE})))
 
 
 def polar_piece(context: ProgramContext, constraint: ast.Constraint) -> Piece:
@@ -202,10 +202,10 @@ def polar_piece(context: ProgramContext, constraint: ast.Constraint) -> Piece:
         lower, upper = solved(context, formula, constraint.operator)
         return slope_past(lower, -INFINITY), slope_past(upper, INFINITY)
 
-    reading = match_pattern(context, Clause.of(entry_by_entry(context, constraint)))
-    if reading.kind == "stencil":  # its prox keeps a cone's constraints less closely than rounding
+    pattern = match_pattern(context, Clause.of(entry_by_entry(context, constraint)))
+    if pattern.kind == "stencil":  # its prox keeps a cone's constraints less closely than rounding
         raise Unsupported
-    return _from_slopes(context, reading, slopes)
+    return _from_slopes(context, pattern, slopes)
 
 
 def slope_past(end: Formula, infinity: Formula) -> Formula:
@@ -218,35 +218,35 @@ def slope_past(end: Formula, infinity: Formula) -> Formula:
 
 
 def _from_slopes(
-    context: ProgramContext, reading: TermPattern, slopes: Callable[[Formula], Interval]
+    context: ProgramContext, pattern: TermPattern, slopes: Callable[[Formula], Interval]
 ) -> Piece:
     """`slopes` gives the penalty's slope to the left and to the right of t = 0."""
-    if reading.kind == "pairs":
-        return _pairs(context, reading, slopes)
-    if reading.centre != 0 or (reading.order == 1 and reading.scales != 1):
+    if pattern.kind == "pairs":
+        return _pairs(context, pattern, slopes)
+    if pattern.centre != 0 or (pattern.order == 1 and pattern.scales != 1):
         raise Unsupported
-    lower, upper = _bounds(context, reading, slopes, (ZERO, ZERO), (mean, mean))
-    if reading.kind == "entry" or (reading.kind == "norm" and reading.order == 1):
+    lower, upper = _bounds(context, pattern, slopes, (ZERO, ZERO), (mean, mean))
+    if pattern.kind == "entry" or (pattern.kind == "norm" and pattern.order == 1):
         return Box((SINGLE,) * len(context.axes), lower, upper)
-    if reading.kind == "spectrum":
-        return SpectralBox(reading.cell, lower, upper)
-    if reading.kind == "chain":
-        return Chain(reading.cell, lower, upper, reading.axis)
-    if reading.kind == "stencil":
-        return Stencil(reading.cell, lower, upper, reading.axis, reading.taps)
-    return _ball(reading.cell, lower, upper, 2.0 if reading.order == 2 else 1.0, reading.scales)
+    if pattern.kind == "spectrum":
+        return SpectralBox(pattern.cell, lower, upper)
+    if pattern.kind == "chain":
+        return Chain(pattern.cell, lower, upper, pattern.axis)
+    if pattern.kind == "stencil":
+        return Stencil(pattern.cell, lower, upper, pattern.axis, pattern.taps)
+    return _ball(pattern.cell, lower, upper, 2.0 if pattern.order == 2 else 1.0, pattern.scales)
 
 
-def _pairs(context: ProgramContext, reading: TermPattern, slopes: Callable[[Formula], Interval]) -> Piece:
+def _pairs(context: ProgramContext, pattern: TermPattern, slopes: Callable[[Formula], Interval]) -> Piece:
     """Differences of all pairs along one axis."""
-    number = context.axes.index(reading.axis)
+    number = context.axes.index(pattern.axis)
     first, second = (sympy.Symbol(name, integer=True, nonnegative=True) for name in ("first", "second"))
     ordered = {second: first + sympy.Dummy(integer=True, positive=True)}
 
     def weight(coordinates: Coordinates) -> Formula:
         total = ZERO
         for here, there in ((first, second), (second, first)):
-            test, formula = reading.at((*coordinates[:number], here, *coordinates[number + 1 :], there))
+            test, formula = pattern.at((*coordinates[:number], here, *coordinates[number + 1 :], there))
             lower, upper = slopes(formula)
             if lower != -upper or upper.is_infinite:
                 raise Unsupported
@@ -254,10 +254,10 @@ def _pairs(context: ProgramContext, reading: TermPattern, slopes: Callable[[Form
         return printable(total)
 
     weights = regional(context, weight, mean)
-    if reading.order == 1 and not weights.off.has(first, second) and not weights.on.has(first, second):
-        cell = tuple(ALL if axis == reading.axis else SINGLE for axis in context.axes)
-        return Clique(cell, weights.map(operator.neg), weights, reading.axis)
-    if context.mirrored or reading.axis != "i" or weights.depends_on("j"):
+    if pattern.order == 1 and not weights.off.has(first, second) and not weights.on.has(first, second):
+        cell = tuple(ALL if axis == pattern.axis else SINGLE for axis in context.axes)
+        return Clique(cell, weights.map(operator.neg), weights, pattern.axis)
+    if context.mirrored or pattern.axis != "i" or weights.depends_on("j"):
         raise Unsupported
     formula = weights.off.xreplace({first: COORDINATE["i"], second: COORDINATE["j"]})
     edges = [
@@ -266,7 +266,7 @@ def _pairs(context: ProgramContext, reading: TermPattern, slopes: Callable[[Form
         if declared.kind == "graph"
         and formula.xreplace({context.parameter(name, COORDINATE["i"], COORDINATE["j"]): ZERO}) == 0
     ]
-    return RowDifferences((ALL,) * len(context.axes), formula, reading.order, next(iter(edges), None))
+    return RowDifferences((ALL,) * len(context.axes), formula, pattern.order, next(iter(edges), None))
 
 
 def _declared(context: ProgramContext, node: ast.Registered) -> Piece:

@@ -21,7 +21,8 @@ from cse.compiler.forms.terms import (
 )
 from cse.dsl import program as ast
 
-# For each axis of the space: "one", "all", or the partition whose groups a cell spans.
+# For each axis of the space: SINGLE, ALL, or the partition whose groups a cell spans.
+# The two start with a space, so that no partition has their names.
 Cell = tuple[str, ...]
 SINGLE, ALL = " one", " all"
 # The banded factorisation costs the square of a stencil's width for each entry.
@@ -51,12 +52,12 @@ def match_pattern(context: ProgramContext, clause: Clause) -> TermPattern:
     if len(found) > 1 and all(map(is_reference, found)):
         if len(found) == 2:
             with suppress(Unsupported):
-                reading = _difference(
+                pattern = _difference(
                     context, clause, found, lambda scope, known: context.formula(clause.body, scope, known)
                 )
-                if reading.kind == "chain":  # neighbours with unequal coefficients are a stencil
-                    reading.at(context.coordinates)
-                return reading
+                if pattern.kind == "chain":  # neighbours with unequal coefficients are a stencil
+                    pattern.at(context.coordinates)
+                return pattern
         return _stencil(context, clause, found)
     if len(found) != 1:
         raise Unsupported
@@ -133,14 +134,14 @@ def _norm(
                 raise Unsupported
             return context.formula(clause.body, scope, {leaf: sympy.Abs(difference) ** power})
 
-        reading = _difference(context, clause, found, of_difference)
+        pattern = _difference(context, clause, found, of_difference)
         if (
-            reading.kind != "pairs"
+            pattern.kind != "pairs"
             or context.space.kind != "matrix"
             or found[0].shape != context.space.shape[1:]
         ):
             raise Unsupported
-        return replace(reading, order=order, cell=(ALL, ALL))
+        return replace(pattern, order=order, cell=(ALL, ALL))
     if len(found) != 1 or not is_reference(reference := found[0]) or inner.shape != reference.shape:
         raise Unsupported
     cell = cell_of(subscripts_of(reference))
@@ -151,8 +152,8 @@ def _norm(
         as_multiple(inner, context)
     except Unsupported:
         scales, centre = _affine(context, clause, inner, reference)
-        reading = _placed(context, clause, "norm", reference, lambda _: {leaf: sympy.Abs(T) ** power}, cell)
-        return replace(reading, order=order, scales=scales, centre=centre)
+        pattern = _placed(context, clause, "norm", reference, lambda _: {leaf: sympy.Abs(T) ** power}, cell)
+        return replace(pattern, order=order, scales=scales, centre=centre)
 
     def known(scope: IndexValues) -> dict[ast.Expr, Formula]:
         return {leaf: sympy.Abs(context.formula(inner, scope, {reference: T})) ** power}

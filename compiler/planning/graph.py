@@ -10,7 +10,7 @@ import sympy
 from cse.compiler.extensions import registry
 from cse.compiler.forms.notation import spelled
 from cse.compiler.forms.pieces import Box, NormBall, Piece, RegisteredSet, SortedBall, SpectralBox
-from cse.compiler.forms.polyhedral import AFFINE, CONVEX, bend
+from cse.compiler.forms.polyhedral import AFFINE, CONVEX, convexity
 from cse.compiler.forms.scalars import ProgramContext, all_leaves, anywhere
 from cse.compiler.forms.sets import normal_set
 from cse.compiler.forms.sublevels import natural_domain, solved
@@ -87,7 +87,7 @@ def graph_plan(context: ProgramContext) -> GraphPlan | None:
     program = context.program
     nodes = (*walk(program.generator), *walk(program.support))
     sides = (side for node in nodes if isinstance(node, ast.Condition) for side in (node.left, node.right))
-    if any(bend(context, side) != AFFINE for side in sides):
+    if any(convexity(context, side) != AFFINE for side in sides):
         return None
     with suppress(Unsupported):
         generator = _summands(context, program.generator.formula, ONE)
@@ -134,7 +134,7 @@ def _summand(context: ProgramContext, clauses: list[Clause], factor: Formula) ->
         body = ast.Binary("+", body, other.body, span=body.span, shape=body.shape)
     weight = factor * WEIGHT if context.program.design else factor
     linear = GraphTerm(scope, "linear", Magnitude("entries", (body,)), (weight,))
-    shape = bend(context, body)
+    shape = convexity(context, body)
     if shape == AFFINE:
         return linear
     with suppress(Unsupported):
@@ -207,7 +207,7 @@ def _constraint(context: ProgramContext, constraint: ast.Constraint, may_lift: b
             return GraphTerm(scope, "budget", magnitude, (upper,), coefficients, within)
         lower = negated(upper) if magnitude.kind in ("norm", "sv") else lower
         return GraphTerm(scope, "interval", magnitude, (lower, upper), coefficients)
-    shape = bend(context, scope.body)
+    shape = convexity(context, scope.body)
     if shape != AFFINE and (not may_lift or shape != CONVEX or constraint.operator != "<="):
         raise Unsupported
     lower = ZERO if constraint.operator == "==" else -INFINITY
@@ -221,7 +221,7 @@ def _core(context: ProgramContext, body: ast.Expr) -> ast.Expr | None:
         if varies(node):
             is_length = isinstance(node, ast.Call) and node.function == ast.HYPOT
             is_length = is_length and sum(map(varies, children(node))) > 1
-            if not is_entrywise(node) or is_length or bend(context, node) == AFFINE:
+            if not is_entrywise(node) or is_length or convexity(context, node) == AFFINE:
                 yield node
             for child in operands(node) if is_entrywise(node) else ():
                 yield from parts(child)
@@ -259,7 +259,7 @@ def _magnitude(context: ProgramContext, core: ast.Expr) -> tuple[Magnitude, int]
 
 
 def _checked(context: ProgramContext, magnitude: Magnitude, arguments: tuple[ast.Expr, ...]) -> Magnitude:
-    if any(bend(context, argument) != AFFINE for argument in arguments):
+    if any(convexity(context, argument) != AFFINE for argument in arguments):
         raise Unsupported
     if magnitude.kind in ("eig", "sv", "atom") and any(map(is_ragged, arguments)):
         raise Unsupported
@@ -274,7 +274,7 @@ def _total_of_sizes(context: ProgramContext, core: ast.Expr) -> tuple[Clause, as
     match body:
         case ast.Call("abs", (ast.Call("eig") as values,)) if weight is None:
             return Clause.inside(total), values
-        case ast.Call("abs", (inner,)) if bend(context, inner) == AFFINE:
+        case ast.Call("abs", (inner,)) if convexity(context, inner) == AFFINE:
             return Clause.inside(total), _times(weight, inner)
         case ast.Call("sv" | "norm", (inner, *others)) if weight is None or not weight.shape:
             return Clause.inside(total), replace(body, arguments=(_times(weight, inner), *others))
@@ -300,7 +300,7 @@ def formula_of(
     known: dict[ast.Expr, Formula] = {}
     for node in all_leaves(body):
         if not varies(node) and (node.shape or free_indices(node)):
-            if bend(context, node) != AFFINE or (node.shape and magnitude.kind in ("eig", "sv")):
+            if convexity(context, node) != AFFINE or (node.shape and magnitude.kind in ("eig", "sv")):
                 raise Unsupported
             value = context.formula(node, anywhere(node))
             signs = {"positive": bool(value.is_positive), "nonnegative": context.is_nonnegative(value)}

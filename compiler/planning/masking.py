@@ -66,10 +66,8 @@ def masked_sources(program: ast.TypedProgram) -> tuple[Source, ...]:
     if program.symmetry.group != "none":
         edits[symmetry.start] = symmetry.end, "symmetry none"
     for node in walk(program.generator.formula):
-        array = node.array if isinstance(node, ast.Entry) else node
-        if isinstance(array, ast.Unknown):  # an entry comes before its array
-            masked = f"({node.span.text.replace('theta', mask, 1)} * {node.span.text})"
-            edits.setdefault(node.span.start, (node.span.end, masked))
+        if isinstance(node, ast.Unknown):
+            edits[node.span.start] = node.span.end, f"({mask} * theta)"
     for node in (node for output in program.outputs for node in walk(output)):
         if isinstance(node, ast.Given) and node.name == node.span.text == program.input.name:
             edits[node.span.start] = node.span.end, f"({node.name} / {mask})"

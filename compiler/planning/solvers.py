@@ -10,10 +10,10 @@ from cse.compiler.forms.pieces import Intersection, SpectralBox, Stencil, kinds
 from cse.compiler.forms.symbols import T
 from cse.compiler.planning import needs
 from cse.compiler.planning.entry_formulas import log_det_and_formula
-from cse.compiler.planning.normal_form import Substitution, substitutions
 from cse.compiler.planning.problem import NormalProblem
 from cse.compiler.planning.scaling import matrix_scaling
 from cse.compiler.planning.smooth import is_quadratic, is_regression
+from cse.compiler.planning.substitutions import Substitution, substitutions
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from cse.compiler.proofs import calculus, counterexamples, invariance
 from cse.compiler.proofs.curvature import curvature, is_convex_on, is_convex_term
 from cse.dsl import program as ast
 from cse.dsl.diagnostics import Span, refusal
-from cse.dsl.traversal import reads_eta, walk
+from cse.dsl.traversal import reads_eta
 from cse.errors import SpecError
 
 
@@ -55,12 +55,7 @@ def prove_convexity(context: ProgramContext, form: GeneratorForm) -> ProofStep:
             continue
         if not _is_convex_clause(context, clause, operator):
             raise unproved_generator(context, clause.span)
-        atoms = [
-            registry.ATOMS[p.function]
-            for p in walk(clause.body)
-            if isinstance(p, ast.Call) and p.function in registry.ATOMS
-        ]
-        trusted = any(atom.kernel is None for atom in atoms)
+        trusted = any(not registry.ATOMS[call.function].kernel for call in registry.atom_calls(clause.body))
         reasons.append(
             f"{quoted(clause.span)}: "
             + ("declared, not proved" if trusted else "convex by the rules of composition")
@@ -168,7 +163,7 @@ def _require_convex_constraint(context: ProgramContext, constraint: ast.Constrai
 def prove_symmetry(context: ProgramContext, form: GeneratorForm, group: registry.Group) -> ProofStep:
     if group.masks[context.space.kind] == "nothing":
         return ProofStep("Symmetry", None, ("none is claimed",))
-    findings: list[tuple[tuple[Span, ...], str | None]] = [
+    by_term: list[tuple[tuple[Span, ...], str | None]] = [
         # A group moves theta, and no rule follows that through a design.
         (
             (clause.span,),
@@ -177,13 +172,11 @@ def prove_symmetry(context: ProgramContext, form: GeneratorForm, group: registry
         for clause, op, _ in form.clauses
     ]
     if form.entrywise.spans:
-        findings.insert(
-            0, (form.entrywise.spans, invariance.entrywise_reason(context, group, form.entrywise))
-        )
-    for spans, reason in findings:
+        by_term.insert(0, (form.entrywise.spans, invariance.entrywise_reason(context, group, form.entrywise)))
+    for spans, reason in by_term:
         if reason is None:
             raise _not_invariant(context, group, spans[0])
-    reasons = dict.fromkeys(f"{quoted(*spans)}: {reason}" for spans, reason in findings)
+    reasons = dict.fromkeys(f"{quoted(*spans)}: {reason}" for spans, reason in by_term)
     return ProofStep("Symmetry", True, (f"`{group.name}` {group.action}", *reasons))
 
 

@@ -68,11 +68,11 @@ def clause_reason(
     motion = _motion(context, group, clause.body)
     if motion != FIXED and not (operator == "==" and motion is not None and not group.rotates):
         return None
-    for call in walk(clause.body):
-        if isinstance(call, ast.Call) and (atom := registry.ATOMS.get(call.function)):
-            if atom.monotone_because and len(call.arguments) > 1:
-                return atom.monotone_because
-            return f"{atom.name} is invariant" + ("" if atom.kernel else " (declared, not proved)")
+    for call in registry.atom_calls(clause.body):
+        atom = registry.ATOMS[call.function]
+        if atom.monotone_because and len(call.arguments) > 1:
+            return atom.monotone_because
+        return f"{atom.name} is invariant" + ("" if atom.kernel else " (declared, not proved)")
     if any(isinstance(call, ast.Call) and call.function in _SPECTRAL for call in walk(clause.body)):
         return "it depends on theta only through its spectrum, which the group keeps"
     return "it depends on theta only through absolute values, norms or products that the group keeps"

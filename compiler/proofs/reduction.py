@@ -257,9 +257,9 @@ def _factors_in_basis_of_x(context: ProgramContext, generator: GeneratorForm, pi
 
 def _diagonal(context: ProgramContext, piece: Piece) -> ReductionRule:
     assert isinstance(piece, SpectralBox)
-    names, (basis, value) = (
-        Names(context),
-        ("eigenvectors", "eigenvalue") if context.mirrored else ("singular vectors", "singular value"),
+    names = Names(context)
+    basis, value = (
+        ("eigenvectors", "eigenvalue") if context.mirrored else ("singular vectors", "singular value")
     )
     x = names.input
     steps = _all_hold(

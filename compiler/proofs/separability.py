@@ -9,10 +9,7 @@ from cse.dsl.traversal import varies, walk
 
 def adds_over_blocks(clause: Clause) -> bool:
     """For a term or a constraint of the generator."""
-    calls = [
-        part for part in walk(clause.body) if isinstance(part, ast.Call) and part.function in registry.ATOMS
-    ]
-    if calls:
+    if calls := registry.atom_calls(clause.body):
         return all(registry.ATOMS[call.function].separable for call in calls) and _is_linear_in(
             clause.body, calls[0]
         )

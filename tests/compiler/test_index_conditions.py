@@ -58,3 +58,13 @@ def test_a_product_whose_size_is_a_formula():
     theta = cp.Variable(6)
     least = cp.Problem(cp.Minimize(cp.sum_squares(D @ theta - b) / 2 - X @ theta + cp.norm1(theta))).solve()
     assert fit.objective == pytest.approx(least, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "term", ["loss sum((theta - x)[i]^2) / 2", "generator sum((2 * theta)[i]^2) / 8 symmetry none"]
+)
+def test_missing_cells_where_a_formula_has_the_subscript(term):
+    penalty = "dual(sum(abs(theta[i + 1] - theta[i])) / 2)"
+    estimator = cse.compile(f"estimator e {{ input x : vector(n) {term} support {penalty} }}")
+    theta = estimator.fit(np.where(np.arange(6) == 2, np.nan, X)).theta
+    np.testing.assert_allclose(np.delete(theta, 2), [2.5, -1, 3, -0.5, 1.5], atol=1e-5)

@@ -8,7 +8,8 @@ from random_programs import case_of, evaluated, given_of, parsed, random_case
 import cse
 from cse.compiler.conic.backends import run
 from cse.compiler.conic.bounds import ConicProblem, Point
-from cse.compiler.conic.solve import evaluate, solve
+from cse.compiler.conic.evaluation import evaluate
+from cse.compiler.conic.solve import solve
 
 pytestmark = pytest.mark.filterwarnings("ignore::cse.FallbackWarning")
 Y = np.array([0.9, -0.4, 0.1, 1.7])

@@ -7,7 +7,8 @@ from conic_programs import VOCABULARY, normal
 from scipy import sparse
 
 from cse.compiler.conic import limits
-from cse.compiler.conic.solve import evaluate, solve
+from cse.compiler.conic.evaluation import evaluate
+from cse.compiler.conic.solve import solve
 from cse.dsl.diagnostics import Source
 from cse.dsl.loader import read_programs
 from cse.dsl.program import Vocabulary

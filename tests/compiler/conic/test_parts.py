@@ -4,7 +4,8 @@ import pytest
 from conic_programs import VOCABULARY, correlation, minimum, normal, off_diagonal_l1
 
 import cse
-from cse.compiler.conic.solve import evaluate, solve
+from cse.compiler.conic.evaluation import evaluate
+from cse.compiler.conic.solve import solve
 from cse.dsl.diagnostics import Source
 from cse.dsl.loader import read_programs
 

@@ -11,7 +11,7 @@ from scipy.optimize import linprog
 from scipy.special import softmax
 
 import cse
-from cse.compiler.conic.solve import evaluate
+from cse.compiler.conic.evaluation import evaluate
 from cse.compiler.extensions import registry
 from cse.dsl.loader import reread
 
