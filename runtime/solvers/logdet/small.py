@@ -6,11 +6,13 @@ from cse.runtime.core.arrays import Array
 from cse.runtime.core.solution import ROUNDINGS
 from cse.runtime.native.jit import inlined, kernel
 from cse.runtime.native.simd import LANES, aligned, padded
-from cse.runtime.solvers.logdet import formula_steps, margins, steps
+from cse.runtime.solvers.logdet import dense, formula_steps, margins, steps
 from cse.runtime.solvers.logdet.ascent import sweep, workspace
 from cse.runtime.solvers.logdet.formula_column import Formulas
 
 OBJECTIVE, GAP, TERMS, SWEEPS, UNDECIDED, REPORT_WIDTH = range(6)
+# Up to this size a sweep is quicker without active sets, even on a sparse graph.
+DENSE_SIZE = 48
 # From a good guess, one sweep leaves a gap far below its change.
 WARM_FORECAST = 0.02
 # A radius above this, with the sweeps at rest, is the rounding of a large K, which the full solver polishes.
@@ -106,11 +108,14 @@ def _solve(
         steps.start_rows(matrices, excess, origin, size)
     else:
         formula_steps.start_rows(w, s, excess, origin, size)
-    room, filled = size * size if closeness else 0, 0
+    is_dense = formulas is None and size <= DENSE_SIZE
+    room = size * size if closeness or is_dense else 0
     counts, members, weights = np.zeros(size, np.int64), np.empty(room, np.int64), np.empty(room)
-    starts, scratch = np.zeros(size, np.int64), np.empty((size, size))
+    starts, scratch = np.empty(size, np.int64), np.empty((size, size))
+    for j in range(size):
+        starts[j] = j * size if room else 0
     for j in range(size if closeness else 0):
-        starts[j], pivots[j] = filled, precision[j, j] / (roots[j] * roots[j])
+        filled, pivots[j] = starts[j], precision[j, j] / (roots[j] * roots[j])
         for k in range(size):
             if k != j:
                 place = (j, k) if rows > 1 else (0, 0)
@@ -130,18 +135,21 @@ def _solve(
     for count in range(limit):
         regressions = starts, counts, members, weights, pivots, changes
         tolerance, relaxation = control[steps.TOLERANCE], control[steps.RELAXATION]
-        members, weights = sweep(
-            matrices,
-            regressions,
-            spare,
-            tolerance,
-            relaxation,
-            formulas,
-            origin,
-            height // LANES,
-            origin,
-            origin,
-        )
+        if is_dense:
+            dense.sweep(matrices, regressions, spare[0], tolerance, relaxation)
+        else:
+            members, weights = sweep(
+                matrices,
+                regressions,
+                spare,
+                tolerance,
+                relaxation,
+                formulas,
+                origin,
+                height // LANES,
+                origin,
+                origin,
+            )
         steps.adapt(control, changes, pivots, 1e-15)
         change = control[steps.NEXT_CHANGE] * (WARM_FORECAST if closeness and not count else 1.0)
         if np.isnan(change):
