@@ -3,7 +3,7 @@
 import numpy as np
 
 from cse.runtime.core.arrays import Array, read_only
-from cse.runtime.linear import factors
+from cse.runtime.linear import factors, jacobi
 from cse.runtime.native.jit import vector_kernel
 from cse.runtime.native.union_find import link, new_forest
 
@@ -11,6 +11,8 @@ from cse.runtime.native.union_find import link, new_forest
 SPARE = 3
 # Up to this size a full decomposition is as quick.
 DENSE_SIZE = 40
+# Up to this size and count, a step costs less in one kernel than through BLAS.
+KERNEL_SIZE, KERNEL_COUNT = 128, 16
 # A vector adds a direction if this share of its squared length is left.
 NEW_DIRECTION = 1e-6
 # A Gram matrix serves for the singular values within this factor of the largest.
@@ -30,13 +32,24 @@ class Subspace:
         left, right = (np.empty((size, 0), matrix.dtype) for size in matrix.shape)
         subspace = cls(left, right, symmetric)
         for _ in range(1 if min(matrix.shape) <= DENSE_SIZE else 6):
-            subspace.refresh(matrix, wanted)
+            subspace.follow(matrix, wanted)
         return subspace
+
+    def follow(self, matrix: Array, used: int) -> None:
+        """As `refresh`, for a matrix near the last. Even a small one is decomposed only approximately."""
+        size, known = self.left.shape
+        count = _count(used, size)
+        count, is_small = (size if _is_dense(size, count) else count), size <= KERNEL_SIZE
+        if not (self.symmetric and is_small and used <= KERNEL_COUNT and count <= known):
+            return self.refresh(matrix, used)
+        rows, self.values = self.left.T[:count].copy(), np.empty(count)
+        jacobi.improve(matrix, rows, self.values, used + 1)
+        self.left = self.right = rows.T
 
     def refresh(self, matrix: Array, used: int, preconditioner: Array | None = None) -> None:
         """One block Krylov step, keeping a few more than `used` vectors."""
-        count = min(used + SPARE + used // 4, *matrix.shape)
-        if min(matrix.shape) <= max(DENSE_SIZE, 3 * count):
+        count = _count(used, min(matrix.shape))
+        if _is_dense(min(matrix.shape), count):
             self.left, self.values, self.right = self._decompose(matrix, min(matrix.shape))
             return
         missing = count - self.right.shape[1]
@@ -63,6 +76,14 @@ class Subspace:
             return leading, values[: -count - 1 : -1], leading
         right, values, left = factors.svd(matrix.T)
         return left[:count].T, values[:count], right[:, :count]
+
+
+def _count(used: int, size: int) -> int:
+    return min(used + SPARE + used // 4, size)
+
+
+def _is_dense(size: int, count: int) -> bool:
+    return size <= max(DENSE_SIZE, 3 * count)
 
 
 def _by_gram(rows: Array, count: int, used: int) -> tuple[Array, Array, Array] | None:

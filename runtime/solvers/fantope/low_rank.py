@@ -15,7 +15,7 @@ from cse.runtime.core.problem import Job
 from cse.runtime.core.solution import BlockSolution, Nonzeros
 from cse.runtime.generators.spectral import Spectral
 from cse.runtime.linear import factors
-from cse.runtime.linear.subspaces import DENSE_SIZE, Subspace, connected
+from cse.runtime.linear.subspaces import DENSE_SIZE, KERNEL_SIZE, Subspace, connected
 from cse.runtime.parallel.threads import one_blas_pool
 from cse.runtime.sets.intervals import Intervals
 from cse.runtime.solvers.certificate import Model
@@ -50,6 +50,7 @@ class LowRankBlock:
         self.state, self.target, self.point = np.empty_like(x), x - self.z, np.zeros_like(x)
         self.subspace, self.weights = Subspace.of(self.target, symmetric, wanted), np.zeros(wanted)
         self.theta = np.zeros_like(x)
+        self.flat = [array.reshape(-1) for array in (self.x, self.point, self.state, self.target)]
 
     def restart(self, step: float) -> None:
         np.add(self.theta, self.z * self.z.dtype.type(step), out=self.state)
@@ -59,10 +60,10 @@ class LowRankBlock:
         self.weights = weights = weights[weights > 0]
         # Equal sides round mirror entries alike. Any difference would add up in z, step after step.
         roots = np.sqrt(weights, dtype=self.x.dtype)
-        left, right = self.subspace.left[:, : len(roots)], self.subspace.right[:, : len(roots)]
-        np.matmul(left * roots, (right * roots).T, out=self.point)
-        flat = (array.reshape(-1) for array in (self.x, self.point, self.state, self.target))
-        relax(*flat, *self.bounds, step, RELAXATION)
+        left = self.subspace.left[:, : len(roots)] * roots
+        right = left if self.subspace.symmetric else self.subspace.right[:, : len(roots)] * roots
+        np.dot(left, right.T.copy(), out=self.point)
+        relax(*self.flat, *self.bounds, step, RELAXATION)
 
     def split(self, step: float) -> None:
         """Bring theta and z up to date."""
@@ -74,6 +75,8 @@ class LowRankBlock:
         """The left and right vectors in double precision; if `sparse`, on theta's rows and columns."""
         sides = []
         for vectors, axis in ((self.subspace.left, 1), (self.subspace.right, 0)):
+            if sides and self.subspace.symmetric:
+                return sides * 2
             basis = vectors[:, : len(self.weights)].astype(float)
             kept = basis * np.reshape(self.theta.any(axis=axis), (-1, 1)) if sparse else basis
             values, turn = np.linalg.eigh(kept.T @ kept)
@@ -154,12 +157,14 @@ class Fantope(Iterate[BlockSolution]):
         for block in np.argsort(-self.tops)[: max(self.wanted, np.isposinf(self.tops).sum())]:
             if self.tops[block] >= level > -np.inf:
                 place, self.tops[block] = slice(*self.layout.starts[0][block : block + 2]), -np.inf
+                height = self.layout.heights[block]
+                precision = np.float64 if self.symmetric and height <= KERNEL_SIZE else self.precision
                 x, z = (
-                    (values[place] / self.size).astype(self.precision).reshape(self.layout.heights[block], -1)
+                    (values[place] / self.size).astype(precision).reshape(height, -1)
                     for values in (self.x, self.resting_z)
                 )
                 ends = (as_vector(b[place] if np.ndim(b) else b) / self.size for b in self.intervals.bounds)
-                lower, upper = np.clip(np.broadcast_arrays(*ends), -HUGE, HUGE).astype(self.precision)
+                lower, upper = np.clip(np.broadcast_arrays(*ends), -HUGE, HUGE).astype(precision)
                 self.pieces.append(LowRankBlock(place, x, z, (lower, upper), self.symmetric, self.wanted))
                 self.pieces[-1].restart(self.step)
 
@@ -170,7 +175,7 @@ class Fantope(Iterate[BlockSolution]):
                 piece.restart(self.step)
         self.iterations, self.factor = self.iterations + 1, 1.0
         for piece in self.pieces:
-            piece.subspace.refresh(piece.target, max(len(piece.weights), 1))
+            piece.subspace.follow(piece.target, max(len(piece.weights), 1))
         weights = np.concatenate([piece.subspace.values for piece in self.pieces], dtype=float)
         fill(weights, self.cap, *self.total)
         start = 0
