@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-import time
 from collections.abc import Sequence
 from functools import cached_property
 from types import ModuleType
@@ -81,35 +79,9 @@ class Estimator:
         executor, and for samples statistic, missing, classes, columns, exclude, transpose, na_values and
         sample_weight. A regression takes its design by name, or `data=` with `response=`; also offset.
         """
-        from cse.backends import solve, warn_before
-        from cse.executors.adapters import as_executor, with_executor
-        from cse.fit import warned
-        from cse.request import read_request
-        from cse.results.kinds import make_fit
-        from cse.shared_reduction import SharedReduction
+        from cse.fitting import fit
 
-        started, reduction, executor = time.perf_counter(), None, as_executor(executor)
-
-        def announce(news: str) -> None:
-            print(f"{self.name} [{time.perf_counter() - started:.2f} s] {news}", file=sys.stderr)
-
-        if isinstance(x, SharedReduction):
-            request, reduction = x.serve(self.program, arguments, executor)
-        else:
-            options = ("backend", "progress", "executor")
-            request = read_request(self.program, x, arguments, options, stream=True, takes_variant=True)
-        program = request.variant or self.program
-        warn_before(program, request, backend, stacklevel=3)
-        problem = with_executor(request.problem, executor)
-        if progress:
-            announce(f"read an input of shape {problem.x.shape}")
-            if problem.reduce and backend == "native":
-                reduction = reduction or program.reduce(problem)
-                announce(f"solving on {reduction}")
-        solution = solve(program, problem, reduction if problem.reduce else None, backend)
-        if progress:
-            announce(f"{solution.status} after {solution.iterations} iterations, gap {solution.gap:.2g}")
-        return warned(make_fit(program, request, solution))
+        return fit(self.program, x, backend, progress, executor, arguments)
 
     def path(
         self,

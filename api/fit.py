@@ -280,18 +280,18 @@ class Fit(store.Versioned):
         return summary_html(summary, self.output.network().strongest(10) if "edges" in summary else ())
 
 
-def warned(fit: SomeFit) -> SomeFit:
+def warned(fit: SomeFit, stacklevel: int = 3) -> SomeFit:
     """The fit, once its caveats and any failure to converge have been issued as warnings."""
     own = unshadowed(fit)
     for note in own.caveats():
-        warnings.warn(note, DataWarning, 3)
+        warnings.warn(note, DataWarning, stacklevel)
     if fit.status == "uncertified" or (fit.status != "optimal" and fit.gap == np.inf):
         warnings.warn(
-            f"no dual bound was found, so the gap is infinite ({fit.status})", ConvergenceWarning, 3
+            f"no dual bound was found, so the gap is infinite ({fit.status})", ConvergenceWarning, stacklevel
         )
     elif fit.status != "optimal":
         message = f"stopped ({fit.status}) with a gap of {fit.gap:.2g}, which does not meet tol={own._tol:g}"
-        warnings.warn(message, ConvergenceWarning, 3)
+        warnings.warn(message, ConvergenceWarning, stacklevel)
     return fit
 
 

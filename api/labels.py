@@ -14,7 +14,7 @@ from cse.errors import InputError
 from cse.runtime.core.signature import Declaration
 
 
-@dataclass(frozen=True)
+@dataclass
 class Labelled:
     """Values, with the names along each axis where they are known. As an input, they count as read."""
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from cse.data.summaries import KEPT
 from cse.errors import InputError
 from cse.labels import Labelled, aligned, group_names, is_pandas, labelled_input, names_of
 from cse.regression import Observations, read_observations
-from cse.runtime.core.layout import whole
 from cse.runtime.core.problem import OPTIONS, Job, Problem, deadline_of, pose
 from cse.runtime.core.program import CompiledProgram
 from cse.runtime.core.signature import Signature
@@ -26,14 +24,12 @@ from cse.runtime.inputs.stored import Input, require_all
 from cse.runtime.reductions.linkage import SingleLinkage
 from cse.samples import Samples, read_samples, warn_of
 
-SAMPLE_OPTIONS = ("data", "statistic", "missing", "classes")
-DATA_OPTIONS = (*SAMPLE_OPTIONS, *READING_OPTIONS, "response", "sample_weight")
+DATA_OPTIONS = ("data", "statistic", "missing", "classes", *READING_OPTIONS, "response", "sample_weight")
 # Variances are very unequal where the largest is this multiple of the smallest.
 UNEQUAL_VARIANCES = 25
-_whole = lru_cache(maxsize=4)(whole)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Request:
     """`axes` are those of theta. A regression has a `schema` and no `samples`: see `Problem.on_rows`.
 
@@ -53,8 +49,7 @@ class Request:
 
 def data_options(*signatures: Signature) -> list[str]:
     """A program's own parameter or input of the same name comes first."""
-    own = {one.name for each in signatures for one in (each.input, each.design, *each.parameters) if one}
-    return [name for name in DATA_OPTIONS if name not in own]
+    return [name for name in DATA_OPTIONS if not any(name in each.names for each in signatures)]
 
 
 def read_request(
@@ -76,14 +71,12 @@ def read_request(
     values = dict(arguments)
     x = values.pop(declared.name, None) if x is None else x
     signature.require_known(values, (*OPTIONS, *DATA_OPTIONS, *options))
-    data, statistic, missing, classes = (values.pop(name, None) for name in SAMPLE_OPTIONS)
-    asked = [name for name in READING_OPTIONS if name in values and name in data_options(program.signature)]
-    reading = Reading.of(**{name: values.pop(name) for name in asked}) if asked else USUAL
-    response = (
-        values.pop("response")
-        if "response" in values and "response" in data_options(program.signature)
-        else None
-    )
+    data, statistic = values.pop("data", None), values.pop("statistic", None)
+    missing, classes = values.pop("missing", None), values.pop("classes", None)
+    own, reading = program.signature.names, USUAL
+    if asked := (values.keys() & READING_OPTIONS) - own:
+        reading = Reading.of(**{name: values.pop(name) for name in asked})
+    response = None if "response" in own else values.pop("response", None)
     if signature.design:
         if classes is not None:
             raise InputError("classes= is for estimators whose input is a stack; labels go in response=")
@@ -92,9 +85,7 @@ def read_request(
         return _regression_request(signature, observed, values, program.tol, deadline)
     if response is not None:
         raise InputError(f"response= (--response) is for regressions, and '{program.name}' is not one")
-    weights = (
-        values.pop("sample_weight", None) if "sample_weight" in data_options(program.signature) else None
-    )
+    weights = None if "sample_weight" in own else values.pop("sample_weight", None)
     if (x is None) == (data is None):
         which = "one of the two" if data is None else "not both"
         raise InputError(f"pass either {declared.name} itself or samples as data=, {which}")
@@ -109,9 +100,9 @@ def read_request(
             signature, data, statistic, rule, classes, stream and splits, reading, job, weights
         )
     elif (
-        any(option is not None for option in (statistic, classes, weights))
+        not (statistic is classes is weights is None)
         or missing not in (None, "error")
-        or reading != USUAL
+        or (reading is not USUAL and reading != USUAL)
     ):
         raise InputError(
             "statistic=, missing=, classes=, columns=, exclude=, transpose=, na_values= and sample_weight= "
@@ -168,7 +159,7 @@ def _regression_request(
 
 
 def _unequal_variances(name: str, x: Input) -> tuple[str, ...]:
-    entries = x.take(_whole(x.shape).diagonal)
+    entries = x.diagonal()
     if entries[entries.argmax()] <= UNEQUAL_VARIANCES * entries[entries.argmin()]:  # quicker than max
         return ()
     diagonals = entries.reshape(-1, x.shape[-1])

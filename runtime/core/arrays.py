@@ -52,7 +52,7 @@ def largest(values: Values) -> float:
 
 def as_vector(values: Values) -> Array:
     """A writable float vector for a kernel; a number becomes a vector of length 1."""
-    if isinstance(values, float | int):
+    if isinstance(values, (float, int)):
         return np.array([values], np.float64)
     return np.require(values, np.float64, ["C", "W"]).reshape(-1)
 

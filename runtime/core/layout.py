@@ -58,7 +58,7 @@ class Layout:
         """A parameter at each entry: `read(w, "ij")` is w[i, j]. A function gives these itself."""
         if callable(parameter):
             return parameter(self)
-        if isinstance(parameter, int | float):
+        if isinstance(parameter, (float, int)):
             return parameter
         if axes == AXES[len(self.space)] and np.ndim(parameter):
             return self.take(parameter)
@@ -256,13 +256,13 @@ class Blocks(Layout):
         return super().read(parameter, axes)
 
     def take(self, array: Any) -> Array:
-        if scipy.sparse.issparse(array):
+        if type(array) is not np.ndarray and scipy.sparse.issparse(array):
             values, slots = np.zeros(self.area), np.empty(array.shape[1], np.int64)
             blocks = self.rows, self.heights, self.columns, self.widths
             _scatter(array.indptr, array.indices, array.data, *blocks, slots, values)
             return values
         if self.is_whole:
-            return np.asarray(array, np.float64, order="C").reshape(-1)
+            return np.asarray(array, np.float64).ravel()
         layers = read_only(array.reshape(-1, *self.space[-2:]))
         values = np.empty(len(layers) * self.area)
         _gather(layers, self.rows, self.heights, self.columns, self.widths, values)

@@ -29,6 +29,8 @@ from cse.runtime.inputs.stored import Input
 OPTIONS = ("tol", "max_iter", "time_limit", "reduce")
 # Work with no partial answer may run this long, even past the time limit.
 SHORT_SECONDS = 1.0
+# float comes first, as the abstract class is slow to test.
+REAL = (float, Real)
 Tile = TypeVar("Tile")
 
 
@@ -113,7 +115,7 @@ class Job:
         return f"{variable} ({self.labels[variable]})" if self.labels else str(variable)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Problem:
     x: Input
     params: Params
@@ -206,31 +208,31 @@ def pose(
     signature.require_known(arguments, OPTIONS)
     job = job_of(arguments, tol, labels)
     reduce = arguments.get("reduce", True)
-    if not isinstance(reduce, Hashable) or reduce not in (True, False):
+    if reduce is not True and not (isinstance(reduce, Hashable) and reduce in (True, False)):
         raise InputError(f"reduce must be True or False, but it is {reduce!r}")
     return Problem(*signature.bind(x, arguments, labels), job, bool(reduce))
 
 
 def job_of(arguments: Mapping[str, Any], tol: float, labels: Labels) -> Job:
     job = Job(
-        tol=_positive("tol", arguments.get("tol"), Real) or tol,
+        tol=_positive("tol", arguments.get("tol"), REAL) or tol,
         max_iter=_positive("max_iter", arguments.get("max_iter"), Integral),
         deadline=deadline_of(arguments),
         labels=labels,
         decides=arguments.get("tol") is None,
     )
-    if job.tol == float("inf"):
+    if job.tol == math.inf:
         raise InputError("tol must be finite")
     return job
 
 
 def deadline_of(arguments: Mapping[str, Any]) -> float:
     """When `time_limit` runs out, counted from now."""
-    return time.time() + (_positive("time_limit", arguments.get("time_limit"), Real) or float("inf"))
+    return time.time() + (_positive("time_limit", arguments.get("time_limit"), REAL) or math.inf)
 
 
-def _positive(name: str, value: Any, kind: type) -> Any:
-    if value is not None and not (isinstance(value, kind) and value > 0):  # type: ignore[operator]
+def _positive(name: str, value: Any, kind: Any) -> Any:
+    if value is not None and not (isinstance(value, kind) and value > 0):
         number = "whole number" if kind is Integral else "number"
         raise InputError(f"{name} must be a positive {number}, but it is {value!r}")
     return value

@@ -34,6 +34,7 @@ from cse.runtime.native.partitions import renumber
 Labels = Sequence[Any] | None
 COMPARISONS = {"<": operator.lt, "<=": operator.le, ">=": operator.ge, ">": operator.gt}
 ROW_OPTIONS = ("offset", "sample_weight")
+SINGLE = np.dtype(np.float32)
 
 
 class Params(SimpleNamespace):
@@ -125,10 +126,28 @@ class Signature:
     @property
     def row_options(self) -> tuple[str, ...]:
         """The options that go with a design. The program's own names come first."""
-        if not self.design:
-            return ()
-        own = [each.name for each in (self.input, self.design, *self.parameters)]
-        return tuple(name for name in ROW_OPTIONS if name not in own)
+        return tuple(name for name in ROW_OPTIONS if name not in self.names) if self.design else ()
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset(each.name for each in (self.input, self.design, *self.parameters) if each)
+
+    @cached_property
+    def _keywords(self) -> list[str]:
+        design = [self.design.name, *self.row_options] if self.design else []
+        return [*(parameter.name for parameter in self.parameters), *design]
+
+    @cached_property
+    def _constant_defaults(self) -> dict[str, Values]:
+        """Those that depend on nothing in a call, and so are checked only once."""
+        sizes, found = {size: 1 for size in self.input.shape if isinstance(size, str)}, {}
+        for each in self.parameters:
+            if each.default and each.kind != "partition" and not (each.default_reads or each.bounds_read):
+                with suppress(InputError):  # it is raised when a call needs this default
+                    value = default_of(each, Params(**sizes))
+                    require_bounds(each, Params(**{each.name: value}), None)
+                    found[each.name] = value
+        return found
 
     @cached_property
     def mask(self) -> Declaration | None:
@@ -163,9 +182,13 @@ class Signature:
             if (value := values.get(parameter.name)) is not None:
                 scope[parameter.name] = converted(parameter, value, params, self.labels_of(parameter, labels))
                 self._derive_sizes(params)
+        constants = self._constant_defaults
         for parameter in self.parameters:
-            if parameter.name not in scope:
-                scope[parameter.name] = default_of(parameter, params)
+            if (name := parameter.name) not in scope:
+                if name in constants:
+                    scope[name] = constants[name]
+                    continue
+                scope[name] = default_of(parameter, params)
             require_bounds(parameter, params, self.labels_of(parameter, labels))
         if self.coverage:
             self.coverage(params)
@@ -213,8 +236,7 @@ class Signature:
         return labels if labels and set(parameter.shape[-2:]) == {size} else None
 
     def require_known(self, names: Mapping[str, Any], options: Sequence[str] = ()) -> None:
-        known = [parameter.name for parameter in self.parameters]
-        known += [self.design.name, *self.row_options] if self.design else []
+        known = self._keywords
         for name in names:
             if name not in known and name not in options:
                 raise InputError(
@@ -246,15 +268,17 @@ def _check_if_bound(check: Callable[[Params], None], params: Params) -> None:
 
 
 def _is_single(value: Any) -> bool:
-    first = value[0] if isinstance(value, list | tuple) else value
-    return bool(getattr(first, "dtype", None) == np.float32)
+    first = value[0] if isinstance(value, (list, tuple)) else value
+    return bool(getattr(first, "dtype", None) == SINGLE)
 
 
 def _bind_shape(declared: Declaration, shape: tuple[int, ...], params: Params) -> None:
     scope = vars(params)
     if len(shape) == len(declared.shape) and all(shape):
-        sizes = [scope.setdefault(s, n) if isinstance(s, str) else s for s, n in zip(declared.shape, shape)]
-        if tuple(sizes) == shape:
+        fits = True
+        for size, length in zip(declared.shape, shape):
+            fits &= (scope.setdefault(size, length) if isinstance(size, str) else size) == length
+        if fits:
             return
     wanted = ", ".join(f"{size} = {scope[size]}" if size in scope else str(size) for size in declared.shape)
     problem = "is empty" if not all(shape) else f"has shape {shape}"
@@ -288,7 +312,7 @@ def converted(declared: Declaration, value: Any, params: Params, labels: Labels)
 
 def _number(declared: Declaration, value: Any, params: Params) -> Values:
     try:
-        number = math.nan if isinstance(value, complex | np.complexfloating) else float(value)
+        number = math.nan if isinstance(value, (complex, np.complexfloating)) else float(value)
     except (TypeError, ValueError, OverflowError):
         number = math.nan
     if math.isnan(number) or (math.isinf(number) and not declared.may_be_infinite):

@@ -34,7 +34,7 @@ class Nonzeros:
         return cls(positions, values[positions])
 
 
-@dataclass(frozen=True)
+@dataclass
 class Certificate:
     """`gap` is `objective` less a dual bound. `tol` is relative to `scale`; `terms` adds its terms' sizes."""
 
@@ -48,7 +48,7 @@ class Certificate:
         if not (self.gap >= 0 and math.isfinite(self.objective)):
             is_rounding = -self.gap <= 10 * SLACK * (self.terms + abs(self.scale)) < math.inf
             is_true = is_rounding and math.isfinite(self.objective)
-            object.__setattr__(self, "gap", -self.gap if is_true else math.inf)
+            self.gap = -self.gap if is_true else math.inf
 
     @property
     def error(self) -> float:
@@ -71,7 +71,7 @@ class Certificate:
         )
 
 
-@dataclass(frozen=True)
+@dataclass
 class BlockSolution:
     """The solution on one layout. `stop` says why the solver gave up, if it did.
 
@@ -117,7 +117,7 @@ class BlockSolution:
         return self.undecided() if callable(self.undecided) else self.undecided
 
 
-@dataclass(frozen=True)
+@dataclass
 class Solution:
     """`blocks` has a solution on each layout. Outside them theta is 0, and z is x, which then lies in C."""
 

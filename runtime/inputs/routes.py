@@ -36,11 +36,12 @@ def _is_plain(value: Any) -> bool:
 
 
 def _stays_in_place(value: Any) -> bool:
-    if not _is_plain(value) or value.ndim < 2:
+    if not isinstance(value, np.ndarray) or value.size <= COPIED_ENTRIES or value.ndim < 2:
         return False
-    if isinstance(value, np.memmap):
-        return value.size > COPIED_ENTRIES
-    return value.size > CONVERTED_ENTRIES and not (value.dtype == np.float64 and value.flags.c_contiguous)
+    is_ready = value.dtype == np.float64 and value.flags.c_contiguous
+    return _is_plain(value) and (
+        isinstance(value, np.memmap) or (value.size > CONVERTED_ENTRIES and not is_ready)
+    )
 
 
 def as_array(name: str, value: Any) -> Any:
@@ -78,7 +79,7 @@ def checked(subject: Subject, x: Any, symmetric: bool) -> Input:
     """Check what `held` returned."""
     if isinstance(x, list):
         return Layers([checked(replace(subject, layer=(c,)), each, symmetric) for c, each in enumerate(x)])
-    if scipy.sparse.issparse(x):
+    if not isinstance(x, np.ndarray):
         require_entries(subject, x, np.isfinite, "the input must be finite")
         return Sparse(symmetrised(subject, x) if symmetric else x)
     if subject.layer or _stays_in_place(x):

@@ -10,9 +10,9 @@ import numpy as np
 
 from cse.errors import InputError
 from cse.runtime.core.arrays import Array, largest, read_only
-from cse.runtime.core.layout import Blocks, Layout
+from cse.runtime.core.layout import Blocks, Layout, whole
 from cse.runtime.core.memory import require_room, require_room_to_read
-from cse.runtime.inputs.triangles import hashed, mirror, survey, worst_asymmetry
+from cse.runtime.inputs.triangles import TILE, hashed, mirror, mirror_if_close, survey, worst_asymmetry
 from cse.runtime.native.jit import vector_kernel
 from cse.runtime.parallel.threads import in_chunks
 
@@ -62,6 +62,10 @@ class Input:
     def dense(self) -> Array:
         """All of x, as a new array."""
         raise NotImplementedError
+
+    def diagonal(self) -> Array:
+        """Of each class in turn."""
+        return self.take(whole(self.shape).diagonal)
 
     def linked_pairs(self, lower: float, upper: float) -> tuple[Array, Array] | None:
         """Rows and columns of the pairs above the diagonal of a symmetric matrix outside [lower, upper].
@@ -123,6 +127,9 @@ class Dense(Stored):
             mirror(values, layout.heights, layout.classes)
         return values
 
+    def diagonal(self) -> Array:
+        return self.array.diagonal(0, -2, -1).ravel()
+
     def dense(self) -> Array:
         self.require_room()
         self.require_unchanged()
@@ -179,7 +186,7 @@ def place(name: str, position: Sequence[int], labels: Sequence[Any] | None) -> s
     return f"{text} ({', '.join(str(labels[k]) for k in position[-2:])})" if labels else text
 
 
-@dataclass(frozen=True)
+@dataclass
 class Subject:
     """Names an array in errors. `single` precision allows more rounding. `layer` is its place in a stack."""
 
@@ -212,6 +219,12 @@ def require_all(name: str, array: Array, valid: Array, rule: str, labels: Sequen
 
 def checked_input(subject: Subject, array: Array, symmetric: bool) -> Dense:
     """Refuse NaN, infinity and asymmetry beyond rounding in C-ordered doubles."""
+    if (
+        symmetric
+        and array.size <= TILE * TILE
+        and mirror_if_close((copy := array.copy()).ravel(), array.shape[-1])
+    ):
+        return Dense(copy)
     asymmetric, suspect, fingerprint = _inspected(subject, array, array, symmetric)
     is_small = array.size <= COPIED_ENTRIES
     if asymmetric and suspect:

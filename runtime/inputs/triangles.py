@@ -86,6 +86,21 @@ def worst_asymmetry(layers: Array) -> tuple[float, int, int, int]:
 
 
 @kernel
+def mirror_if_close(values: Array, size: int) -> bool:
+    """`survey` and `mirror` at once, for small matrices. False as soon as a pair is suspect."""
+    slack = np.empty(size)
+    for start in range(0, len(values), size * size):
+        for i in range(size):
+            slack[i] = np.sqrt(ROUNDING * abs(values[start + i * size + i]))
+            for j in range(i + 1):
+                below, above = np.uint64(start + i * size + j), np.uint64(start + j * size + i)
+                if not abs(values[below] - values[above]) <= slack[i] * slack[j]:
+                    return False
+                values[below] = values[above]
+    return True
+
+
+@kernel
 def mirror(values: Array, sizes: Array, classes: int) -> None:
     """Copy the upper triangle of each block to the lower."""
     start = 0

@@ -3,7 +3,7 @@
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ContextDecorator, contextmanager
 
 
 class Terminated(KeyboardInterrupt):
@@ -28,15 +28,15 @@ def terminable() -> Iterator[None]:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-@contextmanager
-def plain_interrupts() -> Iterator[None]:
+class plain_interrupts(ContextDecorator):
     """numba calls Python to hand back a kernel's arrays, and wraps an interrupt there in SystemErrors."""
-    try:
-        yield
-    except SystemError as error:
-        cause: BaseException | None = error
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        cause = error
         while isinstance(cause, SystemError):
             cause = cause.__cause__
-        if isinstance(cause, KeyboardInterrupt):
+        if cause is not error and isinstance(cause, KeyboardInterrupt):
             raise cause from None
-        raise

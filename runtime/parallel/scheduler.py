@@ -31,6 +31,8 @@ def solve_blocks(
     solve_block: SolveBlock, reduction: Reduction, is_separable: bool, params: Params, job: Job
 ) -> list[BlockSolution]:
     """Solve on the range of Q, block by block if it separates."""
+    if job.executor is None and 0 < reduction.layout.size <= BATCH_ENTRIES:
+        return [reduction.lift(solve_block(reduction, reduction.layout, params, job))]
     layouts = batches(reduction.layout) if is_separable else [reduction.layout]
     layouts = [layout for layout in layouts if layout.size]
     if job.executor is not None:

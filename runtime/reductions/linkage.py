@@ -15,6 +15,7 @@ from cse.runtime.core.problem import Job, Problem
 from cse.runtime.core.signature import Params
 from cse.runtime.inputs.gram import Gram
 from cse.runtime.inputs.stored import Dense, Input
+from cse.runtime.native.jit import kernel
 from cse.runtime.native.partitions import refines, representatives
 from cse.runtime.native.union_find import ROOT, components, connected, join_all, link, new_forest
 from cse.runtime.parallel.workers import Task, in_turn, task_count
@@ -36,7 +37,9 @@ class Linkage(Reducer):
 
     def blocks(self, kind: str, x: Input, roots: Array) -> Reduction:
         """The mask in which `roots[i]`, a number below their count, names the block of node i."""
-        labels, members, sizes = components(roots)
+        return self.of_components(kind, x, *components(roots))
+
+    def of_components(self, kind: str, x: Input, labels: Array, members: Array, sizes: Array) -> Reduction:
         return BlockReduction(kind, x, Blocks.square(x.shape, members, sizes), labels, self.reduces_input)
 
     def common_interval(self, x: Input, params: Params) -> tuple[float, float] | None:
@@ -73,13 +76,15 @@ class SingleLinkage(Linkage):
 
     def reduce(self, problem: Problem) -> Reduction:
         x, params, job, size = problem.x, problem.params, problem.job, problem.x.shape[-1]
+        bounds = self.common_interval(x, params)
+        if bounds is not None and isinstance(x, Dense):
+            return self.of_components(
+                self.kind, x, *_components_outside(read_only(x.array.reshape(-1, size, size)), *bounds)
+            )
         forest = new_forest(size)
-        roots, bounds = forest[ROOT], self.common_interval(x, params)
+        roots = forest[ROOT]
         if bounds is not None and (pairs := x.linked_pairs(*bounds)) is not None:
             join_all(forest, np.array(pairs[0], np.int64), np.array(pairs[1], np.int64))
-        elif bounds is not None and isinstance(x, Dense):
-            for layer in read_only(x.array.reshape(-1, size, size)):
-                link(forest, layer, 0, 0, *bounds)
         elif bounds is not None and isinstance(x, Gram):
             for factor in x.factors:
                 _screen(forest, job, tile_count(size), link_products, factor, *bounds)
@@ -92,6 +97,14 @@ class SingleLinkage(Linkage):
             _screen(forest, job, len(spans), _link_strips, self, x, params, order, spans)
             roots = roots[np.argsort(order)]
         return self.blocks(self.kind, x, roots)
+
+
+@kernel
+def _components_outside(layers: Array, lower: float, upper: float) -> tuple[Array, Array, Array]:
+    forest, origin = new_forest(layers.shape[1]), np.int64(0)  # a literal would compile `link` once more
+    for layer in range(len(layers)):
+        link(forest, layers[layer], origin, origin, lower, upper)
+    return components(forest[ROOT])
 
 
 def _screen(forest: Array, job: Job, tiles: int, link_share: Callable[..., None], *arguments: Any) -> None:
@@ -145,13 +158,12 @@ class BipartiteLinkage(Linkage):
 
     by_rows: bool = True
 
-    def blocks(self, kind: str, x: Input, roots: Array) -> Reduction:
+    def of_components(self, kind: str, x: Input, labels: Array, members: Array, sizes: Array) -> Reduction:
         """The nodes are the rows, and then the columns."""
         height = x.shape[0]
-        labels, nodes, sizes = components(roots)
         # A lone row or column has no entries, and comes last.
         sizes = sizes[sizes > 1]
-        nodes = nodes[: sizes.sum()]
+        nodes = members[: sizes.sum()]
         is_row = nodes < height
         heights = np.bincount(np.repeat(np.arange(len(sizes)), sizes)[is_row], minlength=len(sizes))
         layout = Blocks(x.shape, nodes[is_row], heights, nodes[~is_row] - height, sizes - heights)

@@ -30,7 +30,7 @@ def scale_of(kind: Scale, layout: Layout, x: Array, objective: float) -> float:
     return objective + float(x @ x) / 2 if kind == "least squares" else objective
 
 
-@dataclass(frozen=True)
+@dataclass
 class Model:
     """The problem on one layout: A is `generator` plus the `extras`, and C is `support`."""
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -74,8 +73,7 @@ def drive(
     problem, best = Subproblem(source, layout, model, params), None
     for position, solver in enumerate(solvers):
         try:
-            with one_blas_pool() if solver.mixes_blas else nullcontext():
-                answer = _attempt(solver, problem, job)
+            answer = (one_blas_pool()(_attempt) if solver.mixes_blas else _attempt)(solver, problem, job)
         except LimitError:
             if best is None or best.certificate.gap == math.inf:
                 raise
@@ -143,21 +141,27 @@ def conclude(
     constant: float = 0.0,
 ) -> Solution:
     """Add up the blocks' certificates and the `constant` that solvers leave out of A, and judge the sum."""
-    job, offset = problem.job, Certificate(constant, 0.0, 0.0, abs(constant))
+    job = problem.job
     blocks = solve_all(job)
-    total = sum((block.certificate for block in blocks), offset)
+    total = _total(blocks, constant)
     is_optimal = total.meets(job.tol)
     sizes = 0.0 if is_optimal else sum(abs(block.certificate.scale) for block in blocks)
     if sizes and not any(block.stop for block in blocks):
         # The blocks' objectives cancel, so each must do better than its own size asks.
         blocks = solve_all(replace(job, tol=job.tol * abs(total.scale) / (2 * sizes)))
-        total = sum((block.certificate for block in blocks), offset)
+        total = _total(blocks, constant)
         is_optimal = total.meets(job.tol)
     status = "optimal" if is_optimal else _worst_stop(blocks)
     name = solvers[0].name
     if len(solvers) > 1 and blocks:
         name = " and ".join([solvers[k].name for k in sorted({block.solver for block in blocks})])
     return Solution(problem.x, reduction, blocks, total, status, name)
+
+
+def _total(blocks: list[BlockSolution], constant: float) -> Certificate:
+    if len(blocks) == 1 and not constant:
+        return blocks[0].certificate
+    return sum((block.certificate for block in blocks), Certificate(constant, 0.0, 0.0, abs(constant)))
 
 
 def _worst_stop(blocks: list[BlockSolution]) -> str:

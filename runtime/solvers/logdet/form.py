@@ -26,7 +26,7 @@ class Entries(NamedTuple):
     upper: Array
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class FormulaModel(Model):
     """A is `weight` times the generator, which is `-logdet(-theta)`, plus formulas off and on the diagonal.
 
@@ -38,7 +38,7 @@ class FormulaModel(Model):
     on: compiled.CompiledFormula
 
 
-@dataclass(frozen=True)
+@dataclass
 class StandardForm:
     """theta is `side * weight * K`. Its objective is `weight` times K's, and `constant` for each variable."""
 

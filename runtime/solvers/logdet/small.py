@@ -215,3 +215,23 @@ def _solve(
                 j, k = places[0, entry], places[1, entry]
                 precision[j, k] = precision[k, j] = values[entry] * roots[j] * roots[k]
             return
+
+
+@kernel
+def totals(report: Array, weights: Array) -> tuple[float, float, float, int, int]:
+    """The report as one row, in which each class's blocks have its weight."""
+    objective = gap = terms = sweeps = undecided = 0.0
+    for block in range(len(report)):
+        row, weight = report[block], weights[block * len(weights) // len(report)]
+        objective, gap = objective + weight * row[OBJECTIVE], gap + weight * row[GAP]
+        terms, undecided = terms + weight * row[TERMS], undecided + row[UNDECIDED]
+        sweeps = max(sweeps, row[SWEEPS])
+    return objective, gap, terms, int(sweeps), int(undecided)
+
+
+@kernel
+def write_theta(precision: Array, side: float, weights: Array, theta: Array) -> None:
+    area = len(theta) // len(weights)
+    for layer in range(len(weights)):
+        for k in range(layer * area, (layer + 1) * area):
+            theta[k] = precision[k] * (side * weights[layer]) + 0.0  # no zero is negative

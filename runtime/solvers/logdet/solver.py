@@ -1,7 +1,6 @@
 """The solver for `-weight * logdet(-theta) + slope * trace(theta)` with a product of intervals."""
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -31,7 +30,7 @@ SMALL_SWEEPS, DECIDING_SWEEPS = 40, 100
 HURRIED_SIZE = 32
 
 
-@dataclass(frozen=True)
+@dataclass
 class Batch:
     x: EntrySource
     layout: Blocks
@@ -39,25 +38,32 @@ class Batch:
     form: StandardForm
     job: Job
     # Of each class's log-determinant.
-    weights: list[float]
+    weights: Array
     formulas: Formulas | None
 
     @property
     def tol(self) -> float:
-        return self.job.tol / max(*self.weights, 1.0)
+        return self.job.tol / max(*self.weights.tolist(), 1.0)
 
     def entries(self, layer: int, number: int) -> slice:
         return slice(*(layer * self.layout.area + self.layout.starts[0][number : number + 2]))
 
-    @property
-    def block_weights(self) -> list[float]:
-        return [weight for weight in self.weights for _ in range(len(self.layout.heights))]
-
-    def weighted(self, *columns: Sequence[float]) -> Certificate:
-        """From the objective, the gap and the terms of each block."""
-        weights = self.block_weights
-        objective, gap, terms = (sum(map(operator.mul, weights, column)) for column in columns)
-        return Certificate(objective, gap, 0.0, terms)
+    def solution(
+        self,
+        theta: Array | Nonzeros,
+        dual: Array | Callable[[], Array],
+        report: Array,
+        stop: str | None,
+        counts: list[int | Callable[[], int]],
+    ) -> BlockSolution:
+        """From a row of `report` for each block, and the `counts` of undecided entries that it lacks."""
+        layout, form, size = self.layout, self.form, self.layout.variables
+        objective, gap, terms, sweeps, count = small.totals(report, self.weights)
+        certificate = Certificate(objective + size * form.constant, gap, size, terms)
+        if form.side > 0 or form.slope:
+            dual = partial(_restored, dual, layout, form)
+        undecided = _total([count, *counts]) if counts else count
+        return BlockSolution(layout, theta, dual, certificate, sweeps, stop, undecided=undecided)
 
     def block(self, layer: int, number: int) -> Block:
         layout, formulas = self.layout, self.formulas
@@ -75,20 +81,16 @@ def start(problem: Subproblem, job: Job, formulas: Formulas | None = None) -> Bl
     is_small = layout.heights[0] <= (WARM_SIZE if job.decides and job.memory is not None else SMALL_SIZE)
     model = model_on(layout if is_small else nowhere(layout.space))
     form = StandardForm.of(model)
-    weights = formulas.weights[:: len(layout.rows)].tolist() if formulas else [form.weight] * layout.classes
-    batch = Batch(problem.source, layout, model_on, form, job, weights, formulas)
-    part = _solve_small(batch, model) if is_small else _solve_large(batch)
-    count, found = layout.variables, part.certificate
-    certificate = Certificate(found.objective + count * form.constant, found.gap, count, found.terms)
-    dual = part.dual if form.side < 0 and not form.slope else partial(_restored, part, form)
-    return BlockSolution(
-        layout, part.primal, dual, certificate, part.iterations, part.stop, undecided=part.undecided
+    weights = np.array(
+        formulas.weights[:: len(layout.rows)] if formulas else [form.weight] * layout.classes, float
     )
+    batch = Batch(problem.source, layout, model_on, form, job, weights, formulas)
+    return _solve_small(batch, model) if is_small else _solve_large(batch)
 
 
-def _restored(part: BlockSolution, form: StandardForm) -> Array:
-    z = -form.side * part.z
-    z[part.layout.diagonal.positions] -= form.slope
+def _restored(dual: Array | Callable[[], Array], layout: Blocks, form: StandardForm) -> Array:
+    z = -form.side * (dual() if callable(dual) else dual)
+    z[layout.diagonal.positions] -= form.slope
     return z
 
 
@@ -107,41 +109,34 @@ def _solve_small(batch: Batch, model: Model) -> BlockSolution:
     trail = kept["trail"] = kept.get("trail") or WarmStart(sizes)
     entries = form.entries(batch.x.take(layout), model)
     diagonal = form.diagonal(model)
-    (precision, z), report = trail.solve(
-        job.value, *entries, diagonal, batch.tol, job.decides, limit, batch.formulas
-    )
-    rows, stop, singly = report.tolist(), None, []
-    for number, row in enumerate(rows):
-        if row[small.GAP] == np.inf:
+    answer, report = trail.solve(job.value, *entries, diagonal, batch.tol, job.decides, limit, batch.formulas)
+    precision, z, stop, counts = answer[0], answer[1], None, []
+    for number, gap in enumerate(report[:, small.GAP].tolist()):
+        if gap == np.inf:
             place = divmod(number, len(layout.heights))
             nonzeros, found = _solve_one(batch, *place)
             precision[batch.entries(*place)], z[batch.entries(*place)] = 0, found.dual()
             precision[nonzeros.positions] = nonzeros.values
-            proof = found.certificate
-            row[:], stop = (proof.objective, proof.gap, proof.terms, found.sweeps, 0), stop or found.stop
-            singly.append(found.undecided)
-    *proofs, sweeps, counts = zip(*rows)
-    undecided = _total([int(sum(counts)), *singly]) if singly else int(sum(counts))
-    theta = precision * (form.side * batch.weights[0]) + 0.0
-    for layer, weight in enumerate(batch.weights[1:], 1):
-        own = slice(layer * layout.area, (layer + 1) * layout.area)
-        theta[own] = precision[own] * (form.side * weight) + 0.0
-    return BlockSolution(
-        layout, theta, z, batch.weighted(*proofs), int(max(sweeps)), stop, undecided=undecided
-    )
+            report[number], stop = _row(found), stop or found.stop
+            counts.append(found.undecided)
+    small.write_theta(precision, form.side, batch.weights, theta := np.empty(layout.size))
+    return batch.solution(theta, z, report, stop, counts)
 
 
 def _solve_large(batch: Batch) -> BlockSolution:
-    places = np.ndindex(batch.layout.classes, len(batch.layout.heights))
+    places = np.ndindex(batch.layout.classes, count := len(batch.layout.heights))
     nonzeros, answers = zip(*(_solve_one(batch, *place) for place in places))
-    values = batch.form.side * np.concatenate([w * n.values for w, n in zip(batch.block_weights, nonzeros)])
-    theta = Nonzeros(np.concatenate([n.positions for n in nonzeros]), values)
-    proofs = [answer.certificate for answer in answers]
-    certificate = batch.weighted(*zip(*((proof.objective, proof.gap, proof.terms) for proof in proofs)))
+    weights = batch.form.side * batch.weights.repeat(count)
+    values = np.concatenate([weight * each.values for weight, each in zip(weights, nonzeros)])
+    theta = Nonzeros(np.concatenate([each.positions for each in nonzeros]), values)
     stop = next((answer.stop for answer in answers if answer.stop), None)
-    dual = partial(_joined, [answer.dual for answer in answers])
-    sweeps, undecided = max(each.sweeps for each in answers), _total([each.undecided for each in answers])
-    return BlockSolution(batch.layout, theta, dual, certificate, sweeps, stop, undecided=undecided)
+    dual, report = partial(_joined, [each.dual for each in answers]), np.array([*map(_row, answers)], float)
+    return batch.solution(theta, dual, report, stop, [each.undecided for each in answers])
+
+
+def _row(found: BlockResult) -> tuple[float, ...]:
+    """As the kernel reports a block."""
+    return found.certificate.objective, found.certificate.gap, found.certificate.terms, found.sweeps, 0
 
 
 def _total(counts: list[int | Callable[[], int]]) -> int | Callable[[], int]:

@@ -15,7 +15,7 @@ class WarmStart:
     """The last two answers for blocks of these `sizes`, from which the next is guessed."""
 
     def __init__(self, sizes: Array) -> None:
-        self.sizes, self.entries = sizes, int(sizes.dot(sizes))
+        self.sizes = sizes
         self.known: list[tuple[float, Array]] = []
 
     def solve(
@@ -39,7 +39,7 @@ class WarmStart:
             answer = guess(*self.known[0], *self.known[-1], float(value))
             small.solve_blocks(*arguments, CLOSENESS, answer, report)
         if not self.known or np.inf in report[:, small.GAP].tolist():
-            answer = np.zeros((2, self.entries))
+            answer = np.zeros((2, len(x)))
             small.solve_blocks(*arguments, 0.0, answer, report)
         self.known = [*self.known[-1:], (float(value), answer)]
         return answer, report
