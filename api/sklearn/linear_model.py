@@ -22,12 +22,9 @@ from cse.sklearn.common import (
     BadParameter,
     row_weights,
     sklearn_warnings,
+    uninterrupted,
     validated,
 )
-from cse.tuning.interruptible_loop import stops_as_errors
-from cse.tuning.paths import Path, warn_of_inexact
-from cse.tuning.segments import segments
-from cse.tuning.sweep_arguments import open_sweep
 
 TEMPLATE = """estimator elastic_net {{
   input  y : vector(n) from response
@@ -171,18 +168,6 @@ def _grids(model: Any, X: Any, y: Array, weights: Array | None, ratios: Array) -
     return grids, True
 
 
-def _path(estimator: Estimator, y: Array, arguments: dict[str, Any]) -> Path:
-    """All of it, or an error."""
-    sweep, alphas = open_sweep(estimator.program, y, arguments, (), None)
-    assert alphas is not None
-    # The generator reads alpha too, but only in the ridge and in a straight line, which the solver follows.
-    sweep.path_solver = estimator.program.original.solvers[0].path
-    with stops_as_errors():
-        found = list(segments(sweep, sweep.in_order(alphas).tolist()))
-    warn_of_inexact([status for segment in found for status in segment.statuses])
-    return Path(sweep, alphas, found, None)
-
-
 def _test_errors(
     model: Any, X: Any, y: Array, weights: Array | None, train: Any, test: Any, ratios: Array, grids: Array
 ) -> Array:
@@ -196,7 +181,9 @@ def _test_errors(
         if model.max_iter >= ProximalNewton.usual_limit:  # a path with a limit goes one value at a time
             options["max_iter"] = None
         options["tol"] = min(options["tol"], FOLD_TOL)
-        path = _path(estimator, y[train], options | {"X": rows, "sample_weight": fitted, "alpha": grid})
+        path = uninterrupted(estimator.path(y[train], X=rows, sample_weight=fitted, alpha=grid, **options))
+        if len(path) < len(grid):  # a fit of its own gives the reason
+            path.at(grid[len(path)])
         used = np.unique(path.coefficients.indices)
         misses = path.coefficients[:, used].toarray() @ new_rows[:, used].T
         misses -= y[test]

@@ -175,7 +175,7 @@ def _null_top(sweep: Sweep) -> float:
     lowest, highest = sweep.levels.lowest, sweep.levels.highest
     x, rise = sweep.request.problem.x, None
     layout, solver = whole(x.shape), sweep.path_solver
-    if solver:
+    if solver and sweep.is_affine:
         level = min(lowest + 1, highest)
         z = solver.null_dual(sweep.model_at(level), sweep.job_at(level))
         rise = _affine_rise(sweep, layout, z)

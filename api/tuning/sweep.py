@@ -103,7 +103,11 @@ class Sweep:
     @cached_property
     def path_solver(self) -> PathSolver | None:
         """What fits many of this sweep's values in one call, if anything does."""
-        is_plain = self.is_affine and self.backend == "native" and not self.limits.max_block
+        has_ridge = self.program.levels.get(self.over) == Level(
+            "affine", in_generator=True, only_in_ridge=True
+        )
+        is_line = self.is_affine or (has_ridge and not self.varied.followers)
+        is_plain = is_line and self.backend == "native" and not self.limits.max_block
         return self.program.original.solvers[0].path if is_plain else None
 
     def checked(self, values: Any) -> Array:

@@ -115,8 +115,17 @@ def levels_code(plan: Plan) -> str | None:
     in_set, in_generator = names_read(program.support), names_read(program.generator)
     names = [p.name for p in program.parameters if p.type.kind == "real" and p.name in in_set]
     pieces = plan.rule.screen.pieces if plan.rule.screen else problem.pieces
-    proved = {name: f'"{growth(problem.context, pieces, name)}"' for name in names}
-    return mapping({n: call("Level", proved[n], in_generator=n in in_generator or None) for n in names})
+
+    def level(name: str) -> str:
+        is_read = name in in_generator
+        return call(
+            "Level",
+            f'"{growth(problem.context, pieces, name)}"',
+            in_generator=is_read or None,
+            only_in_ridge=(is_read and problem.reads_only_in_ridge(name)) or None,
+        )
+
+    return mapping({name: level(name) for name in names})
 
 
 def outputs_code(program: ast.TypedProgram) -> str | None:

@@ -12,7 +12,9 @@ from cse.compiler.forms.symbols import Formula
 from cse.compiler.planning.graph import GraphPlan, graph_plan
 from cse.compiler.planning.regression import RegressionForm
 from cse.compiler.planning.smooth import SmoothForm
+from cse.compiler.proofs.growth import raises_ridge_alone
 from cse.compiler.proofs.losses import ResponseRange
+from cse.dsl.traversal import names_read
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,17 @@ class NormalProblem:
     @cached_property
     def graph(self) -> GraphPlan | None:
         return graph_plan(self.context) if self.is_as_written else None
+
+    def reads_only_in_ridge(self, name: str) -> bool:
+        """Whether a regression's generator has this parameter in its ridge alone, which rises with it."""
+        if (form := self.regression) is None:
+            return False
+        constants = (node for each in form.constants for node in (each.body, *each.conditions))
+        row = [form.loss.row.inner, form.loss.row.outer] if form.loss.row else []
+        others = [form.loss.entry, *row, *form.slope, *form.at_zero]
+        return name not in names_read(*constants) and raises_ridge_alone(
+            self.context, name, form.ridge, others
+        )
 
     @property
     def main(self) -> SeparableTerm:

@@ -7,7 +7,7 @@ import sympy
 from cse.compiler.forms.pieces import Intersection, Member, Piece, RegisteredSet
 from cse.compiler.forms.scalars import ProgramContext
 from cse.compiler.forms.sets import Pieces
-from cse.compiler.forms.symbols import DECLARED, ZERO, Formula, Test, When, negated
+from cse.compiler.forms.symbols import DECLARED, ZERO, ByDiagonal, Formula, Test, When, negated
 from cse.dsl import program as ast
 from cse.dsl.traversal import is_entrywise, names_read, varies, walk
 
@@ -18,14 +18,25 @@ _WEAKENING: tuple[Growth, ...] = ("affine", "monotone", "declared", "unknown")
 
 def growth(context: ProgramContext, pieces: Pieces, name: str) -> Growth:
     """With the other parameters held fixed. Sums and intersections of growing sets grow."""
-    # In a formula, a total or a norm of parameters is one symbol, which hides what it reads.
-    parts = (
-        part for part in walk(context.program.support) if isinstance(part, ast.Sum | ast.Call | ast.Binary)
-    )
-    if any(not (is_entrywise(part) or varies(part)) and name in names_read(part) for part in parts):
+    if _is_hidden(context.program.support, name):
         return "unknown"
     level = context.parameter(name)
     return max((_of_piece(context, piece, name, level) for piece in pieces), key=_WEAKENING.index)
+
+
+def raises_ridge_alone(context: ProgramContext, name: str, ridge: ByDiagonal, others: list[Formula]) -> bool:
+    """Whether the ridge rises with it in a straight line, and no other part of the generator reads it."""
+    generator, level = context.program.generator, context.parameter(name)
+    if _is_hidden(generator, name) or name in names_read(*generator.constraints):
+        return False
+    is_line = all(_is_affine(part, level) and _rises(context, part, level) for part in ridge)
+    return is_line and not any(part.has(level) for part in others)
+
+
+def _is_hidden(node: ast.Node, name: str) -> bool:
+    """In a formula, a total or a norm of parameters is one symbol, which hides what it reads."""
+    parts = (part for part in walk(node) if isinstance(part, ast.Sum | ast.Call | ast.Binary))
+    return any(not (is_entrywise(part) or varies(part)) and name in names_read(part) for part in parts)
 
 
 def _of_piece(context: ProgramContext, piece: Piece, name: str, level: Formula) -> Growth:

@@ -52,6 +52,8 @@ class Level:
 
     growth: Literal["affine", "monotone", "declared", "unknown"]
     in_generator: bool = False
+    # Whether the generator reads it only in a regression's ridge, which rises with it in a straight line.
+    only_in_ridge: bool = False
 
     @property
     def grows(self) -> bool:

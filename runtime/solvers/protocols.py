@@ -112,7 +112,7 @@ class Iterate(Generic[Answer]):
 
 
 class PathSolver(NamedTuple):
-    """What a solver offers for paths along an affine level that the generator does not read."""
+    """What a solver offers for paths along an affine level that the generator reads at most in its ridge."""
 
     # Fits falling values, from the model at any value. It may end early.
     along: Callable[[Callable[[float], Model], Sequence[float], Job], Iterator["Stretch"]]

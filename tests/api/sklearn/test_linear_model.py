@@ -122,3 +122,9 @@ def test_a_fit_that_stops_short_warns_and_bounds_its_error():
 def test_bad_parameters_are_named(model, cause):
     with pytest.raises(ValueError, match=cause):
         model.fit(*table()[:2])
+
+
+def test_the_path_of_a_fold_takes_one_call(monkeypatch):
+    monkeypatch.delattr("cse.tuning.sweep.Sweep.solve")
+    X, y, _ = table(40, 8)
+    assert ElasticNetCV(alphas=5).fit(X, y).mse_path_.shape == (5, 5)

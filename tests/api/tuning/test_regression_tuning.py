@@ -20,6 +20,7 @@ import cse
 from cse.cli import main
 from cse.runtime.solvers.regression import newton, paths
 from cse.tuning.resampling import random_stream
+from cse.tuning.sweep import Sweep
 
 LINEAR, LOGISTIC, POISSON, MULTINOMIAL = (
     f"{name}_regression" for name in ("linear", "logistic", "poisson", "multinomial")
@@ -422,3 +423,41 @@ def test_the_commands(tmp_path, command, written, name):
     assert result.exit_code == 0, result.output
     assert json.loads(result.stdout)["status"] == "optimal"
     assert len(pd.read_csv(tmp_path / "out" / f"{written}.csv")) > 2 and (tmp_path / "plot.png").exists()
+
+
+MIXED = "n * lam * (1 - mix) * sum_squares(theta) / 2"
+
+
+@pytest.mark.parametrize(
+    ("name", "loss"), [(LINEAR, "sum_squares(y - eta) / 2"), (LOGISTIC, "sum(log(1 + exp(eta)) - y * eta)")]
+)
+def test_a_level_that_is_also_the_ridge_has_its_path_in_one_call(name, loss, monkeypatch):
+    estimator = own(
+        f"param mix >= 0 <= 1 param w : vector(p) >= 0 loss {loss} + {MIXED}\n"
+        "support abs(z[j]) <= n * lam * mix * w[j]"
+    )
+    (y, X), values = sample(name), [*np.geomspace(1, 0.003, 12), 0]
+    given = {"X": X, "mix": 0.4, "w": np.arange(12) % 3}
+    singles = [estimator.fit(y, lam=lam, tol=1e-12, **given) for lam in values]
+    solved, solve = [], Sweep.solve
+    monkeypatch.setattr(Sweep, "solve", lambda sweep, value: solved.append(value) or solve(sweep, value))
+    for fit, single in zip(estimator.path(y, lam=values, tol=1e-12, **given), singles, strict=True):
+        np.testing.assert_allclose(fit.theta, single.theta, atol=1e-4)
+        np.testing.assert_allclose([fit.objective, *fit.z], [single.objective, *single.z], atol=1e-3)
+    assert solved == [0]
+    assert estimator.select(y, by="cv", **given).status == "optimal"
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "lam^2 * sum_squares(theta)",
+        "lam * sum(theta)",
+        "lam * sum_squares(eta)",
+        "lam",
+        "(1 - mix) * lam * sum(y)",
+    ],
+)
+def test_a_level_elsewhere_in_the_generator_is_no_ridge(terms):
+    program = own(f"param mix >= 0 <= 1 loss sum_squares(y - eta) + {MIXED} + {terms}\n{LASSO}").program
+    assert not program.levels["lam"].only_in_ridge
