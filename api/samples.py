@@ -172,13 +172,19 @@ def tables_of(
         raise InputError("classes= is for estimators whose input is a stack")
     else:
         tables = [weighted_table(data, reading, sample_weight, rows_are_input=statistic.keeps_rows, **form)]
-    are_copies = all(are_counts(table.weights) for table in tables)
-    for k, label in enumerate(names or [None]):
+    is_pairwise = missing == "pairwise" and statistic.is_of_pairs and not isinstance(data, Table)
+    return names, counting_tables(names, tables, is_pairwise)
+
+
+def counting_tables(names: Names, tables: list[Table], is_pairwise: bool) -> list[Table]:
+    """The rows of each class that count. Weights are copies of rows only if they are whole in all classes."""
+    are_copies, counted = all(are_counts(table.weights) for table in tables), []
+    for label, table in zip(names or [None], tables):
         with in_class(label):
-            table = tables[k] = counting_rows(tables[k], are_copies)
-            if missing == "pairwise" and statistic.is_of_pairs and not isinstance(data, Table):
-                refuse_thin_pairs(table.values, table.columns, table.weights)
-    return names, tables
+            counted.append(own := counting_rows(table, are_copies))
+            if is_pairwise:
+                refuse_thin_pairs(own.values, own.columns, own.weights)
+    return counted
 
 
 def statistic(

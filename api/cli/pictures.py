@@ -60,11 +60,8 @@ class Pictures:
             tree = self._tree()
             return [partial(tree.plot, lam=fit.params[tree.over])]
         if picture == "network" and self.style:
-            return [
-                partial(
-                    fit.plot if isinstance(fit, NetworkFit) else partial(plots.network, fit), **self.style
-                )
-            ]
+            draw = fit.plot if isinstance(fit, NetworkFit) else partial(plots.network, fit)
+            return [partial(draw, **self.style)]
         levels = list(program.levels.values())
         has_tree = isinstance(program.reducer, SingleLinkage) and levels and levels[0].growth != "unknown"
         panels = fit.panels(picture, lambda: self._tree().order if has_tree else None)

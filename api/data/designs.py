@@ -148,16 +148,13 @@ def split(data: Any, named: Mapping[str, Any], reading: Reading, spins: bool) ->
         kept = range(len(columns)) if reading.columns is None else find_columns(columns, reading.columns)
         dropped = {*used, *find_columns(columns, reading.exclude)}
         kept = [j for j in kept if j not in dropped]
-        is_all = kept == columns
-        return Table(
-            _masked(data if is_all else data[:, kept], reading), None if is_all else tuple(kept)
-        ), taken
+        names = None if kept == columns else tuple(kept)
+        return Table(_masked(data if names is None else data[:, kept], reading), names), taken
     rest = frames.without_column(data, used) if used else data
     if not spins and _is_sparse(rest):
         rest = frames.chosen(rest, reading)
-        return Table(
-            _masked(frame_values(rest), reading), tuple(rest.columns), frames.labels(rest.index)
-        ), taken
+        values = _masked(frame_values(rest), reading)
+        return Table(values, tuple(rest.columns), frames.labels(rest.index)), taken
     table = as_table(rest, reading, spins=spins, rows_are_input=True)
     if not used:
         return table, taken

@@ -155,9 +155,8 @@ def _read(path: Path, options: FileOptions, vector: bool = False) -> pd.DataFram
         cell_grids.refuse_blank_lines(grid)
     if grid.names is not None and not options.transposed:
         cell_grids.refuse_second_header(grid)
-    if (
-        vector or options.symmetric or options.transposed
-    ):  # These rows are not samples, so gaps are not counted.
+    if vector or options.symmetric or options.transposed:
+        # These rows are not samples, so gaps are not counted.
         grid = replace(grid, numbers=list(range(len(grid.lines))))
     return _parse(grid, options, delimiter)
 

@@ -132,9 +132,8 @@ def _draw(
         distinct.sort(key=lambda kind: -np.count_nonzero(kinds == kind))
     fills = dict(zip(distinct, palette(len(distinct))))
 
-    texts = np.array([*map(str, first.names(-1) if first.is_symmetric else first.names(0) + first.names(1))])[
-        shown
-    ]
+    labels = first.names(-1) if first.is_symmetric else first.names(0) + first.names(1)
+    texts = np.array([*map(str, labels)])[shown]
     if names is None:
         names = len(shown) <= MOST_NAMED or HUBS
     elif not isinstance(names, int | np.integer | np.bool_) or names < 0:

@@ -33,6 +33,8 @@ def vector(fit: Fit, ax: Axes | None = None) -> Axes:
 
 def coefficients(fit: Fit, ax: Axes | None = None, *, most: int = 40) -> Axes:
     """A bar for each of the `most` largest entries of theta, whose scale makes the columns comparable."""
+    if not fit.output.program.signature.design:
+        raise InputError("this fit is not a regression, so it has no coefficients")
     require_count("most", most, 1)
     coordinates, values = fit.output.triplets("theta")
     largest = np.argsort(-np.abs(values), kind="stable")[:most]

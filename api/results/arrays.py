@@ -112,10 +112,8 @@ class NetworkSequenceFit(NetworkFit):
     @cached_property
     def _steps(self) -> tuple[Array, Array]:
         """The coordinates of the entries of theta that differ from those in the class before, and by what."""
-        ((layer, source, target), values), (m, p, _) = (
-            self.output.triplets("theta"),
-            self.output.shape("theta"),
-        )
+        (layer, source, target), values = self.output.triplets("theta")
+        m, p, _ = self.output.shape("theta")
         theta = scipy.sparse.csr_array((values, (layer, source.astype(np.int64) * p + target)), (m, p * p))
         moves = (theta[1:] - theta[:-1]).sorted_indices().tocoo()
         moved = np.abs(moves.data) > DUST * largest(values)

@@ -144,11 +144,8 @@ class LowRankFit(MatrixFit):
                     inner = u[:, tied].T @ block @ v[:, tied]
                     sides = u[:, tied] if symmetric else np.vstack([u[:, tied], v[:, tied]]) / math.sqrt(2)
                     turn = sparse_turn(sides, inner + inner.T, not theta.all())
-                    u[:, tied], v[:, tied], weights[tied] = (
-                        u[:, tied] @ turn,
-                        v[:, tied] @ turn,
-                        weights[tied] @ turn**2,
-                    )
+                    u[:, tied], v[:, tied] = u[:, tied] @ turn, v[:, tied] @ turn
+                    weights[tied] = weights[tied] @ turn**2
             left, right = np.zeros((x.shape[0], len(weights))), np.zeros((x.shape[1], len(weights)))
             left[rows], right[columns] = (np.where(np.abs(side) > ZERO, side, 0.0) for side in (u, v))
             found.append((left, weights, right, np.einsum("ik,ik->k", u, block @ v)))

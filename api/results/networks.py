@@ -102,13 +102,15 @@ class Network:
         graph.add_nodes_from((node, {"name": self._name(node)}) for node in nodes)
         for k, layer in enumerate(self.layers()):
             key = self.classes[k : k + 1]
-            graph.add_edges_from((nodes[i], nodes[j], *key, weights) for i, j, weights in layer._links())
+            graph.add_edges_from(
+                (nodes[i], nodes[j], *key, weights) for i, j, weights in layer._weighted_edges()
+            )
         return graph
 
     def _name(self, node: Any) -> str:
         return str(node) if self.is_symmetric else "{} {}".format(*node)
 
-    def _links(self) -> Iterator[tuple[int, int, dict[str, float]]]:
+    def _weighted_edges(self) -> Iterator[tuple[int, int, dict[str, float]]]:
         """Most graph algorithms refuse a negative weight, so each edge has its absolute one too."""
         first, second = self.ends
         weights = ({"weight": w, "abs_weight": abs(w)} for w in self.weights.tolist())
@@ -194,7 +196,7 @@ class Network:
                 SubElement(node, "data", key=key).text = name
         classes = list(map(_xml_text, self.classes))
         for k, layer in enumerate(self.layers()):
-            for i, j, weights in layer._links():
+            for i, j, weights in layer._weighted_edges():
                 edge = SubElement(graph, "edge", source=ids[i], target=ids[j])
                 for key, weight in weights.items():
                     SubElement(edge, "data", key=key).text = repr(weight)

@@ -165,10 +165,8 @@ class _Whole:
     """The input and the parameters as dense arrays, each built only if an output reads it."""
 
     def __init__(self, program: CompiledProgram, solution: Solution, params: Params) -> None:
-        signature, self._summands = (
-            program.signature,
-            {name: solution.summand(name) for name in program.parts},
-        )
+        signature = program.signature
+        self._summands = {name: solution.summand(name) for name in program.parts}
         is_x = not (signature.design or signature.is_loss)
         self.__source = signature.input.name if is_x else None, solution.x, params
 

@@ -132,9 +132,8 @@ class Program(BaseEstimator):
             samples |= self._observations(signature, X, y, sample_weight)
         else:
             samples["data"] = self._table(X, reset=True)
-            samples |= (
-                {} if sample_weight is None else {"sample_weight": np.array(row_weights(sample_weight, X))}
-            )
+            if sample_weight is not None:
+                samples["sample_weight"] = np.array(row_weights(sample_weight, X))
         if signature.input.kind == "stack":
             samples["classes"] = _classes(y)
         if repeated := samples.keys() & (self.params or {}):

@@ -47,12 +47,8 @@ class PairSearch(Search):
             raise self.stop.error from None
         self.second_best, self.place = self._best_pair()
         line = self._line = self.lines[self.second_best]
-        self.sweep, self.criterion, self.values, self.scores = (
-            line.sweep,
-            line.criterion,
-            line.values,
-            line.scores,
-        )
+        self.sweep, self.criterion = line.sweep, line.criterion
+        self.values, self.scores = line.values, line.scores
 
     def _add_line(self, value: float) -> None:
         sweep, given = self._base.with_fixed(self.second, value), self.method.values

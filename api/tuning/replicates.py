@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from cse.backends import solve
-from cse.errors import ConvergenceWarning, Error, LimitError, WorkerError
+from cse.errors import ConvergenceWarning, Error, LimitError, NoSolutionError, WorkerError
 from cse.executors.adapters import as_executor
 from cse.fit import Fit
 from cse.results.kinds import make_fit
@@ -23,7 +23,14 @@ from cse.runtime.parallel.workers import task_count
 from cse.tuning.edges import edge_codes
 from cse.tuning.interruptible_loop import Stopped, Walk
 from cse.tuning.pairs import search_for
-from cse.tuning.resampling import Resampler, Rows, has_constant_column, random_stream
+from cse.tuning.resampling import (
+    Resampler,
+    Rows,
+    commonest,
+    draw_warnings,
+    has_constant_column,
+    random_stream,
+)
 from cse.tuning.search import Method
 
 # With no executor, threads share a bootstrap of at most this size and at least so many resamples.
@@ -190,3 +197,12 @@ def _in_batches(
 
 def failures_of(done: dict[int, Replicate]) -> dict[int, str]:
     return {number: each.failure for number, each in done.items() if each.failure is not None}
+
+
+def warn_of_failures(done: dict[int, Replicate], usable: int, noun: str) -> None:
+    """`usable` counts the replicates behind the result, and `noun` names one. With none, it is an error."""
+    if not usable:
+        raise NoSolutionError(f"every {noun} failed. {commonest(failures_of(done))}")
+    isolated = sum(each.has_constant_column and each.failure is None for each in done.values())
+    for warning in draw_warnings(failures_of(done), isolated, f"{len(done)} {noun}s"):
+        warnings.warn(warning, stacklevel=4)

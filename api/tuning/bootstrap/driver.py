@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cse.backends import solve, warn_before
-from cse.errors import DataWarning, InputError, NoSolutionError
+from cse.errors import DataWarning, InputError
 from cse.executors.adapters import as_executor, with_executor
 from cse.fit import warned
 from cse.options import require_count, require_share, take_options
@@ -21,8 +21,8 @@ from cse.runtime.core.arrays import Array
 from cse.runtime.core.program import CompiledProgram
 from cse.tuning.bootstrap.result import Bootstrap, has_coefficients, has_nodes
 from cse.tuning.pairs import search_for
-from cse.tuning.replicates import BootstrapPlan, replicated
-from cse.tuning.resampling import commonest, draw_warnings, resampler_along, resampler_of
+from cse.tuning.replicates import BootstrapPlan, replicated, warn_of_failures
+from cse.tuning.resampling import resampler_along, resampler_of
 from cse.tuning.selection import open_search, refuse_choosing_options
 
 DEFAULTS: dict[str, Any] = {"resamples": 1000, "seed": 0, "confidence": 0.95, "drop": False}
@@ -83,7 +83,13 @@ def bootstrap(
     title = f"{program.name} resamples" if progress else None
     done, stop_reason = replicated(plan, request.problem.x.shape[-1], executor, title)
     result = Bootstrap(fit, plan, done, options["confidence"], stop_reason, groups)
-    _warn(result, len(done))
+    warn_of_failures(done, result.resamples, "resample")
+    if result.unsettled:
+        message = (
+            f"the choice is not settled in {result.unsettled} of {len(done)} resamples: a limit or the end "
+            "of the grid may have decided it, or StARS stopped at a spike"
+        )
+        warnings.warn(message, DataWarning, 3)
     return result
 
 
@@ -96,16 +102,3 @@ def _dropped_shares(drop: Any, resamples: int) -> Array:
     for share in shares:
         require_share("a share in drop", share)
     return np.resize(np.array(shares, float), max(resamples, len(shares)))
-
-
-def _warn(result: Bootstrap, total: int) -> None:
-    if not result.resamples:
-        raise NoSolutionError(f"every resample failed. {commonest(result.failures)}")
-    for warning in draw_warnings(result.failures, result.isolated, f"{total} resamples"):
-        warnings.warn(warning, stacklevel=4)
-    if result.unsettled:
-        message = (
-            f"the choice is not settled in {result.unsettled} of {total} resamples: a limit or the end "
-            "of the grid may have decided it, or StARS stopped at a spike"
-        )
-        warnings.warn(message, DataWarning, 4)

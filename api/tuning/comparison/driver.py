@@ -11,7 +11,7 @@ import numpy as np
 
 from cse.data.classes import in_class
 from cse.data.statistics import keeps_rows
-from cse.errors import InputError, LimitError, NoSolutionError
+from cse.errors import InputError, LimitError
 from cse.executors.adapters import as_executor
 from cse.fit import Fit, unshadowed
 from cse.options import require_count, require_flag, take_options
@@ -21,11 +21,9 @@ from cse.runtime.core.problem import OPTIONS as SOLVER_OPTIONS
 from cse.runtime.core.problem import deadline_of
 from cse.tuning.comparison.groups import Groups, take_groups
 from cse.tuning.comparison.result import Comparison
-from cse.tuning.replicates import Replicate, ResamplingPlan, replicated
+from cse.tuning.replicates import Replicate, ResamplingPlan, replicated, warn_of_failures
 from cse.tuning.resampling import (
     Resampler,
-    commonest,
-    draw_warnings,
     random_stream,
     resampler_along,
     resampler_of,
@@ -101,11 +99,7 @@ def compare(
     done, stop_reason = replicated(plan, size, executor, f"{program.name} permutations" if progress else None)
     observed = plan.stacked([Replicate.of(fit, plan.output) for fit in fits])
     result = Comparison(groups, fits, observed, done, resampler.job.tol, stop_reason)
-    if not result.permutations:
-        raise NoSolutionError(f"every permutation failed. {commonest(result.failures)}")
-    isolated = sum(each.has_constant_column for each in done.values())
-    for warning in draw_warnings(result.failures, isolated, f"{len(done)} permutations"):
-        warnings.warn(warning, stacklevel=3)
+    warn_of_failures(done, result.permutations, "permutation")
     return result
 
 

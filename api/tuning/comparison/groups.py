@@ -9,17 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from cse.data.classes import in_class, split_classes
+from cse.data.classes import split_classes
 from cse.data.naming import listing
 from cse.data.reading import READING_OPTIONS, Reading
-from cse.data.suspicions import refuse_thin_pairs
 from cse.data.tables import Table
-from cse.data.weights import Copies, are_counts, counting_rows
+from cse.data.weights import Copies, are_counts
 from cse.errors import InputError
 from cse.request import data_options
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.signature import Signature
-from cse.samples import chosen_statistic, warn_of
+from cse.samples import chosen_statistic, counting_tables, warn_of
 
 # Fewer rows can be dealt out in too few ways for any p to fall below 0.05.
 LEAST_ROWS, LEAST_PAIRS = 4, 6
@@ -71,15 +70,15 @@ def take_groups(signature: Signature, arguments: dict[str, Any], paired: bool) -
     are_copies = all(are_counts(table.weights) for table in tables)
     if paired and are_copies and not np.array_equal(_weights(tables[0]), _weights(tables[1])):
         raise InputError("whole weights count copies of a pair, so partners need the same sample_weight")
-    for k, label in enumerate(names):
-        if (size := _size(tables[k])) < least:
+    for label, size in zip(names, map(_size, tables)):
+        if size < least:
             raise InputError(
                 f"group {label!r} has too few usable rows to compare: {size}, where it needs {least}"
             )
-        with in_class(label):
-            tables[k] = table = tables[k] if signature.design else counting_rows(tables[k], are_copies)
-            if arguments.get("missing") == "pairwise" and statistic.is_of_pairs:
-                refuse_thin_pairs(table.values, table.columns, table.weights)
+    if not signature.design:
+        tables = counting_tables(
+            names, tables, arguments.get("missing") == "pairwise" and statistic.is_of_pairs
+        )
     if statistic.settle:  # or else a group might settle it otherwise than the permutations do
         arguments["statistic"] = statistic.settled_on(tables)
     return Groups(dict(zip(names, tables)), paired)

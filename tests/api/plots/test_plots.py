@@ -183,3 +183,8 @@ def test_a_failure_leaves_the_old_file(fit, tmp_path, monkeypatch):
         with pytest.raises(cse.InputError, match=cause):
             pictures.save([fit.plot], file)
     assert old.read_text() == "old" and list(tmp_path.iterdir()) == [old]
+
+
+def test_only_a_regression_has_coefficients():
+    with pytest.raises(cse.InputError, match="not a regression"):
+        cse.plots.coefficients(cse.load("graphical_lasso").fit(np.eye(3), lam=0.1))
