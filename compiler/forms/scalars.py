@@ -230,10 +230,11 @@ class ProgramContext:
         """A value such as `norm(w)`, which the algebra does not look into."""
         if varies(node):
             raise Unsupported
-        if isinstance(node, ast.Sum):
-            nonnegative = self.is_nonnegative(self.formula(node.body, anywhere(node)))
-        else:
-            nonnegative = isinstance(node, ast.Call) and node.function in ("norm", "sum_squares", "sv")
+        match node:
+            case ast.Sum(entries) | ast.Call(ast.LARGEST, (entries,)):
+                nonnegative = self.is_weight(entries)
+            case _:
+                nonnegative = isinstance(node, ast.Call) and node.function in ("norm", "sum_squares", "sv")
         known = {"real": True, **({"nonnegative": True} if nonnegative else {})}
         if outer := [_index(scope, name) for name in sorted(free_indices(node))]:
             return IndexedConstant.named(spelled(node), node=node, **known)(*outer, *scope.free)

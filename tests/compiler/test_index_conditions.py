@@ -68,3 +68,9 @@ def test_missing_cells_where_a_formula_has_the_subscript(term):
     estimator = cse.compile(f"estimator e {{ input x : vector(n) {term} support {penalty} }}")
     theta = estimator.fit(np.where(np.arange(6) == 2, np.nan, X)).theta
     np.testing.assert_allclose(np.delete(theta, 2), [2.5, -1, 3, -0.5, 1.5], atol=1e-5)
+
+
+def test_the_largest_of_some_weights_is_a_weight():
+    W, penalty = np.arange(18.0).reshape(6, 3) / 10, "dual(max(W) * norm(theta, 1))"
+    fit = program("param W : matrix(n, k) >= 0", "sum_squares(theta) / 2", penalty).fit(X, W=W)
+    np.testing.assert_allclose(fit.theta, X - np.clip(X, -1.7, 1.7), atol=1e-8)
