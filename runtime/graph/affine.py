@@ -111,6 +111,8 @@ class Affine:
         return self._each(lambda block: (matrix @ block).tocsr(), matrix @ self.offset)
 
     def take(self, rows: Array) -> Affine:
+        if not len(rows):  # arithmetic on empty sparse blocks costs as much as on small ones
+            return Affine({}, np.empty(0))
         if len(rows) == len(self) and np.array_equal(rows, np.arange(len(self))):
             return Affine(self.blocks, self.offset)
         return self._each(lambda block: block[rows], self.offset[rows])

@@ -98,7 +98,10 @@ class Stencils(ConvexSet):
             crossed = 1.0 * (flows - slack > upper) - (flows + slack < lower)
             if not (released.any() or crossed.any()):
                 return theta
-            self.sides = np.where(released, 0.0, self.sides + crossed)
+            # Flows are smooth, so one knot at the peak of a run of them brings the rest within bounds.
+            excess = np.pad(np.maximum(flows - upper, lower - flows), 1, constant_values=-np.inf)
+            is_peak = (excess[1:-1] >= excess[:-2]) & (excess[1:-1] > excess[2:])
+            self.sides = np.where(released, 0.0, self.sides + crossed * is_peak)
         return None
 
     def _flatten(self, free: Array, flows: Array, theta: Array) -> tuple[Array, Array]:
