@@ -144,6 +144,16 @@ def is_separable(problem: NormalProblem) -> bool:
     )
 
 
+def has_optional_differences(problem: NormalProblem) -> bool:
+    """Plain least squares with several differences of a vector, of which parameters may leave only one."""
+    context, pieces = problem.context, problem.pieces
+    is_plain = has_model(problem) and is_least_squares(problem) and problem.main.formula.off == T**2 / 2
+    # The solvers of a model leave constants out, and those of the graph form do not.
+    has_constants = context.program.is_loss or problem.generator.constants
+    are_differences = len(pieces) > 1 and all(isinstance(piece, Chain | Stencil) for piece in pieces)
+    return is_plain and not has_constants and context.space.kind == "vector" and are_differences
+
+
 def has_long_rows(problem: NormalProblem) -> bool:
     """Higher differences, or a matrix times a vector theta, on which splitting converges slowly.
 

@@ -150,6 +150,12 @@ CLOSED_FORM = SolverSpec(
     then=SPLITTING,
     is_one_pass=True,
 )
+ONE_PROX = SolverSpec(
+    "one prox",
+    "first or second differences alone take one prox of the penalty, and others an interior-point method",
+    "cse.runtime.solvers.direct:low_differences",
+    needs.has_optional_differences,
+)
 LOCAL_DOUBT = "cse.runtime.solvers.block_logdet.doubt:doubt"
 LATENT_DOUBT = "cse.runtime.solvers.parts.doubt:doubt"
 SOLVERS = [
@@ -277,9 +283,12 @@ def choose(problem: NormalProblem) -> tuple[SolverSpec, Substitution | None]:
     if problem.context.program.design:
         return next(solver for solver in (REGRESSION, INTERIOR, ADMM, CONIC) if solver.takes(problem)), None
     changes = [None, *substitutions(problem)]
-    return next(
+    solver, change = next(
         (solver, change)
         for solver in [*_atom_solvers(problem), *SOLVERS]
         for change in changes
         if solver.takes(change.problem if change else problem)
     )
+    if solver.kernel == INTERIOR.kernel and not change and ONE_PROX.takes(problem):
+        return replace(ONE_PROX, then=solver), None
+    return solver, change

@@ -1,5 +1,7 @@
 """Penalties on higher or lagged differences along the lines of one axis: trend filtering."""
 
+from functools import cached_property
+
 import numpy as np
 import scipy.linalg
 import scipy.sparse
@@ -10,7 +12,8 @@ from cse.runtime.core.layout import Layout
 from cse.runtime.sets.intervals import Intervals
 
 # The most corrections of the face, interior-point steps, and conjugate gradient steps on one face.
-PIVOTS = 6
+# Corrections to a guess of the knots. The barrier's steps cost about as much as this many.
+PIVOTS = 20
 BARRIER_STEPS = 80
 REFINEMENTS = 40
 
@@ -33,16 +36,28 @@ class Stencils(ConvexSet):
         )
         self.costs, self.width = Intervals(layout, self.lower, self.upper), len(taps)
         self.taps = np.array(taps, float)
-        entries = np.tile(self.taps, len(windows))
-        rows = np.arange(0, windows.size + 1, len(taps))
-        self.matrix = scipy.sparse.csr_array((entries, windows.ravel(), rows), (len(windows), layout.size))
-        self.transposed = self.matrix.T.tocsr()
-        gram = self.matrix @ self.transposed
-        self.bands = np.zeros((min(len(taps), len(windows)), len(windows)))
-        for offset, band in enumerate(self.bands):
-            band[: len(band) - offset] = gram.diagonal(offset)
+        self.windows, self.size = windows, layout.size
         # For each flow in the last prox: -1 on its lower bound, 1 on its upper bound, 0 between them.
         self.sides = np.zeros(len(windows))
+
+    @cached_property
+    def matrix(self) -> scipy.sparse.csr_array:
+        count, rows = len(self.windows), np.arange(0, self.windows.size + 1, self.width)
+        entries = np.tile(self.taps, count), self.windows.ravel(), rows
+        return scipy.sparse.csr_array(entries, (count, self.size))
+
+    @cached_property
+    def transposed(self) -> scipy.sparse.csr_array:
+        return self.matrix.T.tocsr()
+
+    @cached_property
+    def bands(self) -> Array:
+        """Of DD', below its diagonal."""
+        gram, count = self.matrix @ self.transposed, len(self.windows)
+        bands = np.zeros((min(self.width, count), count))
+        for offset, band in enumerate(bands):
+            band[: count - offset] = gram.diagonal(offset)
+        return bands
 
     @property
     def is_idle(self) -> bool:
@@ -63,6 +78,12 @@ class Stencils(ConvexSet):
                 theta = v - self.transposed @ flows
         return unit * theta
 
+    def has_knots_of(self, theta: Array) -> bool:
+        """Whether theta bends just where the flows of the last prox were on their bounds, and that way."""
+        differences, rounding = self.matrix @ theta, self._rounding(theta)
+        misses = np.where(self.sides == 0, np.abs(differences), -self.sides * differences)
+        return bool(np.all((misses <= rounding) | (self.lower == self.upper)))
+
     def unsure(self, v: Array, step: float, radius: Values) -> Unsure:
         """Flows gather errors without bound along a run, so the faces of nearby levels are compared."""
         differences, sides = np.abs(self.matrix @ self.prox(v, step)), self.sides
@@ -71,7 +92,7 @@ class Stencils(ConvexSet):
         return Unsure.of(sides == 0, (is_faint | (self.sides != sides)) & (self.lower < self.upper))
 
     def _rounding(self, theta: Array) -> float:
-        return 16 * EPSILON * float(np.abs(self.matrix.data[: self.width]).sum()) * largest(theta)
+        return 16 * EPSILON * float(np.abs(self.taps).sum()) * largest(theta)
 
     def _factor(self, free: Array, damping: Values = 0.0) -> tuple[Array, bool]:
         """Of DD' on the free flows; the others get rows of their own."""
@@ -87,7 +108,7 @@ class Stencils(ConvexSet):
 
     def _pivot(self, v: Array, lower: Array, upper: Array) -> Array | None:
         """The exact prox, if a few corrections to the last `sides` find it."""
-        for _ in range(PIVOTS):
+        for _ in range(PIVOTS if self.sides.any() else 1):
             free = (self.sides == 0) & (lower < upper)
             flows = np.where(free, 0.0, np.where(self.sides > 0, upper, lower))
             flows, theta = self._flatten(free, flows, v - self.transposed @ flows)
@@ -116,7 +137,7 @@ class Stencils(ConvexSet):
             differences = free * (self.matrix @ theta)
             if largest(differences) <= min(rounding, self._rounding(theta) / 4) or self.is_over():
                 break
-            guess = scipy.linalg.cho_solve_banded(factor, differences)
+            guess = scipy.linalg.cho_solve_banded(factor, differences, check_finite=False)
             move = guess - (shift @ (self.transposed @ guess)) / length * move
             shift = self.transposed @ move
             if not (length := shift @ shift):

@@ -9,6 +9,7 @@ from cse.runtime.core.solution import BlockSolution
 from cse.runtime.generators.entrywise import Entrywise
 from cse.runtime.generators.formula import Formula, Quadratic
 from cse.runtime.sets.intervals import Intervals
+from cse.runtime.sets.stencils import Stencils
 from cse.runtime.solvers import shrinkage
 from cse.runtime.solvers.certificate import Model
 from cse.runtime.solvers.protocols import Subproblem
@@ -16,7 +17,20 @@ from cse.runtime.solvers.protocols import Subproblem
 
 def least_squares(problem: Subproblem, job: Job) -> BlockSolution | None:
     """For `a * theta^2 / 2 + b * theta` the solution is one prox of the penalty."""
+    return _one_prox(*problem.read(), job)
+
+
+def low_differences(problem: Subproblem, job: Job) -> BlockSolution | None:
+    """Declines unless just one term is on, of at most second differences, and its knots come out exact."""
     x, model = problem.read()
+    term, *others = model.penalty(job).terms
+    if others or (isinstance(term, Stencils) and term.width > 3):
+        return None
+    answer = _one_prox(x, model, job)
+    return None if answer and isinstance(term, Stencils) and not term.has_knots_of(answer.theta) else answer
+
+
+def _one_prox(x: Array, model: Model, job: Job) -> BlockSolution | None:
     generator = model.generator
     assert isinstance(generator, Entrywise) and isinstance(generator.formula, Quadratic)
     if (answer := shrinkage.solve(x, model, generator.formula)) and answer.certificate.meets(job.tol):
@@ -24,7 +38,13 @@ def least_squares(problem: Subproblem, job: Job) -> BlockSolution | None:
     penalty = model.penalty(job)
     a, b = generator.formula.a, generator.formula.b
     centred = x - b if np.any(b) else x
+    # On a path, the search for knots starts from those of the last level.
+    stencils = [term for term in penalty.terms if isinstance(term, Stencils)]
+    kept = job.recalled("stencils", model.layout) if stencils else {}
+    for stencil, last in zip(stencils, kept.get("sides", ())):
+        stencil.sides = last if len(last) == len(stencil.sides) else stencil.sides
     penalty.prox(centred / a if a != 1 else centred, 1 / a)
+    kept["sides"] = [stencil.sides for stencil in stencils]
     theta, z = penalty.sparsest(), penalty.feasible_dual(x)
     if z is None:
         return None

@@ -222,3 +222,19 @@ def test_a_gap_in_a_series_never_shifts_it(gap, answer, tmp_path):
     (tmp_path / "x.csv").write_text(f"level\n1\n2.5\n{gap}\n4\n3\n")
     command = ["fit", "trend_filter", "--set", "lam=0.1", "--input", str(tmp_path / "x.csv")]
     assert answer in CliRunner().invoke(main, command).output
+
+
+@pytest.mark.parametrize("order", range(3))
+def test_a_path_of_trends_has_the_knots_of_an_interior_point_method(order):
+    rng = np.random.default_rng(1)
+    x, trend = np.cumsum(rng.standard_normal(400)) / 5 + rng.standard_normal(400), cse.load("trend_filter")
+    # The constant of a loss keeps a program from the prox.
+    text = trend.program.sources[0][1].replace("generator sum_squares(theta)", "loss sum_squares(theta - x)")
+    plain, path = cse.compile(text), trend.path(x, order=order, steps=30)
+    for value, fit in list(zip(path.values, path))[1::4]:
+        other = plain.fit(x, lam=value, order=order)
+        assert (fit.solver, other.solver) == ("one prox" if order < 2 else "interior point", "interior point")
+        assert fit.status == "optimal" and not fit.undecided
+        assert fit.objective + x @ x / 2 == pytest.approx(other.objective, rel=1e-7)
+        bends = np.abs(np.diff(other.theta, order + 1)) > 1e-11
+        assert np.array_equal(fit.knots, np.flatnonzero(bends) + (order + 2) // 2)
