@@ -4,13 +4,14 @@ import hashlib
 import json
 import math
 import os
+import re
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -19,6 +20,10 @@ from cse.data.staging import stage_in, swap_in
 from cse.errors import InputError
 
 SUMMARY = "summary.json"
+# From this many columns, it is quicker to write a matrix row by row.
+WIDE = 8
+# A line break within quotation marks is part of a label.
+CSV_LINE = re.compile(r'((?:"[^"]*"|[^"\n])*)\n')
 
 
 def check_folder(folder: str | PathLike[str]) -> None:
@@ -128,11 +133,26 @@ def _stage(staged: Path, target: Path, content: Any) -> None:
         elif isinstance(content, Mapping):
             file.write(to_json(content))
         else:
-            from cse.data.frames import labels
-
-            _inert_frame(content).to_csv(file, index=labels(content.index) is not None, lineterminator="\n")
+            _write_csv(_inert_frame(content), file)
     if target.exists():
         shutil.copymode(target, staged)
+
+
+def _write_csv(frame: Any, file: TextIO) -> None:
+    """pandas formats every zero afresh, so for a matrix of doubles it writes only the labels."""
+    from cse.data.frames import labels
+
+    options = {"index": labels(frame.index) is not None, "lineterminator": "\n"}
+    if frame.shape[1] < WIDE or set(frame.dtypes) != {np.dtype(float)} or frame.isna().any(axis=None):
+        frame.to_csv(file, **options)
+        return
+    frame.iloc[:0].to_csv(file, **options)
+    firsts = CSV_LINE.findall(frame.iloc[:, :1].to_csv(header=False, **options))
+    for first, row in zip(firsts, frame.to_numpy()[:, 1:], strict=True):
+        cells, places = ["0.0"] * len(row), np.flatnonzero((row != 0) | np.signbit(row))
+        for place, value in zip(places.tolist(), row[places].tolist()):
+            cells[place] = repr(value)
+        file.write(f"{first},{','.join(cells)}\n")
 
 
 def _plain(content: Any) -> Any:

@@ -121,3 +121,21 @@ def test_only_abandoned_stages_are_cleared(tmp_path):
         staged.write_text("running")
         write_files(tmp_path, {"b": "text"})
     assert sorted(os.listdir(tmp_path)) == [".cse-e5f6g7h8", ".cse-settings", "a", "b"]
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        None,
+        ["a", "b,c", 'say "d"\nnext', ""],
+        pd.MultiIndex.from_product([["x", "y\n"], [1.5, 2]], names=["k", "i"]),
+    ],
+)
+@pytest.mark.parametrize("odd", [-0.0, np.nan, -np.inf, 1e16, 1e-5, 5e-324])
+def test_a_wide_matrix_is_written_as_pandas_writes_it(index, odd, tmp_path):
+    values = np.maximum(np.random.default_rng(0).standard_normal((4, 12)), 0)
+    values[1, 0] = values[2, 5] = odd
+    frame = pd.DataFrame(values, index).add_prefix("v,")
+    write_files(tmp_path, {"m.csv": frame})
+    expected = frame.to_csv(index=index is not None, lineterminator="\n")
+    assert (tmp_path / "m.csv").read_bytes() == expected.encode()
