@@ -16,6 +16,7 @@ import cse
 from cse.sklearn import Program
 
 MATRIX, SMALL_MATRIX, VECTOR, ROWS = (10, 100, 450), (10, 50, 200), (10, 10**4, 10**6), (30, 500, 5000)
+SERIES, SMALL_ROWS, FEATURES = (30, 3000, 10**5), (30, 100, 300), (10, 100, 400)
 # The sizes, and the parameters. The first is the one that a path varies.
 ESTIMATORS = {
     "graphical_lasso": (MATRIX, {"lam": 0.2}),
@@ -36,6 +37,25 @@ ESTIMATORS = {
     "sparse_svd": (ROWS, {"lam": 0.7, "k": 2}),
     "convex_clustering": (ROWS, {"gamma": 0.5}),
     "convex_clustering_l1": (ROWS, {"gamma": 0.2}),
+    "convex_biclustering": (SMALL_ROWS, {"gamma": 0.5}),
+    "latent_graphical_lasso": (SMALL_MATRIX, {"lam": 0.1, "mu": 1.0}),
+    "hub_graphical_lasso": (SMALL_MATRIX, {"lam": 0.2, "lam2": 0.1, "lam3": 0.5}),
+    "time_varying_graphical_lasso": (SMALL_MATRIX, {"lam": 0.2, "beta": 0.1}),
+    "trend_filter": (SERIES, {"lam": 5.0}),
+    "matrix_completion": (ROWS, {"lam": 10.0}),
+    "robust_pca": (SMALL_ROWS, {"lam": 0.1}),
+    "ising_pseudolikelihood": ((5, 20, 60), {"lam": 0.02}),
+    "linear_regression": (FEATURES, {"lam": 0.05}),
+    "logistic_regression": (FEATURES, {"lam": 0.02}),
+    "poisson_regression": (FEATURES, {"lam": 0.02}),
+    "multinomial_regression": (FEATURES, {"lam": 0.02}),
+}
+# Each regression's response, from the standardised returns of one more stock.
+RESPONSES = {
+    "linear_regression": lambda y: y,
+    "logistic_regression": lambda y: y > 0,
+    "poisson_regression": lambda y: np.floor(np.abs(y)),
+    "multinomial_regression": lambda y: np.array(["down", "flat", "up"])[np.digitize(y, [-0.4, 0.4])],
 }
 
 
@@ -77,8 +97,24 @@ def timed(case, call, baseline=None):
     return seconds
 
 
+def run_design(name, size, parameters):
+    """A design comes as `data=`, so that is the baseline."""
+    estimator, case, data = cse.load(name), f"{name} {size:,}", samples("stocks")
+    data = (data - data.mean(axis=0)) / data.std(axis=0)
+    table = (data[:, :size], RESPONSES[name](data[:, -1])) if name in RESPONSES else (data[:, :size] > 0,)
+    sampled = dict(zip(("data", "response"), table))
+    plain = timed(f"{case} data=", lambda: estimator.fit(**sampled, **parameters))
+    timed(f"{case} sklearn", lambda: Program(name, parameters).fit(*table), plain)
+    levels = parameters["lam"] * np.geomspace(2, 1, 5)
+    cold, _ = best_time(lambda: [estimator.fit(**sampled, lam=level) for level in levels], budget=1)
+    walk = timed(f"{case} path", lambda: estimator.path(**sampled, lam=levels), cold)
+    timed(f"{case} select", lambda: estimator.select(by="cv", cv=2, **sampled, lam=levels), walk)
+
+
 def run(name, size, parameters):
     estimator = cse.load(name)
+    if estimator.program.signature.design:
+        return run_design(name, size, parameters)
     declared, case = estimator.program.signature.input, f"{name} {size:,}"
     x, sampled = inputs(declared, size)
     if "group" in name:
@@ -86,6 +122,7 @@ def run(name, size, parameters):
     plain = timed(f"{case} fit(x)", lambda: estimator.fit(x, **parameters))
     timed(f"{case} data=", lambda: estimator.fit(**sampled, **parameters), plain)
     graph = {"w": cse.neighbours(x)} if "clustering" in name else {}
+    graph |= {"v": cse.neighbours(x.T)} if estimator.program.bicluster_graphs else {}
     timed(f"{case} module", lambda: estimator.module.solve(x, **parameters, **graph), plain)
     data, program = sampled["data"], Program(name, parameters, statistic=sampled.get("statistic"))
     is_stack = declared.kind == "stack"
@@ -99,7 +136,8 @@ def run(name, size, parameters):
         varied = parameters | {over: levels}
         walk = timed(f"{case} path", lambda: estimator.path(x, **varied), cold)
         if declared.kind != "matrix":
-            timed(f"{case} select", lambda: estimator.select(by="cv", cv=2, **sampled, **varied), walk)
+            given = {"x": x} if estimator.program.result == "trend" else sampled
+            timed(f"{case} select", lambda: estimator.select(by="cv", cv=2, **given, **varied), walk)
 
 
 def main(*chosen):
