@@ -73,7 +73,7 @@ class LowRankBlock:
 
     def sides(self, sparse: bool = True) -> list[Array]:
         """The left and right vectors in double precision; if `sparse`, on theta's rows and columns."""
-        sides = []
+        sides: list[Array] = []
         for vectors, axis in ((self.subspace.left, 1), (self.subspace.right, 0)):
             if sides and self.subspace.symmetric:
                 return sides * 2
