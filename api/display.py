@@ -52,6 +52,8 @@ def _text(name: str, value: Any) -> str:
     if name == "blocks":
         sizes = f"size{'s' * (len(value) > 1)} {listing(value, 10)}"
         return f"{len(value):,} of {sizes}" if value else "none"
+    if name == "reduction" and "SLT" in value:
+        return f"into independent blocks, by single-linkage thresholding ({value})"
     if name == "params":
         return ", ".join(f"{key}={number:g}" for key, number in value.items()) or "none"
     formats = {"objective": ".11g", "gap": ".2g"}

@@ -115,7 +115,7 @@ class Fit(store.Versioned):
         return self.output.dense(name)
 
     def __dir__(self) -> list[str]:
-        return sorted({*(name for name in super().__dir__() if not name.startswith("_")), *self.outputs})
+        return sorted({*(name for name in super().__dir__() if name[0].islower()), *self.outputs})
 
     def _known(self, name: str | None) -> str:
         names = self.output.names

@@ -64,7 +64,10 @@ def read_observations(
     matrix = given.get(name)
     require_rule(missing := missing or "error")
     if y is not None and response is not None:
-        raise InputError(f"pass either {declared.name} or response=, not both")
+        raise InputError(
+            f"pass either {declared.name} or response=, not both. "
+            f"The first argument is {declared.name}, so a table goes in data="
+        )
     if matrix is not None and data is not None:
         raise InputError(f"pass either {name} itself or a table as data=, not both")
     takes_table = keeps_rows(declared.statistic)

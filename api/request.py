@@ -69,7 +69,11 @@ def read_request(
     signature = signature or program.signature
     declared = signature.input
     values = dict(arguments)
-    x = values.pop(declared.name, None) if x is None else x
+    if x is None:
+        x = values.pop(declared.name, None)
+    elif declared.name in values:
+        hint = f"; pass the design as {signature.design.name}=" if signature.design else ""
+        raise InputError(f"{declared.name} is given twice, since it is also the first argument{hint}")
     signature.require_known(values, (*OPTIONS, *DATA_OPTIONS, *options))
     data, statistic = values.pop("data", None), values.pop("statistic", None)
     missing, classes = values.pop("missing", None), values.pop("classes", None)
@@ -84,7 +88,9 @@ def read_request(
         observed = read_observations(signature, x, values, data, response, statistic, missing, reading)
         return _regression_request(signature, observed, values, program.tol, deadline)
     if response is not None:
-        raise InputError(f"response= (--response) is for regressions, and '{program.name}' is not one")
+        raise InputError(
+            f"response= is for regressions such as linear_regression, and '{program.name}' has no design"
+        )
     weights = None if "sample_weight" in own else values.pop("sample_weight", None)
     if (x is None) == (data is None):
         which = "one of the two" if data is None else "not both"
@@ -173,6 +179,11 @@ def _unequal_variances(name: str, x: Input) -> tuple[str, ...]:
     )
 
 
+def _lists_members(groups: Any) -> bool:
+    items = list(groups.values()) if isinstance(groups, Mapping) else groups
+    return isinstance(items, list) and bool(items) and isinstance(items[0], list)
+
+
 def parameter_values(
     signature: Signature,
     arguments: Mapping[str, Any],
@@ -197,6 +208,11 @@ def parameter_values(
             values[parameter.name] = samples.parameter(parameter.statistic, parameter.of_spins, deadline)
         elif samples and isinstance(value, str) and parameter.shape:
             values[parameter.name] = samples.parameter(value, deadline=deadline)
+        elif parameter.kind == "partition" and _lists_members(value):
+            raise InputError(
+                f"{parameter.name} takes a label for each entry, such as ['a', 'a', 'b'], "
+                "and not the members of each group"
+            )
         elif value is not None and parameter.shape:
             values[parameter.name] = aligned(parameter.name, value, tuple(map(names.get, parameter.shape)))
             if isinstance(size := parameter.groups, str) and size not in names and has_labels:

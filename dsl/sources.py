@@ -34,5 +34,5 @@ def library_path(name: str) -> Path:
     if name not in names:
         file = f"{name}.cse"
         hint = f"Did you mean the file '{file}'?" if os.path.isfile(file) else suggestion(name, names)
-        raise SpecError(f"the library has no estimator '{name}'. {hint}")
+        raise SpecError(f"the library has no estimator '{name}'. {hint} `cse list` describes the library.")
     return LIBRARY / f"{name}.cse"

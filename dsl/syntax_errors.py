@@ -17,7 +17,7 @@ _CHARACTER_FIXES = {
     "|": "Write `abs(...)` or `norm(...)`.",
     "&": "Join conditions with `and`, and constraints with commas.",
     "!": "Write `!=` for 'is not equal to'.",
-    "%": "There is no remainder operator, and comments start with `#`.",
+    "%": "The matrix product is `@`, and comments start with `#`. There is no remainder operator.",
     ".": "There are no attributes or methods, and arithmetic is already entry by entry.",
     "\\": "Remove it: a statement may continue on the next line as it is.",
     "\N{LESS-THAN OR EQUAL TO}": "Write `<=`.",
@@ -116,6 +116,8 @@ def _likely_fix(token: Token, previous: Token | None, statement: str, expected: 
         return "Conditions follow `for`, as in `for i != j`."
     if token in ("for", "if", "where") and "`and`" in expected:
         return "Join conditions with `and`."
+    if token == "penalty" and "`param`" in expected:
+        return "Give a penalty as `support dual(PENALTY)`, as in `support dual(lam * norm(theta, 1))`."
     if token == "or":
         return "There is no `or`. Write one constraint or sum for each case."
     if token == "and" and "`,`" in expected:

@@ -46,7 +46,7 @@ class DataWarning(UserWarning):
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or lists them all when none is near."""
-    names = sorted(known)
+    names = sorted(set(known))
     nearest = get_close_matches(name, names, n=1)
     if nearest:
         return f"Did you mean '{nearest[0]}'?"

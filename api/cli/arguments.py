@@ -143,12 +143,17 @@ def prepare(options: dict[str, Any], takes_lists: bool = False) -> tuple[Estimat
     report.check()
     if groups is not None:
         if not estimator.program.signature.space.is_symmetric:
-            raise click.UsageError(f"--groups is for networks, and '{estimator.name}' does not give one")
+            raise click.UsageError(
+                f"--groups is for networks, and '{estimator.name}' does not give one. "
+                "The groups of a penalty are a parameter, as in --set groups=A,A,B,B."
+            )
         report = replace(report, groups=read_groups(groups))
     if estimator.program.signature.design is None:
         refused = ["response", "offset", "design", *(() if estimator.program.has_components else ["predict"])]
         for name in (name for name in refused if options[name] is not None):
-            raise click.UsageError(f"--{name} is for regressions, and '{estimator.name}' is not one")
+            raise click.UsageError(
+                f"--{name} is for regressions such as linear_regression, and '{estimator.name}' has no design"
+            )
     if (path := options.pop("predict")) is not None:
         report = replace(report, new_rows=_read_new_rows(path, options))
     arguments = _read_arguments(estimator, options, takes_lists)
@@ -256,6 +261,10 @@ def _read_arguments(estimator: Estimator, options: dict[str, Any], takes_lists: 
             arguments[name] = number_list(name, text)
         elif text.startswith("@") and declared[name].shape:
             arguments[name] = _read_parameter(text[1:], declared[name])
+        elif "," in text and declared[name].kind == "partition":
+            arguments[name] = [label.strip() for label in text.removesuffix(",").split(",")]
+            if not all(arguments[name]):
+                raise InputError(f"{name} has an empty label in '{text}'")
         else:
             arguments[name] = _value(name, text, bool(declared[name].shape))
     if scheduler is not None:
@@ -323,6 +332,6 @@ def _value(name: str, text: str, is_array: bool) -> float | str:
     except ValueError:
         if is_array and text.isidentifier():  # a statistic
             return text
-        hint = f" For an array, write {name}=@FILE." if is_array else ""
-        hint += " Write decimals with a point; lists are for cse path and cse select." * ("," in text)
+        hint = " Write decimals with a point; lists are for cse path and cse select." * ("," in text)
+        hint = f" For an array, write {name}=@FILE." if is_array else hint
         raise InputError(f"{name} must be a number, but it is '{text}'.{hint}") from None

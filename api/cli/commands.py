@@ -38,6 +38,11 @@ class Commands(click.Group):
             except (Error, MemoryError) as error:
                 tell(str(error) or "out of memory", ERROR)
                 context.exit(REFUSED)
+            except click.NoSuchOption as error:
+                if error.ctx and any(option.name == "settings" for option in error.ctx.command.params):
+                    hint = "A program's parameters go in --set, as in --set lam=0.1."
+                    raise click.UsageError(f"{error.format_message()} {hint}", error.ctx) from None
+                raise
             except KeyboardInterrupt:
                 tell("interrupted")
                 context.exit(INTERRUPTED)
@@ -52,8 +57,9 @@ def main() -> None:
 @main.command("list")
 def list_library() -> None:
     """The estimators in the library."""
-    for name in library_names():
-        echo(f"{name:<24}{load(name).description}")
+    width = max(map(len, names := library_names()))
+    for name in names:
+        echo(f"{name:<{width}}  {load(name).description}")
 
 
 @main.command()

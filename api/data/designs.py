@@ -47,7 +47,7 @@ class Schema:
             if matrix.ndim != 2:
                 raise InputError(
                     f"The new rows must be a table, but their shape is {matrix.shape}. "
-                    "For a single row, pass row.reshape(1, -1)."
+                    "For a single row, pass row.reshape(1, -1) or table.iloc[[i]]."
                 )
             if self.columns and matrix.shape[1] == self.width:
                 matrix = matrix[:, list(self.columns)]

@@ -7,17 +7,19 @@ from cse.dsl.diagnostics import refusal
 from cse.dsl.program import (
     Binary,
     DesignStatement,
+    Entry,
     Expr,
     Generator,
     Given,
     InputStatement,
+    Negate,
     Node,
     Statistic,
     Type,
     Unknown,
 )
 from cse.dsl.syntax import Syntax
-from cse.dsl.traversal import reads_eta, rewritten
+from cse.dsl.traversal import reads_eta, rewritten, walk
 
 
 def check_design(
@@ -79,6 +81,25 @@ def predictors(design: DesignStatement, given: InputStatement) -> dict[str, Expr
     intercept = Unknown("intercept", shape=shape[1:], span=design.span)
     eta = Unknown("eta", shape=shape, span=design.span)
     return {"eta": eta, "intercept": intercept} if design.has_intercept else {"eta": eta}
+
+
+def refuse_whole_loss(generator: Generator, given: InputStatement) -> None:
+    """A residual or a likelihood's `y * eta` in a generator would count the response twice."""
+    for node in walk(generator.formula):
+        match node:
+            case Binary("-" | "*", left, right) if {_name(left), _name(right)} == {given.name, "eta"}:
+                cause = f"the objective already subtracts <{given.name}, eta> from a generator"
+                fix = "If this formula is the whole data term, write `loss` in place of `generator`."
+                raise refusal(node.span, cause, fix)
+
+
+def _name(node: Expr) -> str | None:
+    match node:
+        case Negate(inner) | Entry(inner):
+            return _name(inner)
+        case Given(name) | Unknown(name):
+            return name
+    return None
 
 
 def in_terms_of_eta(design: DesignStatement, generator: Generator) -> Generator:

@@ -7,7 +7,7 @@ from cse.dsl.checks.constraints import constraints
 from cse.dsl.checks.coverage import check_coverage
 from cse.dsl.checks.declarations import Namespace, check_input, check_parameter, check_size_formulas
 from cse.dsl.checks.definitions import SetDefinition
-from cse.dsl.checks.designs import check_design, check_space, in_terms_of_eta, predictors
+from cse.dsl.checks.designs import check_design, check_space, in_terms_of_eta, predictors, refuse_whole_loss
 from cse.dsl.checks.expressions import expression, scalar
 from cse.dsl.checks.parts import check_part_statements, declare_parts
 from cse.dsl.checks.scope import Budget, Scope, measure
@@ -96,6 +96,8 @@ def _estimator(
     generator = _generator(statements["loss" if is_loss else "generator"], scope)
     if design:
         generator = in_terms_of_eta(design, generator)
+        if not is_loss:
+            refuse_whole_loss(generator, given)
     symmetry = Symmetry("none", span=node.parts[0].span)
     if "symmetry" in statements:
         symmetry = _symmetry(statements["symmetry"], scope, "`theta`" if design else "input")

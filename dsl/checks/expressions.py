@@ -31,6 +31,12 @@ from cse.dsl.words import FUNCTIONS, RESERVED_VALUES, SOFT_FUNCTIONS
 from cse.errors import SpecError, suggestion
 
 # For each place: its name in messages, the unknown that it may use, and what to do instead of another.
+# Functions that people bring from R and NumPy.
+_SPELLINGS = {
+    "mean": "Divide a sum by its size, as in `sum(...) / n`.",
+    "diff": "Shift an index, as in `sum(abs(theta[i+1] - theta[i]))`.",
+    "t": "Write `transpose(M)`.",
+}
 _PLACES = {
     "declaration": ("a bound or default", None, "Use numbers, sizes and earlier scalar parameters."),
     "generator": (
@@ -171,6 +177,9 @@ def _undeclared(node: Syntax, scope: Scope) -> SpecError:
         return scope.refuse(span, f"`{word}` is not declared", f"It comes with `{declare}`.{other}")
     if word in (*FUNCTIONS, *SOFT_FUNCTIONS):
         return scope.refuse(span, f"`{word}` is a function, not a value", f"Call it: `{word}(...)`.")
+    if word == "beta" and unknown == "theta":
+        fix = "The unknown is always called `theta`. For a parameter, add `param beta`."
+        return scope.refuse(span, "`beta` is not declared", fix)
     known = [name for name in (*scope.values, *scope.indices, unknown) if name]
     declare = "add it to the set's arguments" if scope.calls else f"declare it with `param {word}`"
     notes = ["a name is an index only if it also appears in brackets"] if scope.place == "condition" else []
@@ -219,7 +228,8 @@ def _call(node: Syntax, scope: Scope) -> Expr:
     if name.word in scope.values or name.word in RESERVED_VALUES:
         fix = f"Index with brackets, as in `{name.word}[i]`, and multiply with `*`."
         raise scope.refuse(name.span, f"`{name.word}` is not a function", fix)
-    raise scope.refuse(name.span, f"there is no function `{name.word}`", suggestion(name.word, known))
+    fix = _SPELLINGS.get(name.word) or suggestion(name.word, known)
+    raise scope.refuse(name.span, f"there is no function `{name.word}`", fix)
 
 
 def _sum(node: Syntax, scope: Scope) -> Sum:

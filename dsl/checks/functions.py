@@ -19,6 +19,8 @@ def check_count(name: str, found: int, allowed: tuple[int, ...], span: Span, sco
     if found not in allowed:
         wanted = f"{' or '.join(map(str, allowed))} argument{'' if allowed == (1,) else 's'}"
         fix = "Add the missing arguments." if found < min(allowed) else "Remove the extra arguments."
+        if name in scope.vocabulary.sets and name not in scope.sets:
+            fix += " `arguments=` in its `cse.Set` says how many, and `theta` is not one of them."
         raise scope.refuse(span, f"`{name}` takes {wanted}, not {found}", fix)
 
 

@@ -289,7 +289,10 @@ def converted(declared: Declaration, value: Any, params: Params, labels: Labels)
     if type(value) is float or isinstance(value, Real | np.bool_) or getattr(value, "shape", None) == ():
         return _number(declared, value, params)
     if not declared.shape:
-        raise InputError(f"{declared.name} must be one number, but got {type(value).__name__} {value!r:.60}")
+        hint = "; path and select try several values" * isinstance(value, list | np.ndarray)
+        raise InputError(
+            f"{declared.name} must be one number, but got {type(value).__name__} {value!r:.60}{hint}"
+        )
     if declared.kind == "partition":
         return _partition(declared, value, params)
     if declared.kind == "graph":
@@ -369,7 +372,8 @@ def _graph(declared: Declaration, value: Any, params: Params, labels: Labels) ->
 def default_of(declared: Declaration, params: Params) -> Values:
     if declared.default is None:
         source = f", or samples for its statistic '{declared.statistic}'" if declared.statistic else ""
-        raise InputError(f"the parameter {declared.name} needs a value{source}")
+        name = declared.name
+        raise InputError(f"the parameter {name} needs a value{source}: pass {name}= (--set {name}=VALUE)")
     return _number(declared, declared.default(params), params)
 
 

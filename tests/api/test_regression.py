@@ -255,6 +255,8 @@ def test_plots_name_the_columns():
         ("linear", {"data": TABLE, "response": ["1", "2", "3", "4o"] * 20}, "'4o' at row 3"),
         ("linear", {"data": TABLE, "response": Y, "sample_weight": "a"}, "must not be negative"),
         ("linear", {"data": TABLE, "response": Y, "X": X}, "not both"),
+        ("linear", {"x": TABLE, "response": "a"}, "a table goes in data="),
+        ("linear", {"x": X, "y": Y}, "y is given twice.*design as X="),
         ("linear", {"y": Y}, "y and X="),
         ("linear", {"y": Y, "X": X[1:]}, "79 rows"),
         ("linear", {"y": Y, "X": X, "offset": "a"}, "names a column"),

@@ -85,6 +85,7 @@ def test_vector_with_named_groups():
         ((*FIT, "--set", "lam"), 2, "NAME=VALUE"),
         ((*FIT, "--set", "lam=1", "--set", "lam=2"), 2, "twice"),
         ((*FIT, "--tool", "1"), 2, "--tol"),
+        ((*FIT, "--lam", "1"), 2, "--set lam="),
     ],
 )
 def test_refusals(arguments, code, message):
@@ -172,3 +173,9 @@ def test_graphs_have_names_and_absolute_weights():
         assert [name for _, name in graph.nodes(data="name")] == list(fit.names)
         for source, target, weight in fit.edges().itertuples(index=False):
             assert graph.edges[source, target] == {"weight": weight, "abs_weight": abs(weight)}
+
+
+def test_the_list_keeps_names_apart_from_descriptions():
+    for line in run("list").stdout.splitlines():
+        name, description = line.split(maxsplit=1)
+        assert description == cse.load(name).description

@@ -76,6 +76,25 @@ def test_predictions_are_printed_without_a_folder():
     assert [row["id"] for row in summary["predictions"]] == ["s0", "s1", "s2", "s3"]
 
 
+def test_a_partition_may_be_listed(tmp_path):
+    (tmp_path / "groups.cse").write_text("""estimator groups {
+      input y : vector(n) from response
+      design X : matrix(n, p) from features with intercept
+      param groups : partition(p, m)
+      loss sum_squares(y - eta) / (2 * n)
+      support norm(z[g]) <= 0.05 for g in groups
+    }""")
+    command = "fit groups.cse --data table.csv --response o --exclude y,w"
+    run(f"{command} --set groups=u,v,u --out out")
+    fit = cse.load("groups.cse").fit(data=TABLE, response=OFFSET, groups=[0, 1, 0])
+    assert_allclose(pd.read_csv("out/coefficients.csv")["coefficients"], fit.coefficients, atol=1e-8)
+    assert fit.coefficients.any()
+    with pytest.raises(cse.InputError, match="a label for each entry"):
+        cse.load("groups.cse").fit(data=TABLE, response=OFFSET, groups={"u": ["a", "c"], "v": ["b"]})
+    assert "empty label" in run(f"{command} --set groups=u,,u", 1).stderr
+    assert "--set groups=" in run(f"{command} --groups u,v,u", 2).stderr
+
+
 def test_misuse_is_named(tmp_path):
     assert "is for regressions" in run("fit graphical_lasso --data table.csv --response y", 2).stderr
     assert "--design" in run("fit linear_regression --input table.csv --set lam=1", 2).stderr
