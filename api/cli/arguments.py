@@ -252,6 +252,8 @@ def _read_arguments(estimator: Estimator, options: dict[str, Any], takes_lists: 
         name, equals, text = (part.strip() for part in setting.partition("="))
         if not equals or not text:
             raise click.UsageError(f"--set takes NAME=VALUE, but got '{setting}'")
+        if "=" in text and not text.startswith("@"):
+            raise click.UsageError(f"give each parameter a --set of its own, but got '{setting}'")
         signature.require_known({name: text})
         if name not in declared:
             raise click.UsageError(f"--set is for parameters, and {name} is not one")

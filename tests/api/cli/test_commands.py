@@ -85,6 +85,7 @@ def test_vector_with_named_groups():
         ((*FIT, "--set", "lam"), 2, "NAME=VALUE"),
         ((*FIT, "--set", "lam=1", "--set", "lam=2"), 2, "twice"),
         ((*FIT, "--tool", "1"), 2, "--tol"),
+        ((*FIT, "--set", "lam=1,diagonal=1"), 2, "a --set of its own"),
         ((*FIT, "--lam", "1"), 2, "--set lam="),
     ],
 )
