@@ -42,6 +42,12 @@ class WeightBounds(NamedTuple):
         room = min(abs(total - self.least), abs(total - self.most))
         return weights >= self.cap * (1 - AT_CAP), bool(room < AT_TOTAL * total)
 
+    def support(self, values: Array) -> float:
+        """The most that weights within the bounds can make of these eigenvalues."""
+        values, filled = np.sort(values)[::-1], self.cap * np.arange(len(values))
+        totals = np.where(values > 0, self.most, self.least)
+        return float(np.minimum(np.maximum(totals - filled, 0), self.cap) @ values)
+
 
 @dataclass
 class Lagrangian:
@@ -65,9 +71,10 @@ class FactorPoint:
             self.shared = ~self.is_full / math.sqrt(weights[~self.is_full].sum())
         self.value = self.move = 0.0
         self.duals: list[tuple[FactorBlock, Array]] = []
+        right = lagrangian.multiple * self.factor
         for block in lagrangian.blocks:
-            if (left := self.factor[block.rows]).any():
-                dual = left @ (lagrangian.multiple * self.factor[block.columns]).T
+            if np.count_nonzero(left := self.factor[block.rows]):
+                dual = np.dot(left, right[block.columns].T)
                 steps = lagrangian.steps[block.rows], lagrangian.steps[block.columns]
                 value, move = kernels.shift(dual, block.x, block.z, block.lower, block.upper, *steps)
                 self.value, self.move = self.value + value, self.move + move
@@ -99,7 +106,8 @@ class FactorPoint:
 
     def normals(self) -> Array:
         """A basis of the directions that leave the face."""
-        first, second = np.nonzero(np.triu(self.held))
+        first, second = np.nonzero(self.held)
+        first, second = first[first <= second], second[first <= second]
         normals, each = np.zeros((len(first) + self.shared.any(), *self.factor.shape)), np.arange(len(first))
         normals[each, :, first], normals[each, :, second] = self.factor.T[second], self.factor.T[first]
         normals[len(first) :] = self.factor * self.shared
@@ -128,22 +136,17 @@ class FactorPoint:
 
     def normal(self, direction: Array) -> Array:
         """The S for which V S is the part of a direction that leaves the face."""
-        inner = self.factor.T @ direction
-        normal = (inner + inner.T) * self.held
-        normal.flat[:: len(inner) + 1] += self.shared * (self.shared @ inner.diagonal())
+        kernels.keep_normal(normal := np.dot(self.factor.T, direction), self.held, self.shared)
         return normal
 
     def tangent(self, direction: Array) -> Array:
-        return direction - self.factor @ self.normal(direction)
+        return direction - np.dot(self.factor, self.normal(direction))
 
 
 def times(matrices: list[tuple[FactorBlock, Array]], vectors: Array) -> Array:
-    out, vectors = (
-        np.zeros(vectors.shape),
-        vectors.astype(matrices[0][1].dtype if matrices else float, copy=False),
-    )
+    out = np.zeros(vectors.shape)
     for block, matrix in matrices:
-        out[block.rows] = matrix @ vectors[block.columns]
+        np.dot(matrix, vectors[block.columns], out[block.rows])
         if block.rows != block.columns:
             out[block.columns] = matrix.T @ vectors[block.rows]
     return out

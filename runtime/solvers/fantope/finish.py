@@ -151,7 +151,7 @@ class Finish:
         if rising:
             return None, rising
         theta, unsure = self.assemble(factor)
-        terms, bound = (0.0, self.intervals.value(theta)), -self.generator.scalar.conjugate(values)
+        terms, bound = (0.0, self.intervals.value(theta)), -self.spectrum.support(values)
         certificate = self.model.certificate(self.x, theta, terms, bound)
         # The total takes up one degree of freedom, or all if it needs the cap from every vector in reach.
         is_forced = point.is_tight and point.is_full.all() and reaching.sum() == len(point.weights)

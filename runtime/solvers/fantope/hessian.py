@@ -96,18 +96,18 @@ class Hessian:
         return (self.products + SETUP_PRODUCTS) * product + order**3 / 30
 
     def preconditioned(self, residual: Array) -> Array:
-        out = np.zeros_like(residual)
+        out = np.zeros(residual.shape)
         kernels.add_rowwise(out, self.inverses, residual)
         if self.cholesky is not None:
             out[self.linked] = dpotrs(self.cholesky, residual[self.linked].ravel())[0].reshape(
                 len(self.linked), -1
             )
-        out -= ((self.constraints @ residual.ravel()) @ self.constraints).reshape(residual.shape)
+        out -= np.dot(np.dot(self.constraints, residual.ravel()), self.constraints).reshape(residual.shape)
         return self.point.tangent(out)
 
-    def times(self, direction: Array, damping: float) -> Array:
+    def times(self, direction: Array, multipliers: Array) -> Array:
         point = self.point
-        out = direction @ point.multipliers + damping * direction - times(point.duals, direction)
+        out = np.dot(direction, multipliers) - times(point.duals, direction)
         kernels.add_rowwise(out, self.own, direction)
         for coupling in self.couplings:
             kernels.add_coupling(out, direction, point.factor, *coupling)
@@ -119,8 +119,9 @@ class Hessian:
         step, direction = np.zeros_like(residual), self.preconditioned(residual)
         size = np.vdot(residual, direction)
         enough, is_limited = max(enough, CG_TOL * size), most_work < np.inf
+        damped = self.point.multipliers + damping * np.eye(step.shape[1])
         for count in range(MOST_CG):
-            image, self.products = self.times(direction, damping), count + 1
+            image, self.products = self.times(direction, damped), count + 1
             if not (curvature := np.vdot(direction, image)) > 0:
                 return step if count else direction
             step += size / curvature * direction

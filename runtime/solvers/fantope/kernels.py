@@ -89,6 +89,18 @@ def add_rowwise(out: Array, matrices: Array, rows: Array) -> None:
 
 
 @kernel
+def keep_normal(inner: Array, held: Array, shared: Array) -> None:
+    """Replace V'D by the S for which V S is the part of D that leaves the face."""
+    total = 0.0
+    for a in range(len(inner)):
+        total += shared[a] * inner[a, a]
+        for b in range(a + 1):
+            inner[a, b] = inner[b, a] = (inner[a, b] + inner[b, a]) * held[a, b]
+    for a in range(len(inner)):
+        inner[a, a] += shared[a] * total
+
+
+@kernel
 def inverses(matrices: Array, diagonals: Array) -> Array:
     """Of each semidefinite matrix plus a positive diagonal, by Gauss-Jordan elimination."""
     out, size = matrices.copy(), matrices.shape[1]

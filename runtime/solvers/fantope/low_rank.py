@@ -68,7 +68,7 @@ class LowRankBlock:
     def split(self, step: float) -> None:
         """Bring theta and z up to date."""
         t = self.state.dtype.type(step)
-        held = np.clip(self.state.reshape(-1), t * self.bounds[0], t * self.bounds[1]).reshape(self.x.shape)
+        held = self.state.ravel().clip(t * self.bounds[0], t * self.bounds[1]).reshape(self.x.shape)
         self.theta, self.z = self.state - held, held / t
 
     def sides(self, sparse: bool = True) -> list[Array]:
@@ -88,7 +88,7 @@ class LowRankBlock:
     def feasible(self) -> Nonzeros:
         """The generator's own point."""
         sides = self.sides()
-        rows, columns = (np.flatnonzero(side.any(axis=1)) for side in sides)
+        rows, columns = (side.any(axis=1).nonzero()[0] for side in sides)
         point = (sides[0][rows] * self.weights) @ sides[1][columns].T
         positions = self.place.start + np.add.outer(rows * self.x.shape[1], columns)
         return Nonzeros(
@@ -125,6 +125,7 @@ class Fantope(Iterate[BlockSolution]):
         self.generator, self.intervals, self.symmetric = generator, intervals, not generator.spectra.singular
         self.precision: type = np.float32 if job.tol >= 1e-6 else np.float64
         self.cap, self.total = float(generator.formula.upper), tuple(map(float, generator.scalar.total or ()))
+        self.spectrum = WeightBounds(min(self.cap, self.total[1]), *self.total)
         self.wanted = int(np.ceil(self.total[1] / min(self.cap, self.total[1])))
         self.resting_z = intervals.project(x)
         if self.symmetric and self.total[0] > 0:  # the diagonal of theta is never negative
@@ -132,8 +133,9 @@ class Fantope(Iterate[BlockSolution]):
             self.resting_z[diagonal] = upper[diagonal] if np.ndim(upper) else upper
         self.size = largest(x - self.resting_z) or 1.0
         # A block rests at theta = 0 for as long as the level lies above the top of its thresholded input.
+        spectra_of = np.linalg.eigvalsh if self.symmetric else np.linalg.svdvals
         tops = [
-            generator.spectra.factor(run[0])[1].max(axis=-1)
+            spectra_of(run[0]).max(axis=-1)
             if min(run.shape[2:]) <= DENSE_SIZE
             else np.full(run.shape[1], np.inf)
             for run in layout.matrices((x - self.resting_z) / self.size)
@@ -276,7 +278,7 @@ class Fantope(Iterate[BlockSolution]):
         fills = self.total[0] - 1e-9 * self.total[1] <= sum(piece.weights.sum() for piece in self.pieces)
         terms = 0.0 if fills else np.inf, self.intervals.value(theta)
         dual = self.x - z
-        bound = -(self.covered(dual, slack) or self.generator.conjugate(dual))
+        bound = -(self.covered(dual, slack) or self.spectrum.support(self.generator.spectra.values(dual)))
         certificate = self.model.certificate(self.x, theta, terms, bound)
         return BlockSolution(self.layout, theta, z, certificate, self.iterations)
 
@@ -294,8 +296,7 @@ class Fantope(Iterate[BlockSolution]):
             for piece in self.pieces
             if piece.weights.any()
         }
-        spectrum = WeightBounds(min(self.cap, self.total[1]), *self.total)
-        finish = Finish(self.x, self.dual(), self.model, spectrum, self.size)
+        finish = Finish(self.x, self.dual(), self.model, self.spectrum, self.size)
         with one_blas_pool():
             exact = finish.run(found, self.exhausted)
         if exact and exact.certificate.meets(min(self.tol, 1e-7)):
