@@ -79,9 +79,9 @@ class Estimator:
         executor, and for samples statistic, missing, classes, columns, exclude, transpose, na_values and
         sample_weight. A regression takes its design by name, or `data=` with `response=`; also offset.
         """
-        from cse.fitting import fit
+        import cse.fitting
 
-        return fit(self.program, x, backend, progress, executor, arguments)
+        return cse.fitting.fit(self.program, x, backend, progress, executor, arguments)
 
     def path(
         self,

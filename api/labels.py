@@ -41,7 +41,7 @@ def labelled_input(declared: Declaration, x: Any) -> Labelled:
         names = next((names_of(layer.columns) for layer in layers if is_frame(layer)), None)
         values = [aligned(f"{declared.name}[{c}]", layer, (names, names)) for c, layer in enumerate(layers)]
         return Labelled(values, (tuple(x) if isinstance(x, dict) else None, names, names))
-    if not is_pandas(x):
+    if type(x) is np.ndarray or not is_pandas(x):
         return Labelled(x, (None,) * len(declared.shape))
     if declared.kind == "matrix" and x.ndim == 2:
         table = as_table(x, AS_GIVEN, rows_are_input=True)

@@ -74,11 +74,11 @@ def read_request(
     elif declared.name in values:
         hint = f"; pass the design as {signature.design.name}=" if signature.design else ""
         raise InputError(f"{declared.name} is given twice, since it is also the first argument{hint}")
-    signature.require_known(values, (*OPTIONS, *DATA_OPTIONS, *options))
+    signature.require_known(values, OPTIONS + DATA_OPTIONS + options)
     data, statistic = values.pop("data", None), values.pop("statistic", None)
     missing, classes = values.pop("missing", None), values.pop("classes", None)
     own, reading = program.signature.names, USUAL
-    if asked := (values.keys() & READING_OPTIONS) - own:
+    if asked := [name for name in values if name in READING_OPTIONS and name not in own]:
         reading = Reading.of(**{name: values.pop(name) for name in asked})
     response = None if "response" in own else values.pop("response", None)
     if signature.design:

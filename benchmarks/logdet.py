@@ -63,7 +63,7 @@ def race(case, x, lam, diagonal=1, patience=60):
         return glasso.fit(x, lam=lam, diagonal=diagonal, tol=tol)
 
     optimum = objective(x, -fit(1e-10).theta, lam, diagonal)
-    seconds, result = best_time(fit, repeats=200 if len(x) < 50 else 3)
+    seconds, result = best_time(fit, repeats=200 if len(x) < 100 else 3)
     error = (objective(x, -result.theta, lam, diagonal) - optimum) / len(x)
     assert result.status == "optimal" and error <= ACCURACY
     largest = np.bincount(result.labels).max()

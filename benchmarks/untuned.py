@@ -50,13 +50,13 @@ def cases():
     yield "grid", from_graph(np.kron(line, eye) + np.kron(eye, line), 500), (0.12,)
     yield "dense", sampled(np.eye(300), 600), (0.005,)
     yield "tiny blocks", factors(6000, 400, 0.6, 2000), (0.4,)
-    for load in (
-        datasets.load_breast_cancer,
-        datasets.load_digits,
-        datasets.load_wine,
-        datasets.load_diabetes,
-    ):
-        yield load.__name__.removeprefix("load_"), bundled(load), (0.01, 0.2)
+
+
+def small_cases():
+    """Of 10 to 61 variables, where the cost of a call counts."""
+    for name in ("diabetes", "wine", "breast_cancer", "digits"):
+        yield name, bundled(getattr(datasets, f"load_{name}")), (0.01, 0.2)
+    yield "bfi", correlation("bfi"), (0.04, 0.15)
 
 
 def two_threads(name, lam):
@@ -68,14 +68,19 @@ def two_threads(name, lam):
     report(f"{name} {lam}, one thread", *times)
 
 
-def main(*chosen):
+def race_all(title, cases, chosen):
     glasso, ratios = cse.load("graphical_lasso"), []
-    for name, x, levels in cases():
-        for lam in levels if not chosen or name.startswith(chosen) else ():
+    for name, x, levels in cases:
+        for lam in levels if not chosen or title in chosen or name.startswith(chosen) else ():
             assert glasso.fit(x, lam=lam).status == "optimal"
             ratios.append(race(f"{name} {lam}", x, lam, diagonal=0, patience=3))
-    report_mean(ratios)
-    for lam in (0.04, 0.15):
-        race(f"bfi, p = 25, {lam}", correlation("bfi"), lam, diagonal=0)
+    if ratios:
+        print(f"{title} inputs:", end=" ")
+        report_mean(ratios)
+
+
+def main(*chosen):
+    race_all("large", cases(), chosen)
+    race_all("small", small_cases(), chosen)
     two_threads("khan", 0.5)
     two_threads("golub", 0.6)

@@ -16,7 +16,9 @@ SLACK = 1e-12
 
 def times(left: Values, right: Values) -> Values:
     """A product in which 0 * inf is inf: an infinite weight forces a zero even at lam = 0."""
-    if not isinstance(left, np.ndarray) and not isinstance(right, np.ndarray):
+    if type(left) is type(right) is float or not (
+        isinstance(left, np.ndarray) or isinstance(right, np.ndarray)
+    ):
         product = float(left) * float(right)
         return product if product == product else float(left) + float(right)
     if any(type(side) is float and 0 < abs(side) < np.inf for side in (left, right)):

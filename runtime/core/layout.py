@@ -56,10 +56,10 @@ class Layout:
 
     def read(self, parameter: Values, axes: str) -> Values:
         """A parameter at each entry: `read(w, "ij")` is w[i, j]. A function gives these itself."""
-        if callable(parameter):
-            return parameter(self)
         if isinstance(parameter, (float, int)):
             return parameter
+        if callable(parameter):
+            return parameter(self)
         if axes == AXES[len(self.space)] and np.ndim(parameter):
             return self.take(parameter)
         return pick(parameter, *map(self.axis, axes))
@@ -164,7 +164,7 @@ class Blocks(Layout):
     ) -> None:
         self.space, self.rows, self.heights, self.columns, self.widths = space, rows, heights, columns, widths
         self.classes = space[0] if len(space) == 3 else 1
-        self.area = int(heights.dot(widths))
+        self.area = len(rows) * len(columns) if len(heights) == 1 else int(heights.dot(widths))
         self.size = self.classes * self.area
 
     @classmethod

@@ -228,7 +228,8 @@ def job_of(arguments: Mapping[str, Any], tol: float, labels: Labels) -> Job:
 
 def deadline_of(arguments: Mapping[str, Any]) -> float:
     """When `time_limit` runs out, counted from now."""
-    return time.time() + (_positive("time_limit", arguments.get("time_limit"), REAL) or math.inf)
+    limit = arguments.get("time_limit")
+    return math.inf if limit is None else time.time() + _positive("time_limit", limit, REAL)
 
 
 def _positive(name: str, value: Any, kind: Any) -> Any:

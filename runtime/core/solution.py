@@ -57,7 +57,7 @@ class Certificate:
         return self.gap + rounding if rounding < math.inf else math.inf
 
     def meets(self, tol: float) -> bool:
-        return self.gap < np.inf and self.gap <= max(tol * abs(self.scale), ROUNDINGS * self.terms)
+        return self.gap < math.inf and self.gap <= max(tol * abs(self.scale), ROUNDINGS * self.terms)
 
     def shifted(self, constant: float) -> Certificate:
         return Certificate(self.objective + constant, self.gap, self.scale, self.terms + abs(constant))

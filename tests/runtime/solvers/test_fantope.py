@@ -53,6 +53,11 @@ def test_sparse_pca_has_the_exact_support_in_any_order_and_units(seed, lam, k):
     assert np.array_equal(other.theta[::-1, ::-1] != 0, fit.theta != 0)
 
 
+@pytest.mark.parametrize(("least", "most", "expected"), [(2.5, 2.5, 4.5), (-np.inf, 2.5, 5), (1.5, 1.5, 4)])
+def test_the_support_of_the_weights(least, most, expected):
+    assert face.WeightBounds(1.0, least, most).support(np.array([-1.0, 2, -4, 3])) == expected
+
+
 @pytest.mark.parametrize(("seed", "lam", "k"), [(0, 1.0, 1), (1, 1.5, 2), (2, 2.5, 3)])
 def test_sparse_svd_has_the_exact_support(seed, lam, k):
     x = table(seed, 9, 7)

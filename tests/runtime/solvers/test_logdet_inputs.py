@@ -53,6 +53,14 @@ def test_ill_conditioned_real_data(glasso, shared, name, columns, lam):
     assert_certified(glasso.fit(data=table, lam=lam), np.asarray(cse.statistic(table)), lam)
 
 
+@pytest.mark.parametrize("p", [15, 16, 17, 33, 48, 49])
+def test_sizes_around_a_whole_vector_and_the_dense_sweep(glasso, p):
+    x = correlation(30, p)
+    path = glasso.path(x, lam=[0.3, 0.2, 0.02])
+    for fit in (*path, glasso.fit(x, lam=0.02)):
+        assert_certified(fit, x, fit.params["lam"])
+
+
 def test_two_variables(glasso):
     np.testing.assert_allclose(glasso.fit([[5, 1.5], [1.5, 1]], lam=0.2).covariance, [[5, 1.3], [1.3, 1]])
 
