@@ -34,6 +34,9 @@ STEADY_STEPS = 60
 # Where the structure is wanted, Newton's method takes over at this gap, or after so many iterations.
 # It sheds faint components slowly, so a slow problem must not come to it early.
 CLOSE, HAND_OVER = 1e-4, 600
+# Between blocks that nearly tie, weight drifts for hundreds of steps. Newton's method gets an earlier try
+# below this gap, once the objective and the dual bound move by less than these shares of it.
+DRIFT_GAP, DRIFT_SHARES = 1e-3, np.array([0.1, 1e-4])
 # From this size on, a Cholesky factorisation stands in for a block's eigenvalues.
 COVERED_SIZE = 150
 # In units of the data, a larger bound never binds, and would overflow single precision.
@@ -88,7 +91,7 @@ class LowRankBlock:
     def feasible(self) -> Nonzeros:
         """The generator's own point."""
         sides = self.sides()
-        rows, columns = (side.any(axis=1).nonzero()[0] for side in sides)
+        rows, columns = (np.flatnonzero(side.any(axis=1)) for side in sides)
         point = (sides[0][rows] * self.weights) @ sides[1][columns].T
         positions = self.place.start + np.add.outer(rows * self.x.shape[1], columns)
         return Nonzeros(
@@ -143,7 +146,7 @@ class Fantope(Iterate[BlockSolution]):
         self.tops = np.concatenate(tops)
         self.pieces: list[LowRankBlock] = []
         self.step, self.level = 1.0, 0.0
-        self.has_finished = False
+        self.has_finished = self.has_drifted = False
         self.exact: BlockSolution | None = None
         self.least_scale = largest(x) * min(generator.total[1], 1.0)
         # The objective and the dual estimate at the last look, when that was, and the factor for the step.
@@ -187,10 +190,13 @@ class Fantope(Iterate[BlockSolution]):
             start = stop
         if self.iterations < self.looked_at + LOOK_EVERY + self.looked_at // 20:
             return np.inf
-        estimate = self.look()
+        before, estimate = self.bounds, self.look()
         is_due = estimate <= max(CLOSE, self.tol) or self.iterations >= HAND_OVER
         if self.job.decides and is_due and not self.has_finished:
             self.has_finished, self.exact = True, self.finished()
+        elif self.job.decides and estimate <= DRIFT_GAP and not (self.has_finished or self.has_drifted):
+            self.has_drifted = bool(np.all(np.abs(self.bounds - before) < DRIFT_SHARES * self.residual))
+            self.exact = self.finished() if self.has_drifted else None
         return 0.0 if self.exact else estimate
 
     def look(self) -> float:

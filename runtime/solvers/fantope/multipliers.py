@@ -27,7 +27,7 @@ FIRST_STEP, LEAST_STEP, MOST_STEP = 0.03, 1e-12, 1.0
 SHORT = 3e-2
 # The multipliers move once the gradient is this small beside their move, both squared. Conjugate gradients
 # aim at a share of that.
-INNER, CG_SHARE = 0.05, 0.01
+INNER, CG_SHARE = 0.05, 1e-4
 # They also move once the factor's error is this small, or after so many Newton steps.
 SETTLED, MOST_TRIES = 1e-10, 25
 # Their step grows after many Newton steps. It shrinks after few, if their move keeps this share of the last.

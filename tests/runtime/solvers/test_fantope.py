@@ -53,6 +53,12 @@ def test_sparse_pca_has_the_exact_support_in_any_order_and_units(seed, lam, k):
     assert np.array_equal(other.theta[::-1, ::-1] != 0, fit.theta != 0)
 
 
+def test_weight_between_blocks_that_nearly_tie_is_settled_early(shared):
+    prices = np.load(shared / "stocks.npz")["data"].astype(float)
+    fit = cse.load("sparse_pca").fit(np.corrcoef(np.diff(np.log(prices), axis=0).T), lam=0.55, k=3)
+    assert fit.undecided == 0 and fit.rank == 3 and fit.iterations < 300
+
+
 @pytest.mark.parametrize(("least", "most", "expected"), [(2.5, 2.5, 4.5), (-np.inf, 2.5, 5), (1.5, 1.5, 4)])
 def test_the_support_of_the_weights(least, most, expected):
     assert face.WeightBounds(1.0, least, most).support(np.array([-1.0, 2, -4, 3])) == expected
