@@ -7,7 +7,7 @@ import numpy as np
 
 from cse.runtime.core.arrays import EPSILON, SLACK, Array, largest
 from cse.runtime.core.problem import Job
-from cse.runtime.core.solution import ROUNDINGS, BlockSolution
+from cse.runtime.core.solution import ROUNDINGS, BlockSolution, Certificate
 from cse.runtime.generators.formula import TINY
 from cse.runtime.graph.certificate import Certifier, Valued, counted
 from cse.runtime.graph.faces import onto_face
@@ -43,7 +43,7 @@ class InteriorPoint(Iterate[BlockSolution]):
         owned = [(k, rows) for k, term in enumerate(self.form.terms) for rows in rows_of(term)]
         self.owned = sorted(owned, key=lambda pair: pair[1].is_dual)
         self.method = Mehrotra(self.form.linear, [rows for _, rows in self.owned])
-        self.before = self.method.state
+        self.before, self.first_gap = self.method.state, self.method.gap
         self.best: BlockSolution | None = None
         self.scale, self.extra_steps = 0.0, 0
         self.most, self.least = np.zeros(3), np.ones(3)
@@ -81,6 +81,8 @@ class InteriorPoint(Iterate[BlockSolution]):
     def certify(self, stop: str | None) -> BlockSolution | None:
         for answer, is_exact in self._solutions(stop):
             answer = replace(answer, iterations=self.iterations)
+            if not stop and self._is_premature(answer.certificate):
+                return None
             if is_exact and answer.certificate.meets(self.job.tol):
                 return counted(answer, self.iterations)
             if self.best is None or not self.best.certificate.gap < answer.certificate.gap:
@@ -91,6 +93,12 @@ class InteriorPoint(Iterate[BlockSolution]):
                 return None
         is_last = self.best and (stop or self.best.certificate.meets(self.job.tol))
         return counted(self.best, self.iterations) if self.best and is_last else self.best
+
+    def _is_premature(self, certificate: Certificate) -> bool:
+        """With data far from 0, any point meets the certificate to rounding, but not the method's own gap."""
+        allowed = self.job.tol * abs(certificate.scale)
+        is_blurred = ROUNDINGS * certificate.terms > allowed and certificate.meets(0.0)
+        return is_blurred and self.method.gap > max(allowed, EPSILON * self.first_gap)
 
     def _solutions(self, stop: str | None) -> Iterator[tuple[BlockSolution, bool]]:
         """Each with whether it lies on a face."""

@@ -238,3 +238,10 @@ def test_a_path_of_trends_has_the_knots_of_an_interior_point_method(order):
         assert fit.objective + x @ x / 2 == pytest.approx(other.objective, rel=1e-7)
         bends = np.abs(np.diff(other.theta, order + 1)) > 1e-11
         assert np.array_equal(fit.knots, np.flatnonzero(bends) + (order + 2) // 2)
+
+
+@pytest.mark.parametrize("order", range(4))
+def test_a_trend_far_from_zero_is_the_same_trend(order):
+    x, trend = np.cumsum(np.random.default_rng(0).standard_normal(300)), cse.load("trend_filter")
+    near, far = (trend.fit(x + shift, lam=500, order=order) for shift in (0, 1e7))
+    np.testing.assert_allclose(far.trend - 1e7, near.trend, atol=1e-3)
