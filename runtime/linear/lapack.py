@@ -13,6 +13,7 @@ _dpotrf = types.ExternalFunction("cse_dpotrf", types.void(*[types.voidptr] * 5))
 
 # Below this size LAPACK's set-up costs more than its blocking saves.
 PLAIN_SIZE = 64
+_UPPER = ord("U")  # in Fortran order, that is our lower triangle
 
 
 @vector_kernel
@@ -23,7 +24,7 @@ def cholesky(matrix: Array) -> float:
         # LAPACK's integers have 32 or 64 bits. numba runs only on little-endian processors, where
         # a small 64-bit number reads the same in either width.
         numbers = np.zeros(3, np.int64)
-        numbers[0], numbers[1] = size, ord("U")  # in Fortran order, that is our lower triangle
+        numbers[0], numbers[1] = size, _UPPER
         _dpotrf(numbers[1:].ctypes, numbers.ctypes, matrix.ctypes, numbers.ctypes, numbers[2:].ctypes)
         if numbers[2]:
             return np.nan

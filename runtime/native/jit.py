@@ -9,6 +9,7 @@ from typing import Any
 import numba
 
 from cse.runtime.cache import cache_folder
+from cse.runtime.native import linking
 from cse.runtime.native.kernel_cache import KernelCache
 
 _REORDERED = {"reassoc", "contract", "nsz"}
@@ -26,29 +27,33 @@ def vector_kernel(function: Callable[..., Any]) -> Any:
 
 
 def inner_kernel(function: Callable[..., Any]) -> Any:
-    """As `vector_kernel`, without reference counts. Only kernels may call it, and it must not allocate."""
-    return _compile(function, fastmath=_REORDERED, _nrt=False, no_cpython_wrapper=True)
+    """As `vector_kernel`, without reference counts. It must not allocate."""
+    return _compile(function, fastmath=_REORDERED, _nrt=False)
 
 
 def scalar_kernel(function: Callable[..., Any]) -> Any:
     """Inlined by LLVM, so that a loop around it can be vectorised. Its arithmetic is not reordered."""
-    return _compile(function, fastmath={"contract"}, _nrt=False, forceinline=True, no_cpython_wrapper=True)
+    return _compile(function, fastmath={"contract"}, _nrt=False, forceinline=True)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """Inlined into its callers. This saves compile time: each level of calls is optimised once more."""
+    """Inlined by numba, so it is compiled as part of each caller, with the caller's options."""
     return _compile(function, inline="always")
 
 
 def _compile(function: Callable[..., Any], **options: Any) -> Any:
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
-    compiled._cache = cache_for(function)
+    options |= {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    body = numba.njit(**options)(function)
+    compiled = linking.Kernel(body)
+    body._cache, compiled._cache = cache_for(function, suffix="-bodies"), cache_for(function)
     return compiled
 
 
-def cache_for(function: Callable[..., Any], home: Callable[..., Any] | None = None) -> KernelCache:
+def cache_for(
+    function: Callable[..., Any], home: Callable[..., Any] | None = None, suffix: str = ""
+) -> KernelCache:
     """A function that may have no file is kept with `home`, whose file imports all that it calls."""
-    return KernelCache(function, cache_folder() / "kernels" / _digest(home or function))
+    return KernelCache(function, cache_folder() / "kernels" / (_digest(home or function) + suffix))
 
 
 def _digest(function: Callable[..., Any]) -> str:
@@ -56,7 +61,7 @@ def _digest(function: Callable[..., Any]) -> str:
     module = function.__module__
     if module not in _digests:
         imported = {_home(value) for value in function.__globals__.values()} - {None}
-        files = (Path(inspect.getfile(function)), Path(__file__))
+        files = (Path(inspect.getfile(function)), Path(__file__), Path(linking.__file__))
         callees = "".join(_digests.get(name, "") for name in sorted(map(str, imported)))
         content = b"".join(file.read_bytes() for file in files) + callees.encode()
         _digests[module] = hashlib.sha256(content).hexdigest()[:16]
@@ -67,5 +72,5 @@ def _home(value: object) -> str | None:
     """The module that defines a kernel or an intrinsic, or a module that may hold some."""
     if inspect.ismodule(value):
         return value.__name__
-    is_compiled = type(value).__module__.startswith("numba.")
+    is_compiled = isinstance(value, linking.Kernel) or type(value).__module__.startswith("numba.")
     return getattr(value, "__module__", None) if is_compiled else None

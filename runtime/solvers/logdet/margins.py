@@ -33,7 +33,10 @@ def residual_of(gap: float) -> float:
 @kernel
 def rounding(pivots: Array) -> float:
     """What double precision leaves of the residual."""
-    return 16 * EPSILON * len(pivots) * pivots.max()
+    largest = 0.0
+    for pivot in pivots:
+        largest = max(largest, pivot)
+    return 16 * EPSILON * len(pivots) * largest
 
 
 @kernel

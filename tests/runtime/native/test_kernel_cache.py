@@ -37,9 +37,10 @@ def printed(process):
 def test_two_signatures_compiled_at_once_and_then_damaged(start, tmp_path):
     assert list(map(printed, [start("int"), start("float")])) == [["6", "0"], ["0.5", "0"]]
     assert printed(start("int", "float")) == ["6", "0.5", "2"]
-    short, garbled = tmp_path.glob("compiled/kernels/*/*")
-    short.write_bytes(short.read_bytes()[:100])
-    garbled.write_bytes(garbled.read_bytes().replace(b"ELF", b"FLE").replace(b"double", b"treble"))
+    for folder in tmp_path.glob("compiled/kernels/*"):
+        short, garbled = folder.iterdir()
+        short.write_bytes(short.read_bytes()[:100])
+        garbled.write_bytes(garbled.read_bytes().replace(b"ELF", b"FLE").replace(b"double", b"treble"))
     assert printed(start("int", "float")) == ["6", "0.5", "0"]
     assert printed(start("int", "float")) == ["6", "0.5", "2"]
 
@@ -69,3 +70,33 @@ def test_one_cached_kernel_serves_every_cfunc_of_a_signature(start, tmp_path):
     (tmp_path / "doubling.py").write_text(CALLER)
     assert printed(start("next")) == ["5.0", "0"]
     assert printed(start("square")) == ["81.0", "1"]
+
+
+CLOSURES = """
+import sys
+import numpy as np
+from cse.runtime.native.jit import kernel
+from cse.runtime.native.simd import load, total
+
+@kernel
+def added(rows):
+    return total(load(rows, 0, 0) + load(rows, 0, 0)), np.zeros(1)
+
+@kernel
+def multiplied(rows):
+    return total(load(rows, 0, 0) * load(rows, 0, 0)), np.zeros(1)
+
+@kernel
+def both(rows):
+    return added(rows)[0], multiplied(rows)[0]
+
+if __name__ == "__main__":
+    print(*(globals()[name](np.full((1, 16), 3.0)) for name in sys.argv[1:]), sep=";")
+"""
+
+
+def test_callees_compiled_by_different_processes_stay_apart(start, tmp_path):
+    """The sum and the product of vectors are closures of one function."""
+    (tmp_path / "doubling.py").write_text(CLOSURES)
+    assert [printed(start(name))[0] for name in ("added", "multiplied")] == ["(96.0,", "(144.0,"]
+    assert start("both", "added").communicate()[0] == "(96.0, 144.0);(96.0, array([0.]))\n"
