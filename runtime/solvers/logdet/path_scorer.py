@@ -40,7 +40,8 @@ class PathScorer:
         form, sizes, steps = self.form, np.array([math.isqrt(len(self.x))]), np.array(values, float)
         bounds, found = read_only(self.base + np.outer(steps, self.slope)), np.full((len(steps), 2), np.nan)
         tol = job.tol / max(form.weight, 1.0)
-        _walk(self.x, steps, bounds, self.count, sizes, tol, job.decides, small_sweeps(job), found)
+        gathers = small.needs_active_sets(sizes, None)
+        _walk(self.x, steps, bounds, self.count, sizes, tol, job.decides, small_sweeps(job), gathers, found)
         return found.tolist()
 
 
@@ -54,6 +55,7 @@ def _walk(
     tol: float,
     decides: bool,
     limit: int,
+    gathers: bool | None,
     found: Array,
 ) -> None:
     """All in one call, so that threads which survey other samples do not wait for the GIL."""
@@ -66,7 +68,19 @@ def _walk(
             answer = np.zeros((2, len(x))) if is_cold else guess(before, older, last, newer, value)
             closeness = 0.0 if is_cold else CLOSENESS
             small.solve_blocks(
-                x, lower, upper, diagonal, sizes, tol, decides, limit, None, closeness, answer, report
+                x,
+                lower,
+                upper,
+                diagonal,
+                sizes,
+                tol,
+                decides,
+                limit,
+                None,
+                gathers,
+                closeness,
+                answer,
+                report,
             )
             if report[0, small.GAP] < np.inf:
                 break

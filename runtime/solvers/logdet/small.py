@@ -21,6 +21,11 @@ ROUNDED_RADIUS = 1e-8
 LARGEST_PIVOT = 1e10
 
 
+def needs_active_sets(sizes: Array, formulas: Formulas | None) -> bool | None:
+    """None rather than False, so that numba does not compile the sweep that gathers them."""
+    return True if formulas is not None or sizes.max(initial=0) > DENSE_SIZE else None
+
+
 @kernel
 def solve_blocks(
     x: Array,
@@ -32,6 +37,7 @@ def solve_blocks(
     decides: bool,
     limit: int,
     formulas: Formulas | None,
+    gathers: bool | None,
     closeness: float,
     answer: Array,
     report: Array,
@@ -40,6 +46,7 @@ def solve_blocks(
 
     `diagonal` is z there. A block that gives any trouble is left with an infinite gap.
     If `closeness` is not 0, `answer` holds a guess, and that is the tolerance of the first sweep.
+    `gathers` is from `needs_active_sets`.
     """
     offset = first = 0
     for block in range(len(sizes)):
@@ -69,7 +76,9 @@ def solve_blocks(
             precision[0, 0] = roots[0] * roots[0]
         elif np.isfinite(units):
             own = report[block]
-            _solve(matrix, low, high, roots, tol, decides, limit, formulas, closeness, precision, z, own)
+            _solve(
+                matrix, low, high, roots, tol, decides, limit, formulas, gathers, closeness, precision, z, own
+            )
         report[block, OBJECTIVE] += units
         report[block, TERMS] += abs(units)
         offset, first = stop, first + size
@@ -85,6 +94,7 @@ def _solve(
     decides: bool,
     limit: int,
     formulas: Formulas | None,
+    gathers: bool | None,
     closeness: float,
     precision: Array,
     z: Array,
@@ -137,7 +147,7 @@ def _solve(
         tolerance, relaxation = control[steps.TOLERANCE], control[steps.RELAXATION]
         if is_dense:
             dense.sweep(matrices, regressions, spare[0], tolerance, relaxation)
-        else:
+        elif gathers is not None:
             members, weights = sweep(
                 matrices,
                 regressions,

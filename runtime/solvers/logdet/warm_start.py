@@ -31,8 +31,9 @@ class WarmStart:
         formulas: Formulas | None,
     ) -> tuple[Array, Array]:
         """The answer and the report of `small.solve_blocks`. A guess that gives trouble is given up."""
+        gathers = small.needs_active_sets(self.sizes, formulas)
         arguments, report = (
-            (x, lower, upper, diagonal, self.sizes, tol, decides, limit, formulas),
+            (x, lower, upper, diagonal, self.sizes, tol, decides, limit, formulas, gathers),
             np.zeros((len(self.sizes), small.REPORT_WIDTH)),
         )
         if self.known:
