@@ -4,7 +4,7 @@ import numpy as np
 
 from cse.runtime.core.arrays import Array
 from cse.runtime.core.solution import ROUNDINGS
-from cse.runtime.native.jit import inlined, kernel
+from cse.runtime.native.jit import kernel
 from cse.runtime.native.simd import LANES, aligned, padded
 from cse.runtime.solvers.logdet import dense, formula_steps, margins, steps
 from cse.runtime.solvers.logdet.ascent import sweep, workspace
@@ -84,7 +84,7 @@ def solve_blocks(
         offset, first = stop, first + size
 
 
-@inlined
+@kernel
 def _solve(
     x: Array,
     lower: Array,
