@@ -13,7 +13,7 @@ from cse.runtime.native.simd import LANES, exceeding_bits, exceeds, larger, load
 
 B, LOW, HIGH, FITTED, SIGN, RESIDUAL, DIRECTION, IMAGE = range(8)
 WORK_ROWS = 8
-QUICK_ROUNDS, MAX_ROUNDS = 6, 40
+SPARING_ROUNDS, QUICK_ROUNDS, MAX_ROUNDS = 3, 8, 40
 GRADIENT_STEPS = 12
 
 
@@ -32,7 +32,7 @@ def solve_column(gram: Array, size: int, work: Array, tolerance: float) -> None:
                 continue
         else:
             _newton(gram, size, work[LOW], work[HIGH], work[B], work[FITTED])
-        _descend(gram, size, work)
+        _descend(gram, size, work, attempt >= SPARING_ROUNDS)
 
 
 @inner_kernel
@@ -103,9 +103,11 @@ def _conjugate_gradients(gram: Array, size: int, work: Array, tolerance: float) 
 
 
 @inner_kernel
-def _descend(gram: Array, size: int, work: Array) -> None:
-    """One pass of coordinate descent."""
+def _descend(gram: Array, size: int, work: Array, is_full: bool) -> None:
+    """One pass of coordinate descent: over all entries, or over those that have crossed 0."""
     for k in range(size):
+        if not (is_full or work[SIGN, k] * work[B, k] < 0):
+            continue
         rest = work[FITTED, k] - gram[k, k] * work[B, k]
         b = (min(max(rest, work[LOW, k]), work[HIGH, k]) - rest) * (work.dtype.type(1) / gram[k, k])
         move, work[B, k] = b - work[B, k], b
