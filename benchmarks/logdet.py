@@ -23,6 +23,8 @@ CASES = [
     ("colon", 0.85),
     ("golub", 0.65),
 ]
+# The data, and the ends of 30 values of lam.
+PATHS = [("stocks", 0.5, 0.05), ("usps", 0.3, 0.03), ("breastcancer", 0.6, 0.3)]
 
 
 def objective(x, precision, lam, diagonal):
@@ -73,5 +75,16 @@ def race(case, x, lam, diagonal=1, patience=60):
     return report(case, seconds, peer, block=largest, error=f"{error:.0e}", peak_copies=f"{copies:.1f}")
 
 
+def path_against_cold_fits(name, first, last, tol):
+    glasso, x, levels = cse.load("graphical_lasso"), correlation(name), np.geomspace(first, last, 30)
+    seconds, path = best_time(lambda: glasso.path(x, lam=levels, tol=tol))
+    cold, fits = best_time(lambda: [glasso.fit(x, lam=lam, tol=tol) for lam in levels])
+    assert all(abs(a.objective - b.objective) <= a.gap + b.gap for a, b in zip(path, fits, strict=True))
+    report(f"{name} path, tol={tol}, cold fits", seconds, cold)
+
+
 def main():
     report_mean([race(f"{name} {lam}", correlation(name), lam) for name, lam in CASES])
+    for case in PATHS:
+        for tol in (ACCURACY, None):
+            path_against_cold_fits(*case, tol)

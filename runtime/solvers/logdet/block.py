@@ -18,8 +18,9 @@ from cse.runtime.linear import factors, sparse_cholesky
 from cse.runtime.parallel import threads
 from cse.runtime.solvers.deciding import decide
 from cse.runtime.solvers.drive import PROGRESS, STALLED, converge
-from cse.runtime.solvers.logdet import margins, steps
+from cse.runtime.solvers.logdet import margins, sparse, steps
 from cse.runtime.solvers.logdet.form import Block
+from cse.runtime.solvers.logdet.history import History
 from cse.runtime.solvers.logdet.polish import polished
 from cse.runtime.solvers.logdet.state import Precision, State
 from cse.runtime.solvers.protocols import Doubt, Iterate
@@ -43,8 +44,8 @@ RADIUS_FORECAST = 2.0
 QUIET_SIZE = 4000
 # With fewer columns of W for each thread, synchronising costs more than the threads gain.
 COLUMNS_PER_SHARE, MOST_SHARES = 128, 8
-# Single precision gains nothing once a sweep moves W by this share of the trace of K.
-SINGLE_FLOOR = 6e-8
+# Single precision gains nothing once a sweep moves W by this share of the pivots, each to the power 1.5.
+SINGLE_FLOOR = 5e-8
 # Deciding takes enough sweeps to repay tuning the relaxation. A fall as slow as STUCK_FALL is rounding.
 EARLY_SWEEPS, STUCK_FALL, MOST_RELAXATION = 5, 0.8, 1.7
 
@@ -76,28 +77,39 @@ def solve_block(block: Block, job: Job, tol: float, quick: bool) -> BlockResult:
         return _inverted(block)
     quick = quick and np.ptp(np.log10(block.roots)) < SINGLE_RANGE
     stages = [(np.float32, True), (np.float64, True), (np.float64, False)][not quick :]
+    history = History(block, job)
+    guess = history.guess() if quick else None
+    is_warm = guess is not None
     shares = min(size // COLUMNS_PER_SHARE, MOST_SHARES)
     shares, state = min(shares, threads.allowed()) if shares > 1 else 1, None
     # After each call BLAS threads spin for a tenth of a second, on the cores that ours need.
     quiet = threads.single_threaded_blas if shares > 1 else nullcontext
     with threads.ThreadPool(shares) as pool, quiet() if size <= QUIET_SIZE else nullcontext():
-        for precision, relaxed in stages:
+        while stages:
+            precision, relaxed = stages.pop(0)
             # A large block that has come this far has a definite W, and a dense check would cost p^3.
             is_checked = precision is np.float64 and not (size > DENSE_SIZE and state and state.is_sound)
             _require_room(block, precision, 2 * is_checked)
             with quiet():
-                state = State(block, precision, state, pool, shares if relaxed and not is_checked else 1)
+                state = State(
+                    block, precision, guess or state, pool, shares if relaxed and not is_checked else 1
+                )
             if is_checked and block.formulas:
                 _raise_diagonal(state)
             elif is_checked:
                 _make_definite(state, job)
-            ascent = BlockAscent(state, job, tol, relaxed)
+            ascent = BlockAscent(state, job, tol, relaxed, is_warm)
             answer, stop = converge(ascent, tol, job.exhausted)
             if answer and not stop and job.decides and not ascent.is_spent:
                 answer, _ = decide(ascent, answer, ascent.doubt, replace(job, tol=tol), size * size)
             state = ascent.state
+            if answer and not stop and history.is_kept:
+                history.keep(state.solved())
             if answer and stop != STALLED:
                 return replace(answer, stop=stop) if stop else answer
+            if guess and not state.is_sound:  # the guess was not positive definite
+                stages.insert(0, (precision, relaxed))
+            guess = None
         assert state is not None
         return replace(_best_effort(state, STALLED), stop=STALLED)
 
@@ -112,9 +124,11 @@ class BlockAscent(Iterate[BlockResult]):
 
     usual_limit, starts_feasible = USUAL_LIMIT, True
 
-    def __init__(self, state: State, job: Job, tol: float, relaxed: bool) -> None:
+    def __init__(self, state: State, job: Job, tol: float, relaxed: bool, is_warm: bool) -> None:
         self.state, self.job, self.tol, self.relaxed = state, job, tol, relaxed
         self.iterations = state.sweeps
+        # A path counts later by fitting again from a cold start, which would give another answer.
+        self.counts = job.decides or is_warm
         # The radius as a multiple of its estimate, and whether more sweeps would gain nothing.
         self.calibration, self.is_spent = RADIUS_FORECAST, False
 
@@ -149,10 +163,10 @@ class BlockAscent(Iterate[BlockResult]):
             return _best_effort(state, stop) if state.is_sound else None
         if not self.residual < np.inf:
             return None
-        answer = _certify(state, self.tol, counts=self.job.decides)
+        answer = _certify(state, self.tol, counts=self.counts)
         is_short = not answer.certificate.meets(self.tol) or (self.job.decides and answer.undecided)
         if is_short and _is_rounded(state, self.residual):
-            return _certify(state, self.tol, polishes=True, counts=self.job.decides)
+            return _certify(state, self.tol, polishes=True, counts=self.counts)
         return answer
 
     def doubt(self, answer: BlockResult) -> Doubt:
@@ -174,7 +188,10 @@ class BlockAscent(Iterate[BlockResult]):
         record, record_at = self.residual, self.iterations
         while self.residual < np.inf and not self.is_spent:
             state = self.state
-            (places, values), floor = state.edges(), state.is_single * SINGLE_FLOOR * state.pivots.sum()
+            (places, values), floor = (
+                state.edges(),
+                state.is_single * SINGLE_FLOOR * np.sum(state.pivots**1.5),
+            )
             radius = self.calibration * max(self._estimated_radius, floor / 3)
             if not (
                 state.faint_edges(places, values, state.pivots, radius) or state.tight_zeros(places, radius)
@@ -215,22 +232,23 @@ def _certify(
     """If it `counts` what is undecided, it needs the residual, which then often bounds the gap as well."""
     block, size, pivots = state.block, state.size, state.pivots.copy()
     found = state.precision()
-    places, values, bounds, diagonal, extra, slopes = found
+    places, values, bounds, diagonal, extra, _ = found
     if polishes and not block.formulas:
         values, pivots = polished(state.w[:size, :size], places, values, pivots)
     terms = 2 * values * bounds
     linear, sizes = pivots @ diagonal + terms.sum(), pivots @ diagonal + np.abs(terms).sum() + abs(extra)
     dual = partial(_dual, block, state.w, places, values)
     found, precision, residual = found._replace(values=values), None, np.inf
+    is_full = counts and _is_dense(state) and _has_many_edges(state)
+    if is_full:  # a dense residual costs little more, and conditioning does not loosen it
+        x, z = _dense_pair(state, found)
+        residual = margins.dense_residual(x, z, block.roots, places, values, pivots, diagonal)
     if counts or not (dense or _is_dense(state)):
-        precision = _by_rows(places, values, pivots)
-        residual = state.residual(precision, found)
+        precision = sparse.by_rows(places, values, pivots)
+        residual = residual if is_full else state.residual(precision, found)
     gap = residual**2 / (2 * (1 - residual)) if residual < 1 else np.inf
     if dense or (_is_dense(state) and not gap <= tol * size):
-        (x, *limits), z = block.whole(), np.zeros((size, size))
-        steps.write_dual(x, *limits, block.roots, state.w, places, values, z)
-        if slopes is not None:
-            z[tuple(places)] = slopes
+        x, z = _dense_pair(state, found)
         logdet, of_w = steps.dense_logdets(
             x, z, block.roots, places, values, pivots, diagonal, np.empty_like(z)
         )
@@ -247,6 +265,15 @@ def _certify(
     return BlockResult(pivots, places, values, dual, certificate, state.sweeps, later)
 
 
+def _dense_pair(state: State, found: Precision) -> tuple[Array, Array]:
+    """x, and z off the diagonal."""
+    (x, *limits), z = state.block.whole(), np.zeros((state.size, state.size))
+    steps.write_dual(x, *limits, state.block.roots, state.w, found.places, found.values, z)
+    if found.slopes is not None:
+        z[tuple(found.places)] = z[tuple(found.places[::-1])] = found.slopes
+    return x, z
+
+
 def _doubt(state: State, found: Precision, pivots: Array, certificate: Certificate, residual: float) -> Doubt:
     residual = min(residual + margins.rounding(pivots), margins.residual_of(certificate.error))
     radius = margins.radius_of(residual) if certificate.gap < np.inf else np.inf
@@ -260,7 +287,7 @@ def _count_later(block: Block, w: Array, found: Precision, pivots: Array, certif
     with threads.ThreadPool(1) as pool:
         state = State(block, w.dtype.type, None, pool, 1)
         state.w = w
-        residual = state.residual(_by_rows(found.places, found.values, pivots), found)
+        residual = state.residual(sparse.by_rows(found.places, found.values, pivots), found)
         return _doubt(state, found, pivots, certificate, residual).count
 
 
@@ -272,8 +299,11 @@ def _is_rounded(state: State, change: float) -> bool:
 
 def _is_dense(state: State) -> bool:
     """Two factorisations give the gap itself, where the residual gives a bound that conditioning loosens."""
-    is_cheap = state.size**2 < SPARSENESS * len(state.members)
-    return state.size <= DENSE_SIZE and (is_cheap or not state.is_single)
+    return state.size <= DENSE_SIZE and (_has_many_edges(state) or not state.is_single)
+
+
+def _has_many_edges(state: State) -> bool:
+    return state.size**2 < SPARSENESS * len(state.members)
 
 
 def _best_effort(state: State, stop: str) -> BlockResult:
@@ -320,19 +350,13 @@ def _raise_diagonal(state: State) -> None:
 def _ceiling(state: State) -> float:
     """For a definite K and any W within the bounds, its least eigenvalue times tr K is at most <K, W>."""
     places, values, bounds, *_ = state.precision()
-    is_definite = not np.isnan(sparse_cholesky.logdet(_by_rows(places, values, state.pivots)))
+    is_definite = not np.isnan(sparse_cholesky.logdet(sparse.by_rows(places, values, state.pivots)))
     return 1 + 2 * (values @ bounds) / state.pivots.sum() if is_definite else np.inf
 
 
 def _least_eigenvalue(matrix: Array) -> float:
     least = partial(scipy.linalg.eigh, eigvals_only=True, subset_by_index=(0, 0))
     return float(factors.factored(least, matrix)[0])
-
-
-def _by_rows(places: Array, values: Array, diagonal: Array) -> scipy.sparse.csr_array:
-    own = np.arange(len(diagonal))
-    rows, columns = np.concatenate([places[0], places[1], own]), np.concatenate([places[1], places[0], own])
-    return scipy.sparse.csr_array((np.concatenate([values, values, diagonal]), (rows, columns)))
 
 
 def _dual(block: Block, w: Array, places: Array, values: Array) -> Array:

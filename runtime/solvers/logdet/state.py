@@ -8,17 +8,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from cse.runtime.core.arrays import Array, pick
+from cse.runtime.core.arrays import Array
 from cse.runtime.core.problem import Job
 from cse.runtime.native.simd import LANES, aligned, mirror_rows
 from cse.runtime.parallel import spin_workers
 from cse.runtime.parallel.threads import ThreadPool
 from cse.runtime.solvers.logdet import ascent, formula_steps, margins, sparse, steps
 from cse.runtime.solvers.logdet.form import Block
+from cse.runtime.solvers.logdet.history import Guess, Solved
+from cse.runtime.solvers.logdet.rows import Matrices
 
 STRIP_ENTRIES = 1 << 18
 # A sweep comes back to Python about this often, for Ctrl-C and the time limit.
 SECONDS_AWAY = 0.1
+# Columns are solved no closer than this in single precision.
+SINGLE_TOLERANCE = 7e-8
+# Of the first sweep from a guess.
+GUESS_TOLERANCE, GUESS_RELAXATION = 2e-5, 1.3
 
 
 class Precision(NamedTuple):
@@ -51,10 +57,11 @@ class State:
     is_sound: bool
 
     def __init__(
-        self, block: Block, precision: type, earlier: "State | None", pool: ThreadPool, workers: int
+        self, block: Block, precision: type, start: "State | Guess | None", pool: ThreadPool, workers: int
     ) -> None:
         self.block, self.size, self.is_single = block, block.size, precision is np.float32
         self.pool, self.workers, self.rounds_per_call = pool, workers, 16
+        earlier = start if isinstance(start, State) else None
         height = -(-self.size // LANES) * LANES
         self.w = _zeros(height + workers * LANES, height, precision)
         if earlier:  # its arrays go before ours are filled
@@ -75,13 +82,18 @@ class State:
         if earlier is not None and earlier.is_sound:
             self.starts, self.pivots, self.control = earlier.starts, earlier.pivots, earlier.control
             self.counts, self.members, self.weights = earlier.counts, earlier.members, earlier.weights
+        elif isinstance(start, Guess):
+            self.each_strip(partial(start.write_rows, self._arrays))
+            self.starts, self.counts, self.members, self.weights = start.regressions(self.size)
+            self.control[steps.TOLERANCE] = GUESS_TOLERANCE
+            self.control[steps.RELAXATION] = min(start.newer[0].solved.relaxation, GUESS_RELAXATION)
         elif block.formulas:
             self.each_strip(partial(formula_steps.start_rows, self.w, self.s, excess))
         else:
             self.each_strip(partial(steps.start_rows, self._arrays, excess))
 
     @property
-    def _arrays(self) -> tuple[Array, ...]:
+    def _arrays(self) -> Matrices:
         return self.w, self.s, self.low, self.high, self.factors
 
     @property
@@ -127,14 +139,19 @@ class State:
                 begin, filled = end, filled + len(batches[-1][0])
         if begin == rounds:
             self.starts -= len(batches.pop(0)[0])
-        self.members, self.weights = map(np.concatenate, zip(*batches))
+        self.members, self.weights = map(np.concatenate, zip(*batches)) if batches[1:] else batches[0]
         self.sweeps += 1
-        steps.adapt(self.control, self.changes, self.pivots, 2e-7 if self.is_single else 1e-15)
+        steps.adapt(self.control, self.changes, self.pivots, SINGLE_TOLERANCE if self.is_single else 1e-15)
         change = self.control[steps.CHANGE]
         if np.isnan(change):
             self.forget_regressions()
             self.is_sound = False
         return change if begin == rounds or np.isnan(change) else np.inf
+
+    def solved(self) -> Solved:
+        regressions = self.starts, self.counts, self.members, self.weights
+        w = self.w.astype(np.float32, copy=False)
+        return Solved(self.block.layout.rows, w, *regressions, self.control[steps.RELAXATION])
 
     @property
     def is_at_rest(self) -> bool:
@@ -165,16 +182,15 @@ class State:
         places, bounds = found.places, found.bounds
         by_rows = precision.indptr, precision.indices, precision.data
         squares = sum(self.each_strip(partial(sparse.residual_squares, self.w, *by_rows)))
-        near = np.concatenate(
-            self.each_strip(lambda *ends: sparse.near_bounds(*self._arrays, *ends).copy())
-        ).T
-        if self.block.formulas:  # where K has an entry, W may lie outside its interval
-            near = near[:, pick(precision, *near) == 0]
-        x, lower, upper = self.block.scaled_pairs(*near)
-        z = x - self.w[tuple(near)]
-        moves = np.sum((z - np.clip(z, lower, upper)) ** 2) + np.sum((self.w[tuple(places)] - bounds) ** 2)
+        near = np.concatenate(self.each_strip(partial(sparse.near_bounds, self._arrays, *by_rows[:2]))).T
+        moves = np.sum((self.w[tuple(places)] - bounds) ** 2)
         moves += np.sum((self.w.diagonal()[: self.size] - found.diagonal) ** 2) / 2
-        return np.sqrt(squares) + np.sqrt(2 * moves) * abs(precision).sum(axis=1).max()
+        if near.size:
+            x, lower, upper = self.block.scaled_pairs(*near)
+            z = x - self.w[tuple(near)]
+            moves += np.sum((z - np.clip(z, lower, upper)) ** 2)
+        norm = np.add.reduceat(np.abs(precision.data), precision.indptr[:-1]).max()
+        return np.sqrt(squares) + np.sqrt(2 * moves) * norm
 
 
 def _zeros(height: int, size: int, precision: type) -> Array:

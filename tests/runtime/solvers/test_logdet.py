@@ -279,3 +279,45 @@ def test_the_weakest_edges_of_a_small_block_are_found():
 def test_mtp2_crawls_to_the_end_on_three_samples(seed):
     x = np.corrcoef(np.random.default_rng(seed).normal(size=(30, 3)))
     check(cse.load("mtp2").fit(x), x, off_diagonal(30, -np.inf), np.zeros((30, 30)))
+
+
+@pytest.mark.parametrize("tol", [None, 1e-7])
+def test_a_path_of_large_blocks_starts_warm_as_they_merge(tol):
+    """Two interleaved blocks and some single variables, which all join midway."""
+    x = scipy.linalg.block_diag(correlation(290, 400), correlation(270, 400, seed=1), np.eye(20))
+    order = np.random.default_rng(0).permutation(len(x))
+    x = (0.85 * x + 0.15)[np.ix_(order, order)]
+    x[np.diag_indices(len(x))] = 1
+    glasso, levels = cse.load("graphical_lasso"), np.linspace(0.19, 0.13, 8)
+    path, cold = glasso.path(x, lam=levels, tol=tol), [glasso.fit(x, lam=lam, tol=tol) for lam in levels]
+    assert path[2].summary()["blocks"][:2] == [290, 270] and path[7].summary()["blocks"] == [580]
+    for lam, fit, alone in zip(levels, path, cold):
+        check(fit, x, -off_diagonal(len(x), lam), off_diagonal(len(x), lam), tol or 1e-8)
+        assert tol or (fit.undecided == 0 and np.array_equal(fit.theta != 0, alone.theta != 0))
+    assert sum(fit.iterations for fit in path) < 0.95 * sum(fit.iterations for fit in cold)
+
+
+def test_a_path_follows_a_large_block_that_splits():
+    x = 0.85 * scipy.linalg.block_diag(correlation(160, 400), correlation(140, 400, seed=1)) + 0.15
+    estimator = cse.compile(
+        """estimator rising {
+          input x : symmetric(p)
+          param t >= 0
+          generator -logdet(-theta)
+          symmetry switching
+          support abs(z[i,j]) <= 0.2 - t for i != j, z[i,i] == 0
+        }"""
+    )
+    path = estimator.path(x, t=[0.0, 0.02, 0.04, 0.06, 0.08], tol=1e-8)
+    for t, fit in zip(path.values, path):
+        check(fit, x, -off_diagonal(300, 0.2 - t), off_diagonal(300, 0.2 - t))
+
+
+def test_a_guess_that_is_not_positive_definite_is_given_up(monkeypatch):
+    def indefinite(guess, matrices, top, bottom):
+        matrices[0][top:bottom, :300] = 2 - np.eye(300)[top:bottom]
+
+    monkeypatch.setattr("cse.runtime.solvers.logdet.history.Guess.write_rows", indefinite)
+    x, levels = correlation(300, 150), [0.2, 0.19, 0.18]
+    for lam, fit in zip(levels, cse.load("graphical_lasso").path(x, lam=levels)):
+        check(fit, x, -off_diagonal(300, lam), off_diagonal(300, lam))
