@@ -11,9 +11,9 @@ from cse.runtime.core.convex import ConvexSet, Unsure
 from cse.runtime.core.layout import Layout
 from cse.runtime.sets.intervals import Intervals
 
-# The most corrections of the face, interior-point steps, and conjugate gradient steps on one face.
-# Corrections to a guess of the knots. The barrier's steps cost about as much as this many.
+# The most corrections to a guess of the knots. The barrier's steps cost about as much as this many.
 PIVOTS = 20
+# The most interior-point steps, and conjugate gradient steps on one face.
 BARRIER_STEPS = 80
 REFINEMENTS = 40
 
