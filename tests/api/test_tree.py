@@ -103,7 +103,7 @@ def test_stack_strengths_in_closed_form():
 
 def test_sets_that_take_one_level_at_a_time(monkeypatch):
     x = np.stack([correlation(6, seed) for seed in range(2)])
-    monkeypatch.setattr(links, "_takes_arrays", lambda region: False)
+    monkeypatch.setattr(links.LinkGraph, "takes_arrays", False)
     tree = program("norm(z[:,i,j]) <= lam", "stack(m, symmetric(p))").tree(x)
     assert np.allclose(tree.knots, scipy_knots(np.linalg.norm(x, axis=0)))
 
